@@ -1,0 +1,1 @@
+"""Serving and registering the flow with a Prefect server."""

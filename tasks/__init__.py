@@ -1,0 +1,1 @@
+"""A Prefect task per stage, the torchrun launcher, and what the UI shows."""

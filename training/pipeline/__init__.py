@@ -1,0 +1,1 @@
+"""Config, stages and keys, the store and the model registry. Imports no torch."""

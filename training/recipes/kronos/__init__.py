@@ -1,0 +1,1 @@
+"""Kronos: a tokenizer and a predictor of price bars."""
