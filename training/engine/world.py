@@ -1,0 +1,75 @@
+"""One process's place in a torchrun job: its rank, its device and its precision."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from stagetune.training.pipeline.errors import InputError
+
+T = TypeVar("T")
+_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def resolve_device(name: str, local_rank: int = 0) -> torch.device:
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    index = int(name.partition(":")[2] or 0) + local_rank
+    if index >= torch.cuda.device_count():
+        raise InputError(
+            f"GPU {index} is needed, and torch sees {torch.cuda.device_count()} GPUs",
+            place="runtime.device",
+            fix="set runtime.device=cpu, lower runtime.processes, or install a CUDA build of torch",
+        )
+    return torch.device("cuda", index)
+
+
+def resolve_precision(name: str, device: torch.device) -> str:
+    """`auto` is bf16 only where the hardware computes in it; emulated, it is far slower than fp32."""
+    if name != "auto":
+        return name
+    if device.type == "cuda":
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
+    return "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32"
+
+
+@dataclass
+class World:
+    """The default is a lone process on the CPU, which needs no torchrun."""
+
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    precision: str = "fp32"
+    rank: int = 0
+    size: int = 1
+    local_size: int = 1
+
+    stop_requested: bool = False
+    """Set by SIGTERM while training; the trainer then checkpoints and stops."""
+
+    @property
+    def is_main(self) -> bool:
+        return self.rank == 0
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        return torch.autocast(self.device.type, _DTYPES[self.precision], enabled=self.precision != "fp32")
+
+    def share(self, count: int) -> slice:
+        """This rank's part of `count` items. It may be empty."""
+        return slice(count * self.rank // self.size, count * (self.rank + 1) // self.size)
+
+    def sum(self, tensor: Tensor) -> Tensor:
+        """Adds up over all ranks, in place."""
+        if self.size > 1:
+            dist.all_reduce(tensor)
+        return tensor
+
+    def gather(self, value: T) -> Sequence[T]:
+        """Every rank's value, in rank order, on every rank."""
+        values = [value] * self.size
+        if self.size > 1:
+            dist.all_gather_object(values, value)
+        return values

@@ -1,0 +1,34 @@
+"""stagetune.json: what makes a folder of weights a Stagetune model."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from stagetune.training.pipeline.errors import InputError
+
+CARD_FILE = "stagetune.json"
+CARD_FORMAT = 1
+
+
+def write_card(folder: Path, recipe: str, **fields: object) -> None:
+    card = {"format": CARD_FORMAT, "recipe": recipe, **fields}
+    (folder / CARD_FILE).write_text(json.dumps(card, indent=1, sort_keys=True, ensure_ascii=False), encoding="utf-8")
+
+
+def read_card(folder: Path) -> dict[str, Any] | None:
+    """None for a folder without one, such as a published model."""
+    path = folder / CARD_FILE
+    if not path.is_file():
+        return None
+    try:
+        card: dict[str, Any] = json.loads(path.read_bytes())
+        newer, _ = card["format"] > CARD_FORMAT, card["recipe"]
+    except (ValueError, KeyError, TypeError):
+        raise InputError("this is not a model card", place=str(path), fix="export the model again") from None
+    if newer:
+        raise InputError(
+            f"the model has format {card['format']}, and this version reads up to {CARD_FORMAT}",
+            place=str(path),
+            fix="upgrade Stagetune",
+        )
+    return card

@@ -1,0 +1,74 @@
+"""What a stage's function is handed."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from stagetune.training.pipeline.config.schema import Config
+from stagetune.training.pipeline.sources.source import SourceFile
+
+C = TypeVar("C", bound=Config)
+
+Event = dict[str, Any]
+"""A JSON message from a running stage. Its "kind" is log, warning, note, progress, step, validation or resumed."""
+
+LOG_FOLDER = "_log"
+"""Output files under this folder are stored but left out of the content digest: the place for timings."""
+
+
+def _ignore(_: Event) -> None:
+    pass
+
+
+@dataclass
+class Job(Generic[C]):
+    """One attempt at a stage. The same key must give the same output bytes: write no time, path or host name."""
+
+    config: C
+    """Only the keys in `Stage.reads`, and `runtime`."""
+
+    output: Path
+    """An empty folder that becomes the artifact. Under torchrun only the main rank writes to it."""
+
+    cache: Path
+    """A local folder kept between runs of this name, for what is only worth remembering. It may vanish."""
+
+    inputs: Mapping[str, Path] = field(default_factory=dict)
+    """By role: local, verified, read-only folders of earlier stages and starting models."""
+
+    presets: Mapping[str, str] = field(default_factory=dict)
+    """By role: the PRESET of each scratch:PRESET input."""
+
+    files: Mapping[str, Sequence[SourceFile]] = field(default_factory=dict)
+    """By role: the user's data files."""
+
+    digests: Mapping[str, str] = field(default_factory=dict)
+    """By role: every input's content digest."""
+
+    work: str = ""
+    """Where in the store this stage keeps its checkpoints."""
+
+    micro_batch_shrink: int = 1
+    """What the micro-batch is divided by, after running out of memory."""
+
+    emit: Callable[[Event], None] = _ignore
+
+    def start(self, role: str) -> Path | str:
+        """A starting model: its folder, or its preset's name."""
+        return self.presets[role] if role in self.presets else self.inputs[role]
+
+    def log(self, message: str) -> None:
+        self.emit({"kind": "log", "message": message})
+
+    def warn(self, message: str) -> None:
+        """Kept in the manifest, so cached runs and the report repeat it."""
+        self.emit({"kind": "warning", "message": message})
+
+    def note(self, **facts: object) -> None:
+        """JSON facts for the manifest. `summary` is the line shown beside the finished stage."""
+        self.emit({"kind": "note", "facts": facts})
+
+    def progress(self, done: float, total: float, label: str = "") -> None:
+        """Moves the progress bar, and shows that the job is not hung. Call it from every rank, in every long loop."""
+        self.emit({"kind": "progress", "done": done, "total": total, "label": label})

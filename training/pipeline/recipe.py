@@ -1,0 +1,135 @@
+"""What a model family tells the pipeline.
+
+A recipe's module is imported for every `plan`, so it imports torch, pandas and the like only inside its methods.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Generic, Protocol
+
+from stagetune.training.pipeline.job import C
+from stagetune.training.pipeline.report.panel import Panel
+from stagetune.training.pipeline.scores import Comparison, Metric
+from stagetune.training.pipeline.sources.resolver import Resolver
+from stagetune.training.pipeline.sources.source import Source
+from stagetune.training.pipeline.stage import Stage
+
+
+class Predictor(Protocol):
+    """What `stagetune.load` returns. Each recipe documents its own arguments."""
+
+    predict: Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class PredictRequest:
+    input: str
+    """A path or URL as typed; "-" is standard input."""
+
+    output: Path | None
+    """None is standard output."""
+
+    options: Mapping[str, Any]
+    """The command's options that the user gave, by their Python names. All are in `Recipe.predict_options`."""
+
+    data: Mapping[str, Any]
+    """The `data` settings, without `path`: the config's when MODEL is a config, and any data.KEY=VALUE typed."""
+
+    tell: Callable[[str], None]
+    """Shows a line on standard error."""
+
+
+@dataclass(frozen=True)
+class Inspection:
+    document: dict[str, Any]
+    """What `inspect --json` prints."""
+
+    panels: Sequence[Panel]
+
+
+@dataclass(frozen=True)
+class Finished(Generic[C]):
+    """A run whose stages are all done."""
+
+    config: C
+    folder: Callable[[str], Path]
+    """A stage's files, by its name."""
+
+    notes: Mapping[str, Mapping[str, Any]]
+    """What each stage of the run noted with `Job.note`, by its name."""
+
+
+@dataclass(frozen=True)
+class Findings:
+    facts: Mapping[str, str] = field(default_factory=dict)
+    """Shown right under the verdict, and kept as the version's lineage: the last bar trained on, the test period."""
+
+    panels: Sequence[Panel] = ()
+    """Shown after the comparison table and the loss curves."""
+
+
+class Recipe(ABC, Generic[C]):
+    name: ClassVar[str]
+    config_type: type[C]
+
+    metrics: ClassVar[Mapping[str, Metric]]
+    """The metrics that tables show, the one that decides promotion first."""
+
+    baseline_label: ClassVar[str] = "the baseline"
+    predict_options: ClassVar[frozenset[str]] = frozenset()
+
+    @abstractmethod
+    def data(self, config: C, resolver: Resolver) -> dict[str, Source]:
+        """The user's data, by role."""
+
+    @abstractmethod
+    def stages(self, config: C, data: Mapping[str, Source], resolver: Resolver, parent: Source | None) -> list[Stage]:
+        """The stages in running order, with the starting models resolved.
+
+        `validate` is required. Its input "model" names the stage whose output is the model folder (with a card), and it
+        writes `Scores`. The pipeline repeats it for the champion with only that input replaced, so it must score any
+        model of the recipe, whatever its settings were. A pretrained start adds a stage that makes a model folder of it,
+        and `validate-initial`, the same stage again for that folder.
+
+        `parent` is the champion's model folder in a warm start. It replaces every `init`, and there is no initial model.
+        """
+
+    @abstractmethod
+    def compare(self, challenger: Path, incumbent: Path) -> Comparison:
+        """The paired test, on the outputs of two validate stages that differ only in their model."""
+
+    @abstractmethod
+    def findings(self, run: Finished[C]) -> Findings:
+        """The recipe's part of the report."""
+
+    @abstractmethod
+    def inspect(self, config: C) -> Inspection:
+        """How the data is read. Stores nothing."""
+
+    @abstractmethod
+    def suggest(self, config: C, path: str) -> str:
+        """The text of a short commented config that suits the data. `path` is YAML for `data.path`, ready to paste."""
+
+    @abstractmethod
+    def write_demo(self, folder: Path) -> Path:
+        """Writes small offline data and a config named demo-RECIPE into the folder, the same bytes every time."""
+
+    @abstractmethod
+    def load(self, model: Path, device: str = "auto") -> Predictor: ...
+
+    @abstractmethod
+    def predict(self, model: Path, request: PredictRequest) -> None:
+        """The `predict` command."""
+
+    def translate(self, document: Mapping[str, Any], overrides: Mapping[str, Any], file: Path) -> dict[str, Any] | None:
+        """Our config for another tool's config file, or None if it is not that tool's. Overrides are applied after."""
+        return None
+
+    def deliver(self, run: Finished[C]) -> None:  # noqa: B027
+        """Copies results to where the config asks for them. Called by every run, so it must be safe to repeat."""
+
+    def warnings(self, run: Finished[C]) -> list[str]:
+        """Warnings that depend on today or on several stages, so that no manifest can hold them. Must be quick."""
+        return []

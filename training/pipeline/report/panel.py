@@ -1,0 +1,56 @@
+"""The pieces that recipes contribute to reports and to `inspect`. All text is shown as text, never as markup."""
+
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+ACCENT, SECOND, MUTED, INK = "#2563eb", "#ea580c", "#94a3b8", "#0f172a"
+
+
+@dataclass(frozen=True)
+class Table:
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    text: str = ""
+    table: Table | None = None
+    png: bytes | None = None
+
+
+@contextmanager
+def figure(width: float = 9, height: float = 3.2) -> Iterator["Figure"]:
+    """A figure in the product's style. Draw, and call `png`, inside the block."""
+    import warnings
+
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    style = {
+        "text.parse_math": False,  # a symbol such as $A$ stays text
+        "font.size": 9,
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "axes.edgecolor": MUTED,
+        "axes.titlelocation": "left",
+        "axes.grid": True,
+        "grid.alpha": 0.25,
+        "legend.frameon": False,
+    }
+    with matplotlib.rc_context(style), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield Figure(figsize=(width, height), layout="constrained")
+
+
+def png(drawing: "Figure") -> bytes:
+    buffer = io.BytesIO()
+    drawing.savefig(buffer, format="png", dpi=120, metadata={"Software": None})
+    return buffer.getvalue()

@@ -1,0 +1,55 @@
+"""What a validate stage leaves behind, and the result of comparing two models."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import BaseModel
+
+SCORES_FILE = "scores.json"
+VERDICT_CONFIDENCE = 0.95
+
+Verdict = Literal["better", "worse", "unclear"]
+
+
+@dataclass(frozen=True)
+class Metric:
+    label: str
+    meaning: str
+    format: str = ".4g"
+
+    higher_is_better: bool | None = None
+    """None where neither end is best, as for coverage."""
+
+    comparable: bool = True
+    """False where two models' values mean different things, as for token loss across tokenizers."""
+
+
+class Comparison(BaseModel):
+    probability: float | None
+    """That the first model is the better one. None when the evidence allows no test."""
+
+    detail: str
+    """A sentence for people: the size of the difference and the evidence, or why there was no test."""
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.probability is None or 1 - VERDICT_CONFIDENCE < self.probability < VERDICT_CONFIDENCE:
+            return "unclear"
+        return "better" if self.probability >= VERDICT_CONFIDENCE else "worse"
+
+
+class Scores(BaseModel):
+    split: Literal["test", "validation"]
+    metrics: dict[str, float]
+    """Finite values only: leave out what could not be computed."""
+
+    baseline: dict[str, float] | None = None
+    versus_baseline: Comparison | None = None
+
+    def write(self, folder: Path) -> None:
+        (folder / SCORES_FILE).write_text(self.model_dump_json(indent=1), encoding="utf-8")
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        return cls.model_validate_json((folder / SCORES_FILE).read_bytes())

@@ -1,0 +1,1 @@
+"""What a run starts from (data files and starting models), resolved to content digests."""

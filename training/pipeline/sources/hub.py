@@ -1,0 +1,83 @@
+"""Starting models on the Hugging Face Hub, pinned to the revision that a run saw when it began."""
+
+from functools import cache
+from pathlib import Path
+
+from stagetune.training.pipeline.errors import InputError, StagetuneError
+from stagetune.training.pipeline.hashing import digest_json
+from stagetune.training.pipeline.sources.source import Source
+
+_TIMEOUT_SECONDS = 5
+_ANCHOR_FILES = ("config.json", "tokenizer_config.json")  # every model has the first; a lone tokenizer the second
+_SMALL_FILES = ["*.json", "*.txt", "*.model", "*.jinja", "*.py"]
+_OTHER_WAYS = "name a local folder that holds the model, or scratch:PRESET to train a fresh one"
+
+
+def hub_source(init: str, key: str) -> Source:
+    repository, _, revision = init.partition("@")
+    commit = _commit(repository, revision or "main", key)
+    return Source(
+        digest_json([repository, commit]),
+        label=f"{repository}@{commit[:8]}",
+        folder=cache(lambda: _download(repository, commit, key)),
+    )
+
+
+def _commit(repository: str, revision: str, key: str) -> str:
+    """Asks the Hub; if it does not answer, falls back on the revision last downloaded."""
+    from huggingface_hub import constants, errors, get_hf_file_metadata, hf_hub_url
+
+    pointer = _cache_folder(repository) / "refs" / revision
+    problem = "HF_HUB_OFFLINE is set"
+    for anchor in () if constants.HF_HUB_OFFLINE else _ANCHOR_FILES:
+        try:
+            url = hf_hub_url(repository, anchor, revision=revision)
+            commit = get_hf_file_metadata(url, timeout=_TIMEOUT_SECONDS).commit_hash
+        except errors.EntryNotFoundError:
+            problem = "it has no config.json"
+            continue
+        except errors.HfHubHTTPError as error:
+            problem = f"{constants.ENDPOINT} answered {error.response.status_code}: no such model, or no access to it"
+        except Exception as error:  # the HTTP client's own errors differ between versions of the Hub library
+            problem = f"{constants.ENDPOINT} cannot be reached ({type(error).__name__})"
+        else:
+            if commit:
+                return _remembered(pointer, commit)
+            problem = f"{constants.ENDPOINT} did not name a revision"
+        break
+    if pointer.is_file() and (_cache_folder(repository) / "snapshots" / pointer.read_text()).is_dir():
+        return pointer.read_text()
+    raise InputError(
+        f"{repository} is not a folder here and cannot be fetched from the Hub: {problem}",
+        place=key,
+        fix=f"check the id, the network and HF_TOKEN; or {_OTHER_WAYS}",
+    )
+
+
+def _cache_folder(repository: str) -> Path:
+    from huggingface_hub import constants
+
+    return Path(constants.HF_HUB_CACHE, f"models--{repository.replace('/', '--')}")
+
+
+def _remembered(pointer: Path, commit: str) -> str:
+    """Downloads go by commit, so the Hub library would not note which revision that commit was."""
+    if not pointer.is_file() or pointer.read_text() != commit:
+        pointer.parent.mkdir(parents=True, exist_ok=True)
+        pointer.write_text(commit)
+    return commit
+
+
+def _download(repository: str, commit: str, key: str) -> Path:
+    from huggingface_hub import snapshot_download
+
+    def fetch(patterns: list[str]) -> Path:
+        return Path(snapshot_download(repository, revision=commit, allow_patterns=patterns, ignore_patterns=["*/*"]))
+
+    try:
+        folder = fetch([*_SMALL_FILES, "*.safetensors"])
+        return folder if any(folder.glob("*.safetensors")) else fetch(["pytorch_model*.bin"])
+    except Exception as error:
+        raise StagetuneError(
+            f"downloading {repository} failed: {error}", place=key, fix=f"run it again; or {_OTHER_WAYS}"
+        ) from error

@@ -1,0 +1,107 @@
+"""Turns a file, folder, glob or URL into the files it names."""
+
+import glob
+import os
+import posixpath
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from stagetune.training.pipeline.config.values import is_url
+from stagetune.training.pipeline.errors import InputError
+from stagetune.training.pipeline.filesystems import filesystem
+from stagetune.training.pipeline.redaction import redact
+from stagetune.training.pipeline.sources.source import SourceFile
+
+_CLUTTER = ("__MACOSX", "__pycache__", "Thumbs.db", "desktop.ini")
+_CLOCK_TICK = 2.0  # seconds; a file written this recently could change again without its times moving
+
+
+def list_files(location: str) -> list[SourceFile]:
+    """Sorted by name. Folders are searched to any depth; hidden files and editors' leftovers are passed over."""
+    fix = "check the path; a relative one starts at the config file, or in an override at the working folder"
+    try:
+        files = sorted(_remote(location) if is_url(location) else _local(location), key=lambda file: file.name)
+    except InputError:
+        raise
+    except FileNotFoundError as error:
+        raise InputError("there is no such file", place=redact(str(error.filename or location)), fix=fix) from None
+    except Exception as error:  # every fsspec back end has errors of its own
+        cause = redact(f"cannot be listed: {error}")
+        raise InputError(cause, place=redact(location), fix="check the address and your access to it") from error
+    if not files:
+        raise InputError("no files found", place=redact(location), fix=fix)
+    return files
+
+
+def _is_clutter(name: str) -> bool:
+    return any(part.startswith((".", "~$")) or part.endswith("~") or part in _CLUTTER for part in name.split("/"))
+
+
+def _fixed_part(pattern: str) -> str:
+    """The folder above a glob's first wildcard."""
+    while glob.has_magic(pattern):
+        pattern = posixpath.dirname(pattern)
+    return pattern
+
+
+def _local(location: str) -> Iterator[SourceFile]:
+    path = Path(location).expanduser().absolute()
+    if path.is_file():
+        yield _local_file(path, path.name)
+        return
+    if path.is_dir():
+        root, matches = path, [path]
+    else:
+        root = next(parent for parent in path.parents if parent.is_dir())  # its own name may hold brackets
+        matches = list(root.glob(str(path.relative_to(root))))
+    for file in dict.fromkeys(file for match in matches for file in (_walk(match) if match.is_dir() else [match])):
+        if not _is_clutter(name := file.relative_to(root).as_posix()):
+            yield _local_file(file, name)
+
+
+def _walk(root: Path) -> Iterator[Path]:
+    def fail(error: OSError) -> None:
+        raise error
+
+    visited = set()
+    for folder, folders, names in os.walk(root, followlinks=True, onerror=fail):
+        if (real := os.path.realpath(folder)) in visited:
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if not _is_clutter(name))
+        yield from (Path(folder, name) for name in names)
+
+
+def _local_file(path: Path, name: str) -> SourceFile:
+    status = path.stat()
+    settled = time.time() - status.st_ctime > _CLOCK_TICK
+    stamp = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}" if settled else ""
+    return SourceFile(str(path), name, status.st_size, stamp)
+
+
+def _remote(url: str) -> Iterator[SourceFile]:
+    remote, path = filesystem(url)
+    is_web = url.startswith(("http://", "https://"))
+    if glob.has_magic(path) and not (is_web and "?" in path):
+        root, found = _fixed_part(path), remote.glob(path, detail=True)
+    elif (details := remote.info(path))["type"] == "file":
+        yield _remote_file(url, posixpath.basename(path.partition("?")[0] if is_web else path), details)
+        return
+    else:
+        root, found = path, remote.find(path, detail=True)
+    inner, separator, outer = url.partition("::")  # a chained URL, such as zip://*.csv::s3://bucket/all.zip
+    root = root.rstrip("/")
+    head = inner[: inner.rindex(root)] if root and root in inner else inner.partition("://")[0] + "://"
+    for match, details in found.items():
+        name = match.removeprefix(root).lstrip("/")
+        if details["type"] == "file" and not match.endswith("/") and not _is_clutter(name):
+            yield _remote_file(f"{head}{match}{separator}{outer}", name, details)
+
+
+def _remote_file(url: str, name: str, details: dict[str, Any]) -> SourceFile:
+    version = details.get("ETag") or details.get("etag")
+    size = int(details.get("size") or 0)
+    return SourceFile(url, name, size, f"{size}:{version}" if version else "")

@@ -1,0 +1,96 @@
+"""Resolves data and starting models to digests at the start of every run, so that a schedule sees new data."""
+
+import contextlib
+import json
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+from stagetune.training.pipeline.config.values import SCRATCH
+from stagetune.training.pipeline.errors import InputError
+from stagetune.training.pipeline.hashing import digest_json, digest_stream
+from stagetune.training.pipeline.redaction import redact
+from stagetune.training.pipeline.sources.hub import hub_source
+from stagetune.training.pipeline.sources.listing import list_files
+from stagetune.training.pipeline.sources.source import Source, SourceFile
+
+_READERS = 8
+
+
+class Resolver:
+    def __init__(self, memory: Path, ignore: Callable[[SourceFile], bool] = lambda _: False) -> None:
+        """`memory` is a file that remembers digests by each file's stamp. `ignore` picks out the product's own files."""
+        self._memory = memory
+        self._ignore = ignore
+        self._used: dict[str, str] = {}
+        self._models: dict[str, Source] = {}
+        try:
+            self._known: dict[str, str] = dict(json.loads(memory.read_bytes()))
+        except (OSError, ValueError, TypeError):
+            self._known = {}
+
+    def files(self, *locations: str, keep: Callable[[SourceFile], bool] = lambda _: True) -> Source:
+        """The files at these locations, in order, that `keep` accepts. The digest covers names and contents."""
+        listed = [file for location in locations for file in list_files(location)]
+        files = self._with_digests([file for file in listed if keep(file) and not self._ignore(file)])
+        if not files:
+            raise InputError(
+                f"none of its {len(listed)} files is of a kind that this recipe reads",
+                place=redact(", ".join(locations)),
+                fix="point data.path at the data files",
+            )
+        return Source(
+            digest_json([(file.name, file.digest) for file in files]),
+            label=f"{len(files)} files",
+            parts={file.name: file.digest[:12] for file in files},
+            files=files,
+        )
+
+    def model(self, init: str, key: str) -> Source:
+        """A starting model. `key` is the config key that names it, for errors."""
+        if init not in self._models:
+            self._models[init] = self._resolve_model(init, key)
+        return self._models[init]
+
+    def remember(self) -> None:
+        """Saves the digests of this run's files. Losing them only costs time."""
+        if self._used != self._known:
+            with contextlib.suppress(OSError):
+                self._memory.parent.mkdir(parents=True, exist_ok=True)
+                partial = self._memory.with_suffix(f".{os.getpid()}")
+                partial.write_text(json.dumps(self._used))
+                partial.replace(self._memory)
+
+    def _resolve_model(self, init: str, key: str) -> Source:
+        if init.startswith(SCRATCH):
+            return Source(digest_json(init), label=init, preset=init.removeprefix(SCRATCH))
+        folder = Path(init)
+        if not folder.is_absolute():
+            return hub_source(init, key)
+        if not folder.is_dir():
+            raise InputError(f"there is no folder {init}", place=key, fix="name a folder, a Hub id or scratch:PRESET")
+        listed = self.files(init)
+        return Source(listed.digest, label=f"folder {listed.digest[:8]}", parts=listed.parts, folder=lambda: folder)
+
+    def _with_digests(self, files: Sequence[SourceFile]) -> tuple[SourceFile, ...]:
+        with ThreadPoolExecutor(_READERS) as pool:
+            return tuple(pool.map(self._with_digest, files))
+
+    def _with_digest(self, file: SourceFile) -> SourceFile:
+        identity = digest_json([file.url, file.stamp])  # hashed, since a URL may hold a secret
+        digest = self._known.get(identity) if file.stamp else None
+        if digest is None:
+            try:
+                with file.open() as stream:
+                    digest = digest_stream(stream)
+            except OSError as error:
+                raise InputError(
+                    redact(f"cannot be read: {error.strerror or error}"),
+                    place=redact(file.url),
+                    fix="check that it exists and that you may read it",
+                ) from error
+        if file.stamp:
+            self._used[identity] = digest
+        return replace(file, digest=digest)

@@ -1,0 +1,1 @@
+"""The store: artifacts, checkpoints, leases, and the collector that frees them."""
