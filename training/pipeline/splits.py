@@ -1,0 +1,60 @@
+"""Held-out splits of the text recipes: each is a share of the data or files of its own."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from stagetune.training.pipeline.config.schema import Section
+from stagetune.training.pipeline.config.values import Location
+
+SplitName = Literal["train", "validation", "test"]
+
+
+def _share_or_paths(value: object) -> object:
+    if isinstance(value, str):
+        try:
+            return float(value.removesuffix("%")) / (100 if value.endswith("%") else 1)
+        except ValueError:
+            return [value]
+    return value
+
+
+Locations = Annotated[list[Location], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
+HeldOut = Annotated[Annotated[float, Field(ge=0, lt=1)] | list[Location], BeforeValidator(_share_or_paths)]
+
+
+class TextSplit(Section):
+    validation: HeldOut = 0.05
+    test: HeldOut = 0.05
+
+    @model_validator(mode="after")
+    def _leaves_something(self) -> Self:
+        if self.validation == 0:
+            raise ValueError("validation cannot be 0: the best model is chosen on it")
+        if sum(self.shares().values()) >= 1:
+            raise ValueError("the shares leave nothing to train on")
+        return self
+
+    def _given(self) -> dict[str, float | list[str]]:
+        # A stage's view of the config lacks the keys that hold paths.
+        return {name: vars(self)[name] for name in ("validation", "test") if name in vars(self)}
+
+    def shares(self) -> dict[str, float]:
+        return {name: value for name, value in self._given().items() if not isinstance(value, list)}
+
+    def paths(self) -> dict[str, list[str]]:
+        return {name: value for name, value in self._given().items() if isinstance(value, list)}
+
+    def keys_with_paths(self) -> tuple[str, ...]:
+        """For `Stage.reads`: takes the paths out, since their files come in as inputs."""
+        return tuple(f"!data.split.{name}" for name in self.paths())
+
+
+def split_of(text: str, shares: Mapping[str, float]) -> SplitName:
+    """Decided by the text alone: repeats stay together, and new data never moves a held-out sample into training."""
+    position = int.from_bytes(hashlib.blake2b(text.encode(errors="replace"), digest_size=6).digest()) / 2**48
+    if position < shares.get("test", 0):
+        return "test"
+    return "validation" if position >= 1 - shares.get("validation", 0) else "train"
