@@ -1,0 +1,1 @@
+"""Price files as people have them, read into clean bars. Only `settings` is light to import."""
