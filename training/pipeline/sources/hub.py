@@ -13,13 +13,13 @@ _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.jinja", "*.py"]
 _OTHER_WAYS = "name a local folder that holds the model, or scratch:PRESET to train a fresh one"
 
 
-def hub_source(init: str, key: str) -> Source:
+def hub_source(init: str, key: str, weights: bool = True) -> Source:
     repository, _, revision = init.partition("@")
     commit = _commit(repository, revision or "main", key)
     return Source(
-        digest_json([repository, commit]),
+        digest_json([repository, commit] if weights else [repository, commit, "without weights"]),
         label=f"{repository}@{commit[:8]}",
-        folder=cache(lambda: _download(repository, commit, key)),
+        folder=cache(lambda: _download(repository, commit, key, weights)),
     )
 
 
@@ -68,13 +68,15 @@ def _remembered(pointer: Path, commit: str) -> str:
     return commit
 
 
-def _download(repository: str, commit: str, key: str) -> Path:
+def _download(repository: str, commit: str, key: str, weights: bool) -> Path:
     from huggingface_hub import snapshot_download
 
     def fetch(patterns: list[str]) -> Path:
         return Path(snapshot_download(repository, revision=commit, allow_patterns=patterns, ignore_patterns=["*/*"]))
 
     try:
+        if not weights:
+            return fetch(_SMALL_FILES)
         folder = fetch([*_SMALL_FILES, "*.safetensors"])
         return folder if any(folder.glob("*.safetensors")) else fetch(["pytorch_model*.bin"])
     except Exception as error:

@@ -21,11 +21,11 @@ _READERS = 8
 
 class Resolver:
     def __init__(self, memory: Path, ignore: Callable[[SourceFile], bool] = lambda _: False) -> None:
-        """`memory` is a file that remembers digests by each file's stamp. `ignore` picks out the product's own files."""
+        """The file `memory` remembers digests by each file's stamp. `ignore` picks out the product's own files."""
         self._memory = memory
         self._ignore = ignore
         self._used: dict[str, str] = {}
-        self._models: dict[str, Source] = {}
+        self._models: dict[tuple[str, bool], Source] = {}
         try:
             self._known: dict[str, str] = dict(json.loads(memory.read_bytes()))
         except (OSError, ValueError, TypeError):
@@ -48,11 +48,11 @@ class Resolver:
             files=files,
         )
 
-    def model(self, init: str, key: str) -> Source:
-        """A starting model. `key` is the config key that names it, for errors."""
-        if init not in self._models:
-            self._models[init] = self._resolve_model(init, key)
-        return self._models[init]
+    def model(self, init: str, key: str, weights: bool = True) -> Source:
+        """A starting model. `key` is the config key that names it, for errors. A tokenizer needs no `weights`."""
+        if (init, weights) not in self._models:
+            self._models[init, weights] = self._resolve_model(init, key, weights)
+        return self._models[init, weights]
 
     def remember(self) -> None:
         """Saves the digests of this run's files. Losing them only costs time."""
@@ -63,12 +63,12 @@ class Resolver:
                 partial.write_text(json.dumps(self._used))
                 partial.replace(self._memory)
 
-    def _resolve_model(self, init: str, key: str) -> Source:
+    def _resolve_model(self, init: str, key: str, weights: bool) -> Source:
         if init.startswith(SCRATCH):
             return Source(digest_json(init), label=init, preset=init.removeprefix(SCRATCH))
         folder = Path(init)
         if not folder.is_absolute():
-            return hub_source(init, key)
+            return hub_source(init, key, weights)
         if not folder.is_dir():
             raise InputError(f"there is no folder {init}", place=key, fix="name a folder, a Hub id or scratch:PRESET")
         listed = self.files(init)
