@@ -28,6 +28,9 @@ class Draw:
     progress: float
     """How much of the training is done, from 0 to 1."""
 
+    epoch: int = 0
+    """How many times the sampler has been through all the ids."""
+
 
 @dataclass(frozen=True)
 class Loss:
