@@ -1,0 +1,1 @@
+"""Labelled text, from the files that users have to buckets of tokens."""

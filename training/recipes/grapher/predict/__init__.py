@@ -1,0 +1,1 @@
+"""From words, or raw text, to entities and relations. Nothing here is handed a label."""
