@@ -1,0 +1,1 @@
+"""Translation with a length-bucketed LSTM and Luong attention."""

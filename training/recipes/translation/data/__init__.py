@@ -1,0 +1,1 @@
+"""From the user's sentence pairs to memory-mapped buckets of token ids."""

@@ -1,0 +1,81 @@
+"""The config that `init` writes."""
+
+import json
+import math
+import re
+
+import yaml
+
+from stagetune.training.pipeline.sources.listing import list_files
+from stagetune.training.recipes.translation.config import Data, Reading, TranslationConfig
+from stagetune.training.recipes.translation.data.layout import is_data
+from stagetune.training.recipes.translation.data.pairs import PairReader, name_parts
+from stagetune.training.recipes.translation.findings import inspect
+
+_NAMES = {"train": r"train(ing)?", "validation": r"val|valid|validation|dev", "test": r"test"}
+_LARGE_CORPUS = 300_000
+_FEWEST_STEPS = 1500
+
+
+def suggest(config: TranslationConfig, path: str) -> str:
+    data = config.data.model_copy(deep=True)
+    files = [file for location in data.path for file in list_files(location) if is_data(file)]
+    languages = sorted({name_parts(file)[1] for file in files})
+    one_sided = all(map(PairReader(data, lambda _: None).holds_one_side, files))
+    if one_sided and len(data.path) == 1 and len(languages) == 2 and not (data.source or data.target):
+        data.source, data.target = languages
+    lines = _split_by_name(data, path) or [f"path: {path}"]
+
+    found = inspect(data).document
+    if found["languages"] != ["source", "target"] and not (data.source or data.target or one_sided):
+        data.source, data.target = found["languages"]
+    for key in Reading.model_fields:
+        if (value := getattr(data, key)) is not None:
+            lines.append(f"{key}: {_yaml(value)}" + ("  # swap the two to translate the other way" * (key == "source")))
+    if not data.split.paths():
+        share = min(0.05, float(f"{5000 / found['pairs']:.1g}"))
+        lines.append(f"split: {{validation: {share:f}".rstrip("0") + f", test: {share:f}".rstrip("0") + "}")
+
+    pairs = found["splits"]["train"]
+    large = pairs >= _LARGE_CORPUS
+    epochs = max(8, min(60, math.ceil(_FEWEST_STEPS * 50 / max(pairs, 1))))
+    return "\n".join(
+        [
+            f"# {found['pairs']:,} sentence pairs. `stagetune inspect` shows how they are read.",
+            "recipe: translation",
+            "data:",
+            *(f"  {line}" for line in lines),
+            "tokenizer:",
+            "  lowercase: false  # true learns faster from little data, and writes only lower case",
+            "predictor:",
+            "  init: scratch:base  # needs a GPU; scratch:small suits a CPU"
+            if large
+            else "  init: scratch:small  # suits a CPU; scratch:base is for a GPU and a large corpus",
+            f"  epochs: {epochs}",
+            "",
+        ]
+    )
+
+
+def _yaml(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _split_by_name(data: Data, path: str) -> list[str]:
+    """For a folder whose files are all named for their splits: points `data` at them, and returns the lines."""
+    written = yaml.safe_load(path)
+    files = list(filter(is_data, list_files(data.path[0])))
+    if not isinstance(written, str) or not all(file.url == f"{data.path[0]}/{file.name}" for file in files):
+        return []
+    groups = {
+        split: [file for file in files if re.search(rf"(?<![a-z])({pattern})(?![a-z])", file.name.lower())]
+        for split, pattern in _NAMES.items()
+    }
+    if not groups["train"] or len(groups["train"]) == len(files) or sum(map(len, groups.values())) != len(files):
+        return []
+    lines = []
+    for split, group in filter(lambda item: item[1], groups.items()):
+        names = _yaml([f"{written.rstrip('/')}/{file.name}" for file in group])
+        lines += [f"path: {names}", "split:"] if split == "train" else [f"  {split}: {names}"]
+        setattr(*((data, "path") if split == "train" else (data.split, split)), [file.url for file in group])
+    return lines
