@@ -1,0 +1,1 @@
+"""Pre-training and continued training of causal language models, on transformers' own classes."""

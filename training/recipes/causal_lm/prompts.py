@@ -1,0 +1,42 @@
+"""The INPUT of `predict`: a prompt as typed, or files of prompts."""
+
+import os
+import re
+import sys
+
+from stagetune.training.pipeline.errors import InputError
+from stagetune.training.pipeline.files.packing import Readable, in_memory
+from stagetune.training.pipeline.files.text import open_text
+from stagetune.training.pipeline.recipe import PredictRequest
+from stagetune.training.pipeline.redaction import redact
+from stagetune.training.pipeline.sources.listing import list_files
+from stagetune.training.recipes.causal_lm.config import Data
+from stagetune.training.recipes.causal_lm.data.documents import DocumentReader
+
+# A mistyped file name must be an error, not a prompt.
+_LIKE_A_FILE = re.compile(r"\w+://\S+|\S*\.(txt|md|jsonl?|ndjson|parquet|pq|csv|gz|bz2|xz|zst|zip)", re.IGNORECASE)
+
+
+def read_prompts(request: PredictRequest) -> list[str]:
+    typed = request.input
+    files: list[Readable]
+    if typed == "-":
+        files = [in_memory("standard input", sys.stdin.buffer.read())]
+    elif os.path.isfile(typed) or _LIKE_A_FILE.fullmatch(typed):  # noqa: PTH113 (Path fails on a long prompt)
+        files = list(list_files(typed))
+    else:
+        return [typed]
+    fields = request.data.get("text_field") or Data.model_fields["text_field"].default
+    reader = DocumentReader(
+        ["prompt", *([fields] if isinstance(fields, str) else fields)], request.data.get("encoding")
+    )
+    prompts: list[str] = []
+    for file in files:
+        if reader.has_records(file):
+            prompts += reader.texts(file)
+        else:
+            with open_text(file, reader.encoding) as lines:
+                prompts += (line.removesuffix("\n") for line in lines if line.strip())
+    if not prompts:
+        raise InputError("there are no prompts", place=redact(typed), fix="write one prompt a line")
+    return prompts

@@ -1,0 +1,80 @@
+"""Held-out results by passage, and the metrics and the paired test made from them.
+
+Passages are cut from the text and not from tokens, so two models with different tokenizers have the same ones.
+"""
+
+import math
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from pydantic import BaseModel
+
+from stagetune.training.pipeline.bootstrap import Totals, probability_better
+from stagetune.training.pipeline.scores import Comparison
+
+_FILE = "passages.json"
+_FEWEST_PASSAGES = 10
+_LARGEST_LOSS = 700  # beyond it the perplexity overflows
+
+
+class SourceResult(BaseModel):
+    """The lists have an entry for each passage."""
+
+    share: float
+    """How much the source counts in the overall metrics."""
+
+    size: list[int]
+    """In UTF-8 bytes."""
+
+    tokens: list[int]
+    nats: list[float]
+    baseline_nats: list[float]
+
+    def metrics(self) -> dict[str, float]:
+        return _metrics(sum(self.nats) / sum(self.size), sum(self.nats) / max(1, sum(self.tokens)))
+
+
+class Sample(BaseModel):
+    prompt: str
+    completion: str
+
+
+class Results(BaseModel):
+    sources: dict[str, SourceResult]
+    samples: list[Sample] = []
+
+    def write(self, folder: Path) -> None:
+        (folder / _FILE).write_text(self.model_dump_json(), encoding="utf-8")
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        return cls.model_validate_json((folder / _FILE).read_bytes())
+
+    def column(self, name: str) -> Totals:
+        """Every passage's value, scaled so that the column's sum is the mix's value for one byte."""
+        counted = [source for source in self.sources.values() if source.share]
+        return np.concatenate([np.array(getattr(each, name)) * each.share / sum(each.size) for each in counted])
+
+    def metrics(self) -> dict[str, float]:
+        nats = float(self.column("nats").sum())
+        return _metrics(nats, nats / float(self.column("tokens").sum()))
+
+    def baseline(self) -> dict[str, float]:
+        return {"bits_per_byte": float(self.column("baseline_nats").sum()) / math.log(2)}
+
+
+def _metrics(nats_per_byte: float, loss: float) -> dict[str, float]:
+    perplexity = {"perplexity": math.exp(loss)} if loss < _LARGEST_LOSS else {}
+    return {"bits_per_byte": nats_per_byte / math.log(2), "loss": loss, **perplexity}
+
+
+def compare_columns(first: Totals, second: Totals) -> Comparison:
+    count = len(first)
+    ours, theirs = first.sum() / math.log(2), second.sum() / math.log(2)
+    detail = f"It takes {ours:.3f} bits per byte against {theirs:.3f}, over {count:,} passages."
+    if count < _FEWEST_PASSAGES:
+        return Comparison(probability=None, detail=f"{detail} A test needs {_FEWEST_PASSAGES}: hold out more text.")
+    block = round(count ** (1 / 3))  # neighbouring passages share a subject
+    probability = probability_better((second - first)[:, None], lambda totals: float(totals[0]), block)
+    return Comparison(probability=probability, detail=detail)
