@@ -1,4 +1,4 @@
-"""What a model and its ancestors have seen. It lies beside the weights, so it follows them into any later fine-tuning."""
+"""What a model and its ancestors have seen. It lies beside the weights, to follow them into later fine-tuning."""
 
 from datetime import datetime
 from pathlib import Path

@@ -23,15 +23,20 @@ _CALENDAR_OFFSETS = [0, *accumulate(CALENDAR_ROWS.values())][:-1]
 _FUSED = {"qkv": 3, "gate_up": 2, "fine_kv": 2}
 
 
+def _table(rows: int, width: int) -> nn.Embedding:
+    """Left at zero: drawing its weights on the meta device would import a second's worth of torch."""
+    return nn.Embedding(rows, width, _weight=torch.zeros(rows, width))
+
+
 class Predictor(nn.Module):
     def __init__(self, shape: PredictorShape) -> None:
         super().__init__()
         self.shape = shape
         width = shape.d_model
-        self.coarse_embedding = nn.Embedding(2**shape.s1_bits, width)
-        self.fine_embedding = nn.Embedding(2**shape.s2_bits, width)
+        self.coarse_embedding = _table(2**shape.s1_bits, width)
+        self.fine_embedding = _table(2**shape.s2_bits, width)
         self.fusion = nn.Linear(2 * width, width)
-        self.calendar = nn.Embedding(sum(CALENDAR_ROWS.values()), width).requires_grad_(shape.learn_te)
+        self.calendar = _table(sum(CALENDAR_ROWS.values()), width).requires_grad_(shape.learn_te)
         self.transformer = Stack(shape, shape.n_layers)
         self.norm = Norm(width)
         self.coarse_head = nn.Linear(width, 2**shape.s1_bits)

@@ -1,0 +1,47 @@
+"""The calibrate stage: fits the bands on the validation split, and assembles the model folder."""
+
+from stagetune.training.engine.world import World
+from stagetune.training.pipeline.job import Job
+from stagetune.training.recipes.kronos.config import KronosConfig
+from stagetune.training.recipes.kronos.data.layout import Layout
+from stagetune.training.recipes.kronos.evaluate.metrics import model_scores
+from stagetune.training.recipes.kronos.evaluate.rolling import rolling_forecasts
+from stagetune.training.recipes.kronos.forecast.bands import PATH_COUNTS, Calibration
+from stagetune.training.recipes.kronos.forecast.card import Card
+from stagetune.training.recipes.kronos.forecast.sampler import PathSampler
+from stagetune.training.recipes.kronos.model.files import load_predictor, load_tokenizer, part_folder, save_model
+from stagetune.training.recipes.kronos.model.lineage import Lineage
+
+_FEW_ORIGINS = 20
+
+
+def calibrate(job: Job[KronosConfig], world: World) -> None:
+    layout = Layout.read(job.inputs["build-buckets"])
+    parts = {part: part_folder(job.inputs[part], part) for part in ("tokenizer", "predictor")}
+    lineage = Lineage.read(parts["tokenizer"]) | Lineage.read(parts["predictor"])
+    lineage |= Lineage(used_until=layout.periods["validation"].last)
+    card = Card(lookbacks=layout.lookbacks, horizon=layout.horizon, clip=layout.clip, lineage=lineage)
+
+    tokenizer = load_tokenizer(parts["tokenizer"])
+    sampler = PathSampler(tokenizer, load_predictor(parts["predictor"], tokenizer.shape), card, world.device)
+    made = rolling_forecasts(job, world, sampler, "validation", PATH_COUNTS[0])
+    if not world.is_main:
+        return
+
+    card.calibration = Calibration.fit(made.paths, made.walk, made.outcomes)
+    card.write(job.output)
+    save_model(sampler.tokenizer, job.output / "tokenizer")
+    save_model(sampler.predictor, job.output / "predictor")
+    for part in parts:
+        lineage.write(job.output / part)
+
+    count = len(made.outcomes)
+    if count < _FEW_ORIGINS:
+        job.warn(
+            f"The bands rest on only {count} forecasts, too few to trust. "
+            "Lengthen data.split.validation or raise validate.origins."
+        )
+    scores = model_scores(made.paths, made.walk, made.outcomes, card.calibration)
+    coverage = {name: float(values.mean()) for name, values in scores.items() if name.startswith("coverage")}
+    summary = f"90% band held {coverage['coverage_90_raw']:.0%} of outcomes, now {coverage['coverage_90']:.0%}"
+    job.note(summary=summary, origins=count, coverage=coverage)

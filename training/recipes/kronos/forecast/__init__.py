@@ -1,0 +1,1 @@
+"""From a history of bars to sampled futures and calibrated bands."""

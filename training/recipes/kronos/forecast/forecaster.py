@@ -1,0 +1,175 @@
+"""What `stagetune.load` returns for a Kronos model."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from stagetune.training.engine.world import resolve_device
+from stagetune.training.pipeline.errors import InputError
+from stagetune.training.recipes.kronos.bars.read import bars_from_frame
+from stagetune.training.recipes.kronos.bars.settings import FIELDS
+from stagetune.training.recipes.kronos.data.layout import spell
+from stagetune.training.recipes.kronos.data.origins import CLOSE, typical_move
+from stagetune.training.recipes.kronos.data.splits import Times
+from stagetune.training.recipes.kronos.forecast.bands import QUANTILES, Floats, sample_quantiles, stretched, walk_spread
+from stagetune.training.recipes.kronos.forecast.generate import GREEDY, Sampling
+from stagetune.training.recipes.kronos.forecast.options import Options
+from stagetune.training.recipes.kronos.forecast.sampler import History, PathSampler
+from stagetune.training.recipes.kronos.forecast.timetable import future_times
+
+QUANTILE_COLUMNS = [f"close_q{quantile:02}" for quantile in QUANTILES]
+Series = tuple[str, Times, Floats]
+"""A symbol, its times and its bars."""
+
+
+@dataclass(frozen=True)
+class Forecast:
+    histories: list[History]
+    table: pd.DataFrame
+    paths: pd.DataFrame | None
+
+
+class Forecaster:
+    def __init__(self, folder: Path, device: str = "auto") -> None:
+        self._sampler = PathSampler.load(folder, resolve_device(device))
+
+    def predict(self, bars: pd.DataFrame, *, at: Any = None, return_paths: bool = False, **options: Any) -> Any:
+        """Forecasts each symbol of a table of bars from its last bar.
+
+        `at` lists the future timestamps; by default they follow each symbol's own trading days and hours. The other
+        options are those of `stagetune predict`: horizon, paths, seed, max_context, greedy, raw, temperature, top_p and
+        top_k. Returns a DataFrame with a row for each symbol and step, whose `attrs` hold "repaired_bars" and "notes".
+        With `return_paths`, returns that and a second DataFrame with every sampled bar.
+        """
+        series = [(one.symbol, one.times, one.values) for one in bars_from_frame(bars)]
+        made = self.forecast(series, Options.of(options), None if at is None else _given_times(at), return_paths)
+        return (made.table, made.paths) if return_paths else made.table
+
+    def forecast(self, series: Iterable[Series], options: Options, at: Times | None, keep_paths: bool) -> Forecast:
+        sampler = self._sampler.with_context(options.max_context)
+        notes: list[str] = []
+        histories = self._histories(series, options, at, sampler, notes)
+        steps = len(histories[0].future)
+        count = 1 if options.greedy else options.paths
+        sampling = _sampling(options)
+        if not options.raw:
+            notes += self._caveats(histories, sampling)
+
+        means, quantiles = (
+            np.empty((len(histories), steps, len(FIELDS))),
+            np.empty((len(QUANTILES), len(histories), steps)),
+        )
+        kept = np.empty((len(histories), count, steps, len(FIELDS))) if keep_paths else None
+        for places in sampler.batches(histories, count):
+            batch = [histories[place] for place in places]
+            paths = sampler.sample(batch, count, options.seed, sampling)
+            quantiles[:, places] = sample_quantiles(paths[..., CLOSE]) if options.raw else self._calibrate(paths, batch)
+            means[places] = paths.mean(1)
+            if kept is not None:
+                kept[places] = paths
+
+        table = _table(histories, means[:, None], repair=not options.raw).drop(columns="path")
+        table[QUANTILE_COLUMNS] = quantiles.reshape(len(QUANTILES), -1).T
+        table.attrs["notes"] = notes
+        return Forecast(histories, table, None if kept is None else _table(histories, kept, repair=not options.raw))
+
+    def _histories(
+        self, series: Iterable[Series], options: Options, at: Times | None, sampler: PathSampler, notes: list[str]
+    ) -> list[History]:
+        steps = options.horizon or (sampler.card.horizon if at is None else len(at))
+        if at is not None and steps > len(at):
+            raise InputError(f"it has {len(at)} timestamps, and the horizon is {steps}", place="at", fix="list more")
+        histories, single = [], []
+        for symbol, times, values in series:
+            if len(times) < 2:
+                single.append(symbol)
+                continue
+            if at is not None and at[0] <= times[-1]:
+                raise InputError(
+                    f"it starts at {spell(at[0].item())}, and {symbol} has bars up to {spell(times[-1].item())}",
+                    place="at",
+                    fix="list only times after the last bar, or cut the input short",
+                )
+            history = History(symbol, times, values, future_times(times, steps) if at is None else at[:steps])
+            history = history if options.raw else sampler.trimmed(history)
+            histories.append(
+                replace(history, times=history.times.copy(), values=history.values.copy())
+            )  # frees the rest
+        if not histories:
+            raise InputError("no symbol has two bars to forecast from", fix="give a longer history")
+        if single:
+            notes.append(f"Left out for having only one bar: {', '.join(single)}.")
+        return histories
+
+    def _caveats(self, histories: Sequence[History], sampling: Sampling) -> list[str]:
+        card, steps = self._sampler.card, len(histories[0].future)
+        if card.calibration is None:
+            return ["This model has no calibration: its bands are quantiles of the paths, and are usually too narrow."]
+        caveats = []
+        if steps > card.horizon:
+            caveats.append(f"The model was trained and calibrated for {card.horizon} bars ahead, not {steps}.")
+        if sampling != Sampling():
+            caveats.append("The bands were calibrated with the default sampling, and may not hold with this one.")
+        if short := sum(len(history.times) < min(card.lookbacks, default=0) for history in histories):
+            caveats.append(
+                f"{short} of {len(histories)} histories have under the {min(card.lookbacks)} bars of the lookback."
+            )
+        return caveats
+
+    def _calibrate(self, paths: Floats, batch: Sequence[History]) -> Floats:
+        """Returns the quantiles, and spreads the paths in place. Their mean stays where it is."""
+        closes, calibration = paths[..., CLOSE].copy(), self._sampler.card.calibration
+        if calibration is None:
+            quantiles = sample_quantiles(closes)
+        else:
+            moves = np.array([typical_move(history.values[:, CLOSE]) for history in batch])
+            quantiles = calibration.quantiles(closes, walk_spread(moves, closes.shape[2]))
+            paths[..., : CLOSE + 1] += (stretched(closes, calibration.stretch_for(closes.shape[2])) - closes)[..., None]
+        for place, history in enumerate(batch):
+            paths[place][..., ~history.values.any(0)] = 0  # a series without volume has none in future
+            if history.values[:, CLOSE].min() > 0:
+                quantiles[:, place] = quantiles[:, place].clip(0)
+        return quantiles
+
+
+def _sampling(options: Options) -> Sampling:
+    given = options.model_dump(include={"temperature", "top_p", "top_k"}, exclude_none=True)
+    return GREEDY if options.greedy else Sampling(**given)
+
+
+def _given_times(at: Any) -> Times:
+    try:
+        times: Times = pd.DatetimeIndex(at).tz_localize(None).to_numpy("datetime64[us]")
+    except (ValueError, TypeError) as error:
+        raise InputError(f"these are not timestamps: {error}", place="at", fix="give a list of timestamps") from None
+    if not len(times) or np.isnat(times).any() or (times[1:] <= times[:-1]).any():
+        raise InputError(
+            "the timestamps must rise, and there must be one", place="at", fix="sort them and drop repeats"
+        )
+    return times
+
+
+def _table(histories: Sequence[History], bars: Floats, repair: bool) -> pd.DataFrame:
+    """From [history, path, step, column]."""
+    _, count, steps, _ = bars.shape
+    rows = bars.reshape(-1, len(FIELDS))
+    valid = _valid(rows) if repair else rows
+    table = pd.DataFrame(valid, columns=FIELDS)
+    table.insert(0, "symbol", np.repeat([history.symbol for history in histories], count * steps))
+    table.insert(1, "path", np.tile(np.repeat(np.arange(count), steps), len(histories)))
+    table.insert(2, "timestamp", np.concatenate([np.tile(history.future, count) for history in histories]))
+    table.attrs["repaired_bars"] = int((valid != rows).any(1).sum())
+    return table
+
+
+def _valid(rows: Floats) -> Floats:
+    """The open and the close stand; the high and the low make room for them."""
+    valid = rows.copy()
+    prices = rows[:, : CLOSE + 1]
+    valid[:, 1], valid[:, 2] = prices.max(1), prices.min(1)
+    valid[:, CLOSE + 1 :] = valid[:, CLOSE + 1 :].clip(0)
+    return valid

@@ -1,0 +1,32 @@
+"""The options of `predict`."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError
+
+from stagetune.training.pipeline.config.schema import Positive, Section
+from stagetune.training.pipeline.errors import InputError
+
+
+class Options(Section):
+    horizon: PositiveInt | None = None
+    paths: PositiveInt = 20
+    seed: NonNegativeInt = 0
+    max_context: Annotated[int, Field(ge=2)] | None = None
+    greedy: bool = False
+    raw: bool = False
+    temperature: Positive | None = None
+    top_p: Annotated[float, Field(gt=0, le=1)] | None = None
+    top_k: NonNegativeInt | None = None
+
+    @classmethod
+    def of(cls, given: dict[str, Any]) -> Self:
+        try:
+            return cls.model_validate({name: value for name, value in given.items() if value is not None})
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise InputError(
+                f"{problem['input']!r}: {problem['msg'].lower()}",
+                place=str(problem["loc"][0]),
+                fix=f"correct it; the options are at, {', '.join(cls.model_fields)}",
+            ) from None

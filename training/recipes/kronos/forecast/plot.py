@@ -1,0 +1,49 @@
+"""Fan charts: a history of closes, the forecast's bands, and what happened if that is known."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+import numpy as np
+from pydantic import BaseModel
+
+from stagetune.training.pipeline.report.panel import ACCENT, INK, SECOND, figure, png
+from stagetune.training.recipes.kronos.data.layout import spell
+from stagetune.training.recipes.kronos.forecast.bands import BANDS, QUANTILES
+
+MOST_FANS = 12
+_COLUMNS = 3
+
+
+def bars_shown(horizon: int) -> int:
+    return max(30, 3 * horizon)
+
+
+class Fan(BaseModel):
+    symbol: str
+    origin: datetime
+    closes: list[float]
+    quantiles: list[list[float]]
+    outcome: list[float] = []
+
+
+def draw_fans(fans: Sequence[Fan]) -> bytes:
+    columns = min(_COLUMNS, len(fans))
+    rows = -(-len(fans) // columns)
+    with figure(height=0.5 + rows * (3.2 if columns == 1 else 2.3)) as drawing:
+        for place, fan in enumerate(fans):
+            axes = drawing.add_subplot(rows, columns, place + 1)
+            # Counted in bars, since a time axis would be mostly nights and weekends.
+            ahead = np.arange(len(fan.quantiles[0]) + 1)
+            quantiles = [[fan.closes[-1], *values] for values in fan.quantiles]
+            axes.plot(np.arange(1 - len(fan.closes), 1), fan.closes, color=INK, linewidth=1, label="close")
+            axes.plot(ahead, quantiles[QUANTILES.index(50)], color=ACCENT, label="median")
+            for band, (low, high) in BANDS.items():
+                style = {"color": ACCENT, "alpha": 0.3 if band == 50 else 0.13, "linewidth": 0}
+                axes.fill_between(ahead, quantiles[low], quantiles[high], label=f"{band}% band", **style)
+            if fan.outcome:
+                axes.plot(ahead, [fan.closes[-1], *fan.outcome], color=SECOND, linewidth=1.2, label="what happened")
+            axes.set_title(f"{fan.symbol[:24]}, {spell(fan.origin)}", fontsize=9)
+            axes.ticklabel_format(axis="y", useOffset=False)
+        drawing.supxlabel("bars after the last one known", fontsize=9)
+        drawing.legend(*drawing.axes[0].get_legend_handles_labels(), loc="outside upper left", ncols=5)
+        return png(drawing)
