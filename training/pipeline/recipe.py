@@ -90,10 +90,10 @@ class Recipe(ABC, Generic[C]):
 
         `validate` is required. Its input "model" names the stage whose output is the model folder (with a card), and it
         writes `Scores`. The pipeline repeats it for the champion with only that input replaced, so it must score any
-        model of the recipe, whatever its settings were. A pretrained start adds a stage that makes a model folder of it,
+        model of the recipe, whatever its settings were. A pretrained start adds a stage that makes it a model folder,
         and `validate-initial`, the same stage again for that folder.
 
-        `parent` is the champion's model folder in a warm start. It replaces every `init`, and there is no initial model.
+        `parent` is the champion's model folder in a warm start. It replaces every `init`; there is no initial model.
         """
 
     @abstractmethod
@@ -127,7 +127,7 @@ class Recipe(ABC, Generic[C]):
         """Our config for another tool's config file, or None if it is not that tool's. Overrides are applied after."""
         return None
 
-    def deliver(self, run: Finished[C]) -> None:  # noqa: B027
+    def deliver(self, run: Finished[C]) -> None:
         """Copies results to where the config asks for them. Called by every run, so it must be safe to repeat."""
 
     def warnings(self, run: Finished[C]) -> list[str]:

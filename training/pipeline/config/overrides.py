@@ -1,0 +1,62 @@
+"""KEY=VALUE overrides."""
+
+import copy
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from stagetune.training.pipeline.config.document import parse_yaml
+from stagetune.training.pipeline.config.schema import ALTERNATIVES
+from stagetune.training.pipeline.config.values import TypedText
+from stagetune.training.pipeline.errors import InputError
+from stagetune.training.pipeline.redaction import redact
+
+Overrides = Sequence[str] | Mapping[str, Any] | None
+"""KEY=VALUE texts, or values by dotted or nested keys."""
+
+
+def parse_overrides(overrides: Overrides) -> dict[str, Any]:
+    """By dotted key."""
+    if isinstance(overrides, Mapping):
+        return _dotted(overrides)
+    parsed: dict[str, Any] = {}
+    for text in [overrides] if isinstance(overrides, str) else overrides or ():
+        key, equals, value = (part.strip() for part in text.partition("="))
+        if not equals or not key:
+            raise InputError("this is not an override", place=redact(text), fix="write KEY=VALUE, as in seed=1")
+        parsed |= _dotted({key: _value(value, key)})
+    return parsed
+
+
+def apply_overrides(document: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    result = copy.deepcopy(dict(document))
+    for dotted, value in overrides.items():
+        *path, key = dotted.split(".")
+        section = result
+        for name in path:
+            # A copy, since a YAML alias may share one mapping between two sections.
+            section[name] = dict(section[name]) if isinstance(section.get(name), dict) else {}
+            section = section[name]
+        section[key] = _typed(value)
+        if value is not None and key in ALTERNATIVES and ".".join([*path, ALTERNATIVES[key]]) not in overrides:
+            section.pop(ALTERNATIVES[key], None)
+    return result
+
+
+def _value(text: str, key: str) -> Any:
+    """Lists, mappings, quoted text and single words are YAML. Anything else is text: a cron line, a glob, a path."""
+    is_plain_word = text.replace(".", "").replace("-", "").replace("+", "").replace("_", "").isalnum()
+    return parse_yaml(text, key) if is_plain_word or text[:1] in "[{'\"" else text
+
+
+def _dotted(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in values.items():
+        flat |= _dotted(value, f"{prefix}{key}.") if isinstance(value, Mapping) and value else {f"{prefix}{key}": value}
+    return flat
+
+
+def _typed(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_typed(item) for item in value]
+    return TypedText(os.fspath(value)) if isinstance(value, str | os.PathLike) else value

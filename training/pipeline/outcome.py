@@ -1,0 +1,41 @@
+"""What a run reports. These models are the JSON of `run` and `plan`."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from stagetune.training.pipeline.scores import Verdict
+
+Status = Literal["ran", "cached", "skipped", "failed", "pending"]
+
+
+class Outcome(BaseModel):
+    name: str
+    status: Status
+    reason: str
+    key: str | None = None
+    path: str | None = None
+    seconds: float = 0.0
+    resumed_from_step: int | None = None
+    summary: str | None = None
+
+
+class RunResult(BaseModel):
+    name: str
+    stages: list[Outcome]
+    model: str | None = None
+    report: str | None = None
+    version: int | None = None
+    champion: int | None = None
+
+    promoted: bool = False
+    """Whether this very run made its model the champion."""
+
+    verdict: list[str] = []
+    metrics: dict[str, dict[str, float]] = {}
+    versus: dict[str, Verdict] = {}
+    warnings: list[str] = []
+    error: str | None = None
+
+    def document(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude=None if self.error else {"error"})
