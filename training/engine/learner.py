@@ -1,0 +1,162 @@
+"""A model with its optimizer, and the one optimizer step that training and the probe share.
+
+However a global batch is split over ranks and micro-batches, the gradient is that of its total loss divided by its
+total weight.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from stagetune.training.engine.objective import Draw, Loss, Objective
+from stagetune.training.engine.randomness import derive_seed
+from stagetune.training.engine.world import World
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """The optimizer's settings. The defaults serve the probe, which sees none of them."""
+
+    rate: Callable[[str], float] = lambda _: 1e-8
+    betas: tuple[float, float] = (0.9, 0.999)
+    weight_decay: float = 0.1
+    clip: float = 1.0
+
+
+@dataclass(frozen=True)
+class StepResult:
+    metrics: dict[str, float]
+    """Means over the global batch: the loss and its terms. Also the gradient's norm, before clipping."""
+
+    weight: float
+
+    applied: bool
+    """False if the loss or the gradient was not finite. Every rank sees the same."""
+
+    flags: list[bool]
+    """Each of the caller's flags: did any rank raise it?"""
+
+
+class _LossModule(nn.Module):
+    """Makes the loss the forward pass, so that no recipe can bypass DDP's gradient sync."""
+
+    def __init__(self, objective: Objective[Any, Any], model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+        self._objective = objective
+
+    def forward(self, batch: list[Any]) -> Loss:
+        return self._objective.loss(self.model, batch[0]())
+
+
+class Learner:
+    def __init__(
+        self, objective: Objective[Any, Any], world: World, seed: int, tuning: Tuning, *, compiled: bool = False
+    ) -> None:
+        self._objective = objective
+        self._world = world
+        self._clip = tuning.clip or math.inf
+        torch.manual_seed(derive_seed(seed, "model"))
+        self.model: nn.Module = objective.build_model().to(world.device)
+        groups = [
+            {"params": learned, "peak": tuning.rate(group.rate_key), "weight_decay": tuning.weight_decay * group.decay}
+            for group in objective.parameter_groups(self.model)
+            if (learned := [parameter for parameter in group.parameters if parameter.requires_grad])
+        ]
+        self.optimizer = torch.optim.AdamW(groups, betas=tuning.betas, fused=True)
+        self.scaler = torch.amp.GradScaler(world.device.type, enabled=world.precision == "fp16")
+        self._forward: Any = _LossModule(objective, self.model)
+        if compiled:
+            for blocks in self.model.modules():
+                for block in blocks if isinstance(blocks, nn.ModuleList) else ():
+                    block.compile()
+        if world.size > 1:
+            # Finding unused parameters also stops DDP from regrouping its buckets after the first step, which would
+            # make a resumed run add up gradients in another order.
+            self._forward = DistributedDataParallel(self._forward, find_unused_parameters=True, broadcast_buffers=False)
+
+    def step(self, draw: Draw, micro_batch: int, rate_share: float, flags: Sequence[bool] = ()) -> StepResult:
+        result = self.gradient(draw, micro_batch, flags)
+        if result.applied:
+            for group in self.optimizer.param_groups:
+                group["lr"] = group["peak"] * rate_share
+            self.optimizer.step()
+        self.scaler.update()
+        return result
+
+    def gradient(self, draw: Draw, micro_batch: int, flags: Sequence[bool] = ()) -> StepResult:
+        """Leaves the global batch's clipped gradient on the parameters."""
+        world = self._world
+        self.model.train()
+        self.model.zero_grad(set_to_none=True)
+        # The true weight is known only afterwards; this stand-in keeps fp16 gradients in range until then.
+        nominal_weight = len(draw.ids) * draw.bucket.length
+        names, sums = self._accumulate(draw, micro_batch, nominal_weight)
+        raised = torch.tensor(flags, dtype=sums.dtype, device=sums.device)
+        weight, *totals = world.sum(torch.cat([sums, raised])).tolist()
+        metrics = {name: total / (weight or math.nan) for name, total in zip(names, totals, strict=False)}
+
+        self.scaler.unscale_(self.optimizer)
+        gradients = [parameter.grad for parameter in self.model.parameters() if parameter.grad is not None]
+        factor = nominal_weight * world.size / (weight or math.nan)  # DDP has averaged over the ranks
+        norm = nn.utils.get_total_norm(gradients, foreach=True).item() * factor
+        applied = math.isfinite(norm) and math.isfinite(metrics["loss"])
+        if applied:
+            torch._foreach_mul_(gradients, factor * min(1.0, self._clip / (norm + 1e-6)))
+        return StepResult({**metrics, "grad_norm": norm}, weight, applied, [bool(n) for n in totals[len(names) :]])
+
+    def _accumulate(self, draw: Draw, micro_batch: int, nominal_weight: int) -> tuple[list[str], Tensor]:
+        """Returns the names of the loss terms, and this rank's weight followed by their sums."""
+        world, objective = self._world, self._objective
+        own = draw.ids[world.share(len(draw.ids))]
+        # A rank with no samples must still join the gradient sync: it runs one sample that counts for nothing.
+        counts = float(len(own) > 0)
+        own = own if counts else draw.ids[:1]
+        pieces = [replace(draw, ids=own[start : start + micro_batch]) for start in range(0, len(own), micro_batch)]
+        tangent = self._look_ahead(pieces, counts) if objective.has_statistic and len(pieces) > 1 else None
+
+        rows = []
+        for index, piece in enumerate(pieces):
+            self._seed_dropout(piece, index)
+            with self._forward.no_sync() if world.size > 1 and index < len(pieces) - 1 else nullcontext():
+                with world.autocast():
+                    # Inside a closure, since DDP would otherwise rebuild the batch's containers.
+                    loss: Loss = self._forward([lambda piece=piece: objective.batch(piece)])
+                total = loss.total.float()
+                if loss.statistic is not None:
+                    tangent = tangent or self._tangent(loss.statistic.detach() * counts, loss.weight * counts)
+                    total = total + tangent(loss.statistic.float(), loss.weight)
+                self.scaler.scale(total * (counts / nominal_weight)).backward()
+            values = [loss.weight, total, *loss.terms.values()]
+            rows.append(torch.stack([torch.as_tensor(v, device=world.device).detach().double() for v in values]))
+        return ["loss", *loss.terms], torch.stack(rows).sum(0) * counts
+
+    def _seed_dropout(self, piece: Draw, index: int) -> None:
+        """Derived afresh for every micro-batch, so there is no generator state to save or to replay."""
+        torch.manual_seed(derive_seed(piece.seed, "dropout", self._world.rank, index))
+
+    def _look_ahead(self, pieces: Sequence[Draw], counts: float) -> Callable[[Tensor, float], Tensor]:
+        """A pass without gradients, since the first backward pass already needs the whole batch's statistic."""
+        parts = []
+        with torch.no_grad(), self._world.autocast():
+            for index, piece in enumerate(pieces):
+                self._seed_dropout(piece, index)
+                parts.append(self._objective.statistic(self.model, self._objective.batch(piece)))
+        total = torch.stack([statistic.float() for statistic, _ in parts]).sum(0)
+        return self._tangent(total * counts, sum(weight for _, weight in parts) * counts)
+
+    def _tangent(self, own_sum: Tensor, own_weight: float) -> Callable[[Tensor, float], Tensor]:
+        """The statistic's loss term, made linear at the global mean. Its value and its gradient there are exact, and
+        being linear it can be added up over micro-batches like any other term."""
+        packed = self._world.sum(torch.cat([own_sum.float().flatten(), own_sum.new_tensor([own_weight]).float()]))
+        mean = (packed[:-1] / packed[-1]).view_as(own_sum).requires_grad_()
+        value = self._objective.statistic_loss(mean)
+        (slope,) = torch.autograd.grad(value, mean)
+        offset = (value - (slope * mean).sum()).detach()
+        return lambda statistic, weight: (slope * statistic).sum() + offset * weight

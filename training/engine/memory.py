@@ -1,0 +1,74 @@
+"""Measures how much memory a piece of work takes at its peak, and how much there is."""
+
+import ctypes
+import gc
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Protocol
+
+import psutil
+import torch
+
+from stagetune.training.engine.world import World
+from stagetune.training.pipeline import hardware
+from stagetune.training.pipeline.config.schema import Runtime
+
+_SAMPLE_SECONDS = 0.001
+
+
+class Gauge(Protocol):
+    limit: int
+    """Bytes for this process."""
+
+    def peak(self, work: Callable[[], object]) -> int: ...
+
+
+def gauge_for(world: World, runtime: Runtime) -> Gauge:
+    return _CudaGauge(world, runtime) if world.device.type == "cuda" else _CpuGauge(world, runtime)
+
+
+class _CudaGauge:
+    def __init__(self, world: World, runtime: Runtime) -> None:
+        self._device = world.device
+        self.limit = torch.cuda.mem_get_info(self._device)[0] + torch.cuda.memory_reserved(self._device)
+        if runtime.memory_limit != "auto":
+            self.limit = min(self.limit, hardware.memory_limit(runtime))
+
+    def peak(self, work: Callable[[], object]) -> int:
+        gc.collect()
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats(self._device)
+        work()
+        return torch.cuda.max_memory_reserved(self._device)
+
+
+class _CpuGauge:
+    def __init__(self, world: World, runtime: Runtime) -> None:
+        self._process = psutil.Process()
+        # A limit above what is really free would be no protection from the OOM killer.
+        free = psutil.virtual_memory().available // world.local_size + self._resident()
+        self.limit = min(hardware.memory_limit(runtime) // world.local_size, free)
+
+    def peak(self, work: Callable[[], object]) -> int:
+        with suppress(OSError, AttributeError):  # glibc holds on to freed memory, which would count as in use
+            ctypes.CDLL("libc.so.6").malloc_trim(0)
+        highest = self._resident()
+        finished = threading.Event()
+
+        def watch() -> None:
+            nonlocal highest
+            while not finished.wait(_SAMPLE_SECONDS):
+                highest = max(highest, self._resident())
+
+        watcher = threading.Thread(target=watch, daemon=True)
+        watcher.start()
+        try:
+            work()
+        finally:
+            finished.set()
+            watcher.join()
+        return max(highest, self._resident())
+
+    def _resident(self) -> int:
+        return self._process.memory_info().rss

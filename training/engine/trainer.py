@@ -1,0 +1,239 @@
+"""The one training loop.
+
+On the same hardware, with the same processes, threads and micro-batch, a resumed run ends with the same bytes as one
+left alone: samples, dropout and the rate are functions of the step, and a checkpoint holds everything else.
+"""
+
+import json
+import math
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from stagetune.training.engine.buckets import Bucket, Sampler
+from stagetune.training.engine.checkpoint import Checkpointer, Layout, Progress, learned_tensors, restore, snapshot
+from stagetune.training.engine.evaluation import evaluate
+from stagetune.training.engine.learner import Learner, StepResult, Tuning
+from stagetune.training.engine.lifeline import STOP_SIGNALS
+from stagetune.training.engine.objective import Draw, Objective
+from stagetune.training.engine.probe import micro_batch
+from stagetune.training.engine.randomness import derive_seed
+from stagetune.training.engine.schedules import rate_schedule
+from stagetune.training.engine.world import World
+from stagetune.training.pipeline.config.schema import Training
+from stagetune.training.pipeline.config.values import seconds
+from stagetune.training.pipeline.errors import InputError, StagetuneError, TransientError
+from stagetune.training.pipeline.job import Event, Job
+from stagetune.training.pipeline.report.curves import METRICS_FILE
+
+_VALIDATIONS = 10
+_MOST_LOGGED_STEPS = 2000  # longer runs keep every n-th step, so that checkpoints do not grow with the run
+_LONGEST_BAD_STREAK = 20  # enough for fp16's loss scale to fall from 2**16 to below 1
+
+
+def train(job: Job[Any], world: World, objective: Objective[Any, Any], settings: Training, section: str) -> None:
+    """Trains, and exports the best model to the job's output. `section` is where the config holds `settings`."""
+    _Trainer(job, world, objective, settings, section).run()
+
+
+@contextmanager
+def _stopping_politely(world: World) -> Iterator[None]:
+    """Turns the stop signals into a flag, in a worker. In any other process they belong to the host program."""
+
+    def request_stop(*_: object) -> None:
+        world.stop_requested = True
+
+    numbers = STOP_SIGNALS if torch.distributed.is_torchelastic_launched() else ()
+    previous = {number: signal.signal(number, request_stop) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+class _Trainer:
+    def __init__(
+        self, job: Job[Any], world: World, objective: Objective[Any, Any], settings: Training, section: str
+    ) -> None:
+        if not any(bucket.size for bucket in objective.buckets):
+            raise InputError("the training split is empty", place="data.split", fix="give it a larger share")
+        self.job, self.world, self.objective, self.settings, self.section = job, world, objective, settings, section
+        self.seed = derive_seed(job.config.seed, section)
+        self.sampler = Sampler(objective.buckets, settings, self.seed)
+        self.total = self.sampler.total_steps
+        tuning = Tuning(lambda key: getattr(settings, key), settings.betas, settings.weight_decay, settings.clip)
+        self.learner = Learner(objective, world, self.seed, tuning, compiled=job.config.runtime.compile)
+        self.checkpointer = Checkpointer(job, world, self.learner)
+        self.progress = Progress()
+        self.best_weights: dict[str, Tensor] = {}
+        self.micro_batches = {b.name: micro_batch(job, section, b) for b in (*objective.buckets, *objective.held_out)}
+        self.last_saved = time.monotonic()
+
+    def run(self) -> None:
+        self._resume_or_start()
+        try:
+            with _stopping_politely(self.world):
+                self._loop()
+        finally:
+            self.checkpointer.wait()
+        self._finish()
+
+    def _loop(self) -> None:
+        progress = self.progress
+        rate_share = rate_schedule(self.settings, self.total) if self._has_steps_left() else float
+        validate_every = self.settings.validate_every or math.ceil(self.total / _VALIDATIONS)
+        began, first_step = time.monotonic(), progress.step
+        while self._has_steps_left():
+            step_began = time.monotonic()
+            bucket, ids = self.sampler.samples(progress.step)
+            epoch = progress.step // self.sampler.steps_per_epoch
+            draw = Draw(bucket, ids, derive_seed(self.seed, "step", progress.step), progress.step / self.total, epoch)
+            share = rate_share(progress.step)
+            flags = (self.world.stop_requested, self._checkpoint_is_due())
+            result = self.learner.step(draw, self._micro_batch(bucket), share, flags)
+            stop, save = result.flags
+            progress.step += 1
+            progress.tokens += result.weight
+            self._count_bad_steps(result)
+
+            now = time.monotonic()
+            left = (now - began) / (progress.step - first_step) * (self.total - progress.step)
+            self._log_step(result, share, len(ids), now - step_began, left)
+
+            badness = self._validate() if progress.step % validate_every == 0 or progress.step == self.total else None
+            if stop or save or self._is_among_best(badness) or not self._has_steps_left():
+                self.checkpointer.save(progress, self.best_weights, badness)
+                self.last_saved = time.monotonic()
+            self.checkpointer.check()
+            if stop:
+                self.checkpointer.wait()
+                self.world.gather(None)  # torchrun kills every rank once one exits, so none leaves before it is saved
+                raise TransientError(f"stopped by a signal, with a checkpoint at step {progress.step}")
+
+    def _resume_or_start(self) -> None:
+        if resumed := self.checkpointer.resume():
+            self.progress, self.best_weights = resumed
+            self.job.emit({"kind": "resumed", "step": self.progress.step})
+            if self.job.config.runtime.micro_batch == "auto":
+                before = self.progress.layouts[-1].micro_batch
+                self.micro_batches = {name: min(size, before[name]) for name, size in self.micro_batches.items()}
+        else:
+            self.progress.start = self._evaluate()
+        layout = Layout(
+            from_step=self.progress.step,
+            device=self.world.device.type,
+            precision=self.world.precision,
+            processes=self.world.size,
+            threads=torch.get_num_threads(),
+            micro_batch=self.micro_batches,
+        )
+        layouts = self.progress.layouts
+        if not layouts or layouts[-1].model_copy(update={"from_step": layout.from_step}) != layout:
+            layouts.append(layout)
+
+    def _micro_batch(self, bucket: Bucket) -> int:
+        return self.micro_batches[bucket.name]
+
+    def _has_steps_left(self) -> bool:
+        out_of_patience = self.progress.stale_validations >= (self.settings.patience or math.inf)
+        return self.progress.step < self.total and not out_of_patience
+
+    def _checkpoint_is_due(self) -> bool:
+        every = self.job.config.runtime.checkpoint_every
+        if isinstance(every, int):
+            return (self.progress.step + 1) % every == 0
+        return time.monotonic() - self.last_saved >= seconds(every)
+
+    def _count_bad_steps(self, result: StepResult) -> None:
+        progress = self.progress
+        progress.bad_streak = 0 if result.applied else progress.bad_streak + 1
+        progress.skipped_steps += not result.applied
+        if progress.bad_streak >= min(_LONGEST_BAD_STREAK, self.total):
+            raise self._diverged(f"the loss or its gradient was not finite for {progress.bad_streak} steps in a row")
+
+    def _diverged(self, cause: str) -> StagetuneError:
+        return StagetuneError(
+            f"{cause}, up to step {self.progress.step}; nothing was published",
+            fix=f"lower {self.section}.learning_rate, set precision=fp32, or look for extreme values in the data",
+        )
+
+    def _log_step(self, result: StepResult, share: float, samples: int, took: float, left: float) -> None:
+        step = self.progress.step
+        if not result.applied:
+            self.job.log(f"Step {step} was skipped: its loss or gradient was not finite.")
+            return
+        metrics = result.metrics | {
+            "learning_rate": share * self.settings.learning_rate,
+            "samples_per_second": samples / took,
+            "tokens_per_second": result.weight / took,
+            "tokens": self.progress.tokens,
+        }
+        event = {"kind": "step", "step": step, "total": self.total, "metrics": metrics}
+        if step % math.ceil(self.total / _MOST_LOGGED_STEPS) == 0:
+            self.progress.history.append(event)
+        self.job.emit({**event, "seconds_left": left})
+
+    def _evaluate(self) -> dict[str, float]:
+        metrics = evaluate(self.job, self.world, self.objective, self.learner.model, self._micro_batch)
+        monitor = self.objective.monitor
+        event: Event = {"kind": "validation", "step": self.progress.step, "monitor": monitor, "metrics": metrics}
+        self.progress.history.append(event)
+        self.job.emit(event)
+        return metrics
+
+    def _badness(self, metrics: dict[str, float]) -> float:
+        return metrics[self.objective.monitor] * (-1 if self.objective.higher_is_better else 1)
+
+    def _validate(self) -> float | None:
+        progress = self.progress
+        metrics = self._evaluate()
+        badness = self._badness(metrics)
+        progress.stale_validations += 1
+        if not math.isfinite(badness):
+            return None
+        if badness < min(progress.badness, default=math.inf):
+            progress.best, progress.best_step, progress.stale_validations = metrics, progress.step, 0
+            self.best_weights = snapshot(learned_tensors(self.learner.model)) if self.world.is_main else {}
+        progress.badness.append(badness)
+        return badness
+
+    def _is_among_best(self, badness: float | None) -> bool:
+        return badness in sorted(self.progress.badness)[: self.job.config.retention.best]
+
+    def _finish(self) -> None:
+        progress, monitor = self.progress, self.objective.monitor
+        if self.total and not progress.best:
+            raise self._diverged("no validation gave a finite score")
+        if not self.world.is_main:
+            return
+        best = progress.best or progress.start
+        if progress.best:
+            restore(self.learner.model, self.best_weights)
+        self.objective.export(self.learner.model.eval(), self.job.output)
+        log = self.job.output / METRICS_FILE
+        log.parent.mkdir(exist_ok=True)
+        log.write_text("".join(json.dumps(row) + "\n" for row in progress.history), encoding="utf-8")
+
+        change = f"validation {monitor.replace('_', ' ')} {progress.start[monitor]:.4g} -> {best[monitor]:.4g}"
+        if self._badness(best) > self._badness(progress.start):
+            self.job.warn(f"Fine-tuning made the {self.section} worse: {change}. Try a lower learning rate.")
+        if progress.skipped_steps and self.world.precision != "fp16":  # fp16 finds its loss scale by skipping
+            self.job.warn(f"{progress.skipped_steps} {self.section} steps were skipped because they were not finite.")
+        early = ", stopped early" if progress.step < self.total else ""
+        summary = f"{change}, best at step {progress.best_step} of {progress.step}{early}"
+        self.job.note(
+            summary=summary if self.total else "kept as it is",
+            monitor=monitor,
+            start=progress.start,
+            best=best,
+            best_step=progress.best_step,
+            steps=progress.step,
+            skipped_steps=progress.skipped_steps,
+            layouts=[layout.model_dump() for layout in progress.layouts],
+        )

@@ -1,0 +1,102 @@
+"""What torchrun starts: `python -m stagetune.training.engine.worker JOB_FOLDER`.
+
+torchrun's own exit status says little, so a worker tells its launcher through files in the job's folder: the main
+rank appends events, every rank shows that it is alive, and a rank that fails leaves its own account.
+"""
+
+import json
+import os
+import signal
+import sys
+import time
+import traceback
+from datetime import timedelta
+from pathlib import Path
+
+import psutil
+
+from stagetune.training.engine.lifeline import signal_on_parent_death
+from stagetune.training.pipeline.config.values import seconds
+from stagetune.training.pipeline.errors import explain
+from stagetune.training.pipeline.job import Event
+from stagetune.training.pipeline.launch import ALIVE_FILE, EVENTS_FILE, FAILURE_FILE, SPEC_FILE, Failure, JobSpec
+from stagetune.training.pipeline.redaction import redact
+
+_SIGNS_OF_A_LOST_PEER = ("gloo", "NCCL", "DistBackendError", "DistNetworkError", "DistStoreError")
+
+
+class _Reporter:
+    def __init__(self, folder: Path, rank: int) -> None:
+        self._alive = folder / ALIVE_FILE
+        self._events = (folder / EVENTS_FILE).open("a", buffering=1, encoding="utf-8") if rank == 0 else None
+        self._last_sign = 0.0
+
+    def emit(self, event: Event) -> None:
+        if time.monotonic() - self._last_sign > 0.5:
+            self._alive.touch()
+            self._last_sign = time.monotonic()
+        if self._events and event["kind"] != "alive":
+            self._events.write(json.dumps(event) + "\n")
+
+
+def _work(spec: JobSpec, reporter: _Reporter, rank: int) -> None:
+    import torch
+    import torch.distributed as dist
+
+    from stagetune.training.engine.world import World, resolve_device, resolve_precision
+
+    job = spec.job(reporter.emit)
+    runtime = job.config.runtime
+    device = resolve_device(runtime.device, int(os.environ["LOCAL_RANK"]))
+    precision = resolve_precision(getattr(job.config, "precision", "fp32"), device)
+    world = World(device, precision, rank, int(os.environ["WORLD_SIZE"]), int(os.environ["LOCAL_WORLD_SIZE"]))
+    torch.set_deterministic_debug_mode("warn")
+    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    # Longer than the stall timeout: the launcher sees all the ranks, so it is the one to judge a hang.
+    patience = timedelta(seconds=seconds(runtime.stall_timeout), hours=1)
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=patience)
+    job.note(device=device.type, precision=precision, processes=world.size)
+    spec.function()(job, world)
+    world.gather(None)
+
+
+def _account(error: Exception, rank: int) -> Failure:
+    explained = explain(error)
+    return Failure(
+        rank=rank,
+        time=time.time(),
+        error_type=type(explained).__name__,
+        cause=redact(explained.cause),
+        place=explained.place,
+        fix=explained.fix,
+        traceback=redact(traceback.format_exc()),
+        secondhand=explained is not error and any(sign in explained.cause for sign in _SIGNS_OF_A_LOST_PEER),
+    )
+
+
+def main() -> None:
+    signal_on_parent_death(signal.SIGKILL)()
+    if "torch.distributed.run" not in psutil.Process(os.getppid()).cmdline():
+        sys.exit("the launcher died while this worker was starting")
+    folder, rank = Path(sys.argv[1]), int(os.environ["RANK"])
+    status = 1
+    try:
+        reporter = _Reporter(folder, rank)
+        reporter.emit({"kind": "alive"})
+        _work(JobSpec.model_validate_json((folder / SPEC_FILE).read_bytes()), reporter, rank)
+        status = 0
+    except Exception as error:
+        traceback.print_exc()
+        # The launcher filled this file in advance, and it is written over in place, so a full disk can be reported.
+        with (folder / FAILURE_FILE.format(rank=rank)).open("r+" if rank == 0 else "w", encoding="utf-8") as file:
+            file.write(_account(error, rank).model_dump_json())
+    finally:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)  # tearing down the process group would wait for ranks that may be gone
+
+
+if __name__ == "__main__":
+    main()
