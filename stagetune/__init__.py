@@ -1,1 +1,21 @@
-"""Stagetune."""
+"""Fine-tune models through a pipeline that skips what is done and says whether the result is better.
+
+The public Python API is `__all__`. Every other module is internal.
+"""
+
+import os
+
+from stagetune.api import load, plan, run
+from stagetune.training.pipeline.errors import InputError, StagetuneError
+
+__all__ = ["InputError", "StagetuneError", "load", "plan", "run"]
+
+# The libraries read these when they load, and would otherwise call home.
+for _name, _value in {
+    "DO_NOT_TRACK": "1",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
+    "COMET_ERROR_TRACKING_ENABLE": "false",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}.items():
+    os.environ.setdefault(_name, _value)

@@ -1,0 +1,87 @@
+"""The commands `init` and `inspect`."""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from stagetune.cli.common import JsonOption, command_line, console, print_json, print_table, printable, split_overrides
+from stagetune.training.pipeline.errors import InputError
+
+if TYPE_CHECKING:
+    from stagetune.training.pipeline.config.schema import Config
+    from stagetune.training.pipeline.recipe import Recipe
+
+DataArguments = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="DATA [KEY=VALUE]...",
+        help="A file, folder, glob or URL (two files for aligned text), then any settings for reading it.",
+    ),
+]
+RecipeOption = Annotated[str, typer.Option(help="kronos, translation, causal-lm or grapher.")]
+
+
+def inspect(data: DataArguments, recipe: RecipeOption = "kronos", as_json: JsonOption = False) -> None:
+    """Show how the data is read, and what is repaired. DATA may also be a config."""
+    from stagetune.training.pipeline.config.loading import load_config
+    from stagetune.training.recipes import RECIPES
+
+    paths, overrides = split_overrides(data)
+    if len(paths) == 1 and paths[0].lower().endswith((".yaml", ".yml")):
+        chosen, config = load_config(RECIPES, paths[0], overrides)
+    else:
+        chosen, config = _config_for(paths, overrides, recipe)
+    inspection = chosen.inspect(config)
+    if as_json:
+        print_json(inspection.document)
+        return
+    screen = console()
+    for panel in inspection.panels:
+        screen.print(printable(panel.title), style="bold")
+        if panel.text:
+            screen.print(printable(panel.text))
+        if panel.table:
+            print_table(screen, panel.table)
+        screen.print()
+
+
+def init(
+    data: DataArguments,
+    recipe: RecipeOption = "kronos",
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="By default named after the data.")] = None,
+) -> None:
+    """Write a short commented config that suits the data."""
+    from stagetune.training.pipeline.config.values import is_url
+
+    paths, overrides = split_overrides(data)
+    chosen, config = _config_for(paths, overrides, recipe)
+    file = output or Path(f"{_stem(paths[0])}.yaml")
+    if file.exists():
+        raise InputError("it already exists", place=str(file), fix="choose another name with -o FILE")
+    seen_from_file = [p if is_url(p) or Path(p).is_absolute() else os.path.relpath(p, file.parent) for p in paths]
+    path = json.dumps(seen_from_file[0] if len(paths) == 1 else seen_from_file, ensure_ascii=False)
+    text = chosen.suggest(config, path)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(text, encoding="utf-8")
+    console().print(f"Wrote {file}:\n\n{printable(text)}\nNext: {command_line('run', str(file))}")
+
+
+def _stem(path: str) -> str:
+    names = [part.partition(".")[0] for part in Path(path.partition("?")[0]).absolute().parts]
+    usable = [name for name in names if re.fullmatch(r"\w[\w ()+-]*", name) and name != "default"]
+    return usable[-1] if usable else "stagetune"
+
+
+def _config_for(paths: list[str], overrides: list[str], recipe: str) -> tuple["Recipe[Any]", "Config"]:
+    from stagetune.training.pipeline.config.loading import config_from_overrides
+    from stagetune.training.pipeline.config.overrides import parse_overrides
+    from stagetune.training.recipes import RECIPES
+
+    if not paths:
+        raise InputError("no data was named", fix="name a file, a folder, a glob or a URL")
+    given = {"recipe": recipe, "data.path": paths[0] if len(paths) == 1 else paths}
+    return config_from_overrides(RECIPES, given | parse_overrides(overrides))

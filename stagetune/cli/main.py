@@ -1,0 +1,78 @@
+"""The `stagetune` command. Commands import what they need when they run, so that `--help` is instant."""
+
+import os
+import signal
+import sys
+import traceback
+import warnings
+from typing import Annotated, NoReturn
+
+import typer
+
+from stagetune.cli import data, models, predict, running, store
+from stagetune.cli.common import PARTIAL_RESULT, print_json, printable
+from stagetune.training.pipeline.errors import explain
+from stagetune.training.pipeline.redaction import redact
+
+_QUIET_LIBRARIES = {"TRANSFORMERS_VERBOSITY": "error", "HF_HUB_VERBOSITY": "error", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"stagetune {version('stagetune')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _general(
+    debug: Annotated[bool, typer.Option("--debug", help="Show tracebacks. Works after any command too.")] = False,
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    """Fine-tune models through a pipeline that skips what is done and says whether the result is better."""
+
+
+for _command in (running.demo, data.init, data.inspect, running.plan, running.run, predict.predict):
+    app.command()(_command)
+app.add_typer(models.app, name="models")
+app.add_typer(store.app, name="store")
+
+
+class _Interrupted(BaseException):
+    """Not a KeyboardInterrupt, which typer would swallow."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
+def _interrupt(number: int, _frame: object) -> NoReturn:
+    raise _Interrupted(number)
+
+
+def main() -> None:
+    arguments = [argument for argument in sys.argv[1:] if argument != "--debug"]
+    debug = len(arguments) < len(sys.argv) - 1
+    if not debug:
+        warnings.simplefilter("ignore")
+        os.environ.update(_QUIET_LIBRARIES | dict(os.environ))
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _interrupt)
+    try:
+        app(arguments, prog_name="stagetune")
+    except _Interrupted as interruption:
+        _fail("Stopped. The same command carries on from where it was.", 128 + interruption.number, arguments)
+    except Exception as raw:
+        if debug:
+            print(redact(traceback.format_exc()), file=sys.stderr)
+        error = explain(raw)
+        _fail(redact(str(error)), error.exit_status, arguments, prefix="Error: ")
+
+
+def _fail(message: str, status: int, arguments: list[str], prefix: str = "") -> NoReturn:
+    print(prefix + printable(message), file=sys.stderr)
+    if "--json" in arguments:
+        print_json({**PARTIAL_RESULT, "error": message})
+    sys.exit(status)

@@ -1,0 +1,129 @@
+"""The commands under `models`: the registry."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from stagetune.cli.common import (
+    ConfigArgument,
+    JsonOption,
+    OverrideArguments,
+    VersionOption,
+    console,
+    print_json,
+    print_table,
+    split_overrides,
+)
+from stagetune.training.pipeline.errors import InputError
+
+if TYPE_CHECKING:
+    from stagetune.training.pipeline.recipe import Recipe
+    from stagetune.training.pipeline.registry import Registry, State, Version
+
+app = typer.Typer(help="List, promote, roll back and export registered models.", no_args_is_help=True)
+
+
+def _open(config: str, overrides: list[str] | None) -> tuple["Recipe[Any]", "Registry"]:
+    from stagetune.training.pipeline.config.loading import load_config
+    from stagetune.training.pipeline.registry import Registry
+    from stagetune.training.pipeline.store.store import Store
+    from stagetune.training.recipes import RECIPES
+
+    recipe, settings = load_config(RECIPES, config, overrides)
+    return recipe, Registry(Store(settings.runtime).storage, settings.name)
+
+
+def _role(state: "State", version: "Version") -> str:
+    if version is state.champion:
+        return "champion"
+    if version is state.rollback_target:
+        return "rollback target"
+    if version.model.digest in state.rolled_back:
+        return "rolled back"
+    return "former champion" if version.number in state.reigns else "not promoted"
+
+
+@app.command("list")
+def list_versions(config: ConfigArgument, overrides: OverrideArguments = None, as_json: JsonOption = False) -> None:
+    """Show the versions, their lineage and their scores."""
+    from stagetune.training.pipeline.report.panel import Table
+
+    recipe, registry = _open(config, overrides)
+    state = registry.state()
+    if as_json:
+        versions = [
+            {"version": v.number, "role": _role(state, v), **v.model_dump(exclude={"number", "model", "stages"})}
+            for v in state.retained
+        ]
+        print_json({"champion": state.champion.number if state.champion else None, "versions": versions})
+        return
+    if not state.retained:
+        console().print("No model is registered yet; `stagetune run CONFIG` trains one.")
+        return
+    name, metric = next(iter(recipe.metrics.items()))
+    fact = next(iter(state.retained[-1].facts or state.retained[0].facts), "")
+    rows = [
+        [
+            str(version.number),
+            _role(state, version),
+            version.created[:16].replace("T", " "),
+            f"{version.metrics[name]:{metric.format}}" if name in version.metrics else "",
+            str(version.parent or ""),
+            "the starting model" if version.is_initial else version.facts.get(fact, ""),
+        ]
+        for version in state.retained
+    ]
+    print_table(console(), Table(["Version", "Role", "Created (UTC)", metric.label, "Parent", fact], rows))
+    console().print(
+        "Each score is on that version's own held-out data; a run's report compares like with like.", style="dim"
+    )
+
+
+@app.command()
+def promote(
+    config: ConfigArgument,
+    words: Annotated[
+        list[str] | None, typer.Argument(metavar="[VERSION] [KEY=VALUE]...", help="By default the newest version.")
+    ] = None,
+    version: Annotated[int | None, typer.Option("--version", hidden=True)] = None,
+) -> None:
+    """Make a version the champion, whatever the gate said."""
+    named, overrides = split_overrides(words or [])
+    if len(named) > 1 or (named and not named[0].removeprefix("v").isdecimal()):
+        raise InputError("this is not a version", place=" ".join(named), fix="give a number from `models list`")
+    _, registry = _open(config, overrides)
+    trained = [known.number for known in registry.state().retained if not known.is_initial]
+    chosen = registry.version(int(named[0].removeprefix("v")) if named else version or max(trained, default=None))
+    registry.promote(chosen.number)
+    console().print(f"Version {chosen.number} is the champion.")
+
+
+@app.command()
+def rollback(config: ConfigArgument, overrides: OverrideArguments = None) -> None:
+    """Go back to the champion before this one. A rerun does not undo it."""
+    _, registry = _open(config, overrides)
+    registry.roll_back()
+    console().print(f"Version {registry.version(None).number} is the champion again.")
+
+
+@app.command()
+def export(
+    config: ConfigArgument,
+    words: Annotated[
+        list[str] | None, typer.Argument(metavar="[FOLDER] [KEY=VALUE]...", help="By default NAME-vVERSION.")
+    ] = None,
+    version: VersionOption = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="The same as FOLDER.")] = None,
+) -> None:
+    """Copy the champion out of the store, as a folder that stands alone."""
+    from stagetune.training.pipeline.locate import export_model, locate_model
+    from stagetune.training.recipes import RECIPES
+
+    named, overrides = split_overrides(words or [])
+    found = locate_model(RECIPES, config, version, overrides)
+    if found.config is None or found.version is None or len(named) + (output is not None) > 1:
+        raise InputError("export takes a config and one folder", fix="run `stagetune models export CONFIG FOLDER`")
+    target = output or Path(named[0] if named else f"{found.config.name}-v{found.version.number}")
+    export_model(found, target.absolute())
+    console().print(f"Version {found.version.number} is in {target}")

@@ -1,0 +1,73 @@
+"""The command `predict`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from stagetune.cli.common import OverrideArguments, VersionOption, console, printable
+from stagetune.training.pipeline.errors import InputError
+
+_KRONOS, _SAMPLING, _TEXT = "kronos", "Sampling (kronos, causal-lm)", "Text recipes"
+_GENERAL = ("model", "source", "overrides", "output", "version")
+
+
+def _option(text: str, panel: str, *names: str, **limits: Any) -> Any:
+    return typer.Option(*names, help=text, rich_help_panel=panel, show_default=False, **limits)
+
+
+def predict(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A config (its champion) or a model folder.")],
+    source: Annotated[str, typer.Argument(metavar="INPUT", help="A file, folder or URL; - is standard input.")] = "-",
+    overrides: OverrideArguments = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="By default standard output.")] = None,
+    version: VersionOption = None,
+    device: Annotated[str | None, typer.Option(help="auto, cpu, cuda or cuda:N.")] = None,
+    horizon: Annotated[int | None, _option("Bars to forecast.", _KRONOS, min=1)] = None,
+    paths: Annotated[int | None, _option("Paths to sample for each symbol.", _KRONOS, min=1)] = None,
+    at: Annotated[Path | None, _option("A file of future timestamps, one a line.", _KRONOS)] = None,
+    max_context: Annotated[int | None, _option("The most bars the model sees at once.", _KRONOS, min=1)] = None,
+    plot: Annotated[Path | None, _option("Draw history and a fan to this image.", _KRONOS)] = None,
+    save_paths: Annotated[Path | None, _option("Also write every sampled path to this file.", _KRONOS)] = None,
+    raw: Annotated[
+        bool, _option("Upstream's procedure: no calibration, repair or trimming.", _KRONOS, "--raw")
+    ] = False,
+    greedy: Annotated[bool, _option("Always take the likeliest token.", _SAMPLING, "--greedy")] = False,
+    seed: Annotated[int | None, _option("The same seed gives the same samples.", _SAMPLING, min=0)] = None,
+    temperature: Annotated[float | None, _option("Below 1 sharpens, above 1 flattens.", _SAMPLING, min=0)] = None,
+    top_p: Annotated[float | None, _option("Keep this much of the probability.", _SAMPLING, min=0, max=1)] = None,
+    top_k: Annotated[int | None, _option("Keep this many tokens.", _SAMPLING, min=0)] = None,
+    beam: Annotated[int | None, _option("translation: beam width; 1 is greedy.", _TEXT, min=1)] = None,
+    max_new_tokens: Annotated[int | None, _option("causal-lm: tokens to generate.", _TEXT, min=1)] = None,
+    entity_types: Annotated[str | None, _option("grapher: types to look for, with commas.", _TEXT)] = None,
+    relation_types: Annotated[str | None, _option("grapher: types to look for, with commas.", _TEXT)] = None,
+) -> None:
+    """Forecast, translate, generate or extract with a model."""
+    given = {name: value for name, value in locals().items() if value is not None and value is not False}
+    options = {name: value for name, value in given.items() if name not in _GENERAL}
+
+    from stagetune.training.pipeline.config.overrides import apply_overrides, parse_overrides
+    from stagetune.training.pipeline.locate import locate_model
+    from stagetune.training.pipeline.recipe import PredictRequest
+    from stagetune.training.recipes import RECIPES
+
+    found = locate_model(RECIPES, model, version, overrides)
+    if foreign := sorted(options.keys() - found.recipe.predict_options):
+        accepted = ", ".join(_flag(name) for name in sorted(found.recipe.predict_options))
+        cause = f"a {found.recipe.name} model does not take this option"
+        raise InputError(cause, place=_flag(foreign[0]), fix=f"its options are {accepted}")
+    settings = (
+        found.config.model_dump(exclude_unset=True) if found.config else apply_overrides({}, parse_overrides(overrides))
+    )
+    if found.config is None and (other := sorted(settings.keys() - {"data"})):
+        raise InputError(
+            "a model folder takes only data.KEY=VALUE", place=other[0], fix="see `stagetune predict --help`"
+        )
+    data = {key: value for key, value in settings.get("data", {}).items() if key != "path"}
+    screen = console(stderr=True)
+    request = PredictRequest(source, output, options, data, lambda line: screen.print(printable(line)))
+    found.recipe.predict(found.folder, request)
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"

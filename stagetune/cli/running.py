@@ -1,0 +1,104 @@
+"""The commands `run`, `plan` and `demo`."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from stagetune import api
+from stagetune.cli.common import (
+    PARTIAL_RESULT,
+    ConfigArgument,
+    JsonOption,
+    OverrideArguments,
+    command_line,
+    console,
+    print_json,
+)
+from stagetune.training.pipeline.errors import InputError
+
+_UPSTREAM = "Flags of upstream Kronos's script"
+
+
+def run(
+    config: Annotated[
+        str | None, typer.Argument(metavar="CONFIG", help="A YAML config file.", show_default=False)
+    ] = None,
+    overrides: OverrideArguments = None,
+    force: Annotated[
+        list[str] | None, typer.Option(metavar="STAGE", help="Run this stage (or all) although it is done. Repeatable.")
+    ] = None,
+    as_json: JsonOption = False,
+    config_option: Annotated[
+        str | None, typer.Option("--config", metavar="CONFIG", help="The same as CONFIG.", rich_help_panel=_UPSTREAM)
+    ] = None,
+    skip_tokenizer: Annotated[
+        bool, typer.Option("--skip-tokenizer", help="The same as tokenizer.steps=0.", rich_help_panel=_UPSTREAM)
+    ] = False,
+    skip_basemodel: Annotated[
+        bool, typer.Option("--skip-basemodel", help="The same as predictor.steps=0.", rich_help_panel=_UPSTREAM)
+    ] = False,
+    skip_existing: Annotated[
+        bool, typer.Option("--skip-existing", help="Always on: what is done is skipped.", rich_help_panel=_UPSTREAM)
+    ] = False,
+) -> None:
+    """Run the pipeline here, skipping what is already done."""
+    words = [word for word in (config_option, config, *(overrides or [])) if word is not None]
+    if not words:
+        raise InputError("no config was named", fix="run `stagetune run CONFIG`; `stagetune init DATA` writes one")
+    skips = ["tokenizer.steps=0"] * skip_tokenizer + ["predictor.steps=0"] * skip_basemodel
+    _run(words[0], words[1:] + skips, force or [], as_json)
+
+
+def plan(config: ConfigArgument, overrides: OverrideArguments = None, as_json: JsonOption = False) -> None:
+    """Say which stages would run, and why. Runs nothing."""
+    document = api.plan(config, overrides)
+    if as_json:
+        print_json(document)
+        return
+
+    from stagetune.cli.terminal import stage_line
+    from stagetune.training.pipeline.outcome import Outcome
+
+    screen = console()
+    screen.print(document["name"], style="bold")
+    for stage in document["stages"]:
+        screen.print(stage_line(Outcome(**stage)))
+
+
+def demo(
+    recipe: Annotated[str, typer.Argument(help="kronos, translation, causal-lm or grapher.")] = "kronos",
+    folder: Annotated[Path, typer.Option(help="Where the data, the config and the store go.")] = Path("stagetune-demo"),
+    as_json: JsonOption = False,
+) -> None:
+    """Run the whole pipeline on a toy-sized model, offline, with no set-up."""
+    from stagetune.training.pipeline.config.loading import recipe_named
+    from stagetune.training.recipes import RECIPES
+
+    chosen = recipe_named(RECIPES, recipe, "demo")
+    folder.mkdir(parents=True, exist_ok=True)
+    config = os.path.relpath(chosen.write_demo(folder.absolute()))
+    _run(config, [], [], as_json)
+    console(stderr=as_json).print(
+        "\nThis is a toy-sized model: it shows the pipeline, not what a real model can do.\n"
+        f"See every stage skipped:  {command_line('run', config)}\n"
+        f"Start on your own data:   {command_line('init', 'DATA', '--recipe', recipe)}"
+    )
+
+
+def _run(config: str, overrides: list[str], force: list[str], as_json: bool) -> None:
+    from stagetune.cli.terminal import TerminalObserver, print_summary
+    from stagetune.deployments.here import run_here
+    from stagetune.tasks.preparation import prepare
+
+    screen = console(stderr=as_json)
+    prepared = prepare(config, overrides, force, [TerminalObserver(screen)])
+    try:
+        run_here(prepared, config, overrides, force)
+    except BaseException:
+        PARTIAL_RESULT.update(prepared.result().document())
+        raise
+    print_summary(screen, prepared.plan.recipe, prepared.result(), config, overrides)
+    if as_json:
+        print_json(prepared.result().document())

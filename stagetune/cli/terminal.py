@@ -1,0 +1,107 @@
+"""A run as people see it in a terminal: a line for each stage, a progress bar, and a summary."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
+from rich.text import Text
+
+from stagetune.cli.common import command_line, print_table, printable
+from stagetune.tasks.progress import Narrator, duration, step_details
+from stagetune.training.pipeline.job import Event
+from stagetune.training.pipeline.observer import Observer
+from stagetune.training.pipeline.outcome import Outcome, RunResult
+from stagetune.training.pipeline.plan import EVERY_TIME, Plan
+from stagetune.training.pipeline.recipe import Recipe
+from stagetune.training.pipeline.report.standings import comparison_table
+
+_STYLES = {"ran": "green", "cached": "cyan", "skipped": "dim", "failed": "red", "pending": "yellow"}
+_NAME_WIDTH = 19
+_PLAIN_PROGRESS_SECONDS = 15
+
+
+def stage_line(outcome: Outcome) -> Text:
+    line = Text.assemble(f"  {outcome.name:<{_NAME_WIDTH}}", (f"{outcome.status:<8}", _STYLES[outcome.status]))
+    if outcome.status == "failed":
+        return line
+    if outcome.status != "ran":
+        return line.append(printable(outcome.reason), "dim")
+    line.append(f"{duration(outcome.seconds):>7}  {printable(outcome.summary or '')}")
+    return (
+        line
+        if outcome.reason in (EVERY_TIME, "not done before")
+        else line.append(f"  ({printable(outcome.reason)})", "dim")
+    )
+
+
+class TerminalObserver(Observer):
+    def __init__(self, screen: Console) -> None:
+        self._screen = screen
+        self._narrator = Narrator(_PLAIN_PROGRESS_SECONDS)
+        self._bar: Progress | None = None
+
+    def run_started(self, plan: Plan) -> None:
+        parent = f", continuing from version {plan.parent.number}" if plan.parent else ""
+        self._screen.print(Text.assemble((plan.config.name, "bold"), f" ({plan.recipe.name}{parent})"))
+
+    def stage_started(self, stage: str, work: str, reason: str) -> None:
+        self._close_bar()
+        if self._screen.is_terminal:
+            text = TextColumn("{task.fields[details]}", markup=False)
+            columns = (SpinnerColumn(), TextColumn("{task.description}", markup=False), BarColumn(16), text)
+            self._bar = Progress(*columns, console=self._screen, transient=True, refresh_per_second=4)
+            self._bar.add_task(f"{stage:<{_NAME_WIDTH - 1}}", total=None, details="")
+            self._bar.start()
+
+    def event(self, stage: str, event: Event) -> None:
+        kind = event["kind"]
+        if self._bar and kind == "step":
+            details = f"{event['step']}/{event['total']}  {step_details(event)}"
+            self._bar.update(self._bar.task_ids[0], completed=event["step"], total=event["total"], details=details)
+        elif self._bar and kind == "progress":
+            details = printable(event["label"])
+            self._bar.update(self._bar.task_ids[0], completed=event["done"], total=event["total"], details=details)
+        elif kind not in ("warning", "validation", "progress") and (line := self._narrator.line(event)):
+            self._screen.print(f"    {stage}: {printable(line)}", style="dim")
+
+    def stage_finished(self, outcome: Outcome) -> None:
+        self._close_bar()
+        self._screen.print(stage_line(outcome))
+
+    def run_finished(self, result: RunResult) -> None:
+        self._close_bar()
+
+    def _close_bar(self) -> None:
+        if self._bar:
+            self._bar.stop()
+            self._bar = None
+
+
+def _short(path: str) -> str:
+    return os.path.relpath(path) if Path(path).is_relative_to(Path.cwd()) else path
+
+
+def print_summary(
+    screen: Console, recipe: Recipe[Any], result: RunResult, config: str, overrides: Sequence[str]
+) -> None:
+    screen.print()
+    print_table(screen, comparison_table(recipe, result.metrics))
+    screen.print()
+    for sentence in result.verdict:
+        screen.print(printable(sentence))
+    for warning in result.warnings:
+        screen.print(f"Warning: {printable(warning)}", style="yellow")
+
+    # Only these overrides decide which registry the next command looks in.
+    kept = [word for word in overrides if word.startswith(("name=", "runtime.store=")) and "@" not in word]
+    lines = {"Report": _short(result.report or ""), "Model": _short(result.model or "")}
+    if result.champion is not None:
+        lines["Next"] = command_line("predict", config, "INPUT", *kept)
+    if result.champion != result.version:
+        lines["Overrule"] = command_line("models", "promote", config, str(result.version), *kept)
+    screen.print()
+    for label, value in lines.items():
+        screen.print(Text.assemble((f"{label:<9}", "bold"), printable(value)))

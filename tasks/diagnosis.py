@@ -1,0 +1,61 @@
+"""Finds out why a torchrun job failed. It exits 1 for every cause, and healthy ranks add errors of their own."""
+
+import re
+import signal
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from stagetune.training.pipeline.errors import InputError, OutOfMemoryError, StagetuneError, TransientError
+from stagetune.training.pipeline.launch import FAILURE_FILE, Failure
+from stagetune.training.pipeline.redaction import redact
+
+OUTPUT_FILE = "output.log"
+_ERROR_TYPES = {error.__name__: error for error in (InputError, OutOfMemoryError, TransientError)}
+_TAIL_LINES = 8
+_RESERVED_BYTES = 1 << 15
+
+
+def reserve_room_for_failure(folder: Path) -> None:
+    """So that the main rank, the one that writes, can still say that the disk is full. JSON ignores the spaces."""
+    (folder / FAILURE_FILE.format(rank=0)).write_text(" " * _RESERVED_BYTES)
+
+
+def oom_kills() -> int:
+    """How many processes the kernel has killed for memory since it booted."""
+    with suppress(OSError):
+        if match := re.search(r"^oom_kill (\d+)", Path("/proc/vmstat").read_text(), re.MULTILINE):
+            return int(match[1])
+    return 0
+
+
+def diagnose(folder: Path, status: int, kernel_killed: bool) -> StagetuneError:
+    output = redact((folder / OUTPUT_FILE).read_text(encoding="utf-8", errors="replace"))
+    failures = sorted(_failures(folder), key=lambda failure: (failure.secondhand, failure.time))
+    signals = [int(number) for number in re.findall(r"exitcode\s*: -(\d+)", output)] + [-status] * (status < 0)
+    again = "run the same command again; it resumes from the newest checkpoint"
+
+    error: StagetuneError
+    if failures and not failures[0].secondhand:
+        first = failures[0]
+        kind = _ERROR_TYPES.get(first.error_type, StagetuneError)
+        blame = f"rank {first.rank}: " if kind is StagetuneError and first.rank else ""
+        error = kind(blame + first.cause, place=first.place, fix=first.fix or again)
+        output = first.traceback
+    elif signal.SIGKILL in signals and kernel_killed:
+        error = OutOfMemoryError("the kernel killed a worker for lack of memory", fix="lower runtime.memory_limit")
+    elif signals:
+        error = TransientError(f"a process of the job was killed by {signal.Signals(signals[0]).name}", fix=again)
+    elif failures:
+        error = TransientError(f"rank {failures[0].rank} lost its peers: {failures[0].cause}", fix=again)
+    else:
+        tail = "\n".join(output.strip().splitlines()[-_TAIL_LINES:])
+        error = TransientError(f"the job exited with status {status}:\n{tail}", fix=again)
+    error.add_note(output)
+    return error
+
+
+def _failures(folder: Path) -> Iterator[Failure]:
+    for file in folder.glob(FAILURE_FILE.format(rank="*")):
+        with suppress(ValueError):  # still blank, or cut short by a kill
+            yield Failure.model_validate_json(file.read_bytes())
