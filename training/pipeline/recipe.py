@@ -20,7 +20,8 @@ from stagetune.training.pipeline.stage import Stage
 class Predictor(Protocol):
     """What `stagetune.load` returns. Each recipe documents its own arguments."""
 
-    predict: Callable[..., Any]
+    @property
+    def predict(self) -> Callable[..., Any]: ...
 
 
 @dataclass(frozen=True)
