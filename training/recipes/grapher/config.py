@@ -70,4 +70,4 @@ class Predictor(Training):
 class GrapherConfig(Config):
     recipe: str = "grapher"
     data: Data
-    predictor: Predictor = Field(default={}, validate_default=True)  # type: ignore[assignment]
+    predictor: Predictor = Field(default={}, validate_default=True)

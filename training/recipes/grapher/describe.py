@@ -1,10 +1,14 @@
 """What people read: `inspect`, the config that `init` writes, and the recipe's part of the report."""
 
+import glob
 import json
+import posixpath
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Any
+
+import yaml
 
 from stagetune.training.pipeline.recipe import Findings, Finished, Inspection
 from stagetune.training.pipeline.report.panel import Panel, Table
@@ -12,7 +16,7 @@ from stagetune.training.pipeline.scores import Scores
 from stagetune.training.pipeline.sources.source import SourceFile
 from stagetune.training.pipeline.stage import VALIDATE
 from stagetune.training.recipes.grapher.config import REFERENCE_ENCODER, SMALL_ENCODER, Data, GrapherConfig
-from stagetune.training.recipes.grapher.data.corpus import SPLITS, Corpus
+from stagetune.training.recipes.grapher.data.corpus import SPLITS, Corpus, named_as_held_out
 from stagetune.training.recipes.grapher.data.examples import Entity, Example, Relation, read_examples
 
 Files = Mapping[str, Sequence[SourceFile]]
@@ -112,19 +116,24 @@ def suggest(files: Files, data: Data, path: str) -> str:
         if problem.place == "data.path":  # the split is about to be replaced
             raise problem
     sentences = survey.lengths.total()
-    share = min(0.1, max(0.01, round(1000 / sentences, 2)))
-    epochs = min(30, max(3, round(10_000 / sentences)))
+    split = dict.fromkeys(("validation", "test"), str(min(0.1, max(0.01, round(1000 / sentences, 2)))))
+    if len(data.path) == 1 and not glob.has_magic(data.path[0]):
+        for role, names in named_as_held_out(files["train"]).items():
+            paths = [posixpath.join(str(yaml.safe_load(path)), name) for name in names]
+            split[role] = json.dumps(paths if len(paths) > 1 else paths[0], ensure_ascii=False)
     return f"""\
-# {sentences:,} sentences in the format of {" and ".join(survey.corpus.formats)}, with {survey.widths.total():,} entities.
+# {sentences:,} sentences with {survey.widths.total():,} entities. Format: {", ".join(survey.corpus.formats)}.
 recipe: grapher
 data:
   path: {path}
-  split: {{validation: {share}, test: {share}}}  # shares, or paths of their own
+  split:  # shares, or files, which are then not trained on
+    validation: {split["validation"]}
+    test: {split["test"]}
   max_length: {_covering(survey.lengths, data.max_length)}  # words; the longest sentence has {max(survey.lengths)}
   max_width: {_covering(survey.widths, data.max_width)}  # words in an entity; the widest has {max(survey.widths)}
 predictor:
   init: {SMALL_ENCODER}  # English, quick on a CPU; on a GPU try {REFERENCE_ENCODER}
-  epochs: {epochs}
+  epochs: {min(30, max(3, round(10_000 / sentences)))}
 """
 
 

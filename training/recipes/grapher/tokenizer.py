@@ -51,8 +51,9 @@ class Vocabulary:
         self._tokenizer = tokenizer
         self._word = lru_cache(maxsize=2**17)(self._encode_word)
         self.positions = positions
-        self.size: int = max(tokenizer.get_vocab().values()) + 1
-        self._entity, self._relation, self._separator = (tokenizer.token_to_id(marker) for marker in MARKERS)
+        tokens: dict[str, int] = tokenizer.get_vocab()
+        self.size = max(tokens.values()) + 1
+        self._entity, self._relation, self._separator = (tokens[marker] for marker in MARKERS)
         wrapped = tokenizer.encode("a")
         inner = [index for index, added in enumerate(wrapped.special_tokens_mask) if not added]
         self._opening: list[int] = wrapped.ids[: inner[0]]
@@ -69,7 +70,8 @@ class Vocabulary:
 
     def _encode_word(self, word: str) -> list[int]:
         # The space makes byte-level tokenizers see the start of a word. Invisible words still need a token.
-        tokens: list[int] = self._tokenizer.encode(f" {word}", add_special_tokens=False).ids
+        pieces = self._tokenizer.encode(f" {word}", add_special_tokens=False).ids
+        tokens = [piece for piece in pieces if piece not in self._opening + self.closing]  # Unigram can spell </s>
         return (tokens or self._tokenizer.encode(" _", add_special_tokens=False).ids)[:_LONGEST_WORD]
 
     def _name(self, type_name: str) -> list[int]:

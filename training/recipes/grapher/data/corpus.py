@@ -1,8 +1,10 @@
 """The cache-data stage: reads the user's files, checks them and splits them."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from itertools import combinations
 from typing import Any
 
 from stagetune.training.pipeline.errors import InputError
@@ -17,6 +19,18 @@ from stagetune.training.recipes.grapher.data.schema import Schema
 from stagetune.training.recipes.grapher.words import spelled_out
 
 SPLITS = ("train", "validation", "test")
+_SPLIT_WORDS = {"train": "train", "training": "train", "test": "test"} | dict.fromkeys(
+    ("dev", "val", "valid", "validation"), "validation"
+)
+
+
+def named_as_held_out(files: Sequence[SourceFile]) -> dict[str, list[str]]:
+    """Names such as dev.json and test.json, by split, if there are other files to train on."""
+    named = defaultdict(list)
+    for file in files:
+        roles = {_SPLIT_WORDS[word] for word in re.split("[^a-z]+", file.name.lower()) if word in _SPLIT_WORDS}
+        named[roles.pop() if len(roles) == 1 else "train"].append(file.name)
+    return dict(named) if named.pop("train", None) else {}
 
 
 class Corpus:
@@ -86,9 +100,12 @@ class Corpus:
     def warnings(self) -> Iterator[str]:
         if not self.size("test"):
             yield "There is no test split. Scores come from the validation split, which also chose the thresholds."
+        for split, names in named_as_held_out(self._files["train"]).items():
+            yield f"Read as training data: {_some(names)}. To hold a file out, name it under data.split.{split}."
+        for earlier, split in combinations(SPLITS, 2):
+            if repeats := sum(count for text, count in self._texts[split].items() if text in self._texts[earlier]):
+                yield f"The {earlier} split also has {repeats:,} of the {self.size(split):,} {split} sentences."
         for split in ("validation", "test"):
-            if repeats := sum(count for text, count in self._texts[split].items() if text in self._texts["train"]):
-                yield f"{repeats} of the {self.size(split)} {split} sentences are also in the training split."
             if self.size(split) and not self.relation_types[split]:
                 yield f"The {split} split has no relations, so its relation scores say nothing."
             for types in (self.entity_types, self.relation_types):

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.files.packing import Readable, in_memory
@@ -22,7 +23,7 @@ def _is_words(value: object) -> bool:
 
 def _record_texts(record: object, place: str) -> Iterator[str | Sequence[str]]:
     """Only the text is taken from a record, never its labels."""
-    fields = record if isinstance(record, Mapping) else {"text": record}
+    fields: Mapping[str, Any] = record if isinstance(record, Mapping) else {"text": record}
     words = next((fields[key] for key in ("tokenized_text", "tokens") if _is_words(fields.get(key))), None)
     if isinstance(fields.get("text"), str):
         yield fields["text"]
