@@ -1,0 +1,188 @@
+"""Joins the parsed files into one series for each symbol: in order, each time once, and measured."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stagetune.training.pipeline.errors import InputError
+from stagetune.training.recipes.kronos.bars.parsed import UNNAMED, Parsed, ParsedTable, Run
+from stagetune.training.recipes.kronos.bars.quality import RULES, Values, likely_splits
+from stagetune.training.recipes.kronos.bars.settings import FIELDS
+from stagetune.training.recipes.kronos.bars.spacing import measure
+from stagetune.training.recipes.kronos.bars.symbols import name_tables
+
+_CHUNK = 1 << 15
+Piece = tuple[Path, Run]
+
+
+@dataclass(frozen=True)
+class SeriesFacts:
+    symbol: str
+    rows: int
+    bar_size: int | None
+    first: dict[str, Any]
+    last: dict[str, Any]
+
+
+def iso(micros: int) -> str:
+    moment: str = np.datetime64(int(micros), "us").item().isoformat()
+    return moment
+
+
+class Dataset:
+    """`series`, `repairs` and `examples` are complete once `chunks` has been read to its end."""
+
+    def __init__(self, parsed: Sequence[Parsed]) -> None:
+        self.tables = [table for each in parsed for table in each.tables]
+        self.series: list[SeriesFacts] = []
+        self.repairs = dict.fromkeys(RULES, 0)
+        self.examples: dict[str, str] = {}
+        self._pieces: dict[str, list[Piece]] = defaultdict(list)
+        self._sources: dict[str, list[str]] = defaultdict(list)
+        unnamed = [table for table in self.tables if UNNAMED in table.runs]
+        names = dict(zip(map(id, unnamed), name_tables(unnamed), strict=True))
+        for each in parsed:
+            for table in each.tables:
+                self._add(each.path, table, names.get(id(table), ""))
+        if not self._pieces:
+            table = self.tables[0] if self.tables else ParsedTable("data.path", {})
+            cause = f"there are no bars: {why_empty(table)}"
+            raise InputError(cause, place=table.name, fix="check that the export worked, and that this is the file")
+
+    @property
+    def symbols(self) -> list[str]:
+        return sorted(self._pieces)
+
+    @property
+    def bar_size(self) -> int | None:
+        """The size of most bars."""
+        sizes: Counter[int] = Counter()
+        for series in self.series:
+            if series.bar_size:
+                sizes[series.bar_size] += series.rows
+        return sizes.most_common(1)[0][0] if sizes else None
+
+    def chunks(self) -> Iterator[tuple[str, NDArray[np.datetime64], Values]]:
+        """Yields (symbol, times, values), by symbol and then by time."""
+        others = {}
+        for symbol in self.symbols:
+            times, chunks = self._ordered(symbol)
+            spacing = measure(times)
+            others[symbol] = spacing.other_sizes
+            if spacing.after_longest_gap is not None:
+                self._count("gaps", spacing.gaps, f"{symbol} before {iso(times[spacing.after_longest_gap])}")
+            done, first, last = 0, None, None
+            for values in chunks:
+                first = values[0].copy() if first is None else first
+                closes = np.concatenate([[values[0, 0] if last is None else last[3]], values[:-1, 3]])
+                if len(jumps := likely_splits(values[:, 0], closes)):
+                    self._count("likely_splits", len(jumps), f"{symbol} at {iso(times[done + jumps[0]])}")
+                yield symbol, times[done : done + len(values)].view("M8[us]"), values
+                done, last = done + len(values), values[-1].copy()
+            assert first is not None and last is not None
+            self.series.append(SeriesFacts(symbol, done, spacing.size, _bar(times[0], first), _bar(times[-1], last)))
+        usual = self.bar_size
+        for series in self.series:
+            count = others[series.symbol] if series.bar_size in (usual, None) else series.rows
+            self._count("mixed_bar_sizes", count, series.symbol)
+
+    def _add(self, path: Path, table: ParsedTable, name: str) -> None:
+        for rule, count in table.counts.items():
+            self._count(rule, count, table.name)
+        for symbol, runs in table.runs.items():
+            self._pieces[symbol or name] += [(path, run) for run in runs]
+            self._sources[symbol or name].append(table.name)
+
+    def _count(self, rule: str, count: int, example: str) -> None:
+        if count:
+            self.repairs[rule] += count
+            self.examples.setdefault(rule, example)
+
+    def _ordered(self, symbol: str) -> tuple[NDArray[np.int64], Iterator[Values]]:
+        pieces = self._pieces[symbol]
+        times = _read_times(pieces)
+        if (times[1:] > times[:-1]).all():
+            return times, map(_read_values, _in_chunks(pieces))
+        order = np.argsort(times, kind="stable")
+        times.sort()
+        repeated = np.flatnonzero(times[1:] == times[:-1])
+        if len(repeated):
+            self._count("duplicate_timestamps", len(repeated), f"{symbol} at {iso(times[repeated[0]])}")
+            self._refuse_conflicts(symbol, order[repeated], order[repeated + 1], times[repeated], len(times))
+            times, order = np.delete(times, repeated), np.delete(order, repeated)
+        return times, _gathered(pieces, order)
+
+    def _refuse_conflicts(
+        self, symbol: str, dropped: NDArray[np.intp], kept: NDArray[np.intp], times: NDArray[np.int64], rows: int
+    ) -> None:
+        """Keeping one bar of each time would throw away a second symbol, or all of a day but its last bar."""
+        if len(dropped) < max(5, rows / 3):
+            return
+        closes = np.concatenate([_read_values(chunk)[:, 3].copy() for chunk in _in_chunks(self._pieces[symbol])])
+        differ = ~np.isclose(closes[dropped], closes[kept], rtol=1e-6, atol=0)
+        if np.count_nonzero(differ) >= max(5, rows / 3):
+            raise InputError(
+                f"{np.count_nonzero(differ):,} of the {rows:,} bars of {symbol} share their time with a bar of other"
+                f" prices, first at {iso(times[np.argmax(differ)])}: several series are being read as one",
+                place=", ".join(list(dict.fromkeys(self._sources[symbol]))[:3]),
+                fix="name the column that tells them apart, with data.columns: {symbol: NAME} or {time: NAME};"
+                " or keep one of the files",
+            )
+
+
+def why_empty(table: ParsedTable) -> str:
+    return table.passed_over or ("every bar has a blank cell" if table.counts else "it has a header and no rows")
+
+
+def _bar(time: int, values: Values) -> dict[str, Any]:
+    return {"timestamp": iso(time), **dict(zip(FIELDS, values.tolist(), strict=True))}
+
+
+def _in_chunks(pieces: Sequence[Piece]) -> Iterator[list[Piece]]:
+    chunk: list[Piece] = []
+    rows = 0
+    for piece in pieces:
+        chunk.append(piece)
+        rows += piece[1].rows
+        if rows >= _CHUNK:
+            yield chunk
+            chunk, rows = [], 0
+    if chunk:
+        yield chunk
+
+
+def _gathered(pieces: Sequence[Piece], order: NDArray[np.intp]) -> Iterator[Values]:
+    """The one case that holds a whole symbol in memory."""
+    values = _read_values(pieces)
+    for start in range(0, len(order), _CHUNK):
+        yield values.take(order[start : start + _CHUNK], axis=0)
+
+
+def _read_times(pieces: Sequence[Piece]) -> NDArray[np.int64]:
+    times = np.empty(sum(run.rows for _, run in pieces), np.int64)
+    _fill(times, pieces, "times_at")
+    return times
+
+
+def _read_values(pieces: Sequence[Piece]) -> Values:
+    values = np.empty((sum(run.rows for _, run in pieces), len(FIELDS)))
+    _fill(values, pieces, "values_at")
+    return values
+
+
+def _fill(array: NDArray[Any], pieces: Sequence[Piece], offset: str) -> None:
+    done = 0
+    for path, group in groupby(pieces, key=lambda piece: piece[0]):
+        with path.open("rb") as stream:
+            for _, run in group:
+                part = array[done : done + run.rows]
+                stream.seek(getattr(run, offset))
+                if stream.readinto(part.data) != part.nbytes:
+                    raise OSError(f"{path} was cut short while in use")
+                done += run.rows

@@ -1,0 +1,1 @@
+"""Where a table starts, and what its columns mean."""

@@ -1,0 +1,147 @@
+"""One file's bars on disk, grouped by symbol, so that neither a large file nor a large set is ever held in memory.
+
+The file holds groups of rows (their times, then their values), then an index as JSON, then the index's length and
+two checksums. It is a private cache: `READER_VERSION` is part of its name.
+"""
+
+import json
+import struct
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+UNNAMED = ""
+"""The symbol of bars that are named after their file."""
+
+TIME_BYTES, VALUE_BYTES = 8, 48
+_GROUP_ROWS = 1 << 20
+_END = struct.Struct("<QQI")
+
+
+class Run(NamedTuple):
+    """Rows of one symbol, in the order they were read."""
+
+    times_at: int
+    values_at: int
+    rows: int
+
+
+@dataclass
+class ParsedTable:
+    name: str
+    columns: dict[str, str]
+    header: str = ""
+    date_order: str | None = None
+    counts: dict[str, int] = field(default_factory=dict)
+    passed_over: str = ""
+    runs: dict[str, list[Run]] = field(default_factory=dict)
+    rows: int = 0
+    first: int = 0
+    last: int = 0
+
+
+@dataclass(frozen=True)
+class Parsed:
+    path: Path
+    tables: list[ParsedTable]
+
+
+class Spill:
+    def __init__(self, stream: IO[bytes], on_progress: Callable[[], None]) -> None:
+        self._stream = stream
+        self._on_progress = on_progress
+        self._start = self._sum_at_start = 0
+        self.drop_table()
+
+    def drop_table(self) -> None:
+        """Forgets what was added since the last finished table."""
+        self._stream.seek(self._start)
+        self._stream.truncate()
+        self._sum = self._sum_at_start
+        self._symbols: dict[str, int] = {}
+        self._runs: dict[int, list[Run]] = {}
+        self._held: list[tuple[NDArray[np.int32], NDArray[np.int64], NDArray[np.float64]]] = []
+        self._held_rows = 0
+        self._bounds: list[int] = []
+
+    def code(self, symbol: str) -> int:
+        return self._symbols.setdefault(symbol, len(self._symbols))
+
+    def add(self, codes: int | NDArray[np.int32], times: NDArray[np.int64], values: NDArray[np.float64]) -> None:
+        self._on_progress()
+        if not len(times):
+            return
+        self._bounds += [int(times.min()), int(times.max())]
+        if isinstance(codes, int):
+            self._write([codes], [0], times, values)
+        elif not self._held and np.count_nonzero(codes[1:] != codes[:-1]) < len(codes) / 200:
+            self._write_grouped(codes, times, values)
+        else:  # symbols take turns, so only many rows together make runs of a useful length
+            self._held.append((codes, times, values))
+            self._held_rows += len(times)
+            if self._held_rows >= _GROUP_ROWS:
+                self._write_held()
+
+    def finish_table(self, table: ParsedTable) -> None:
+        self._write_held()
+        table.runs = {symbol: self._runs[code] for symbol, code in self._symbols.items() if code in self._runs}
+        table.rows = sum(run.rows for runs in table.runs.values() for run in runs)
+        table.first, table.last = min(self._bounds, default=0), max(self._bounds, default=0)
+        self._start, self._sum_at_start = self._stream.tell(), self._sum
+        self.drop_table()
+
+    def finish(self, tables: list[ParsedTable]) -> None:
+        index = json.dumps([vars(table) for table in tables]).encode()
+        self._stream.write(index + _END.pack(len(index), self._sum % 2**64, zlib.crc32(index)))
+
+    def _write_held(self) -> None:
+        if self._held:
+            codes, times, values = (np.concatenate(parts) for parts in zip(*self._held, strict=True))
+            self._held, self._held_rows = [], 0
+            order = np.argsort(codes.astype(np.min_scalar_type(len(self._symbols))), kind="stable")
+            self._write_grouped(codes[order], times[order], values.take(order, axis=0))
+
+    def _write_grouped(self, codes: NDArray[np.int32], times: NDArray[np.int64], values: NDArray[np.float64]) -> None:
+        starts = np.concatenate([[0], np.flatnonzero(codes[1:] != codes[:-1]) + 1])
+        self._write(codes[starts].tolist(), starts.tolist(), times, values)
+
+    def _write(
+        self, codes: list[int], starts: list[int], times: NDArray[np.int64], values: NDArray[np.float64]
+    ) -> None:
+        times_at = self._stream.tell()
+        values_at = times_at + TIME_BYTES * len(times)
+        for code, start, end in zip(codes, starts, [*starts[1:], len(times)], strict=True):
+            run = Run(times_at + TIME_BYTES * start, values_at + VALUE_BYTES * start, end - start)
+            self._runs.setdefault(code, []).append(run)
+        for array in (np.ascontiguousarray(times), values):
+            self._stream.write(array.data)
+            self._sum += _word_sum(array)
+
+
+def load(path: Path) -> Parsed | None:
+    """None if the file is absent or damaged. Every byte is checked, since the bars go into an immutable artifact."""
+    try:
+        with path.open("rb") as stream:
+            end = stream.seek(-_END.size, 2)
+            length, expected, index_sum = _END.unpack(stream.read())
+            size = stream.seek(end - length)
+            index = stream.read(length)
+            stream.seek(0)
+            total = sum(_word_sum(stream.read(min(1 << 20, size - at))) for at in range(0, size, 1 << 20))
+    except (OSError, ValueError, OverflowError):
+        return None
+    if total % 2**64 != expected or zlib.crc32(index) != index_sum:
+        return None
+    tables = [ParsedTable(**table) for table in json.loads(index)]
+    for table in tables:
+        table.runs = {symbol: [Run(*run) for run in runs] for symbol, runs in table.runs.items()}
+    return Parsed(path, tables)
+
+
+def _word_sum(content: Any) -> int:
+    return int(np.frombuffer(content, np.uint64).sum())

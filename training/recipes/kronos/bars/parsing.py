@@ -1,0 +1,104 @@
+"""Parses each file once, and remembers the result under the digest of its content."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from stagetune.training.pipeline.errors import InputError, StagetuneError
+from stagetune.training.pipeline.files.packing import Readable
+from stagetune.training.pipeline.hashing import digest_json, digest_stream
+from stagetune.training.pipeline.sources.listing import list_files
+from stagetune.training.pipeline.sources.source import SourceFile
+from stagetune.training.recipes.kronos.bars.containers.opening import tables
+from stagetune.training.recipes.kronos.bars.containers.qlib import Instrument, find_instruments
+from stagetune.training.recipes.kronos.bars.containers.table import Table
+from stagetune.training.recipes.kronos.bars.convert import AmbiguousDates, read_table
+from stagetune.training.recipes.kronos.bars.parsed import Parsed, Spill, load
+from stagetune.training.recipes.kronos.bars.settings import READER_VERSION, Reading
+
+
+@dataclass(frozen=True)
+class Unit:
+    """What is parsed and remembered as one: a file, or a symbol of a Qlib folder."""
+
+    name: str
+    files: Sequence[Readable]
+    tables: Callable[[Reading], Iterable[Table]]
+
+
+def units(files: Sequence[Readable]) -> list[Unit]:
+    instruments, others = find_instruments(files)
+    found = [Unit(each.name, each.files, partial(_qlib_tables, each)) for each in instruments]
+    return found + [Unit(file.name, [file], partial(tables, file)) for file in others]
+
+
+def _qlib_tables(instrument: Instrument[Readable], _: Reading) -> list[Table]:
+    return [instrument.table()]
+
+
+class Parser:
+    def __init__(self, folder: Path, settings: Reading, progress: Callable[[int, int], None] = lambda *_: None) -> None:
+        self._folder = folder
+        self._settings = Reading.model_construct(**{name: getattr(settings, name) for name in Reading.model_fields})
+        self._progress = progress
+        self.parsed_anew = 0
+
+    def parse(self, wanted: Sequence[Unit]) -> list[Parsed]:
+        done: dict[int, Parsed] = {}
+        undecided: dict[int, AmbiguousDates] = {}
+
+        def tick() -> None:
+            self._progress(len(done), len(wanted))
+
+        for number, unit in enumerate(wanted):
+            try:
+                done[number] = self._parse(unit, self._settings, tick)
+            except AmbiguousDates as error:
+                undecided[number] = error
+        # A dump of the first days of a month cannot show its date order, but the dumps beside it can.
+        shown = {(table.header, table.date_order) for parsed in done.values() for table in parsed.tables}
+        for number, doubt in undecided.items():
+            orders = [order for header, order in shown if order and header == doubt.header]
+            if len(orders) != 1:
+                raise doubt
+            done[number] = self._parse(
+                wanted[number], self._settings.model_copy(update={"date_order": orders[0]}), tick
+            )
+        return [done[number] for number in range(len(wanted))]
+
+    def _parse(self, unit: Unit, settings: Reading, tick: Callable[[], None]) -> Parsed:
+        digests = [file.digest for file in unit.files if isinstance(file, SourceFile)]
+        path = self._folder / f"{digest_json([READER_VERSION, unit.name, digests, vars(settings)])}.bars"
+        if all(digests) and (remembered := load(path)):
+            tick()
+            return remembered
+        partial_path = path.with_suffix(f".{os.getpid()}")
+        try:
+            with partial_path.open("wb") as stream:
+                spill = Spill(stream, tick)
+                parsed = [read_table(table, settings, spill) for table in unit.tables(settings)]
+                spill.finish(parsed)
+            for file in unit.files:
+                _check_unchanged(file)
+            partial_path.replace(path)
+        finally:
+            partial_path.unlink(missing_ok=True)
+        self.parsed_anew += 1
+        return Parsed(path, parsed)
+
+
+def _check_unchanged(file: Readable) -> None:
+    """Bars from a file that was rewritten after it was hashed would be remembered under the old content's digest."""
+    if not isinstance(file, SourceFile) or not file.digest:
+        return
+    try:
+        if file.stamp and list_files(file.url)[0].stamp == file.stamp:
+            return
+    except InputError:
+        pass
+    with file.open() as stream:
+        if digest_stream(stream) != file.digest:
+            fix = "run it again once the file has been written"
+            raise StagetuneError("the file changed while it was being read", place=file.name, fix=fix)
