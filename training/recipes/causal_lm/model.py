@@ -76,6 +76,15 @@ def longest_context(model: LanguageModel) -> int | None:
     return getattr(model.config, "max_position_embeddings", None)
 
 
+def recompute_activations(model: LanguageModel) -> None:
+    """Turns on gradient checkpointing, which later versions of transformers call by another name."""
+    enable = getattr(model, "activation_checkpointing_enable", None) or model.gradient_checkpointing_enable
+    try:
+        enable({"use_reentrant": False})
+    except ValueError as error:
+        raise InputError(str(error), place="predictor.gradient_checkpointing", fix="set it to false") from None
+
+
 def save_model(model: LanguageModel, encoder: Encoder, context: int, folder: Path) -> None:
     with quiet():
         model.save_pretrained(folder)

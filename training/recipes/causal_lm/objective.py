@@ -15,13 +15,12 @@ from stagetune.training.engine.randomness import Ids
 from stagetune.training.engine.trainer import train
 from stagetune.training.engine.world import World
 from stagetune.training.pipeline.config.schema import Training
-from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.job import Job
 from stagetune.training.recipes.causal_lm import tokenizer
 from stagetune.training.recipes.causal_lm.config import CausalLMConfig
 from stagetune.training.recipes.causal_lm.data.mix import Mix, Portion, Windows
 from stagetune.training.recipes.causal_lm.loss import NextTokenLoss
-from stagetune.training.recipes.causal_lm.model import LanguageModel, save_model, starting_model
+from stagetune.training.recipes.causal_lm.model import LanguageModel, recompute_activations, save_model, starting_model
 
 _VALIDATION_BATCHES = 8
 _MANY_PASSES = 10
@@ -46,10 +45,7 @@ class NextToken(Objective[LanguageModel, Tensor]):
         model = starting_model(start, self._encoder, self.mix.context, changes, settings.trust_remote_code)
         self._loss = NextTokenLoss(model)
         if settings.gradient_checkpointing:
-            if not model.supports_gradient_checkpointing:
-                cause = f"{type(model).__name__} does not support it"
-                raise InputError(cause, place="predictor.gradient_checkpointing", fix="set it to false")
-            model.gradient_checkpointing_enable({"use_reentrant": False})
+            recompute_activations(model)
         return model.train()
 
     def batch(self, draw: Draw) -> Tensor:

@@ -22,7 +22,7 @@ def read_prompts(request: PredictRequest) -> list[str]:
     files: list[Readable]
     if typed == "-":
         files = [in_memory("standard input", sys.stdin.buffer.read())]
-    elif os.path.isfile(typed) or _LIKE_A_FILE.fullmatch(typed):  # noqa: PTH113 (Path fails on a long prompt)
+    elif os.path.exists(typed) or _LIKE_A_FILE.fullmatch(typed):  # noqa: PTH110 (Path fails on a long prompt)
         files = list(list_files(typed))
     else:
         return [typed]
@@ -39,4 +39,5 @@ def read_prompts(request: PredictRequest) -> list[str]:
                 prompts += (line.removesuffix("\n") for line in lines if line.strip())
     if not prompts:
         raise InputError("there are no prompts", place=redact(typed), fix="write one prompt a line")
+    request.tell(f"Prompts read from {files[0].name if typed == '-' else redact(typed)}: {len(prompts):,}")
     return prompts
