@@ -18,7 +18,7 @@ def _option(text: str, panel: str, *names: str, **limits: Any) -> Any:
 
 def predict(
     model: Annotated[str, typer.Argument(metavar="MODEL", help="A config (its champion) or a model folder.")],
-    source: Annotated[str, typer.Argument(metavar="INPUT", help="A file, folder or URL; - is standard input.")] = "-",
+    source: Annotated[str, typer.Argument(metavar="INPUT", help="A file, folder, URL or prompt; - is stdin.")] = "-",
     overrides: OverrideArguments = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="By default standard output.")] = None,
     version: VersionOption = None,
@@ -26,7 +26,7 @@ def predict(
     horizon: Annotated[int | None, _option("Bars to forecast.", _KRONOS, min=1)] = None,
     paths: Annotated[int | None, _option("Paths to sample for each symbol.", _KRONOS, min=1)] = None,
     at: Annotated[Path | None, _option("A file of future timestamps, one a line.", _KRONOS)] = None,
-    max_context: Annotated[int | None, _option("The most bars the model sees at once.", _KRONOS, min=1)] = None,
+    max_context: Annotated[int | None, _option("The most bars or tokens seen at once.", _SAMPLING, min=1)] = None,
     plot: Annotated[Path | None, _option("Draw history and a fan to this image.", _KRONOS)] = None,
     save_paths: Annotated[Path | None, _option("Also write every sampled path to this file.", _KRONOS)] = None,
     raw: Annotated[
@@ -38,7 +38,11 @@ def predict(
     top_p: Annotated[float | None, _option("Keep this much of the probability.", _SAMPLING, min=0, max=1)] = None,
     top_k: Annotated[int | None, _option("Keep this many tokens.", _SAMPLING, min=0)] = None,
     beam: Annotated[int | None, _option("translation: beam width; 1 is greedy.", _TEXT, min=1)] = None,
-    max_new_tokens: Annotated[int | None, _option("causal-lm: tokens to generate.", _TEXT, min=1)] = None,
+    length_penalty: Annotated[float | None, _option("translation: higher favours longer output.", _TEXT, min=0)] = None,
+    max_new_tokens: Annotated[int | None, _option("The most tokens to write.", _TEXT, min=1)] = None,
+    trust_remote_code: Annotated[
+        bool, _option("causal-lm: run code that comes with the model.", _TEXT, "--trust-remote-code")
+    ] = False,
     entity_types: Annotated[str | None, _option("grapher: types to look for, with commas.", _TEXT)] = None,
     relation_types: Annotated[str | None, _option("grapher: types to look for, with commas.", _TEXT)] = None,
 ) -> None:
