@@ -40,7 +40,7 @@ def run(
         bool, typer.Option("--skip-basemodel", help="The same as predictor.steps=0.", rich_help_panel=_UPSTREAM)
     ] = False,
     skip_existing: Annotated[
-        bool, typer.Option("--skip-existing", help="Always on: what is done is skipped.", rich_help_panel=_UPSTREAM)
+        bool, typer.Option("--skip-existing", help="Keep models that upstream trained.", rich_help_panel=_UPSTREAM)
     ] = False,
 ) -> None:
     """Run the pipeline here, skipping what is already done."""
@@ -48,6 +48,7 @@ def run(
     if not words:
         raise InputError("no config was named", fix="run `stagetune run CONFIG`; `stagetune init DATA` writes one")
     skips = ["tokenizer.steps=0"] * skip_tokenizer + ["predictor.steps=0"] * skip_basemodel
+    skips += ["deliver.skip_existing=true"] * skip_existing
     _run(words[0], words[1:] + skips, force or [], as_json)
 
 

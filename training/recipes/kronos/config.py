@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import BeforeValidator, Field, PositiveInt, ValidationInfo, field_validator, model_validator
 
 from stagetune.training.pipeline.config.schema import Config, Positive, Section, Training
-from stagetune.training.pipeline.config.values import SCRATCH
+from stagetune.training.pipeline.config.values import SCRATCH, Location, is_url
 from stagetune.training.recipes.kronos.bars.settings import BarSettings
 from stagetune.training.recipes.kronos.model.shapes import PREDICTORS, TOKENIZERS
 
@@ -147,12 +147,28 @@ class Validation(Section):
     paths: Annotated[int, Field(ge=2)] = 20
 
 
+class Delivery(Section):
+    """Folders outside the store that every run copies its models to."""
+
+    tokenizer: Location | None = None
+    predictor: Location | None = None
+    skip_existing: bool = False  # leave a model that another tool put there, instead of moving it aside
+
+    @field_validator("tokenizer", "predictor")
+    @classmethod
+    def _is_local(cls, folder: str | None) -> str | None:
+        if folder and is_url(folder):
+            raise ValueError("name a folder on this machine")
+        return folder
+
+
 class KronosConfig(Config):
     data: Data
     # The predictor comes first, since the tokenizer's default follows it.
     predictor: PredictorTraining = Field(default={}, validate_default=True)  # type: ignore[assignment]
     tokenizer: TokenizerTraining = Field(default={}, validate_default=True)  # type: ignore[assignment]
     validation: Validation = Field(default_factory=Validation, alias="validate")
+    deliver: Delivery = Field(default_factory=Delivery)
 
     @field_validator("tokenizer", mode="before")
     @classmethod

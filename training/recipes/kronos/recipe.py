@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from stagetune.training.pipeline.recipe import Findings, Finished, Inspection, Predictor, PredictRequest, Recipe
 from stagetune.training.pipeline.scores import Comparison, Metric
@@ -50,7 +50,7 @@ class Kronos(Recipe[KronosConfig]):
             "calibrate",
             f"{_HERE}.evaluate.calibrate:calibrate",
             version=1,
-            reads=("seed", "validate.origins"),
+            reads=("seed", "validate.origins", "data.timezone"),
             inputs={**windows, "tokenizer": "finetune-tokenizer", "predictor": "finetune-predictor"},
             torchrun=True,
         )
@@ -131,6 +131,17 @@ class Kronos(Recipe[KronosConfig]):
         from stagetune.training.recipes.kronos.bars.suggest import suggest
 
         return suggest(config, path)
+
+    def translate(self, document: Mapping[str, Any], overrides: Mapping[str, Any], file: Path) -> dict[str, Any] | None:
+        from stagetune.training.recipes.kronos.upstream import translate
+
+        return translate(document, overrides, file)
+
+    def deliver(self, run: Finished[KronosConfig]) -> None:
+        from stagetune.training.recipes.kronos.delivery import deliver
+
+        if run.config.deliver.tokenizer or run.config.deliver.predictor:
+            deliver(run.folder("calibrate"), run.config.deliver)
 
     def write_demo(self, folder: Path) -> Path:
         from stagetune.training.recipes.kronos.demo import write_demo
