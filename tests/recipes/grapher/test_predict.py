@@ -80,6 +80,7 @@ def test_labels_in_the_input_change_nothing(folder, tmp_path, capsys):
     records = made_up(6, seed=9)
     inputs = {
         "labelled.json": json.dumps(records),
+        "unnamed": json.dumps(records, indent=1),
         "wrong.json": json.dumps([record | {"entities": [[0, 99, "town"]], "relations": 3} for record in records]),
         "lines.txt": "".join(" ".join(record["tokenized_text"]) + "\r\n" for record in records),
     }
@@ -102,6 +103,8 @@ def test_bad_input_is_refused(folder, extractor, tmp_path):
     (tmp_path / "in.jsonl").write_text('{"text": "Fine."}\n{"body": "Not fine."}\n')
     with pytest.raises(InputError, match=r"in\.jsonl, line 2: the record has no text"):
         command(folder, tmp_path / "in.jsonl")
+    with pytest.raises(InputError, match="would replace an input"):
+        command(folder, tmp_path / "in.jsonl", tmp_path / "in.jsonl")
     with pytest.raises(InputError, match="no type is named"):
         extractor.predict(TEXT, entity_types=[])
     with pytest.raises(InputError, match="not a whole grapher model"):

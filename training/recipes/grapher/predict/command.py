@@ -1,6 +1,7 @@
 """`stagetune predict` for a grapher model."""
 
 import json
+import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
@@ -15,6 +16,7 @@ from stagetune.training.pipeline.recipe import PredictRequest
 from stagetune.training.pipeline.sources.listing import list_files
 
 _CHUNK = 512
+_JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"\w+"\s*:')
 
 
 def _is_words(value: object) -> bool:
@@ -38,19 +40,38 @@ def _record_texts(record: object, place: str) -> Iterator[str | Sequence[str]]:
 
 def read_texts(file: Readable, encoding: str | None) -> Iterator[str | Sequence[str]]:
     """The records of a JSON or Parquet file, or else the lines of the file."""
-    if holds_records(file):
-        for place, record in read_records(file, encoding):
-            yield from _record_texts(record, place)
-    else:
-        with open_text(file, encoding) as lines:
-            yield from (line.removesuffix("\n") for line in lines)
+    if not holds_records(file):
+        with open_text(file, encoding) as text:
+            content = text.read()
+        if not _JSON_START.match(content):  # standard input has no name to tell by
+            yield from content.removesuffix("\n").split("\n") if content else ()
+            return
+    for place, record in read_records(file, encoding):
+        yield from _record_texts(record, place)
+
+
+def _inputs(request: PredictRequest) -> Sequence[Readable]:
+    if request.input == "-":
+        return [in_memory("standard input", sys.stdin.buffer.read())]
+    files = list_files(request.input)
+    if request.output and request.output.resolve() in {Path(file.url).resolve() for file in files}:
+        raise InputError("the output would replace an input", place=str(request.output), fix="choose another name")
+    return files
+
+
+def _write(content: bytes, output: Path | None) -> None:
+    if output is None:
+        sys.stdout.buffer.write(content)
+        return
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        output.write_bytes(content)
+    except OSError as error:
+        raise InputError(f"cannot be written: {error.strerror}", place=str(output), fix="choose another file") from None
 
 
 def predict(model: Path, request: PredictRequest) -> None:
-    files = (
-        [in_memory("standard input", sys.stdin.buffer.read())] if request.input == "-" else list_files(request.input)
-    )
-    texts = iter([text for file in files for text in read_texts(file, request.data.get("encoding"))])
+    texts = iter([text for file in _inputs(request) for text in read_texts(file, request.data.get("encoding"))])
 
     from stagetune.training.recipes.grapher.predict.extractor import Extractor  # slow, so bad input is refused first
 
@@ -65,7 +86,4 @@ def predict(model: Path, request: PredictRequest) -> None:
         content = "".join(f"{line}\n" for line in lines)
     else:
         content = "[" + ",\n ".join(lines) + "]\n"
-    if request.output:
-        request.output.write_bytes(content.encode())
-    else:
-        sys.stdout.buffer.write(content.encode())
+    _write(content.encode(), request.output)
