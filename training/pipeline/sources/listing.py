@@ -75,11 +75,14 @@ def _walk(root: Path) -> Iterator[Path]:
         yield from (Path(folder, name) for name in names)
 
 
+def local_stamp(status: os.stat_result) -> str:
+    settled = time.time() - status.st_ctime > _CLOCK_TICK
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}" if settled else ""
+
+
 def _local_file(path: Path, name: str) -> SourceFile:
     status = path.stat()
-    settled = time.time() - status.st_ctime > _CLOCK_TICK
-    stamp = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}" if settled else ""
-    return SourceFile(str(path), name, status.st_size, stamp)
+    return SourceFile(str(path), name, status.st_size, local_stamp(status))
 
 
 def _remote(url: str) -> Iterator[SourceFile]:
