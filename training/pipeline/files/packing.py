@@ -69,8 +69,8 @@ def first_bytes(stream: IO[bytes], count: int = 512) -> bytes:
     return head
 
 
-def check_unpacked_size(file: Readable, unpacked: int) -> None:
-    if unpacked > max(ALWAYS_UNPACKS, LARGEST_RATIO * file.size):
+def check_unpacked_size(file: Readable, size: int) -> None:
+    if size > max(ALWAYS_UNPACKS, LARGEST_RATIO * file.size):
         raise InputError(
             f"it unpacks to over {ALWAYS_UNPACKS >> 20} MB and over {LARGEST_RATIO} times its size",
             place=file.name,
@@ -81,13 +81,12 @@ def check_unpacked_size(file: Readable, unpacked: int) -> None:
 @contextmanager
 def open_bytes(file: Readable) -> Iterator[IO[bytes]]:
     """The content of a file that may be compressed, or alone in an archive. It can seek, slowly if packed."""
-    with ExitStack() as stack:
-        stream = stack.enter_context(_decompressed(file))
-        inside = _listing(file, stream)
-        if inside is None:
-            yield stream
+    with unpacked(file) as inside:
+        if not isinstance(inside, list):
+            yield inside
         elif len(inside) == 1:
-            yield stack.enter_context(_decompressed(inside[0]))
+            with _decompressed(inside[0]) as stream:
+                yield stream
         else:
             raise InputError(
                 f"the archive holds {len(inside)} files, where one was expected",
@@ -97,10 +96,23 @@ def open_bytes(file: Readable) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
+def unpacked(file: Readable) -> Iterator[IO[bytes] | list[Member]]:
+    """The files in a zip or tar archive, named ARCHIVE/PATH, or the content of any other file."""
+    with ExitStack() as stack:
+        stream = stack.enter_context(_decompressed(file))
+        head = first_bytes(stream)
+        is_zip, inside = head.startswith((b"PK\x03\x04", b"PK\x05\x06")), None
+        if is_zip or head[257:263] in (b"ustar\x00", b"ustar "):
+            stream = stack.enter_context(random_access(stream))
+            inside = _listing(file, stream, is_zip)
+        yield stream if inside is None else inside
+
+
+@contextmanager
 def members(file: Readable) -> Iterator[list[Member] | None]:
-    """The files in a zip or tar archive, in its order and named ARCHIVE/PATH, or None for any other file."""
-    with _decompressed(file) as stream:
-        yield _listing(file, stream)
+    """The files in an archive, or None for any other file."""
+    with unpacked(file) as inside:
+        yield inside if isinstance(inside, list) else None
 
 
 def _unreadable(file: Readable, error: Exception) -> InputError:
@@ -231,13 +243,9 @@ def _is_clutter(path: str) -> bool:
     return any(part.startswith((".", "~$")) or part in ("__MACOSX", "Thumbs.db") for part in parts)
 
 
-def _listing(file: Readable, stream: IO[bytes]) -> list[Member] | None:
-    head = first_bytes(stream)
+def _listing(file: Readable, stream: IO[bytes], is_zip: bool) -> list[Member] | None:
     try:
-        if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-            found = _zip_listing(file, stream)
-        else:
-            found = _tar_listing(file, stream) if head[257:263] in (b"ustar\x00", b"ustar ") else None
+        found = _zip_listing(file, stream) if is_zip else _tar_listing(file, stream)
     except _DAMAGE as error:
         raise _unreadable(file, error) from None
     if found is None:
@@ -289,9 +297,6 @@ def _tar_listing(file: Readable, stream: IO[bytes]) -> list[_Entry]:
     archive = tarfile.TarFile(fileobj=stream)
 
     def open_entry(entry: tarfile.TarInfo) -> IO[bytes]:
-        content = archive.extractfile(entry)
-        assert content is not None
-        # Copied, since looking at its first bytes and going back would unpack the whole archive again.
-        return on_disk(_guarded(file, lambda: content))
+        return _guarded(file, partial(archive.extractfile, entry))
 
     return [(entry.name, entry.size, partial(open_entry, entry)) for entry in archive if entry.isfile()]

@@ -2,14 +2,16 @@
 
 import os
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from stagetune.training.pipeline.config.values import is_url
 from stagetune.training.pipeline.errors import InputError, StagetuneError
 from stagetune.training.pipeline.files.packing import Readable
 from stagetune.training.pipeline.hashing import digest_json, digest_stream
-from stagetune.training.pipeline.sources.listing import list_files
+from stagetune.training.pipeline.sources.listing import list_files, local_stamp
 from stagetune.training.pipeline.sources.source import SourceFile
 from stagetune.training.recipes.kronos.bars.containers.opening import tables
 from stagetune.training.recipes.kronos.bars.containers.qlib import Instrument, find_instruments
@@ -74,17 +76,16 @@ class Parser:
         if all(digests) and (remembered := load(path)):
             tick()
             return remembered
-        partial_path = path.with_suffix(f".{os.getpid()}")
         try:
-            with partial_path.open("wb") as stream:
+            with path.open("wb") as stream:
                 spill = Spill(stream, tick)
                 parsed = [read_table(table, settings, spill) for table in unit.tables(settings)]
-                spill.finish(parsed)
-            for file in unit.files:
-                _check_unchanged(file)
-            partial_path.replace(path)
-        finally:
-            partial_path.unlink(missing_ok=True)
+                for file in unit.files:
+                    _check_unchanged(file)
+                spill.finish(parsed)  # until now it has no index, and so is not taken for a result
+        except BaseException:
+            path.unlink(missing_ok=True)
+            raise
         self.parsed_anew += 1
         return Parsed(path, parsed)
 
@@ -93,11 +94,10 @@ def _check_unchanged(file: Readable) -> None:
     """Bars from a file that was rewritten after it was hashed would be remembered under the old content's digest."""
     if not isinstance(file, SourceFile) or not file.digest:
         return
-    try:
-        if file.stamp and list_files(file.url)[0].stamp == file.stamp:
+    with suppress(InputError, OSError):
+        stamp = list_files(file.url)[0].stamp if is_url(file.url) else local_stamp(os.stat(file.url))  # noqa: PTH116
+        if file.stamp and stamp == file.stamp:
             return
-    except InputError:
-        pass
     with file.open() as stream:
         if digest_stream(stream) != file.digest:
             fix = "run it again once the file has been written"

@@ -30,12 +30,12 @@ def measure(times: NDArray[np.int64]) -> Spacing:
         return Spacing(None)
     steps = np.diff(times)
     starts = np.concatenate([[0], np.flatnonzero(steps[1:] != steps[:-1]) + 1])
+    if len(starts) == 1:
+        return Spacing(int(_nominal(steps[:1])[0]))
     lengths = np.diff(starts, append=len(steps))
     steps = _nominal(steps[starts])  # from here on, one for each run of equal steps
     distinct, codes = np.unique(steps, return_inverse=True)
     size = int(distinct[np.argmax(np.bincount(codes, lengths))])
-    if len(distinct) == 1:
-        return Spacing(size)
     other = (steps != size) & (lengths >= _STEADY)
     # The weekend between two such stretches belongs to them.
     other[1:-1] |= other[:-2] & other[2:] & (steps[:-2] == steps[2:]) & (steps[1:-1] != size)

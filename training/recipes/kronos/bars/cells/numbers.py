@@ -4,6 +4,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,7 @@ _DIGITS = {
 _LOOKALIKES = str.maketrans(
     {"−": "-", "–": "-", "’": "'", "\u200b": None, "\u200e": None, "\u200f": None, "\ufeff": None}
 )
+_DATE = re.compile(r"\d+[-/:]\d")
 _PLAIN = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 
 
@@ -63,8 +65,9 @@ def readings(cell: str) -> dict[str, float]:
     return found
 
 
+@lru_cache(maxsize=4096)
 def is_number(cell: str) -> bool:
-    return _PLAIN.fullmatch(cell) is not None or bool(readings(cell))
+    return _PLAIN.fullmatch(cell) is not None or (not _DATE.match(cell) and bool(readings(cell)))
 
 
 def count_numbers(row: Iterable[str], enough: int = 3) -> int:

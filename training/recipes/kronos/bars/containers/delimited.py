@@ -29,6 +29,8 @@ _BLOCK = 8 << 20
 _ARROW_BLOCK = 2 << 20
 _SEPARATORS = ("\t", ";", "|", ",", "，")  # the comma is late, since numbers hold commas too
 _SPACES = " "
+_SHORT_HEAD = 36
+_FIVE_NUMBERS = re.compile(r"(\D*+\d[\d.:/-]*+){5}")
 _ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d{1,6})?)?)?")
 _SPACED_CELL = re.compile(r'"([^"]*)"|((?i:adj close)|[^ \t]+)')
 
@@ -43,8 +45,8 @@ class Delimited:
         with closing(self._blocks()) as blocks:
             _, first = next(blocks, (1, b""))
             self._whole = first if len(first) < _BLOCK // 2 and next(blocks, None) is None else None
-        lines = [line.decode() for line in islice(io.BytesIO(first), HEAD_ROWS)]
-        if not first.strip():
+        lines = _first_lines(first)
+        if not first or first.isspace():
             raise InputError("the file is empty", place=name, fix="fetch it again, or remove it")
         self.separator = _separator(lines)
         numbered = list(self._rows(lines, 1))
@@ -172,6 +174,14 @@ class Delimited:
         return [*row, *[""] * (width - len(row))]
 
 
+def _first_lines(block: bytes) -> list[str]:
+    """Few, if the bars start at once: with thousands of small files, looking at them is most of the work."""
+    source = map(bytes.decode, io.BytesIO(block))
+    lines = list(islice(source, _SHORT_HEAD))
+    has_bars = all(_FIVE_NUMBERS.match(line) for line in lines[_SHORT_HEAD // 4 :: 8])
+    return lines if has_bars else lines + list(islice(source, HEAD_ROWS))
+
+
 def _split_at_spaces(line: str) -> list[str]:
     return [quoted or bare for quoted, bare in _SPACED_CELL.findall(line.rstrip("\n"))]
 
@@ -194,7 +204,7 @@ def _last_row_end(held: Sequence[bytes], text: bytes) -> int:
 
 def _separator(lines: Sequence[str]) -> str:
     """The one that leaves numbers between it. In a file with no bars, the most common one."""
-    filled = [line for line in lines if line.strip()]
+    filled = [line for line in lines if not line.isspace()]
     probes = filled[:: max(1, len(filled) // 8)][::-1] + filled[:8]
     for separator in _SEPARATORS:
         rows = (_split(line, separator) for line in probes if separator in line)

@@ -7,10 +7,9 @@ from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.files.packing import (
     Readable,
     first_bytes,
-    members,
-    open_bytes,
     plain_name,
     random_access,
+    unpacked,
 )
 from stagetune.training.pipeline.files.records import PARQUET_START
 from stagetune.training.recipes.kronos.bars.containers.delimited import Delimited
@@ -38,21 +37,18 @@ _NOT_READ = {
 
 def tables(file: Readable, settings: Reading, depth: int = 0) -> Iterator[Table]:
     """Each table must be read before the next is asked for."""
-    with members(file) as inside:
-        if inside is not None:
-            if depth == DEEPEST_ARCHIVE:
-                raise InputError(f"archives are nested over {depth} deep", place=file.name, fix="unpack them")
-            instruments, others = find_instruments(sorted(filter(is_price_file, inside), key=lambda each: each.name))
-            if not instruments and not others:
-                raise InputError(
-                    "the archive holds no price files", place=file.name, fix="check that it is the right one"
-                )
-            yield from (instrument.table() for instrument in instruments)
-            for member in others:
-                yield from tables(member, settings, depth + 1)
+    with unpacked(file) as inside:
+        if not isinstance(inside, list):
+            yield from _tables_in(file.name, inside, settings)
             return
-    with open_bytes(file) as stream:
-        yield from _tables_in(file.name, stream, settings)
+        if depth == DEEPEST_ARCHIVE:
+            raise InputError(f"archives are nested over {depth} deep", place=file.name, fix="unpack them")
+        instruments, others = find_instruments(sorted(filter(is_price_file, inside), key=lambda each: each.name))
+        if not instruments and not others:
+            raise InputError("the archive holds no price files", place=file.name, fix="check that it is the right one")
+        yield from (instrument.table() for instrument in instruments)
+        for member in others:
+            yield from tables(member, settings, depth + 1)
 
 
 def _tables_in(name: str, stream: IO[bytes], settings: Reading) -> Iterator[Table]:
@@ -65,12 +61,11 @@ def _tables_in(name: str, stream: IO[bytes], settings: Reading) -> Iterator[Tabl
             yield table
     elif start.startswith(_PICKLE_STARTS) or plain_name(name).lower().endswith((".pkl", ".pickle")):
         yield from pickled_tables(name, stream, settings.trust_pickle)
-    elif start.startswith((b"ARROW1", b"PK\x03\x04")):
+    elif start.startswith(b"PK\x03\x04"):
+        yield from _with_bars(sheets(name, stream), name, settings)
+    elif start.startswith(b"ARROW1"):
         with random_access(stream) as seekable:
-            is_workbook = start.startswith(b"PK")
-            yield from (
-                _with_bars(sheets(name, seekable), name, settings) if is_workbook else [feather_table(name, seekable)]
-            )
+            yield feather_table(name, seekable)
     else:
         yield Delimited(name, stream, settings.encoding)
 

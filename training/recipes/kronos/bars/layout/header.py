@@ -100,7 +100,7 @@ def _continues_header(row: Row) -> bool:
 
 def _sample(rows: Sequence[Row]) -> tuple[int, list[Row]]:
     """The usual width of the rows, and the rows that have it. Notes below the table do not count."""
-    widths = Counter(len(row) for row in rows[:9] if count_numbers(row) >= 3) or Counter(map(len, rows))
+    widths = Counter(len(row) for row in rows[:5] if count_numbers(row) >= 3) or Counter(map(len, rows))
     width = widths.most_common(1)[0][0] if widths else 0
     sample = [row for row in rows if len(row) == width and any(row)]
     while sample and count_numbers(sample[-1]) < 3:
@@ -119,7 +119,8 @@ def _with_header(table: Table, header: int, chosen: Chosen) -> Layout:
     others = [_fitted(row, len(names)) for row in (*rows[header + 1 : start], *rows[max(0, header - 2) : header][::-1])]
     names, meanings = _joined(names, others, chosen)
     numbered = {role: column for role, choice in chosen.items() for column in _matches(names, choice)[:1]}
-    columns = columns_by_name(names, meanings, [_fitted(row, len(names)) for row in sample], numbered)
+    fitted = sample if width >= len(names) else [_fitted(row, len(names)) for row in sample]
+    columns = columns_by_name(names, meanings, fitted, numbered)
     if len(columns.series) == 1 and columns.symbol is None:
         close = columns.series[0].columns["close"]
         symbol = next((tidy(row[close]) for row in others if key(row[0]) in _SYMBOL_ROWS and row[close]), None)
