@@ -20,7 +20,13 @@ def calibrate(job: Job[KronosConfig], world: World) -> None:
     parts = {part: part_folder(job.inputs[part], part) for part in ("tokenizer", "predictor")}
     lineage = Lineage.read(parts["tokenizer"]) | Lineage.read(parts["predictor"])
     lineage |= Lineage(used_until=layout.periods["validation"].last)
-    card = Card(lookbacks=layout.lookbacks, horizon=layout.horizon, clip=layout.clip, lineage=lineage)
+    card = Card(
+        lookbacks=layout.lookbacks,
+        horizon=layout.horizon,
+        clip=layout.clip,
+        timezone=job.config.data.timezone,
+        lineage=lineage,
+    )
 
     tokenizer = load_tokenizer(parts["tokenizer"])
     sampler = PathSampler(tokenizer, load_predictor(parts["predictor"], tokenizer.shape), card, world.device)

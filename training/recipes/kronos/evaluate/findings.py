@@ -17,7 +17,7 @@ _GRACE = timedelta(days=2)  # bars are in an unknown time zone, and arrive late
 
 
 def findings(run: Finished[KronosConfig]) -> Findings:
-    from stagetune.training.recipes.kronos.bars.inspect import repairs_panel
+    from stagetune.training.recipes.kronos.bars.findings import repairs_panel  # slow to import, and rarely needed
 
     layout, record = Layout.read(run.folder("build-buckets")), Record.read(run.folder(VALIDATE))
     trained, used = record.lineage.trained_until, record.lineage.used_until
@@ -36,7 +36,7 @@ def findings(run: Finished[KronosConfig]) -> Findings:
         png=draw_fans(record.fans),
     )
     panels = [samples, _calibration(run, record), _splits(layout), repairs_panel(run.notes["cache-data"])]
-    return Findings(facts, [panel for panel in panels if panel])
+    return Findings(facts, panels)
 
 
 def warnings(run: Finished[KronosConfig]) -> list[str]:

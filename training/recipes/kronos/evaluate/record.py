@@ -46,7 +46,7 @@ class Record(BaseModel):
             return Comparison(
                 probability=None,
                 detail=f"Bars up to {spell(used_until)} were used to train, choose or calibrate one of the models or "
-                "an ancestor, and no forecast starts later, so there is no fair test; {advice}.",
+                f"an ancestor, and no forecast starts later, so there is no fair test; {advice}.",
             )
         ours, places = np.array(self.crps), np.array(self.places)
         comparison = compare_crps(ours[unseen], their_crps[unseen], places[unseen], self.reach)

@@ -17,6 +17,7 @@ class Card(BaseModel):
     lookbacks: list[int] = []
     horizon: int = 10
     clip: float = 5.0
+    timezone: str | None = None  # the clock that its calendar features were on
     calibration: Calibration | None = None
     lineage: Lineage = Lineage(pretrained=True)
 

@@ -1,7 +1,7 @@
 """What `stagetune.load` returns for a Kronos model."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,19 +11,18 @@ import pandas as pd
 from stagetune.training.engine.world import resolve_device
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.recipes.kronos.bars.read import bars_from_frame
-from stagetune.training.recipes.kronos.bars.settings import FIELDS
+from stagetune.training.recipes.kronos.bars.settings import FIELDS, Reading
 from stagetune.training.recipes.kronos.data.layout import spell
 from stagetune.training.recipes.kronos.data.origins import CLOSE, typical_move
 from stagetune.training.recipes.kronos.data.splits import Times
 from stagetune.training.recipes.kronos.forecast.bands import QUANTILES, Floats, sample_quantiles, stretched, walk_spread
 from stagetune.training.recipes.kronos.forecast.generate import GREEDY, Sampling
+from stagetune.training.recipes.kronos.forecast.given_times import times_in_list
 from stagetune.training.recipes.kronos.forecast.options import Options
 from stagetune.training.recipes.kronos.forecast.sampler import History, PathSampler
 from stagetune.training.recipes.kronos.forecast.timetable import future_times
 
 QUANTILE_COLUMNS = [f"close_q{quantile:02}" for quantile in QUANTILES]
-Series = tuple[str, Times, Floats]
-"""A symbol, its times and its bars."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +35,7 @@ class Forecast:
 class Forecaster:
     def __init__(self, folder: Path, device: str = "auto") -> None:
         self._sampler = PathSampler.load(folder, resolve_device(device))
+        self.reading = Reading(timezone=self._sampler.card.timezone)
 
     def predict(self, bars: pd.DataFrame, *, at: Any = None, return_paths: bool = False, **options: Any) -> Any:
         """Forecasts each symbol of a table of bars from its last bar.
@@ -45,14 +45,17 @@ class Forecaster:
         top_k. Returns a DataFrame with a row for each symbol and step, whose `attrs` hold "repaired_bars" and "notes".
         With `return_paths`, returns that and a second DataFrame with every sampled bar.
         """
-        series = [(one.symbol, one.times, one.values) for one in bars_from_frame(bars)]
-        made = self.forecast(series, Options.of(options), None if at is None else _given_times(at), return_paths)
+        told: list[str] = []
+        times = None if at is None else times_in_list(at, self.reading)
+        made = self.forecast(bars_from_frame(bars, self.reading, told.append), Options.of(options), times, return_paths)
+        made.table.attrs["notes"][:0] = told
         return (made.table, made.paths) if return_paths else made.table
 
-    def forecast(self, series: Iterable[Series], options: Options, at: Times | None, keep_paths: bool) -> Forecast:
+    def forecast(self, bars: pd.DataFrame, options: Options, at: Times | None, keep_paths: bool) -> Forecast:
+        """`bars` is as `read_bars` gives it."""
         sampler = self._sampler.with_context(options.max_context)
         notes: list[str] = []
-        histories = self._histories(series, options, at, sampler, notes)
+        histories = self._histories(bars, options, at, sampler, notes)
         steps = len(histories[0].future)
         count = 1 if options.greedy else options.paths
         sampling = _sampling(options)
@@ -78,13 +81,15 @@ class Forecaster:
         return Forecast(histories, table, None if kept is None else _table(histories, kept, repair=not options.raw))
 
     def _histories(
-        self, series: Iterable[Series], options: Options, at: Times | None, sampler: PathSampler, notes: list[str]
+        self, bars: pd.DataFrame, options: Options, at: Times | None, sampler: PathSampler, notes: list[str]
     ) -> list[History]:
         steps = options.horizon or (sampler.card.horizon if at is None else len(at))
         if at is not None and steps > len(at):
             raise InputError(f"it has {len(at)} timestamps, and the horizon is {steps}", place="at", fix="list more")
         histories, single = [], []
-        for symbol, times, values in series:
+        all_times, all_values = bars["timestamp"].to_numpy("datetime64[us]"), bars[list(FIELDS)].to_numpy()
+        for symbol, rows in bars.groupby("symbol", sort=False).indices.items():
+            times, values = all_times[rows[0] : rows[-1] + 1], all_values[rows[0] : rows[-1] + 1]
             if len(times) < 2:
                 single.append(symbol)
                 continue
@@ -95,10 +100,7 @@ class Forecaster:
                     fix="list only times after the last bar, or cut the input short",
                 )
             history = History(symbol, times, values, future_times(times, steps) if at is None else at[:steps])
-            history = history if options.raw else sampler.trimmed(history)
-            histories.append(
-                replace(history, times=history.times.copy(), values=history.values.copy())
-            )  # frees the rest
+            histories.append(history if options.raw else sampler.trimmed(history))
         if not histories:
             raise InputError("no symbol has two bars to forecast from", fix="give a longer history")
         if single:
@@ -139,18 +141,6 @@ class Forecaster:
 def _sampling(options: Options) -> Sampling:
     given = options.model_dump(include={"temperature", "top_p", "top_k"}, exclude_none=True)
     return GREEDY if options.greedy else Sampling(**given)
-
-
-def _given_times(at: Any) -> Times:
-    try:
-        times: Times = pd.DatetimeIndex(at).tz_localize(None).to_numpy("datetime64[us]")
-    except (ValueError, TypeError) as error:
-        raise InputError(f"these are not timestamps: {error}", place="at", fix="give a list of timestamps") from None
-    if not len(times) or np.isnat(times).any() or (times[1:] <= times[:-1]).any():
-        raise InputError(
-            "the timestamps must rise, and there must be one", place="at", fix="sort them and drop repeats"
-        )
-    return times
 
 
 def _table(histories: Sequence[History], bars: Floats, repair: bool) -> pd.DataFrame:

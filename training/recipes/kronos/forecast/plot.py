@@ -1,5 +1,6 @@
 """Fan charts: a history of closes, the forecast's bands, and what happened if that is known."""
 
+import io
 from collections.abc import Sequence
 from datetime import datetime
 
@@ -26,7 +27,7 @@ class Fan(BaseModel):
     outcome: list[float] = []
 
 
-def draw_fans(fans: Sequence[Fan]) -> bytes:
+def draw_fans(fans: Sequence[Fan], kind: str = "png") -> bytes:
     columns = min(_COLUMNS, len(fans))
     rows = -(-len(fans) // columns)
     with figure(height=0.5 + rows * (3.2 if columns == 1 else 2.3)) as drawing:
@@ -46,4 +47,8 @@ def draw_fans(fans: Sequence[Fan]) -> bytes:
             axes.ticklabel_format(axis="y", useOffset=False)
         drawing.supxlabel("bars after the last one known", fontsize=9)
         drawing.legend(*drawing.axes[0].get_legend_handles_labels(), loc="outside upper left", ncols=5)
-        return png(drawing)
+        if kind == "png":
+            return png(drawing)
+        buffer = io.BytesIO()
+        drawing.savefig(buffer, format=kind, dpi=120)
+        return buffer.getvalue()

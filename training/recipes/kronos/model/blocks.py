@@ -19,8 +19,8 @@ def dropout(x: Tensor, share: float) -> Tensor:
     if not x.is_cpu:
         return F.dropout(x, share)
     draws = torch.empty((x.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
-    kept = draws.view(torch.int16)[: x.numel()].view(x.shape) >= round(share * 2**16) - 2**15
-    return torch.where(kept, x, 0.0).mul_(1 / (1 - share))
+    kept = draws.view(torch.int16)[: x.numel()].view(x.shape).float().ge_(round(share * 2**16) - 2**15)
+    return (x * kept.to(x.dtype)).mul_(1 / (1 - share))
 
 
 def rotary_frequencies(head_width: int) -> Tensor:
@@ -113,15 +113,13 @@ class Block(nn.Module):
         return x + dropout(self.down(F.silu(gate) * up), self.training * self.shape.ffn_dropout_p)
 
 
-class Stack(nn.Module):
+class Stack(nn.ModuleList):
     def __init__(self, shape: Shape, depth: int) -> None:
-        super().__init__()
+        super().__init__(Block(shape) for _ in range(depth))
         self.head_width = shape.d_model // shape.n_heads
-        for index in range(depth):
-            self.add_module(str(index), Block(shape))
 
     def __iter__(self) -> Iterator[Block]:
-        return cast(Iterator[Block], self.children())
+        return cast(Iterator[Block], super().__iter__())
 
     def forward(self, x: Tensor) -> Tensor:
         angles = rotary_angles(self.head_width, 0, x.shape[1], x.device)
