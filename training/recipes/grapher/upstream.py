@@ -32,13 +32,8 @@ _RENAMED = {
 }
 _FIXED = {"span_mode": "markerV0", "scorer": "dot", "subtoken_pooling": "first"}
 _COMBINED = ("prev_path", "fine_tune", "freeze_token_rep", "random_drop", "max_ent_types", "max_rel_types")
-_WITHOUT_EFFECT = (
-    "val_data_dir",
-    "size_sup",
-    "max_types",
-    "shuffle_types",
-    "max_neg_type_ratio",
-)  # GraphER reads them and never uses them
+# Types are always shuffled here, and GraphER itself never uses the other four.
+_WITHOUT_EFFECT = ("shuffle_types", "val_data_dir", "size_sup", "max_types", "max_neg_type_ratio")
 
 
 def translate(document: Mapping[str, Any], file: Path) -> dict[str, Any] | None:
