@@ -1,9 +1,10 @@
 """Runs the pipeline in this process, as a Prefect flow run when there is a server to report to."""
 
-import os
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from stagetune.deployments.address import server_urls
 from stagetune.training.pipeline.config.overrides import Overrides, parse_overrides
 from stagetune.training.pipeline.redaction import redact
 from stagetune.training.pipeline.run import Run
@@ -11,16 +12,13 @@ from stagetune.training.pipeline.run import Run
 
 def run_here(run: Run, config: str | Path, overrides: Overrides, force: Sequence[str]) -> None:
     """The last three arguments are only what the server shows as the flow run's parameters."""
-    if not os.environ.get("PREFECT_API_URL"):
-        # Prefect would start a temporary server that no one can look at: ten seconds, and an orphan after kill -9.
-        run.execute_all()
-        return
+    for url in server_urls():
+        from stagetune.deployments.reported import run_reported
 
-    from stagetune.flows.sequential_finetune import PREPARED, sequential_finetune
-
-    shown = [redact(f"{key}={value}") for key, value in parse_overrides(overrides).items()]
-    token = PREPARED.set(run)
-    try:
-        sequential_finetune(str(Path(config).absolute()), shown, list(force))
-    finally:
-        PREPARED.reset(token)
+        shown = [redact(f"{key}={value}") for key, value in parse_overrides(overrides).items()]
+        parameters = {"config": str(Path(config).expanduser().absolute()), "overrides": shown, "force": list(force)}
+        if (problem := run_reported(run, url, parameters)) is None:
+            return
+        print(redact(f"The Prefect server at {url} {problem}; running without it."), file=sys.stderr)
+    # Prefect would start a temporary server that no one can look at: ten seconds, and an orphan after kill -9.
+    run.execute_all()

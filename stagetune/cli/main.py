@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from stagetune.cli import data, models, predict, running, store
+from stagetune.cli import data, models, predict, running, service, store
 from stagetune.cli.common import PARTIAL_RESULT, print_json, printable
 from stagetune.training.pipeline.errors import explain
 from stagetune.training.pipeline.redaction import redact
@@ -36,6 +36,8 @@ def _general(
 
 
 for _command in (running.demo, data.init, data.inspect, running.plan, running.run, predict.predict):
+    app.command()(_command)
+for _command in (service.up, service.deploy):
     app.command()(_command)
 app.add_typer(models.app, name="models")
 app.add_typer(store.app, name="store")

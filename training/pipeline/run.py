@@ -35,6 +35,7 @@ class Run:
         self._outcomes: dict[str, Outcome] = {}
         self._conclusion: dict[str, Any] = {}
         self._error: str | None = None
+        self._warnings: list[str] = []
         self._force = set(plan.stages) if "all" in force else set(force)
         if unknown := sorted(self._force - set(self.graph)):
             fix = f"choose all, or from: {', '.join(plan.stages)}"
@@ -46,6 +47,12 @@ class Run:
         needs = {name: stage.needs for name, stage in self.plan.stages.items()}
         needed = {name for names in needs.values() for name in names}
         return needs | {PROMOTE: [name for name in needs if name not in needed], PRUNE: [PROMOTE]}
+
+    @property
+    def has_news(self) -> bool:
+        """Whether any stage has done work, or the champion has changed."""
+        ran = {name for name, outcome in self._outcomes.items() if outcome.status == "ran"}
+        return bool(ran - {PROMOTE, PRUNE} or self._conclusion.get("promoted"))
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -84,7 +91,13 @@ class Run:
     def result(self) -> RunResult:
         unreached = {name: Outcome(name=name, status="skipped", reason="the run stopped") for name in self.graph}
         stages = list((unreached | self._outcomes).values())
-        return RunResult(name=self.plan.config.name, stages=stages, error=self._error, **self._conclusion)
+        result = RunResult(name=self.plan.config.name, stages=stages, error=self._error, **self._conclusion)
+        result.warnings = [*result.warnings, *self._warnings]
+        return result
+
+    def warn(self, message: str) -> None:
+        """About this run alone, so it is in the result and not in the report."""
+        self._warnings.append(redact(message))
 
     def folder(self, name: str) -> Path:
         """A finished stage's files, digests checked. If they are damaged, the stage is first run again."""

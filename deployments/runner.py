@@ -1,0 +1,107 @@
+"""`python -m stagetune.deployments.runner SERVED...`: registers `up`'s deployments, and runs them one at a time."""
+
+import asyncio
+import os
+import shlex
+import sys
+import time
+from contextlib import suppress
+from datetime import UTC, datetime
+from uuid import UUID
+
+from prefect.client.orchestration import SyncPrefectClient, get_client
+from prefect.client.schemas import filters
+from prefect.client.schemas.objects import StateType
+from prefect.events.clients import get_events_subscriber
+from prefect.events.filters import EventFilter, EventNameFilter
+from prefect.runner import Runner
+from prefect.states import Crashed
+
+from stagetune.deployments.connection import problem_with
+from stagetune.deployments.definitions import HEARTBEAT_SECONDS, TAG, deployment, watch_for_dead_runs
+from stagetune.deployments.served import Served, listing
+
+_UNFINISHED = [StateType.PENDING, StateType.RUNNING, StateType.CANCELLING]
+_TOLD_STATES = ("Running", "Completed", "Failed", "Cancelled", "Crashed")
+
+
+def _clear_up_after_the_last_time(client: SyncPrefectClient, served: list[Served]) -> None:
+    """Only one `up` uses this database, so nothing is behind its unfinished runs or its other deployments."""
+    tagged = filters.DeploymentFilter(tags=filters.DeploymentFilterTags(all_=[TAG]))
+    for earlier in client.read_deployments(deployment_filter=tagged):
+        if earlier.work_pool_name:
+            continue
+        if earlier.name not in {current.name for current in served}:
+            client.pause_deployment(earlier.id)
+        unfinished = filters.FlowRunFilter(
+            deployment_id=filters.FlowRunFilterDeploymentId(any_=[earlier.id]),
+            state=filters.FlowRunFilterState(type=filters.FlowRunFilterStateType(any_=_UNFINISHED)),
+        )
+        for run in client.read_flow_runs(flow_run_filter=unfinished):
+            client.set_flow_run_state(run.id, Crashed(message="`stagetune up` was killed during this run."), force=True)
+            _crash_unfinished_stages(run.id)
+
+
+def _crash_unfinished_stages(flow_run: UUID) -> None:
+    with get_client(sync_client=True) as client:
+        of_this_run = filters.FlowRunFilter(id=filters.FlowRunFilterId(any_=[flow_run]))
+        for stage in client.read_task_runs(flow_run_filter=of_this_run):
+            if stage.state_type in _UNFINISHED:
+                client.set_task_run_state(stage.id, Crashed(message="Its run's process died."), force=True)
+
+
+def _welcome(url: str, served: list[Served]) -> str:
+    password = "  export PREFECT_API_AUTH_STRING=USER:PASSWORD\n" * ("PREFECT_API_AUTH_STRING" in os.environ)
+    return (
+        f"Stagetune is up: {url.removesuffix('/api')}\n\n{listing(served)}\n\n"
+        f"Start a run from another terminal:\n  export PREFECT_API_URL={shlex.quote(url)}\n{password}"
+        f"  {served[0].command}\n\nCtrl-C stops it.\n"
+    )
+
+
+async def _tell_of_runs(since: datetime) -> None:
+    changes = EventFilter(event=EventNameFilter(name=[f"prefect.flow-run.{name}" for name in _TOLD_STATES]))
+    async with get_events_subscriber(changes) as events:
+        async for event in events:
+            if event.occurred < since:
+                continue
+            state = event.event.rpartition(".")[2]
+            message = event.resource.get("prefect.state-message") or ""
+            line = " ".join(f"{event.resource.name}: {state}. {message}".split())
+            with suppress(OSError):  # the terminal may have gone
+                print(f"{event.occurred.astimezone():%b %d %H:%M:%S}  {repr(line)[1:-1]}", flush=True)
+            if state == "Crashed":
+                await asyncio.to_thread(_crash_unfinished_stages, UUID(event.resource.id.rpartition(".")[2]))
+
+
+async def _run_until_sigterm(runner: Runner) -> None:
+    telling = asyncio.create_task(_tell_of_runs(datetime.now(UTC)))
+    await runner.start()
+    telling.cancel()
+
+
+def main() -> None:
+    served = [Served.model_validate_json(argument) for argument in sys.argv[1:]]
+    url = os.environ["PREFECT_API_URL"]
+    while problem_with(url):  # if the server dies instead, `up` stops this process
+        time.sleep(0.5)
+    # One run at a time, since each expects the machine's processors and memory for itself.
+    runner = Runner(
+        "stagetune",
+        limit=1,
+        query_seconds=1,
+        prefetch_seconds=0,
+        heartbeat_seconds=HEARTBEAT_SECONDS,
+        pause_on_shutdown=False,  # so that a tick missed while `up` was stopped is made up for
+    )
+    with get_client(sync_client=True) as client:
+        _clear_up_after_the_last_time(client, served)
+        watch_for_dead_runs(client)
+    for one in served:
+        runner.add_deployment(deployment(one))
+    print(_welcome(url, served), flush=True)
+    asyncio.run(_run_until_sigterm(runner))
+
+
+if __name__ == "__main__":
+    main()
