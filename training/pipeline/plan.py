@@ -15,7 +15,7 @@ from stagetune.training.pipeline.outcome import Outcome
 from stagetune.training.pipeline.recipe import Recipe
 from stagetune.training.pipeline.registry import Event, Parent, Registry, State, Version
 from stagetune.training.pipeline.sources.resolver import Resolver
-from stagetune.training.pipeline.sources.source import Source, SourceFile
+from stagetune.training.pipeline.sources.source import Source
 from stagetune.training.pipeline.stage import PROBE, PROMOTE, PRUNE, VALIDATE, VALIDATE_CHAMPION, Stage
 from stagetune.training.pipeline.store.artifacts import Manifest, Ref
 from stagetune.training.pipeline.store.runs import Runs
@@ -45,7 +45,7 @@ class Plan:
         self.cache = self.store.cache / "names" / config.name
         self._check_recipe()
 
-        resolver = Resolver(self.cache / "digests.json", ignore=self._is_own_file)
+        resolver = Resolver(self.cache / "digests.json", self.store.owns)
         data = recipe.data(config, resolver)
         self.data_digest = digest_json({role: source.digest for role, source in data.items()})
         self.champion = self.registry.state().champion
@@ -147,9 +147,6 @@ class Plan:
                 place="name",
                 fix=f"give this {self.recipe.name} config another name",
             )
-
-    def _is_own_file(self, file: SourceFile) -> bool:
-        return file.url.startswith(self.store.storage.address("artifacts").removesuffix("artifacts"))
 
     def _parent(self) -> Version | None:
         if not self.config.warm_start:

@@ -20,10 +20,10 @@ _READERS = 8
 
 
 class Resolver:
-    def __init__(self, memory: Path, ignore: Callable[[SourceFile], bool] = lambda _: False) -> None:
-        """The file `memory` remembers digests by each file's stamp. `ignore` picks out the product's own files."""
+    def __init__(self, memory: Path, is_stored: Callable[[str], bool] = lambda _: False) -> None:
+        """The file `memory` remembers digests by each file's stamp. `is_stored` knows the store's own paths."""
         self._memory = memory
-        self._ignore = ignore
+        self._is_stored = is_stored
         self._used: dict[str, str] = {}
         self._models: dict[tuple[str, bool], Source] = {}
         try:
@@ -34,7 +34,9 @@ class Resolver:
     def files(self, *locations: str, keep: Callable[[SourceFile], bool] = lambda _: True) -> Source:
         """The files at these locations, in order, that `keep` accepts. The digest covers names and contents."""
         listed = [file for location in locations for file in list_files(location)]
-        files = self._with_digests([file for file in listed if keep(file) and not self._ignore(file)])
+        if not any(map(self._is_stored, locations)):  # a store inside the data's folder is not data
+            listed = [file for file in listed if not self._is_stored(file.url)]
+        files = self._with_digests([file for file in listed if keep(file)])
         if not files:
             raise InputError(
                 f"none of its {len(listed)} files is of a kind that this recipe reads",

@@ -108,17 +108,18 @@ class _Collector:
 
     def _sweep_artifact(self, kind: str, key: str) -> None:
         folder = home(kind, key)
-        kept = set()
-        for generation, manifest in self._store.artifacts.generations(kind, key).items():
-            if manifest and (key in self._open_keys or manifest.ref in self._refs):
-                kept.add(manifest.attempt)
-            elif manifest is None and any(ref.key == key for ref in self._refs):
-                return  # files that are still wanted may be recoverable by hand, though their manifest is damaged
-            elif not self._dry_run:
-                self._store.artifacts.withdraw(kind, key, generation)
-        strays = [f"{folder}/{name}" for name in self._storage.children(folder) if "." not in name and name not in kept]
-        for path in strays if kept else [folder]:
-            self._delete(path)
+        generations = self._store.artifacts.generations(kind, key)
+        wanted = {n: m for n, m in generations.items() if m and (key in self._open_keys or m.ref in self._refs)}
+        if not wanted and None in generations.values() and any(ref.key == key for ref in self._refs):
+            return  # the manifest is damaged, but the files are still wanted and may be recovered by hand
+        kept = {manifest.attempt for manifest in wanted.values()}
+        attempts = [name for name in self._storage.children(folder) if "." not in name]
+        for generation in () if self._dry_run else generations.keys() - wanted.keys():
+            self._store.artifacts.withdraw(kind, key, generation)
+        for attempt in sorted(set(attempts) - kept):
+            self._delete(f"{folder}/{attempt}")
+        if not wanted and not self._dry_run:
+            self._storage.delete(folder)
 
     def _sweep_work(self, work: str, key: str) -> None:
         if key not in self._latest_keys | self._open_keys:

@@ -56,6 +56,10 @@ class Store:
             raise InputError(f"cannot be written to: {error}", place=self.storage.address(""), fix=fix) from error
         self.exists = self._check_format()
 
+    def owns(self, location: str) -> bool:
+        folders = [self.storage.address(folder) for folder in _OWN_FOLDERS] + [str(self.cache)]
+        return location == self.storage.address(_FORMAT_FILE) or location.startswith(tuple(f"{f}/" for f in folders))
+
     def names(self) -> list[str]:
         return self.storage.children("names")
 
