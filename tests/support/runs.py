@@ -1,27 +1,17 @@
 """Whole runs inside the test's own process: the real pipeline and trainer, without torchrun's start-up time."""
 
+from pathlib import Path
+
+import pytest
+
 from stagetune.training.engine.world import World, resolve_precision
 from stagetune.training.pipeline.config.loading import load_config
+from stagetune.training.pipeline.observer import Observer
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.pipeline.run import Run
-from stagetune.training.recipes import RECIPES
-from tests.support.toy import TOY
+from tests.support.toy import ALL_RECIPES
 
 EFFECTS = ("promote", "prune-checkpoints")
-
-
-class _WithToy(dict):
-    def __missing__(self, name):
-        return RECIPES[name]
-
-    def __iter__(self):
-        return iter([*RECIPES, "toy"])
-
-    def values(self):
-        return RECIPES.values()
-
-
-ALL_RECIPES = _WithToy(toy=TOY)
 
 
 def launch_inline(spec, emit):
@@ -50,3 +40,50 @@ def stage(result, name):
 def ran(result):
     """The stages that did work, apart from the two that run every time."""
     return [outcome.name for outcome in result.stages if outcome.status == "ran" and outcome.name not in EFFECTS]
+
+
+def files_of(result, *names):
+    """The bytes of these stages' outputs, without the timings in their logs."""
+    folders = {name: Path(stage(result, name).path) for name in names}
+    files = [(name, file) for name, folder in folders.items() for file in sorted(folder.rglob("*")) if file.is_file()]
+    return {
+        f"{name}/{file.relative_to(folders[name])}": file.read_bytes()
+        for name, file in files
+        if "_log" not in file.parts
+    }
+
+
+class Recorder(Observer):
+    """Keeps a run's events, and can act on one."""
+
+    def __init__(self, on_event=lambda stage, event: None):
+        self.events = []
+        self._on_event = on_event
+
+    def event(self, stage, event):
+        self.events.append(event)
+        self._on_event(stage, event)
+
+    def of_kind(self, kind):
+        return [event for event in self.events if event["kind"] == kind]
+
+
+class Interruption(BaseException):
+    pass
+
+
+def interrupted_at(step, config, *overrides):
+    """Runs until that step of the predictor has been taken."""
+
+    def interrupt(stage, event):
+        if stage == "finetune-predictor" and event["kind"] == "step" and event["step"] == step:
+            raise Interruption
+
+    with pytest.raises(Interruption):
+        run_inline(config, *overrides, observers=[Recorder(interrupt)])
+
+
+def flip_a_byte(path):
+    content = bytearray(path.read_bytes())
+    content[-5] ^= 1
+    path.write_bytes(content)

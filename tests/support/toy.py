@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from safetensors.numpy import load_file
 
 from stagetune.training.pipeline.bootstrap import probability_better
 from stagetune.training.pipeline.config.schema import Config, Section, Training
@@ -16,8 +17,9 @@ from stagetune.training.pipeline.config.values import Location
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.recipe import Findings, Recipe
 from stagetune.training.pipeline.report.panel import Panel, Table
-from stagetune.training.pipeline.scores import Comparison, Metric
+from stagetune.training.pipeline.scores import Comparison, Metric, Scores
 from stagetune.training.pipeline.stage import PROBE, Stage, after, probe_keys, training_keys
+from stagetune.training.recipes import RECIPES
 
 MODEL_STAGES = "tests.support.toy_model"
 
@@ -53,6 +55,16 @@ def copy_initial(job):
     shutil.copytree(job.inputs["predictor.init"], job.output, dirs_exist_ok=True, ignore=shutil.ignore_patterns("_log"))
 
 
+def score(job):
+    """In NumPy and without torchrun, which spares the fault tests a start-up."""
+    weights = load_file(job.inputs["model"] / "model.safetensors")
+    rows = np.load(job.inputs["cache-data"] / "rows.npy")[-job.config.data.held_out :]
+    hidden = np.tanh(rows[:, :3] @ weights["0.weight"].T + weights["0.bias"])
+    errors = (hidden @ weights["3.weight"][0] + weights["3.bias"] - rows[:, 3]) ** 2
+    np.save(job.output / "errors.npy", errors)
+    Scores(split="test", metrics={"loss": float(errors.mean())}).write(job.output)
+
+
 class Toy(Recipe):
     name = "toy"
     config_type = ToyConfig
@@ -67,7 +79,7 @@ class Toy(Recipe):
         reads = ("data.held_out",)
         trained = (*reads, *training_keys("predictor"))
         scored = {**after("cache-data"), "model": "finetune-predictor"}
-        validate = Stage("validate", f"{MODEL_STAGES}:validate", 1, reads, scored, torchrun=True)
+        validate = Stage("validate", f"{__name__}:score", 1, reads, scored)
         stages = [
             Stage("cache-data", f"{__name__}:cache_data", 1, (), data),
             Stage(PROBE, f"{MODEL_STAGES}:probe_stage", 1, (*reads, *probe_keys("predictor")), inputs, torchrun=True),
@@ -91,7 +103,18 @@ class Toy(Recipe):
     inspect = suggest = write_demo = load = predict = None
 
 
-TOY = Toy()
+class _WithToy(dict):
+    def __missing__(self, name):
+        return RECIPES[name]
+
+    def __iter__(self):
+        return iter([*RECIPES, "toy"])
+
+    def values(self):
+        return RECIPES.values()
+
+
+ALL_RECIPES = _WithToy(toy=Toy())
 
 
 def write_rows(folder, count=400, name="rows.json"):

@@ -10,10 +10,9 @@ from stagetune.training.engine.objective import Loss, Objective
 from stagetune.training.engine.probe import probe
 from stagetune.training.engine.trainer import train
 from stagetune.training.pipeline.card import write_card
-from stagetune.training.pipeline.scores import Scores
 
 
-def network(width, dropout=0.0):
+def network(width, dropout):
     return nn.Sequential(nn.Linear(3, width), nn.Tanh(), nn.Dropout(dropout), nn.Linear(width, 1))
 
 
@@ -23,13 +22,13 @@ def squared_errors(model, rows):
 
 def splits(job):
     rows, count = torch.from_numpy(np.load(job.inputs["cache-data"] / "rows.npy")), job.config.data.held_out
-    return rows[: -2 * count], rows[-2 * count : -count], rows[-count:]
+    return rows[: -2 * count], rows[-2 * count : -count]
 
 
 class ToyObjective(Objective):
     def __init__(self, job):
         self.job = job
-        self.training, self.validation, _ = splits(job)
+        self.training, self.validation = splits(job)
         self.buckets = [Bucket("rows", len(self.training), 1)]
         self.held_out = [Bucket("rows", len(self.validation), 1)]
 
@@ -59,14 +58,3 @@ def probe_stage(job, world):
 
 def finetune(job, world):
     train(job, world, ToyObjective(job), job.config.predictor, "predictor")
-
-
-@torch.no_grad()
-def validate(job, world):
-    weights = load_file(job.inputs["model"] / "model.safetensors")
-    model = network(len(weights["0.weight"]))
-    model.load_state_dict(weights)
-    errors = squared_errors(model, splits(job)[2]).numpy()
-    if world.is_main:
-        np.save(job.output / "errors.npy", errors)
-        Scores(split="test", metrics={"loss": float(errors.mean())}).write(job.output)

@@ -108,6 +108,7 @@ class _Prober:
             return self._gauge.peak(lambda: self._learner.step(draw, size, 1.0))
         except torch.OutOfMemoryError:
             self._learner.model.zero_grad(set_to_none=True)
+            self._job.log(f"{size} samples of {bucket.length} tokens ran the {self._section} out of memory.")
             return None
         finally:
             self._job.emit({"kind": "alive"})

@@ -4,6 +4,7 @@ torchrun's own exit status says little, so a worker tells its launcher through f
 rank appends events, every rank shows that it is alive, and a rank that fails leaves its own account.
 """
 
+import gc
 import json
 import os
 import signal
@@ -40,12 +41,15 @@ class _Reporter:
 
 
 def _work(spec: JobSpec, reporter: _Reporter, rank: int) -> None:
+    gc.disable()  # imports make a million objects that live for ever; scanning them again and again slows start-up
     import torch
     import torch.distributed as dist
 
     from stagetune.training.engine.world import World, resolve_device, resolve_precision
 
-    job = spec.job(reporter.emit)
+    job, function = spec.job(reporter.emit), spec.function()
+    gc.freeze()
+    gc.enable()
     runtime = job.config.runtime
     device = resolve_device(runtime.device, int(os.environ["LOCAL_RANK"]))
     precision = resolve_precision(getattr(job.config, "precision", "fp32"), device)
@@ -58,7 +62,7 @@ def _work(spec: JobSpec, reporter: _Reporter, rank: int) -> None:
     patience = timedelta(seconds=seconds(runtime.stall_timeout), hours=1)
     dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=patience)
     job.note(device=device.type, precision=precision, processes=world.size)
-    spec.function()(job, world)
+    function(job, world)
     world.gather(None)
 
 

@@ -1,0 +1,98 @@
+"""The store and the data in S3, against moto's server."""
+
+import shutil
+import signal
+from pathlib import Path
+
+import fsspec
+import pytest
+
+import stagetune
+from stagetune.training.pipeline.store.verify import verify
+from tests.support.commands import command
+from tests.support.runs import flip_a_byte, interrupted_at, plan_of, ran, run_inline, stage
+from tests.support.s3 import SECRET
+from tests.support.toy import write_rows
+
+TRAINING = "finetune-predictor"
+
+
+@pytest.fixture
+def bucket(new_bucket):
+    return new_bucket()
+
+
+@pytest.fixture
+def s3():
+    return fsspec.filesystem("s3", use_listings_cache=False)
+
+
+@pytest.fixture
+def machine(bucket, tmp_path):
+    """Overrides for one of several machines that share only the bucket."""
+    return lambda name: (f"runtime.store={bucket}/store", f"runtime.cache={tmp_path / name}")
+
+
+def test_an_empty_machine_resumes_and_then_gets_cache_hits(toy, machine, undisturbed, bucket, s3):
+    interrupted_at(10, toy, *machine("first"))
+    resumed = run_inline(toy, *machine("second"))
+    assert (ran(resumed), stage(resumed, TRAINING).resumed_from_step) == ([TRAINING, "validate"], 9)
+    cached = run_inline(toy, *machine("third"))
+    assert ran(cached) == []
+    assert Path(cached.model, "model.safetensors").read_bytes() == undisturbed
+    assert len(s3.glob(f"{bucket}/store/work/*/*/checkpoint.json")) <= 3
+    assert not any(SECRET.encode() in s3.cat_file(path) for path in s3.find(bucket))
+
+
+def test_a_kill_mid_upload_is_finished_elsewhere(toy, machine, fault, undisturbed, tmp_path):
+    command("run", toy, *machine("first"), env=fault("upload", "kill", after=1).environment(), status=-signal.SIGKILL)
+    shutil.rmtree(tmp_path / "first")
+    result = run_inline(toy, *machine("second"))
+    assert stage(result, TRAINING).resumed_from_step == 20
+    assert Path(result.model, "model.safetensors").read_bytes() == undisturbed
+
+
+def test_damage_in_the_cache_is_fetched_again_and_damage_in_the_bucket_is_rebuilt(toy, machine, undisturbed, s3):
+    first = run_inline(toy, *machine("a"))
+    flip_a_byte(Path(first.model, "model.safetensors"))
+    again = run_inline(toy, *machine("a"))
+    assert (ran(again), Path(again.model, "model.safetensors").read_bytes()) == ([], undisturbed)
+
+    s3.pipe_file(f"{stage(first, TRAINING).path}/model.safetensors", undisturbed[::-1])
+    assert verify(plan_of(toy, *machine("a")).store).problems
+    assert ran(run_inline(toy, *machine("b"))) == [TRAINING]
+
+
+def test_data_in_s3_is_followed_by_its_content(toy, bucket, s3):
+    run_inline(toy)
+    s3.put_file(str(toy.with_name("rows.json")), f"{bucket}/prices/rows.json")
+    for location in ("prices", "prices/", "prices/*.json", "prices/rows.json"):
+        assert ran(run_inline(toy, f"data.path={bucket}/{location}")) == []
+    write_rows(toy.parent, 450)
+    s3.put_file(str(toy.with_name("rows.json")), f"{bucket}/prices/rows.json")
+    assert stage(run_inline(toy, f"data.path={bucket}/prices"), "cache-data").reason == "data: rows.json changed"
+
+
+def test_the_first_writer_wins(toy, machine):
+    storage = plan_of(toy, *machine("a"), committed=True).store.storage
+    assert [storage.create("x.json", b"first"), storage.create("x.json", b"second")] == [True, False]
+    assert storage.read("x.json") == b"first"
+
+
+def test_a_passing_outage_is_retried(toy, machine, monkeypatch, s3):
+    storage = plan_of(toy, *machine("a"), committed=True).store.storage
+    failures, real = [ConnectionResetError()], s3.cat_file
+
+    def flaky(path):
+        if failures:
+            raise failures.pop()
+        return real(path)
+
+    monkeypatch.setattr(s3, "cat_file", flaky)
+    assert b"format" in storage.read("stagetune-store.json")
+    assert not failures
+
+
+def test_a_missing_bucket_is_named(toy, bucket):
+    with pytest.raises(stagetune.InputError, match="create the bucket"):
+        run_inline(toy, f"runtime.store={bucket}-missing/store")

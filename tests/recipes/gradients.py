@@ -1,0 +1,35 @@
+"""Gradients of every objective of a recipe, for several micro-batch sizes. Runs inline or as a torchrun entry."""
+
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from stagetune.training.engine.buckets import global_batch
+from stagetune.training.engine.learner import Learner, Tuning
+from stagetune.training.engine.objective import Draw
+
+
+def switch_off_dropout(model):
+    for module in model.modules():
+        for name, value in vars(module).items():
+            if isinstance(value, float) and "drop" in f"{type(module).__name__} {name}".lower():
+                setattr(module, name, 0.0)
+
+
+def gradients(job, world):
+    case = import_module(f"tests.recipes.{job.digests['recipe']}.case").CASE
+    found = {}
+    for section, (objective, settings) in case.objectives(job, world).items():
+        learner = Learner(objective, world, 0, Tuning(clip=0))
+        switch_off_dropout(learner.model)
+        bucket = max(objective.buckets, key=lambda bucket: bucket.size)
+        assert global_batch(settings, bucket) >= 5
+        # Five samples split unevenly over two ranks; one sample leaves a rank with none.
+        for samples, micro_batch in ((5, 5), (5, 2), (5, 1), (1, 1)):
+            result = learner.gradient(Draw(bucket, np.arange(samples), seed=1, progress=0.9), micro_batch)
+            flat = torch.cat([p.grad.flatten() for p in learner.model.parameters() if p.grad is not None])
+            found[section, samples, micro_batch] = (result.metrics["loss"], flat)
+    if world.is_main:
+        torch.save(found, Path(job.digests["gradients"], f"{world.size}.pt"))

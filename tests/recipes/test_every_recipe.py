@@ -1,0 +1,134 @@
+"""What the pipeline promises whatever the model: reruns skip what is done, splitting a batch changes nothing, and a
+killed run ends with the same bytes."""
+
+import os
+import shutil
+from importlib import import_module
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+import stagetune
+from stagetune.tasks.launcher import launch
+from stagetune.training.recipes import RECIPES
+from tests.support.faults import Fault, launch_with_fault
+from tests.support.runs import EFFECTS, files_of, launch_inline, plan_of, ran, run_inline, stage
+
+PROBE, PREDICTOR = "probe-batch-size", "finetune-predictor"
+
+
+@pytest.fixture(scope="module", params=[pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in RECIPES])
+def first_run(request, tmp_path_factory):
+    package = request.param.replace("-", "_")
+    case = import_module(f"tests.recipes.{package}.case").CASE
+    config = case.write(tmp_path_factory.mktemp(package))
+    result = run_inline(config)
+    return SimpleNamespace(package=package, case=case, config=config, result=result, stages=ran(result))
+
+
+@pytest.fixture
+def config(first_run, tmp_path):
+    """The first run's folder, store and all, moved to another place."""
+    return shutil.copytree(first_run.config.parent, tmp_path / "moved") / first_run.config.name
+
+
+def rerun(config, *overrides):
+    """Returns the stages that ran, with their reasons, having checked that `plan` foresaw them."""
+    planned = {outcome.name: outcome for outcome in plan_of(config, *overrides).preview()}
+    result = run_inline(config, *overrides)
+    assert all(outcome.reason for outcome in [*result.stages, *planned.values()])
+    pending = [name for name, outcome in planned.items() if outcome.status == "pending" and name not in EFFECTS]
+    assert set(ran(result)) <= set(pending)
+    assert pending[:1] == ran(result)[:1]
+    assert [planned[name].reason for name in pending[:1]] == [stage(result, name).reason for name in pending[:1]]
+    return {name: stage(result, name).reason for name in ran(result)}
+
+
+def test_touching_and_moving_files_reruns_nothing(config, monkeypatch, tmp_path):
+    assert rerun(config) == {}
+    for file in (config.parent / "data").iterdir():
+        os.utime(file)
+    assert rerun(config) == {}
+    (config.parent / "data").rename(config.parent / "elsewhere")
+    config.write_text(config.read_text().replace("data/", "elsewhere/").replace("path: data", "path: elsewhere"))
+    monkeypatch.setenv("PREFECT_HOME", str(tmp_path / "new"))
+    assert rerun(config) == {}
+
+
+def test_the_learning_rate_reruns_the_predictor_and_what_follows(config, first_run):
+    reasons = rerun(config, "predictor.learning_rate=2e-5")
+    assert list(reasons) == first_run.stages[first_run.stages.index(PREDICTOR) :]
+    assert reasons[PREDICTOR].startswith("predictor.learning_rate: ")
+    assert reasons[PREDICTOR].endswith(" -> 2e-05")
+
+
+def test_the_window_reruns_the_buckets_and_not_the_data(config, first_run):
+    reasons = rerun(config, first_run.case.window_override)
+    assert "cache-data" not in reasons
+    assert reasons["build-buckets"].startswith(first_run.case.window_override.partition("=")[0])
+    assert PREDICTOR in reasons
+
+
+def test_one_edited_value_reruns_everything_that_reads_it(config, first_run):
+    first_run.case.edit_data(config.parent)
+    reasons = rerun(config)
+    assert set(first_run.stages) <= set(reasons)
+    assert reasons["cache-data"].endswith(" changed")
+
+
+def test_runtime_settings_rerun_at_most_the_probe(config):
+    assert rerun(config, "runtime.checkpoint_every=1", "runtime.micro_batch=2", "runtime.retries=0") == {}
+    assert list(rerun(config, "runtime.memory_limit=9GB", "runtime.processes=2")) == [PROBE]
+
+
+def test_a_deleted_artifact_is_rebuilt_alone_when_its_bytes_are_the_same(config, first_run):
+    for name in first_run.stages:
+        shutil.rmtree(next(outcome.path for outcome in plan_of(config).preview() if outcome.name == name))
+        reasons = rerun(config)
+        assert list(reasons) == [name]
+        assert "missing" in reasons[name]
+
+
+def test_a_deleted_artifact_takes_its_dependants_along_when_its_bytes_differ(config, first_run):
+    shutil.rmtree(config.parent / ".stagetune/artifacts" / PREDICTOR)
+    shutil.rmtree(config.parent / ".stagetune/work")
+    reasons = rerun(config, "runtime.micro_batch=2")  # another layout draws other dropout
+    assert list(reasons) == first_run.stages[first_run.stages.index(PREDICTOR) :]
+    assert reasons[PREDICTOR] == "its artifact is missing"
+
+
+def test_processes_and_micro_batches_do_not_change_the_gradient(config, first_run, tmp_path):
+    def launcher(spec, emit):
+        if spec.stage == PROBE:  # the one stage that builds every objective
+            digests = spec.digests | {"recipe": first_run.package, "gradients": str(tmp_path)}
+            measuring = spec.model_copy(update={"entry": "tests.recipes.gradients:gradients", "digests": digests})
+            launch_inline(measuring, emit)
+            launch(measuring, emit)
+        launch_inline(spec, emit)
+
+    run_inline(config, "precision=fp32", "runtime.processes=2", "runtime.device=cpu", launcher=launcher)
+    alone, shared = (torch.load(tmp_path / f"{processes}.pt") for processes in (1, 2))
+    assert alone.keys() == shared.keys() != set()
+    for (section, samples, _), (loss, gradient) in [*alone.items(), *shared.items()]:
+        whole_loss, whole_gradient = alone[section, samples, samples]
+        assert loss == pytest.approx(whole_loss, rel=1e-4)
+        assert (gradient - whole_gradient).norm() < 1e-4 * whole_gradient.norm()
+
+
+def test_a_killed_run_resumes_and_ends_with_the_same_bytes(first_run, tmp_path, monkeypatch):
+    config = first_run.case.write(tmp_path)
+    monkeypatch.setenv("FAULT", Fault("step", "kill", str(tmp_path / "fired"), after=8).environment()["FAULT"])
+    settings = ("runtime.checkpoint_every=3", "runtime.retries=0", "runtime.device=cpu", "precision=fp32")
+
+    def launcher(spec, emit):
+        (launch_with_fault if spec.stage == PREDICTOR else launch_inline)(spec, emit)
+
+    with pytest.raises(stagetune.StagetuneError, match="killed by SIGKILL"):
+        run_inline(config, *settings, launcher=launcher)
+    resumed = run_inline(config, *settings)
+    assert ran(resumed)[0] == PREDICTOR
+    assert 0 < stage(resumed, PREDICTOR).resumed_from_step <= 8
+    assert files_of(resumed, *first_run.stages) == files_of(first_run.result, *first_run.stages)
+    assert Path(resumed.model, "stagetune.json").is_file()

@@ -1,0 +1,132 @@
+"""Real faults at exact moments, without any hook in the product.
+
+FAULT in the environment says where, what, and on which rank. `python -m tests.support.faults ARGS` is the real
+command line, with the toy recipe and that fault added.
+"""
+
+import json
+import os
+import signal
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from pkgutil import resolve_name
+
+import psutil
+
+
+@dataclass
+class Fault:
+    at: str
+    """step, checkpoint, upload or manifest."""
+
+    do: str
+    marker: str
+    """A file that is created when the fault fires. Unless `times` is more, it fires once over all attempts."""
+
+    after: int = 0
+    """How many such moments to let pass, in each process."""
+
+    stage: str = "finetune-predictor"
+    rank: int = 0
+    times: int = 1
+
+    def environment(self):
+        return {"FAULT": json.dumps(asdict(self))}
+
+    def fired(self):
+        return len(Path(self.marker).read_text()) if Path(self.marker).exists() else 0
+
+    def strikes(self):
+        self.after -= 1
+        if self.after >= 0 or int(os.environ.get("RANK", 0)) != self.rank or self.fired() >= self.times:
+            return False
+        Path(self.marker).write_text("x" * (self.fired() + 1))
+        return True
+
+    def act(self):
+        launcher = psutil.Process().parent()
+        if self.do == "kill":
+            os.kill(os.getpid(), signal.SIGKILL)
+        elif self.do == "kill launcher":
+            launcher.kill()
+        elif self.do.endswith(" flow"):
+            launcher.parent().send_signal(signal.Signals[self.do.split()[0]])
+            while not _WORLDS[0].stop_requested:  # so that the run cannot finish before the signal arrives
+                time.sleep(0.05)
+            return
+        elif self.do == "raise":
+            raise ValueError("planted on purpose")
+        elif self.do == "allocate":
+            import torch
+
+            torch.empty(2**60, dtype=torch.uint8)
+        time.sleep(600)  # "hang", and whoever is waiting to be killed
+
+
+_WORLDS = []
+
+
+def _before(owner, name, fault, when=lambda *_: True):
+    original = getattr(owner, name)
+
+    def faulty(*args, **kwargs):
+        if when(*args) and fault.strikes():
+            fault.act()
+        return original(*args, **kwargs)
+
+    setattr(owner, name, faulty)
+
+
+def _fault():
+    return Fault(**json.loads(os.environ["FAULT"])) if "FAULT" in os.environ else None
+
+
+def faulty_entry(job, world):
+    """Runs in the worker, in place of the stage's function."""
+    import torch
+
+    from stagetune.training.pipeline.store import bundle
+
+    fault = _fault()
+    _WORLDS.append(world)
+    if fault.at == "checkpoint":  # its files are written, and its index is not
+        _before(bundle, "seal", fault)
+    elif fault.do == "nan":
+        backward = torch.Tensor.backward
+        torch.Tensor.backward = lambda loss: backward(loss * float("nan") if fault.strikes() else loss)
+    else:  # between the forward and the backward pass
+        _before(torch.Tensor, "backward", fault)
+    resolve_name(job.digests["real entry"])(job, world)
+
+
+def launch_with_fault(spec, emit):
+    from stagetune.tasks.launcher import launch
+
+    fault = _fault()
+    if fault and fault.at in ("step", "checkpoint") and spec.stage == fault.stage:
+        digests = {**spec.digests, "real entry": spec.entry}
+        spec = spec.model_copy(update={"entry": "tests.support.faults:faulty_entry", "digests": digests})
+    launch(spec, emit)
+
+
+def main():
+    from stagetune.cli import main as cli
+    from stagetune.training import recipes
+    from stagetune.training.pipeline.store.storage import LocalStorage, RemoteStorage
+    from tests.support.toy import ALL_RECIPES
+
+    recipes.RECIPES = ALL_RECIPES
+    from stagetune.tasks import preparation
+
+    preparation.launch = launch_with_fault
+    fault = _fault()
+    if fault and fault.at in ("upload", "manifest"):
+        for storage in (LocalStorage, RemoteStorage):
+            method = "push" if fault.at == "upload" else "create"
+            _before(storage, method, fault, lambda _, path, *__: path.startswith(f"artifacts/{fault.stage}/"))
+    cli.main()
+
+
+if __name__ == "__main__":
+    main()
