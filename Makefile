@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+APT_INSTALL = $(SUDO) apt-get update -qq && $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends
+
+.PHONY: install demo test lint soak slurm-test gpu-check browser
+
+install: $(READY)
+
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,s3]'
+	touch $@
+
+demo: $(READY)
+	$(BIN)/stagetune demo
+
+test: $(READY) browser
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+soak: $(READY)
+	$(BIN)/pytest -m slow tests/slow/test_soak.py
+
+slurm-test: $(READY)
+	which slurmctld slurmd srun munged ip >/dev/null || { $(APT_INSTALL) slurmctld slurmd slurm-client munge iproute2; }
+	$(SUDO) bash tests/slow/slurm_cluster.sh $(BIN)/pytest -m slow tests/slow/test_slurm.py
+
+gpu-check: $(READY)
+	$(BIN)/python -m benchmarks.gpu_check
+
+browser:
+	@command -v chromium >/dev/null || ! command -v apt-get >/dev/null || { $(APT_INSTALL) chromium fonts-dejavu-core; }
