@@ -14,6 +14,7 @@ from stagetune.training.pipeline.errors import InputError
 from tests.recipes.kronos.made_up import PARITY, walk, write_config, write_data
 from tests.support.runs import plan_of, ran, run_inline, stage
 
+pytestmark = pytest.mark.usefixtures("blank_charts")
 REPOSITORIES = {"Kronos-small": PARITY / "predictor", "Kronos-Tokenizer-base": PARITY / "tokenizer"}
 
 

@@ -3,9 +3,13 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from tests.recipes.kronos.made_up import planted_cycle, walk, write_config, write_data
 from tests.support.paths import shared
 from tests.support.runs import ran, run_inline, stage
+
+pytestmark = pytest.mark.usefixtures("blank_charts")
 
 
 def tiny(folder, steps, **data):
@@ -37,13 +41,13 @@ def test_a_planted_cycle_is_found_and_a_damaged_challenger_is_rejected(tmp_path)
 
 def test_random_walks_are_not_beaten(tmp_path):
     write_data(tmp_path, {f"W{seed}": walk(1500, seed) for seed in range(4)})
-    result = run_inline(tiny(tmp_path, 60, lookback=24, horizon=4))
+    result = run_inline(tiny(tmp_path, 50, lookback=16, horizon=4))
     assert result.versus["baseline"] != "better"
     assert "resampled in" in result.verdict[0]
 
 
 def test_stocknet_is_learned_and_its_band_holds(tmp_path):
-    result = run_inline(tiny(tmp_path, 80, path=str(shared("data/bars/stocknet")), lookback=32))
+    result = run_inline(tiny(tmp_path, 60, path=str(shared("data/bars/stocknet")), lookback=32))
     assert fall(result, "finetune-tokenizer") < 0.3
     assert fall(result, "finetune-predictor") < 0.7
     assert 0.85 <= result.metrics["model"]["coverage_90"] <= 0.95
@@ -51,7 +55,7 @@ def test_stocknet_is_learned_and_its_band_holds(tmp_path):
 
 
 def test_gold_is_learned(tmp_path):
-    config = tiny(tmp_path, 80, path=str(shared("data/bars/XAUUSD_1h.csv")), lookback=32)
+    config = tiny(tmp_path, 60, path=str(shared("data/bars/XAUUSD_1h.csv")), lookback=24)
     result = run_inline(config, "validate.origins=50")
     assert fall(result, "finetune-tokenizer") < 0.3
     assert fall(result, "finetune-predictor") < 0.7

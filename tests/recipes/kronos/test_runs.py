@@ -15,6 +15,8 @@ from tests.recipes.kronos.case import CASE
 from tests.recipes.kronos.made_up import PARITY, walk, write_config, write_data
 from tests.support.runs import plan_of, ran, run_inline, stage
 
+pytestmark = pytest.mark.usefixtures("blank_charts")
+
 
 def card(result):
     return json.loads(Path(result.model, "stagetune.json").read_text())
@@ -152,3 +154,11 @@ def test_the_demo_is_the_same_every_time_and_needs_no_download(tmp_path):
     assert plan_of(first).data_digest == plan_of(second).data_digest
     assert plan_of(first).config.tokenizer.init == "scratch:tiny"
     assert len(pd.read_csv(first.parent / "GOOG.csv")) > 1000
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_half_precision_learns_about_as_much(small_run, tmp_path, precision):
+    half, full = run_inline(CASE.write(tmp_path), f"precision={precision}").metrics, small_run[1].metrics
+    for name in ("reconstruction", "token_loss"):
+        assert half["model"][name] == pytest.approx(full["model"][name], rel=0.05)
+        assert half["model"][name] != full["model"][name]

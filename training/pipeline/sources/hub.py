@@ -1,5 +1,6 @@
 """Starting models on the Hugging Face Hub, pinned to the revision that a run saw when it began."""
 
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -37,7 +38,9 @@ def _commit(repository: str, revision: str, key: str) -> str:
             problem = "it has no config.json"
             continue
         except errors.HfHubHTTPError as error:
-            problem = f"{constants.ENDPOINT} answered {error.response.status_code}: no such model, or no access to it"
+            status = error.response.status_code
+            meaning = "no such model, or no access to it" if status in (401, 403, 404) else "it is busy or out of order"
+            problem = f"{constants.ENDPOINT} answered {status}: {meaning}"
         except Exception as error:  # the HTTP client's own errors differ between versions of the Hub library
             problem = f"{constants.ENDPOINT} cannot be reached ({type(error).__name__})"
         else:
@@ -45,8 +48,9 @@ def _commit(repository: str, revision: str, key: str) -> str:
                 return _remembered(pointer, commit)
             problem = f"{constants.ENDPOINT} did not name a revision"
         break
-    if pointer.is_file() and (_cache_folder(repository) / "snapshots" / pointer.read_text()).is_dir():
-        return pointer.read_text()
+    known = pointer.read_text() if pointer.is_file() else ""
+    if known and (_cache_folder(repository) / "snapshots" / known).is_dir():
+        return known
     raise InputError(
         f"{repository} is not a folder here and cannot be fetched from the Hub: {problem}",
         place=key,
@@ -62,9 +66,10 @@ def _cache_folder(repository: str) -> Path:
 
 def _remembered(pointer: Path, commit: str) -> str:
     """Downloads go by commit, so the Hub library would not note which revision that commit was."""
-    if not pointer.is_file() or pointer.read_text() != commit:
-        pointer.parent.mkdir(parents=True, exist_ok=True)
-        pointer.write_text(commit)
+    with suppress(OSError):  # a cluster's shared cache may be read-only
+        if not pointer.is_file() or pointer.read_text() != commit:
+            pointer.parent.mkdir(parents=True, exist_ok=True)
+            pointer.write_text(commit)
     return commit
 
 

@@ -165,8 +165,8 @@ class Delivery(Section):
 class KronosConfig(Config):
     data: Data
     # The predictor comes first, since the tokenizer's default follows it.
-    predictor: PredictorTraining = Field(default={}, validate_default=True)  # type: ignore[assignment]
-    tokenizer: TokenizerTraining = Field(default={}, validate_default=True)  # type: ignore[assignment]
+    predictor: PredictorTraining = Field(default={}, validate_default=True)
+    tokenizer: TokenizerTraining = Field(default={}, validate_default=True)
     validation: Validation = Field(default_factory=Validation, alias="validate")
     deliver: Delivery = Field(default_factory=Delivery)
 

@@ -43,13 +43,13 @@ def build_buckets(job: Job[KronosConfig]) -> None:
         windows = {lookback: int(indexes[name, lookback][:, 1].sum()) for lookback in data.lookbacks}
         if not any(windows.values()):
             raise _empty_split(name, times, int((end - first).max()), calendar, data)
-        if name != "train":
-            _require_returns(name, bars, indexes[name, data.lookbacks[0]], data)
         periods[name] = Period(
             first=moment(times[0]), last=moment(times[-1]), bars=(end - first).sum(), windows=windows
         )
 
     trained = [lookback for lookback, count in periods["train"].windows.items() if count]
+    for name in names[1:]:
+        _require_returns(name, bars, indexes[name, trained[0]], trained, data.horizon)
     for (name, lookback), index in indexes.items():
         if lookback in trained:
             np.save(index_file(job.output, name, lookback), index)
@@ -110,8 +110,8 @@ def _empty_split(name: SplitName, times: Times, most: int, calendar: Times, data
     )
 
 
-def _require_returns(name: SplitName, bars: Bars, index: Rows, data: Data) -> None:
-    if not any(len(rows) for rows in scorable_rows(bars, index, data.lookbacks, data.horizon)):
+def _require_returns(name: SplitName, bars: Bars, index: Rows, lookbacks: list[int], horizon: int) -> None:
+    if not any(len(rows) for rows in scorable_rows(bars, index, lookbacks, horizon)):
         raise InputError(
             f"no forecast in the {name} split can be scored: returns need closes that are above zero and that move",
             place=f"data.split.{name}",

@@ -25,10 +25,10 @@ def findings(run: Finished[KronosConfig]) -> Findings:
     symbols = f"{layout.symbols:,} symbol{'s' if layout.symbols > 1 else ''}"
     facts = {
         "Last bar trained on": spell(trained) if trained else "none here",
-        "Last bar used to choose and calibrate": spell(used) if used else "none",
+        "Last bar calibrated on": spell(used) if used else "none",
         f"{record.split.capitalize()} period": str(layout.periods[record.split]),
-        "Data": f"{symbols}, {sum(period.bars for period in periods):,} bars, "
-        f"{spell(periods[0].first)} to {spell(periods[-1].last)}",
+        "Data": f"{symbols}, {sum(period.bars for period in periods):,} bars",
+        "Data period": f"{spell(periods[0].first)} to {spell(periods[-1].last)}",
     }
     samples = Panel(
         "Forecasts against what happened",

@@ -31,7 +31,7 @@ def compare_crps(
     span = int(dates[-1] - dates[0]) + 1
     block_count = max(1, min(_MOST_BLOCKS, span // reach))
     _, block_of = np.unique((dates - dates[0]) * block_count // span, return_inverse=True)
-    blocks = np.stack([np.bincount(block_of, lead), np.bincount(block_of)], 1)
+    blocks = np.stack([np.bincount(block_of, lead), np.bincount(block_of)], 1).astype(np.float64)
     if len(blocks) < FEWEST_BLOCKS:
         advice = (
             "raise validate.origins"

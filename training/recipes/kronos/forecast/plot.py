@@ -39,8 +39,8 @@ def draw_fans(fans: Sequence[Fan], kind: str = "png") -> bytes:
             axes.plot(np.arange(1 - len(fan.closes), 1), fan.closes, color=INK, linewidth=1, label="close")
             axes.plot(ahead, quantiles[QUANTILES.index(50)], color=ACCENT, label="median")
             for band, (low, high) in BANDS.items():
-                style = {"color": ACCENT, "alpha": 0.3 if band == 50 else 0.13, "linewidth": 0}
-                axes.fill_between(ahead, quantiles[low], quantiles[high], label=f"{band}% band", **style)
+                shade, label = (ACCENT, 0.3 if band == 50 else 0.13), f"{band}% band"
+                axes.fill_between(ahead, quantiles[low], quantiles[high], facecolor=shade, label=label)
             if fan.outcome:
                 axes.plot(ahead, [fan.closes[-1], *fan.outcome], color=SECOND, linewidth=1.2, label="what happened")
             axes.set_title(f"{fan.symbol[:24]}, {spell(fan.origin)}", fontsize=9)

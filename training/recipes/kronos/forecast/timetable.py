@@ -28,7 +28,8 @@ def future_times(times: Times, count: int) -> Times:
     # Less than a week of daily bars cannot show a weekend, unless one of them falls on it.
     may_hide_weekend = usual == _DAY and np.is_busday(recent.astype("datetime64[D]")).all()
     if never_pauses and not may_hide_weekend:
-        return times[-1] + usual * np.arange(1, count + 1)
+        future: Times = times[-1] + usual * np.arange(1, count + 1)
+        return future
     return _by_timetable(recent, usual >= np.timedelta64(22, "h"), count)
 
 

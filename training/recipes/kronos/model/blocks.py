@@ -75,7 +75,7 @@ class Memory:
         own_scores = (self._own_key[:own] * query).sum(-1).movedim(0, -1)
         weights = torch.cat([query @ self._key.mT, own_scores], -1).softmax(-1)
         shared, private = weights.split([self._history, own], -1)
-        mixed = shared @ self._value + (private.movedim(-1, 0)[..., None] * self._own_value[:own]).sum(0)
+        mixed: Tensor = shared @ self._value + (private.movedim(-1, 0)[..., None] * self._own_value[:own]).sum(0)
         return mixed.transpose(1, 2).flatten(2)
 
 

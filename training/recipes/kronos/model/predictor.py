@@ -84,8 +84,8 @@ class Predictor(nn.Module):
         return key, value
 
     def _fine_query(self, next_coarse: Tensor) -> Tensor:
-        query: Tensor = self.fine_q(self.coarse_embedding(next_coarse))
-        return query.unflatten(-1, (FINE_HEADS, -1))
+        query: Tensor = self.fine_q(self.coarse_embedding(next_coarse)).unflatten(-1, (FINE_HEADS, -1))
+        return query
 
     def _fine_output(self, hidden: Tensor, attended: Tensor) -> Tensor:
         logits: Tensor = self.fine_head(self.fine_norm(hidden + self.fine_out(attended)))

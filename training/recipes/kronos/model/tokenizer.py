@@ -72,8 +72,8 @@ class Tokenizer(nn.Module):
         """For each bar: the pull towards its code, and towards bits that are certain."""
         shape = self.shape
         code = torch.where(latent > 0, 1.0, -1.0) * self.bit_count**-0.5
-        per_bit = shape.beta * (code - latent).square() + shape.zeta * shape.gamma0 * _entropy(self.bit_odds(latent))
-        return per_bit.sum(-1)
+        commitment: Tensor = (code - latent).square().sum(-1)
+        return shape.beta * commitment + shape.zeta * shape.gamma0 * _entropy(self.bit_odds(latent)).sum(-1)
 
     def _decoder_input(self, tokens: Tokens) -> Tensor:
         joined = tokens.coarse + (tokens.fine << self.shape.s1_bits)
