@@ -4,7 +4,7 @@
 
 Both train the config's starting model on the same windows, with the same batch, precision, clipping and fused AdamW.
 They take turns in one process. A step's time runs from the end of the one before, so it includes loading the data;
-start-up, validation and saving are left out for both. The Trainer needs the package `accelerate`.
+start-up, validation and saving are left out for both. The Trainer needs `pip install '.[benchmarks]'`.
 """
 
 import argparse

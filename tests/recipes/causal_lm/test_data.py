@@ -4,6 +4,7 @@ import gzip
 import json
 import zipfile
 
+import fsspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -163,3 +164,11 @@ def test_the_reference_preset_brings_its_own_settings():
     config = configured(**{"data.path": "a.txt", "predictor.init": "scratch:reference"})
     assert (config.data.context, config.predictor.gradient_checkpointing) == (1024, True)
     assert config.tokenizer.init.startswith("Qwen/Qwen2.5")
+
+
+def test_remote_and_local_sources_mix(tmp_path):
+    (tmp_path / "a.txt").write_text("some text " * 10)
+    with fsspec.open(f"memory://{tmp_path.name}/web/a.jsonl.gz", "wb") as file:
+        file.write(gzip.compress(JSON_LINES))
+    sources = inspected(path={"books": tmp_path / "a.txt", "web": f"memory://{tmp_path.name}/web"})["sources"]
+    assert (sources["books"]["train"]["documents"], sources["web"]["train"]["documents"]) == (1, 3)

@@ -37,7 +37,7 @@ def test_golden_outputs(trained, tmp_path):
         "build-buckets": mix.model_dump(),
     }
     assert {name: (versions[name], digest_json(output)[:12]) for name, output in outputs.items()} == {
-        "cache-data": (1, "371f58c71b1a"),
+        "cache-data": (1, "a3ad83b0ca12"),
         "finetune-tokenizer": (1, "8e626ae4d513"),
         "build-buckets": (1, "cfb2e20d184b"),
     }

@@ -99,7 +99,7 @@ class CausalLMConfig(Config):
     recipe: str = NAME
     data: Data
     tokenizer: Tokenizer = Field(default_factory=Tokenizer)
-    predictor: Predictor = Field(default={}, validate_default=True)  # type: ignore[assignment]
+    predictor: Predictor = Field(default={}, validate_default=True)
     validation: Validation = Field(default_factory=Validation, alias="validate")
 
     @model_validator(mode="after")

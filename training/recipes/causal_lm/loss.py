@@ -24,7 +24,7 @@ class NextTokenLoss:
     def total(self, model: LanguageModel, tokens: Tensor) -> Tensor:
         if not self.fused:
             return self.each(model, tokens).sum()
-        total: Tensor = _LinearCrossEntropy.apply(
+        total: Tensor = _LinearCrossEntropy.apply(  # type: ignore[no-untyped-call]
             _hidden(model, tokens[:, :-1]), model.get_output_embeddings().weight, tokens[:, 1:].flatten()
         )
         return total

@@ -53,7 +53,7 @@ def load_model(
         config = AutoConfig.from_pretrained(folder, trust_remote_code=trust_remote_code)
         if changes:
             config = _changed(type(config), config.to_dict(), changes)
-        model, report = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
             folder,
             config=config,
             dtype=torch.float32,
@@ -61,6 +61,7 @@ def load_model(
             output_loading_info=True,
             ignore_mismatched_sizes=True,  # so that they are reported below, by name
         )
+    model, report = loaded
     # transformers would fill these with random numbers and go on.
     if unfit := sorted([*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])]):
         raise InputError(

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from stagetune.training.engine.world import resolve_device
 from stagetune.training.pipeline.errors import InputError
+from stagetune.training.pipeline.files.packing import ARCHIVES, COMPRESSED
 from stagetune.training.pipeline.files.records import JSON_LINES
 from stagetune.training.pipeline.files.spreadsheet import as_text
 from stagetune.training.pipeline.recipe import PredictRequest
@@ -61,16 +62,20 @@ def _sampling(options: dict[str, Any]) -> Sampling:
 
 
 def predict(folder: Path, request: PredictRequest) -> None:
+    suffix = request.output.suffix.lower() if request.output else ""
+    if suffix in (".parquet", ".xlsx", *COMPRESSED, *ARCHIVES):
+        fix = "end the name in .txt, .jsonl, .json or .csv"
+        raise InputError(f"completions cannot be written as {suffix}", place=str(request.output), fix=fix)
     options = dict(request.options)
     device, trust_remote_code = options.pop("device", "auto"), options.pop("trust_remote_code", False)
     sampling, prompts = _sampling(options), read_prompts(request)
     pairs = zip(prompts, Generator(folder, device).stream(prompts, sampling, trust_remote_code), strict=True)
     if request.output is None:
-        _write(pairs, sys.stdout, "")
+        _write(pairs, sys.stdout, suffix)
         return
     try:
         with request.output.open("w", encoding="utf-8", newline="") as file:
-            _write(pairs, file, request.output.suffix.lower())
+            _write(pairs, file, suffix)
     except OSError as error:
         fix = "name a file in a folder that exists"
         raise InputError(f"cannot be written: {error.strerror}", place=str(request.output), fix=fix) from None

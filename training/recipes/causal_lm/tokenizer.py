@@ -41,6 +41,10 @@ class Encoder:
         self.end: int = self.tokenizer.eos_token_id
         begin = self.tokenizer.bos_token_id
         self.opening: list[int] = [begin] if self.tokenizer("a")["input_ids"][0] == begin != self.end else []
+        self._backend = getattr(self.tokenizer, "backend_tokenizer", None)
+        if self._backend is not None:  # a saved tokenizer may ask for either
+            self._backend.no_truncation()
+            self._backend.no_padding()
         whole, left, spaced, bare = self.encode(["a b", "a", " b", "b"])
         self._adds_space = left + spaced != whole == left + bare
 
@@ -51,9 +55,10 @@ class Encoder:
 
     def encode(self, texts: list[str]) -> list[list[int]]:
         """On all cores, without special tokens around them."""
-        options = {"add_special_tokens": False, "return_attention_mask": False, "verbose": False}
-        tokens: list[list[int]] = self.tokenizer(texts, **options)["input_ids"]
-        return tokens
+        if self._backend is None:
+            return [self.tokenizer.encode(text, add_special_tokens=False, verbose=False) for text in texts]
+        # Quicker than through transformers, which also works out where each token lies.
+        return [encoding.ids for encoding in self._backend.encode_batch_fast(texts, add_special_tokens=False)]
 
     def encode_pieces(self, pieces: Sequence[Piece]) -> list[list[int]]:
         """Tokens that, joined, are the packed documents."""
@@ -114,9 +119,10 @@ def finetune_tokenizer(job: Job[CausalLMConfig]) -> None:
     if isinstance(start, str):
         assert config.tokenizer.vocab_size is not None
         _fresh(corpus, start, config.tokenizer.vocab_size, job.output / FOLDER)
+        encoder = Encoder(job.output / FOLDER)
     else:
-        Encoder(start, config.predictor.trust_remote_code).save(job.output / FOLDER)
-    encoder = Encoder(job.output / FOLDER, config.predictor.trust_remote_code)
+        encoder = Encoder(start, config.predictor.trust_remote_code)
+        encoder.save(job.output / FOLDER)
 
     parts, streams = corpus.parts("train", "validation"), []
     done, total = 0, sum(part.characters for part in parts)

@@ -54,7 +54,7 @@ class Tally:
 
     @property
     def parts(self) -> list[Part]:
-        return list(self._parts.values())
+        return sorted(self._parts.values(), key=lambda part: (part.source, SPLITS.index(part.split)))
 
     def pieces(self) -> Iterator[tuple[Part, Piece]]:
         for role, source in self.sources.items():
