@@ -71,7 +71,7 @@ class _Decoder:
         declared, mark = declared_by_start(head)
         if encoding := (declared if mark else self._encoding or declared):
             self._use(encoding)
-        elif b"\0" in head[:1024]:
+        elif head.count(0, 0, 1024) > 2:
             raise InputError("this is not a text file", place=self._name, fix="check that it is the right file")
         return head[mark:]
 
@@ -115,7 +115,7 @@ class _Decoder:
             return encoding
         guess = best_guess(sample)
         cause = "the text is not UTF-8, UTF-16, GBK or Windows-1252" + (f"; it may be {guess}" if guess else "")
-        raise self._error(block[:first], cause, f"{_RESAVE}, or set data.encoding")
+        raise self._error(block[:first], cause, f"{_RESAVE}; for a data file, data.encoding also works")
 
     def _error(self, before: bytes, cause: str, fix: str) -> InputError:
         return InputError(cause, place=f"{self._name}, line {self.line + count_lines(self._newlines(before))}", fix=fix)
