@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.files.spreadsheet import from_text
 from stagetune.training.recipes.kronos.bars.cells.convention import BadCell, StartOver, shown
-from stagetune.training.recipes.kronos.bars.cells.numbers import NumberReader, count_numbers, is_blank
+from stagetune.training.recipes.kronos.bars.cells.numbers import NumberReader, count_numbers, is_blank, tidy
 from stagetune.training.recipes.kronos.bars.cells.times import UNREAD, TimeReader, day_from_parts
 from stagetune.training.recipes.kronos.bars.containers.table import Batch, Table
 from stagetune.training.recipes.kronos.bars.containers.typed import Typed
@@ -35,6 +35,9 @@ class AmbiguousDates(InputError):
     """Another file with the same columns may settle it."""
 
     header: str = ""
+
+    read_beside: Sequence[ParsedTable] = ()
+    """The other tables of the same archive."""
 
 
 def read_table(table: Table, settings: Reading, spill: Spill) -> ParsedTable:
@@ -191,7 +194,7 @@ class _Pass:
         places = pc.index_in(column.dictionary, self._labels)
         if places.null_count:
             new = column.dictionary.filter(places.is_null())
-            names = [from_text(label.strip().removeprefix('="').strip('"\ufeff')) for label in new.to_pylist()]
+            names = [tidy(from_text(label)) for label in new.to_pylist()]
             codes = np.array([self._spill.code(name) if name else -1 for name in names], np.int32)
             self._labels, self._codes = pa.concat_arrays([self._labels, new]), np.concatenate([self._codes, codes])
             places = pc.index_in(column.dictionary, self._labels)

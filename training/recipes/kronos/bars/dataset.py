@@ -1,24 +1,19 @@
 """Joins the parsed files into one series for each symbol: in order, each time once, and measured."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stagetune.training.pipeline.errors import InputError
-from stagetune.training.recipes.kronos.bars.parsed import UNNAMED, Parsed, ParsedTable, Run
+from stagetune.training.recipes.kronos.bars.parsed import Parsed, ParsedTable
+from stagetune.training.recipes.kronos.bars.pieces import find_pieces, gathered, in_chunks, read_times, read_values
 from stagetune.training.recipes.kronos.bars.quality import RULES, Values, likely_splits
 from stagetune.training.recipes.kronos.bars.settings import FIELDS
 from stagetune.training.recipes.kronos.bars.spacing import measure
-from stagetune.training.recipes.kronos.bars.symbols import name_tables
-
-_CHUNK = 1 << 15
-Piece = tuple[Path, Run]
 
 
 @dataclass(frozen=True)
@@ -43,13 +38,10 @@ class Dataset:
         self.series: list[SeriesFacts] = []
         self.repairs = dict.fromkeys(RULES, 0)
         self.examples: dict[str, str] = {}
-        self._pieces: dict[str, list[Piece]] = defaultdict(list)
-        self._sources: dict[str, list[str]] = defaultdict(list)
-        unnamed = [table for table in self.tables if UNNAMED in table.runs]
-        names = dict(zip(map(id, unnamed), name_tables(unnamed), strict=True))
-        for each in parsed:
-            for table in each.tables:
-                self._add(each.path, table, names.get(id(table), ""))
+        for table in self.tables:
+            for rule, count in table.counts.items():
+                self._count(rule, count, table.name)
+        self._pieces, self._sources = find_pieces(parsed)
         if not self._pieces:
             table = self.tables[0] if self.tables else ParsedTable("data.path", {})
             cause = f"there are no bars: {why_empty(table)}"
@@ -92,13 +84,6 @@ class Dataset:
             count = others[series.symbol] if series.bar_size in (usual, None) else series.rows
             self._count("mixed_bar_sizes", count, series.symbol)
 
-    def _add(self, path: Path, table: ParsedTable, name: str) -> None:
-        for rule, count in table.counts.items():
-            self._count(rule, count, table.name)
-        for symbol, runs in table.runs.items():
-            self._pieces[symbol or name] += [(path, run) for run in runs]
-            self._sources[symbol or name].append(table.name)
-
     def _count(self, rule: str, count: int, example: str) -> None:
         if count:
             self.repairs[rule] += count
@@ -106,9 +91,9 @@ class Dataset:
 
     def _ordered(self, symbol: str) -> tuple[NDArray[np.int64], Iterator[Values]]:
         pieces = self._pieces[symbol]
-        times = _read_times(pieces)
+        times = read_times(pieces)
         if (times[1:] > times[:-1]).all():
-            return times, map(_read_values, _in_chunks(pieces))
+            return times, map(read_values, in_chunks(pieces))
         order = np.argsort(times, kind="stable")
         times.sort()
         repeated = np.flatnonzero(times[1:] == times[:-1])
@@ -116,7 +101,7 @@ class Dataset:
             self._count("duplicate_timestamps", len(repeated), f"{symbol} at {iso(times[repeated[0]])}")
             self._refuse_conflicts(symbol, order[repeated], order[repeated + 1], times[repeated], len(times))
             times, order = np.delete(times, repeated), np.delete(order, repeated)
-        return times, _gathered(pieces, order)
+        return times, gathered(pieces, order)
 
     def _refuse_conflicts(
         self, symbol: str, dropped: NDArray[np.intp], kept: NDArray[np.intp], times: NDArray[np.int64], rows: int
@@ -124,13 +109,13 @@ class Dataset:
         """Keeping one bar of each time would throw away a second symbol, or all of a day but its last bar."""
         if len(dropped) < max(5, rows / 3):
             return
-        closes = np.concatenate([_read_values(chunk)[:, 3].copy() for chunk in _in_chunks(self._pieces[symbol])])
+        closes = np.concatenate([read_values(chunk)[:, 3].copy() for chunk in in_chunks(self._pieces[symbol])])
         differ = ~np.isclose(closes[dropped], closes[kept], rtol=1e-6, atol=0)
         if np.count_nonzero(differ) >= max(5, rows / 3):
             raise InputError(
                 f"{np.count_nonzero(differ):,} of the {rows:,} bars of {symbol} share their time with a bar of other"
                 f" prices, first at {iso(times[np.argmax(differ)])}: several series are being read as one",
-                place=", ".join(list(dict.fromkeys(self._sources[symbol]))[:3]),
+                place=", ".join(dict.fromkeys(self._sources[symbol])),
                 fix="name the column that tells them apart, with data.columns: {symbol: NAME} or {time: NAME};"
                 " or keep one of the files",
             )
@@ -142,47 +127,3 @@ def why_empty(table: ParsedTable) -> str:
 
 def _bar(time: int, values: Values) -> dict[str, Any]:
     return {"timestamp": iso(time), **dict(zip(FIELDS, values.tolist(), strict=True))}
-
-
-def _in_chunks(pieces: Sequence[Piece]) -> Iterator[list[Piece]]:
-    chunk: list[Piece] = []
-    rows = 0
-    for piece in pieces:
-        chunk.append(piece)
-        rows += piece[1].rows
-        if rows >= _CHUNK:
-            yield chunk
-            chunk, rows = [], 0
-    if chunk:
-        yield chunk
-
-
-def _gathered(pieces: Sequence[Piece], order: NDArray[np.intp]) -> Iterator[Values]:
-    """The one case that holds a whole symbol in memory."""
-    values = _read_values(pieces)
-    for start in range(0, len(order), _CHUNK):
-        yield values.take(order[start : start + _CHUNK], axis=0)
-
-
-def _read_times(pieces: Sequence[Piece]) -> NDArray[np.int64]:
-    times = np.empty(sum(run.rows for _, run in pieces), np.int64)
-    _fill(times, pieces, "times_at")
-    return times
-
-
-def _read_values(pieces: Sequence[Piece]) -> Values:
-    values = np.empty((sum(run.rows for _, run in pieces), len(FIELDS)))
-    _fill(values, pieces, "values_at")
-    return values
-
-
-def _fill(array: NDArray[Any], pieces: Sequence[Piece], offset: str) -> None:
-    done = 0
-    for path, group in groupby(pieces, key=lambda piece: piece[0]):
-        with path.open("rb") as stream:
-            for _, run in group:
-                part = array[done : done + run.rows]
-                stream.seek(getattr(run, offset))
-                if stream.readinto(part.data) != part.nbytes:
-                    raise OSError(f"{path} was cut short while in use")
-                done += run.rows

@@ -1,5 +1,6 @@
 """What reading found, worded for the log, the manifest and the report."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
@@ -46,6 +47,11 @@ def warnings(dataset: Dataset) -> list[str]:
     if empty := passed_over(dataset):
         name, why = next(iter(empty.items()))
         lines.append(f"{counted(len(empty), 'file')} gave no bars (such as {name}: {why})")
+    spellings = defaultdict(list)
+    for symbol in dataset.symbols:
+        spellings[symbol.casefold().rstrip(".")].append(symbol)
+    if alike := next((symbols for symbols in spellings.values() if len(symbols) > 1), None):
+        lines.append(f"Symbols spelt almost alike are read as different ones (such as {' and '.join(alike)})")
     return lines
 
 

@@ -1,7 +1,7 @@
 """One file's bars on disk, grouped by symbol, so that neither a large file nor a large set is ever held in memory.
 
-The file holds groups of rows (their times, then their values), then an index as JSON, then the index's length and
-two checksums. It is a private cache: `READER_VERSION` is part of its name.
+For each table the file holds groups of rows (their times, then their values), its runs and its symbols. It ends with
+the tables as JSON, that JSON's length and two checksums. It is a private cache: `READER_VERSION` is part of its name.
 """
 
 import json
@@ -19,6 +19,7 @@ UNNAMED = ""
 """The symbol of bars that are named after their file."""
 
 TIME_BYTES, VALUE_BYTES = 8, 48
+_RUN_BYTES = 32
 _GROUP_ROWS = 1 << 20
 _END = struct.Struct("<QQI")
 
@@ -39,8 +40,12 @@ class ParsedTable:
     date_order: str | None = None
     counts: dict[str, int] = field(default_factory=dict)
     passed_over: str = ""
-    runs: dict[str, list[Run]] = field(default_factory=dict)
+    is_unnamed: bool = False
     rows: int = 0
+
+    index: tuple[int, int, int] = (0, 0, 0)
+    """Where its runs are, how many there are, and the length of the symbols after them."""
+
     first: int = 0
     last: int = 0
 
@@ -49,6 +54,17 @@ class ParsedTable:
 class Parsed:
     path: Path
     tables: list[ParsedTable]
+
+    def runs(self, table: ParsedTable) -> tuple[list[str], NDArray[np.int64]]:
+        """The symbols, and for each run its symbol's number and the fields of `Run`.
+
+        They stay on disk until asked for: a file for each day, with a row for each symbol, has as many runs as bars.
+        """
+        at, count, length = table.index
+        with self.path.open("rb") as stream:
+            stream.seek(at)
+            runs = np.frombuffer(stream.read(count * _RUN_BYTES), np.int64).reshape(count, -1)
+            return json.loads(stream.read(length)), runs
 
 
 class Spill:
@@ -64,7 +80,7 @@ class Spill:
         self._stream.truncate()
         self._sum = self._sum_at_start
         self._symbols: dict[str, int] = {}
-        self._runs: dict[int, list[Run]] = {}
+        self._runs: list[NDArray[np.int64]] = []
         self._held: list[tuple[NDArray[np.int32], NDArray[np.int64], NDArray[np.float64]]] = []
         self._held_rows = 0
         self._bounds: list[int] = []
@@ -78,7 +94,7 @@ class Spill:
             return
         self._bounds += [int(times.min()), int(times.max())]
         if isinstance(codes, int):
-            self._write([codes], [0], times, values)
+            self._write(np.array([codes]), np.array([0, len(times)]), times, values)
         elif not self._held and np.count_nonzero(codes[1:] != codes[:-1]) < len(codes) / 200:
             self._write_grouped(codes, times, values)
         else:  # symbols take turns, so only many rows together make runs of a useful length
@@ -89,8 +105,11 @@ class Spill:
 
     def finish_table(self, table: ParsedTable) -> None:
         self._write_held()
-        table.runs = {symbol: self._runs[code] for symbol, code in self._symbols.items() if code in self._runs}
-        table.rows = sum(run.rows for runs in table.runs.values() for run in runs)
+        if self._runs:
+            runs, symbols = np.concatenate(self._runs), json.dumps(list(self._symbols)).encode()
+            table.index = (self._stream.tell(), len(runs), len(symbols))
+            table.rows, table.is_unnamed = int(runs[:, -1].sum()), UNNAMED in self._symbols
+            self._put(runs.tobytes() + symbols + b" " * (-len(symbols) % 8))
         table.first, table.last = min(self._bounds, default=0), max(self._bounds, default=0)
         self._start, self._sum_at_start = self._stream.tell(), self._sum
         self.drop_table()
@@ -107,20 +126,22 @@ class Spill:
             self._write_grouped(codes[order], times[order], values.take(order, axis=0))
 
     def _write_grouped(self, codes: NDArray[np.int32], times: NDArray[np.int64], values: NDArray[np.float64]) -> None:
-        starts = np.concatenate([[0], np.flatnonzero(codes[1:] != codes[:-1]) + 1])
-        self._write(codes[starts].tolist(), starts.tolist(), times, values)
+        edges = np.concatenate([[0], np.flatnonzero(codes[1:] != codes[:-1]) + 1, [len(codes)]])
+        self._write(codes[edges[:-1]], edges, times, values)
 
     def _write(
-        self, codes: list[int], starts: list[int], times: NDArray[np.int64], values: NDArray[np.float64]
+        self, codes: NDArray[Any], edges: NDArray[Any], times: NDArray[np.int64], values: NDArray[np.float64]
     ) -> None:
-        times_at = self._stream.tell()
+        times_at, starts = self._stream.tell(), edges[:-1]
         values_at = times_at + TIME_BYTES * len(times)
-        for code, start, end in zip(codes, starts, [*starts[1:], len(times)], strict=True):
-            run = Run(times_at + TIME_BYTES * start, values_at + VALUE_BYTES * start, end - start)
-            self._runs.setdefault(code, []).append(run)
-        for array in (np.ascontiguousarray(times), values):
-            self._stream.write(array.data)
-            self._sum += _word_sum(array)
+        runs = [codes, times_at + TIME_BYTES * starts, values_at + VALUE_BYTES * starts, edges[1:] - starts]
+        self._runs.append(np.array(runs, np.int64).T)
+        self._put(np.ascontiguousarray(times).data)
+        self._put(values.data)
+
+    def _put(self, content: bytes | memoryview) -> None:
+        self._stream.write(content)
+        self._sum += _word_sum(content)
 
 
 def load(path: Path) -> Parsed | None:
@@ -137,10 +158,7 @@ def load(path: Path) -> Parsed | None:
         return None
     if total % 2**64 != expected or zlib.crc32(index) != index_sum:
         return None
-    tables = [ParsedTable(**table) for table in json.loads(index)]
-    for table in tables:
-        table.runs = {symbol: [Run(*run) for run in runs] for symbol, runs in table.runs.items()}
-    return Parsed(path, tables)
+    return Parsed(path, [ParsedTable(**table) for table in json.loads(index)])
 
 
 def _word_sum(content: Any) -> int:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from stagetune.training.pipeline.config.values import is_url
@@ -17,7 +18,7 @@ from stagetune.training.recipes.kronos.bars.containers.opening import tables
 from stagetune.training.recipes.kronos.bars.containers.qlib import Instrument, find_instruments
 from stagetune.training.recipes.kronos.bars.containers.table import Table
 from stagetune.training.recipes.kronos.bars.convert import AmbiguousDates, read_table
-from stagetune.training.recipes.kronos.bars.parsed import Parsed, Spill, load
+from stagetune.training.recipes.kronos.bars.parsed import Parsed, ParsedTable, Spill, load
 from stagetune.training.recipes.kronos.bars.settings import READER_VERSION, Reading
 
 
@@ -58,9 +59,10 @@ class Parser:
             try:
                 done[number] = self._parse(unit, self._settings, tick)
             except AmbiguousDates as error:
-                undecided[number] = error
+                undecided[number] = error.with_traceback(None)
         # A dump of the first days of a month cannot show its date order, but the dumps beside it can.
-        shown = {(table.header, table.date_order) for parsed in done.values() for table in parsed.tables}
+        read = [*(parsed.tables for parsed in done.values()), *(doubt.read_beside for doubt in undecided.values())]
+        shown = {(table.header, table.date_order) for table in chain.from_iterable(read)}
         for number, doubt in undecided.items():
             orders = [order for header, order in shown if order and header == doubt.header]
             if len(orders) != 1:
@@ -79,7 +81,7 @@ class Parser:
         try:
             with path.open("wb") as stream:
                 spill = Spill(stream, tick)
-                parsed = [read_table(table, settings, spill) for table in unit.tables(settings)]
+                parsed = _read_tables(unit, settings, spill)
                 for file in unit.files:
                     _check_unchanged(file)
                 spill.finish(parsed)  # until now it has no index, and so is not taken for a result
@@ -88,6 +90,20 @@ class Parser:
             raise
         self.parsed_anew += 1
         return Parsed(path, parsed)
+
+
+def _read_tables(unit: Unit, settings: Reading, spill: Spill) -> list[ParsedTable]:
+    parsed, doubts = [], []
+    for table in unit.tables(settings):
+        try:
+            parsed.append(read_table(table, settings, spill))
+        except AmbiguousDates as doubt:
+            doubts.append(doubt.with_traceback(None))  # or it would keep the file's text in memory
+            spill.drop_table()
+    if doubts:
+        doubts[0].read_beside = parsed
+        raise doubts[0]
+    return parsed
 
 
 def _check_unchanged(file: Readable) -> None:

@@ -19,7 +19,7 @@ from stagetune.training.recipes.kronos.bars.parsed import ParsedTable
 _SUFFIX = re.compile(r"(\.(csv|tsv|tab|txt|dat|prn|asc|xls[xm]?|parquet|pq|snappy|feather|arrow|pkl|pickle))+$", re.I)
 _YEAR, _MONTH, _DAY = r"(?:19|20)\d\d", r"(?:0[1-9]|1[0-2])", r"(?:0[1-9]|[12]\d|3[01])"
 _ALWAYS = re.compile(
-    rf"(?<![0-9A-Za-z])(?:{_YEAR}([-_.]?){_MONTH}\1{_DAY}(?:[T_ ]?\d{{4}}(?:\d\d)?)?"  # a day
+    rf"(?<![0-9A-Za-z])(?:{_YEAR}([-_.]?){_MONTH}\1{_DAY}(?:[T_ ]?\d{{4}}(?:\d\d)?(?![-_.]\d\d[-_.]))?"  # a day
     rf"|\d\d[-_.]\d\d[-_.]{_YEAR}|{_YEAR}(?:[-_]?{_MONTH})?[-_ ](?:to[-_ ])?{_YEAR}(?:[-_]?{_MONTH})?"  # a range
     r"|(?:part|chunk|page)[-_ ]?\d+(?:-[0-9a-f-]{30,}.*)?)(?![0-9A-Za-z])"
     r"| ?\(\d{1,2}\)$| - Copy$|^(?:year|month|day|date)=.*"

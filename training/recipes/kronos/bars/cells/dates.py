@@ -12,6 +12,8 @@ SECOND = 1_000_000
 MINUTE, HOUR, DAY = 60 * SECOND, 3600 * SECOND, 86400 * SECOND
 FIRST_YEAR, LAST_YEAR = 1700, 2199
 SERIALS = (10_000, 80_000)  # a spreadsheet's day numbers, 1927 to 2119
+GROUPED_EPOCH = "^[0-9]{1,3}([,. \u00a0\u202f][0-9]{3}){3,}$"
+COMMA_SERIAL = r"^(\d{5,}),(\d+)$"
 _EPOCH = date(1970, 1, 1).toordinal()
 
 _MONTH_NAMES = (
@@ -43,7 +45,8 @@ _CLOCK = re.compile(
 )
 _HOUR_ONLY = re.compile(rf"[\sT_](?P<hour>\d\d?)(?:[\s-]?{_HALF})?$")
 _RUN_TOGETHER = re.compile(
-    rf"[\sT_-](?P<hour>\d\d)[.-]?(?P<minute>\d\d)(?:[.-]?(?P<second>\d\d)(?:[ .]?(?P<fraction>\d{{3,9}}))?)?{_ZONE}$"
+    rf"[\sT_-](?P<hour>\d\d)(?P<mark>[.-]?)(?P<minute>\d\d)"
+    rf"(?:(?P=mark)(?P<second>\d\d)(?:[ .]?(?P<fraction>\d{{3,9}}))?)?{_ZONE}$"
 )
 _PLAIN_NUMBER = re.compile(r"-?\d+(\.\d+)?")
 
@@ -71,7 +74,7 @@ def parse_moment(cell: str) -> Moment | None:
     if ":" not in text and (day := _parse_day(text)):
         return day
     for pattern in (_CLOCK, _RUN_TOGETHER, _HOUR_ONLY):
-        if (match := pattern.search(text)) and (day := _parse_day(f"{text[: match.start()]} {text[match.end() :]}")):
+        if (match := pattern.search(text)) and (day := _parse_day(_without(match))):
             clock = _clock(match.groupdict())
             return None if clock is None else replace(day, clock=clock, zone=_zone(match.groupdict()))
     return None
@@ -86,6 +89,9 @@ def parse_clock(cell: str) -> Moment | None:
 def looks_like_time(cell: str, serials: bool = False) -> bool:
     """Whether a cell could say when a bar was. A day number from a spreadsheet could as well be a price."""
     text = tidy(cell)
+    if re.fullmatch(GROUPED_EPOCH, text):
+        return True
+    text = re.sub(COMMA_SERIAL, r"\1.\2", text)
     if not _PLAIN_NUMBER.fullmatch(text):
         return parse_moment(text) is not None or re.fullmatch(r"\d\.\d{9,}[eE]\+?(09|1\d)", text) is not None
     value = abs(float(text))
@@ -99,6 +105,10 @@ def day_number(year: int, month: int, day: int) -> int | None:
         return date(year, month, day).toordinal() - _EPOCH if FIRST_YEAR <= year <= LAST_YEAR else None
     except (ValueError, OverflowError):
         return None
+
+
+def _without(match: re.Match[str]) -> str:
+    return f"{match.string[: match.start()].removesuffix(':')} {match.string[match.end() :]}"
 
 
 def _parse_day(text: str) -> Moment | None:

@@ -62,6 +62,10 @@ def readings(cell: str) -> dict[str, float]:
         if (digits := pattern.fullmatch(match["digits"])) and (digits[1] or digits[2]):
             whole = "".join(filter(str.isdigit, digits[1]))
             found[mark] = float(f"{'-' if signs in ('-', '()') else ''}{whole}.{digits[2] or 0}e{exponent}")
+    if match["exponent"] and re.fullmatch(
+        r"\d[.,]\d+", match["digits"]
+    ):  # here either mark can only be the decimal one
+        return dict.fromkeys(_DIGITS, found["point" if "." in match["digits"] else "comma"])
     return found
 
 

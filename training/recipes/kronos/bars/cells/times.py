@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 
 from stagetune.training.recipes.kronos.bars.cells.convention import BadCell, Convention, shown
 from stagetune.training.recipes.kronos.bars.cells.dates import (
+    COMMA_SERIAL,
     DAY,
     FIRST_YEAR,
+    GROUPED_EPOCH,
     HOUR,
     LAST_YEAR,
     MINUTE,
@@ -33,7 +35,7 @@ _EARLIEST, _LATEST = (np.datetime64(f"{year}", "us").astype(np.int64) for year i
 _SPREADSHEET_1970 = 25569
 # An epoch that a spreadsheet rounded to 1.60946E+12 has lost its time, so a short mantissa is not a number here.
 _NUMBER = r"^(-?[1-9]\d{0,18}(\.\d+)?|\d\.\d{9,}[eE]\+?\d\d?)$"
-_DAY_AND_CLOCK = r"^(?P<day>[^:]{6,}[ T])(?P<clock>\d\d?:.*)$"
+_DAY_AND_CLOCK = r"^(?P<day>[^:]{6,}?)[ T_]+(?P<clock>\d\d?:.*|\d\d?[ -]?[AP]M|\d{6}(?:\D.*)?)$"
 _CLOCK_DIGITS = {10: 2, 12: 4, 14: 6, 17: 9}  # of YYYYMMDDHH up to YYYYMMDDHHMMSSmmm
 
 
@@ -44,7 +46,7 @@ class TimeReader:
         self._order = Convention([date_order] if date_order else ORDERS)
         self._timezone = timezone
         self._default_zone = 0 if utc else None
-        self._undecided: dict[str, Moment] = {}
+        self._undecided: dict[tuple[int, ...], tuple[str, Moment]] = {}  # a cell for each distinct day
         self._clock_digits = 0
         self.order: str | None = None
         """The order of day and month, if the dates needed one and showed it."""
@@ -59,7 +61,7 @@ class TimeReader:
         if not self._undecided:
             return None
         self._narrow_by_pace()
-        for cell, moment in self._undecided.items():
+        for cell, moment in self._undecided.values():
             if len({moment.days[order] for order in self._order.options}) > 1:
                 return cell, self._order.options
         self.order = self._order.options[0] if self._order.settled else None
@@ -67,7 +69,7 @@ class TimeReader:
 
     def _narrow_by_pace(self) -> None:
         """20/02/24 fits two orders for ever, but from bar to bar the day changes and the year does not."""
-        fields = np.array([moment.short for moment in self._undecided.values() if moment.short]).reshape(-1, 3)
+        fields = np.array([moment.short for _, moment in self._undecided.values() if moment.short]).reshape(-1, 3)
         first, second, third = np.count_nonzero(np.diff(fields, axis=0), axis=0)
         first_kinds, _, third_kinds = (len(set(column)) for column in fields.T)
         if max(first, second) >= 2 * third + 2 or first_kinds >= 3 * third_kinds + 2:
@@ -81,6 +83,9 @@ class TimeReader:
         if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
             return self._numeric(column)
         column = _as_text(column)
+        if (dressed := pc.match_substring_regex(column, f"{GROUPED_EPOCH}|{COMMA_SERIAL}")).true_count:
+            bare = pc.replace_substring_regex(pc.replace_substring_regex(column, COMMA_SERIAL, r"\1:\2"), r"[^\d:]", "")
+            column = pc.if_else(dressed, pc.replace_substring(bare, ":", "."), column)
         numeric = pc.match_substring_regex(column, _NUMBER)
         if not numeric.true_count:
             return self._text(column)
@@ -114,12 +119,13 @@ class TimeReader:
     def _text(self, column: Any) -> Micros:
         # Days and times of day repeat, so parsing each distinct one is far less work than parsing every cell.
         halves = pc.extract_regex(column, _DAY_AND_CLOCK)
-        if len(column) and not halves.null_count:
-            days, _ = self._moments(halves.field("day"), parse_moment)
-            times = self._joined(days, *self._moments(halves.field("clock"), parse_clock))
-            if not (times == UNREAD).any():
-                return times
-        return self._in_zones(*self._moments(column, parse_moment))
+        if halves.null_count == len(column):
+            return self._in_zones(*self._moments(column, parse_moment))
+        days, clocks = (half.fill_null("") for half in halves.flatten())
+        times = self._joined(self._moments(days, parse_moment)[0], *self._moments(clocks, parse_clock))
+        if (rest := times == UNREAD).any():
+            times[rest] = self._in_zones(*self._moments(pc.if_else(rest, column, ""), parse_moment))[rest]
+        return times
 
     def _joined(self, days: Micros, clocks: Micros, zones: "_Zones") -> Micros:
         return self._in_zones(np.where((days == UNREAD) | (clocks == UNREAD), UNREAD, days + clocks), zones)
@@ -139,22 +145,21 @@ class TimeReader:
         cells, codes = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
         moments = [parse(cell) for cell in cells]
         for code, (cell, moment) in enumerate(zip(cells, moments, strict=True)):
-            if moment and (len(moment.days) < len(ORDERS) or moment.short):
-                self._learn(cell, moment, lambda code=code: int(np.argmax(codes == code)))  # type: ignore[misc]
+            if moment and (len(moment.days) < len(ORDERS) or moment.short) and not self._learn(cell, moment):
+                raise BadCell(
+                    int(np.argmax(codes == code)),
+                    f"{shown(cell)} is not a {' or '.join(self._order.options)} date, as the others are read",
+                    "write every date in the file the same way, and check data.date_order if set",
+                )
         order = self._order.guess() if self._undecided else self._order.options[0]
         times = np.array([each.days[order] * DAY + each.clock if each else UNREAD for each in moments], np.int64)
         zones = [moment.zone if moment else None for moment in moments] if self._timezone else []
         return times[codes], {zone: np.array([each == zone for each in zones])[codes] for zone in dict.fromkeys(zones)}
 
-    def _learn(self, cell: str, moment: Moment, row: Callable[[], int]) -> None:
+    def _learn(self, cell: str, moment: Moment) -> bool:
         if not self._order.settled or not self._undecided:
-            self._undecided.setdefault(cell, moment)
-        if not self._order.narrow(moment.days):
-            raise BadCell(
-                row(),
-                f"{shown(cell)} is not a {' or '.join(self._order.options)} date, as the others are read",
-                "write every date in the file the same way, and check data.date_order if set",
-            )
+            self._undecided.setdefault(tuple(moment.days.values()), (cell, moment))
+        return self._order.narrow(moment.days)
 
     def _clocks(self, column: Any) -> tuple[Micros, "_Zones"]:
         column = pc.replace_substring_regex(column, r"^(\d+)\.0$", r"\1")

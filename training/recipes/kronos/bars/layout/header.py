@@ -31,6 +31,8 @@ def find_layout(table: Table, chosen: Chosen) -> Layout:
         if header is not None:
             return _with_header(table, header, chosen)
         if first_bar is None:
+            if (header := next((index for index, row in enumerate(rows) if _names_a_price(row)), None)) is not None:
+                return _with_header(table, header, chosen)
             cause = "found neither a header with open, high, low and close nor a row with a date and prices"
             raise Unclear(cause, "if it is not a price file, move it or leave it out with a glob in data.path")
         width, sample = _sample(rows[first_bar:])
@@ -38,6 +40,9 @@ def find_layout(table: Table, chosen: Chosen) -> Layout:
         is_numbered = all(isinstance(chosen.get(role), int) for role in PRICES)
         if sum(not is_blank(cell) and not is_number(cell) for cell in above) >= max(4, width - 1) and not is_numbered:
             return _with_header(table, header := first_bar - 1, chosen)
+        # A first bar with a bad date or blank prices must not pass for a title. Column numbers are a header of sorts.
+        while first_bar and _is_damaged_bar(rows[first_bar - 1], width):
+            first_bar -= 1
         return Layout(columns_by_content(sample, chosen), [], rows[:first_bar], sample, width)
     except Unclear as error:
         row = first_bar if header is None else header
@@ -46,6 +51,17 @@ def find_layout(table: Table, chosen: Chosen) -> Layout:
 
 def _is_bar(row: Row) -> bool:
     return count_numbers(row) >= 3 and (looks_like_time(row[0], serials=True) or any(map(looks_like_time, row)))
+
+
+def _is_damaged_bar(row: Row, width: int) -> bool:
+    numbers = [cell.strip() for cell in row if is_number(cell)]
+    is_numbering = numbers in ([str(number) for number in range(first, first + len(numbers))] for first in (0, 1))
+    return len(row) == width and (looks_like_time(row[0]) or (len(numbers) >= 4 and not is_numbering))
+
+
+def _names_a_price(row: Row) -> bool:
+    roles = {meaning.role for meaning in map(recognise, row) if meaning}
+    return "timestamp" in roles and not roles.isdisjoint(PRICES)
 
 
 def _meanings(names: Row, chosen: Chosen) -> list[Name | None]:
@@ -167,10 +183,10 @@ def _joined(names: Row, others: Sequence[Row], chosen: Chosen) -> tuple[Row, lis
     names = list(names)
     for column, name in enumerate(names):
         # Above its dates, yfinance writes "Price" and "Ticker": the names of the header's own rows.
-        if (column == 0 and key(name) == "price") or not (name.strip() or meanings[column]):
+        if key(name) == "price" or not (name.strip() or meanings[column]):
             cells = [row[column] for row in others if key(row[column]) not in _SYMBOL_ROWS]
             for cell, meaning in zip(cells, _meanings(cells, _by_name(chosen)), strict=True):
-                if meaning and not meaning.qualifier:
+                if meaning and not meaning.qualifier and (meaning.role == "timestamp" or not name.strip()):
                     names[column], meanings[column] = cell, meaning
                     break
     return names, meanings

@@ -12,8 +12,8 @@ NAMES = {  # within a role, an earlier name wins over a later one
     "timestamp": """
         timestamps timestamp datetime datetimes dateandtime date dates tradedate tradingdate tradingday tradeday
         tradetime time opentime starttime timeopen bartime candlebegintime timeperiodstart windowstart tsevent
-        localtime gmttime utctime dtyyyymmdd yyyymmdd pricedate quotedate timestart start period day dt ts t
-        traddt trddt date1 hhmmss unix unixtime unixtimestamp epoch bob
+        localtime gmttime utctime dtyyyymmdd dtyymmdd tradedt yyyymmdd pricedate quotedate timestart start period
+        day dt ts t traddt trddt date1 hhmmss unix unixtime unixtimestamp epoch bob
         日期时间 日期 交易日期 交易日 时间 交易时间 时间戳 开盘时间 時間 日付 日時 날짜 일자
         datum zeit uhrzeit fecha hora data heure ora czas tarih дата время
         closetime endtime timeclose eob
@@ -26,22 +26,22 @@ NAMES = {  # within a role, an earlier name wins over a later one
     """,
     "open": """
         open openprice opening openingprice priceopen pxopen openprc opnprc opnpric o first
-        开盘 开盘价 今开 今开盘 開盤 開盤價 始値 시가 eröffnung eroeffnung eröffnungskurs erster ouverture ouv
+        开盘 开 开盘价 今开 今开盘 開盤 開盤價 始値 시가 eröffnung eroeffnung eröffnungskurs erster ouverture ouv
         apertura abertura otwarcie açılış откр открытие
     """,
     "high": """
         high highprice highest highestprice pricehigh pxhigh dayhigh hiprc hghpric h hi max maximum
-        最高 最高价 最高價 高値 고가 hoch tageshoch höchst plushaut haut máximo máxima máx massimo najwyższy
+        最高 高 最高价 最高價 高値 고가 hoch tageshoch höchst plushaut haut máximo máxima máx massimo najwyższy
         yüksek макс максимум
     """,
     "low": """
         low lowprice lowest lowestprice pricelow pxlow daylow loprc lwpric l lo min minimum
-        最低 最低价 最低價 安値 저가 tief tagestief tiefst plusbas bas mínimo mínima mín najniższy
+        最低 低 最低价 最低價 安値 저가 tief tagestief tiefst plusbas bas mínimo mínima mín najniższy
         düşük мин минимум
     """,
     "close": """
         close closeprice closing closingprice priceclose pxclose closelast pxlast clsprc clspric c
-        收盘 收盘价 今收 今收盘 收盤 收盤價 終値 종가 schluss schlusskurs clôture fermeture cierre fechamento
+        收盘 收 收盘价 今收 今收盘 收盤 收盤價 終値 종가 schluss schlusskurs clôture fermeture cierre fechamento
         chiusura zamknięcie kapanış закрытие
         last lastprice latest ltp price 最新价 zuletzt letzter dernier último şimdi цена settle settlement
     """,
@@ -49,7 +49,7 @@ NAMES = {  # within a role, an earlier name wins over a later one
         volume vol basevolume volumebase baseassetvolume volumefrom realvolume totalvolume tradevolume tradedvolume
         volumetraded tradingvolume pxvolume sharestraded noofshares tottrdqty ttltradgvol totaltradedquantity
         dnshrtrd turnovervol quantity qty v
-        成交量 交易量 总手 成交股数 成交股數 成交数量 出来高 거래량 volumen stücke volumi wolumen hacim объём
+        成交量 量 交易量 总手 成交股数 成交股數 成交数量 出来高 거래량 volumen stücke volumi wolumen hacim объём
         tickvolume tickvol
     """,
     "amount": """
@@ -165,4 +165,4 @@ def recognise(cell: str) -> Name | None:
 def _can_be_qualified(name: Name, word: str, rest: str) -> bool:
     in_brackets = re.fullmatch(r"\s*[(\[].*[)\]]\s*", rest) is not None
     is_distinct = word not in _TOO_COMMON and (len(word) > 2 or not word.isascii())
-    return in_brackets or (is_distinct and name.role in (*FIELDS, "timestamp"))
+    return in_brackets or key(rest) in ("bid", "ask", "mid") or (is_distinct and name.role in (*FIELDS, "timestamp"))

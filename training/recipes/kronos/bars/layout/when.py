@@ -3,8 +3,8 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from stagetune.training.recipes.kronos.bars.cells.dates import looks_like_time, parse_clock, parse_moment
-from stagetune.training.recipes.kronos.bars.cells.numbers import is_number, tidy
+from stagetune.training.recipes.kronos.bars.cells.dates import MINUTE, looks_like_time, parse_clock, parse_moment
+from stagetune.training.recipes.kronos.bars.cells.numbers import tidy
 from stagetune.training.recipes.kronos.bars.layout.evidence import cells
 from stagetune.training.recipes.kronos.bars.layout.layout import Row, When, missing
 from stagetune.training.recipes.kronos.bars.layout.names import (
@@ -14,6 +14,7 @@ from stagetune.training.recipes.kronos.bars.layout.names import (
 from stagetune.training.recipes.kronos.bars.settings import Role
 
 _UTC = re.compile(r"(utc|gmt)(?![+-])", re.IGNORECASE)
+_TIME_OF_DAY = re.compile(r"time|hour|hhmm|zeit|ora$|heure|czas|время|[时時]")  # a "Day" of 5 is not five o'clock
 _END_OF_BAR = re.compile(r"close|end|eob|update|creat|expir|download|high|low")
 
 
@@ -38,7 +39,7 @@ def find_when(names: Row, found: Found, sample: Sequence[Row], chosen: Mapping[R
     others = [column for column in (*candidates, *(column for column, _ in found["hour"])) if column != date]
     clock_column = chosen.get("time")
     if clock_column is None and others and not _has_clock(sample, date):
-        clocks = (column for column in others if holds_clocks(sample, column))
+        clocks = (c for c in others if _TIME_OF_DAY.search(key(names[c])) and holds_clocks(sample, c))
         clock_column = next((c for c in clocks if not _END_OF_BAR.search(key(names[c]))), None)
     return When((date,), clock_column, any(_UTC.search(names[c]) for c in (date, clock_column) if c is not None))
 
@@ -51,11 +52,9 @@ def _holds_times(sample: Sequence[Row], column: int, serials: bool = False) -> b
 def _is_index(names: Row, sample: Sequence[Row], column: int) -> bool:
     """Large numbers under an unknown name are more likely a market value than an epoch."""
     is_nameless = re.fullmatch(r"|index(level\d)?|unnamed\d*|level\d", key(names[column])) is not None
-    return is_nameless or (column == 0 and len(set(cells(sample, column))) > 1) or not _is_numeric(sample, column)
-
-
-def _is_numeric(sample: Sequence[Row], column: int) -> bool:
-    return all(map(is_number, cells(sample, column, 3)))
+    found = cells(sample, column)
+    are_dates = all(map(parse_moment, found[:10])) and (len(found[0]) != 6 or len(set(found)) > 10)
+    return is_nameless or are_dates or (column == 0 and len(set(found)) > 1)
 
 
 def holds_clocks(sample: Sequence[Row], column: int) -> bool:
@@ -65,7 +64,7 @@ def holds_clocks(sample: Sequence[Row], column: int) -> bool:
             return True
         if text.isdecimal():  # 093000 could be a date, but a run of dates does not all end in 00
             return len(text) <= 9 and text.endswith("00") and int(text.zfill(6 if len(text) < 7 else 9)[:2]) <= 24
-        return parse_clock(text) is not None
+        return parse_clock(text) is not None and parse_moment(text) is None
 
     first = cells(sample, column, 3)
     return bool(first) and is_clock(first[0]) and all(is_clock(cell) or cell.isdecimal() for cell in first)
@@ -83,4 +82,5 @@ def _detail(sample: Sequence[Row], column: int) -> tuple[int, bool, bool, bool]:
     texts = [tidy(cell) for cell in cells(sample, column)]
     first = parse_moment(texts[0]) if texts else None
     is_plain = first is not None and len(set(first.days.values())) == 1 and len(first.days) == 3
-    return len(set(texts)), first is not None, bool(first and first.clock), is_plain
+    is_round = first is not None and not first.clock % MINUTE  # 23:59:59 is the end of a bar
+    return len(set(texts)), is_round, bool(is_round and first and first.clock), is_plain
