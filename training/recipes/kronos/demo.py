@@ -13,7 +13,7 @@ data:
   path: GOOG.csv
   lookback: 48
   horizon: 5
-tokenizer: {steps: 200}
+tokenizer: {steps: 120}
 predictor: {init: "scratch:tiny", steps: 150}
 """
 

@@ -1,0 +1,201 @@
+"""Times Stagetune beside upstream Kronos, in turns, on the same weights and the same made-up bars.
+
+    python benchmarks/kronos_speed.py --upstream PATH
+
+PATH is your own checkout of shiyu-coder/Kronos, whose requirements (einops) must be installed. Both sides run their
+real code: upstream's finetune_csv loops and `KronosPredictor`, and our training stages and `stagetune.load`.
+"""
+
+import argparse
+import contextlib
+import io
+import statistics
+import sys
+import tempfile
+import time
+import warnings
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import torch
+
+import stagetune
+from stagetune.training.engine.world import World, resolve_device, resolve_precision
+from stagetune.training.pipeline import hardware
+from stagetune.training.pipeline.job import Job
+from stagetune.training.recipes.kronos import finetune
+from stagetune.training.recipes.kronos.bars.arrays import writing_bars
+from stagetune.training.recipes.kronos.bars.settings import FIELDS
+from stagetune.training.recipes.kronos.config import KronosConfig
+from stagetune.training.recipes.kronos.data.buckets import build_buckets
+from stagetune.training.recipes.kronos.model.files import load_predictor, load_tokenizer, save_model
+
+BATCH, LOOKBACK, HORIZON, PATHS = 32, 90, 10, 5
+ROWS = ("predictor", "tokenizer", "forecast", "batch")
+
+
+class Enough(Exception):
+    """Ends a training loop."""
+
+
+class StepClock:
+    """Times the steps after the first, which also warms up."""
+
+    def __init__(self, steps):
+        self._steps, self._ends = steps, []
+
+    def tick(self):
+        self._ends.append(time.perf_counter())
+        if len(self._ends) > self._steps:
+            raise Enough
+
+    def measure(self, loop):
+        with contextlib.suppress(Enough), contextlib.redirect_stdout(io.StringIO()):
+            loop()
+        return statistics.median(np.diff(self._ends))
+
+
+def made_up_bars(count, seed):
+    rng = np.random.default_rng(seed)
+    close = 100 * np.exp(rng.normal(0, 0.002, count).cumsum())
+    opening = np.roll(close, 1)
+    volume = rng.uniform(500, 1500, count)
+    columns = [opening, np.maximum(opening, close) + 0.1, np.minimum(opening, close) - 0.1, close, volume]
+    bars = pd.DataFrame(dict(zip(FIELDS, [*columns, volume * close], strict=True)))
+    return bars.assign(timestamps=pd.date_range("2024-01-01", periods=count, freq="5min"))
+
+
+class Bench:
+    def __init__(self, folder, device, steps):
+        self.folder, self.device, self.steps = folder, device, steps
+        tokenizer = load_tokenizer("base")
+        save_model(tokenizer, folder / "model" / "tokenizer")
+        save_model(load_predictor("small", tokenizer.shape), folder / "model" / "predictor")
+
+        bars = made_up_bars(20_000, 0)
+        bars.to_csv(folder / "bars.csv", index=False)
+        # One validation window: validating is not what is being timed.
+        data = {"path": "bars.csv", "lookback": LOOKBACK, "horizon": HORIZON, "split": {"validation": "55min"}}
+        batch = {"batch_size": BATCH}
+        runtime = {"store": str(folder / "store"), "micro_batch": BATCH, "checkpoint_every": "1d"}
+        self.config = KronosConfig.model_validate(
+            {"name": "speed", "data": data, "runtime": runtime, "tokenizer": batch, "predictor": batch}
+        )
+        self.inputs = {name: folder / name for name in ("cache-data", "build-buckets")}
+        for path in self.inputs.values():
+            path.mkdir()
+        with writing_bars(self.inputs["cache-data"]) as writer:
+            writer.add("bars", bars.timestamps.to_numpy(), bars[list(FIELDS)].to_numpy())
+        build_buckets(Job(self.config, self.inputs["build-buckets"], folder, self.inputs))
+        self.inputs |= dict.fromkeys(("tokenizer", "predictor", "finetune-tokenizer"), folder / "model")
+
+    def upstream_models(self):
+        from model import Kronos, KronosTokenizer
+
+        kinds = {"predictor": Kronos, "tokenizer": KronosTokenizer}
+        with contextlib.redirect_stdout(io.StringIO()):
+            return [kind.from_pretrained(self.folder / "model" / part).to(self.device) for part, kind in kinds.items()]
+
+    def our_step(self, part, precision):
+        clock = StepClock(self.steps)
+        job = Job(self.config, self.folder, self.folder, self.inputs, work="work")
+        job.emit = lambda event: clock.tick() if event["kind"] == "step" else None
+        return clock.measure(lambda: getattr(finetune, f"finetune_{part}")(job, World(self.device, precision)))
+
+    def upstream_step(self, part):
+        from finetune_base_model import train_model
+        from finetune_tokenizer import train_tokenizer
+
+        clock = StepClock(self.steps)
+        logger = SimpleNamespace(info=lambda line: clock.tick() if line.startswith("[Epoch") else None)
+        config = SimpleNamespace(
+            data_path=self.folder / "bars.csv",
+            lookback_window=LOOKBACK,
+            predict_window=HORIZON,
+            train_ratio=0.9,
+            val_ratio=0.1,
+            test_ratio=0.0,
+            clip=5.0,
+            seed=0,
+            batch_size=BATCH,
+            num_workers=0,
+            log_interval=1,
+            tokenizer_epochs=1,
+            basemodel_epochs=1,
+            tokenizer_learning_rate=2e-4,
+            predictor_learning_rate=1e-5,
+            adam_beta1=0.9,
+            adam_beta2=0.95,
+            adam_weight_decay=0.1,
+        )
+        predictor, tokenizer = self.upstream_models()
+        loop, models = (train_model, [predictor, tokenizer]) if part == "predictor" else (train_tokenizer, [tokenizer])
+        return clock.measure(lambda: loop(*models, self.device, config, self.folder, logger))
+
+    def forecasts(self, symbols, history, horizon):
+        """Upstream's call and ours. Loading the models is outside both."""
+        from model import KronosPredictor
+
+        theirs = KronosPredictor(*(model.eval() for model in self.upstream_models()), device=self.device)
+        ours = stagetune.load(self.folder / "model", device=str(self.device))
+        series = [made_up_bars(history + horizon, seed) for seed in range(symbols)]
+        table = pd.concat([bars[:history].assign(symbol=f"S{number}") for number, bars in enumerate(series)])
+        arguments = [(s[list(FIELDS)][:history], s.timestamps[:history], s.timestamps[history:]) for s in series]
+        call = theirs.predict if symbols == 1 else theirs.predict_batch
+        given = arguments[0] if symbols == 1 else [list(column) for column in zip(*arguments, strict=True)]
+        return (
+            lambda: timed(lambda: call(*given, horizon, sample_count=PATHS, verbose=False)),
+            lambda: timed(lambda: ours.predict(table, horizon=horizon, paths=PATHS)),
+        )
+
+    def contests(self, row):
+        """Upstream's timer, and ours by label."""
+        if row in ("forecast", "batch"):
+            shape = (1, 400, 24) if row == "forecast" else (32, LOOKBACK, HORIZON)
+            theirs, ours = self.forecasts(*shape)
+            return theirs, {"forecast: {} x {} bars, {} ahead".format(*shape): ours}
+        precisions = sorted({"fp32", resolve_precision("auto", self.device)})
+        ours = {f"{row} step, {name}": lambda name=name: self.our_step(row, name) for name in precisions}
+        return lambda: self.upstream_step(row), ours
+
+
+def timed(work):
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--upstream", type=Path, required=True, help="a checkout of shiyu-coder/Kronos")
+    parser.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS)
+    parser.add_argument("--rounds", type=int, default=3, help="turns for each side; the median is shown")
+    parser.add_argument("--steps", type=int, default=3, help="training steps timed in a turn")
+    parser.add_argument("--threads", type=int, default=hardware.cores())
+    parser.add_argument("--device", default="auto")
+    given = parser.parse_args()
+    if not (given.upstream / "finetune_csv").is_dir():
+        parser.error(f"{given.upstream} is not a Kronos checkout: it has no finetune_csv folder")
+    sys.path[:0] = [str(given.upstream), str(given.upstream / "finetune_csv")]
+    warnings.filterwarnings("ignore", ".*pin_memory")
+    torch.set_num_threads(given.threads)
+    device = resolve_device(given.device)
+
+    name = hardware.processor() if device.type == "cpu" else torch.cuda.get_device_name(device)
+    print(f"{name}, threads: {given.threads}, torch {torch.__version__}. Upstream always runs in fp32.")
+    print(f"{'Work':36}{'Upstream':>10}{'Stagetune':>11}{'Ratio':>8}  Each round")
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Bench(Path(folder), device, given.steps)
+        for row in given.rows:
+            theirs, ours = bench.contests(row)
+            turns = np.array([[timer() for timer in (theirs, *ours.values())] for _ in range(given.rounds)])
+            for label, seconds in zip(ours, turns.T[1:], strict=True):
+                upstream, own = np.median(turns[:, 0]), np.median(seconds)
+                rounds = ", ".join(f"{ratio:.2f}" for ratio in turns[:, 0] / seconds)
+                print(f"{label:36}{upstream:9.2f}s{own:10.2f}s{upstream / own:7.2f}x  {rounds}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
