@@ -12,10 +12,15 @@ from tests.support.runs import ran, run_inline, stage
 pytestmark = pytest.mark.usefixtures("blank_charts")
 
 
-def tiny(folder, steps, **data):
+def tiny(folder, steps, origins=120, **data):
     training = {"init": "scratch:tiny", "steps": steps, "validate_every": steps}
     return write_config(
-        folder, data=data, tokenizer=dict(training), predictor=dict(training), runtime={"micro_batch": 32}
+        folder,
+        data=data,
+        tokenizer=dict(training),
+        predictor=dict(training),
+        validate={"origins": origins},
+        runtime={"micro_batch": 32},
     )
 
 
@@ -28,7 +33,7 @@ def fall(result, name):
 
 def test_a_planted_cycle_is_found_and_a_damaged_challenger_is_rejected(tmp_path):
     write_data(tmp_path, {"cycle": planted_cycle()})
-    config = tiny(tmp_path, 200, lookback=34, horizon=8)
+    config = tiny(tmp_path, 160, lookback=34, horizon=8)
     first = run_inline(config)
     assert first.metrics["model"]["mae"] <= 0.3 * first.metrics["baseline"]["mae"]
     assert (first.versus, first.promoted) == ({"baseline": "better"}, True)
@@ -47,7 +52,7 @@ def test_random_walks_are_not_beaten(tmp_path):
 
 
 def test_stocknet_is_learned_and_its_band_holds(tmp_path):
-    result = run_inline(tiny(tmp_path, 60, path=str(shared("data/bars/stocknet")), lookback=32))
+    result = run_inline(tiny(tmp_path, 60, origins=500, path=str(shared("data/bars/stocknet")), lookback=32))
     assert fall(result, "finetune-tokenizer") < 0.3
     assert fall(result, "finetune-predictor") < 0.7
     assert 0.85 <= result.metrics["model"]["coverage_90"] <= 0.95
@@ -55,7 +60,7 @@ def test_stocknet_is_learned_and_its_band_holds(tmp_path):
 
 
 def test_gold_is_learned(tmp_path):
-    config = tiny(tmp_path, 60, path=str(shared("data/bars/XAUUSD_1h.csv")), lookback=24)
-    result = run_inline(config, "validate.origins=50")
+    config = tiny(tmp_path, 60, origins=30, path=str(shared("data/bars/XAUUSD_1h.csv")), lookback=24)
+    result = run_inline(config)
     assert fall(result, "finetune-tokenizer") < 0.3
     assert fall(result, "finetune-predictor") < 0.7

@@ -10,10 +10,11 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from stagetune.tasks.launcher import launch
 from stagetune.training.recipes import RECIPES
 from tests.recipes.kronos.case import CASE
 from tests.recipes.kronos.made_up import PARITY, walk, write_config, write_data
-from tests.support.runs import plan_of, ran, run_inline, stage
+from tests.support.runs import files_of, plan_of, ran, run_inline, stage
 
 pytestmark = pytest.mark.usefixtures("blank_charts")
 
@@ -162,3 +163,12 @@ def test_half_precision_learns_about_as_much(small_run, tmp_path, precision):
     for name in ("reconstruction", "token_loss"):
         assert half["model"][name] == pytest.approx(full["model"][name], rel=0.05)
         assert half["model"][name] != full["model"][name]
+
+
+def test_two_ranks_share_the_forecasts_and_get_the_same_scores(tmp_path):
+    # BBB is too short for the longer lookback at its first origins, so each rank has a batch of its own.
+    config, overrides = CASE.write(tmp_path), ("data.lookback=[12,235]", "runtime.micro_batch=6")
+    alone = files_of(run_inline(config, *overrides), "validate")
+    shared = run_inline(config, *overrides, "runtime.processes=2", force=["validate"], launcher=launch)
+    assert ran(shared) == ["validate"]
+    assert files_of(shared, "validate") == alone
