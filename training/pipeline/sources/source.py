@@ -30,7 +30,9 @@ class SourceFile:
     def open(self) -> Iterator[IO[bytes]]:
         if is_url(self.url):
             remote, path = filesystem(self.url)
-            with remote.open(path, "rb") as stream:
+            # Not every web server serves ranges, so its files come as one stream, which cannot seek.
+            options = {"block_size": 0} if self.url.startswith(("http://", "https://")) else {}
+            with remote.open(path, "rb", **options) as stream:
                 yield stream
         else:
             with Path(self.url).open("rb") as stream:
