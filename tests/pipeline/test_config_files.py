@@ -42,6 +42,11 @@ def test_paths_need_not_be_ascii(tmp_path):
     assert (config.name, config.data.path) == ("配置 1", str(tmp_path / "données/été.csv"))
 
 
+def test_a_name_may_be_blank_or_have_its_accents_apart(tmp_path):
+    for written, name in [("", "配置 1"), ("e\u0301te\u0301", "été")]:
+        assert load_config(RECIPES, saved(tmp_path, f"name: {written}\n{TEXT}"))[1].name == name
+
+
 def test_a_merge_may_be_overruled_and_merged_again(tmp_path):
     document, _ = read_document(saved(tmp_path, "a: &a {x: 1}\nb: {c: &c {<<: *a, x: 2}}\nd: {<<: *c}\n"))
     assert document["b"]["c"] == document["d"] == {"x": 2}

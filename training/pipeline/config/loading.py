@@ -3,6 +3,7 @@
 import difflib
 import re
 import typing
+import unicodedata
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -28,8 +29,8 @@ def load_config(recipes: Recipes, path: str | Path, overrides: Overrides = None)
         translations = (recipe.translate(document, typed, file) for recipe in recipes.values())
         if translated := next(filter(None, translations), None):
             document, text = translated, ""
-    name = re.sub(r"[^\w .()+-]", "-", file.stem).lstrip(" .()+-")[:100]
-    return _checked(recipes, {"name": name, **document}, typed, _Origin(str(path), file.parent, text))
+    name = re.sub(r"[^\w .()+-]", "-", unicodedata.normalize("NFC", file.stem)).lstrip(" .()+-")[:100]
+    return _checked(recipes, {"name": name, **_without_blanks(document)}, typed, _Origin(str(path), file.parent, text))
 
 
 def config_from_overrides(recipes: Recipes, overrides: Overrides) -> tuple[Recipe[Any], Config]:

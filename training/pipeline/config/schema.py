@@ -1,6 +1,7 @@
 """The settings that every recipe shares. A recipe subclasses `Config` and adds `data`, `predictor` and the rest."""
 
 import re
+import unicodedata
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -156,6 +157,7 @@ class Config(Section):
     @field_validator("name")
     @classmethod
     def _usable_name(cls, name: str) -> str:
+        name = unicodedata.normalize("NFC", name)  # macOS writes an accent as a character of its own
         if name == "default":
             raise ValueError("'default' is reserved for the default deployment; set another name")
         if not re.fullmatch(r"\w[\w .()+-]{0,99}", name):
