@@ -204,7 +204,7 @@ def _decompressed(file: Readable) -> Iterator[IO[bytes]]:
             head = stream.read(16)
             try:
                 stream.seek(0)
-            except ValueError:  # a pipe, or a web server that serves no ranges
+            except ValueError:  # a pipe, or a web server's stream
                 stream = stack.enter_context(on_disk(stream, head))
         except _DAMAGE as error:
             raise _unreadable(file, error) from None

@@ -110,7 +110,7 @@ def translate(document: Mapping[str, Any], overrides: Mapping[str, Any], file: P
 
 def _place(file: Path, *keys: str) -> str:
     line = line_of(read_document(file)[1], list(keys))
-    return ", ".join(filter(None, [str(file), line and f"line {line}", ".".join(keys)]))
+    return f"{file}, {f'line {line}, ' if line else ''}{'.'.join(keys)}"
 
 
 class _Translation:

@@ -66,7 +66,7 @@ def test_only_a_changed_file_is_parsed_again(folder):
     assert len(list((folder / "cache/parsed-bars").iterdir())) == 3
     shutil.rmtree(folder / "cache")
     assert first != second == run(folder)[0]
-    assert run(folder, timezone="UTC")[1]["log"]["message"].startswith("parsed 3 of 3")
+    assert "log" not in run(folder, timezone="UTC")[1]  # nothing was reused
 
 
 @pytest.mark.parametrize(

@@ -3,11 +3,15 @@
 import bz2
 import gzip
 import io
+import os
 import pickle
 import sys
 import tarfile
+import threading
 import zipfile
 from decimal import Decimal
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import fsspec
 import numpy as np
@@ -122,6 +126,16 @@ def test_a_url_and_standard_input(monkeypatch):
     assert_both(read("memory://bars"))
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(as_csv(BARS).encode())))
     assert_same(read_bars("-"), BARS)
+
+
+def test_a_web_server_that_serves_no_ranges(tmp_path):
+    write(tmp_path / "x.parquet", BARS.assign(padding=[os.urandom(200_000) for _ in BARS.index]).to_parquet())
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            assert_same(read(f"http://127.0.0.1:{server.server_port}/x.parquet"), BARS)
+        finally:
+            server.shutdown()
 
 
 class Trap:

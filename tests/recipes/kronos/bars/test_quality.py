@@ -95,3 +95,11 @@ def test_mixed_bar_sizes_are_counted_within_and_between_symbols(tmp_path):
     write(tmp_path / "two/A.csv", as_csv(BARS))
     write(tmp_path / "two/B.csv", as_csv(hourly))
     assert repairs(tmp_path / "two") == {"mixed_bar_sizes": 60}
+
+
+def test_daily_bars_are_not_merged_into_the_same_symbols_hours(tmp_path):
+    hourly = made_up(500, "h")
+    write(tmp_path / "hours.csv", hourly.assign(symbol="A").to_csv(index=False))
+    write(tmp_path / "days.csv", BARS.assign(symbol="A").to_csv(index=False))
+    assert_same(read(tmp_path), hourly)
+    assert repairs(tmp_path) == {"mixed_bar_sizes": 60}

@@ -20,7 +20,8 @@ def cache_data(job: Job[Any]) -> None:
     with FileLock(folder.with_suffix(".lock")):  # another run of this name could clear away files in use
         parser = Parser(folder, job.config.data, lambda done, total: job.progress(done, total, "reading files"))
         parsed = parser.parse(wanted)
-        job.log(f"parsed {parser.parsed_anew:,} of {len(wanted):,} files; the others were unchanged")
+        if parser.parsed_anew < len(wanted):
+            job.log(f"parsed {parser.parsed_anew:,} of {len(wanted):,} files; the others were unchanged")
         dataset = Dataset(parsed)
         check_columns_were_found(dataset, job.config.data)
         symbols = len(dataset.symbols)

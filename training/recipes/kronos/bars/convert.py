@@ -85,11 +85,11 @@ class _Pass:
             cause = (
                 f"the date {shown(cell)} could be {' or '.join(orders)}, and no other date in the column shows which"
             )
-            error = AmbiguousDates(
+            undecided = AmbiguousDates(
                 cause, place=self._place_of(cell), fix=f"set data.date_order to {' or '.join(orders)}"
             )
-            error.header = header
-            raise error
+            undecided.header = header
+            raise undecided
         parsed = ParsedTable(table.name, layout.describe(), header, self._times.order, dict(+self._counts))
         self._spill.finish_table(parsed)
         if parsed.rows >= 10 and 2 * self._counts["high_below_low"] > parsed.rows:
@@ -156,7 +156,7 @@ class _Pass:
             cause = f"{shown(text)} is not a bar, and it is in the middle of the table"
             self._note = InputError(cause, place=batch.place(row), fix="correct or remove the line")
 
-    def _repeats(self, cells: Mapping[int, str], above: Any) -> bool:
+    def _repeats(self, cells: Mapping[int, str], above: Sequence[str]) -> bool:
         if len(above) == 1:
             return key("".join(cells.values())) == key(above[0])
         return all(key(cell) == key(above[column] if column < len(above) else "") for column, cell in cells.items())

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,19 @@ from numpy.typing import NDArray
 
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.recipes.kronos.bars.parsed import Parsed, ParsedTable
-from stagetune.training.recipes.kronos.bars.pieces import find_pieces, gathered, in_chunks, read_times, read_values
+from stagetune.training.recipes.kronos.bars.pieces import (
+    Piece,
+    find_pieces,
+    gathered,
+    in_chunks,
+    read_times,
+    read_values,
+)
 from stagetune.training.recipes.kronos.bars.quality import RULES, Values, likely_splits
 from stagetune.training.recipes.kronos.bars.settings import FIELDS
 from stagetune.training.recipes.kronos.bars.spacing import measure
+
+_ENOUGH_TO_JUDGE = 10
 
 
 @dataclass(frozen=True)
@@ -94,6 +104,10 @@ class Dataset:
         times = read_times(pieces)
         if (times[1:] > times[:-1]).all():
             return times, map(read_values, in_chunks(pieces))
+        if len(kept := _of_one_size(pieces)) < len(pieces):
+            pieces = self._pieces[symbol] = kept
+            self._count("mixed_bar_sizes", len(times) - sum(run.rows for _, run in kept), symbol)
+            times = read_times(pieces)
         order = np.argsort(times, kind="stable")
         times.sort()
         repeated = np.flatnonzero(times[1:] == times[:-1])
@@ -119,6 +133,25 @@ class Dataset:
                 fix="name the column that tells them apart, with data.columns: {symbol: NAME} or {time: NAME};"
                 " or keep one of the files",
             )
+
+
+def _of_one_size(pieces: list[Piece]) -> list[Piece]:
+    """Leaves out a daily file that covers the same time as an hourly one: its bars would land among the hours."""
+    files = {path: list(group) for path, group in groupby(pieces, key=lambda piece: piece[0])}
+    spans, rows = {}, Counter[int]()
+    for path, own in files.items() if len(files) > 1 else ():
+        times = np.sort(read_times(own))
+        if len(times) >= _ENOUGH_TO_JUDGE and (size := measure(times).size):
+            spans[path] = (size, times[0], times[-1])
+            rows[size] += len(times)
+    if len(rows) < 2:
+        return pieces
+    usual = rows.most_common(1)[0][0]
+    covered = [(first, last) for size, first, last in spans.values() if size == usual]
+    # A thin month of minute bars can have two minutes as its most common step.
+    odd = {path: span for path, (size, *span) in spans.items() if max(size, usual) >= 4 * min(size, usual)}
+    overlapping = {path for path, (start, end) in odd.items() if any(a < end and start < b for a, b in covered)}
+    return [piece for piece in pieces if piece[0] not in overlapping]
 
 
 def why_empty(table: ParsedTable) -> str:

@@ -29,7 +29,7 @@ RULES = {
     "likely_splits": Rule(
         "Jumps between bars like an unadjusted split", "kept; use adjusted prices if they are splits"
     ),
-    "mixed_bar_sizes": Rule("Bars of another size than most", "kept; one size for each model works best"),
+    "mixed_bar_sizes": Rule("Bars of another size than most", "kept, unless they overlap the same symbol's other bars"),
 }
 
 Values = NDArray[np.float64]

@@ -161,7 +161,7 @@ def _certain(year: int, month: int, day: int) -> Moment | None:
 
 def _uncertain(first: str, second: str, third: str) -> Moment | None:
     a, b, c = int(first), int(second), int(third)
-    found = {}
+    found: dict[str, int | None] = {}
     if len(third) > 1:
         found |= {"day-first": day_number(_year(third), b, a), "month-first": day_number(_year(third), a, b)}
     if len(first) == 2 and len(third) < 4:

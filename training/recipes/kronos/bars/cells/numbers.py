@@ -126,8 +126,8 @@ class NumberReader:
             if not self._learn(cell, values, is_price) and not is_blank(cell):
                 raise self._bad(int(np.argmax(codes == code)), cell, bool(values))
         mark = self._mark.guess()
-        distinct = np.array([values.get(mark, math.nan) for values in found])
-        return distinct[codes]
+        numbers: NDArray[np.float64] = np.array([values.get(mark, math.nan) for values in found])[codes]
+        return numbers
 
     def doubt(self) -> str | None:
         """Once the table is read: a cell that still has two readings, if nothing else tells which is meant."""

@@ -262,6 +262,6 @@ def _epochs(values: NDArray[Any], largest: int) -> Micros:
 
 def _in_unit(values: NDArray[Any], per_second: int) -> Micros:
     if values.dtype.kind == "f":
-        return np.round(values * (1000 / per_second)).astype(np.int64) * 1000
+        values, per_second = np.round(values * (1000 / per_second)).astype(np.int64), 1000
     times: Micros = values // 1000 if per_second > SECOND else values * (SECOND // per_second)
     return times

@@ -7,7 +7,7 @@ csv module, which copes with ragged rows. So a footer or one odd cell slows only
 import csv
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import islice
@@ -78,10 +78,11 @@ class Delimited:
         filled = (number for number, text in enumerate(io.BytesIO(block), line) if text != b"\n")
         return self._at(next(islice(filled, before + row, None)))
 
-    def _blocks(self) -> Any:
+    def _blocks(self) -> Generator[tuple[int, bytes], None, None]:
         """Yields (the number of its first line, whole lines)."""
         self._stream.seek(0)
-        line, size, held = 1, 0, []
+        line, size = 1, 0
+        held: list[bytes] = []
         for text in utf8_blocks(self._stream, self.name, self._encoding, LONGEST_LINE):
             size += len(text)
             if size < _BLOCK or not (cut := _last_row_end(held, text)):
@@ -135,7 +136,7 @@ class Delimited:
                 rows.append(self._fitted(row, number, layout))
         return text_batch(rows, layout, lambda row: self._at(lines[row]))
 
-    def _rows(self, lines: Any, first: int) -> Iterator[tuple[int, list[str]]]:
+    def _rows(self, lines: Iterable[str], first: int) -> Iterator[tuple[int, list[str]]]:
         if self.separator == _SPACES:
             yield from enumerate(map(_split_at_spaces, lines), first)
             return

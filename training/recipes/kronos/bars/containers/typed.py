@@ -115,8 +115,8 @@ def _plain(column: Any) -> Any:
         return column
     try:
         return column.cast(pa.string())
-    except pa.ArrowException:
-        return pa.array(_python_texts(column), pa.string())
+    except pa.ArrowException:  # lists, bytes and the like
+        return pa.array([text[:100] for text in _python_texts(column)], pa.string())
 
 
 def _texts(column: Any) -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import islice
+from math import isnan
 from statistics import median
 
 from stagetune.training.recipes.kronos.bars.cells.numbers import is_blank, roughly
@@ -38,8 +39,12 @@ def is_worth(sample: Sequence[Row], volume: int, amount: int, close: int, lot: i
     return 0.8 < (price_ratio(sample, volume, amount, close) or 0) / lot < 1.25
 
 
-def are_bars(sample: Sequence[Row], prices: Sequence[int]) -> bool:
-    """Whether these columns, as open, high, low and close, nearly always have the high on top and the low beneath."""
+def share_of_bars(sample: Sequence[Row], prices: Sequence[int]) -> float:
+    """How often these columns, as open, high, low and close, have the high on top and the low beneath."""
     rows = [[roughly(row[column]) for column in prices] for row in sample[:_ENOUGH]]
-    rows = [row for row in rows if all(value == value for value in row)]
-    return bool(rows) and sum(row[1] == max(row) and row[2] == min(row) for row in rows) >= 0.8 * len(rows)
+    rows = [row for row in rows if not any(map(isnan, row))]
+    return sum(row[1] == max(row) and row[2] == min(row) for row in rows) / max(1, len(rows))
+
+
+def are_bars(sample: Sequence[Row], prices: Sequence[int]) -> bool:
+    return share_of_bars(sample, prices) >= 0.8

@@ -173,7 +173,7 @@ def _aligned(names: list[str], sample: Sequence[Row], separator: str) -> list[st
     return names
 
 
-def _joined(names: Row, others: Sequence[Row], chosen: Chosen) -> tuple[Row, list[Name | None]]:
+def _joined(names: list[str], others: Sequence[Row], chosen: Chosen) -> tuple[list[str], list[Name | None]]:
     """The names and their meanings, with what the header's other rows add: a wide table's symbols, the date's name."""
     meanings = _meanings(names, chosen)
     for labels in others:
@@ -198,7 +198,11 @@ def _by_name(chosen: Chosen) -> Chosen:
 
 def _spread(row: Row) -> list[str]:
     """A merged cell has its text in its first column only."""
-    return list(accumulate((cell.strip() for cell in row), lambda left, cell: cell or left))
+    return list(accumulate(map(str.strip, row), _or_left))
+
+
+def _or_left(left: str, cell: str) -> str:
+    return cell or left
 
 
 def _wide(names: Row, labels: Row, chosen: Chosen) -> list[Name | None] | None:

@@ -1,11 +1,12 @@
 """Works out the columns of a table without names, such as Binance's and MetaTrader's, from its first bars."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from stagetune.training.recipes.kronos.bars.cells.convention import shown
 from stagetune.training.recipes.kronos.bars.cells.dates import looks_like_time, parse_moment
 from stagetune.training.recipes.kronos.bars.cells.numbers import is_number, tidy
-from stagetune.training.recipes.kronos.bars.layout.evidence import are_bars, cells, is_worth, values
+from stagetune.training.recipes.kronos.bars.layout.evidence import are_bars, cells, is_worth, share_of_bars, values
 from stagetune.training.recipes.kronos.bars.layout.layout import Columns, Row, Series, Unclear, When
 from stagetune.training.recipes.kronos.bars.layout.when import holds_clocks
 from stagetune.training.recipes.kronos.bars.settings import FIELDS, PRICES, Role
@@ -27,7 +28,7 @@ def columns_by_content(sample: Sequence[Row], chosen: Mapping[Role, int | str]) 
     later = [column for column in range(date + 1, len(first)) if cells(sample, column, 1)]
     clock = given.get("time", later[0] if later and _is_clock(sample, date, later) else None)
     numbers = [column for column in later if column != clock and is_number(cells(sample, column, 1)[0])]
-    columns = {role: given[role] for role in FIELDS if role in given}
+    columns: dict[str, int] = {role: given[role] for role in FIELDS if role in given}
     if not all(role in given for role in PRICES):
         columns = _prices(sample, numbers) | columns
     rest = [column for column in numbers if column > max(columns[role] for role in PRICES)]
@@ -59,8 +60,8 @@ def _is_clock(sample: Sequence[Row], date: int, later: Sequence[int]) -> bool:
 
 
 def _prices(sample: Sequence[Row], numbers: Sequence[int]) -> dict[str, int]:
-    for order in _ORDERS if len(numbers) >= len(PRICES) else ():
-        prices = [numbers[place] for place in order]
+    if len(numbers) >= len(PRICES):
+        prices = max(([numbers[place] for place in order] for order in _ORDERS), key=partial(share_of_bars, sample))
         if are_bars(sample, prices):
             return dict(zip(PRICES, prices, strict=True))
     raise Unclear("there is no header, and the numbers after the date are not open, high, low and close", _BY_NUMBER)
