@@ -11,4 +11,8 @@ tokenizer:
   lowercase: true  # so the scores ignore case too
 predictor:
   init: scratch:small
-  epochs: 7
+  epochs: 2
+  batch_tokens: 1200
+  learning_rate: 2.5e-3
+  dropout: 0  # too short a run to overfit; for a longer one, remove this line
+  validate_every: 500

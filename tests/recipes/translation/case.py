@@ -8,7 +8,7 @@ CONFIG = """\
 recipe: translation
 data: {path: data/pairs.tsv, split: {validation: 0.1, test: 0.1}}
 tokenizer: {vocab_size: 400}
-predictor: {init: "scratch:tiny", width: 16, layers: 2, steps: 12, batch_size: 7, teacher_forcing: 0.5, validate_every: 4}
+predictor: {init: "scratch:tiny", width: 16, layers: 2, steps: 12, batch_size: 7, teacher_forcing: 0.5}
 validate: {beam: 2}
 """
 

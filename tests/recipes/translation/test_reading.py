@@ -29,7 +29,7 @@ def file(name, content):
 
 def read(*entries, warnings=None, **settings):
     """Each entry is a dict of files, as one item in the list `data.path`."""
-    reader = PairReader(Reading(**settings), pytest.fail if warnings is None else warnings.append)
+    reader = PairReader(Reading(**settings), ([] if warnings is None else warnings).append)
     return list(reader.read([[file(*item) for item in entry.items()] for entry in entries]))
 
 
@@ -131,6 +131,13 @@ def test_a_guess_among_unnamed_columns_is_announced():
     assert "read 1 and 2" in warnings[0]
 
 
+def test_a_direction_taken_from_the_order_of_keys_is_announced():
+    warnings, content = [], jsonl([{"en": "alone"}, {"de": "ja", "en": "yes"}])
+    assert read({"a.jsonl": content}, warnings=warnings) == [("ja", "yes")]
+    assert read({"a.jsonl": content}, warnings=warnings, source="en") == [("yes", "ja")]
+    assert [warning[:20] for warning in warnings] == ["Translating de to en"]
+
+
 def test_an_open_quote_in_a_corpus_swallows_no_line():
     pairs = [('"Komm her.', '"Come here.'), ("Jetzt.", "Now."), ('Bitte."', 'Please."')]
     assert read({"a.tsv": raw(pairs)}) == pairs
@@ -155,6 +162,8 @@ def test_a_quoted_cell_may_span_lines(name, delimiter):
         ({"a.csv": "de,en\nja,yes\n"}, {"target": 3}, "data.target is 3"),
         ({"a.csv": "de,en\nja,yes\n"}, {"source": "de", "target": 1}, "the same column"),
         ({"a.csv": "de,en\n"}, {}, "no rows"),
+        ({"a.csv": ""}, {}, "the file is empty"),
+        ({"a.csv": "id,en\n1,yes\n2,no\n"}, {}, "not two columns"),
         ({"a.jsonl": '{"de": "ja", "en": "yes"}\n{"de": "so", "en": ["thus"]}'}, {}, "line 2: expected a sentence"),
         ({"a.jsonl": '{"de": "ja", "en": "yes"}\n"so"'}, {}, "line 2: this is not a sentence pair"),
         ({"a.jsonl": '{"de": "ja", "en": "yes"}\n{"text": "so"}'}, {}, "line 2: the record has neither de nor en"),

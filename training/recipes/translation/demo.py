@@ -26,9 +26,11 @@ name: demo-translation
 recipe: translation
 data:
   path: sentences.tsv
+  source: de
+  target: en
 predictor:
   init: scratch:tiny
-  steps: 150
+  steps: 120
   batch_tokens: 600
 """
 

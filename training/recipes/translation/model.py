@@ -44,7 +44,8 @@ class Recurrent(nn.Module):
         self.norm = nn.LayerNorm(outputs)
 
     def forward(self, inputs: Tensor, state: State | None = None) -> tuple[Tensor, State]:
-        outputs, after = self.lstm(inputs, state)
+        with torch.autocast("cpu", enabled=False):  # most CPUs have no fused LSTM in half precision
+            outputs, after = self.lstm(inputs.to(self.norm.weight.dtype), state)
         return self.norm(outputs), after
 
 

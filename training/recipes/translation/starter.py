@@ -21,14 +21,16 @@ def suggest(config: TranslationConfig, path: str) -> str:
     data = config.data.model_copy(deep=True)
     files = [file for location in data.path for file in list_files(location) if is_data(file)]
     languages = sorted({name_parts(file)[1] for file in files})
-    one_sided = all(map(PairReader(data, lambda _: None).holds_one_side, files))
-    if one_sided and len(data.path) == 1 and len(languages) == 2 and not (data.source or data.target):
-        data.source, data.target = languages
+    reader = PairReader(data, lambda _: None)
+    if not (data.source or data.target):
+        if not all(map(reader.holds_one_side, files)):
+            next(reader.read([files]), None)
+            data.source, data.target = reader.first_columns or (None, None)
+        elif len(data.path) == 1 and len(languages) == 2:
+            data.source, data.target = languages
     lines = _split_by_name(data, path) or [f"path: {path}"]
 
     found = inspect(data).document
-    if found["languages"] != ["source", "target"] and not (data.source or data.target or one_sided):
-        data.source, data.target = found["languages"]
     for key in Reading.model_fields:
         if (value := getattr(data, key)) is not None:
             lines.append(f"{key}: {_yaml(value)}" + ("  # swap the two to translate the other way" * (key == "source")))

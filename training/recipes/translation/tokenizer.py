@@ -8,6 +8,7 @@ from typing import Self
 
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 
+from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.job import Job
 from stagetune.training.recipes.translation.config import TranslationConfig
 from stagetune.training.recipes.translation.data.cache import Corpus
@@ -18,6 +19,15 @@ PAD, BOS, EOS, UNK = range(4)
 _SPECIAL_TOKENS = ["<pad>", "<bos>", "<eos>", "<unk>"]
 
 
+def _read(path: Path) -> Tokenizer:
+    try:
+        tokenizer = Tokenizer.from_file(str(path))
+    except Exception as error:  # the library raises nothing narrower
+        raise InputError(f"this is not a tokenizer: {error}", place=str(path), fix="export the model again") from None
+    tokenizer.encode_special_tokens = True  # "<eos>" in a sentence stays text
+    return tokenizer
+
+
 @dataclass(frozen=True)
 class Tokenizers:
     source: Tokenizer
@@ -25,9 +35,7 @@ class Tokenizers:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        source, target = (Tokenizer.from_file(str(folder / name)) for name in TOKENIZER_FILES)
-        source.encode_special_tokens = target.encode_special_tokens = True  # "<eos>" in a sentence stays text
-        return cls(source, target)
+        return cls(*(_read(folder / name) for name in TOKENIZER_FILES))
 
     @property
     def sizes(self) -> tuple[int, int]:

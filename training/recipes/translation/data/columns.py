@@ -67,8 +67,6 @@ class Columns:
         source, target = given
         if source is None or target is None:
             candidates = self._named(names) or text_columns(rows, width)
-            if len(candidates) < 2 and width == 2:
-                candidates = [0, 1]
             free = [column for column in candidates if column not in given]
             self._check_choice(free, given.count(None), header, place)
             source, target = (free.pop(0) if column is None else column for column in given)
@@ -76,6 +74,11 @@ class Columns:
             raise InputError("data.source and data.target name the same column", place=place, fix=_FIX)
         if names and self.languages is None:
             self.languages = names[source], names[target]
+            if given == [None, None] and not (_SOURCE.fullmatch(names[source]) or _TARGET.fullmatch(names[target])):
+                self.warn(
+                    f"Translating {names[source]} to {names[target]}, by their order in {place}. "
+                    "Set data.source and data.target to choose."
+                )
         return source, target
 
     def _named(self, names: list[str]) -> list[int]:

@@ -33,6 +33,9 @@ class PairReader:
         self.readings: list[tuple[str, str]] = []
         """Each file's name, and how it was read."""
 
+        self.first_columns: tuple[int | str, int | str] | None = None
+        """Of the first table or records, as `data.source` and `data.target` would name them."""
+
         self.empty = 0
         """Pairs left out because a side is empty."""
 
@@ -76,6 +79,8 @@ class PairReader:
                 return list(zip(sources, targets, strict=True))
         if len(sides) == 2 and len(sides[0]) == len(sides[1]):
             return list(zip(*sides, strict=True))
+        if len(files) == 1 and not self._count_lines(files[0])[0]:
+            raise InputError("the file is empty", place=files[0].name, fix="check that it is the right file")
         if len(files) == 1:
             raise InputError(
                 "it has no columns to pair, and no second file is aligned with it",
@@ -125,6 +130,7 @@ class PairReader:
         chosen = self._columns.choose(header, [cells[:width] for _, cells in sample], file.name)
         separator = _SEPARATORS.get(delimiter, delimiter)
         names = [header[column].strip() if header else f"column {column + 1}" for column in chosen]
+        self.first_columns = self.first_columns or ((names[0], names[1]) if header else (chosen[0] + 1, chosen[1] + 1))
         self.readings.append((file.name, f"{separator}-separated, {names[0]} → {names[1]}"))
         ragged_is_fine = delimiter == "\t" and None not in (self._settings.source, self._settings.target) and not header
         for number, cells in chain(sample, rows):
@@ -160,10 +166,12 @@ class PairReader:
         sample = list(islice(records, SAMPLE_ROWS))
         if not sample:
             raise InputError("the file has no records", place=file.name, fix="check that it is the right file")
-        keys = list(dict.fromkeys(key for _, fields in sample for key in fields))
+        fullest_first = sorted((fields for _, fields in sample), key=len, reverse=True)
+        keys = list(dict.fromkeys(chain.from_iterable(fullest_first)))
         rows = [[text if isinstance(text := fields.get(key), str) else "" for key in keys] for _, fields in sample]
         header = None if all(isinstance(key, int) for key in keys) else list(map(str, keys))
         chosen = [keys[column] for column in self._columns.choose(header, rows, file.name)]
+        self.first_columns = self.first_columns or (chosen[0], chosen[1])
         self.readings.append((file.name, f"records, {chosen[0]} → {chosen[1]}"))
         for place, fields in chain(sample, records):
             if not any(key in fields for key in chosen):
