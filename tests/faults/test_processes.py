@@ -35,14 +35,14 @@ def test_a_job_that_dies_or_hangs_is_retried_from_its_checkpoint(toy, fault, und
 @pytest.mark.parametrize(("name", "status"), [("SIGTERM", 143), ("SIGINT", 130), ("SIGKILL", -signal.SIGKILL)])
 def test_stopping_the_flow_checkpoints_and_leaves_nothing_behind(toy, fault, undisturbed, name, status):
     rarely = ("runtime.checkpoint_every=1h", "retention.best=0")
-    stopped = command("run", toy, *rarely, env=fault("step", f"{name} flow", after=12).environment(), status=status)
+    stopped = command("run", toy, *rarely, env=fault("step", f"{name} flow", after=14).environment(), status=status)
     assert "Traceback" not in stopped.stderr
     if name == "SIGKILL":
         wait_until(lambda: not job_processes(toy.parent))
     assert not job_processes(toy.parent)
 
     result = run_inline(toy)  # a stale lease would hold it up
-    assert stage(result, TRAINING).resumed_from_step in (7, 8)
+    assert stage(result, TRAINING).resumed_from_step == 8  # whose validation had to wait
     assert weights(result.model) == undisturbed
 
 

@@ -42,6 +42,7 @@ class Progress(BaseModel):
     badness: list[float] = []
     """Of every validation so far; lower is better."""
 
+    validated_step: int = 0
     stale_validations: int = 0
     bad_streak: int = 0
     skipped_steps: int = 0

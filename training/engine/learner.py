@@ -18,6 +18,9 @@ from stagetune.training.engine.objective import Draw, Loss, Objective
 from stagetune.training.engine.randomness import derive_seed
 from stagetune.training.engine.world import World
 
+Flags = Callable[[], Sequence[bool]]
+"""Asked late in the step, and shared between the ranks in the same message as the loss."""
+
 
 @dataclass(frozen=True)
 class Tuning:
@@ -81,7 +84,7 @@ class Learner:
             # make a resumed run add up gradients in another order.
             self._forward = DistributedDataParallel(self._forward, find_unused_parameters=True, broadcast_buffers=False)
 
-    def step(self, draw: Draw, micro_batch: int, rate_share: float, flags: Sequence[bool] = ()) -> StepResult:
+    def step(self, draw: Draw, micro_batch: int, rate_share: float, flags: Flags = tuple) -> StepResult:
         result = self.gradient(draw, micro_batch, flags)
         if result.applied:
             for group in self.optimizer.param_groups:
@@ -90,7 +93,7 @@ class Learner:
         self.scaler.update()
         return result
 
-    def gradient(self, draw: Draw, micro_batch: int, flags: Sequence[bool] = ()) -> StepResult:
+    def gradient(self, draw: Draw, micro_batch: int, flags: Flags = tuple) -> StepResult:
         """Leaves the global batch's clipped gradient on the parameters."""
         world = self._world
         self.model.train()
@@ -98,7 +101,7 @@ class Learner:
         # The true weight is known only afterwards; this stand-in keeps fp16 gradients in range until then.
         nominal_weight = len(draw.ids) * draw.bucket.length
         names, sums = self._accumulate(draw, micro_batch, nominal_weight)
-        raised = torch.tensor(flags, dtype=sums.dtype, device=sums.device)
+        raised = torch.tensor(flags(), dtype=sums.dtype, device=sums.device)
         weight, *totals = world.sum(torch.cat([sums, raised])).tolist()
         metrics = {name: total / (weight or math.nan) for name, total in zip(names, totals, strict=False)}
 

@@ -10,7 +10,7 @@ import signal
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -86,8 +86,10 @@ class _Trainer:
 
     def _loop(self) -> None:
         progress = self.progress
-        rate_share = rate_schedule(self.settings, self.total) if self._has_steps_left() else float
-        validate_every = self.settings.validate_every or math.ceil(self.total / _VALIDATIONS)
+        self._validate_and_save(save=False)  # a stop may have come between a step and its validation
+        if not self._has_steps_left():
+            return
+        rate_share = rate_schedule(self.settings, self.total)
         began, first_step = time.monotonic(), progress.step
         while self._has_steps_left():
             step_began = time.monotonic()
@@ -95,9 +97,7 @@ class _Trainer:
             epoch = progress.step // self.sampler.steps_per_epoch
             draw = Draw(bucket, ids, derive_seed(self.seed, "step", progress.step), progress.step / self.total, epoch)
             share = rate_share(progress.step)
-            flags = (self.world.stop_requested, self._checkpoint_is_due())
-            result = self.learner.step(draw, self._micro_batch(bucket), share, flags)
-            stop, save = result.flags
+            result = self.learner.step(draw, self._micro_batch(bucket), share, self._stop_and_save_flags)
             progress.step += 1
             progress.tokens += result.weight
             self._count_bad_steps(result)
@@ -106,15 +106,28 @@ class _Trainer:
             left = (now - began) / (progress.step - first_step) * (self.total - progress.step)
             self._log_step(result, share, len(ids), now - step_began, left)
 
-            badness = self._validate() if progress.step % validate_every == 0 or progress.step == self.total else None
-            if stop or save or self._is_among_best(badness) or not self._has_steps_left():
-                self.checkpointer.save(progress, self.best_weights, badness)
-                self.last_saved = time.monotonic()
-            self.checkpointer.check()
+            stop, save = result.flags
             if stop:
-                self.checkpointer.wait()
-                self.world.gather(None)  # torchrun kills every rank once one exits, so none leaves before it is saved
-                raise TransientError(f"stopped by a signal, with a checkpoint at step {progress.step}")
+                self._stop()
+            self._validate_and_save(save)
+
+    def _validate_and_save(self, save: bool) -> None:
+        progress, badness = self.progress, None
+        every = self.settings.validate_every or math.ceil(self.total / _VALIDATIONS)
+        if progress.step > progress.validated_step and (progress.step % every == 0 or progress.step == self.total):
+            badness = self._validate()
+            save = save or self._is_among_best(badness) or not self._has_steps_left()
+        if save:
+            self.checkpointer.save(progress, self.best_weights, badness)
+            self.last_saved = time.monotonic()
+        self.checkpointer.check()
+
+    def _stop(self) -> NoReturn:
+        """Saves without validating first, since the time to do it in is short."""
+        self.checkpointer.save(self.progress, self.best_weights, None)
+        self.checkpointer.wait()
+        self.world.gather(None)  # torchrun kills every rank once one exits, so none leaves before it is saved
+        raise TransientError(f"stopped by a signal, with a checkpoint at step {self.progress.step}")
 
     def _resume_or_start(self) -> None:
         if resumed := self.checkpointer.resume():
@@ -144,11 +157,11 @@ class _Trainer:
         out_of_patience = self.progress.stale_validations >= (self.settings.patience or math.inf)
         return self.progress.step < self.total and not out_of_patience
 
-    def _checkpoint_is_due(self) -> bool:
+    def _stop_and_save_flags(self) -> tuple[bool, bool]:
         every = self.job.config.runtime.checkpoint_every
         if isinstance(every, int):
-            return (self.progress.step + 1) % every == 0
-        return time.monotonic() - self.last_saved >= seconds(every)
+            return self.world.stop_requested, (self.progress.step + 1) % every == 0
+        return self.world.stop_requested, time.monotonic() - self.last_saved >= seconds(every)
 
     def _count_bad_steps(self, result: StepResult) -> None:
         progress = self.progress
@@ -194,6 +207,7 @@ class _Trainer:
         progress = self.progress
         metrics = self._evaluate()
         badness = self._badness(metrics)
+        progress.validated_step = progress.step
         progress.stale_validations += 1
         if not math.isfinite(badness):
             return None

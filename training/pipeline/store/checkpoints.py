@@ -66,6 +66,8 @@ class Checkpoints:
     def surplus(self, retention: Retention) -> list[str]:
         """The finished checkpoints that are among neither the best nor the latest."""
         finished = list(filter(None, self.listed().values()))
+        # A step saved on a stop is saved again once it is validated, and that is the one to keep.
+        finished.sort(key=lambda checkpoint: (-checkpoint.step, checkpoint.badness is not None))
         one_per_step = list({checkpoint.step: checkpoint for checkpoint in finished}.values())
         scored = [checkpoint for checkpoint in one_per_step if checkpoint.badness is not None]
         best = sorted(scored, key=lambda checkpoint: (checkpoint.badness, checkpoint.step))
