@@ -9,12 +9,14 @@ import pytest
 import stagetune
 from stagetune.training.pipeline.config.select import restrict, select
 from stagetune.training.pipeline.keys import Ingredients
+from stagetune.training.pipeline.observer import Observer
 from stagetune.training.pipeline.store import leases
 from stagetune.training.pipeline.store.collector import collect
 from stagetune.training.pipeline.store.records import encode
 from stagetune.training.pipeline.store.verify import verify
 from tests.support.commands import wait_until
 from tests.support.runs import Recorder, interrupted_at, plan_of, ran, run_inline, stage
+from tests.support.toy import write_rows
 
 TRAINING = "finetune-predictor"
 
@@ -67,6 +69,17 @@ def test_an_edit_that_keeps_the_size_and_the_time_is_seen(toy, monkeypatch):
     rows.write_text(rows.read_text().replace("1", "2", 1))
     os.utime(rows, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert plan_of(toy).preview()[0].reason == "data: rows.json changed"
+
+
+def test_data_that_changes_under_a_run_is_not_stored_under_its_old_key(toy):
+    class Updater(Observer):
+        def stage_started(self, *_):
+            write_rows(toy.parent, 450)
+
+    with pytest.raises(stagetune.InputError, match="changed while it was being read"):
+        run_inline(toy, observers=[Updater()])
+    write_rows(toy.parent)
+    assert plan_of(toy).preview()[0].status == "pending"
 
 
 def test_a_newer_store_is_refused(toy):

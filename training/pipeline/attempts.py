@@ -7,12 +7,13 @@ from contextlib import suppress
 from typing import Any
 
 from stagetune.training.pipeline import hardware
-from stagetune.training.pipeline.errors import OutOfMemoryError, TransientError, explain
+from stagetune.training.pipeline.errors import InputError, OutOfMemoryError, TransientError, explain
 from stagetune.training.pipeline.hashing import digest_json
 from stagetune.training.pipeline.job import Event
 from stagetune.training.pipeline.keys import Ingredients
 from stagetune.training.pipeline.launch import Emit, JobSpec, Launcher
 from stagetune.training.pipeline.plan import Plan
+from stagetune.training.pipeline.sources.resolver import changed_files
 from stagetune.training.pipeline.sources.source import Source
 from stagetune.training.pipeline.stage import PROBE, Stage
 from stagetune.training.pipeline.store.artifacts import Manifest
@@ -73,10 +74,18 @@ class Attempts:
                 launcher(spec, collect)
             else:
                 spec.function()(spec.job(collect))
+            self._check_data_held_still(spec)
         except BaseException:
             remove(spec.output)
             raise
         return self._plan.store.artifacts.publish(self._ingredients, self._generation, spec.output, notes, warnings)
+
+    def _check_data_held_still(self, spec: JobSpec) -> None:
+        """Otherwise the new bytes would be stored under the old bytes' key, and served whenever those come back."""
+        if changed := changed_files([file for files in spec.files.values() for file in files]):
+            remove(spec.cache)
+            fix = "run the same command again"
+            raise InputError("it changed while it was being read", place=changed[0].name, fix=fix)
 
     def _spec(self, done: Mapping[str, Manifest], shrink: int) -> JobSpec:
         plan, stage = self._plan, self._stage

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
 from stagetune.training.pipeline.config.values import SCRATCH
@@ -17,6 +18,19 @@ from stagetune.training.pipeline.sources.listing import list_files
 from stagetune.training.pipeline.sources.source import Source, SourceFile
 
 _READERS = 8
+
+
+def changed_files(files: Sequence[SourceFile]) -> list[SourceFile]:
+    """Since they were resolved. Reads one again only if its stamp cannot vouch for it."""
+    with ThreadPoolExecutor(_READERS) as pool:
+        return list(compress(files, pool.map(_has_changed, files)))
+
+
+def _has_changed(file: SourceFile) -> bool:
+    if file.stamp and list_files(file.url)[0].stamp == file.stamp:
+        return False
+    with file.open() as stream:
+        return digest_stream(stream) != file.digest
 
 
 class Resolver:
