@@ -1,5 +1,7 @@
 """Gradients of every objective of a recipe, for several micro-batch sizes. Runs inline or as a torchrun entry."""
 
+from copy import copy
+from dataclasses import is_dataclass
 from importlib import import_module
 from pathlib import Path
 
@@ -11,11 +13,13 @@ from stagetune.training.engine.learner import Learner, Tuning
 from stagetune.training.engine.objective import Draw
 
 
-def switch_off_dropout(model):
-    for module in model.modules():
-        for name, value in vars(module).items():
-            if isinstance(value, float) and "drop" in f"{type(module).__name__} {name}".lower():
-                setattr(module, name, 0.0)
+def switch_off_dropout(owner):
+    for name, value in vars(owner).items():
+        if isinstance(value, float) and "drop" in f"{type(owner).__name__} {name}".lower():
+            vars(owner)[name] = 0.0
+        elif is_dataclass(value):  # a model's settings, perhaps a preset that others share
+            vars(owner)[name] = copy(value)
+            switch_off_dropout(vars(owner)[name])
 
 
 def gradients(job, world):
@@ -23,7 +27,8 @@ def gradients(job, world):
     found = {}
     for section, (objective, settings) in case.objectives(job, world).items():
         learner = Learner(objective, world, 0, Tuning(clip=0))
-        switch_off_dropout(learner.model)
+        for module in learner.model.modules():
+            switch_off_dropout(module)
         bucket = max(objective.buckets, key=lambda bucket: bucket.size)
         assert global_batch(settings, bucket) >= 5
         # Five samples split unevenly over two ranks; one sample leaves a rank with none.

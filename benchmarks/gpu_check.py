@@ -1,0 +1,107 @@
+"""`make gpu-check`: the engine on CUDA, through real torchrun jobs and without Prefect.
+
+It checks a probe that meets a real out-of-memory error, training in bf16 and fp16, and an exact resume, and prints
+the speed. `--device cpu` runs the rest on a tiny model, to try this script where there is no GPU.
+"""
+
+import argparse
+import os
+import statistics
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from unittest.mock import patch
+
+from stagetune.tasks.preparation import prepare
+from stagetune.training.pipeline import hardware
+from stagetune.training.pipeline.job import Event
+from stagetune.training.pipeline.observer import Observer
+from stagetune.training.pipeline.run import Run
+from stagetune.training.pipeline.stage import PROBE
+from stagetune.training.recipes import RECIPES
+
+PREDICTOR = "finetune-predictor"
+STEPS = 200
+
+
+class Interruption(BaseException):
+    pass
+
+
+class Watcher(Observer):
+    def __init__(self, stop_at: int | None = None) -> None:
+        self.stop_at = stop_at
+        self.messages: list[str] = []
+        self.speeds: list[float] = []
+
+    def event(self, stage: str, event: Event) -> None:
+        self.messages.append(event.get("message", ""))
+        if stage == PREDICTOR and event["kind"] == "step":
+            self.speeds.append(event["metrics"]["samples_per_second"])
+            if event["step"] == self.stop_at:
+                raise Interruption
+
+
+def run_until(last: str, config: Path, settings: dict[str, object], watcher: Watcher) -> Run:
+    run = prepare(config, settings, [], [watcher])
+    with run.active():
+        for name in list(run.graph)[: list(run.graph).index(last) + 1]:
+            run.execute(name)
+    return run
+
+
+def checks(folder: Path, device: str) -> Iterator[tuple[bool, str]]:
+    config = RECIPES["kronos"].write_demo(folder)
+    predictor, tokenizer = ("tiny", "tiny") if device == "cpu" else ("small", "base")
+    common: dict[str, object] = {
+        "predictor": {"init": f"scratch:{predictor}", "steps": STEPS, "learning_rate": 5e-4},
+        "tokenizer": {"init": f"scratch:{tokenizer}", "steps": 30, "learning_rate": 5e-4},
+        "runtime": {"device": device, "checkpoint_every": 25},
+    }
+
+    if device != "cpu":
+        import torch
+
+        # The probe plans with the card's free memory and knows nothing of this cap, so it runs into it.
+        share = 1.5 * 2**30 / torch.cuda.get_device_properties(0).total_memory
+        watcher = Watcher()
+        with patch.dict(os.environ, PYTORCH_CUDA_ALLOC_CONF=f"per_process_memory_fraction:{share:.5f}"):
+            run = run_until(PROBE, config, common | {"predictor.batch_size": 4096, "precision": "fp32"}, watcher)
+        met = any("out of memory" in message for message in watcher.messages)
+        yield met, f"the probe meets a real out-of-memory error; {run.done[PROBE].notes['summary']}"
+
+    for precision in ("fp32", "bf16", "fp16"):
+        settings, watcher = common | {"precision": precision}, Watcher()
+        whole = run_until(PREDICTOR, config, settings, watcher).done[PREDICTOR]
+        monitor, speed = whole.notes["monitor"], statistics.median(watcher.speeds)
+        learned = whole.notes["best"][monitor] < whole.notes["start"][monitor]
+        yield learned, f"{precision} learns: {whole.notes['summary']}; {speed:,.0f} samples/s"
+
+        settings |= {"runtime.store": str(folder / precision)}
+        with suppress(Interruption):
+            run_until(PREDICTOR, config, settings, Watcher(stop_at=STEPS // 4))
+        resumed = run_until(PREDICTOR, config, settings, Watcher())
+        step = next(stage.resumed_from_step for stage in resumed.result().stages if stage.name == PREDICTOR)
+        same = step is not None and step < STEPS and resumed.done[PREDICTOR].digest == whole.digest
+        yield same, f"{precision} resumes from step {step} to the same bytes"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cuda")
+    device = parser.parse_args().device
+    if device != "cpu" and not hardware.gpus():
+        sys.exit("No GPU was found. This needs nvidia-smi and a CUDA build of torch.")
+    print(hardware.processor() if device == "cpu" else "; ".join(hardware.gpus()))
+    failures = 0
+    with tempfile.TemporaryDirectory() as folder:
+        for passed, text in checks(Path(folder), device):
+            print("ok    " if passed else "FAILED", text, flush=True)
+            failures += not passed
+    sys.exit(1 if failures else 0)
+
+
+if __name__ == "__main__":
+    main()
