@@ -9,11 +9,14 @@ real code: upstream's finetune_csv loops and `KronosPredictor`, and our training
 import argparse
 import contextlib
 import io
+import multiprocessing
 import statistics
 import sys
 import tempfile
 import time
 import warnings
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -22,6 +25,7 @@ import pandas as pd
 import torch
 
 import stagetune
+from stagetune.training.engine.memory import keep_freed_memory
 from stagetune.training.engine.world import World, resolve_device, resolve_precision
 from stagetune.training.pipeline import hardware
 from stagetune.training.pipeline.job import Job
@@ -33,7 +37,8 @@ from stagetune.training.recipes.kronos.data.buckets import build_buckets
 from stagetune.training.recipes.kronos.model.files import load_predictor, load_tokenizer, save_model
 
 BATCH, LOOKBACK, HORIZON, PATHS = 32, 90, 10, 5
-ROWS = ("predictor", "tokenizer", "forecast", "batch")
+FORECASTS = {"forecast": (1, 400, 24), "batch": (32, LOOKBACK, HORIZON)}  # symbols, history, horizon
+ROWS = (*FORECASTS, "tokenizer", "predictor")
 
 
 class Enough(Exception):
@@ -99,6 +104,7 @@ class Bench:
             return [kind.from_pretrained(self.folder / "model" / part).to(self.device) for part, kind in kinds.items()]
 
     def our_step(self, part, precision):
+        keep_freed_memory()  # as every torchrun worker does; `predict` does not, so the forecasts are timed first
         clock = StepClock(self.steps)
         job = Job(self.config, self.folder, self.folder, self.inputs, work="work")
         job.emit = lambda event: clock.tick() if event["kind"] == "step" else None
@@ -134,31 +140,41 @@ class Bench:
         loop, models = (train_model, [predictor, tokenizer]) if part == "predictor" else (train_tokenizer, [tokenizer])
         return clock.measure(lambda: loop(*models, self.device, config, self.folder, logger))
 
-    def forecasts(self, symbols, history, horizon):
-        """Upstream's call and ours. Loading the models is outside both."""
+    def our_forecast(self, symbols, history, horizon):
+        model = stagetune.load(self.folder / "model", device=str(self.device))
+        table = pd.concat([made_up_bars(history + horizon, n)[:history].assign(symbol=f"S{n}") for n in range(symbols)])
+        model.predict(table[:8], horizon=1)  # warms up
+        return timed(lambda: model.predict(table, horizon=horizon, paths=PATHS))
+
+    def upstream_forecast(self, symbols, history, horizon):
         from model import KronosPredictor
 
-        theirs = KronosPredictor(*(model.eval() for model in self.upstream_models()), device=self.device)
-        ours = stagetune.load(self.folder / "model", device=str(self.device))
-        series = [made_up_bars(history + horizon, seed) for seed in range(symbols)]
-        table = pd.concat([bars[:history].assign(symbol=f"S{number}") for number, bars in enumerate(series)])
-        arguments = [(s[list(FIELDS)][:history], s.timestamps[:history], s.timestamps[history:]) for s in series]
-        call = theirs.predict if symbols == 1 else theirs.predict_batch
-        given = arguments[0] if symbols == 1 else [list(column) for column in zip(*arguments, strict=True)]
-        return (
-            lambda: timed(lambda: call(*given, horizon, sample_count=PATHS, verbose=False)),
-            lambda: timed(lambda: ours.predict(table, horizon=horizon, paths=PATHS)),
+        model = KronosPredictor(*(part.eval() for part in self.upstream_models()), device=self.device)
+        series = [made_up_bars(history + horizon, n) for n in range(symbols)]
+        inputs = [
+            (bars[list(FIELDS)][:history], bars.timestamps[:history], bars.timestamps[history:]) for bars in series
+        ]
+        values, times, future = inputs[0]
+        model.predict(values[:8], times[:8], future[:1], 1, verbose=False)  # warms up
+        call, given = (
+            (model.predict, inputs[0]) if symbols == 1 else (model.predict_batch, map(list, zip(*inputs, strict=True)))
         )
+        return timed(lambda: call(*given, horizon, sample_count=PATHS, verbose=False))
 
     def contests(self, row):
         """Upstream's timer, and ours by label."""
-        if row in ("forecast", "batch"):
-            shape = (1, 400, 24) if row == "forecast" else (32, LOOKBACK, HORIZON)
-            theirs, ours = self.forecasts(*shape)
-            return theirs, {"forecast: {} x {} bars, {} ahead".format(*shape): ours}
+        if shape := FORECASTS.get(row):
+            label = "forecast: {} x {} bars, {} ahead".format(*shape)
+            return partial(self.upstream_forecast, *shape), {label: partial(self.our_forecast, *shape)}
         precisions = sorted({"fp32", resolve_precision("auto", self.device)})
-        ours = {f"{row} step, {name}": lambda name=name: self.our_step(row, name) for name in precisions}
-        return lambda: self.upstream_step(row), ours
+        ours = {f"{row} step, {name}": partial(self.our_step, row, name) for name in precisions}
+        return partial(self.upstream_step, row), ours
+
+
+def prepare(checkout, threads):
+    sys.path[:0] = [str(checkout), str(checkout / "finetune_csv")]
+    warnings.filterwarnings("ignore", ".*pin_memory")
+    torch.set_num_threads(threads)
 
 
 def timed(work):
@@ -178,19 +194,21 @@ def main():
     given = parser.parse_args()
     if not (given.upstream / "finetune_csv").is_dir():
         parser.error(f"{given.upstream} is not a Kronos checkout: it has no finetune_csv folder")
-    sys.path[:0] = [str(given.upstream), str(given.upstream / "finetune_csv")]
-    warnings.filterwarnings("ignore", ".*pin_memory")
-    torch.set_num_threads(given.threads)
     device = resolve_device(given.device)
 
     name = hardware.processor() if device.type == "cpu" else torch.cuda.get_device_name(device)
     print(f"{name}, threads: {given.threads}, torch {torch.__version__}. Upstream always runs in fp32.")
     print(f"{'Work':36}{'Upstream':>10}{'Stagetune':>11}{'Ratio':>8}  Each round")
-    with tempfile.TemporaryDirectory() as folder:
+    # A process for each side, since our workers change how memory is allocated.
+    side = partial(
+        ProcessPoolExecutor, 1, multiprocessing.get_context("spawn"), prepare, (given.upstream, given.threads)
+    )
+    with tempfile.TemporaryDirectory() as folder, side() as their_side, side() as our_side:
         bench = Bench(Path(folder), device, given.steps)
-        for row in given.rows:
+        for row in sorted(given.rows, key=ROWS.index):
             theirs, ours = bench.contests(row)
-            turns = np.array([[timer() for timer in (theirs, *ours.values())] for _ in range(given.rounds)])
+            order = [(their_side, theirs), *((our_side, timer) for timer in ours.values())]
+            turns = np.array([[pool.submit(timer).result() for pool, timer in order] for _ in range(given.rounds)])
             for label, seconds in zip(ours, turns.T[1:], strict=True):
                 upstream, own = np.median(turns[:, 0]), np.median(seconds)
                 rounds = ", ".join(f"{ratio:.2f}" for ratio in turns[:, 0] / seconds)

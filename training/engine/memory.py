@@ -15,6 +15,15 @@ from stagetune.training.pipeline import hardware
 from stagetune.training.pipeline.config.schema import Runtime
 
 _SAMPLE_SECONDS = 0.001
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def keep_freed_memory() -> None:
+    """Stops glibc from handing a step's memory back to the system, only for the next step to fault it in again."""
+    with suppress(OSError, AttributeError):
+        libc = ctypes.CDLL("libc.so.6")
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # as high as it would rise by itself
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
 
 class Gauge(Protocol):

@@ -45,8 +45,10 @@ def _work(spec: JobSpec, reporter: _Reporter, rank: int) -> None:
     import torch
     import torch.distributed as dist
 
+    from stagetune.training.engine.memory import keep_freed_memory
     from stagetune.training.engine.world import World, resolve_device, resolve_precision
 
+    keep_freed_memory()
     job, function = spec.job(reporter.emit), spec.function()
     gc.freeze()
     gc.enable()

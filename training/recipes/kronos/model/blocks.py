@@ -1,7 +1,7 @@
 """The transformer that both models are made of, with a key-value cache whose history is shared by many paths."""
 
 from collections.abc import Iterator
-from typing import cast
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from stagetune.training.recipes.kronos.model.shapes import Shape
 
 Angles = tuple[Tensor, Tensor]
+_EPSILON = 1e-5
 
 
 def dropout(x: Tensor, share: float) -> Tensor:
@@ -79,13 +80,33 @@ class Memory:
         return mixed.transpose(1, 2).flatten(2)
 
 
+class _CpuNorm(torch.autograd.Function):
+    """RMS norm in half the passes over memory that torch takes on a CPU, where it has no fused kernel."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, weight: Tensor) -> Tensor:
+        scale = (torch.linalg.vector_norm(x, dim=-1, keepdim=True).square_() / len(weight) + _EPSILON).rsqrt_()
+        unit: Tensor = x * scale
+        context.save_for_backward(unit, scale, weight)
+        return unit * weight
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        unit, scale, weight = context.saved_tensors
+        product = gradient * unit
+        along = (product @ weight)[..., None] / -len(weight)
+        return (gradient * weight).addcmul_(unit, along).mul_(scale), product.flatten(0, -2).sum(0)
+
+
 class Norm(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.ones(width))
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.rms_norm(x.float(), self.weight.shape, self.weight, eps=1e-5)
+        if x.is_cpu:
+            return cast(Tensor, _CpuNorm.apply(x.float(), self.weight))
+        return F.rms_norm(x.float(), self.weight.shape, self.weight, _EPSILON)
 
 
 class Block(nn.Module):
