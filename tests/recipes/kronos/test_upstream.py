@@ -8,6 +8,7 @@ import yaml
 from stagetune.training.pipeline.config.loading import load_config
 from stagetune.training.pipeline.errors import InputError, StagetuneError
 from stagetune.training.recipes import RECIPES
+from stagetune.training.recipes.kronos.delivery import deliver
 from stagetune.training.recipes.kronos.model.files import load_predictor, load_tokenizer, save_model
 from tests.recipes.kronos.bars.support import as_csv, made_up, write
 from tests.support.runs import ran, run_inline
@@ -133,6 +134,10 @@ def test_the_phases_run_one_after_the_other(file, tmp_path):
     assert weights(tokenizer) == weights(model / "tokenizer") == trained
 
     shutil.rmtree(predictor)
+    write(predictor, "a file in the way")
+    with pytest.raises(StagetuneError, match="the trained models are kept"):
+        run_inline(file, *second)
+    predictor.unlink()
     assert ran(run_inline(file, *second)) == []
     load_predictor(predictor, load_tokenizer(tokenizer).shape)
 
@@ -148,17 +153,9 @@ def test_a_model_that_upstream_trained_is_never_lost(file, tmp_path):
     run_inline(file, *QUICK)
     assert weights(folder.with_name("best_model.previous")) == theirs != weights(folder)
     assert loaded(file, "deliver.skip_existing=true").tokenizer.trains  # ours, so the store knows if it is current
-    run_inline(file, *QUICK, "tokenizer.learning_rate=1e-3")
+    deliver(tmp_path / "pretrained", loaded(file).deliver)
+    assert weights(folder) == weights(tmp_path / "pretrained/tokenizer")
     assert sorted(path.name for path in folder.parent.iterdir()) == ["best_model", "best_model.previous"]
-
-
-def test_a_folder_that_cannot_be_written_loses_no_training(file, tmp_path):
-    write(tmp_path / "finetuned", "a file in the way")
-    with pytest.raises(StagetuneError, match="the trained models are kept"):
-        run_inline(file, *QUICK)
-    (tmp_path / "finetuned").unlink()
-    assert ran(run_inline(file, *QUICK)) == []
-    assert weights(saved(file, "basemodel"))
 
 
 def test_an_untrained_fresh_model_is_never_used(file):

@@ -303,6 +303,12 @@ def test_a_turnover_rate_is_not_an_amount(tmp_path):
     assert "amount" not in inspected(path)["layouts"][0]["columns"]
 
 
+@pytest.mark.parametrize("wrap", ["{};;".format, lambda line: '"' + line.replace('"', '""') + '"'])
+def test_a_file_that_excel_took_for_one_column_is_read(tmp_path, wrap):
+    lines = (HEADER + rows(DAILY, DAY + ',"{o:,}",{h},{l},{c},{v}')).splitlines()
+    assert_same(read(write(tmp_path / "x.csv", "\n".join(map(wrap, lines)))), DAILY)
+
+
 def test_files_joined_end_to_end_are_read(tmp_path):
     parts = [f"\ufeffMy export\n{as_csv(part)}Source: a broker\n" for part in (DAILY[:10], DAILY[10:])]
     assert_same(read(write(tmp_path / "x.csv", "".join(parts))), DAILY)
@@ -336,6 +342,7 @@ def test_a_bad_line_is_refused_with_its_number(tmp_path, line, cause):
         ("date,close\n2024-01-02,1.5\n2024-01-03,1.6\n", "no column for open, high, low"),
         ("date,open,high,low,close\n" + rows(DAILY, f"{DAY},{OHLCV}"), "the header has 5 names, but the rows have 6"),
         ("2024-02-31,1.5,2.5,1.5,2.5,5\n" + rows(DAILY, f"{DAY},{OHLCV}"), "line 1: '2024-02-31' is not a date"),
+        (as_csv(DAILY) + "2024-04-01;1.5;2.5;1.5;2.5;5\n", "line 32: '2024-04-01;1.5;2.5;1.5;2.5;5' looks like a bar"),
         (rows(DAILY, DAY + ",{v},{o},{h},{l},{c}"), "data.columns: {timestamp: 1"),
         (HEADER + rows(DAILY, DAY + ",{o},{l},{h},{c},{v}"), "the high is below the low in most bars"),
         ("date,open,high,low,close,open,high,low,close\n" + rows(DAILY, f"{DAY},{OHLC},2,3,1,2"), "several times"),

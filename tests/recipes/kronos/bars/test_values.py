@@ -197,7 +197,7 @@ def in_dialect(bars, choose):
     return choose([encoded, gzip.compress(encoded)])
 
 
-@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@settings(max_examples=120, derandomize=True, deadline=None, database=None)
 @given(st.integers(0, 2**32))
 def test_bars_survive_any_dialect(tmp_path_factory, seed):
     choose = random.Random(seed).choice

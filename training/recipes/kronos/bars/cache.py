@@ -32,5 +32,9 @@ def cache_data(job: Job[Any]) -> None:
         for stale in set(folder.iterdir()) - {each.path for each in parsed}:
             stale.unlink(missing_ok=True)
     job.note(**notes(dataset))
+    if silent := [
+        table.name for table in dataset.tables if table.rows and not {"volume", "amount"} & set(table.columns)
+    ]:
+        job.log(f"{silent[0]} has no column known as a volume, so it is 0; data.columns can name one")
     for warning in warnings(dataset):
         job.warn(warning)

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from stagetune.training.recipes.kronos.bars.parsed import UNNAMED, ParsedTable, 
 from stagetune.training.recipes.kronos.bars.quality import repaired
 from stagetune.training.recipes.kronos.bars.settings import PRICES, Reading
 
+_DIGITS = re.compile(r"\d+")
 _SUMMARY = re.compile(
     r"\W*((grand |sub)?totals?|sum|summe|gesamt|average|avg|mean|median|min(imum)?|max(imum)?|highest|lowest|count)\b.*"
     r"|\W*(合计|总计|小计|平均|合計).*",
@@ -71,11 +73,12 @@ class _Pass:
 
     def read(self) -> ParsedTable:
         table, layout = self._table, self._layout
-        for batch in table.batches(layout, self._numbers.fast_mark):
-            try:
-                self._read_batch(batch)
-            except BadCell as error:
-                raise InputError(error.cause, place=batch.place(error.row), fix=error.fix) from None
+        with closing(table.batches(layout, self._numbers.fast_mark)) as batches:
+            for batch in batches:
+                try:
+                    self._read_batch(batch)
+                except BadCell as error:
+                    raise InputError(error.cause, place=batch.place(error.row), fix=error.fix) from None
         header = ",".join(map(key, layout.names)) or str(layout.width)
         if cell := self._numbers.doubt():
             cause = f"{shown(cell)} could have a decimal mark or a thousands mark, and no other number shows which"
@@ -152,6 +155,9 @@ class _Pass:
                 fix = "correct it, or name the right column with data.columns: {timestamp: NAME}"
                 raise BadCell(row, f"{shown(when)} is not a date or time", fix)
             self._counts["blank_cells"] += 1
+        elif len(_DIGITS.findall(text)) >= 7 and sum(map(str.isalpha, text)) < len(text) / 5:
+            cause = f"{shown(text)} looks like a bar, but does not fit the table"
+            raise BadCell(row, cause, "write every row with the same separator and columns")
         elif self._seen_bars and not self._note and not all(map(is_blank, cells.values())):
             cause = f"{shown(text)} is not a bar, and it is in the middle of the table"
             self._note = InputError(cause, place=batch.place(row), fix="correct or remove the line")

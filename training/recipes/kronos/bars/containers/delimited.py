@@ -8,6 +8,7 @@ import csv
 import io
 import re
 from collections.abc import Generator, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from itertools import islice
@@ -31,6 +32,7 @@ _SEPARATORS = ("\t", ";", "|", ",", "，")  # the comma is late, since numbers h
 _SPACES = " "
 _SHORT_HEAD = 36
 _FIVE_NUMBERS = re.compile(r"(\D*+\d[\d.:/-]*+){5}")
+_ONE_CELL = re.compile(rb'"(?:[^"]++|"")*+"')
 _ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d{1,6})?)?)?")
 _SPACED_CELL = re.compile(r'"([^"]*)"|((?i:adj close)|[^ \t]+)')
 
@@ -42,12 +44,15 @@ class Delimited:
         self.name = name
         self._stream = stream
         self._encoding = encoding
+        self._is_wrapped = False
         with closing(self._blocks()) as blocks:
             _, first = next(blocks, (1, b""))
             self._whole = first if len(first) < _BLOCK // 2 and next(blocks, None) is None else None
         lines = _first_lines(first)
         if not first or first.isspace():
             raise InputError("the file is empty", place=name, fix="fetch it again, or remove it")
+        if _is_wrapped(lines):
+            self._is_wrapped, lines = True, _first_lines(_unwrapped(first))
         self.separator = _separator(lines)
         numbered = list(self._rows(lines, 1))
         self._lines = [line for line, _ in numbered] + [len(lines) + 1]
@@ -56,20 +61,36 @@ class Delimited:
     def place(self, row: int) -> str:
         return self._at(self._lines[row])
 
-    def batches(self, layout: Layout, fast_mark: FastMark) -> Iterator[Batch]:
-        start = self._lines[len(layout.above)]
-        for line, block in self._blocks() if self._whole is None else [(1, self._whole)]:
-            if line < start:
-                line, block = start, block[sum(map(len, islice(io.BytesIO(block), start - line))) :]
-            table = self._with_arrow(block, layout, fast_mark()) or self._with_arrow(block, layout, None)
-            if table is None:
-                yield self._with_python(block, line, layout)
-                continue
-            done = 0
-            for batch in table.to_batches():
-                columns = dict(zip(layout.columns.used, batch.columns, strict=True))
-                yield Batch(columns, partial(self._place_in, block, line, done))
-                done += batch.num_rows
+    def batches(self, layout: Layout, fast_mark: FastMark) -> Generator[Batch, None, None]:
+        if self._whole is not None:
+            yield from self._parse(1, self._whole, layout, fast_mark())
+            return
+        blocks = self._blocks()
+
+        def parse_next(mark: str | None) -> list[Batch] | None:
+            block = next(blocks, None)
+            return None if block is None else self._parse(*block, layout, mark)
+
+        # One block ahead, so that Arrow is not idle while the bars before it are checked and written.
+        with closing(blocks), ThreadPoolExecutor(1) as pool:
+            coming = pool.submit(parse_next, fast_mark())
+            while (batches := coming.result()) is not None:
+                coming = pool.submit(parse_next, fast_mark())
+                yield from batches
+
+    def _parse(self, line: int, block: bytes, layout: Layout, mark: str | None) -> list[Batch]:
+        block = _unwrapped(block) if self._is_wrapped else block
+        if line < (start := self._lines[len(layout.above)]):
+            line, block = start, block[sum(map(len, islice(io.BytesIO(block), start - line))) :]
+        table = (mark and self._with_arrow(block, layout, mark)) or self._with_arrow(block, layout, None)
+        if table is None:
+            return [self._with_python(block, line, layout)]
+        batches, done = [], 0
+        for batch in table.to_batches():
+            columns = dict(zip(layout.columns.used, batch.columns, strict=True))
+            batches.append(Batch(columns, partial(self._place_in, block, line, done)))
+            done += batch.num_rows
+        return batches
 
     def _at(self, line: int) -> str:
         return f"{self.name}, line {line}"
@@ -181,6 +202,22 @@ def _first_lines(block: bytes) -> list[str]:
     lines = list(islice(source, _SHORT_HEAD))
     has_bars = all(_FIVE_NUMBERS.match(line) for line in lines[_SHORT_HEAD // 4 :: 8])
     return lines if has_bars else lines + list(islice(source, HEAD_ROWS))
+
+
+def _is_wrapped(lines: Sequence[str]) -> bool:
+    """Excel, set to another separator, takes a line for one cell, and saves it quoted or with empty cells after."""
+    line = lines[len(lines) // 2].encode()
+    bare = _unwrapped(line)
+    return (
+        bare != line
+        and not (b";" in bare and line.rstrip().endswith(b";"))
+        and bool(_FIVE_NUMBERS.match(bare.decode()))
+    )
+
+
+def _unwrapped(block: bytes) -> bytes:
+    lines = (line.rstrip(b";") for line in block.split(b"\n"))
+    return b"\n".join(line[1:-1].replace(b'""', b'"') if _ONE_CELL.fullmatch(line) else line for line in lines)
 
 
 def _split_at_spaces(line: str) -> list[str]:

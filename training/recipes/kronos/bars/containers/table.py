@@ -1,6 +1,6 @@
 """The one shape in which every kind of file reaches the reader."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -39,7 +39,7 @@ class Table(Protocol):
     def place(self, row: int) -> str:
         """Where a row of `head` is."""
 
-    def batches(self, layout: Layout, fast_mark: FastMark) -> Iterator[Batch]:
+    def batches(self, layout: Layout, fast_mark: FastMark) -> Generator[Batch, None, None]:
         """Everything after the header. It can be asked for again."""
 
 

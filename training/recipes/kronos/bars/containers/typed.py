@@ -1,6 +1,6 @@
 """Tables whose columns come named and typed: Parquet, Feather, DataFrames and pickles of them."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import IO, Any
 
@@ -31,7 +31,7 @@ class Typed:
         name = self.name if self.symbol is None else f"{self.name}, {self.symbol}"
         return f"{name}, row {row}" if row else name
 
-    def batches(self, layout: Layout, fast_mark: FastMark) -> Iterator[Batch]:
+    def batches(self, layout: Layout, fast_mark: FastMark) -> Generator[Batch, None, None]:
         used, done = layout.columns.used, 0
         for batch in self._batches(max(1, 8 * BATCH_ROWS // len(used)), used):
             columns = dict(zip(used, map(_plain, batch.columns), strict=True))

@@ -1,7 +1,7 @@
 """Excel workbooks. Every visible sheet that holds bars is a table."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from itertools import islice
@@ -29,7 +29,7 @@ class Sheet:
     def place(self, row: int) -> str:
         return f"{self._place}, row {row + 1}"
 
-    def batches(self, layout: Layout, fast_mark: FastMark) -> Iterator[Batch]:
+    def batches(self, layout: Layout, fast_mark: FastMark) -> Generator[Batch, None, None]:
         source = self._sheet.iter_rows(values_only=True)
         done = len(self._take(source, len(layout.above)))
         while rows := self._take(source, max(1, 8 * BATCH_ROWS // layout.width)):

@@ -26,8 +26,8 @@ NAMES = {  # within a role, an earlier name wins over a later one
     """,
     "open": """
         open openprice opening openingprice priceopen pxopen openprc opnprc opnpric o first
-        开盘 开 开盘价 今开 今开盘 開盤 開盤價 始値 시가 eröffnung eroeffnung eröffnungskurs erster ouverture ouv
-        apertura abertura otwarcie açılış откр открытие
+        开盘 开 开盘价 今开 今开盘 開盤 開盤價 始値 시가 eröffnung eroeffnung eröffnungskurs eröffn erster
+        ouverture ouv apertura abertura otwarcie açılış откр открытие
     """,
     "high": """
         high highprice highest highestprice pricehigh pxhigh dayhigh hiprc hghpric h hi max maximum
@@ -48,7 +48,7 @@ NAMES = {  # within a role, an earlier name wins over a later one
     "volume": """
         volume vol basevolume volumebase baseassetvolume volumefrom realvolume totalvolume tradevolume tradedvolume
         volumetraded tradingvolume pxvolume sharestraded noofshares tottrdqty ttltradgvol totaltradedquantity
-        dnshrtrd turnovervol quantity qty v
+        numberofshares dnshrtrd turnovervol quantity qty v
         成交量 量 交易量 总手 成交股数 成交股數 成交数量 出来高 거래량 volumen stücke volumi wolumen hacim объём
         tickvolume tickvol
     """,
