@@ -54,7 +54,7 @@ class _Origin(typing.NamedTuple):
         if any(key == dotted or key.startswith(f"{dotted}.") for key in typed) or not self.file:
             return f"override {dotted}"
         line = line_of(self.text, keys)
-        return ", ".join(filter(None, [self.file, line and f"line {line}", dotted]))
+        return ", ".join(filter(None, [self.file, f"line {line}" if line else "", dotted]))
 
 
 def _looks_like_ours(document: Mapping[str, Any]) -> bool:

@@ -150,7 +150,7 @@ class Config(Section):
     warm_start: bool = False
     promote: Promote = Field(default_factory=Promote)
     retention: Retention = Field(default_factory=Retention)
-    runtime: Runtime = Field(default={}, validate_default=True)  # type: ignore[assignment]
+    runtime: Runtime = Field(default={}, validate_default=True)
     tracking: Tracking = Field(default_factory=Tracking)
     schedule: Schedule | None = None
 

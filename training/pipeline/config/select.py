@@ -29,7 +29,7 @@ def _fields(section: BaseModel, prefix: str) -> Iterator[tuple[str, str, object]
 def flatten(section: BaseModel, prefix: str = "") -> dict[str, Any]:
     """Every setting by its dotted key, as JSON values."""
     dumped = section.model_dump(mode="json")
-    flat = {}
+    flat: dict[str, Any] = {}
     for _, key, value in _fields(section, prefix):
         flat |= flatten(value, f"{key}.") if isinstance(value, BaseModel) else {key: dumped[key.removeprefix(prefix)]}
     return flat
