@@ -35,10 +35,14 @@ def _general(
     """Fine-tune models through a pipeline that skips what is done and says whether the result is better."""
 
 
-for _command in (running.demo, data.init, data.inspect, running.plan, running.run, predict.predict):
-    app.command()(_command)
-for _command in (service.up, service.deploy):
-    app.command()(_command)
+app.command()(running.demo)
+app.command()(data.init)
+app.command()(data.inspect)
+app.command()(running.plan)
+app.command()(running.run)
+app.command()(predict.predict)
+app.command()(service.up)
+app.command()(service.deploy)
 app.add_typer(models.app, name="models")
 app.add_typer(store.app, name="store")
 
