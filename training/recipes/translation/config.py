@@ -114,7 +114,7 @@ class TranslationConfig(Config):
     recipe: str = "translation"
     data: Data
     tokenizer: TokenizerSettings = Field(default_factory=TokenizerSettings)
-    predictor: PredictorSettings = Field(default={}, validate_default=True)  # type: ignore[assignment]
+    predictor: PredictorSettings = Field(default={}, validate_default=True)
     validation: Validation = Field(default_factory=Validation, alias="validate")
 
     @model_validator(mode="after")

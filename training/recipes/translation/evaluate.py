@@ -26,8 +26,9 @@ def validate(job: Job[TranslationConfig], world: World) -> None:
     settings, corpus = job.config.validation, Corpus.load(job.inputs["cache-data"])
     split = corpus.scored_split
     count = corpus.counts[split]
-    chosen = {number * count // settings.pairs for number in range(min(count, settings.pairs))}
-    pairs = [pair for index, pair in enumerate(corpus.pairs(split)) if count <= settings.pairs or index in chosen]
+    size = min(count, settings.pairs)
+    chosen = {number * count // size for number in range(size)}
+    pairs = [pair for index, pair in enumerate(corpus.pairs(split)) if index in chosen]
     translator = Translator(job.inputs["model"], world.device)
     translations, sums = _translate(job, world, translator, pairs)
     if not world.is_main:

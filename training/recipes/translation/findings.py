@@ -32,13 +32,13 @@ def findings(run: Finished[TranslationConfig]) -> Findings:
         ["Vocabulary", f"{source_tokens:,} source and {target_tokens:,} target tokens"],
         ["Training pairs over the length limit", f"{buckets['too_long']:,}"],
         ["Buckets", f"{buckets['buckets']}, with {buckets['padding']:.1%} of their tokens padding"],
+        ["sacreBLEU signature", scored["signature"]],
     ]
     return Findings(
         facts={
             "Direction": " → ".join(data["languages"]),
             "Trained on": f"{buckets['pairs']:,} pairs",
             "Scored on": f"{scored['pairs']:,} pairs, beam {settings.beam}, length penalty {settings.length_penalty:g}",
-            "sacreBLEU signature": scored["signature"],
         },
         panels=[
             Panel(
@@ -46,7 +46,7 @@ def findings(run: Finished[TranslationConfig]) -> Findings:
                 "Held-out sentences at even steps from short to long, whatever their quality.",
                 Table(["Source", "Model", "Reference"], samples),
             ),
-            Panel("Data", table=Table(["What", "How"], preparation)),
+            Panel("Data and scoring", table=Table(["What", "How"], preparation)),
         ],
     )
 

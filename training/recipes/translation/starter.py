@@ -14,7 +14,8 @@ from stagetune.training.recipes.translation.findings import inspect
 
 _NAMES = {"train": r"train(ing)?", "validation": r"val|valid|validation|dev", "test": r"test"}
 _LARGE_CORPUS = 300_000
-_FEWEST_STEPS = 1500
+_MOST_HELD_OUT = 5000
+_PAIRS_TO_SEE = 75_000  # a small corpus needs more epochs for enough steps
 
 
 def suggest(config: TranslationConfig, path: str) -> str:
@@ -35,12 +36,12 @@ def suggest(config: TranslationConfig, path: str) -> str:
         if (value := getattr(data, key)) is not None:
             lines.append(f"{key}: {_yaml(value)}" + ("  # swap the two to translate the other way" * (key == "source")))
     if not data.split.paths():
-        share = min(0.05, float(f"{5000 / found['pairs']:.1g}"))
-        lines.append(f"split: {{validation: {share:f}".rstrip("0") + f", test: {share:f}".rstrip("0") + "}")
+        share = f"{min(0.05, _MOST_HELD_OUT / found['pairs']):.1g}"
+        lines.append(f"split: {{validation: {share}, test: {share}}}")
 
     pairs = found["splits"]["train"]
     large = pairs >= _LARGE_CORPUS
-    epochs = max(8, min(60, math.ceil(_FEWEST_STEPS * 50 / max(pairs, 1))))
+    epochs = max(5, min(60, math.ceil(_PAIRS_TO_SEE / max(pairs, 1))))
     return "\n".join(
         [
             f"# {found['pairs']:,} sentence pairs. `stagetune inspect` shows how they are read.",
@@ -78,6 +79,11 @@ def _split_by_name(data: Data, path: str) -> list[str]:
     lines = []
     for split, group in filter(lambda item: item[1], groups.items()):
         names = _yaml([f"{written.rstrip('/')}/{file.name}" for file in group])
-        lines += [f"path: {names}", "split:"] if split == "train" else [f"  {split}: {names}"]
-        setattr(*((data, "path") if split == "train" else (data.split, split)), [file.url for file in group])
+        urls = [file.url for file in group]
+        if split == "train":
+            data.path = urls
+            lines += [f"path: {names}", "split:"]
+        else:
+            setattr(data.split, split, urls)
+            lines.append(f"  {split}: {names}")
     return lines

@@ -67,7 +67,7 @@ class Translator:
         pieces = [list(self._pieces(ids)) for ids in encode(self.tokenizers.source, lines)]
         self.cut_lines += sum(len(line) > 1 for line in pieces)
         distinct = list(dict.fromkeys(piece for line in pieces for piece in line))
-        found = {}
+        found: dict[tuple[int, ...], str] = {}
         for group in batches(list(map(len, distinct)), beam):
             sources = [distinct[index] for index in group]
             limits = torch.tensor([max_new_tokens or 3 * len(source) + 10 for source in sources], device=self.device)

@@ -21,6 +21,7 @@ from stagetune.training.recipes.translation.text import Pair, Script, identity, 
 
 _CORPUS_FILE = "corpus.json"
 _SAMPLE = 2000
+_HARMLESS_OVERLAP = 0.01  # short sentences recur by chance
 
 
 class _Facts(BaseModel):
@@ -87,7 +88,8 @@ class Splitter:
             yield split, pair
         for split, pairs in given.items():
             yield from ((split, pair) for pair in pairs)
-            if seen := sum(source not in unseen for source in held_out[split]):
+            seen = sum(source not in unseen for source in held_out[split])
+            if seen > _HARMLESS_OVERLAP * len(pairs):
                 self.warn(
                     f"The training data holds the source of {seen:,} of the {len(pairs):,} pairs in the {split} "
                     "files, which flatters the scores."

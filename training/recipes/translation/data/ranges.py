@@ -46,7 +46,7 @@ def plan_shapes(lengths: Integers, thin: int = _THIN) -> Integers:
 def assign(lengths: Integers, shapes: Integers) -> Integers:
     """For each pair, the index of the smallest shape that holds it; failing that, of the largest."""
     distinct, inverse = np.unique(lengths, axis=0, return_inverse=True)
-    fits = (distinct[:, None] <= shapes).all(-1)
     tokens = shapes.sum(1)
-    smallest = np.where(fits, tokens, np.inf).argmin(1)
-    return np.where(fits.any(1), smallest, tokens.argmax())[inverse.ravel()]
+    costs = np.where((distinct[:, None] <= shapes).all(-1), tokens, np.inf)
+    homes: Integers = np.where(np.isfinite(costs.min(1)), costs.argmin(1), tokens.argmax())
+    return homes[inverse.ravel()]
