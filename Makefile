@@ -4,7 +4,7 @@ READY := .venv/.ready
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 APT_INSTALL = $(SUDO) apt-get update -qq && $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends
 
-.PHONY: install demo test lint soak slurm-test gpu-check browser
+.PHONY: install demo test lint soak service-test slurm-test gpu-check browser
 
 install: $(READY)
 
@@ -27,6 +27,9 @@ lint: $(READY)
 
 soak: $(READY)
 	$(BIN)/pytest -m slow tests/slow/test_soak.py
+
+service-test: $(READY)
+	$(BIN)/pytest -m slow tests/service
 
 slurm-test: $(READY)
 	which slurmctld slurmd srun munged ip >/dev/null || { $(APT_INSTALL) slurmctld slurmd slurm-client munge iproute2; }

@@ -53,4 +53,4 @@ def configured_url() -> str | None:
 def server_urls() -> list[str]:
     """In order of preference."""
     up = RunningUp.find()
-    return list(dict.fromkeys(filter(None, [configured_url(), up and up.url])))
+    return list(dict.fromkeys(filter(None, [configured_url(), up.url if up else None])))

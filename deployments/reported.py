@@ -9,8 +9,8 @@ from contextvars import copy_context
 from typing import Any
 
 from prefect import flow, tags
+from prefect.client.schemas.objects import State
 from prefect.exceptions import TerminationSignal
-from prefect.states import State
 
 from stagetune.deployments.connection import prefect_settings, problem_with
 from stagetune.deployments.definitions import HEARTBEAT_SECONDS, TAG, watch_for_dead_runs
@@ -30,7 +30,7 @@ def run_reported(run: Run, url: str, parameters: dict[str, Any]) -> str | None:
     @flow(name=sequential_finetune.name, flow_run_name=run.plan.config.name, persist_result=False, retries=0)
     def reported(config: str, overrides: list[str], force: list[str]) -> State[Any]:
         with suppress(Exception):  # a user may be allowed to run flows and not to create automations
-            watch_for_dead_runs(current()[0].client)
+            watch_for_dead_runs(current()[0])
         started.set()
         try:
             with _cancellable_from_the_ui():
@@ -62,13 +62,13 @@ def run_reported(run: Run, url: str, parameters: dict[str, Any]) -> str | None:
 @contextmanager
 def _cancellable_from_the_ui() -> Iterator[None]:
     """Prefect leaves a cancellation to whatever started the process, and here that was a person. It acts as Ctrl-C."""
-    context, flow_run = current()
+    client, flow_run = current()
     over = threading.Event()
 
     def watch() -> None:
         while not over.wait(_CANCEL_CHECK_SECONDS):
             with suppress(Exception):
-                state = context.client.read_flow_run(flow_run.id).state
+                state = client.read_flow_run(flow_run.id).state
                 if state and (state.is_cancelling() or state.is_cancelled()) and not over.is_set():
                     signal.raise_signal(signal.SIGINT)
                     return

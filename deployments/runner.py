@@ -3,6 +3,7 @@
 import asyncio
 import os
 import shlex
+import signal
 import sys
 import time
 from contextlib import suppress
@@ -81,6 +82,8 @@ async def _run_until_sigterm(runner: Runner) -> None:
 
 
 def main() -> None:
+    # Sent if `up` is killed. The server goes too, and a polite stop would spend minutes trying to reach it.
+    signal.signal(signal.SIGUSR1, lambda *_: os.killpg(os.getpid(), signal.SIGKILL))
     served = [Served.model_validate_json(argument) for argument in sys.argv[1:]]
     url = os.environ["PREFECT_API_URL"]
     while problem_with(url):  # if the server dies instead, `up` stops this process

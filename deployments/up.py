@@ -12,7 +12,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
 from stagetune.deployments.address import RunningUp, service_folder
@@ -43,10 +43,10 @@ def serve(configs: Sequence[str], host: str, port: int) -> None:
         print("Starting the Prefect server...", flush=True)
 
         signals = stack.enter_context(_counting_stop_signals())
-        server = _Child("server", [str(listener.fileno())], [lock, listener.fileno()])
-        stack.callback(server.stop, signals)
-        runner = _Child("runner", [one.model_dump_json() for one in served], [lock])
-        stack.callback(runner.stop, signals)
+        server = _Child("server", [str(listener.fileno())], [lock, listener.fileno()], signal.SIGTERM)
+        stack.callback(server.stop, at_once=lambda: len(signals) > 1)
+        runner = _Child("runner", [one.model_dump_json() for one in served], [lock], signal.SIGUSR1)
+        stack.callback(runner.stop, at_once=lambda: len(signals) > 1 or not server.is_alive)
         while not signals:
             server.check()
             runner.check()
@@ -56,7 +56,7 @@ def serve(configs: Sequence[str], host: str, port: int) -> None:
 
 
 class _Child:
-    def __init__(self, name: str, arguments: list[str], descriptors: list[int]) -> None:
+    def __init__(self, name: str, arguments: list[str], descriptors: list[int], when_orphaned: int) -> None:
         self._name = name
         self._log = service_folder() / f"{name}.log"
         with self._log.open("wb") as log:
@@ -66,19 +66,25 @@ class _Child:
                 stderr=log,
                 pass_fds=descriptors,
                 start_new_session=True,
-                preexec_fn=signal_on_parent_death(signal.SIGTERM),
+                preexec_fn=signal_on_parent_death(when_orphaned),
             )
 
-    def check(self) -> None:
-        if (status := self._process.poll()) is not None:
-            fix = f"see {self._log}, and run `stagetune up` again"
-            raise StagetuneError(f"the Prefect {self._name} stopped, with exit status {status}", fix=fix)
+    @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
 
-    def stop(self, signals: list[int]) -> None:
-        """A second Ctrl-C cuts the wait short. A run whose process is killed still gets its workers to checkpoint."""
+    def check(self) -> None:
+        if not self.is_alive:
+            fix = f"see {self._log}, and run `stagetune up` again"
+            raise StagetuneError(
+                f"the Prefect {self._name} stopped, with exit status {self._process.returncode}", fix=fix
+            )
+
+    def stop(self, at_once: Callable[[], bool]) -> None:
+        """Even when a run's process is killed, its workers notice and save a checkpoint."""
         self._process.terminate()
         deadline = time.monotonic() + _STOP_SECONDS
-        while self._process.poll() is None and time.monotonic() < deadline and len(signals) < 2:
+        while self.is_alive and time.monotonic() < deadline and not at_once():
             time.sleep(_POLL_SECONDS)
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
@@ -107,6 +113,9 @@ def _set_prefect_apart(password: str | None) -> None:
         PREFECT_SERVER_UI_API_URL="/api",  # right under any name or port, as through an SSH tunnel
         PREFECT_SERVER_UI_STATIC_DIRECTORY=str(folder / "ui"),  # the default is inside the installed package
         PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT="false",
+        PREFECT_SERVER_LOGS_STREAM_OUT_ENABLED="true",  # these two let `--watch` show the log lines
+        PREFECT_SERVER_LOGS_STREAM_PUBLISHING_ENABLED="true",
+        PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL="WARNING",  # the log files must not grow by the second
         PYTHONSAFEPATH="1",  # a user's own tokenize.py in the working folder must not shadow a library
     )
     os.environ.update(dict.fromkeys(_PASSWORD_SETTINGS, password) if password else {})

@@ -3,7 +3,7 @@
 from typing import Any
 
 from prefect import flow
-from prefect.states import State
+from prefect.client.schemas.objects import State
 
 from stagetune.tasks.flow_run import completed, failed, hide_secret_parameters, run_name, supersede_missed_ticks
 from stagetune.tasks.preparation import demo_config, prepare
@@ -14,7 +14,9 @@ from stagetune.training.pipeline.run import Run
 
 @flow(name="sequential-finetune", flow_run_name=run_name, persist_result=False)
 def sequential_finetune(
-    config: str = "", overrides: list[str] | dict[str, Any] | None = None, force: list[str] | str | None = None
+    config: str = "",
+    overrides: list[str] | dict[str, Any] = [],  # noqa: B006  (the run form would show None as a type to choose)
+    force: list[str] | str = [],  # noqa: B006
 ) -> State[Any]:
     """Fine-tunes a model, skipping what is already done, and promotes it if it is better.
 

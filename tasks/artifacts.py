@@ -32,16 +32,19 @@ def artifact_key(name: str, title: str) -> str:
 
 
 def result_artifacts(recipe: Recipe[Any], result: RunResult) -> Iterator[ArtifactCreate]:
-    def artifact(title: str, kind: str, data: str) -> ArtifactCreate:
-        return ArtifactCreate(key=artifact_key(result.name, title), type=kind, data=data)
+    def artifact(title: str, kind: str, data: str, description: str) -> ArtifactCreate:
+        return ArtifactCreate(
+            key=artifact_key(result.name, title), type=kind, data=data, description=as_text(description)
+        )
 
     assert result.report is not None
-    for panel in reversed(read_figures(Path(result.report))):  # the UI lists the newest first
+    for panel in read_figures(Path(result.report)):
         picture = f"![{as_text(panel.title)}](data:image/png;base64,{base64.b64encode(panel.png or b'').decode()})"
-        yield artifact(panel.title, "markdown", f"### {as_text(panel.title)}\n\n{picture}\n\n{as_text(panel.text)}")
+        yield artifact(panel.title, "markdown", f"### {as_text(panel.title)}\n\n{picture}", panel.text)
 
     table = comparison_table(recipe, result.metrics)
-    yield artifact("comparison", "table", json.dumps([dict(zip(table.header, row, strict=True)) for row in table.rows]))
+    rows = [dict(zip(table.header, row, strict=True)) for row in table.rows]
+    yield artifact("comparison", "table", json.dumps(rows), "Every contender, scored on the same held-out data.")
 
     paragraphs = [
         f"### Version {result.version}",
@@ -50,4 +53,4 @@ def result_artifacts(recipe: Recipe[Any], result: RunResult) -> Iterator[Artifac
         f"**Report:** {as_text(result.report)}",
         f"**Model:** {as_text(result.model or '')}",
     ]
-    yield artifact("verdict", "markdown", "\n\n".join(paragraphs))
+    yield artifact("verdict", "markdown", "\n\n".join(paragraphs), result.verdict[-1])

@@ -4,10 +4,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas import filters
-from prefect.client.schemas.objects import FlowRun, StateType
+from prefect.client.schemas.objects import FlowRun, State, StateType
 from prefect.context import FlowRunContext
-from prefect.states import Cancelled, Completed, Failed, State
+from prefect.states import Cancelled, Completed, Failed
 
 from stagetune.training.pipeline.config.loading import load_config
 from stagetune.training.pipeline.errors import StagetuneError, explain
@@ -17,14 +18,14 @@ from stagetune.training.pipeline.stage import PROMOTE
 from stagetune.training.recipes import RECIPES
 
 
-def current() -> tuple[FlowRunContext, FlowRun]:
+def current() -> tuple[SyncPrefectClient, FlowRun]:
     context = FlowRunContext.get()
-    assert context is not None and context.flow_run is not None, "only for use inside the flow"
-    return context, context.flow_run
+    assert context and context.flow_run and isinstance(context.client, SyncPrefectClient), "not inside the flow"
+    return context.client, context.flow_run
 
 
 def run_name() -> str:
-    parameters = current()[0].parameters or {}
+    parameters = current()[1].parameters
     if not (config := parameters.get("config")):
         return "demo"
     try:
@@ -35,14 +36,14 @@ def run_name() -> str:
 
 def hide_secret_parameters() -> None:
     """Someone may have typed a URL with a password into the run form, and the server keeps what it is given."""
-    context, flow_run = current()
+    client, flow_run = current()
     if (hidden := redact_all(flow_run.parameters)) != flow_run.parameters:
-        context.client.update_flow_run(flow_run.id, parameters=hidden)
+        client.update_flow_run(flow_run.id, parameters=hidden)
 
 
 def supersede_missed_ticks() -> None:
     """This tick is about to read the newest data, which is all that the other overdue ones would do."""
-    context, flow_run = current()
+    client, flow_run = current()
     if not (flow_run.auto_scheduled and flow_run.deployment_id):
         return
     overdue = filters.FlowRunFilter(
@@ -50,10 +51,10 @@ def supersede_missed_ticks() -> None:
         state=filters.FlowRunFilterState(type=filters.FlowRunFilterStateType(any_=[StateType.SCHEDULED])),
         expected_start_time=filters.FlowRunFilterExpectedStartTime(before_=datetime.now(UTC)),
     )
-    for tick in context.client.read_flow_runs(flow_run_filter=overdue):
+    for tick in client.read_flow_runs(flow_run_filter=overdue):
         if tick.auto_scheduled and tick.parameters == flow_run.parameters:
             state: State[Any] = Cancelled(name="Superseded", message="Another tick has looked at the data since.")
-            context.client.set_flow_run_state(tick.id, state)
+            client.set_flow_run_state(tick.id, state)
 
 
 def without_secrets(error: Exception) -> StagetuneError:

@@ -14,13 +14,11 @@ from stagetune.training.pipeline.store.store import user_folder
 from stagetune.training.recipes import RECIPES
 
 
-def prepare(
-    config: str | Path, overrides: Overrides, force: Sequence[str] | None, observers: Sequence[Observer] = ()
-) -> Run:
+def prepare(config: str | Path, overrides: Overrides, force: Sequence[str], observers: Sequence[Observer] = ()) -> Run:
     """Raises InputError for whatever can be seen to be wrong before any work is done."""
     recipe, settings = load_config(RECIPES, config, overrides)
     check_comet(settings)
-    run = Run(Plan(recipe, settings, committed=True), launch, observers, force or ())
+    run = Run(Plan(recipe, settings, committed=True), launch, observers, force)
     if settings.tracking.comet:
         run.observers.insert(0, CometTracker(run, settings.tracking.comet))  # first, so the others see its warnings
     return run

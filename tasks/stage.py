@@ -6,7 +6,8 @@ from typing import Any
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE
-from prefect.states import Completed, State
+from prefect.client.schemas.objects import State
+from prefect.states import Completed
 
 from stagetune.tasks.flow_run import stopped, without_secrets
 from stagetune.training.pipeline.errors import InputError
@@ -32,7 +33,7 @@ def run_stage(run: Run, name: str, after: Sequence[State[Any]]) -> State[Any]:
             raise _for_the_log(error) from None
         return Completed(name=_STATE_NAMES[outcome.status], message=redact(outcome.reason))
 
-    state: State[Any] = stage(wait_for=after, return_state=True)  # type: ignore[call-overload]
+    state: State[Any] = stage(wait_for=after, return_state=True)
     if raised:
         raise raised[0]
     return state

@@ -20,15 +20,17 @@ from stagetune.training.pipeline.redaction import redact, redact_all
 from stagetune.training.pipeline.run import Run
 
 PROMOTED_EVENT = "stagetune.model.promoted"
-_UPDATE_SECONDS = 3
+_LINE_SECONDS = 10
+_FIRST_BAR_SECONDS = 3
+_BAR_SECONDS = 15  # each update is an event, which the server keeps and `--watch` prints
+_LAST_UPDATE_SECONDS = 5
 
 
 class UiObserver(Observer):
     def __init__(self, run: Run) -> None:
         self._run = run
-        context, self._flow_run = current()
-        self._client = context.client
-        self._narrator = Narrator(_UPDATE_SECONDS)
+        self._client, self._flow_run = current()
+        self._narrator = Narrator(_LINE_SECONDS)
         self._finished_stages: set[str] = set()
         self._bar = _ProgressBar(artifact_key(run.plan.config.name, "progress"))
 
@@ -38,14 +40,14 @@ class UiObserver(Observer):
             get_run_logger().info(f"Continuing from version {plan.parent.number}.")
 
     def stage_started(self, stage: str, work: str, reason: str) -> None:
-        self._narrator = Narrator(_UPDATE_SECONDS)
-        get_run_logger().info(redact(f"Running {stage}: {reason}"))
+        self._narrator = Narrator(_LINE_SECONDS)
+        get_run_logger().info(redact(f"{stage}: running ({reason})"))
         self._advance(0, stage)
 
     def event(self, stage: str, event: Event) -> None:
         if line := self._narrator.line(event):
             logger = get_run_logger()
-            (logger.warning if event["kind"] == "warning" else logger.info)(line)
+            (logger.warning if event["kind"] == "warning" else logger.info)(f"{stage}: {line}")
         if event["kind"] == "step":
             details = f"{stage}, step {event['step']}/{event['total']}: {step_details(event)}"
             self._advance(event["step"] / event["total"], details)
@@ -53,7 +55,9 @@ class UiObserver(Observer):
     def stage_finished(self, outcome: Outcome) -> None:
         if outcome.status != "failed":
             self._finished_stages.add(outcome.name)
-        if outcome.summary:
+        if outcome.status in ("cached", "skipped"):
+            get_run_logger().info(redact(f"{outcome.name}: {outcome.status} ({outcome.reason})"))
+        elif outcome.summary:
             get_run_logger().info(redact(f"{outcome.name}: {outcome.summary}"))
 
     def run_finished(self, result: RunResult) -> None:
@@ -101,23 +105,23 @@ class _ProgressBar:
 
     def finish(self) -> None:
         self._finished.set()
-        self._thread.join(_UPDATE_SECONDS)
+        self._thread.join(_LAST_UPDATE_SECONDS)
 
     def _keep_showing(self) -> None:
         is_last = False
         while not is_last:
-            is_last = self._finished.wait(_UPDATE_SECONDS)
+            is_last = self._finished.wait(_BAR_SECONDS if self._id else _FIRST_BAR_SECONDS)
             if (wanted := self.wanted) != self._shown:
                 with suppress(Exception):  # the next round tries again
                     self._show(round(wanted[0], 1), as_text(wanted[1]))
                     self._shown = wanted
 
     def _show(self, percent: float, description: str) -> None:
-        context, flow_run = current()
+        client, flow_run = current()
         if self._id:
-            context.client.update_artifact(self._id, ArtifactUpdate(data=percent, description=description))
+            client.update_artifact(self._id, ArtifactUpdate(data=percent, description=description))
         else:
             artifact = ArtifactCreate(
                 key=self._key, type="progress", data=percent, description=description, flow_run_id=flow_run.id
             )
-            self._id = context.client.create_artifact(artifact).id
+            self._id = client.create_artifact(artifact).id

@@ -72,7 +72,7 @@ def _log(experiment: Any, entry: dict[str, Any]) -> None:
         experiment.add_tags(entry["tags"])
         experiment.log_html(Path(entry["report"]).read_text(encoding="utf-8"), clear=True)
         if entry["model"]:
-            experiment.log_model("model", entry["model"])
+            experiment.log_model("model", entry["model"], prepend_folder_name=False)
 
 
 def _end(experiment: Any) -> None:

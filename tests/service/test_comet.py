@@ -1,0 +1,159 @@
+"""The real Comet library, writing archives or talking to a stand-in on loopback."""
+
+import gzip
+import json
+import socket
+import zipfile
+from contextlib import suppress
+
+import pytest
+
+from stagetune.tasks.preparation import prepare
+from stagetune.training.engine import tracking
+from stagetune.training.pipeline.errors import InputError
+from stagetune.training.pipeline.observer import Observer
+from stagetune.training.pipeline.report.curves import METRICS_FILE
+from stagetune.training.pipeline.run import Run
+from tests.service.harness import web_server, write_config
+from tests.support.runs import launch_inline, plan_of
+
+SECRET = "planted-s3cret-4711"
+OFFLINE = "tracking.comet.offline=true"
+
+
+@pytest.fixture(autouse=True)
+def _own_comet_settings(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("COMET_API_KEY", SECRET)
+    monkeypatch.chdir(tmp_path)
+
+
+def tracked(config, *overrides, observers=()):
+    run = Run(plan_of(config, *overrides, committed=True), launch_inline, observers)
+    run.observers.insert(0, tracking.CometTracker(run, run.plan.config.tracking.comet))
+    run.execute_all()
+    return run
+
+
+class Archive:
+    def __init__(self, file):
+        with zipfile.ZipFile(file) as archive:
+            self.content = b"".join(map(archive.read, archive.namelist()))
+            self.experiment = json.loads(archive.read("experiment.json"))
+            self._messages = [json.loads(line) for line in archive.read("messages.json").splitlines()]
+        self.kinds = {message["type"] for message in self._messages}
+
+    def payloads(self, key):
+        return [message["payload"][key] for message in self._messages if key in message["payload"]]
+
+    def metric(self, name):
+        return {row["step"]: row["metricValue"] for row in self.payloads("metric") if row["metricName"] == name}
+
+
+def archives(folder):
+    found = map(Archive, (folder / "comet-offline").glob("*.zip"))
+    return sorted(found, key=lambda archive: archive.experiment["start_time"])
+
+
+def stored_losses(run):
+    rows = map(json.loads, (run.folder("finetune-predictor") / METRICS_FILE).read_text().splitlines())
+    return {row["step"]: row["metrics"]["loss"] for row in rows if row["kind"] == "step"}
+
+
+def test_an_archive_holds_the_whole_run_and_no_secret(toy):
+    name = f"name=with-{SECRET}"
+    tags = "tracking.comet.tags=[nightly, 'https://me:hunter2hunter2@host.example/']"
+    run = tracked(toy, OFFLINE, "tracking.comet.log_model=true", "tracking.comet.project=p", tags, name)
+    (archive,) = archives(toy.parent)
+
+    assert archive.metric("train/loss") == stored_losses(run)
+    for metric in ("learning_rate", "grad_norm", "samples_per_second"):
+        assert len(archive.metric(f"train/{metric}")) == 20
+    assert {0, 20} <= archive.metric("validation/loss").keys()
+    assert list(archive.metric("model/loss").values()) == [run.result().metrics["model"]["loss"]]
+    assert {row["paramName"]: row["paramValue"] for row in archive.payloads("param")}["predictor.steps"] == 20
+    assert {"nightly", "toy", "finetune-predictor", "promoted"} <= set(archive.experiment["tags"])
+    assert archive.experiment["project_name"] == "p"
+    assert "Loss curves" in archive.payloads("htmlOverride")[0]
+    assert any(file["fileName"].endswith(".safetensors") for file in archive.payloads("additional_params"))
+
+    assert SECRET.encode() not in archive.content
+    assert b"hunter2" not in archive.content
+    assert len(archive.kinds) == 5, archive.kinds  # and so no code, output, git patch or details of the machine
+    assert run.result().warnings == []
+
+    tracked(toy, OFFLINE, "tracking.comet.project=p", name)
+    assert len(archives(toy.parent)) == 1
+
+
+def test_one_experiment_is_kept_across_resumes_and_gets_the_scores(toy):
+    class StopAtStep12(Observer):
+        def event(self, stage, event):
+            if event["kind"] == "step" and event["step"] == 12:
+                raise KeyboardInterrupt
+
+    class StopAtValidate(Observer):
+        def stage_started(self, stage, work, reason):
+            if stage == "validate":
+                raise KeyboardInterrupt
+
+    for stop in (StopAtStep12(), StopAtValidate()):
+        with pytest.raises(KeyboardInterrupt):
+            tracked(toy, OFFLINE, "runtime.checkpoint_every=5", observers=[stop])
+    run = tracked(toy, OFFLINE)
+    tracked(toy, OFFLINE, "predictor.learning_rate=0.01")
+
+    before, after, scored, another = archives(toy.parent)
+    keys = [archive.experiment["offline_id"] for archive in (before, after, scored, another)]
+    assert keys[0] == keys[1] == keys[2] != keys[3]
+    assert min(after.metric("train/loss")) > 1
+    assert before.metric("train/loss") | after.metric("train/loss") == stored_losses(run)
+    assert scored.metric("model/loss")
+
+
+def test_online_the_metrics_reach_the_server(toy, monkeypatch):
+    received = {}
+
+    def answer(path, body):
+        with suppress(gzip.BadGzipFile):
+            body = gzip.decompress(body)
+        received[path] = received.get(path, b"") + body
+        return {"runId": "1", "version": "9.9.9", "is_alive_beat_duration_millis": 10000}
+
+    monkeypatch.setattr(tracking, "_PATIENCE_SECONDS", 300)
+    with web_server(answer) as url:
+        monkeypatch.setenv("COMET_URL_OVERRIDE", f"{url}/clientlib/")
+        run = tracked(toy, "tracking.comet.workspace=team")
+    assert run.result().warnings == []
+    assert json.JSONDecoder().raw_decode(received["/clientlib/logger/add/run"].decode())[0]["teamName"] == "team"
+    assert received["/clientlib/batch/logger/experiment/metric"].count(b'"train/loss"') == 20
+    assert b"predictor.steps" in received["/clientlib/batch/logger/experiment/parameter"]
+    assert archives(toy.parent) == []
+
+
+def test_in_an_outage_the_run_ends_and_leaves_an_archive(toy, monkeypatch):
+    monkeypatch.setattr(tracking, "_PATIENCE_SECONDS", 3)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        monkeypatch.setenv("COMET_URL_OVERRIDE", f"http://127.0.0.1:{silent.getsockname()[1]}/clientlib/")
+        run = tracked(toy, "tracking.comet.project=p")
+    (warning,) = run.result().warnings
+    assert f"comet upload {toy.parent}/comet-offline/*.zip" in warning
+    assert run.result().promoted
+    assert archives(toy.parent)[0].metric("train/loss") == stored_losses(run)
+
+
+def test_a_folder_that_cannot_be_written_is_a_warning(toy):
+    result = tracked(toy, OFFLINE, f"tracking.comet.offline_folder={toy}/below-a-file").result()
+    assert result.promoted
+    assert "No Comet archive could be written" in result.warnings[0]
+
+
+def test_a_missing_key_is_reported_before_any_work(tmp_path, monkeypatch):
+    monkeypatch.delenv("COMET_API_KEY")
+    config = write_config(tmp_path, tracking={"comet": {}})
+    with pytest.raises(InputError, match="set COMET_API_KEY"):
+        prepare(config, [], [])
+    assert not (tmp_path / ".stagetune").exists()
+
+    (tmp_path / ".comet.config").write_text("[comet]\napi_key = from-comet-login\n")
+    assert isinstance(prepare(config, [], []).observers[0], tracking.CometTracker)

@@ -1,0 +1,381 @@
+"""One real server for all of these, since it and each run take many seconds. Any test also works alone."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import sys
+import zipfile
+from datetime import UTC, datetime
+from pathlib import Path
+from types import SimpleNamespace
+
+import httpx
+import pandas as pd
+import psutil
+import pytest
+import yaml
+from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
+
+from tests.recipes.kronos.made_up import bars_around
+from tests.service.harness import Up, eventually, web_server, write_config
+from tests.support.commands import REAL, command, finish, job_processes, stages_of, wait_until
+from tests.support.paths import ROOT
+
+pytestmark = [pytest.mark.xdist_group("service"), pytest.mark.timeout(1800)]
+
+SECRET = "planted-s3cret-4711"
+TRAINED = ["cache-data", "build-buckets", "finetune-tokenizer", "finetune-predictor", "calibrate", "validate"]
+ENDLESS = ["predictor.steps=1000000", "predictor.validate_every=1000000", "tracking.comet=null"]
+
+
+@pytest.fixture(scope="module")
+def messages():
+    return []
+
+
+@pytest.fixture(scope="module")
+def up(tmp_path_factory, messages):
+    """With the notifications of docs/service.md, exactly as they are written there."""
+    folder = tmp_path_factory.mktemp("service")
+    config = write_config(folder, tracking={"comet": {"offline": True, "tags": [f"key={SECRET}"]}})
+    script = re.search(r"```python\n(.*?)```", (ROOT / "docs/service.md").read_text(), re.DOTALL)[1]
+    with web_server(lambda _, body: messages.append(json.loads(body)["text"])) as chat:
+        up = Up(folder, {"COMET_API_KEY": SECRET}, proxy=chat)
+        try:
+            up.start(config)
+            command("-c", script, program=[sys.executable], env=up.terminal | {"WEBHOOK_URL": chat})
+            yield up
+        finally:
+            up.stop()
+
+
+@pytest.fixture(scope="module")
+def two_runs(up):
+    printed = re.search(r"^  prefect (deployment run .*)", up.output, re.MULTILINE)[1]
+    assert printed == "deployment run sequential-finetune/default --watch"
+    watched = [up.prefect(*printed.split()).stdout for _ in range(2)]
+    return [up.ended({"id": re.search(r"UUID: (\S+)", text)[1]}) for text in watched]
+
+
+def states(stages):
+    return {name: task["state_name"] for name, task in stages.items()}
+
+
+def training(up, run):
+    """Waits until the predictor has taken a step. Returns the step that it resumed from."""
+    log = up.log(run, containing="/1000000: loss")
+    assert job_processes(up.folder)
+    resumed = re.search(r"Resuming from the checkpoint at step (\d+)", log)
+    return int(resumed[1]) if resumed else 0
+
+
+def run_here(up, *arguments):
+    """A `stagetune run`, and its flow run."""
+    since = datetime.now(UTC).isoformat()
+    process = up.stagetune("run", "bars.yaml", *arguments, env={"PREFECT_HOME": str(up.folder / "new")})
+    return process, eventually(lambda: up.runs(start_time={"after_": since}, deployment_id={"is_null_": True}))[0]
+
+
+def test_a_deployment_completes_and_is_then_cached(up, two_runs):
+    first, second = (up.stages(run) for run in two_runs)
+    always = {"probe-batch-size": "Skipped", "promote": "Completed", "prune-checkpoints": "Completed"}
+    assert [(run["name"], run["state_name"]) for run in two_runs] == [("bars", "Completed")] * 2
+    assert states(first) == dict.fromkeys(TRAINED, "Completed") | always
+    assert states(second) == dict.fromkeys([*TRAINED, "validate-champion"], "Cached") | always
+    assert {second[name]["state"]["message"] for name in TRAINED} == {"nothing it reads has changed"}
+    assert "bars: Completed. version 1 promoted" in up.output
+    assert not Path(os.environ["PREFECT_HOME"], "profiles.toml").exists()
+
+
+def test_tasks_are_linked_by_what_they_need(up, two_runs):
+    from tests.support.runs import plan_of
+
+    planned = plan_of(up.folder / "bars.yaml").stages
+    for run in two_runs:
+        stages = up.stages(run)
+        names = {task["id"]: name for name, task in stages.items()}
+        needs = {
+            name: {names[given["id"]] for given in task["task_inputs"].get("wait_for", [])}
+            for name, task in stages.items()
+        }
+        assert {name: needs[name] for name in TRAINED} == {name: set(planned[name].needs) for name in TRAINED}
+        assert "finetune-tokenizer" in needs["finetune-predictor"]
+        assert "validate" in needs["promote"]
+        assert needs["prune-checkpoints"] == {"promote"}
+
+
+def test_a_run_has_log_lines_and_artifacts_and_tells_of_its_promotion(up, two_runs, messages):
+    log, artifacts = up.log(two_runs[0], containing="is the champion"), up.artifacts(two_runs[0])
+    assert re.search(r"finetune-predictor: step \d+/12: loss [\d.]+, [\d,.]+ samples/s, \d+s left", log)
+    assert artifacts["bars-progress"]["data"] == 100
+    assert "Version 1 is the champion" in artifacts["bars-verdict"]["data"]
+    assert json.loads(artifacts["bars-comparison"]["data"])[0].keys() == {"Metric", "This model", "Baseline"}
+    pictures = {key for key, artifact in artifacts.items() if "(data:image/png;base64," in str(artifact["data"])}
+    assert pictures >= {"bars-loss-curves-predictor", "bars-forecasts-against-what-happened"}
+    eventually(lambda: any(text.startswith("bars version 1 was promoted. This model") for text in messages))
+
+
+def test_comets_archives_hold_the_metrics_and_no_secret(up, two_runs):
+    archives = [zipfile.ZipFile(file) for file in (up.folder / "comet-offline").glob("*.zip")]
+    contents = [b"".join(map(archive.read, archive.namelist())).decode() for archive in archives]
+    assert len(contents) == 2  # the tokenizer's and the predictor's; the cached run added none
+    assert all(text.count('"train/loss"') == 12 and "key=***" in text for text in contents)
+    assert sum('"model/crps"' in text for text in contents) == 1
+    assert not any(SECRET in text for text in contents)
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")
+def test_a_browser_sees_the_stage_states_a_plot_and_the_form(up, two_runs):
+    from playwright.sync_api import expect, sync_playwright
+
+    site, requested = up.url.removesuffix("/api"), []
+    expect.set_options(timeout=120_000)
+    with sync_playwright() as playwright:
+        only_loopback = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=only_loopback)
+        page = browser.new_page()
+        page.set_default_timeout(120_000)
+        page.on("request", lambda request: requested.append(request.url))
+
+        page.goto(f"{site}/v2/runs/flow-run/{two_runs[1]['id']}")
+        page.get_by_role("tab", name="Task Runs").click()
+        tasks = page.get_by_role("tabpanel")
+        expect(tasks.get_by_text("Cached", exact=True)).to_have_count(7)
+        expect(tasks.get_by_text("Completed", exact=True)).to_have_count(2)
+        expect(tasks.get_by_text("finetune-predictor", exact=True)).to_be_visible()
+
+        page.get_by_role("tab", name="Artifacts").click()
+        page.get_by_text("bars-loss-curves-predictor").click()
+        plot = page.get_by_role("img", name="Loss curves: predictor")
+        expect(plot).to_be_visible()
+        assert plot.evaluate("image => image.decode().then(() => image.naturalWidth)") > 500
+
+        page.goto(f"{site}/v2/deployments/deployment/{two_runs[1]['deployment_id']}/run")
+        expect(page.get_by_text("Settings to change for this run")).to_be_visible()
+    assert [url for url in requested if not url.startswith((site, "data:", "blob:"))] == []
+
+
+def test_another_web_page_cannot_start_a_run(up):
+    site = up.url.removesuffix("/api")
+    start = f"{up.url}/deployments/{up.deployment('default')['id']}/create_flow_run"
+    before = len(up.runs())
+    renamed = f"page.example:{httpx.URL(site).port}"
+    with httpx.Client(trust_env=False, timeout=120) as client:
+        for headers in (
+            {"Origin": "https://page.example"},
+            {"Origin": "http://127.0.0.1:1"},
+            {"Origin": "null"},
+            {"Origin": f"http://{renamed}", "Host": renamed},
+        ):
+            assert client.post(start, json={}, headers=headers).status_code == 403
+        own = client.post(f"{up.url}/flow_runs/count", json={}, headers={"Origin": site})
+    assert own.json() == before
+    assert own.headers["X-Frame-Options"] == "SAMEORIGIN"
+    with pytest.raises(InvalidStatus, match="403"):
+        connect(f"{up.url.replace('http', 'ws', 1)}/events/in", origin="https://page.example", proxy=None)
+
+
+def test_a_second_up_names_the_first(up):
+    assert f"already running at {up.url.removesuffix('/api')}" in finish(up.stagetune("up", "bars.yaml"), 2).stderr
+
+
+def test_a_failed_stage_shows_its_real_cause_and_no_secret(up, two_runs, messages):
+    overrides = ["predictor.learning_rate=1e30", "tracking.comet.tags=[]", f"tracking.comet.project={SECRET}"]
+    run = up.ended(up.submit(overrides=[*overrides, "tracking.comet.offline_folder=failed"]))
+    stage = up.stages(run, last="finetune-predictor")["finetune-predictor"]
+    log = up.log(run, containing="Finished in state Failed('finetune-predictor")
+    assert (run["state_name"], stage["state_name"]) == ("Failed", "Failed")
+    assert re.match(r"finetune-predictor: .*finite.*\nFix: lower predictor.learning_rate", run["state"]["message"])
+    assert "finite" in stage["state"]["message"]
+    assert "engine/trainer.py" in log  # the worker's own traceback
+    assert "tracking.comet.project=***" in run["parameters"]["overrides"]
+    assert SECRET not in json.dumps([run, stage, log])
+    eventually(lambda: any(text.startswith("bars failed: finetune-predictor") for text in messages))
+
+
+def test_run_finds_up_and_a_new_prefect_home_reruns_nothing(up, two_runs):
+    process, run = run_here(up, "--json")
+    done = finish(process)
+    assert {stages_of(json.loads(done.stdout))[name]["status"] for name in TRAINED} == {"cached"}
+    assert "prefect" not in done.stderr.lower()
+    assert (up.ended(run)["name"], states(up.stages(run))["validate"]) == ("bars", "Cached")
+
+
+def test_however_a_run_is_stopped_no_worker_is_left_and_the_next_resumes(up, two_runs):
+    run = up.submit(overrides=ENDLESS)
+    steps = [training(up, run)]
+    up.cancel(run)
+    assert up.ended(run)["state_name"] == "Cancelled"
+    assert not job_processes(up.folder)
+    assert states(up.stages(run, last="finetune-predictor"))["finetune-predictor"] == "Cancelled"
+
+    process, run = run_here(up, *ENDLESS)
+    steps.append(training(up, run))
+    process.terminate()
+    assert finish(process, 143).stderr.startswith("Stopped.")
+    assert not job_processes(up.folder)
+    assert up.ended(run)["state_name"] == "Cancelled"
+
+    run = up.submit(overrides=ENDLESS)
+    steps.append(training(up, run))
+    children = psutil.Process(up.process.pid).children(recursive=True)
+    next(child for child in children if "prefect.engine" in child.cmdline()).kill()
+    assert up.ended(run)["state_name"] == "Crashed"
+    assert states(up.stages(run, last="finetune-predictor"))["finetune-predictor"] == "Crashed"
+    eventually(lambda: not job_processes(up.folder))
+    assert steps[0] < steps[1] < steps[2]
+
+
+@pytest.mark.parametrize("how", ["ctrl-c", pytest.param("the cancel button", marks=pytest.mark.slow)])
+def test_a_run_in_a_terminal_is_cancelled_by(up, two_runs, how):
+    process, run = run_here(up, *ENDLESS)
+    training(up, run)
+    process.send_signal(signal.SIGINT) if how == "ctrl-c" else up.cancel(run)
+    assert finish(process, 130).stderr.startswith("Stopped.")
+    assert not job_processes(up.folder)
+    assert up.ended(run)["state_name"] == "Cancelled"
+
+
+@pytest.mark.slow
+def test_only_a_run_whose_heartbeat_has_stopped_turns_crashed(up, two_runs):
+    alive = up.submit(overrides=ENDLESS)
+    training(up, alive)
+    process, dead = run_here(up, *ENDLESS)
+    up.log(dead, containing="Another run is working on finetune-predictor")
+    beats = {"event": {"name": ["prefect.flow-run.heartbeat"]}, "resource": {"id": [f"prefect.flow-run.{dead['id']}"]}}
+    eventually(lambda: up.call("POST", "/events/filter", {"filter": beats})["total"] >= 2)
+    process.kill()
+    finish(process, -signal.SIGKILL)
+    assert "No sign of life" in up.ended(dead)["state"]["message"]
+    up.cancel(alive)
+    assert up.ended(alive)["state_name"] == "Cancelled"
+
+
+@pytest.mark.slow
+def test_up_recovers_from_kill_9(up, two_runs):
+    run = up.submit(overrides=ENDLESS)
+    training(up, run)
+    up.process.kill()
+    up.start(up.folder / "bars.yaml")
+    eventually(lambda: not job_processes(up.folder))
+    assert up.ended(run)["state_name"] == "Crashed"
+    assert up.ended(up.submit())["state_name"] == "Completed"  # the dead run has given its turn up
+
+
+def test_a_process_worker_runs_what_deploy_and_prefect_yaml_register(up, two_runs):
+    from prefect.workers.process import ProcessWorker
+
+    schedule = {"cron": "0 6 29 2 *", "timezone": "Asia/Shanghai"}
+    config = write_config(up.folder, "team.yaml", schedule=schedule, tracking={})
+    refused = command("deploy", config, "--pool=gpus", program=REAL, env=up.terminal, status=2)
+    assert "prefect work-pool create gpus --type process" in refused.stderr
+
+    pool = {"name": "gpus", "type": "process", "base_job_template": ProcessWorker.get_default_base_job_template()}
+    up.call("POST", "/work_pools/", pool)
+    command("deploy", config, "--pool=gpus", program=REAL, env=up.terminal)
+    assert schedule.items() <= up.deployment("team")["schedules"][0]["schedule"].items()
+
+    # Under another name, since this server's `default` is up's own.
+    project = yaml.safe_load((ROOT / "prefect.yaml").read_text())
+    project["deployments"][0]["name"] = "from-yaml"
+    (up.folder / "prefect.yaml").write_text(yaml.safe_dump(project))
+    arguments = ("--no-prompt", "deploy", "--name=from-yaml", "--pool=gpus")
+    up.prefect(*arguments, env={"STAGETUNE_CONFIG": str(config)}, cwd=up.folder)
+    for key in ("entrypoint", "parameters", "job_variables", "tags", "description", "parameter_openapi_schema"):
+        assert up.deployment("from-yaml")[key] == up.deployment("team")[key]
+
+    runs = [up.submit("team"), up.submit("from-yaml")]
+    up.prefect("worker", "start", "--pool=gpus", "--type=process", "--run-once", "--install-policy=never", env=up.env)
+    for run in map(up.ended, runs):
+        assert (run["name"], run["state_name"], run["work_pool_name"]) == ("team", "Completed", "gpus")
+        assert states(up.stages(run))["finetune-predictor"] == "Cached"
+
+
+@pytest.fixture(scope="module")
+def restarted(up, two_runs):
+    """Ctrl-C with one run of a deployment and one in a terminal going, then `up` with a password and a schedule."""
+    run = up.submit(overrides=ENDLESS)
+    training(up, run)
+    bystander = up.stagetune("run", "bars.yaml", "--force=validate", "tracking.comet=null", "--json")
+    wait_until(lambda: any(job.ppid() == bystander.pid for job in job_processes(up.folder)), 400)
+    bystander.send_signal(signal.SIGSTOP)
+    children = psutil.Process(up.process.pid).children(recursive=True)
+    try:
+        up.stop()
+    finally:
+        bystander.send_signal(signal.SIGCONT)
+    left = [child for child in children if child.is_running() and child.status() != psutil.STATUS_ZOMBIE]
+    seen = SimpleNamespace(run=run, left=left, status=up.process.returncode, said=up.output, alone=finish(bystander))
+
+    # A sixth field counts seconds. These ticks come faster than a run ends, so there is always a backlog.
+    config = write_config(up.folder, "weekly.yaml", schedule={"cron": "* * * * * */4"}, warm_start=True, tracking={})
+    up.start(config, password=f"admin:{SECRET}")
+    return seen
+
+
+def test_ctrl_c_stops_everything_and_a_restart_keeps_the_history(up, two_runs, restarted):
+    assert (restarted.status, restarted.left) == (0, [])
+    assert "Traceback" not in restarted.said
+    assert [up.ended(run)["state_name"] for run in (two_runs[0], restarted.run)] == ["Completed", "Cancelled"]
+    assert up.deployment("bars")["paused"]
+
+
+def test_a_run_outlives_its_server(restarted):
+    document = json.loads(restarted.alone.stdout)
+    assert stages_of(document)["validate"]["status"] == "ran"
+    assert "did not get the end of this run" in document["warnings"][-1]
+    assert "Traceback" not in restarted.alone.stderr
+
+
+def test_a_password_is_asked_for_and_not_shown(up, restarted):
+    assert httpx.post(f"{up.url}/flow_runs/count", trust_env=False, timeout=120).status_code == 401
+    assert SECRET not in up.output
+
+
+def append_bars(file, count):
+    """In one step, since a tick may look at any time."""
+    old = pd.read_csv(file, parse_dates=["timestamp"])
+    times = pd.bdate_range(old["timestamp"].iloc[-1], periods=count + 1)[1:]
+    longer = file.parent.parent / "longer.csv"
+    pd.concat([old, bars_around(old["close"].to_numpy()[::-1][:count], times)]).to_csv(longer, index=False)
+    longer.replace(file)
+
+
+def test_a_schedule_trains_a_challenger_once_for_new_bars(up, restarted):
+    deployment = up.deployment("weekly")
+    assert up.deployment("default")["schedules"] == []
+
+    def ticks(*names, **conditions):
+        return up.runs(deployment_id={"any_": [deployment["id"]]}, state={"name": {"any_": names}}, **conditions)
+
+    first = eventually(lambda: ticks("Completed"))[0]
+    assert first["auto_scheduled"]
+    assert first["state"]["message"] == "version 1 promoted"
+    assert "The data is stale" in up.log(first, containing="Finished in state Completed('version 1")
+
+    append_bars(up.folder / "data/AAA.csv", 30)
+
+    def from_the_challenger_on():
+        done = sorted(ticks("Completed"), key=lambda run: run["start_time"])
+        later = [run for run in done if "version 2" in run["state"]["message"]]
+        return len(later) >= 2 and later
+
+    challenger, following = eventually(from_the_challenger_on, 900)[:2]
+    up.call("POST", f"/deployments/{deployment['id']}/pause_deployment")
+
+    log = up.log(challenger, containing="Finished in state Completed('version 2")
+    assert "Continuing from version 1." in log
+    assert "the champion it met (version 1)" in log
+    assert {states(up.stages(challenger))[name] for name in [*TRAINED, "validate-champion"]} == {"Completed"}
+    assert "Champion" in json.loads(up.artifacts(challenger)["weekly-comparison"]["data"])[0]
+    assert {states(up.stages(following))[name] for name in TRAINED} == {"Cached"}
+    assert up.artifacts(following).keys() == {"weekly-progress"}
+
+    assert following["start_time"] >= challenger["end_time"]
+    during = {"after_": challenger["start_time"], "before_": challenger["end_time"]}
+    assert len(ticks("Superseded", expected_start_time=during)) >= 2
+    assert len(ticks("Completed", "Running", "Late", "Scheduled", expected_start_time=during)) <= 1
+    assert ticks("Failed", "Crashed") == []

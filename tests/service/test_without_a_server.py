@@ -1,0 +1,95 @@
+"""Refusals, finding a server, and doing without one."""
+
+import os
+import socket
+
+import pytest
+from markdown_it import MarkdownIt
+
+from stagetune.deployments.address import RunningUp, server_urls, service_folder
+from stagetune.deployments.here import run_here
+from stagetune.deployments.served import read_served
+from stagetune.tasks.preparation import demo_config
+from stagetune.training.pipeline.errors import InputError
+from stagetune.training.pipeline.run import Run
+from tests.service.harness import write_config
+from tests.support.commands import REAL, command
+from tests.support.runs import launch_inline, plan_of
+
+
+@pytest.fixture(autouse=True)
+def _own_folders(tmp_path, monkeypatch):
+    monkeypatch.setenv("STAGETUNE_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("PREFECT_HOME", str(tmp_path))
+
+
+@pytest.fixture
+def port():
+    """Ours, and refusing every connection."""
+    with socket.socket() as taken:
+        taken.bind(("127.0.0.1", 0))
+        yield taken.getsockname()[1]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "env", "expected"),
+    [
+        (["--host=0.0.0.0"], {}, "a password is required"),
+        ([], {"PREFECT_API_AUTH_STRING": "admin:"}, "this is not USER:PASSWORD"),
+        ([], {}, "choose another with --port"),
+        (["missing.yaml"], {}, "cannot be read"),
+    ],
+)
+def test_up_refuses_before_it_starts_anything(port, arguments, env, expected):
+    assert expected in command("up", f"--port={port}", *arguments, env=env, program=REAL, status=2).stderr
+    assert not (service_folder() / "server.log").exists()
+
+
+def test_deploy_needs_a_server(tmp_path):
+    refused = command("deploy", write_config(tmp_path), "--pool=gpus", program=REAL, status=2)
+    assert "PREFECT_API_URL: no Prefect server is configured" in refused.stderr
+
+
+def test_configs_that_cannot_be_served(tmp_path):
+    with pytest.raises(InputError, match="is also named 'bars'"):
+        read_served([write_config(tmp_path), write_config(tmp_path, "twin.yaml", name="bars")], runs_here=True)
+    with pytest.raises(InputError, match=r"schedule\.cron: 'weekly' is not a cron line"):
+        read_served([write_config(tmp_path, schedule={"cron": "weekly"})], runs_here=True)
+
+
+def test_the_demo_is_written_once():
+    config = demo_config()
+    config.write_text(config.read_text() + "seed: 7\n")
+    assert plan_of(demo_config()).config.seed == 7
+
+
+def test_the_environment_comes_before_the_profile_and_a_dead_up_is_not_found(tmp_path, monkeypatch):
+    service_folder().mkdir(parents=True)
+    RunningUp(url="http://up/api", pid=os.getpid()).announce()  # a process, but no `up`
+    assert server_urls() == []
+
+    profiles = 'active = "team"\n[profiles.team]\nPREFECT_API_URL = "http://team/api"\n[profiles.alone]\n'
+    (tmp_path / "profiles.toml").write_text(profiles)
+    assert server_urls() == ["http://team/api"]
+    monkeypatch.setenv("PREFECT_PROFILE", "alone")
+    assert server_urls() == []
+    monkeypatch.setenv("PREFECT_API_URL", "http://other/api")
+    assert server_urls() == ["http://other/api"]
+
+
+def test_a_server_that_does_not_answer_is_done_without(toy, port, monkeypatch, capsys):
+    monkeypatch.setenv("PREFECT_API_URL", f"http://me:hunter2@127.0.0.1:{port}/api")
+    run = Run(plan_of(toy, committed=True), launch_inline)
+    run_here(run, toy, [], [])
+    assert run.result().promoted
+    expected = f"The Prefect server at http://***@127.0.0.1:{port}/api does not answer; running without it.\n"
+    assert capsys.readouterr().err == expected
+
+
+def test_text_in_an_artifact_stays_text():
+    from stagetune.tasks.artifacts import artifact_key, as_text
+
+    text = "# ![x](http://host/x.png) <img src=x> *a* _b_ `c` [d](e) &amp; \\ |"
+    (paragraph,) = [token for token in MarkdownIt().parse(as_text(text)) if token.type == "inline"]
+    assert [(child.type, child.content) for child in paragraph.children] == [("text", text)]
+    assert len({artifact_key(name, "verdict") for name in ("茅台", "平安", "a b", "a-b", "A-B")}) == 5
