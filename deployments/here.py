@@ -13,8 +13,11 @@ from stagetune.training.pipeline.run import Run
 def run_here(run: Run, config: str | Path, overrides: Overrides, force: Sequence[str]) -> None:
     """The last three arguments are only what the server shows as the flow run's parameters."""
     for url in server_urls():
-        from stagetune.deployments.reported import run_reported
+        caller_uses_prefect = "prefect" in sys.modules
+        from stagetune.deployments.reported import keep_prefect_off_the_terminal, run_reported
 
+        if not caller_uses_prefect:
+            keep_prefect_off_the_terminal()
         shown = [redact(f"{key}={value}") for key, value in parse_overrides(overrides).items()]
         parameters = {"config": str(Path(config).expanduser().absolute()), "overrides": shown, "force": list(force)}
         if (problem := run_reported(run, url, parameters)) is None:

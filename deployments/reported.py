@@ -42,7 +42,6 @@ def run_reported(run: Run, url: str, parameters: dict[str, Any]) -> str | None:
     settings = prefect_settings(
         PREFECT_API_URL=url, PREFECT_FLOWS_HEARTBEAT_FREQUENCY=HEARTBEAT_SECONDS, PREFECT_CLIENT_MAX_RETRIES=2
     )
-    _keep_prefect_off_the_terminal()
     if problem := problem_with(url):
         return problem
     try:
@@ -81,7 +80,7 @@ def _cancellable_from_the_ui() -> Iterator[None]:
         over.set()
 
 
-def _keep_prefect_off_the_terminal() -> None:
+def keep_prefect_off_the_terminal() -> None:
     """Its log still goes to the server. This lasts, since its background threads also speak up at exit."""
     for logger in (logging.getLogger(), logging.getLogger("prefect._internal")):
         for handler in logger.handlers:

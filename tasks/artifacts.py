@@ -4,6 +4,7 @@ import base64
 import json
 import re
 import string
+import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -50,7 +51,6 @@ def result_artifacts(recipe: Recipe[Any], result: RunResult) -> Iterator[Artifac
         f"### Version {result.version}",
         *map(as_text, result.verdict),
         *(f"**Warning:** {as_text(warning)}" for warning in result.warnings),
-        f"**Report:** {as_text(result.report)}",
-        f"**Model:** {as_text(result.model or '')}",
+        textwrap.indent(f"Report  {result.report}\nModel   {result.model}", "    "),  # a code block, which scrolls
     ]
     yield artifact("verdict", "markdown", "\n\n".join(paragraphs), result.verdict[-1])
