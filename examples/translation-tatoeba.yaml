@@ -6,12 +6,8 @@ data:
   path: data/tatoeba
   source: 1
   target: 2
-# A first look, in about a minute. For a better model, remove everything below.
 predictor:
-  width: 128
-  layers: 1
-  epochs: 1.5
-  batch_tokens: 700
-  learning_rate: 4e-3
-  dropout: 0
-  validate_every: 500
+  init: scratch:small
+  epochs: 6
+  batch_tokens: 800
+  dropout: 0.1
