@@ -1,6 +1,6 @@
 """Tokens a second of causal-lm training, beside transformers' Trainer.
 
-    python benchmarks/causal_lm_speed.py CONFIG [KEY=VALUE...] [--steps N] [--rounds N]
+    python benchmarks/causal_lm_speed.py CONFIG [KEY=VALUE...] [--steps N] [--rounds N] [--cpu-time]
 
 Both train the config's starting model on the same windows, with the same batch, precision, clipping and fused AdamW.
 They take turns in one process. A step's time runs from the end of the one before, so it includes loading the data;
@@ -11,6 +11,7 @@ import argparse
 import statistics
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -43,15 +44,16 @@ class EnoughStepsError(Exception):
 class Clock(transformers.TrainerCallback):
     """Notes when each step ends, and stops the training once it has enough of them."""
 
-    def __init__(self, steps: int) -> None:
-        self._steps = steps
+    def __init__(self, steps: int, now: Callable[[], float]) -> None:
+        self.steps = steps
+        self._now = now
         self._ends: list[float] = []
 
     def on_step_end(self, *_: Any, **__: Any) -> None:
         if torch.cuda.is_available():
             torch.cuda.synchronize()
-        self._ends.append(time.perf_counter())
-        if len(self._ends) == WARM_UP + self._steps:
+        self._ends.append(self._now())
+        if len(self._ends) == WARM_UP + self.steps:
             raise EnoughStepsError
 
     def on_event(self, event: Event) -> None:
@@ -77,22 +79,21 @@ def prepare(config_file: str, overrides: list[str], folder: Path) -> Job[Any]:
     return Job(config, folder, folder, inputs, {"init": init.preset} if init.preset else {}, work="work/speed")
 
 
-def time_ours(job: Job[Any], world: World, steps: int) -> float:
-    clock = Clock(steps)
+def time_ours(job: Job[Any], world: World, clock: Clock) -> float:
     job.emit = clock.on_event
     with suppress(EnoughStepsError):
         finetune_predictor(job, world)
     return clock.seconds_a_step()
 
 
-def time_trainer(job: Job[Any], world: World, steps: int) -> float:
+def time_trainer(job: Job[Any], world: World, clock: Clock) -> float:
     settings, batch, objective = job.config.predictor, job.config.runtime.micro_batch, NextToken(job, World())
     encoder = tokenizer.Encoder(job.inputs["tokens"] / tokenizer.FOLDER)
     model = starting_model(job.start("init"), encoder, job.config.data.context, settings.architecture or {})
     if settings.gradient_checkpointing:
         recompute_activations(model)
     bucket = objective.buckets[0]
-    rows = objective.batch(Draw(bucket, np.arange((WARM_UP + steps + 1) * batch) % bucket.size, 0, 0))[:, :-1]
+    rows = objective.batch(Draw(bucket, np.arange((WARM_UP + clock.steps + 1) * batch) % bucket.size, 0, 0))[:, :-1]
     arguments = transformers.TrainingArguments(
         output_dir=str(job.output / "trainer"),
         per_device_train_batch_size=batch,
@@ -109,7 +110,6 @@ def time_trainer(job: Job[Any], world: World, steps: int) -> float:
         report_to="none",
         disable_tqdm=True,
     )
-    clock = Clock(steps)
     dataset = [{"input_ids": row, "labels": row} for row in rows]
     with suppress(EnoughStepsError):
         transformers.Trainer(model, arguments, train_dataset=dataset, callbacks=[clock]).train()
@@ -128,7 +128,11 @@ def main() -> None:
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
     parser.add_argument("--steps", type=int, default=20, help="timed steps in a turn")
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument(
+        "--cpu-time", action="store_true", help="time CPU use: steadier on one thread of a busy machine"
+    )
     options = parser.parse_args()
+    now = time.process_time if options.cpu_time else time.perf_counter
     transformers.logging.set_verbosity_error()
 
     with tempfile.TemporaryDirectory() as folder:
@@ -145,7 +149,7 @@ def main() -> None:
         ratios = []
         for number in range(options.rounds):
             turns = (time_trainer, time_ours) if number % 2 else (time_ours, time_trainer)
-            speed = {turn: tokens / turn(job, world, options.steps) for turn in turns}
+            speed = {turn: tokens / turn(job, world, Clock(options.steps, now)) for turn in turns}
             ratios.append(speed[time_ours] / speed[time_trainer])
             print(f"tokens a second: ours {speed[time_ours]:,.0f}, Trainer {speed[time_trainer]:,.0f}", flush=True)
     print(f"ratio {statistics.median(ratios):.2f}x (median of {len(ratios)}; {min(ratios):.2f} to {max(ratios):.2f})")
