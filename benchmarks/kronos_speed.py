@@ -48,11 +48,11 @@ class Enough(Exception):
 class StepClock:
     """Times the steps after the first, which also warms up."""
 
-    def __init__(self, steps):
-        self._steps, self._ends = steps, []
+    def __init__(self, steps, now):
+        self._steps, self._now, self._ends = steps, now, []
 
     def tick(self):
-        self._ends.append(time.perf_counter())
+        self._ends.append(self._now())
         if len(self._ends) > self._steps:
             raise Enough
 
@@ -73,8 +73,8 @@ def made_up_bars(count, seed):
 
 
 class Bench:
-    def __init__(self, folder, device, steps):
-        self.folder, self.device, self.steps = folder, device, steps
+    def __init__(self, folder, device, steps, now):
+        self.folder, self.device, self.steps, self.now = folder, device, steps, now
         tokenizer = load_tokenizer("base")
         save_model(tokenizer, folder / "model" / "tokenizer")
         save_model(load_predictor("small", tokenizer.shape), folder / "model" / "predictor")
@@ -105,7 +105,7 @@ class Bench:
 
     def our_step(self, part, precision):
         keep_freed_memory()  # as every torchrun worker does; `predict` does not, so the forecasts are timed first
-        clock = StepClock(self.steps)
+        clock = StepClock(self.steps, self.now)
         job = Job(self.config, self.folder, self.folder, self.inputs, work="work")
         job.emit = lambda event: clock.tick() if event["kind"] == "step" else None
         return clock.measure(lambda: getattr(finetune, f"finetune_{part}")(job, World(self.device, precision)))
@@ -114,7 +114,7 @@ class Bench:
         from finetune_base_model import train_model
         from finetune_tokenizer import train_tokenizer
 
-        clock = StepClock(self.steps)
+        clock = StepClock(self.steps, self.now)
         logger = SimpleNamespace(info=lambda line: clock.tick() if line.startswith("[Epoch") else None)
         config = SimpleNamespace(
             data_path=self.folder / "bars.csv",
@@ -144,7 +144,7 @@ class Bench:
         model = stagetune.load(self.folder / "model", device=str(self.device))
         table = pd.concat([made_up_bars(history + horizon, n)[:history].assign(symbol=f"S{n}") for n in range(symbols)])
         model.predict(table[:8], horizon=1)  # warms up
-        return timed(lambda: model.predict(table, horizon=horizon, paths=PATHS))
+        return timed(self.now, lambda: model.predict(table, horizon=horizon, paths=PATHS))
 
     def upstream_forecast(self, symbols, history, horizon):
         from model import KronosPredictor
@@ -159,7 +159,7 @@ class Bench:
         call, given = (
             (model.predict, inputs[0]) if symbols == 1 else (model.predict_batch, map(list, zip(*inputs, strict=True)))
         )
-        return timed(lambda: call(*given, horizon, sample_count=PATHS, verbose=False))
+        return timed(self.now, lambda: call(*given, horizon, sample_count=PATHS, verbose=False))
 
     def contests(self, row):
         """Upstream's timer, and ours by label."""
@@ -177,10 +177,10 @@ def prepare(checkout, threads):
     torch.set_num_threads(threads)
 
 
-def timed(work):
-    start = time.perf_counter()
+def timed(now, work):
+    start = now()
     work()
-    return time.perf_counter() - start
+    return now() - start
 
 
 def main():
@@ -191,20 +191,22 @@ def main():
     parser.add_argument("--steps", type=int, default=3, help="training steps timed in a turn")
     parser.add_argument("--threads", type=int, default=hardware.cores())
     parser.add_argument("--device", default="auto")
+    parser.add_argument("--cpu-time", action="store_true", help="for a busy machine, with --threads 1")
     given = parser.parse_args()
     if not (given.upstream / "finetune_csv").is_dir():
         parser.error(f"{given.upstream} is not a Kronos checkout: it has no finetune_csv folder")
     device = resolve_device(given.device)
 
     name = hardware.processor() if device.type == "cpu" else torch.cuda.get_device_name(device)
-    print(f"{name}, threads: {given.threads}, torch {torch.__version__}. Upstream always runs in fp32.")
+    clock = "CPU time" if given.cpu_time else "wall time"
+    print(f"{name}, threads: {given.threads}, torch {torch.__version__}, {clock}. Upstream always runs in fp32.")
     print(f"{'Work':36}{'Upstream':>10}{'Stagetune':>11}{'Ratio':>8}  Each round")
     # A process for each side, since our workers change how memory is allocated.
     side = partial(
         ProcessPoolExecutor, 1, multiprocessing.get_context("spawn"), prepare, (given.upstream, given.threads)
     )
     with tempfile.TemporaryDirectory() as folder, side() as their_side, side() as our_side:
-        bench = Bench(Path(folder), device, given.steps)
+        bench = Bench(Path(folder), device, given.steps, time.process_time if given.cpu_time else time.perf_counter)
         for row in sorted(given.rows, key=ROWS.index):
             theirs, ours = bench.contests(row)
             order = [(their_side, theirs), *((our_side, timer) for timer in ours.values())]
