@@ -10,6 +10,7 @@ from typing import Any
 
 from prefect import flow, tags
 from prefect.client.schemas.objects import State
+from prefect.context import TagsContext
 from prefect.exceptions import TerminationSignal
 
 from stagetune.deployments.connection import prefect_settings, problem_with
@@ -33,7 +34,8 @@ def run_reported(run: Run, url: str, parameters: dict[str, Any]) -> str | None:
             watch_for_dead_runs(current()[0])
         started.set()
         try:
-            with _cancellable_from_the_ui():
+            # Tasks would inherit the tag, and a task with a tag cannot start without asking the server.
+            with TagsContext(current_tags=set()), _cancellable_from_the_ui():
                 return run_stages(run)
         except BaseException as error:
             raised.append(error)
@@ -82,6 +84,7 @@ def _cancellable_from_the_ui() -> Iterator[None]:
 
 def keep_prefect_off_the_terminal() -> None:
     """Its log still goes to the server. This lasts, since its background threads also speak up at exit."""
+    logging.raiseExceptions = False  # or it prints every failure to send a line
     for logger in (logging.getLogger(), logging.getLogger("prefect._internal")):
         for handler in logger.handlers:
             if type(handler).__module__.startswith("prefect."):

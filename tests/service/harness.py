@@ -7,27 +7,20 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 from contextlib import contextmanager
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
 import yaml
 
 from tests.recipes.kronos.case import CASE
-from tests.support.commands import REAL, command, start
+from tests.support.commands import REAL, command, start, wait_until
 
 PREFECT = (sys.executable, "-m", "prefect")
 FINAL = ("COMPLETED", "FAILED", "CANCELLED", "CRASHED")
 
-
-def eventually(condition, seconds=400):
-    """Slower than `wait_until`, since each look costs the server something."""
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(1)
-    return value
+eventually = partial(wait_until, seconds=400, every=1)  # each look costs the server something
 
 
 def write_config(folder, file="bars.yaml", **sections):

@@ -202,6 +202,7 @@ def test_run_finds_up_and_a_new_prefect_home_reruns_nothing(up, two_runs):
     assert {stages_of(json.loads(done.stdout))[name]["status"] for name in TRAINED} == {"cached"}
     assert "prefect" not in done.stderr.lower()
     assert (up.ended(run)["name"], states(up.stages(run))["validate"]) == ("bars", "Cached")
+    assert run["tags"] == ["stagetune"]  # which the heartbeat rule looks for
 
 
 def test_however_a_run_is_stopped_no_worker_is_left_and_the_next_resumes(up, two_runs):
@@ -327,7 +328,7 @@ def test_a_run_outlives_its_server(restarted):
     document = json.loads(restarted.alone.stdout)
     assert stages_of(document)["validate"]["status"] == "ran"
     assert "did not get the end of this run" in document["warnings"][-1]
-    assert "Traceback" not in restarted.alone.stderr
+    assert not re.search("Traceback|Error", restarted.alone.stderr)
 
 
 def test_a_password_is_asked_for_and_not_shown(up, restarted):
@@ -363,7 +364,7 @@ def test_a_schedule_trains_a_challenger_once_for_new_bars(up, restarted):
         later = [run for run in done if "version 2" in run["state"]["message"]]
         return len(later) >= 2 and later
 
-    challenger, following = eventually(from_the_challenger_on, 900)[:2]
+    challenger, following = eventually(from_the_challenger_on, seconds=900)[:2]
     up.call("POST", f"/deployments/{deployment['id']}/pause_deployment")
 
     log = up.log(challenger, containing="Finished in state Completed('version 2")

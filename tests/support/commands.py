@@ -54,9 +54,9 @@ def job_processes(folder):
     return found
 
 
-def wait_until(condition, seconds=120):
+def wait_until(condition, seconds=120, every=0.05):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.05)
+        time.sleep(every)
     return value
