@@ -5,9 +5,9 @@ from typing import Annotated
 import torch
 from pydantic import Field, NonNegativeInt, PositiveInt
 
+from stagetune.training.engine.quiet import quiet
 from stagetune.training.pipeline.config.schema import NonNegative, Section
 from stagetune.training.recipes.causal_lm.model import LanguageModel, longest_context
-from stagetune.training.recipes.causal_lm.pretrained import quiet
 from stagetune.training.recipes.causal_lm.tokenizer import Encoder
 
 

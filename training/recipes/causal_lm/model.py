@@ -9,12 +9,13 @@ from typing import Any
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, LlamaConfig
 
+from stagetune.training.engine.quiet import quiet
 from stagetune.training.pipeline.card import write_card
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.job import Job
 from stagetune.training.recipes.causal_lm.config import NAME, CausalLMConfig
 from stagetune.training.recipes.causal_lm.presets import PRESETS, Preset
-from stagetune.training.recipes.causal_lm.pretrained import loading, quiet
+from stagetune.training.recipes.causal_lm.pretrained import loading
 from stagetune.training.recipes.causal_lm.tokenizer import Encoder
 
 LanguageModel = Any

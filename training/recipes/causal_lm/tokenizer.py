@@ -11,13 +11,14 @@ import numpy as np
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
+from stagetune.training.engine.quiet import quiet
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.job import Job
 from stagetune.training.recipes.causal_lm.config import CausalLMConfig
 from stagetune.training.recipes.causal_lm.data.corpus import Corpus
 from stagetune.training.recipes.causal_lm.data.pieces import Piece
 from stagetune.training.recipes.causal_lm.data.shards import SHARD_TOKENS, ShardWriter, Stream, write_streams
-from stagetune.training.recipes.causal_lm.pretrained import loading, quiet
+from stagetune.training.recipes.causal_lm.pretrained import loading
 
 FOLDER = "tokenizer"
 END_OF_TEXT = "<|endoftext|>"

@@ -10,6 +10,7 @@ import torch
 import transformers
 from tokenizers import Tokenizer
 
+from stagetune.training.engine.quiet import quiet
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.recipes.grapher.config import PRESETS, SMALL_ENCODER
 
@@ -20,26 +21,12 @@ _UNLIMITED = 2**16
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
-    logging = transformers.logging
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()
-
-
-@contextmanager
 def _loading(folder: Path, part: str) -> Iterator[None]:
     try:
         if "span_mode" in json.loads((folder / "config.json").read_bytes()):
             cause = "this model was saved by GraphER's own code, and its layers differ from this recipe's"
             raise InputError(cause, place="predictor.init", fix=_FIX)
-        with _quietly():
+        with quiet():
             yield
     except (OSError, ValueError, ImportError) as error:
         reason = str(error).strip().partition("\n")[0]
@@ -89,5 +76,5 @@ def _with_idle_pooler(encoder: Any) -> Any:
 
 
 def save_encoder(encoder: Any, folder: Path) -> None:
-    with _quietly():
+    with quiet():
         encoder.save_pretrained(folder)
