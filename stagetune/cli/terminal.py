@@ -13,7 +13,7 @@ from stagetune.cli.common import command_line, print_table, printable
 from stagetune.tasks.progress import Narrator, duration, step_details
 from stagetune.training.pipeline.job import Event
 from stagetune.training.pipeline.observer import Observer
-from stagetune.training.pipeline.outcome import Outcome, RunResult
+from stagetune.training.pipeline.outcome import INTERRUPTED, Outcome, RunResult
 from stagetune.training.pipeline.plan import EVERY_TIME, Plan
 from stagetune.training.pipeline.recipe import Recipe
 from stagetune.training.pipeline.report.standings import comparison_table
@@ -25,8 +25,8 @@ _PLAIN_PROGRESS_SECONDS = 15
 
 def stage_line(outcome: Outcome) -> Text:
     line = Text.assemble(f"  {outcome.name:<{_NAME_WIDTH}}", (f"{outcome.status:<8}", _STYLES[outcome.status]))
-    if outcome.status == "failed":
-        return line
+    if outcome.status == "failed":  # the error follows in full
+        return line.append(INTERRUPTED, "dim") if outcome.reason == INTERRUPTED else line
     if outcome.status != "ran":
         return line.append(printable(outcome.reason), "dim")
     line.append(f"{duration(outcome.seconds):>7}  {printable(outcome.summary or '')}")

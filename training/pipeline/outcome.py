@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from stagetune.training.pipeline.scores import Verdict
 
 Status = Literal["ran", "cached", "skipped", "failed", "pending"]
+INTERRUPTED = "interrupted"
 
 
 class Outcome(BaseModel):

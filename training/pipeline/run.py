@@ -13,7 +13,7 @@ from stagetune.training.pipeline.job import Event
 from stagetune.training.pipeline.keys import Ingredients
 from stagetune.training.pipeline.launch import Launcher
 from stagetune.training.pipeline.observer import Observer
-from stagetune.training.pipeline.outcome import Outcome, RunResult
+from stagetune.training.pipeline.outcome import INTERRUPTED, Outcome, RunResult
 from stagetune.training.pipeline.plan import EVERY_TIME, PROBE_NOT_NEEDED, Plan
 from stagetune.training.pipeline.redaction import redact, redact_all
 from stagetune.training.pipeline.stage import PROMOTE, PRUNE, Stage
@@ -62,14 +62,14 @@ class Run:
                 self._notify(lambda observer: observer.run_started(self.plan))
                 yield
             except BaseException as error:
-                self._error = redact(str(explain(error))) if isinstance(error, Exception) else "interrupted"
+                self._error = redact(str(explain(error))) if isinstance(error, Exception) else INTERRUPTED
                 raise
             finally:
                 self._notify(lambda observer: observer.run_finished(self.result()))
 
     def execute(self, name: str) -> Outcome:
         started = time.monotonic()
-        outcome = Outcome(name=name, status="failed", reason="interrupted")
+        outcome = Outcome(name=name, status="failed", reason=INTERRUPTED)
         try:
             outcome = self._effect(name) if name in (PROMOTE, PRUNE) else self._produce(self.plan.stages[name])
             return outcome
