@@ -23,7 +23,7 @@ from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.hashing import digest_json
 from stagetune.training.pipeline.job import Event
 from stagetune.training.pipeline.observer import Observer
-from stagetune.training.pipeline.outcome import RunResult
+from stagetune.training.pipeline.outcome import INTERRUPTED, RunResult
 from stagetune.training.pipeline.redaction import redact_all
 from stagetune.training.pipeline.run import Run
 from stagetune.training.pipeline.store.checkpoints import work_folder
@@ -71,7 +71,7 @@ class CometTracker(Observer):
             self._write(stage, self._work[stage], {"metrics": metrics, "step": event["step"]})
 
     def run_finished(self, result: RunResult) -> None:
-        patience: float = _PATIENCE_WHEN_STOPPED if result.error == "interrupted" else _PATIENCE_SECONDS
+        patience: float = _PATIENCE_WHEN_STOPPED if result.error == INTERRUPTED else _PATIENCE_SECONDS
         if result.report and result.model and self._run.has_news:
             self._write_result(result)
             if self._settings.log_model:
