@@ -1,6 +1,7 @@
 """A run in this process that a Prefect server follows. Whatever becomes of the server, it ends as it would alone."""
 
 import logging
+import queue
 import signal
 import threading
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from typing import Any
 from prefect import flow, tags
 from prefect.client.schemas.objects import State
 from prefect.context import TagsContext
+from prefect.events.worker import EventsWorker
 from prefect.exceptions import TerminationSignal
 
 from stagetune.deployments.connection import prefect_settings, problem_with
@@ -46,13 +48,14 @@ def run_reported(run: Run, url: str, parameters: dict[str, Any]) -> str | None:
     )
     if problem := problem_with(url):
         return problem
-    try:
-        with settings, tags(TAG):
+    with settings, tags(TAG):
+        try:
             reported(**parameters, return_state=True)
-    except Exception as error:
-        if not started.is_set():
-            return f"did not take the run ({type(error).__name__})"
-        run.warn(f"The Prefect server at {url} did not get the end of this run. The store has all of it.")
+        except Exception as error:
+            if not started.is_set():
+                return f"did not take the run ({type(error).__name__})"
+            _drop_unsent_events()
+            run.warn(f"The Prefect server at {url} did not get the end of this run. The store has all of it.")
     if raised and isinstance(raised[0], TerminationSignal):
         signal.raise_signal(signal.SIGTERM)  # Prefect took the signal over during the flow; now its owner gets it
     if raised:
@@ -80,6 +83,15 @@ def _cancellable_from_the_ui() -> Iterator[None]:
         yield
     finally:
         over.set()
+
+
+def _drop_unsent_events() -> None:
+    """At exit Prefect would try each one for seconds, minutes in all. It has no public way to give them up."""
+    with suppress(queue.Empty, AttributeError):
+        unsent = EventsWorker.instance()._queue
+        while True:
+            unsent.get_nowait()
+            unsent.task_done()
 
 
 def keep_prefect_off_the_terminal() -> None:
