@@ -105,7 +105,7 @@ class Norm(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if x.is_cpu:
-            return cast(Tensor, _CpuNorm.apply(x.float(), self.weight))
+            return cast(Tensor, _CpuNorm.apply(x.float(), self.weight))  # type: ignore[no-untyped-call]
         return F.rms_norm(x.float(), self.weight.shape, self.weight, _EPSILON)
 
 
