@@ -1,0 +1,60 @@
+"""A store and a model as the first release wrote them. Every later release must open them: never regenerate them.
+
+format-1.zip holds made-up data, a config for each recipe, their one shared store, an exported Kronos model, and what
+each champion predicted then.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import stagetune
+from stagetune.training.pipeline.store.verify import verify
+from tests.support.runs import plan_of, run_inline
+
+
+@pytest.fixture
+def old(tmp_path):
+    shutil.unpack_archive(Path(__file__).with_name("format-1.zip"), tmp_path)
+    return tmp_path
+
+
+def test_the_store_is_whole_and_keeps_its_history(old):
+    plan = plan_of(old / "kronos/bars.yaml")
+    found = verify(plan.store)
+    assert found.problems == []
+    assert found.artifacts > 20
+    assert found.checkpoints > 0
+    state = plan.registry.state()
+    assert (list(state.versions), state.champion.number, state.rollback_target.number) == ([1, 2], 2, 1)
+    assert state.judgements[-1].champion == 1
+    plan.registry.roll_back()
+    assert plan.registry.version(None).number == 1
+
+
+@pytest.mark.parametrize("model", ["kronos/bars.yaml", "exported"])
+def test_kronos_forecasts_what_it_did(old, model):
+    forecast = stagetune.load(old / model, device="cpu").predict(pd.read_csv(old / "kronos/data/AAA.csv"), greedy=True)
+    expected = pd.read_csv(old / "forecast.csv").select_dtypes("number")
+    pd.testing.assert_frame_equal(forecast[expected.columns], expected, rtol=1e-4, check_dtype=False)
+
+
+@pytest.mark.parametrize("recipe", ["translation", "causal_lm", "grapher"])
+def test_the_text_models_predict_what_they_did(old, recipe):
+    def rounded(value):
+        return json.loads(json.dumps(value), parse_float=lambda text: pytest.approx(float(text), abs=1e-3))
+
+    then = json.loads((old / "predictions.json").read_text())[recipe]
+    (config,) = (old / recipe).glob("*.yaml")
+    assert then["output"]
+    assert stagetune.load(config, device="cpu").predict(then["input"], **then["options"]) == rounded(then["output"])
+
+
+def test_a_new_model_can_start_from_the_old_champion_and_be_judged_against_it(old):
+    (old / "kronos/data/BBB.csv").unlink()
+    result = run_inline(old / "kronos/bars.yaml", "warm_start=true")
+    assert plan_of(old / "kronos/bars.yaml").registry.version(result.version).parent == 2
+    assert "champion" in result.metrics
