@@ -40,7 +40,6 @@ def suggest(config: KronosConfig, path: str) -> str:
         )
     lookback, horizon = choose_windows(dataset.bar_size, lengths)
     typed = _typed(config)
-    length = "steps" if config.predictor.epochs is None else "epochs"
     lines = [  # (section, key, value, comment); whatever was typed wins
         (
             "data",
@@ -50,12 +49,13 @@ def suggest(config: KronosConfig, path: str) -> str:
         ),
         ("data", "horizon", horizon, "bars that it forecasts"),
         ("predictor", "init", config.predictor.init, "a Hub id, a folder, or scratch:tiny to try things offline"),
-        ("predictor", length, getattr(config.predictor, length), ""),
     ]
     sections: dict[str, list[str]] = {"data": [f"  path: {path}"], "predictor": []}
     for section, key, value, comment in lines:
         line = f"  {key}: {_yaml(typed.pop(f'{section}.{key}', value))}"
-        sections[section].append(f"{line:<32}  # {comment}" if comment else line)
+        sections[section].append(f"{line:<32}  # {comment}")
+    # Not written out, so that they still follow `init` when the user changes that.
+    sections["predictor"].append("  # steps and learning_rate follow init unless you set them")
     others = apply_overrides({}, typed)
     for section, text in sections.items():
         text += [f"  {key}: {_yaml(value)}" for key, value in others.pop(section, {}).items()]
