@@ -1,7 +1,7 @@
 """`make gpu-check`: the engine on CUDA, through real torchrun jobs and without Prefect.
 
 It checks a probe that meets a real out-of-memory error, training in bf16 and fp16, and an exact resume, and prints
-the speed. `--device cpu` runs the rest on a tiny model, to try this script where there is no GPU.
+the speed. `--device cpu` runs the fp32 part on a tiny model, to try this script where there is no GPU.
 """
 
 import argparse
@@ -72,7 +72,7 @@ def checks(folder: Path, device: str) -> Iterator[tuple[bool, str]]:
         met = any("out of memory" in message for message in watcher.messages)
         yield met, f"the probe meets a real out-of-memory error; {run.done[PROBE].notes['summary']}"
 
-    for precision in ("fp32", "bf16", "fp16"):
+    for precision in ("fp32",) if device == "cpu" else ("fp32", "bf16", "fp16"):
         settings, watcher = common | {"precision": precision}, Watcher()
         whole = run_until(PREDICTOR, config, settings, watcher).done[PREDICTOR]
         monitor, speed = whole.notes["monitor"], statistics.median(watcher.speeds)
