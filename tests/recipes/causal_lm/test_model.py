@@ -15,6 +15,7 @@ from stagetune.training.recipes.causal_lm.data.pieces import Piece, cut
 from stagetune.training.recipes.causal_lm.demo import fable
 from stagetune.training.recipes.causal_lm.loss import NextTokenLoss
 from stagetune.training.recipes.causal_lm.model import load_model, recompute_activations, save_model, starting_model
+from stagetune.training.recipes.causal_lm.quicken import quicken
 from stagetune.training.recipes.causal_lm.tokenizer import END_OF_TEXT, Encoder, train_characters
 
 SIZES = {"hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 1, "num_attention_heads": 2}
@@ -165,3 +166,25 @@ def test_a_models_own_code_runs_only_when_allowed(published, encoder, tmp_path, 
     save_model(load_model(folder, trust_remote_code=True), encoder, 8, tmp_path / "result")
     assert marker.exists()
     assert (tmp_path / "result/own.py").is_file()
+
+
+@pytest.mark.parametrize(("family", "extras"), [("Llama", {}), ("Qwen2", {}), ("Mistral", {"sliding_window": 3})])
+@pytest.mark.parametrize("checkpointing", [False, True])
+def test_a_quickened_model_computes_and_saves_the_same(family, extras, checkpointing, tmp_path):
+    torch.manual_seed(0)
+    # Any dropout at all chooses the plain attention, which this compares in fp32.
+    config = getattr(transformers, f"{family}Config")(**SMALL, **extras, vocab_size=30, attention_dropout=1e-9)
+    config.initializer_range = 0.5
+    model, tokens = transformers.AutoModelForCausalLM.from_config(config).train(), torch.randint(30, (2, 9))
+    wanted = gradients(model, model(input_ids=tokens, labels=tokens, use_cache=False).loss)
+    model.save_pretrained(tmp_path / "before")
+
+    quicken(model)
+    if checkpointing:
+        recompute_activations(model)
+    assert "RMSNorm" not in str(model)
+    ours = gradients(model, model(input_ids=tokens, labels=tokens, use_cache=False).loss)
+    torch.testing.assert_close(ours, wanted, atol=1e-4, rtol=1e-4)
+    model.save_pretrained(tmp_path / "after")
+    for name in ("config.json", "model.safetensors"):
+        assert (tmp_path / "after" / name).read_bytes() == (tmp_path / "before" / name).read_bytes()

@@ -41,9 +41,9 @@ def test_golden_outputs(trained, tmp_path):
         "finetune-tokenizer": (1, "8e626ae4d513"),
         "build-buckets": (1, "cfb2e20d184b"),
     }
-    assert (versions["finetune-predictor"], versions["validate"]) == (1, 1)
-    assert trained.metrics["model"]["loss"] == pytest.approx(4.8275, abs=2e-3)
-    assert trained.metrics["model"]["bits_per_byte"] == pytest.approx(3.8964, abs=2e-3)
+    assert (versions["finetune-predictor"], versions["validate"]) == (2, 1)
+    assert trained.metrics["model"]["loss"] == pytest.approx(4.8384, abs=2e-3)
+    assert trained.metrics["model"]["bits_per_byte"] == pytest.approx(3.9052, abs=2e-3)
 
 
 def test_the_trainer_takes_new_windows_in_each_epoch_and_warns_of_many_passes(tmp_path, monkeypatch):

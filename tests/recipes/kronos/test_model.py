@@ -8,7 +8,7 @@ from safetensors.torch import load_file, save_file
 
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.recipes.kronos.forecast.generate import Sampling, generate
-from stagetune.training.recipes.kronos.model.blocks import Memory, causal_attention, dropout
+from stagetune.training.recipes.kronos.model.blocks import Memory, causal_attention
 from stagetune.training.recipes.kronos.model.files import load_predictor, load_tokenizer, save_model
 from stagetune.training.recipes.kronos.model.predictor import Predictor
 from stagetune.training.recipes.kronos.model.shapes import PREDICTORS, TOKENIZERS
@@ -59,18 +59,6 @@ def test_sampling_draws_tokens_in_the_right_shares(sampling, shares):
     logits = torch.tensor([0.15, 0.5, 0.05, 0.3]).log().expand(1000, -1)
     tokens = sampling.choose(logits, torch.arange(1000) / 1000)
     assert (tokens.bincount(minlength=4) / 1000).tolist() == pytest.approx(shares, abs=2e-3)
-
-
-def test_dropout_drops_its_share_keeps_the_mean_and_follows_torchs_seed():
-    ones = torch.ones(100_001, requires_grad=True)
-    torch.manual_seed(0)
-    dropped = dropout(ones, 0.25)
-    for lane in range(4):
-        assert (dropped[lane::4] == 0).float().mean().item() == pytest.approx(0.25, abs=0.01)
-    assert dropped.mean().item() == pytest.approx(1, abs=0.01)
-    assert torch.equal(torch.autograd.grad(dropped.sum(), ones)[0], dropped)
-    torch.manual_seed(0)
-    assert torch.equal(dropout(ones, 0.25), dropped)
 
 
 def test_attention_with_dropout_is_the_same_attention():

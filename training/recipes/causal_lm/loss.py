@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from stagetune.training.engine.kernels import linear
 from stagetune.training.recipes.causal_lm.model import LanguageModel
 
 _ROWS = 512
@@ -70,10 +71,10 @@ class _LinearCrossEntropy(torch.autograd.Function):
             by_hidden, by_weight = torch.empty_like(hidden), None
             for start in range(0, len(hidden), _ROWS):
                 rows, wanted = hidden[start : start + _ROWS].to(dtype), targets[start : start + _ROWS, None]
-                buffer = (rows @ matrix.T).to(weight.dtype)
+                buffer = linear(rows, matrix).to(weight.dtype)
                 total -= torch.log_softmax(buffer, 1, out=buffer).gather(1, wanted).sum()
                 by_logits = buffer.exp_().scatter_(1, wanted, buffer.gather(1, wanted) - 1).to(dtype)
-                by_hidden[start : start + _ROWS] = by_logits @ matrix
+                by_hidden[start : start + _ROWS] = linear(by_logits, matrix.T)
                 if by_weight is None:
                     by_weight = (by_logits.T @ rows).to(weight.dtype)
                 elif dtype == weight.dtype:

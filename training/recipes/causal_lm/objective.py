@@ -21,6 +21,7 @@ from stagetune.training.recipes.causal_lm.config import CausalLMConfig
 from stagetune.training.recipes.causal_lm.data.mix import Mix, Portion, Windows
 from stagetune.training.recipes.causal_lm.loss import NextTokenLoss
 from stagetune.training.recipes.causal_lm.model import LanguageModel, recompute_activations, save_model, starting_model
+from stagetune.training.recipes.causal_lm.quicken import quicken
 
 _VALIDATION_BATCHES = 8
 _MANY_PASSES = 10
@@ -44,6 +45,8 @@ class NextToken(Objective[LanguageModel, Tensor]):
         changes = settings.architecture or {}
         model = starting_model(start, self._encoder, self.mix.context, changes, settings.trust_remote_code)
         self._loss = NextTokenLoss(model)
+        if self._device.type == "cpu":
+            quicken(model)
         if settings.gradient_checkpointing:
             recompute_activations(model)
         return model.train()

@@ -85,7 +85,7 @@ class CausalLM(Recipe[CausalLMConfig]):
             Stage(
                 "finetune-predictor",
                 f"{_HERE}.objective:finetune_predictor",
-                version=1,
+                version=2,
                 reads=training_keys("predictor"),
                 inputs=training,
                 torchrun=True,

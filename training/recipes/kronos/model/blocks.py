@@ -1,27 +1,17 @@
 """The transformer that both models are made of, with a key-value cache whose history is shared by many paths."""
 
 from collections.abc import Iterator
-from typing import Any, cast
+from typing import cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from stagetune.training.engine.kernels import Linear, dropout, plain_attention, rms_norm, suits_plain_attention
 from stagetune.training.recipes.kronos.model.shapes import Shape
 
 Angles = tuple[Tensor, Tensor]
 _EPSILON = 1e-5
-
-
-def dropout(x: Tensor, share: float) -> Tensor:
-    """On a CPU most of dropout's cost is its random numbers, so each 64-bit draw is cut into four."""
-    if share == 0:
-        return x
-    if not x.is_cpu:
-        return F.dropout(x, share)
-    draws = torch.empty((x.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
-    kept = draws.view(torch.int16)[: x.numel()].view(x.shape).float().ge_(round(share * 2**16) - 2**15)
-    return (x * kept.to(x.dtype)).mul_(1 / (1 - share))
 
 
 def rotary_frequencies(head_width: int) -> Tensor:
@@ -44,11 +34,8 @@ def rotate(x: Tensor, angles: Angles) -> Tensor:
 def causal_attention(query: Tensor, key: Tensor, value: Tensor, dropout_share: float = 0.0) -> Tensor:
     """From [batch, position, head, width] to [batch, position, head * width]."""
     query, key, value = query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2)
-    if dropout_share and query.is_cpu:  # torch's fused CPU kernel has no dropout, and its fallback is slow
-        length, width = query.shape[-2:]
-        future = torch.full((length, length), -torch.inf, dtype=query.dtype).triu_(1)
-        scores = torch.baddbmm(future, query.flatten(0, 1), key.flatten(0, 1).mT, alpha=width**-0.5)
-        mixed = (dropout(scores.softmax(-1), dropout_share) @ value.flatten(0, 1)).view(query.shape)
+    if suits_plain_attention(value, dropout_share):
+        mixed = plain_attention(query, key, value, query.shape[-1] ** -0.5, dropout_share)
     else:
         mixed = F.scaled_dot_product_attention(query, key, value, dropout_p=dropout_share, is_causal=True)
     return mixed.transpose(1, 2).flatten(2)
@@ -80,33 +67,13 @@ class Memory:
         return mixed.transpose(1, 2).flatten(2)
 
 
-class _CpuNorm(torch.autograd.Function):
-    """RMS norm in half the passes over memory that torch takes on a CPU, where it has no fused kernel."""
-
-    @staticmethod
-    def forward(context: Any, x: Tensor, weight: Tensor) -> Tensor:
-        scale = (torch.linalg.vector_norm(x, dim=-1, keepdim=True).square_() / len(weight) + _EPSILON).rsqrt_()
-        unit: Tensor = x * scale
-        context.save_for_backward(unit, scale, weight)
-        return unit * weight
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
-        unit, scale, weight = context.saved_tensors
-        product = gradient * unit
-        along = (product @ weight)[..., None] / -len(weight)
-        return (gradient * weight).addcmul_(unit, along).mul_(scale), product.flatten(0, -2).sum(0)
-
-
 class Norm(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.ones(width))
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.is_cpu:
-            return cast(Tensor, _CpuNorm.apply(x.float(), self.weight))  # type: ignore[no-untyped-call]
-        return F.rms_norm(x.float(), self.weight.shape, self.weight, _EPSILON)
+        return rms_norm(x, self.weight, _EPSILON)
 
 
 class Block(nn.Module):
@@ -114,11 +81,11 @@ class Block(nn.Module):
         super().__init__()
         self.shape = shape
         self.norm1 = Norm(shape.d_model)
-        self.qkv = nn.Linear(shape.d_model, 3 * shape.d_model)
-        self.out = nn.Linear(shape.d_model, shape.d_model)
+        self.qkv = Linear(shape.d_model, 3 * shape.d_model)
+        self.out = Linear(shape.d_model, shape.d_model)
         self.norm2 = Norm(shape.d_model)
-        self.gate_up = nn.Linear(shape.d_model, 2 * shape.ff_dim, bias=False)
-        self.down = nn.Linear(shape.ff_dim, shape.d_model, bias=False)
+        self.gate_up = Linear(shape.d_model, 2 * shape.ff_dim, bias=False)
+        self.down = Linear(shape.ff_dim, shape.d_model, bias=False)
 
     def forward(self, x: Tensor, angles: Angles) -> Tensor:
         query, key, value = self.project(x, angles)

@@ -6,15 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from stagetune.training.recipes.kronos.model.blocks import (
-    Memory,
-    Norm,
-    Stack,
-    causal_attention,
-    dropout,
-    rotary_angles,
-    rotate,
-)
+from stagetune.training.engine.kernels import Linear, dropout
+from stagetune.training.recipes.kronos.model.blocks import Memory, Norm, Stack, causal_attention, rotary_angles, rotate
 from stagetune.training.recipes.kronos.model.shapes import FINE_HEADS, PredictorShape
 from stagetune.training.recipes.kronos.model.tokenizer import Tokens
 
@@ -35,16 +28,16 @@ class Predictor(nn.Module):
         width = shape.d_model
         self.coarse_embedding = _table(2**shape.s1_bits, width)
         self.fine_embedding = _table(2**shape.s2_bits, width)
-        self.fusion = nn.Linear(2 * width, width)
+        self.fusion = Linear(2 * width, width)
         self.calendar = _table(sum(CALENDAR_ROWS.values()), width).requires_grad_(shape.learn_te)
         self.transformer = Stack(shape, shape.n_layers)
         self.norm = Norm(width)
-        self.coarse_head = nn.Linear(width, 2**shape.s1_bits)
-        self.fine_q = nn.Linear(width, width)
-        self.fine_kv = nn.Linear(width, 2 * width)
-        self.fine_out = nn.Linear(width, width)
+        self.coarse_head = Linear(width, 2**shape.s1_bits)
+        self.fine_q = Linear(width, width)
+        self.fine_kv = Linear(width, 2 * width)
+        self.fine_out = Linear(width, width)
         self.fine_norm = Norm(width)
-        self.fine_head = nn.Linear(width, 2**shape.s2_bits)
+        self.fine_head = Linear(width, 2**shape.s2_bits)
 
     def initialise(self) -> None:
         """Fresh weights. Each part of a fused projection is drawn as the layer that it stands for."""

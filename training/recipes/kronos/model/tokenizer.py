@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from stagetune.training.engine.kernels import Linear
 from stagetune.training.recipes.kronos.model.blocks import Stack
 from stagetune.training.recipes.kronos.model.shapes import TokenizerShape
 
@@ -29,13 +30,13 @@ class Tokenizer(nn.Module):
         self.shape = shape
         self.bit_count = sum(shape.bits)
         # Upstream builds one block fewer than its config says.
-        self.embed = nn.Linear(shape.d_in, shape.d_model)
+        self.embed = Linear(shape.d_in, shape.d_model)
         self.encoder = Stack(shape, shape.n_enc_layers - 1)
-        self.quant_embed = nn.Linear(shape.d_model, self.bit_count)
-        self.post_quant_embed_pre = nn.Linear(shape.s1_bits, shape.d_model)
-        self.post_quant_embed = nn.Linear(self.bit_count, shape.d_model)
+        self.quant_embed = Linear(shape.d_model, self.bit_count)
+        self.post_quant_embed_pre = Linear(shape.s1_bits, shape.d_model)
+        self.post_quant_embed = Linear(self.bit_count, shape.d_model)
         self.decoder = Stack(shape, shape.n_dec_layers - 1)
-        self.head = nn.Linear(shape.d_model, shape.d_in)
+        self.head = Linear(shape.d_model, shape.d_in)
 
     def latent(self, bars: Tensor) -> Tensor:
         """A unit vector for each normalised bar. Its signs are the bits."""
