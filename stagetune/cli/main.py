@@ -1,5 +1,7 @@
 """The `stagetune` command. Commands import what they need when they run, so that `--help` is instant."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -64,6 +66,9 @@ def main() -> None:
     if not debug:
         warnings.simplefilter("ignore")
         os.environ.update(_QUIET_LIBRARIES | dict(os.environ))
+    # Imports make a million objects that live for ever. Searching them for garbage would be a third of a cached run.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _interrupt)
     try:
