@@ -1,30 +1,32 @@
 """Tokens a second of causal-lm training, beside transformers' Trainer.
 
-    python benchmarks/causal_lm_speed.py CONFIG [KEY=VALUE...] [--steps N] [--rounds N] [--cpu-time]
-
-Both train the config's starting model on the same windows, with the same batch, precision, clipping and fused AdamW.
-They take turns in one process. A step's time runs from the end of the one before, so it includes loading the data;
-start-up, validation and saving are left out for both. The Trainer needs `pip install '.[benchmarks]'`.
+Both train the same starting model on the same windows of the demo's text, with the same batch, precision, clipping and
+fused AdamW. They take turns, each in a process of its own. A step's time runs from the end of the one before, so it
+includes loading the data; start-up, validation and saving are left out for both. The Trainer needs
+`pip install '.[benchmarks]'`.
 """
 
 import argparse
-import statistics
+import multiprocessing
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 import transformers
+import yaml
 
-from stagetune.training.engine.buckets import global_batch
+from stagetune.training.engine.memory import keep_freed_memory
 from stagetune.training.engine.objective import Draw
 from stagetune.training.engine.world import World, resolve_device, resolve_precision
+from stagetune.training.pipeline import hardware
 from stagetune.training.pipeline.config.loading import load_config
-from stagetune.training.pipeline.hardware import processor
 from stagetune.training.pipeline.job import Event, Job
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.pipeline.run import Run
@@ -34,7 +36,12 @@ from stagetune.training.recipes.causal_lm import tokenizer
 from stagetune.training.recipes.causal_lm.model import recompute_activations, starting_model
 from stagetune.training.recipes.causal_lm.objective import NextToken, finetune_predictor
 
-WARM_UP = 1
+WARM_UP = 2
+CASES = {  # the starting model, the context, the batch, and the steps timed in a turn
+    "tiny": ("scratch:tiny", 64, 12, 50),
+    "small": ("scratch:small", 512, 4, 3),
+    "smollm2": ("HuggingFaceTB/SmolLM2-135M", 256, 4, 3),
+}
 
 
 class EnoughStepsError(Exception):
@@ -44,15 +51,14 @@ class EnoughStepsError(Exception):
 class Clock(transformers.TrainerCallback):
     """Notes when each step ends, and stops the training once it has enough of them."""
 
-    def __init__(self, steps: int, now: Callable[[], float]) -> None:
+    def __init__(self, steps: int) -> None:
         self.steps = steps
-        self._now = now
         self._ends: list[float] = []
 
     def on_step_end(self, *_: Any, **__: Any) -> None:
         if torch.cuda.is_available():
             torch.cuda.synchronize()
-        self._ends.append(self._now())
+        self._ends.append(time.perf_counter())
         if len(self._ends) == WARM_UP + self.steps:
             raise EnoughStepsError
 
@@ -64,10 +70,18 @@ class Clock(transformers.TrainerCallback):
         return float(np.median(np.diff(self._ends[WARM_UP - 1 :])))
 
 
-def prepare(config_file: str, overrides: list[str], folder: Path) -> Job[Any]:
+def prepare(start: str, context: int, batch: int, folder: Path) -> Job[Any]:
     """Runs the data stages, and returns the training stage's job."""
-    settings = [f"runtime.store={folder}", "predictor.steps=1000000", "predictor.validate_every=1000000"]
-    recipe, config = load_config(RECIPES, config_file, [*overrides, *settings, "runtime.checkpoint_every=1d"])
+    demo = RECIPES["causal-lm"].write_demo(folder)
+    sources = yaml.safe_load(demo.read_bytes())["data"]["path"]
+    settings = {
+        "recipe": "causal-lm",
+        "data": {"path": sources, "context": context, "split": {"validation": 0.02}},
+        "predictor": {"init": start, "batch_size": batch, "steps": 10**6, "validate_every": 10**6},
+        "runtime": {"micro_batch": batch, "checkpoint_every": "1d"},
+    }
+    demo.write_text(yaml.safe_dump(settings), encoding="utf-8")
+    recipe, config = load_config(RECIPES, demo, None)
     run = Run(Plan(recipe, config, committed=True), launcher=lambda spec, emit: None)
     with run.active():
         for stage in ("cache-data", "finetune-tokenizer", "build-buckets"):
@@ -116,43 +130,39 @@ def time_trainer(job: Job[Any], world: World, clock: Clock) -> float:
     return clock.seconds_a_step()
 
 
-def hardware(world: World) -> str:
-    if world.device.type == "cuda":
-        return torch.cuda.get_device_name(world.device)
-    return f"{processor()}, {torch.backends.cpu.get_cpu_capability()}, threads: {torch.get_num_threads()}"
+def turn(timer: Callable[[Job[Any], World, Clock], float], job: Job[Any], world: World, steps: int) -> float:
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    return timer(job, world, Clock(steps))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("config")
-    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
-    parser.add_argument("--steps", type=int, default=20, help="timed steps in a turn")
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument(
-        "--cpu-time", action="store_true", help="time CPU use: steadier on one thread of a busy machine"
-    )
-    options = parser.parse_args()
-    now = time.process_time if options.cpu_time else time.perf_counter
-    transformers.logging.set_verbosity_error()
-
-    with tempfile.TemporaryDirectory() as folder:
-        job = prepare(options.config, options.overrides, Path(folder))
-        config, device = job.config, resolve_device(job.config.runtime.device)
-        world = World(device, resolve_precision(config.precision, device))
-        if config.runtime.threads != "auto":
-            torch.set_num_threads(config.runtime.threads)
-        batch = config.runtime.micro_batch = global_batch(config.predictor, NextToken(job, world).buckets[0])
-        tokens = batch * config.data.context
-        print(f"{config.predictor.init}, {batch} x {config.data.context} tokens a step, {world.precision}")
-        print(f"{hardware(world)}; torch {torch.__version__}, transformers {transformers.__version__}")
-
-        ratios = []
-        for number in range(options.rounds):
-            turns = (time_trainer, time_ours) if number % 2 else (time_ours, time_trainer)
-            speed = {turn: tokens / turn(job, world, Clock(options.steps, now)) for turn in turns}
-            ratios.append(speed[time_ours] / speed[time_trainer])
-            print(f"tokens a second: ours {speed[time_ours]:,.0f}, Trainer {speed[time_trainer]:,.0f}", flush=True)
-    print(f"ratio {statistics.median(ratios):.2f}x (median of {len(ratios)}; {min(ratios):.2f} to {max(ratios):.2f})")
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--rounds", type=int, default=3, help="turns for each side; the median is shown")
+    parser.add_argument("--device", default="auto")
+    given = parser.parse_args()
+    device = resolve_device(given.device)
+    name = hardware.processor() if device.type == "cpu" else torch.cuda.get_device_name(device)
+    print(f"{name}, threads: {torch.get_num_threads()}, torch {torch.__version__}", end=", ")
+    print(f"transformers {transformers.__version__}. Tokens a second.")
+    print(f"{'Work':44}{'Trainer':>9}{'Stagetune':>11}{'Ratio':>8}  Each round")
+    side = partial(ProcessPoolExecutor, 1, multiprocessing.get_context("spawn"))
+    with side() as their_side, side(keep_freed_memory) as our_side:  # as every torchrun worker does
+        sides = [(their_side, time_trainer), (our_side, time_ours)]
+        for init, context, batch, steps in map(CASES.__getitem__, given.cases):
+            with tempfile.TemporaryDirectory() as folder:
+                job = prepare(init, context, batch, Path(folder))
+                for precision in sorted({"fp32", resolve_precision("auto", device)}):
+                    setting = job, World(device, precision), steps
+                    turns = [
+                        [pool.submit(turn, timer, *setting).result() for pool, timer in sides]
+                        for _ in range(given.rounds)
+                    ]
+                    theirs, ours = batch * context / np.median(turns, axis=0)
+                    label = f"{init}, {batch} x {context}, {precision}"
+                    rounds = ", ".join(f"{trainer / own:.2f}" for trainer, own in turns)
+                    print(f"{label:44}{theirs:9,.0f}{ours:11,.0f}{ours / theirs:7.2f}x  {rounds}", flush=True)
 
 
 if __name__ == "__main__":

@@ -14,11 +14,10 @@ from contextlib import suppress
 from pathlib import Path
 from unittest.mock import patch
 
-from stagetune.tasks.preparation import prepare
+from benchmarks.running import run_until
 from stagetune.training.pipeline import hardware
 from stagetune.training.pipeline.job import Event
 from stagetune.training.pipeline.observer import Observer
-from stagetune.training.pipeline.run import Run
 from stagetune.training.pipeline.stage import PROBE
 from stagetune.training.recipes import RECIPES
 
@@ -42,14 +41,6 @@ class Watcher(Observer):
             self.speeds.append(event["metrics"]["samples_per_second"])
             if event["step"] == self.stop_at:
                 raise Interruption
-
-
-def run_until(last: str, config: Path, settings: dict[str, object], watcher: Watcher) -> Run:
-    run = prepare(config, settings, [], [watcher])
-    with run.active():
-        for name in list(run.graph)[: list(run.graph).index(last) + 1]:
-            run.execute(name)
-    return run
 
 
 def checks(folder: Path, device: str) -> Iterator[tuple[bool, str]]:

@@ -1,6 +1,6 @@
 """Times cache-data on made-up bars, beside a bare pyarrow.csv.read_csv plus hashing of the same files.
 
-    python benchmarks/ingest.py FOLDER [--shapes one long files] [--rows 1000000 10000000] [--threads 1]
+    python -m benchmarks.ingest FOLDER [--shapes one long files] [--rows 1000000 10000000] [--threads 1]
 
 The files are kept in FOLDER for the next time. Each measurement is the best of its repeats, and runs in a process of
 its own, so that the peak memory is its alone. Imports are not timed; hashing the input is, on both sides.

@@ -1,8 +1,8 @@
 """Times Stagetune beside upstream Kronos, in turns, on the same weights and the same made-up bars.
 
-    python benchmarks/kronos_speed.py --upstream PATH
+    python -m benchmarks.kronos_speed --upstream PATH
 
-PATH is your own checkout of shiyu-coder/Kronos, whose requirements (einops) must be installed. Both sides run their
+PATH is your own checkout of shiyu-coder/Kronos, which needs `pip install '.[benchmarks]'`. Both sides run their
 real code: upstream's finetune_csv loops and `KronosPredictor`, and our training stages and `stagetune.load`.
 """
 
@@ -25,6 +25,7 @@ import pandas as pd
 import torch
 
 import stagetune
+from benchmarks.made_up import made_up_bars
 from stagetune.training.engine.memory import keep_freed_memory
 from stagetune.training.engine.world import World, resolve_device, resolve_precision
 from stagetune.training.pipeline import hardware
@@ -60,16 +61,6 @@ class StepClock:
         with contextlib.suppress(Enough), contextlib.redirect_stdout(io.StringIO()):
             loop()
         return statistics.median(np.diff(self._ends))
-
-
-def made_up_bars(count, seed):
-    rng = np.random.default_rng(seed)
-    close = 100 * np.exp(rng.normal(0, 0.002, count).cumsum())
-    opening = np.roll(close, 1)
-    volume = rng.uniform(500, 1500, count)
-    columns = [opening, np.maximum(opening, close) + 0.1, np.minimum(opening, close) - 0.1, close, volume]
-    bars = pd.DataFrame(dict(zip(FIELDS, [*columns, volume * close], strict=True)))
-    return bars.assign(timestamps=pd.date_range("2024-01-01", periods=count, freq="5min"))
 
 
 class Bench:
