@@ -34,6 +34,14 @@ def launch(spec: JobSpec, emit: Emit) -> None:
         _RunningJob(folder, spec, emit).watch()
 
 
+def whole_lines(file: Path, start: int) -> list[bytes]:
+    """Of a file that is being written. Reading line by line could return the two halves of one as two lines."""
+    with file.open("rb") as stream:
+        stream.seek(start)
+        text = stream.read()
+    return text[: text.rfind(b"\n") + 1].splitlines(keepends=True)
+
+
 class _RunningJob:
     def __init__(self, folder: Path, spec: JobSpec, emit: Emit) -> None:
         self._folder = folder
@@ -90,12 +98,9 @@ class _RunningJob:
             return 0
 
     def _pass_on_events(self) -> None:
-        with (self._folder / EVENTS_FILE).open("rb") as events:
-            events.seek(self._read_bytes)
-            for line in events.readlines():
-                if line.endswith(b"\n"):
-                    self._read_bytes += len(line)
-                    self._emit(json.loads(line))
+        for line in whole_lines(self._folder / EVENTS_FILE, self._read_bytes):
+            self._read_bytes += len(line)
+            self._emit(json.loads(line))
 
     def _stop(self) -> None:
         """Asks for a checkpoint, and kills what is left after the grace period or a second Ctrl-C."""
