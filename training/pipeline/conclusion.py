@@ -55,7 +55,7 @@ class _Concluder:
         assert model is not None
         decision = Gate(plan.config.promote, self._done[VALIDATE].key, model, initial, champion).decide(plan.registry)
         standings = self._standings(decision, initial, champion)
-        plan.recipe.deliver(self._finished)
+        delivered = plan.recipe.deliver(self._finished)
         report = self._report(standings)
         fields = {
             "model": str(self._folder(plan.model_stage())),
@@ -70,6 +70,7 @@ class _Concluder:
         }
         state = "promoted" if decision.promoted_now else "is the champion"
         summary = f"version {decision.version} {state if decision.champion == decision.version else 'not promoted'}"
+        summary += f"; copied to {' and '.join(delivered)}" if delivered else ""
         return Conclusion(fields, report.ref, summary)
 
     def _contender(self, validate: str) -> Contender | None:

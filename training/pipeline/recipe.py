@@ -128,8 +128,9 @@ class Recipe(ABC, Generic[C]):
         """Our config for another tool's config file, or None if it is not that tool's. Overrides are applied after."""
         return None
 
-    def deliver(self, run: Finished[C]) -> None:
-        """Copies results to where the config asks for them. Called by every run, so it must be safe to repeat."""
+    def deliver(self, run: Finished[C]) -> list[str]:
+        """Copies results to where the config asks, and returns those places. Every run calls it, so it must repeat."""
+        return []
 
     def warnings(self, run: Finished[C]) -> list[str]:
         """Warnings that depend on today or on several stages, so that no manifest can hold them. Must be quick."""

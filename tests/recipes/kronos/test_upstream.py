@@ -122,7 +122,8 @@ def test_errors_name_upstreams_keys(file, old, new, message):
 
 def test_the_phases_run_one_after_the_other(file, tmp_path):
     tokenizer, predictor = saved(file, "tokenizer"), saved(file, "basemodel")
-    run_inline(file, *QUICK, "predictor.steps=0")
+    result = run_inline(file, *QUICK, "predictor.steps=0")
+    assert next(stage.summary for stage in result.stages if stage.name == "promote").endswith(f"copied to {tokenizer}")
     trained = weights(tokenizer)
     assert trained != weights(tmp_path / "pretrained/tokenizer")
     assert not predictor.exists()

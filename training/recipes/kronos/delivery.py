@@ -15,17 +15,20 @@ _RECEIPT = ".stagetune-delivered"
 _WEIGHTS = "model.safetensors"
 
 
-def deliver(model: Path, wanted: Delivery) -> None:
+def deliver(model: Path, wanted: Delivery) -> list[str]:
+    """Returns the folders that now hold this model's parts."""
+    filled = []
     for part, folder in (("tokenizer", wanted.tokenizer), ("predictor", wanted.predictor)):
         try:
-            if folder is not None:
-                _copy(model / part, Path(folder), wanted.skip_existing)
+            if folder is not None and _copy(model / part, Path(folder), wanted.skip_existing):
+                filled.append(folder)
         except OSError as error:
             raise StagetuneError(
                 f"the {part} cannot be copied here: {error.strerror}",
                 place=folder,
                 fix="name a folder that you may write to, and run it again: the trained models are kept",
             ) from None
+    return filled
 
 
 def holds_model(folder: Path) -> bool:
@@ -38,13 +41,13 @@ def is_anothers(folder: Path) -> bool:
     return holds_model(folder) and not (receipt.is_file() and _digest(folder / _WEIGHTS) in receipt.read_text())
 
 
-def _copy(source: Path, folder: Path, skip_existing: bool) -> None:
+def _copy(source: Path, folder: Path, skip_existing: bool) -> bool:
     digests = {file.name: _digest(file) for file in sorted(source.iterdir())}
     present = {name: _digest(folder / name) for name in digests if (folder / name).is_file()}
     if present == digests:
-        return
+        return True
     if is_anothers(folder) and skip_existing:
-        return
+        return False
     if is_anothers(folder) or (present and not (folder / _RECEIPT).is_file()):
         names = (f"{folder.name}.previous{f'-{number}' if number > 1 else ''}" for number in count(1))
         aside = next(path for name in names if not (path := folder.with_name(name)).exists())
@@ -62,6 +65,7 @@ def _copy(source: Path, folder: Path, skip_existing: bool) -> None:
             partial.replace(folder / name)
         finally:
             partial.unlink(missing_ok=True)
+    return True
 
 
 def _digest(file: Path) -> str:

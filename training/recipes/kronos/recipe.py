@@ -137,11 +137,11 @@ class Kronos(Recipe[KronosConfig]):
 
         return translate(document, overrides, file)
 
-    def deliver(self, run: Finished[KronosConfig]) -> None:
+    def deliver(self, run: Finished[KronosConfig]) -> list[str]:
         from stagetune.training.recipes.kronos.delivery import deliver
 
-        if run.config.deliver.tokenizer or run.config.deliver.predictor:
-            deliver(run.folder("calibrate"), run.config.deliver)
+        wanted = run.config.deliver
+        return deliver(run.folder("calibrate"), wanted) if wanted.tokenizer or wanted.predictor else []
 
     def write_demo(self, folder: Path) -> Path:
         from stagetune.training.recipes.kronos.demo import write_demo

@@ -40,6 +40,10 @@ def iso(micros: int) -> str:
     return moment
 
 
+def _shown(micros: int) -> str:
+    return iso(micros).removesuffix("T00:00:00").replace("T", " ")
+
+
 class Dataset:
     """`series`, `repairs` and `examples` are complete once `chunks` has been read to its end."""
 
@@ -78,13 +82,13 @@ class Dataset:
             spacing = measure(times)
             others[symbol] = spacing.other_sizes
             if spacing.after_longest_gap is not None:
-                self._count("gaps", spacing.gaps, f"{symbol} before {iso(times[spacing.after_longest_gap])}")
+                self._count("gaps", spacing.gaps, f"{symbol} before {_shown(times[spacing.after_longest_gap])}")
             done, first, last = 0, None, None
             for values in chunks:
                 first = values[0].copy() if first is None else first
                 closes = np.concatenate([[values[0, 0] if last is None else last[3]], values[:-1, 3]])
                 if len(jumps := likely_splits(values[:, 0], closes)):
-                    self._count("likely_splits", len(jumps), f"{symbol} at {iso(times[done + jumps[0]])}")
+                    self._count("likely_splits", len(jumps), f"{symbol} at {_shown(times[done + jumps[0]])}")
                 yield symbol, times[done : done + len(values)].view("M8[us]"), values
                 done, last = done + len(values), values[-1].copy()
             assert first is not None and last is not None
@@ -112,7 +116,7 @@ class Dataset:
         times.sort()
         repeated = np.flatnonzero(times[1:] == times[:-1])
         if len(repeated):
-            self._count("duplicate_timestamps", len(repeated), f"{symbol} at {iso(times[repeated[0]])}")
+            self._count("duplicate_timestamps", len(repeated), f"{symbol} at {_shown(times[repeated[0]])}")
             self._refuse_conflicts(symbol, order[repeated], order[repeated + 1], times[repeated], len(times))
             times, order = np.delete(times, repeated), np.delete(order, repeated)
         return times, gathered(pieces, order)
@@ -128,7 +132,7 @@ class Dataset:
         if np.count_nonzero(differ) >= max(5, rows / 3):
             raise InputError(
                 f"{np.count_nonzero(differ):,} of the {rows:,} bars of {symbol} share their time with a bar of other"
-                f" prices, first at {iso(times[np.argmax(differ)])}: several series are being read as one",
+                f" prices, first at {_shown(times[np.argmax(differ)])}: several series are being read as one",
                 place=", ".join(dict.fromkeys(self._sources[symbol])),
                 fix="name the column that tells them apart, with data.columns: {symbol: NAME} or {time: NAME};"
                 " or keep one of the files",
