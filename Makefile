@@ -4,7 +4,7 @@ READY := .venv/.ready
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 APT_INSTALL = $(SUDO) apt-get update -qq && $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends
 
-.PHONY: install demo test lint soak service-test slurm-test gpu-check browser
+.PHONY: install demo test lint soak service-test slurm-test gpu-check benchmark browser
 
 install: $(READY)
 
@@ -37,6 +37,10 @@ slurm-test: $(READY)
 
 gpu-check: $(READY)
 	$(BIN)/python -m benchmarks.gpu_check
+
+benchmark: $(READY)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[benchmarks]'
+	$(BIN)/python -m benchmarks $(if $(UPSTREAM),--upstream '$(UPSTREAM)') $(if $(BARS),--bars '$(BARS)')
 
 browser:
 	@command -v chromium >/dev/null || ! command -v apt-get >/dev/null || { $(APT_INSTALL) chromium fonts-dejavu-core; }
