@@ -39,7 +39,7 @@ def _role(state: "State", version: "Version") -> str:
         return "champion"
     if version is state.rollback_target:
         return "rollback target"
-    if version.model.digest in state.rolled_back:
+    if version.identity in state.rolled_back:
         return "rolled back"
     return "former champion" if version.number in state.reigns else "not promoted"
 

@@ -57,10 +57,13 @@ class Gate:
         state = registry.state()
         version = self._version(state)
         standing = self._standing_judgement(state)
+        reason = standing.reason if standing else ""
+        if standing and standing.challenger != version.number:
+            reason = f"Version {version.number} has the weights of version {standing.challenger}. {reason}"
         return Decision(
             version=version.number,
             champion=state.champion.number if state.champion else None,
-            reason=self._excuse(state) or (standing.reason if standing else ""),
+            reason=self._excuse(state) or reason,
             promoted_now=bool(event and event.judged and event.judged.promoted),
             judgement=standing,
         )
@@ -87,7 +90,7 @@ class Gate:
         """Why there is no judgement to make or to repeat."""
         version, champion = self._version(state), state.champion
         name = f"Version {version.number}"
-        if champion is not version and version.model.digest in state.rolled_back:
+        if champion is not version and version.identity in state.rolled_back:
             return f"{name} was rolled back, so only `stagetune models promote` can make it the champion again."
         if self._standing_judgement(state):
             return None

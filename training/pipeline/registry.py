@@ -15,6 +15,8 @@ from stagetune.training.pipeline.store.artifacts import Ref
 from stagetune.training.pipeline.store.records import DamagedError, encode, now, read_record
 from stagetune.training.pipeline.store.storage import Storage
 
+_TRAINING = ("build-buckets", "finetune-tokenizer", "finetune-predictor")
+
 
 class Version(BaseModel):
     number: int
@@ -30,6 +32,12 @@ class Version(BaseModel):
 
     is_initial: bool = False
     """The pretrained starting model, registered because fine-tuning did not beat it."""
+
+    @property
+    def identity(self) -> str:
+        """Its weights and their data. Unlike the folder's digest, calibrating them again does not change it."""
+        trained = [self.stages[name].digest for name in _TRAINING if name in self.stages]
+        return " ".join([self.data_digest, *trained]) if trained else self.model.digest
 
 
 class Judgement(BaseModel):
@@ -75,7 +83,7 @@ class State:
     """Champions in order; a rollback removes the last."""
 
     rolled_back: set[str] = field(default_factory=set)
-    """Model digests that only a person may promote again."""
+    """Identities that only a person may promote again."""
 
     judgements: list[Judgement] = field(default_factory=list)
     parents: dict[str, int | None] = field(default_factory=dict)
@@ -97,9 +105,9 @@ class State:
         return next((version for version in self.retained if version.model.digest == digest), None)
 
     def judgements_of(self, version: Version) -> list[Judgement]:
-        """Newest first. They follow the model's bytes, so retiring and retraining it earns no second hearing."""
-        digest = version.model.digest
-        return [past for past in reversed(self.judgements) if self.versions[past.challenger].model.digest == digest]
+        """Newest first. They follow the weights, so retraining or recalibrating the same ones earns no new hearing."""
+        identity = version.identity
+        return [past for past in reversed(self.judgements) if self.versions[past.challenger].identity == identity]
 
     def surplus(self, keep: int, in_use: set[str]) -> list[int]:
         """Versions beyond the newest `keep`, except the champion, its rollback target, the parent and any in use."""
@@ -115,9 +123,9 @@ class State:
             self.judgements.append(event.judged)
         if event.crowned is not None:
             self.reigns = [*(number for number in self.reigns if number != event.crowned), event.crowned]
-            self.rolled_back.discard(self.versions[event.crowned].model.digest)
+            self.rolled_back.discard(self.versions[event.crowned].identity)
         if event.rolled_back:
-            self.rolled_back.add(self.versions[self.reigns.pop()].model.digest)
+            self.rolled_back.add(self.versions[self.reigns.pop()].identity)
             self.parents.clear()
         if event.parent:
             self.parents.pop(event.parent.data_digest, None)

@@ -172,3 +172,20 @@ def test_two_ranks_share_the_forecasts_and_get_the_same_scores(tmp_path):
     shared = run_inline(config, *overrides, "runtime.processes=2", force=["validate"], launcher=launch)
     assert ran(shared) == ["validate"]
     assert files_of(shared, "validate") == alone
+
+
+def test_calibrating_again_undoes_no_rollback_and_earns_no_second_hearing(tmp_path):
+    config = CASE.write(tmp_path)
+    run_inline(config)
+    assert not run_inline(config, "seed=1", "promote.confidence=0.9999").promoted
+    eager = ("seed=1", "promote.confidence=0.0001")
+    again = run_inline(config, *eager, "validate.origins=37")
+    assert (again.version, again.champion) == (3, 1)
+    assert "Version 3 has the weights of version 2" in again.verdict[-1]
+
+    registry = plan_of(config).registry
+    registry.promote(3)
+    registry.roll_back()
+    again = run_inline(config, *eager, "validate.origins=38")
+    assert (again.version, again.champion) == (4, 1)
+    assert "rolled back" in again.verdict[-1]
