@@ -3,6 +3,7 @@
 import glob
 import os
 import posixpath
+import re
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +16,7 @@ from stagetune.training.pipeline.redaction import redact
 from stagetune.training.pipeline.sources.source import SourceFile
 
 _CLUTTER = ("__MACOSX", "__pycache__", "Thumbs.db", "desktop.ini")
+_COPY_NUMBER = re.compile(r" ?\((\d{1,3})\)(?=(?:\.\w+)+$)")
 _CLOCK_TICK = 2.0  # seconds; a file written this recently could change again without its times moving
 
 
@@ -22,7 +24,7 @@ def list_files(location: str) -> list[SourceFile]:
     """Sorted by name. Folders are searched to any depth; hidden files and editors' leftovers are passed over."""
     fix = "check the path; a relative one starts at the config file, or in an override at the working folder"
     try:
-        files = sorted(_remote(location) if is_url(location) else _local(location), key=lambda file: file.name)
+        files = sorted(_remote(location) if is_url(location) else _local(location), key=_name_and_copy)
     except InputError:
         raise
     except FileNotFoundError as error:
@@ -33,6 +35,12 @@ def list_files(location: str) -> list[SourceFile]:
     if not files:
         raise InputError("no files found", place=redact(location), fix=fix)
     return files
+
+
+def _name_and_copy(file: SourceFile) -> tuple[str, int]:
+    """A browser saves a newer download as "AAPL (1).csv", which belongs after "AAPL.csv"."""
+    copy = _COPY_NUMBER.search(file.name)
+    return _COPY_NUMBER.sub("", file.name), int(copy[1]) if copy else -1
 
 
 def _is_clutter(name: str) -> bool:

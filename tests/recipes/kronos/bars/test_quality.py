@@ -103,3 +103,15 @@ def test_daily_bars_are_not_merged_into_the_same_symbols_hours(tmp_path):
     write(tmp_path / "days.csv", BARS.assign(symbol="A").to_csv(index=False))
     assert_same(read(tmp_path), hourly)
     assert repairs(tmp_path) == {"mixed_bar_sizes": 60}
+
+
+@pytest.mark.parametrize("overlap", [1, 15, 25])
+def test_a_day_is_one_bar_however_each_file_stamps_it(tmp_path, overlap):
+    bars = made_up(40)
+    update = bars[25 - overlap :]
+    write(tmp_path / "A.csv", as_csv(bars[:25].assign(volume=1.0)))
+    write(tmp_path / "A (1).csv", as_csv(update.assign(timestamp=update.timestamp + pd.Timedelta(hours=16))))
+    found = read(tmp_path)
+    assert found.timestamp.dt.date.tolist() == bars.timestamp.dt.date.tolist()
+    assert found.volume[25 - overlap :].tolist() == update.volume.tolist()  # the later download wins
+    assert repairs(tmp_path)["duplicate_timestamps"] == overlap

@@ -42,9 +42,15 @@ class AmbiguousDates(InputError):
     """The other tables of the same archive."""
 
 
+def is_forecast(layout: Layout) -> bool:
+    """Whether `predict` wrote this table: a forecast, or its sampled paths."""
+    names = [key(name) for name in layout.names]
+    return "closeq05" in names or names[:3] == ["symbol", "path", "timestamp"]
+
+
 def read_table(table: Table, settings: Reading, spill: Spill) -> ParsedTable:
     layout = find_layout(table, settings.columns or {})
-    if any(key(name) == "closeq05" for name in layout.names):
+    if is_forecast(layout):
         return ParsedTable(table.name, {}, passed_over="it is a forecast")
     numbers = NumberReader(settings.decimal, table.separator)
     times = TimeReader(settings.date_order, settings.timezone, layout.columns.when.utc)

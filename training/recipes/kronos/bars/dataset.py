@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagetune.training.pipeline.errors import InputError
+from stagetune.training.recipes.kronos.bars.cells.dates import DAY
 from stagetune.training.recipes.kronos.bars.parsed import Parsed, ParsedTable
 from stagetune.training.recipes.kronos.bars.pieces import (
     Piece,
@@ -105,7 +106,7 @@ class Dataset:
 
     def _ordered(self, symbol: str) -> tuple[NDArray[np.int64], Iterator[Values]]:
         pieces = self._pieces[symbol]
-        times = read_times(pieces)
+        times = _one_stamp_a_day(pieces, read_times(pieces))
         if (times[1:] > times[:-1]).all():
             return times, map(read_values, in_chunks(pieces))
         if len(kept := _of_one_size(pieces)) < len(pieces):
@@ -137,6 +138,18 @@ class Dataset:
                 fix="name the column that tells them apart, with data.columns: {symbol: NAME} or {time: NAME};"
                 " or keep one of the files",
             )
+
+
+def _one_stamp_a_day(pieces: list[Piece], times: NDArray[np.int64]) -> NDArray[np.int64]:
+    """One file may stamp a daily bar at midnight and another at the close. The first stamp read makes them repeats."""
+    sizes = [sum(run.rows for _, run in own) for _, own in groupby(pieces, key=lambda piece: piece[0])]
+    files = np.split(times, np.cumsum(sizes[:-1])) if len(sizes) > 1 else []
+    if any(len(np.unique(own // DAY)) < len(own) for own in files):
+        return times
+    if not any(measure(np.sort(own)).size == DAY for own in files):
+        return times
+    _, first, dates = np.unique(times // DAY, return_index=True, return_inverse=True)
+    return times[first][dates]
 
 
 def _of_one_size(pieces: list[Piece]) -> list[Piece]:

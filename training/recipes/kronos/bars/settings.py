@@ -10,7 +10,7 @@ from stagetune.training.pipeline.config.schema import Section
 from stagetune.training.pipeline.config.values import Location
 from stagetune.training.pipeline.files.packing import Readable, plain_name
 
-READER_VERSION = 1
+READER_VERSION = 2
 """The version of cache-data and of its per-file cache. Bump it when any file would be read differently."""
 
 Role = Literal["timestamp", "time", "symbol", "open", "high", "low", "close", "volume", "amount"]
