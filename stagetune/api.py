@@ -38,4 +38,6 @@ def load(model: str | Path, *, version: int | None = None, device: str = "auto")
     from stagetune.training.recipes import RECIPES
 
     found = locate_model(RECIPES, model, version)
+    if found.config:
+        return found.recipe.load_for(found.config, found.folder, device)
     return found.recipe.load(found.folder, device)

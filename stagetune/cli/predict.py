@@ -69,6 +69,9 @@ def predict(
         )
     data = {key: value for key, value in settings.get("data", {}).items() if key != "path"}
     screen = console(stderr=True)
+    if found.version:
+        role = " (the starting model, not fine-tuned)" if found.version.is_initial else ""
+        screen.print(f"Using version {found.version.number}{role}.")
     request = PredictRequest(source, output, options, data, lambda line: screen.print(printable(line)))
     found.recipe.predict(found.folder, request)
 

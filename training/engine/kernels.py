@@ -128,7 +128,10 @@ def suits_plain_attention(value: Tensor, dropout_share: float) -> bool:
 
 
 def plain_attention(query: Tensor, key: Tensor, value: Tensor, scale: float, dropout_share: float) -> Tensor:
-    """Causal. All are [batch, head, position, width]; a key head may serve several neighbouring query heads."""
+    """Causal. All are [batch, head, position, width]; a key head may serve several neighbouring query heads.
+
+    The scores have the values' precision, as in transformers' eager attention; torch's fused kernel keeps them in fp32.
+    """
     length, width = query.shape[-2:]
     groups = key.shape[:2].numel()
     future = torch.full((length, length), -torch.inf, dtype=value.dtype).triu_(1)

@@ -120,6 +120,10 @@ class Recipe(ABC, Generic[C]):
     @abstractmethod
     def load(self, model: Path, device: str = "auto") -> Predictor: ...
 
+    def load_for(self, config: C, model: Path, device: str) -> Predictor:
+        """`load` for a model that was named by its config, which may say how inputs are read."""
+        return self.load(model, device)
+
     @abstractmethod
     def predict(self, model: Path, request: PredictRequest) -> None:
         """The `predict` command."""

@@ -3,6 +3,7 @@ import io
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 from typer.testing import CliRunner
 
 import stagetune
@@ -122,3 +123,51 @@ def test_bad_requests_are_refused(tmp_path, monkeypatch, lines, arguments, messa
     (tmp_path / "at.txt").write_text(lines)
     with pytest.raises(InputError, match=message):
         command(PARITY, HISTORY, "--at", "at.txt", *arguments)
+
+
+def test_outputs_in_the_price_folder_are_not_read_back_and_replace_no_prices(small_model, tmp_path):
+    prices = tmp_path / "AAA.csv"
+    walk(40).to_csv(prices, index=False)
+    before = prices.read_bytes()
+    outputs = ("-o", tmp_path / "forecast.csv", "--save-paths", tmp_path / "paths.parquet")
+    command(small_model, tmp_path, *outputs)
+    first = (tmp_path / "forecast.csv").read_bytes()
+    command(small_model, tmp_path, *outputs)
+    assert (tmp_path / "forecast.csv").read_bytes() == first
+    with pytest.raises(InputError, match="would replace one of the price files"):
+        command(small_model, tmp_path, "-o", prices)
+    assert prices.read_bytes() == before
+
+
+def test_a_tiny_price_is_forecast_like_an_ordinary_one(small_model):
+    model, bars = stagetune.load(small_model), walk(40)
+    tiny = bars.assign(**{name: bars[name] * 1e-8 for name in ("open", "high", "low", "close")})
+    np.testing.assert_allclose(model.predict(tiny).close_q50 * 1e8, model.predict(bars).close_q50, rtol=0.01)
+
+
+def test_python_and_the_command_both_follow_the_configs_data_settings(small_run, tmp_path):
+    config = small_run[0].with_name("other-columns.yaml")
+    settings = yaml.safe_load(small_run[0].read_bytes())
+    settings["data"] |= {"columns": {"close": "Schluss2"}, "horizon": 1}
+    config.write_text(yaml.safe_dump({"name": small_run[1].name, **settings}))
+    bars = walk(40)
+    bars.assign(Schluss2=bars.open).to_csv(tmp_path / "series.csv", index=False)
+
+    forecast = stagetune.load(config).predict(pd.read_csv(tmp_path / "series.csv"))
+    result = command(config, tmp_path / "series.csv")
+    assert "Using version 1." in result.stderr
+    wanted = stagetune.load(small_run[0]).predict(bars.assign(close=bars.open), horizon=1)
+    assert forecast.close.tolist() == pytest.approx(wanted.close.tolist()) == table(result).close.tolist()
+    with pytest.raises(InputError, match="not a pandas DataFrame"):
+        stagetune.load(config).predict("series.csv")
+
+
+def test_another_bar_size_and_a_symbol_left_behind_are_remarked_on(small_model):
+    model, bars = stagetune.load(small_model), walk(60)
+    time = bars.columns[0]
+    assert model.predict(bars).attrs["notes"] == []
+    (note,) = model.predict(bars.assign(**{time: pd.date_range("2024-01-01", periods=60, freq="h")})).attrs["notes"]
+    assert "bars of 1 day, and series has bars of 1 hour" in note
+    (note,) = model.predict(pd.concat([bars.assign(symbol="NOW"), bars[:40].assign(symbol="OLD")])).attrs["notes"]
+    assert "1 of 2 histories end well before" in note
+    assert "OLD" in note

@@ -49,7 +49,7 @@ class Kronos(Recipe[KronosConfig]):
         calibrate = Stage(
             "calibrate",
             f"{_HERE}.evaluate.calibrate:calibrate",
-            version=1,
+            version=2,
             reads=("seed", "validate.origins", "data.timezone"),
             inputs={**windows, "tokenizer": "finetune-tokenizer", "predictor": "finetune-predictor"},
             torchrun=True,
@@ -57,7 +57,7 @@ class Kronos(Recipe[KronosConfig]):
         validate = Stage(
             VALIDATE,
             f"{_HERE}.evaluate.validate:validate",
-            version=1,
+            version=2,
             reads=("seed", "validate"),
             inputs={**windows, "model": "calibrate"},
             torchrun=True,
@@ -82,7 +82,7 @@ class Kronos(Recipe[KronosConfig]):
             Stage(
                 "finetune-tokenizer",
                 f"{_HERE}.finetune:finetune_tokenizer",
-                version=1,
+                version=2,
                 reads=training_keys("tokenizer"),
                 inputs={**windows, **tokenizer},
                 torchrun=True,
@@ -91,7 +91,7 @@ class Kronos(Recipe[KronosConfig]):
             Stage(
                 "finetune-predictor",
                 f"{_HERE}.finetune:finetune_predictor",
-                version=1,
+                version=2,
                 reads=training_keys("predictor"),
                 inputs={**windows, **after("finetune-tokenizer"), **predictor},
                 torchrun=True,
@@ -152,6 +152,11 @@ class Kronos(Recipe[KronosConfig]):
         from stagetune.training.recipes.kronos.forecast.forecaster import Forecaster
 
         return Forecaster(model, device)
+
+    def load_for(self, config: KronosConfig, model: Path, device: str) -> Predictor:
+        from stagetune.training.recipes.kronos.forecast.forecaster import Forecaster
+
+        return Forecaster(model, device, config.data.model_dump(exclude_unset=True))
 
     def predict(self, model: Path, request: PredictRequest) -> None:
         from stagetune.training.recipes.kronos.forecast.command import predict

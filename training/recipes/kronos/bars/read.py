@@ -13,9 +13,12 @@ from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.files.packing import Readable, in_memory
 from stagetune.training.pipeline.redaction import redact
 from stagetune.training.pipeline.sources.listing import list_files
+from stagetune.training.recipes.kronos.bars.containers.opening import tables
 from stagetune.training.recipes.kronos.bars.containers.typed import frame_table
+from stagetune.training.recipes.kronos.bars.convert import is_forecast
 from stagetune.training.recipes.kronos.bars.dataset import Dataset
 from stagetune.training.recipes.kronos.bars.findings import warnings
+from stagetune.training.recipes.kronos.bars.layout.header import find_layout
 from stagetune.training.recipes.kronos.bars.parsing import Parser, Unit, units
 from stagetune.training.recipes.kronos.bars.settings import FIELDS, Reading, is_price_file
 
@@ -47,6 +50,13 @@ def price_files(location: str) -> tuple[Sequence[Readable], list[str]]:
         cause = f"found no price file, only {', '.join(file.name for file in listed[:3])}"
         raise InputError(cause, place=redact(location), fix="use CSV, Parquet, xlsx or a Qlib folder")
     return files, [file.name for file in listed if not is_price_file(file)]
+
+
+def holds_a_forecast(path: Path) -> bool:
+    try:
+        return all(is_forecast(find_layout(table, {})) for table in tables(list_files(str(path))[0], Reading()))
+    except InputError:
+        return False
 
 
 @contextmanager

@@ -29,7 +29,10 @@ class Scale:
     @classmethod
     def of(cls, lookback: Floats) -> "Scale":
         """From [batch, position, column]."""
-        return cls(lookback.mean(1, keepdims=True), lookback.std(1, keepdims=True) + 1e-5)
+        mean = lookback.mean(1, keepdims=True)
+        # Upstream's fixed 1e-5 would swamp the moves of a coin that costs less than that.
+        floor = np.where(mean == 0, 1e-5, np.minimum(1e-5, 1e-4 * np.abs(mean)))
+        return cls(mean, lookback.std(1, keepdims=True) + floor)
 
     def apply(self, bars: Floats, clip: float) -> Tensor:
         return torch.from_numpy(((bars - self.mean) / self.spread).clip(-clip, clip).astype(np.float32))

@@ -1,7 +1,13 @@
 """The calibrate stage: fits the bands on the validation split, and assembles the model folder."""
 
+from itertools import pairwise
+
+import numpy as np
+
 from stagetune.training.engine.world import World
 from stagetune.training.pipeline.job import Job
+from stagetune.training.recipes.kronos.bars.arrays import Bars
+from stagetune.training.recipes.kronos.bars.spacing import measure
 from stagetune.training.recipes.kronos.config import KronosConfig
 from stagetune.training.recipes.kronos.data.layout import Layout
 from stagetune.training.recipes.kronos.evaluate.metrics import model_scores
@@ -13,6 +19,7 @@ from stagetune.training.recipes.kronos.model.files import load_predictor, load_t
 from stagetune.training.recipes.kronos.model.lineage import Lineage
 
 _FEW_ORIGINS = 20
+_BARS_FOR_A_SIZE = 1000
 
 
 def calibrate(job: Job[KronosConfig], world: World) -> None:
@@ -25,6 +32,7 @@ def calibrate(job: Job[KronosConfig], world: World) -> None:
         horizon=layout.horizon,
         clip=layout.clip,
         timezone=job.config.data.timezone,
+        bar_sizes=_bar_sizes(Bars(job.inputs["cache-data"])),
         lineage=lineage,
     )
 
@@ -51,3 +59,9 @@ def calibrate(job: Job[KronosConfig], world: World) -> None:
     coverage = {name: float(values.mean()) for name, values in scores.items() if name.startswith("coverage")}
     summary = f"90% band held {coverage['coverage_90_raw']:.0%} of outcomes, now {coverage['coverage_90']:.0%}"
     job.note(summary=summary, origins=count, coverage=coverage)
+
+
+def _bar_sizes(bars: Bars) -> list[int]:
+    times = bars.times.view(np.int64)
+    sizes = {measure(times[start:end][:_BARS_FOR_A_SIZE]).size for start, end in pairwise(bars.offsets)}
+    return sorted(filter(None, sizes))

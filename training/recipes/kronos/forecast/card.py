@@ -18,6 +18,7 @@ class Card(BaseModel):
     horizon: int = 10
     clip: float = 5.0
     timezone: str | None = None  # the clock that its calendar features were on
+    bar_sizes: list[int] = []  # of the symbols that it was calibrated on, in microseconds
     calibration: Calibration | None = None
     lineage: Lineage = Lineage(pretrained=True)
 

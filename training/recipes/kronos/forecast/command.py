@@ -5,14 +5,13 @@ import sys
 from pathlib import Path
 
 import pandas as pd
-from pydantic import ValidationError
 
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.files.spreadsheet import as_text
 from stagetune.training.pipeline.recipe import PredictRequest
+from stagetune.training.pipeline.sources.listing import list_files
 from stagetune.training.recipes.kronos.bars.findings import counted
-from stagetune.training.recipes.kronos.bars.read import read_bars
-from stagetune.training.recipes.kronos.config import Data
+from stagetune.training.recipes.kronos.bars.read import holds_a_forecast, read_bars
 from stagetune.training.recipes.kronos.data.origins import CLOSE
 from stagetune.training.recipes.kronos.forecast.forecaster import QUANTILE_COLUMNS, Forecast, Forecaster
 from stagetune.training.recipes.kronos.forecast.given_times import times_in_file
@@ -27,13 +26,11 @@ def predict(model: Path, request: PredictRequest) -> None:
     given = dict(request.options)
     at, plot, save_paths = (given.pop(name, None) for name in ("at", "plot", "save_paths"))
     _check_outputs([request.input, at], [(request.output, _TABLES), (save_paths, _TABLES), (plot, _IMAGES)])
+    _protect_prices(request.input, [request.output, save_paths])
     if request.input == "-" and sys.stdin.isatty():
         raise InputError("there are no bars to forecast from", fix="name a price file or folder after the model")
-    forecaster = Forecaster(model, given.pop("device", "auto"))
-    settings = _data_settings({"timezone": forecaster.reading.timezone, **request.data})
-    if "horizon" in request.data and at is None:
-        given.setdefault("horizon", settings.horizon)
-    options = Options.of(given)
+    forecaster = Forecaster(model, given.pop("device", "auto"), request.data)
+    settings, options = forecaster.reading, Options.of(given)
 
     times = None if at is None else times_in_file(at, settings)
     made = forecaster.forecast(read_bars(request.input, settings, request.tell), options, times, bool(save_paths))
@@ -52,15 +49,6 @@ def predict(model: Path, request: PredictRequest) -> None:
     request.tell(f"Forecast {size}{f' into {request.output}' if request.output else ''}{repairs}.")
 
 
-def _data_settings(data: dict[str, object]) -> Data:
-    try:
-        return Data.model_validate({**data, "path": "."})
-    except ValidationError as error:
-        problem = error.errors()[0]
-        fix = f"correct it; the keys are {', '.join(Data.model_fields)}"
-        raise InputError(problem["msg"], place=f"data.{problem['loc'][0]}", fix=fix) from None
-
-
 def _check_outputs(inputs: list[str | Path | None], outputs: list[tuple[Path | None, tuple[str, ...]]]) -> None:
     """Before any work is done."""
     taken = {Path(path).resolve() for path in inputs if path}
@@ -72,6 +60,15 @@ def _check_outputs(inputs: list[str | Path | None], outputs: list[tuple[Path | N
         if path.resolve() in taken:
             raise InputError("it would replace an input or another output", place=str(path), fix="choose another name")
         taken.add(path.resolve())
+
+
+def _protect_prices(location: str, outputs: list[Path | None]) -> None:
+    """In the folder that is being read, an output may replace only an earlier forecast."""
+    present = [path for path in outputs if path and path.is_file()]
+    inputs = {Path(file.url).resolve() for file in list_files(location)} if present and location != "-" else set()
+    for path in present:
+        if path.resolve() in inputs and not holds_a_forecast(path):
+            raise InputError("it would replace one of the price files", place=str(path), fix="choose another name")
 
 
 def _encoded(table: pd.DataFrame, path: Path | None) -> bytes:

@@ -1,21 +1,24 @@
 """What `stagetune.load` returns for a Kronos model."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pydantic import ValidationError
 
 from stagetune.training.engine.world import resolve_device
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.recipes.kronos.bars.read import bars_from_frame
-from stagetune.training.recipes.kronos.bars.settings import FIELDS, Reading
+from stagetune.training.recipes.kronos.bars.settings import FIELDS
+from stagetune.training.recipes.kronos.config import Data
 from stagetune.training.recipes.kronos.data.layout import spell
 from stagetune.training.recipes.kronos.data.origins import CLOSE, typical_move
 from stagetune.training.recipes.kronos.data.splits import Times
 from stagetune.training.recipes.kronos.forecast.bands import QUANTILES, Floats, sample_quantiles, stretched, walk_spread
+from stagetune.training.recipes.kronos.forecast.caveats import caveats
 from stagetune.training.recipes.kronos.forecast.generate import GREEDY, Sampling
 from stagetune.training.recipes.kronos.forecast.given_times import times_in_list
 from stagetune.training.recipes.kronos.forecast.options import Options
@@ -33,9 +36,11 @@ class Forecast:
 
 
 class Forecaster:
-    def __init__(self, folder: Path, device: str = "auto") -> None:
+    def __init__(self, folder: Path, device: str = "auto", data: Mapping[str, Any] | None = None) -> None:
+        """`data` is what the user has set in a config's data section."""
         self._sampler = PathSampler.load(folder, resolve_device(device))
-        self.reading = Reading(timezone=self._sampler.card.timezone)
+        card = self._sampler.card
+        self.reading = _data_settings({"timezone": card.timezone, "horizon": card.horizon, **(data or {})})
 
     def predict(self, bars: pd.DataFrame, *, at: Any = None, return_paths: bool = False, **options: Any) -> Any:
         """Forecasts each symbol of a table of bars from its last bar.
@@ -45,6 +50,9 @@ class Forecaster:
         top_k. Returns a DataFrame with a row for each symbol and step, whose `attrs` hold "repaired_bars" and "notes".
         With `return_paths`, returns that and a second DataFrame with every sampled bar.
         """
+        if not isinstance(bars, pd.DataFrame):
+            fix = "pass a table, such as pandas.read_csv(FILE); `stagetune predict` takes files"
+            raise InputError(f"this is a {type(bars).__name__}, not a pandas DataFrame", place="bars", fix=fix)
         told: list[str] = []
         times = None if at is None else times_in_list(at, self.reading)
         made = self.forecast(bars_from_frame(bars, self.reading, told.append), Options.of(options), times, return_paths)
@@ -60,7 +68,7 @@ class Forecaster:
         count = 1 if options.greedy else options.paths
         sampling = _sampling(options)
         if not options.raw:
-            notes += self._caveats(histories, sampling)
+            notes += caveats(sampler.card, histories, sampling)
 
         means, quantiles = (
             np.empty((len(histories), steps, len(FIELDS))),
@@ -83,7 +91,7 @@ class Forecaster:
     def _histories(
         self, bars: pd.DataFrame, options: Options, at: Times | None, sampler: PathSampler, notes: list[str]
     ) -> list[History]:
-        steps = options.horizon or (sampler.card.horizon if at is None else len(at))
+        steps = options.horizon or (self.reading.horizon if at is None else len(at))
         if at is not None and steps > len(at):
             raise InputError(f"it has {len(at)} timestamps, and the horizon is {steps}", place="at", fix="list more")
         histories, single = [], []
@@ -107,21 +115,6 @@ class Forecaster:
             notes.append(f"Left out for having only one bar: {', '.join(single)}.")
         return histories
 
-    def _caveats(self, histories: Sequence[History], sampling: Sampling) -> list[str]:
-        card, steps = self._sampler.card, len(histories[0].future)
-        if card.calibration is None:
-            return ["This model has no calibration: its bands are quantiles of the paths, and are usually too narrow."]
-        caveats = []
-        if steps > card.horizon:
-            caveats.append(f"The model was trained and calibrated for {card.horizon} bars ahead, not {steps}.")
-        if sampling != Sampling():
-            caveats.append("The bands were calibrated with the default sampling, and may not hold with this one.")
-        if short := sum(len(history.times) < min(card.lookbacks, default=0) for history in histories):
-            caveats.append(
-                f"{short} of {len(histories)} histories have under the {min(card.lookbacks)} bars of the lookback."
-            )
-        return caveats
-
     def _calibrate(self, paths: Floats, batch: Sequence[History]) -> Floats:
         """Returns the quantiles, and spreads the paths in place. Their mean stays where it is."""
         closes, calibration = paths[..., CLOSE].copy(), self._sampler.card.calibration
@@ -136,6 +129,15 @@ class Forecaster:
             if history.values[:, CLOSE].min() > 0:
                 quantiles[:, place] = quantiles[:, place].clip(0)
         return quantiles
+
+
+def _data_settings(data: Mapping[str, Any]) -> Data:
+    try:
+        return Data.model_validate({**data, "path": "."})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        fix = f"correct it; the keys are {', '.join(Data.model_fields)}"
+        raise InputError(problem["msg"], place=f"data.{problem['loc'][0]}", fix=fix) from None
 
 
 def _sampling(options: Options) -> Sampling:
