@@ -109,6 +109,8 @@ class _RunningJob:
                 self._process.send_signal(self._stop_signal)
                 with suppress(subprocess.TimeoutExpired):
                     self._process.wait(torchrun.SHUTDOWN_SECONDS + 3)
+                with suppress(Exception):  # the last steps, for whoever tracks them
+                    self._pass_on_events()
         finally:
             self._kill()
 

@@ -46,6 +46,15 @@ def test_stopping_the_flow_checkpoints_and_leaves_nothing_behind(toy, fault, und
     assert weights(result.model) == undisturbed
 
 
+def test_a_stop_during_a_step_that_outlasts_the_grace_period_keeps_the_steps_before(toy, fault, undisturbed):
+    rarely = ("runtime.checkpoint_every=1h", "retention.best=0")
+    planted = fault("step", "stop the flow and go on for long", after=12)
+    command("run", toy, *rarely, env=planted.environment(), status=143)
+    result = run_inline(toy)
+    assert stage(result, TRAINING).resumed_from_step == 6
+    assert weights(result.model) == undisturbed
+
+
 @pytest.mark.parametrize("at", ["upload", "manifest"])
 def test_a_kill_while_publishing_leaves_no_artifact(toy, fault, undisturbed, at):
     command("run", toy, env=fault(at, "kill", after=at == "upload").environment(), status=-signal.SIGKILL)

@@ -50,6 +50,8 @@ class Fault:
             os.kill(os.getpid(), signal.SIGKILL)
         elif self.do == "kill launcher":
             launcher.kill()
+        elif self.do == "stop the flow and go on for long":
+            launcher.parent().terminate()
         elif self.do.endswith(" flow"):
             launcher.parent().send_signal(signal.Signals[self.do.split()[0]])
             while not _WORLDS[0].stop_requested:  # so that the run cannot finish before the signal arrives

@@ -86,14 +86,13 @@ class Learner:
             # make a resumed run add up gradients in another order.
             self._forward = DistributedDataParallel(self._forward, find_unused_parameters=True, broadcast_buffers=False)
 
-    def step(self, draw: Draw, micro_batch: int, rate_share: float, flags: Flags = tuple) -> StepResult:
-        result = self.gradient(draw, micro_batch, flags)
+    def update(self, result: StepResult, rate_share: float) -> None:
+        """The second half of a step, after `gradient`. Only this changes what a checkpoint holds."""
         if result.applied:
             for group in self.optimizer.param_groups:
                 group["lr"] = group["peak"] * rate_share
             self.optimizer.step()
         self.scaler.update()
-        return result
 
     def gradient(self, draw: Draw, micro_batch: int, flags: Flags = tuple) -> StepResult:
         """Leaves the global batch's clipped gradient on the parameters."""

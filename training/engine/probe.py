@@ -105,7 +105,7 @@ class _Prober:
         ids = self._objective.heaviest(bucket, size)
         draw = Draw(bucket, np.arange(size) if ids is None else ids, seed=0, progress=1.0)
         try:
-            return self._gauge.peak(lambda: self._learner.step(draw, size, 1.0))
+            return self._gauge.peak(lambda: self._learner.update(self._learner.gradient(draw, size), 1.0))
         except torch.OutOfMemoryError:
             self._learner.model.zero_grad(set_to_none=True)
             self._job.log(f"{size} samples of {bucket.length} tokens ran the {self._section} out of memory.")

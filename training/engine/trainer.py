@@ -6,7 +6,7 @@ left alone: samples, dropout and the rate are functions of the step, and a check
 
 import json
 import math
-import signal
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,11 +19,11 @@ from stagetune.training.engine.buckets import Bucket, Sampler
 from stagetune.training.engine.checkpoint import Checkpointer, Layout, Progress, learned_tensors, restore, snapshot
 from stagetune.training.engine.evaluation import evaluate
 from stagetune.training.engine.learner import Learner, StepResult, Tuning
-from stagetune.training.engine.lifeline import STOP_SIGNALS
 from stagetune.training.engine.objective import Draw, Objective
 from stagetune.training.engine.probe import micro_batch
 from stagetune.training.engine.randomness import derive_seed
 from stagetune.training.engine.schedules import rate_schedule
+from stagetune.training.engine.stopping import stopping_politely
 from stagetune.training.engine.world import World
 from stagetune.training.pipeline.config.schema import Training
 from stagetune.training.pipeline.config.values import seconds
@@ -39,22 +39,6 @@ _LONGEST_BAD_STREAK = 20  # enough for fp16's loss scale to fall from 2**16 to b
 def train(job: Job[Any], world: World, objective: Objective[Any, Any], settings: Training, section: str) -> None:
     """Trains, and exports the best model to the job's output. `section` is where the config holds `settings`."""
     _Trainer(job, world, objective, settings, section).run()
-
-
-@contextmanager
-def _stopping_politely(world: World) -> Iterator[None]:
-    """Turns the stop signals into a flag, in a worker. In any other process they belong to the host program."""
-
-    def request_stop(*_: object) -> None:
-        world.stop_requested = True
-
-    numbers = STOP_SIGNALS if torch.distributed.is_torchelastic_launched() else ()
-    previous = {number: signal.signal(number, request_stop) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
 
 
 class _Trainer:
@@ -74,11 +58,13 @@ class _Trainer:
         self.best_weights: dict[str, Tensor] = {}
         self.micro_batches = {b.name: micro_batch(job, section, b) for b in (*objective.buckets, *objective.held_out)}
         self.last_saved = time.monotonic()
+        self._changing = threading.Lock()  # held whenever the state may be unfit for a checkpoint
 
     def run(self) -> None:
-        self._resume_or_start()
+        with self._changing:
+            self._resume_or_start()
         try:
-            with _stopping_politely(self.world):
+            with stopping_politely(self.world, self._save_what_is_done), self._changing:
                 self._loop()
         finally:
             self.checkpointer.wait()
@@ -97,7 +83,9 @@ class _Trainer:
             epoch = progress.step // self.sampler.steps_per_epoch
             draw = Draw(bucket, ids, derive_seed(self.seed, "step", progress.step), progress.step / self.total, epoch)
             share = rate_share(progress.step)
-            result = self.learner.step(draw, self._micro_batch(bucket), share, self._stop_and_save_flags)
+            with self._unchanging():
+                result = self.learner.gradient(draw, self._micro_batch(bucket), self._stop_and_save_flags)
+            self.learner.update(result, share)
             progress.step += 1
             progress.tokens += result.weight
             self._count_bad_steps(result)
@@ -128,6 +116,20 @@ class _Trainer:
         self.checkpointer.wait()
         self.world.gather(None)  # torchrun kills every rank once one exits, so none leaves before it is saved
         raise TransientError(f"stopped by a signal, with a checkpoint at step {self.progress.step}")
+
+    def _save_what_is_done(self) -> None:
+        """From another thread, when a step or a validation may outlast the time that a stopped worker has."""
+        with self._changing:
+            self.checkpointer.save(self.progress, self.best_weights, None)
+            self.checkpointer.wait()
+
+    @contextmanager
+    def _unchanging(self) -> Iterator[None]:
+        self._changing.release()
+        try:
+            yield
+        finally:
+            self._changing.acquire()
 
     def _resume_or_start(self) -> None:
         if resumed := self.checkpointer.resume():
@@ -193,7 +195,8 @@ class _Trainer:
         self.job.emit({**event, "seconds_left": left})
 
     def _evaluate(self) -> dict[str, float]:
-        metrics = evaluate(self.job, self.world, self.objective, self.learner.model, self._micro_batch)
+        with self._unchanging():
+            metrics = evaluate(self.job, self.world, self.objective, self.learner.model, self._micro_batch)
         monitor = self.objective.monitor
         event: Event = {"kind": "validation", "step": self.progress.step, "monitor": monitor, "metrics": metrics}
         self.progress.history.append(event)
