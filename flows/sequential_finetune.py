@@ -15,7 +15,7 @@ from stagetune.training.pipeline.run import Run
 @flow(name="sequential-finetune", flow_run_name=run_name, persist_result=False)
 def sequential_finetune(
     config: str = "",
-    overrides: list[str] | dict[str, Any] = [],  # noqa: B006  (the run form would show None as a type to choose)
+    overrides: list[str] | dict[str, Any] | str = [],  # noqa: B006  (the run form would show None as a type to choose)
     force: list[str] | str = [],  # noqa: B006
 ) -> State[Any]:
     """Fine-tunes a model, skipping what is already done, and promotes it if it is better.

@@ -3,6 +3,8 @@
 import json
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -15,6 +17,8 @@ if TYPE_CHECKING:
     from stagetune.training.pipeline.config.schema import Config
     from stagetune.training.pipeline.recipe import Recipe
 
+_DEFAULT_RECIPE = "kronos"
+
 DataArguments = Annotated[
     list[str],
     typer.Argument(
@@ -25,17 +29,18 @@ DataArguments = Annotated[
 RecipeOption = Annotated[str, typer.Option(help="kronos, translation, causal-lm or grapher.")]
 
 
-def inspect(data: DataArguments, recipe: RecipeOption = "kronos", as_json: JsonOption = False) -> None:
+def inspect(data: DataArguments, recipe: RecipeOption = _DEFAULT_RECIPE, as_json: JsonOption = False) -> None:
     """Show how the data is read, and what is repaired. DATA may also be a config."""
     from stagetune.training.pipeline.config.loading import load_config
     from stagetune.training.recipes import RECIPES
 
     paths, overrides = split_overrides(data)
-    if len(paths) == 1 and paths[0].lower().endswith((".yaml", ".yml")):
+    if is_config := len(paths) == 1 and paths[0].lower().endswith((".yaml", ".yml")):
         chosen, config = load_config(RECIPES, paths[0], overrides)
     else:
         chosen, config = _config_for(paths, overrides, recipe)
-    inspection = chosen.inspect(config)
+    with _naming_the_recipe(not is_config and chosen.name == _DEFAULT_RECIPE):
+        inspection = chosen.inspect(config)
     if as_json:
         print_json(inspection.document)
         return
@@ -51,7 +56,7 @@ def inspect(data: DataArguments, recipe: RecipeOption = "kronos", as_json: JsonO
 
 def init(
     data: DataArguments,
-    recipe: RecipeOption = "kronos",
+    recipe: RecipeOption = _DEFAULT_RECIPE,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="By default named after the data.")] = None,
 ) -> None:
     """Write a short commented config that suits the data."""
@@ -64,10 +69,21 @@ def init(
         raise InputError("it already exists", place=str(file), fix="choose another name with -o FILE")
     seen_from_file = [p if is_url(p) or Path(p).is_absolute() else os.path.relpath(p, file.parent) for p in paths]
     path = json.dumps(seen_from_file[0] if len(paths) == 1 else seen_from_file, ensure_ascii=False)
-    text = chosen.suggest(config, path)
+    with _naming_the_recipe(chosen.name == _DEFAULT_RECIPE):
+        text = chosen.suggest(config, path)
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_text(text, encoding="utf-8")
     console().print(f"Wrote {file}:\n\n{printable(text)}\nNext: {command_line('run', str(file))}")
+
+
+@contextmanager
+def _naming_the_recipe(is_default: bool) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        if is_default:
+            error.fix = f"{error.fix or 'correct it'}. For text, add --recipe"
+        raise
 
 
 def _stem(path: str) -> str:
