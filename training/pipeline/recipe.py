@@ -4,11 +4,12 @@ A recipe's module is imported for every `plan`, so it imports torch, pandas and 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Protocol
 
+from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.job import C
 from stagetune.training.pipeline.report.panel import Panel
 from stagetune.training.pipeline.scores import Comparison, Metric
@@ -139,3 +140,13 @@ class Recipe(ABC, Generic[C]):
     def warnings(self, run: Finished[C]) -> list[str]:
         """Warnings that depend on today or on several stages, so that no manifest can hold them. Must be quick."""
         return []
+
+
+def only_texts(given: Iterable[object]) -> list[str]:
+    """For a model's `predict`. A column from pandas has NaN where a text is missing."""
+    texts = []
+    for index, text in enumerate(given):
+        if not isinstance(text, str):
+            raise InputError(f"{text!r:.40} is not a text", place=f"item {index}", fix='remove it, or make it ""')
+        texts.append(text)
+    return texts

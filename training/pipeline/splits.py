@@ -1,15 +1,25 @@
 """Held-out splits of the text recipes: each is a share of the data or files of its own."""
 
+import glob
 import hashlib
-from collections.abc import Mapping
+import json
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Literal, Self
 
+import yaml
 from pydantic import BeforeValidator, Field, model_validator
 
 from stagetune.training.pipeline.config.schema import Section
 from stagetune.training.pipeline.config.values import Location
+from stagetune.training.pipeline.sources.source import SourceFile
 
 SplitName = Literal["train", "validation", "test"]
+_SPLIT_WORDS = {"train": "train", "training": "train", "test": "test"} | dict.fromkeys(
+    ("dev", "val", "valid", "validation"), "validation"
+)
 
 
 def _share_or_paths(value: object) -> object:
@@ -58,3 +68,24 @@ def split_of(text: str, shares: Mapping[str, float]) -> SplitName:
     if position < shares.get("test", 0):
         return "test"
     return "validation" if position >= 1 - shares.get("validation", 0) else "train"
+
+
+def named_as_held_out(files: Sequence[SourceFile]) -> dict[str, list[str]]:
+    """Names such as dev.json and test.json, by split, if there are other files to train on."""
+    named = defaultdict(list)
+    for file in files:
+        roles = {_SPLIT_WORDS[word] for word in re.split("[^a-z]+", file.name.lower()) if word in _SPLIT_WORDS}
+        named[roles.pop() if len(roles) == 1 else "train"].append(file.name)
+    return dict(named) if named.pop("train", None) else {}
+
+
+def held_out_by_name(locations: Sequence[str], files: Sequence[SourceFile], written: str) -> dict[str, str]:
+    """For `init`, if the data is one folder: the YAML for each split that has files named after it.
+
+    `written` is the YAML for the folder.
+    """
+    if len(locations) != 1 or glob.has_magic(locations[0]):
+        return {}
+    folder = str(yaml.safe_load(written))
+    paths = {split: [posixpath.join(folder, n) for n in names] for split, names in named_as_held_out(files).items()}
+    return {split: json.dumps(own if len(own) > 1 else own[0], ensure_ascii=False) for split, own in paths.items()}

@@ -172,3 +172,10 @@ def test_remote_and_local_sources_mix(tmp_path):
         file.write(gzip.compress(JSON_LINES))
     sources = inspected(path={"books": tmp_path / "a.txt", "web": f"memory://{tmp_path.name}/web"})["sources"]
     assert (sources["books"]["train"]["documents"], sources["web"]["train"]["documents"]) == (1, 3)
+
+
+def test_the_suggested_config_holds_out_files_named_after_a_split(tmp_path):
+    for name in ("train", "validation", "test"):
+        (tmp_path / f"{name}.txt").write_text(f"Some {name} text. " * 100)
+    text = RECIPE.suggest(configured(data={"path": tmp_path}), "books")
+    assert 'split: {validation: "books/validation.txt", test: "books/test.txt"}' in text

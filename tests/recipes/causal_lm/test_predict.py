@@ -61,3 +61,11 @@ def test_files_of_prompts_and_of_results(trained, tmp_path):
 def test_a_missing_file_and_a_bad_option_are_refused(trained, typed, options, message):
     with pytest.raises(InputError, match=message):
         predict(trained.model, typed, **options)
+
+
+def test_the_prompts_are_never_replaced(published, tmp_path):
+    (prompts := tmp_path / "prompts.txt").write_text("One morning\n")
+    with pytest.raises(InputError, match="would replace an input"):
+        predict(published, prompts, prompts)
+    predict(published, prompts, tmp_path / "new/out.txt")
+    assert (tmp_path / "new/out.txt").read_text().startswith("One morning")

@@ -4,8 +4,10 @@ from pathlib import Path
 import pytest
 
 from stagetune.training.pipeline.errors import InputError
+from stagetune.training.pipeline.files.packing import in_memory
 from stagetune.training.pipeline.recipe import PredictRequest
 from stagetune.training.recipes.grapher.demo import made_up
+from stagetune.training.recipes.grapher.predict.command import read_texts
 from stagetune.training.recipes.grapher.recipe import RECIPE
 
 TEXT = "  Kala Morsen, an engineer at Dilba Labs, lives in Torra.\n\nSenka Bank is based in Milor."
@@ -109,3 +111,9 @@ def test_bad_input_is_refused(folder, extractor, tmp_path):
         extractor.predict(TEXT, entity_types=[])
     with pytest.raises(InputError, match="not a whole grapher model"):
         RECIPE.load(tmp_path)
+
+
+def test_a_list_of_texts_needs_no_file_name_and_a_table_is_refused():
+    assert list(read_texts(in_memory("standard input", b'["One.", "Two."]'), None)) == ["One.", "Two."]
+    with pytest.raises(InputError, match="this is a table"):
+        list(read_texts(in_memory("texts.csv", b"id,text\n1,One."), None))

@@ -121,7 +121,7 @@ def test_golden_outputs(tmp_path):
     assert digests == {
         "cache-data": "938b40515a9d",
         "finetune-tokenizer": "686a07c1a151",
-        "build-buckets": "a47429068159",
+        "build-buckets": "fd758c53ebcb",
     }
 
 
@@ -143,3 +143,16 @@ def test_tatoeba_is_read_as_it_is(tmp_path):
     assert len(pairs) == 29_155
     assert ("Hi.", "嗨。") in pairs
     assert Corpus.load(done.folders["cache-data"]).scripts == ("spaced", "chinese")
+
+
+def test_a_held_out_file_in_the_training_folder_is_not_trained_on(tmp_path):
+    pairs = list(dict(sentences(200)).items())
+    (tmp_path / "corpus").mkdir()
+    write_pairs(tmp_path / "corpus/a.tsv", pairs[20:])
+    write_pairs(tmp_path / "corpus/b.tsv", pairs[:20])
+    data = {"path": "corpus", "split": {"validation": "corpus/b.tsv", "test": 0}}
+    assert splits(prepare(tmp_path, "cache-data", data=data)) == {
+        "train": pairs[20:],
+        "validation": pairs[:20],
+        "test": [],
+    }

@@ -8,6 +8,7 @@ from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.recipe import PredictRequest
 from stagetune.training.recipes.translation.demo import sentences
 from stagetune.training.recipes.translation.recipe import RECIPE
+from stagetune.training.recipes.translation.text import split_sentences
 
 GERMAN, ENGLISH = "Der Koch hat heute den roten Hut gekauft.", "The cook bought the red hat today."
 
@@ -68,7 +69,7 @@ def test_csv_output_keeps_a_formula_as_text(model, tmp_path):
         ("in.txt", b"eins\n", {"beam": 0}, "out of range"),
         ("in.txt", b"eins\n", {"beam": 3, "greedy": True}, "--greedy"),
         ("in.txt", "grün schön\n".encode() * 9 + b"\xff\n", {}, "line 10"),
-        ("out.txt", b"earlier work", {}, "would replace the input"),
+        ("out.txt", b"earlier work", {}, "would replace an input"),
     ],
 )
 def test_bad_input_leaves_the_output_as_it_was(model, tmp_path, name, content, options, message):
@@ -85,3 +86,36 @@ def test_a_damaged_model_is_refused_by_the_files_name(model, tmp_path, name):
     (copy / name).write_bytes((model / name).read_bytes()[:50])
     with pytest.raises(InputError, match=name):
         RECIPE.load(copy, "cpu")
+
+
+def test_a_short_paragraph_loses_no_sentence(model):
+    assert RECIPE.load(model, "cpu").predict(f"{GERMAN} {GERMAN}") == f"{ENGLISH} {ENGLISH}"
+
+
+@pytest.mark.parametrize(
+    "wanted",
+    [
+        ["Er kommt.", "Wirklich?", '"Ja!"', "Über Nacht."],
+        ["Dr. Müller kommt am 3. Mai, z. B. mit J. Meier usw. und 2.5 Katzen."],
+        ['"Why?" he asked.'],
+        ["他来了。", "真的吗？"],
+    ],
+)
+def test_sentences_are_cut_only_where_it_is_plain(wanted):
+    assert split_sentences(("" if wanted[0].endswith("。") else " ").join(wanted)) == wanted
+
+
+@pytest.mark.parametrize("saved_as", ["utf-8", "cp850"])
+def test_the_training_files_encoding_is_only_a_fallback(model, tmp_path, saved_as):
+    (tmp_path / "in.txt").write_text("Der Bär", encoding=saved_as)
+    RECIPE.predict(
+        model, PredictRequest(str(tmp_path / "in.txt"), tmp_path / "o.csv", {}, {"encoding": "cp850"}, print)
+    )
+    assert "Der Bär," in (tmp_path / "o.csv").read_text(encoding="utf-8-sig")
+
+
+def test_a_missing_text_and_an_unwritable_format_are_refused(model, tmp_path):
+    with pytest.raises(InputError, match="item 1: nan is not a text"):
+        RECIPE.load(model, "cpu").predict([GERMAN, float("nan")])
+    with pytest.raises(InputError, match=r"cannot be written as \.jsonl"):
+        predict(model, "-", tmp_path / "out.jsonl")

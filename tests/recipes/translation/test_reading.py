@@ -175,3 +175,9 @@ def test_what_is_ambiguous_or_broken_is_refused_with_its_place(files, settings, 
     with pytest.raises(InputError, match=message) as caught:
         read(files, **settings)
     assert caught.value.fix
+
+
+@pytest.mark.parametrize("labels", ["deu\teng", "news"])
+def test_columns_of_recurring_labels_are_neither_a_header_nor_the_sentences(labels):
+    pairs = [(f"Satz Nummer {number}", f"Sentence number {number}") for number in range(30)]
+    assert read({"a.tsv": "".join(f"{labels}\t{de}\t{en}\n" for de, en in pairs)}) == pairs

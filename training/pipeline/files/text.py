@@ -3,7 +3,7 @@
 import codecs
 import io
 from collections.abc import Generator, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from typing import IO, Any, TextIO
 
 from stagetune.training.pipeline.errors import InputError
@@ -21,6 +21,19 @@ def open_text(file: Readable, encoding: str | None = None, longest_line: int | N
     """Lines end at "\\n" only, and a byte-order mark is dropped. Reading raises InputError with the line."""
     with open_bytes(file) as stream, closing(utf8_blocks(stream, file.name, encoding, longest_line)) as blocks:
         yield io.TextIOWrapper(io.BufferedReader(_Joined(blocks)), encoding="utf-8", newline="\n")
+
+
+def encoding_if_needed(file: Readable, encoding: str | None) -> str | None:
+    """For `predict`, whose input need not be saved the way the training files were: valid UTF-8 is read as that."""
+    if encoding is None:
+        return None
+    decoder = codecs.getincrementaldecoder("utf-8")()
+    with open_bytes(file) as stream, suppress(UnicodeDecodeError):
+        while block := stream.read(_BLOCK):
+            decoder.decode(block)
+        decoder.decode(b"", final=True)
+        return None
+    return encoding
 
 
 def utf8_blocks(

@@ -5,6 +5,7 @@ from typing import Any
 from stagetune.training.pipeline.recipe import Inspection
 from stagetune.training.pipeline.report.panel import Panel, Table
 from stagetune.training.pipeline.sources.listing import list_files
+from stagetune.training.pipeline.splits import held_out_by_name
 from stagetune.training.recipes.causal_lm.config import DEFAULT_MODEL, CausalLMConfig
 from stagetune.training.recipes.causal_lm.data.corpus import Tally
 from stagetune.training.recipes.causal_lm.data.sources import roles
@@ -55,12 +56,15 @@ def suggest(config: CausalLMConfig, path: str) -> str:
     tokens = characters // _CHARACTERS_A_TOKEN
     share = max(0.001, round(min(0.05, _HELD_OUT_CHARACTERS / characters), 3))
     batch = 1 << min(max((tokens // 200).bit_length(), 10), 17)  # 100 to 200 steps an epoch, within reason
+    locations, keep = next(iter(roles(config.data).values()))
+    files = [file for location in locations for file in list_files(location) if keep(file)]
+    split = {"validation": str(share), "test": str(share)} | held_out_by_name(locations, files, path)
     return f"""\
 recipe: causal-lm
 data:
   path: {path}  # {characters:,} characters
   context: {512 if tokens > 100_000 else 128}  # tokens in a training window
-  split: {{validation: {share}, test: {share}}}
+  split: {{validation: {split["validation"]}, test: {split["test"]}}}
 predictor:
   init: {DEFAULT_MODEL}  # a Hub id, a folder, or scratch:tiny, scratch:small or scratch:reference
   epochs: 1  # or steps

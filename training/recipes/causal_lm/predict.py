@@ -1,6 +1,7 @@
 """`stagetune.load(model).predict(prompt)` and the `predict` command."""
 
 import csv
+import io
 import json
 import re
 import sys
@@ -12,10 +13,10 @@ from pydantic import ValidationError
 
 from stagetune.training.engine.world import resolve_device
 from stagetune.training.pipeline.errors import InputError
-from stagetune.training.pipeline.files.packing import ARCHIVES, COMPRESSED
+from stagetune.training.pipeline.files.output import check_format, writing
 from stagetune.training.pipeline.files.records import JSON_LINES
 from stagetune.training.pipeline.files.spreadsheet import as_text
-from stagetune.training.pipeline.recipe import PredictRequest
+from stagetune.training.pipeline.recipe import PredictRequest, only_texts
 from stagetune.training.recipes.causal_lm.generation import Sampling, complete
 from stagetune.training.recipes.causal_lm.model import LanguageModel, load_model
 from stagetune.training.recipes.causal_lm.prompts import read_prompts
@@ -39,7 +40,7 @@ class Generator:
         """
         if isinstance(prompts, str):
             return self.predict([prompts], trust_remote_code=trust_remote_code, **options)[0]
-        return list(self.stream(prompts, _sampling(options), trust_remote_code))
+        return list(self.stream(only_texts(prompts), _sampling(options), trust_remote_code))
 
     def stream(self, prompts: Sequence[str], sampling: Sampling, trust_remote_code: bool) -> Iterable[str]:
         if self._loaded is None:
@@ -63,9 +64,7 @@ def _sampling(options: dict[str, Any]) -> Sampling:
 
 def predict(folder: Path, request: PredictRequest) -> None:
     suffix = request.output.suffix.lower() if request.output else ""
-    if suffix in (".parquet", ".xlsx", *COMPRESSED, *ARCHIVES):
-        fix = "end the name in .txt, .jsonl, .json or .csv"
-        raise InputError(f"completions cannot be written as {suffix}", place=str(request.output), fix=fix)
+    check_format(request.output, [".json", ".csv", *JSON_LINES], "end the name in .txt, .jsonl, .json or .csv")
     options = dict(request.options)
     device, trust_remote_code = options.pop("device", "auto"), options.pop("trust_remote_code", False)
     sampling, prompts = _sampling(options), read_prompts(request)
@@ -73,12 +72,10 @@ def predict(folder: Path, request: PredictRequest) -> None:
     if request.output is None:
         _write(pairs, sys.stdout, suffix)
         return
-    try:
-        with request.output.open("w", encoding="utf-8", newline="") as file:
-            _write(pairs, file, suffix)
-    except OSError as error:
-        fix = "name a file in a folder that exists"
-        raise InputError(f"cannot be written: {error.strerror}", place=str(request.output), fix=fix) from None
+    with writing(request.output) as output:
+        text = io.StringIO(newline="")
+        _write(pairs, text, suffix)
+        output.write(text.getvalue().encode())
 
 
 def _write(pairs: Iterable[tuple[str, str]], file: TextIO, suffix: str) -> None:

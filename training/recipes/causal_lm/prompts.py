@@ -5,8 +5,9 @@ import re
 import sys
 
 from stagetune.training.pipeline.errors import InputError
+from stagetune.training.pipeline.files.output import protect_inputs
 from stagetune.training.pipeline.files.packing import Readable, in_memory
-from stagetune.training.pipeline.files.text import open_text
+from stagetune.training.pipeline.files.text import encoding_if_needed, open_text
 from stagetune.training.pipeline.recipe import PredictRequest
 from stagetune.training.pipeline.redaction import redact
 from stagetune.training.pipeline.sources.listing import list_files
@@ -23,15 +24,15 @@ def read_prompts(request: PredictRequest) -> list[str]:
     if typed == "-":
         files = [in_memory("standard input", sys.stdin.buffer.read())]
     elif os.path.exists(typed) or _LIKE_A_FILE.fullmatch(typed):  # noqa: PTH110 (Path fails on a long prompt)
-        files = list(list_files(typed))
+        protect_inputs(request.output, listed := list_files(typed))
+        files = list(listed)
     else:
         return [typed]
     fields = request.data.get("text_field") or Data.model_fields["text_field"].default
-    reader = DocumentReader(
-        ["prompt", *([fields] if isinstance(fields, str) else fields)], request.data.get("encoding")
-    )
+    wanted = ["prompt", *([fields] if isinstance(fields, str) else fields)]
     prompts: list[str] = []
     for file in files:
+        reader = DocumentReader(wanted, encoding_if_needed(file, request.data.get("encoding")))
         if reader.has_records(file):
             prompts += reader.texts(file)
         else:

@@ -1,22 +1,19 @@
 """What people read: `inspect`, the config that `init` writes, and the recipe's part of the report."""
 
-import glob
 import json
-import posixpath
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-import yaml
-
 from stagetune.training.pipeline.recipe import Findings, Finished, Inspection
 from stagetune.training.pipeline.report.panel import Panel, Table
 from stagetune.training.pipeline.scores import Scores
 from stagetune.training.pipeline.sources.source import SourceFile
+from stagetune.training.pipeline.splits import held_out_by_name
 from stagetune.training.pipeline.stage import VALIDATE
 from stagetune.training.recipes.grapher.config import REFERENCE_ENCODER, SMALL_ENCODER, Data, GrapherConfig
-from stagetune.training.recipes.grapher.data.corpus import SPLITS, Corpus, named_as_held_out
+from stagetune.training.recipes.grapher.data.corpus import SPLITS, Corpus
 from stagetune.training.recipes.grapher.data.examples import Entity, Example, Relation, read_examples
 
 Files = Mapping[str, Sequence[SourceFile]]
@@ -117,10 +114,7 @@ def suggest(files: Files, data: Data, path: str) -> str:
             raise problem
     sentences = survey.lengths.total()
     split = dict.fromkeys(("validation", "test"), str(min(0.1, max(0.01, round(1000 / sentences, 2)))))
-    if len(data.path) == 1 and not glob.has_magic(data.path[0]):
-        for role, names in named_as_held_out(files["train"]).items():
-            paths = [posixpath.join(str(yaml.safe_load(path)), name) for name in names]
-            split[role] = json.dumps(paths if len(paths) > 1 else paths[0], ensure_ascii=False)
+    split |= held_out_by_name(data.path, files["train"], path)
     return f"""\
 # {sentences:,} sentences with {survey.widths.total():,} entities. Format: {", ".join(survey.corpus.formats)}.
 recipe: grapher

@@ -10,7 +10,7 @@ from stagetune.training.pipeline.sources.listing import list_files
 from stagetune.training.pipeline.stage import VALIDATE
 from stagetune.training.recipes.translation.config import Data, TranslationConfig
 from stagetune.training.recipes.translation.data.cache import Splitter
-from stagetune.training.recipes.translation.data.layout import is_data, locations
+from stagetune.training.recipes.translation.data.layout import roles
 from stagetune.training.recipes.translation.text import Pair
 
 TRANSLATIONS_FILE = "translations.jsonl"
@@ -54,7 +54,7 @@ def findings(run: Finished[TranslationConfig]) -> Findings:
 def inspect(data: Data) -> Inspection:
     warnings: list[str] = []
     splitter = Splitter(data, warnings.append)
-    files = {role: list(filter(is_data, list_files(path))) for role, path in locations(data).items()}
+    files = {role: list(filter(keep, list_files(path))) for role, (path, keep) in roles(data).items()}
     first: list[Pair] = []
     last, characters = None, Counter[int]()
     for _, last in splitter.split(files):

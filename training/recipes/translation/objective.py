@@ -112,7 +112,7 @@ class TranslationObjective(Objective[Seq2Seq, Batch]):
     def export(self, model: Seq2Seq, folder: Path) -> None:
         model.save(folder)
         copy_tokenizers(self._tokenizers, folder)
-        data = {key: self._shards.index[key] for key in ("languages", "max_length")}
+        data = {key: self._shards.index[key] for key in ("languages", "max_length", "single_sentences")}
         write_card(folder, RECIPE_NAME, width=model.width, layers=model.layers, **data)
 
 

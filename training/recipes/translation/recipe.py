@@ -18,7 +18,7 @@ from stagetune.training.pipeline.stage import (
     training_keys,
 )
 from stagetune.training.recipes.translation.config import TranslationConfig
-from stagetune.training.recipes.translation.data.layout import is_data, locations
+from stagetune.training.recipes.translation.data.layout import roles
 from stagetune.training.recipes.translation.folder import RECIPE_NAME
 
 _PACKAGE = __name__.rpartition(".")[0]
@@ -26,7 +26,7 @@ _PACKAGE = __name__.rpartition(".")[0]
 
 def _validate(name: str, model: str) -> Stage:
     inputs = {"model": model, **after("cache-data")}
-    return Stage(name, f"{_PACKAGE}.evaluate:validate", 1, ("validate",), inputs, torchrun=True)
+    return Stage(name, f"{_PACKAGE}.evaluate:validate", 2, ("validate",), inputs, torchrun=True)
 
 
 class TranslationRecipe(Recipe[TranslationConfig]):
@@ -44,7 +44,7 @@ class TranslationRecipe(Recipe[TranslationConfig]):
     predict_options = frozenset({"beam", "greedy", "length_penalty", "max_new_tokens", "device"})
 
     def data(self, config: TranslationConfig, resolver: Resolver) -> dict[str, Source]:
-        return {role: resolver.files(path, keep=is_data) for role, path in locations(config.data).items()}
+        return {role: resolver.files(path, keep=keep) for role, (path, keep) in roles(config.data).items()}
 
     def stages(
         self, config: TranslationConfig, data: Mapping[str, Source], resolver: Resolver, parent: Source | None
@@ -54,12 +54,12 @@ class TranslationRecipe(Recipe[TranslationConfig]):
         tokenizing = (("tokenizer",), after("cache-data")) if init.preset else ((), {"init": init})
         training = {**after("build-buckets", "finetune-tokenizer"), "init": init}
         stages = [
-            Stage("cache-data", f"{_PACKAGE}.data.cache:cache_data", 1, reading, data),
+            Stage("cache-data", f"{_PACKAGE}.data.cache:cache_data", 2, reading, data),
             Stage("finetune-tokenizer", f"{_PACKAGE}.tokenizer:finetune_tokenizer", 1, *tokenizing),
             Stage(
                 "build-buckets",
                 f"{_PACKAGE}.data.shards:build_buckets",
-                1,
+                2,
                 ("data.max_length",),
                 after("cache-data", "finetune-tokenizer"),
             ),
@@ -67,7 +67,7 @@ class TranslationRecipe(Recipe[TranslationConfig]):
             Stage(
                 "finetune-predictor",
                 f"{_PACKAGE}.objective:finetune_predictor",
-                1,
+                2,
                 training_keys("predictor"),
                 training,
                 torchrun=True,

@@ -11,6 +11,7 @@ from stagetune.training.recipes.translation.config import Data, Reading, Transla
 from stagetune.training.recipes.translation.data.layout import is_data
 from stagetune.training.recipes.translation.data.pairs import PairReader, name_parts
 from stagetune.training.recipes.translation.findings import inspect
+from stagetune.training.recipes.translation.text import tidy
 
 _NAMES = {"train": r"train(ing)?", "validation": r"val|valid|validation|dev", "test": r"test"}
 _LARGE_CORPUS = 300_000
@@ -22,7 +23,8 @@ def suggest(config: TranslationConfig, path: str) -> str:
     data = config.data.model_copy(deep=True)
     files = [file for location in data.path for file in list_files(location) if is_data(file)]
     languages = sorted({name_parts(file)[1] for file in files})
-    reader = PairReader(data, lambda _: None)
+    guesses: list[str] = []
+    reader = PairReader(data, guesses.append)
     if not (data.source or data.target):
         if not all(map(reader.holds_one_side, files)):
             next(reader.read([files]), None)
@@ -39,12 +41,14 @@ def suggest(config: TranslationConfig, path: str) -> str:
         share = f"{min(0.05, _MOST_HELD_OUT / found['pairs']):.1g}"
         lines.append(f"split: {{validation: {share}, test: {share}}}")
 
+    first = f"The first is {found['first']['source'][:40]!r} → {found['first']['target'][:40]!r}."
     pairs = found["splits"]["train"]
     large = pairs >= _LARGE_CORPUS
     epochs = max(5, min(60, math.ceil(_PAIRS_TO_SEE / max(pairs, 1))))
     return "\n".join(
         [
             f"# {found['pairs']:,} sentence pairs. `stagetune inspect` shows how they are read.",
+            *(f"# {tidy(line)}" for line in [first, *guesses, *found["warnings"]]),
             "recipe: translation",
             "data:",
             *(f"  {line}" for line in lines),

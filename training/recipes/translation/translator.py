@@ -1,6 +1,7 @@
 """A trained model, ready to translate: what `stagetune.load` returns."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import overload
 
@@ -9,11 +10,12 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from stagetune.training.pipeline.errors import InputError
+from stagetune.training.pipeline.recipe import only_texts
 from stagetune.training.recipes.translation.config import BEAM, LENGTH_PENALTY
 from stagetune.training.recipes.translation.folder import check_model_folder
 from stagetune.training.recipes.translation.model import Seq2Seq
 from stagetune.training.recipes.translation.search import beam_search
-from stagetune.training.recipes.translation.text import script_of, tidy
+from stagetune.training.recipes.translation.text import script_of, split_sentences, tidy
 from stagetune.training.recipes.translation.tokenizer import EOS, PAD, Tokenizers, encode
 
 _BATCH_TOKENS = 4096  # source tokens, times the beam
@@ -35,11 +37,12 @@ class Translator:
         card = check_model_folder(folder)
         self.languages: tuple[str, str] = tuple(card["languages"])
         self.max_length: int = card["max_length"]
+        self._by_sentence: bool = card.get("single_sentences", False)
         self.tokenizers = Tokenizers.load(folder)
         self.model = Seq2Seq.load(folder, self.tokenizers.sizes).to(device).eval()
         self.device = device
         self.cut_lines = 0
-        """How many texts so far were over `max_length`, and so were translated in pieces."""
+        """How many texts so far were translated in pieces."""
 
     @overload
     def predict(  # type: ignore[overload-overlap]
@@ -63,8 +66,10 @@ class Translator:
         if beam < 1 or not 0 <= length_penalty <= 10 or (max_new_tokens is not None and max_new_tokens < 1):
             fix = "beam and max_new_tokens start at 1, and length_penalty runs from 0 to 10"
             raise InputError("a decoding option is out of range", fix=fix)
-        lines = [tidy(text) for text in ([texts] if isinstance(texts, str) else texts)]
-        pieces = [list(self._pieces(ids)) for ids in encode(self.tokenizers.source, lines)]
+        lines = map(tidy, only_texts([texts] if isinstance(texts, str) else texts))
+        parts = [split_sentences(line) if self._by_sentence else [line] for line in lines]
+        encoded = iter(encode(self.tokenizers.source, list(chain.from_iterable(parts))))
+        pieces = [[piece for _ in line for piece in self._pieces(next(encoded))] for line in parts]
         self.cut_lines += sum(len(line) > 1 for line in pieces)
         distinct = list(dict.fromkeys(piece for line in pieces for piece in line))
         found: dict[tuple[int, ...], str] = {}

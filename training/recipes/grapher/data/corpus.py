@@ -1,6 +1,5 @@
 """The cache-data stage: reads the user's files, checks them and splits them."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -11,7 +10,7 @@ from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.files.records import read_records
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.sources.source import SourceFile
-from stagetune.training.pipeline.splits import split_of
+from stagetune.training.pipeline.splits import named_as_held_out, split_of
 from stagetune.training.recipes.grapher.config import Data, GrapherConfig
 from stagetune.training.recipes.grapher.data.examples import Example, read_examples
 from stagetune.training.recipes.grapher.data.formats import parse
@@ -19,18 +18,6 @@ from stagetune.training.recipes.grapher.data.schema import Schema
 from stagetune.training.recipes.grapher.words import spelled_out
 
 SPLITS = ("train", "validation", "test")
-_SPLIT_WORDS = {"train": "train", "training": "train", "test": "test"} | dict.fromkeys(
-    ("dev", "val", "valid", "validation"), "validation"
-)
-
-
-def named_as_held_out(files: Sequence[SourceFile]) -> dict[str, list[str]]:
-    """Names such as dev.json and test.json, by split, if there are other files to train on."""
-    named = defaultdict(list)
-    for file in files:
-        roles = {_SPLIT_WORDS[word] for word in re.split("[^a-z]+", file.name.lower()) if word in _SPLIT_WORDS}
-        named[roles.pop() if len(roles) == 1 else "train"].append(file.name)
-    return dict(named) if named.pop("train", None) else {}
 
 
 class Corpus:

@@ -9,14 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from stagetune.training.pipeline.errors import InputError
-from stagetune.training.pipeline.files.packing import Readable, in_memory
+from stagetune.training.pipeline.files.output import check_format, protect_inputs, writing
+from stagetune.training.pipeline.files.packing import Readable, in_memory, plain_name
 from stagetune.training.pipeline.files.records import JSON_LINES, holds_records, read_records
-from stagetune.training.pipeline.files.text import open_text
+from stagetune.training.pipeline.files.text import encoding_if_needed, open_text
 from stagetune.training.pipeline.recipe import PredictRequest
 from stagetune.training.pipeline.sources.listing import list_files
 
 _CHUNK = 512
-_JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"\w+"\s*:')
+_JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"\w+"\s*:|\s*\[\s*"')
 
 
 def _is_words(value: object) -> bool:
@@ -40,6 +41,10 @@ def _record_texts(record: object, place: str) -> Iterator[str | Sequence[str]]:
 
 def read_texts(file: Readable, encoding: str | None) -> Iterator[str | Sequence[str]]:
     """The records of a JSON or Parquet file, or else the lines of the file."""
+    if plain_name(file.name).lower().endswith((".csv", ".tsv")):
+        fix = 'give it plain text with one text a line, or JSON records such as {"text": "..."}'
+        raise InputError("this is a table, and predict reads whole lines", place=file.name, fix=fix)
+    encoding = encoding_if_needed(file, encoding)
     if not holds_records(file):
         with open_text(file, encoding) as text:
             content = text.read()
@@ -54,23 +59,12 @@ def _inputs(request: PredictRequest) -> Sequence[Readable]:
     if request.input == "-":
         return [in_memory("standard input", sys.stdin.buffer.read())]
     files = list_files(request.input)
-    if request.output and request.output.resolve() in {Path(file.url).resolve() for file in files}:
-        raise InputError("the output would replace an input", place=str(request.output), fix="choose another name")
+    protect_inputs(request.output, files)
     return files
 
 
-def _write(content: bytes, output: Path | None) -> None:
-    if output is None:
-        sys.stdout.buffer.write(content)
-        return
-    try:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        output.write_bytes(content)
-    except OSError as error:
-        raise InputError(f"cannot be written: {error.strerror}", place=str(output), fix="choose another file") from None
-
-
 def predict(model: Path, request: PredictRequest) -> None:
+    check_format(request.output, [".json", *JSON_LINES], "end the name in .json or .jsonl")
     texts = iter([text for file in _inputs(request) for text in read_texts(file, request.data.get("encoding"))])
 
     from stagetune.training.recipes.grapher.predict.extractor import Extractor  # slow, so bad input is refused first
@@ -86,4 +80,5 @@ def predict(model: Path, request: PredictRequest) -> None:
         content = "".join(f"{line}\n" for line in lines)
     else:
         content = "[" + ",\n ".join(lines) + "]\n"
-    _write(content.encode(), request.output)
+    with writing(request.output) as output:
+        output.write(content.encode())

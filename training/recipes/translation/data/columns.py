@@ -43,6 +43,12 @@ def text_columns(rows: Sequence[Sequence[str]], width: int) -> list[int]:
     return list(filter(holds_words, range(width)))
 
 
+def _varied(columns: list[int], rows: Sequence[Sequence[str]]) -> list[int]:
+    """Without columns of a few recurring labels, such as a language or a domain, if two others are left."""
+    varied = [column for column in columns if len({tuple(row[column : column + 1]) for row in rows}) > len(rows) / 5]
+    return varied if len(varied) >= 2 else columns
+
+
 @dataclass
 class Columns:
     """Remembers the first names it settles on, so that later files are read in the same direction."""
@@ -66,7 +72,7 @@ class Columns:
         given = [self._find(key, names, width, place) for key in ("source", "target")]
         source, target = given
         if source is None or target is None:
-            candidates = self._named(names) or text_columns(rows, width)
+            candidates = self._named(names) or _varied(text_columns(rows, width), rows)
             free = [column for column in candidates if column not in given]
             self._check_choice(free, given.count(None), header, place)
             source, target = (free.pop(0) if column is None else column for column in given)

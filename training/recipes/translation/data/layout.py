@@ -1,8 +1,9 @@
 """Which files belong to which split. Light enough for `plan`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import count, takewhile
 
+from stagetune.training.pipeline.sources.listing import list_files
 from stagetune.training.pipeline.sources.source import SourceFile
 from stagetune.training.pipeline.splits import SplitName
 from stagetune.training.recipes.translation.config import Data
@@ -21,10 +22,23 @@ def _role(split: str, number: int) -> str:
     return split if number == 1 else f"{split}-{number}"
 
 
-def locations(data: Data) -> dict[str, str]:
-    """By role. Each entry of a list has its own, since a list's order says which side is the source."""
-    lists = {"train": data.path, **data.split.paths()}
-    return {_role(split, number): path for split, paths in lists.items() for number, path in enumerate(paths, 1)}
+def roles(data: Data) -> dict[str, tuple[str, Callable[[SourceFile], bool]]]:
+    """Each role's location, and which of the files there belong to it.
+
+    Each entry of a list has a role of its own, since a list's order says which side is the source.
+    """
+    held_out = data.split.paths()
+    taken = {file.url for paths in held_out.values() for path in paths for file in list_files(path)}
+
+    def is_for_training(file: SourceFile) -> bool:
+        """Held-out files often lie in the training folder. One that is named for both is used for both."""
+        return is_data(file) and (file.url not in taken or file.url in data.path)
+
+    return {
+        _role(split, number): (path, is_for_training if split == "train" else is_data)
+        for split, paths in {"train": data.path, **held_out}.items()
+        for number, path in enumerate(paths, 1)
+    }
 
 
 def entries(files: Mapping[str, Sequence[SourceFile]], split: str) -> list[Sequence[SourceFile]]:

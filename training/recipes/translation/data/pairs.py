@@ -150,7 +150,7 @@ class PairReader:
             return None, sample
         width = Counter(_filled(cells) for _, cells in sample).most_common(1)[0][0]
         for index, (_, cells) in enumerate(sample[:_TITLE_ROWS]):
-            if self._columns.names_columns(cells):
+            if self._columns.names_columns(cells) and not _recurs(cells, sample[index + 1 :]):
                 return cells, sample[index + 1 :]
             if _filled(cells) >= max(width, 2) and not cells[0].startswith("#"):
                 rows = [cells for _, cells in sample[index + 1 :]]
@@ -179,6 +179,12 @@ class PairReader:
                 raise InputError(cause, place=place, fix="give every record the same keys")
             source, target = (_sentence(fields.get(key), place) for key in chosen)
             yield source, target
+
+
+def _recurs(cells: list[str], below: list[Row]) -> bool:
+    """Whether a cell is also in most rows below, as when every row starts with its two languages."""
+    repeats = Counter(n for _, row in below for n, cell in enumerate(row[: len(cells)]) if cell and cell == cells[n])
+    return any(count > max(1, len(below) / 2) for count in repeats.values())
 
 
 def _filled(cells: list[str]) -> int:

@@ -20,9 +20,11 @@ from stagetune.training.pipeline.splits import SplitName
 from stagetune.training.recipes.translation.config import TranslationConfig
 from stagetune.training.recipes.translation.data.cache import Corpus
 from stagetune.training.recipes.translation.data.ranges import Integers, assign, plan_shapes
+from stagetune.training.recipes.translation.text import split_sentences
 from stagetune.training.recipes.translation.tokenizer import PAD, Tokenizers, encode
 
 SHARD_ROWS = 1 << 16
+_SAMPLED_SOURCES = 100_000
 _INDEX_FILE = "buckets.json"
 _CHUNK = 10_000
 _OPEN_SHARDS = 128  # each holds a file descriptor
@@ -103,6 +105,12 @@ def _write(folder: Path, split: SplitName, encoded: _Encoded, pairs: Integers, s
     return buckets
 
 
+def _holds_single_sentences(corpus: Corpus) -> bool:
+    """A model that has seen little else would drop or blend the sentences of a paragraph."""
+    sample = islice(corpus.pairs("train"), _SAMPLED_SOURCES)
+    return bool(np.mean([len(split_sentences(source)) == 1 for source, _ in sample]) >= 0.9)
+
+
 def build_buckets(job: Job[TranslationConfig]) -> None:
     corpus = Corpus.load(job.inputs["cache-data"])
     job.cache.mkdir(parents=True, exist_ok=True)
@@ -115,6 +123,7 @@ def build_buckets(job: Job[TranslationConfig]) -> None:
         held_out = _write(job.output, "validation", validation, spread, shapes)
     limit = job.config.data.max_length
     index = {"languages": corpus.languages, "max_length": limit, "shard_rows": SHARD_ROWS}
+    index["single_sentences"] = _holds_single_sentences(corpus)
     (job.output / _INDEX_FILE).write_text(json.dumps(index | {"train": buckets, "validation": held_out}, indent=1))
 
     slots = sum(bucket["pairs"] * sum(bucket["shape"]) for bucket in buckets.values())
