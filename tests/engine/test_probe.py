@@ -33,9 +33,11 @@ def sizes_tried(monkeypatch):
     return tried
 
 
-def pretend_memory(monkeypatch, limit, use):
+def pretend_memory(monkeypatch, sizes_tried, limit, use):
     def peak(work):
-        return 100 * MB + (use() if work() else 0)
+        before = len(sizes_tried)
+        work()
+        return 100 * MB + (use() if len(sizes_tried) > before else 0)
 
     monkeypatch.setattr(probe, "gauge_for", lambda *_: SimpleNamespace(limit=limit, peak=peak))
 
@@ -45,7 +47,7 @@ def test_the_probe_stops_at_the_global_batch(toy):
 
 
 def test_the_probe_keeps_a_margin_and_never_tries_what_would_not_fit(toy, monkeypatch, sizes_tried):
-    pretend_memory(monkeypatch, 200 * MB, lambda: sizes_tried[-1] * MB)
+    pretend_memory(monkeypatch, sizes_tried, 200 * MB, lambda: sizes_tried[-1] * MB)
     assert probed(run_inline(toy, "predictor.batch_size=200", "predictor.steps=0")) in range(63, 71)
     assert max(sizes_tried) <= 70
 
@@ -56,7 +58,7 @@ def test_the_gpus_out_of_memory_error_means_too_big(toy, monkeypatch, sizes_trie
             raise torch.OutOfMemoryError
         return 0
 
-    pretend_memory(monkeypatch, 200 * MB, use)
+    pretend_memory(monkeypatch, sizes_tried, 200 * MB, use)
     assert 8 <= probed(run_inline(toy, "predictor.batch_size=200", "predictor.steps=0")) < 20
 
 
@@ -71,7 +73,7 @@ def test_any_other_error_is_an_error(toy, monkeypatch):
 def test_real_memory_stays_under_the_limit(toy):
     write_rows(toy.parent, 5000)
     # Each sample needs about half a megabyte, so the whole batch would take two gigabytes.
-    large = ("predictor.width=25000", "predictor.batch_size=4000", "predictor.steps=1", "runtime.device=cpu")
+    large = ("predictor.width=25000", "predictor.batch_size=4000", "predictor.steps=4", "runtime.device=cpu")
     refused = command_json("run", toy, *large, "runtime.memory_limit=50MB", status=2)
     floor = int(re.search(r"needs about ([\d,]+) MB", refused["error"])[1].replace(",", ""))
 

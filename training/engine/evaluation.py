@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from stagetune.training.engine.buckets import Bucket
+from stagetune.training.engine.memory import make_room
 from stagetune.training.engine.objective import Objective
 from stagetune.training.engine.world import World
 from stagetune.training.pipeline.errors import InputError
@@ -27,6 +28,7 @@ def evaluate(
     for bucket in objective.held_out:
         ids, size = np.arange(bucket.size)[world.share(bucket.size)], micro_batch(bucket)
         for start in range(0, len(ids), size):
+            make_room(world)
             with world.autocast():
                 for name, value in objective.evaluate(model, bucket, ids[start : start + size]).items():
                     own[name] += float(value)

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from stagetune.training.engine.kernels import quicken_linear_layers
+from stagetune.training.engine.memory import make_room
 from stagetune.training.engine.objective import Draw, Loss, Objective
 from stagetune.training.engine.randomness import derive_seed
 from stagetune.training.engine.world import World
@@ -127,6 +128,7 @@ class Learner:
 
         rows = []
         for index, piece in enumerate(pieces):
+            make_room(world)
             self._seed_dropout(piece, index)
             with self._forward.no_sync() if world.size > 1 and index < len(pieces) - 1 else nullcontext():
                 with world.autocast():

@@ -14,6 +14,9 @@ from stagetune.training.engine.world import World
 from stagetune.training.pipeline import hardware
 from stagetune.training.pipeline.config.schema import Runtime
 
+SAFETY = 0.7
+"""A step may use this share of the memory that is left beside the model and its optimizer."""
+
 _SAMPLE_SECONDS = 0.001
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -24,6 +27,27 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL("libc.so.6")
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # as high as it would rise by itself
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def make_room(world: World) -> None:
+    """Call before a micro-batch. Kept memory can be too fragmented to reuse, so it may fill only the probe's margin."""
+    if _resident() > (1 - SAFETY) * world.host_memory:
+        _release_freed_memory()
+
+
+def host_memory(runtime: Runtime, local_size: int) -> int:
+    """Bytes for this process. A limit above what is really free would be no protection from the OOM killer."""
+    free = psutil.virtual_memory().available // local_size + _resident()
+    return min(hardware.memory_limit(runtime) // local_size, free)
+
+
+def _release_freed_memory() -> None:
+    with suppress(OSError, AttributeError):
+        ctypes.CDLL("libc.so.6").malloc_trim(0)
+
+
+def _resident() -> int:
+    return psutil.Process().memory_info().rss
 
 
 class Gauge(Protocol):
@@ -54,21 +78,17 @@ class _CudaGauge:
 
 class _CpuGauge:
     def __init__(self, world: World, runtime: Runtime) -> None:
-        self._process = psutil.Process()
-        # A limit above what is really free would be no protection from the OOM killer.
-        free = psutil.virtual_memory().available // world.local_size + self._resident()
-        self.limit = min(hardware.memory_limit(runtime) // world.local_size, free)
+        self.limit = host_memory(runtime, world.local_size)
 
     def peak(self, work: Callable[[], object]) -> int:
-        with suppress(OSError, AttributeError):  # glibc holds on to freed memory, which would count as in use
-            ctypes.CDLL("libc.so.6").malloc_trim(0)
-        highest = self._resident()
+        _release_freed_memory()  # or it would count as in use
+        highest = _resident()
         finished = threading.Event()
 
         def watch() -> None:
             nonlocal highest
             while not finished.wait(_SAMPLE_SECONDS):
-                highest = max(highest, self._resident())
+                highest = max(highest, _resident())
 
         watcher = threading.Thread(target=watch, daemon=True)
         watcher.start()
@@ -77,7 +97,4 @@ class _CpuGauge:
         finally:
             finished.set()
             watcher.join()
-        return max(highest, self._resident())
-
-    def _resident(self) -> int:
-        return self._process.memory_info().rss
+        return max(highest, _resident())

@@ -11,16 +11,13 @@ import torch
 from stagetune.training.engine.buckets import Bucket, global_batch
 from stagetune.training.engine.checkpoint import learned_tensors
 from stagetune.training.engine.learner import Learner, Tuning
-from stagetune.training.engine.memory import Gauge, gauge_for
+from stagetune.training.engine.memory import SAFETY, Gauge, gauge_for
 from stagetune.training.engine.objective import Draw, Objective
 from stagetune.training.engine.world import World
 from stagetune.training.pipeline.config.schema import Training
 from stagetune.training.pipeline.errors import InputError, StagetuneError
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.stage import PROBE
-
-SAFETY = 0.7
-"""A step may use this share of the memory that is left beside the model and its optimizer."""
 
 _RESULT_FILE = "micro_batch.json"
 _COPIES_WHILE_SAVING = 4  # the best weights, and a checkpoint's weights with two moments, all in CPU memory

@@ -45,7 +45,7 @@ def _work(spec: JobSpec, reporter: _Reporter, rank: int) -> None:
     import torch
     import torch.distributed as dist
 
-    from stagetune.training.engine.memory import keep_freed_memory
+    from stagetune.training.engine.memory import host_memory, keep_freed_memory
     from stagetune.training.engine.world import World, resolve_device, resolve_precision
 
     keep_freed_memory()
@@ -60,6 +60,8 @@ def _work(spec: JobSpec, reporter: _Reporter, rank: int) -> None:
     torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
     if device.type == "cuda":
         torch.cuda.set_device(device)
+    else:
+        world.host_memory = host_memory(runtime, world.local_size)
     # Longer than the stall timeout: the launcher sees all the ranks, so it is the one to judge a hang.
     patience = timedelta(seconds=seconds(runtime.stall_timeout), hours=1)
     dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=patience)

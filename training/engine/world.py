@@ -1,5 +1,6 @@
 """One process's place in a torchrun job: its rank, its device and its precision."""
 
+import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -46,6 +47,9 @@ class World:
     rank: int = 0
     size: int = 1
     local_size: int = 1
+
+    host_memory: float = math.inf
+    """Bytes that this process may fill with tensors on the CPU."""
 
     stop_requested: bool = False
     """Set by SIGTERM while training; the trainer then checkpoints and stops."""
