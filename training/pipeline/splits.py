@@ -14,6 +14,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from stagetune.training.pipeline.config.schema import Section
 from stagetune.training.pipeline.config.values import Location
+from stagetune.training.pipeline.sources.listing import list_files
 from stagetune.training.pipeline.sources.source import SourceFile
 
 SplitName = Literal["train", "validation", "test"]
@@ -54,6 +55,10 @@ class TextSplit(Section):
     def shares(self) -> dict[str, float]:
         return {name: value for name, value in self._given().items() if not isinstance(value, list)}
 
+    def held_out_urls(self) -> set[str]:
+        """Of the splits' own files, which often lie in the training folder."""
+        return {file.url for locations in self.paths().values() for place in locations for file in list_files(place)}
+
     def paths(self) -> dict[str, list[str]]:
         return {name: value for name, value in self._given().items() if isinstance(value, list)}
 
@@ -70,11 +75,15 @@ def split_of(text: str, shares: Mapping[str, float]) -> SplitName:
     return "validation" if position >= 1 - shares.get("validation", 0) else "train"
 
 
+def splits_in_name(file: SourceFile) -> set[str]:
+    return {_SPLIT_WORDS[word] for word in re.split("[^a-z]+", file.name.lower()) if word in _SPLIT_WORDS}
+
+
 def named_as_held_out(files: Sequence[SourceFile]) -> dict[str, list[str]]:
     """Names such as dev.json and test.json, by split, if there are other files to train on."""
     named = defaultdict(list)
     for file in files:
-        roles = {_SPLIT_WORDS[word] for word in re.split("[^a-z]+", file.name.lower()) if word in _SPLIT_WORDS}
+        roles = splits_in_name(file)
         named[roles.pop() if len(roles) == 1 else "train"].append(file.name)
     return dict(named) if named.pop("train", None) else {}
 

@@ -2,18 +2,17 @@
 
 import json
 import math
-import re
 
 import yaml
 
 from stagetune.training.pipeline.sources.listing import list_files
+from stagetune.training.pipeline.splits import splits_in_name
 from stagetune.training.recipes.translation.config import Data, Reading, TranslationConfig
-from stagetune.training.recipes.translation.data.layout import is_data
+from stagetune.training.recipes.translation.data.layout import SPLITS, is_data
 from stagetune.training.recipes.translation.data.pairs import PairReader, name_parts
 from stagetune.training.recipes.translation.findings import inspect
 from stagetune.training.recipes.translation.text import tidy
 
-_NAMES = {"train": r"train(ing)?", "validation": r"val|valid|validation|dev", "test": r"test"}
 _LARGE_CORPUS = 300_000
 _MOST_HELD_OUT = 5000
 _PAIRS_TO_SEE = 75_000  # a small corpus needs more epochs for enough steps
@@ -74,10 +73,7 @@ def _split_by_name(data: Data, path: str) -> list[str]:
     files = list(filter(is_data, list_files(data.path[0])))
     if not isinstance(written, str) or not all(file.url == f"{data.path[0]}/{file.name}" for file in files):
         return []
-    groups = {
-        split: [file for file in files if re.search(rf"(?<![a-z])({pattern})(?![a-z])", file.name.lower())]
-        for split, pattern in _NAMES.items()
-    }
+    groups = {split: [file for file in files if split in splits_in_name(file)] for split in SPLITS}
     if not groups["train"] or len(groups["train"]) == len(files) or sum(map(len, groups.values())) != len(files):
         return []
     lines = []

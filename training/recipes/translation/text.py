@@ -13,7 +13,9 @@ _GAPS = re.compile("[ \t-\r\x1c-\x1f\x85\u2028\u2029]+")  # not the no-break and
 _HAN = re.compile("[\u3400-\u9fff\uf900-\ufaff]")
 _OTHER_UNSPACED = re.compile("[\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff]")  # Thai to Khmer, and kana
 _SENTENCE_END = re.compile(r"""(?<!\w)(\w*)([.!?])["'»«”“’)]* (?=["'»«“„¿¡(]*(\w))|[。！？]+[」』”）]*""")
-_ABBREVIATIONS = "mr mrs ms dr prof st nr no mt jr sr sra vs ca bzw usw etc inc co ltd fr hr mme mlle gen capt rev"
+_ABBREVIATION = re.compile(
+    "mr|mrs|ms|dr|prof|st|nr|no|mt|jr|sr|sra|vs|ca|bzw|usw|etc|inc|co|ltd|fr|hr|mme|mlle|gen|capt|rev"
+)
 
 
 def split_sentences(line: str) -> list[str]:
@@ -21,7 +23,7 @@ def split_sentences(line: str) -> list[str]:
     cuts = [0]
     for end in _SENTENCE_END.finditer(line):
         word, mark, following = end.groups()
-        may_go_on = mark == "." and (len(word) < 2 or word.isdigit() or word.lower() in _ABBREVIATIONS.split())
+        may_go_on = mark == "." and (len(word) < 2 or word.isdigit() or _ABBREVIATION.fullmatch(word.lower()))
         if mark is None or not (may_go_on or following.islower() or following.isdigit()):
             cuts.append(end.end())
     return [piece for start, end in pairwise([*cuts, len(line)]) if (piece := line[start:end].strip())]

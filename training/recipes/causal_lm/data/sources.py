@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
-from stagetune.training.pipeline.sources.listing import list_files
 from stagetune.training.pipeline.sources.source import SourceFile
 from stagetune.training.recipes.causal_lm.config import ONLY_SOURCE, Data
 from stagetune.training.recipes.causal_lm.data.documents import is_paperwork
@@ -16,9 +15,7 @@ _ROLE = "data"
 
 def roles(data: Data) -> dict[str, tuple[list[str], Callable[[SourceFile], bool]]]:
     """Each role's locations, and which of the files there belong to it."""
-    held_out = data.split.paths()
-    # Held-out files often lie in the training folder.
-    taken = {file.url for locations in held_out.values() for location in locations for file in list_files(location)}
+    held_out, taken = data.split.paths(), data.split.held_out_urls()
     found = {}
     for name, locations in sorted(data.path.items()):
         role = _ROLE if name == ONLY_SOURCE else f"{_ROLE}.{name}"

@@ -143,7 +143,9 @@ class Dataset:
 def _one_stamp_a_day(pieces: list[Piece], times: NDArray[np.int64]) -> NDArray[np.int64]:
     """One file may stamp a daily bar at midnight and another at the close. The first stamp read makes them repeats."""
     sizes = [sum(run.rows for _, run in own) for _, own in groupby(pieces, key=lambda piece: piece[0])]
-    files = np.split(times, np.cumsum(sizes[:-1])) if len(sizes) > 1 else []
+    if len(sizes) < 2:
+        return times
+    files = np.split(times, np.cumsum(sizes[:-1]))
     if any(len(np.unique(own // DAY)) < len(own) for own in files):
         return times
     if not any(measure(np.sort(own)).size == DAY for own in files):

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from itertools import count, takewhile
 
-from stagetune.training.pipeline.sources.listing import list_files
 from stagetune.training.pipeline.sources.source import SourceFile
 from stagetune.training.pipeline.splits import SplitName
 from stagetune.training.recipes.translation.config import Data
@@ -27,11 +26,10 @@ def roles(data: Data) -> dict[str, tuple[str, Callable[[SourceFile], bool]]]:
 
     Each entry of a list has a role of its own, since a list's order says which side is the source.
     """
-    held_out = data.split.paths()
-    taken = {file.url for paths in held_out.values() for path in paths for file in list_files(path)}
+    held_out, taken = data.split.paths(), data.split.held_out_urls()
 
     def is_for_training(file: SourceFile) -> bool:
-        """Held-out files often lie in the training folder. One that is named for both is used for both."""
+        """A held-out file that `data.path` also names is used for both."""
         return is_data(file) and (file.url not in taken or file.url in data.path)
 
     return {
