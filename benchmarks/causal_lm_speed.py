@@ -32,9 +32,9 @@ from stagetune.training.pipeline.plan import Plan
 from stagetune.training.pipeline.run import Run
 from stagetune.training.pipeline.sources.source import Source
 from stagetune.training.recipes import RECIPES
-from stagetune.training.recipes.causal_lm import tokenizer
-from stagetune.training.recipes.causal_lm.model import recompute_activations, starting_model
-from stagetune.training.recipes.causal_lm.objective import NextToken, finetune_predictor
+from stagetune.training.text.causal_lm import tokenizer
+from stagetune.training.text.causal_lm.model import recompute_activations, starting_model
+from stagetune.training.text.causal_lm.objective import NextToken, finetune_predictor
 
 WARM_UP = 2
 CASES = {  # the starting model, the context, the batch, and the steps timed in a turn

@@ -22,11 +22,11 @@ import psutil
 import pyarrow as pa
 from pyarrow import csv
 
+from stagetune.training.forecasting.bars.cache import Bars, cache_data
+from stagetune.training.forecasting.bars.settings import Reading
 from stagetune.training.pipeline.hashing import digest_stream
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.sources.resolver import Resolver
-from stagetune.training.recipes.kronos.bars.cache import Bars, cache_data
-from stagetune.training.recipes.kronos.bars.settings import Reading
 
 SHAPES = {
     "one": "one symbol in one file",

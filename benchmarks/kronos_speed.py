@@ -28,14 +28,14 @@ import stagetune
 from benchmarks.made_up import made_up_bars
 from stagetune.training.engine.memory import keep_freed_memory
 from stagetune.training.engine.world import World, resolve_device, resolve_precision
+from stagetune.training.forecasting.bars.arrays import writing_bars
+from stagetune.training.forecasting.bars.settings import FIELDS
+from stagetune.training.forecasting.config import KronosConfig
+from stagetune.training.forecasting.data.buckets import build_buckets
+from stagetune.training.forecasting.families.kronos import finetune
+from stagetune.training.forecasting.families.kronos.model.files import load_predictor, load_tokenizer, save_model
 from stagetune.training.pipeline import hardware
 from stagetune.training.pipeline.job import Job
-from stagetune.training.recipes.kronos import finetune
-from stagetune.training.recipes.kronos.bars.arrays import writing_bars
-from stagetune.training.recipes.kronos.bars.settings import FIELDS
-from stagetune.training.recipes.kronos.config import KronosConfig
-from stagetune.training.recipes.kronos.data.buckets import build_buckets
-from stagetune.training.recipes.kronos.model.files import load_predictor, load_tokenizer, save_model
 
 BATCH, LOOKBACK, HORIZON, PATHS = 32, 90, 10, 5
 FORECASTS = {"forecast": (1, 400, 24), "batch": (32, LOOKBACK, HORIZON)}  # symbols, history, horizon

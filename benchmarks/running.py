@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from stagetune.tasks.preparation import prepare
+from stagetune.tasks.runtime.preparation import prepare
 from stagetune.training.pipeline.observer import Observer
 from stagetune.training.pipeline.run import Run
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 from pydantic import BaseModel
 
-from stagetune.training.pipeline.store.store import user_folder
+from stagetune.training.store.store import user_folder
 
 
 def service_folder() -> Path:

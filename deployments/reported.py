@@ -18,7 +18,7 @@ from prefect.exceptions import TerminationSignal
 from stagetune.deployments.connection import prefect_settings, problem_with
 from stagetune.deployments.definitions import HEARTBEAT_SECONDS, TAG, watch_for_dead_runs
 from stagetune.flows.sequential_finetune import run_stages, sequential_finetune
-from stagetune.tasks.flow_run import current, failed, stopped
+from stagetune.tasks.runtime.flow_run import current, failed, stopped
 from stagetune.training.pipeline.run import Run
 
 _CANCEL_CHECK_SECONDS = 3

@@ -17,7 +17,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from stagetune.deployments.address import RunningUp, service_folder
 from stagetune.deployments.served import DEFAULT, Served, read_served
-from stagetune.tasks.preparation import demo_config
+from stagetune.tasks.runtime.preparation import demo_config
 from stagetune.training.engine.lifeline import signal_on_parent_death
 from stagetune.training.pipeline.errors import InputError, StagetuneError
 

@@ -5,10 +5,10 @@ from typing import Any
 from prefect import flow
 from prefect.client.schemas.objects import State
 
-from stagetune.tasks.flow_run import completed, failed, hide_secret_parameters, run_name, supersede_missed_ticks
-from stagetune.tasks.preparation import demo_config, prepare
-from stagetune.tasks.stage import run_stage
-from stagetune.tasks.ui import UiObserver
+from stagetune.tasks.runtime.flow_run import completed, failed, hide_secret_parameters, run_name, supersede_missed_ticks
+from stagetune.tasks.runtime.preparation import demo_config, prepare
+from stagetune.tasks.runtime.stage import run_stage
+from stagetune.tasks.runtime.ui import UiObserver
 from stagetune.training.pipeline.run import Run
 
 

@@ -14,7 +14,7 @@ def run(config: str | Path, overrides: Overrides = None, *, force: str | Sequenc
     Raises InputError for a bad config or bad data, and StagetuneError when a stage fails.
     """
     from stagetune.deployments.here import run_here
-    from stagetune.tasks.preparation import prepare
+    from stagetune.tasks.runtime.preparation import prepare
 
     forced = [force] if isinstance(force, str) else force
     prepared = prepare(config, overrides, forced)
@@ -34,8 +34,8 @@ def plan(config: str | Path, overrides: Overrides = None) -> dict[str, Any]:
 
 def load(model: str | Path, *, version: int | None = None, device: str = "auto") -> Any:
     """An object with a `predict` method, for a model folder or for a config's champion (or its `version`)."""
-    from stagetune.training.pipeline.locate import locate_model
     from stagetune.training.recipes import RECIPES
+    from stagetune.training.registry.locate import locate_model
 
     found = locate_model(RECIPES, model, version)
     if found.config:

@@ -19,16 +19,16 @@ from stagetune.training.pipeline.errors import InputError
 
 if TYPE_CHECKING:
     from stagetune.training.pipeline.recipe import Recipe
-    from stagetune.training.pipeline.registry import Registry, State, Version
+    from stagetune.training.registry.registry import Registry, State, Version
 
 app = typer.Typer(help="List, promote, roll back and export registered models.", no_args_is_help=True)
 
 
 def _open(config: str, overrides: list[str] | None) -> tuple["Recipe[Any]", "Registry"]:
     from stagetune.training.pipeline.config.loading import load_config
-    from stagetune.training.pipeline.registry import Registry
-    from stagetune.training.pipeline.store.store import Store
     from stagetune.training.recipes import RECIPES
+    from stagetune.training.registry.registry import Registry
+    from stagetune.training.store.store import Store
 
     recipe, settings = load_config(RECIPES, config, overrides)
     return recipe, Registry(Store(settings.runtime).storage, settings.name)
@@ -47,7 +47,7 @@ def _role(state: "State", version: "Version") -> str:
 @app.command("list")
 def list_versions(config: ConfigArgument, overrides: OverrideArguments = None, as_json: JsonOption = False) -> None:
     """Show the versions, their lineage and their scores."""
-    from stagetune.training.pipeline.report.panel import Table
+    from stagetune.training.report.panel import Table
 
     recipe, registry = _open(config, overrides)
     state = registry.state()
@@ -117,8 +117,8 @@ def export(
     output: Annotated[Path | None, typer.Option("--output", "-o", help="The same as FOLDER.")] = None,
 ) -> None:
     """Copy the champion out of the store, as a folder that stands alone."""
-    from stagetune.training.pipeline.locate import export_model, locate_model
     from stagetune.training.recipes import RECIPES
+    from stagetune.training.registry.locate import export_model, locate_model
 
     named, overrides = split_overrides(words or [])
     found = locate_model(RECIPES, config, version, overrides)

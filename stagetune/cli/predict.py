@@ -51,9 +51,9 @@ def predict(
     options = {name: value for name, value in given.items() if name not in _GENERAL}
 
     from stagetune.training.pipeline.config.overrides import apply_overrides, parse_overrides
-    from stagetune.training.pipeline.locate import locate_model
     from stagetune.training.pipeline.recipe import PredictRequest
     from stagetune.training.recipes import RECIPES
+    from stagetune.training.registry.locate import locate_model
 
     found = locate_model(RECIPES, model, version, overrides)
     if foreign := sorted(options.keys() - found.recipe.predict_options):

@@ -91,7 +91,7 @@ def demo(
 def _run(config: str, overrides: list[str], force: list[str], as_json: bool) -> None:
     from stagetune.cli.terminal import TerminalObserver, print_summary
     from stagetune.deployments.here import run_here
-    from stagetune.tasks.preparation import prepare
+    from stagetune.tasks.runtime.preparation import prepare
 
     screen = console(stderr=as_json)
     prepared = prepare(config, overrides, force, [TerminalObserver(screen)])

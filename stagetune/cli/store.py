@@ -10,15 +10,15 @@ from stagetune.training.pipeline.errors import InputError, StagetuneError
 
 if TYPE_CHECKING:
     from stagetune.training.pipeline.config.schema import Config
-    from stagetune.training.pipeline.store.store import Store
+    from stagetune.training.store.store import Store
 
 app = typer.Typer(help="Check the store, or free space in it. Both are safe beside a live run.", no_args_is_help=True)
 
 
 def _open(config: str, overrides: list[str] | None) -> tuple["Config", "Store"]:
     from stagetune.training.pipeline.config.loading import load_config
-    from stagetune.training.pipeline.store.store import Store
     from stagetune.training.recipes import RECIPES
+    from stagetune.training.store.store import Store
 
     _, settings = load_config(RECIPES, config, overrides)
     store = Store(settings.runtime)
@@ -31,7 +31,7 @@ def _open(config: str, overrides: list[str] | None) -> tuple["Config", "Store"]:
 @app.command()
 def verify(config: ConfigArgument, overrides: OverrideArguments = None, as_json: JsonOption = False) -> None:
     """Read everything back and check every digest. Exits 1 if anything is damaged."""
-    from stagetune.training.pipeline.store.verify import verify as verify_store
+    from stagetune.training.store.verify import verify as verify_store
 
     found = verify_store(_open(config, overrides)[1])
     if found.problems:
@@ -54,7 +54,7 @@ def gc(
     as_json: JsonOption = False,
 ) -> None:
     """Delete what no retained version, latest run or unfinished work needs."""
-    from stagetune.training.pipeline.store.collector import collect
+    from stagetune.training.store.collector import collect
 
     settings, store = _open(config, overrides)
     freed = collect(store, settings, dry_run=dry_run)

@@ -10,13 +10,13 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 from rich.text import Text
 
 from stagetune.cli.common import command_line, print_table, printable
-from stagetune.tasks.progress import Narrator, duration, step_details
+from stagetune.tasks.runtime.progress import Narrator, duration, step_details
 from stagetune.training.pipeline.job import Event
 from stagetune.training.pipeline.observer import Observer
 from stagetune.training.pipeline.outcome import INTERRUPTED, Outcome, RunResult
 from stagetune.training.pipeline.plan import EVERY_TIME, Plan
 from stagetune.training.pipeline.recipe import Recipe
-from stagetune.training.pipeline.report.standings import comparison_table
+from stagetune.training.report.standings import comparison_table
 
 _STYLES = {"ran": "green", "cached": "cyan", "skipped": "dim", "failed": "red", "pending": "yellow"}
 _NAME_WIDTH = 19

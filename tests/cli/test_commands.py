@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import stagetune
-from tests.recipes.kronos.case import CASE
+from tests.forecasting.case import CASE
 from tests.support.commands import REAL, command, command_json, stages_of
 from tests.support.runs import run_inline
 

@@ -8,7 +8,7 @@ import fsspec
 import pytest
 
 import stagetune
-from stagetune.training.pipeline.store.verify import verify
+from stagetune.training.store.verify import verify
 from tests.support.commands import command
 from tests.support.runs import flip_a_byte, interrupted_at, plan_of, ran, run_inline, stage
 from tests.support.s3 import SECRET

@@ -23,7 +23,7 @@ def switch_off_dropout(owner):
 
 
 def gradients(job, world):
-    case = import_module(f"tests.recipes.{job.digests['recipe']}.case").CASE
+    case = import_module(f"tests.{job.digests['recipe']}.case").CASE
     found = {}
     torch.manual_seed(0)  # before any training, an objective may stand on fresh frozen weights
     for section, (objective, settings) in case.objectives(job, world).items():

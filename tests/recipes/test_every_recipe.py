@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import stagetune
-from stagetune.tasks.launcher import launch
+from stagetune.tasks.runtime.launcher import launch
 from stagetune.training.recipes import RECIPES
 from tests.support.faults import Fault, launch_with_fault
 from tests.support.runs import EFFECTS, files_of, launch_inline, plan_of, ran, run_inline, stage
@@ -21,8 +21,8 @@ PROBE, PREDICTOR = "probe-batch-size", "finetune-predictor"
 
 @pytest.fixture(scope="module", params=[pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in RECIPES])
 def first_run(request, tmp_path_factory):
-    package = request.param.replace("-", "_")
-    case = import_module(f"tests.recipes.{package}.case").CASE
+    package = type(RECIPES[request.param]).__module__.removeprefix("stagetune.training.").removesuffix(".recipe")
+    case = import_module(f"tests.{package}.case").CASE
     config = case.write(tmp_path_factory.mktemp(package))
     result = run_inline(config)
     return SimpleNamespace(package=package, case=case, config=config, result=result, stages=ran(result))

@@ -14,7 +14,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import httpx
 import yaml
 
-from tests.recipes.kronos.case import CASE
+from tests.forecasting.case import CASE
 from tests.support.commands import REAL, command, start, wait_until
 
 PREFECT = (sys.executable, "-m", "prefect")

@@ -8,12 +8,12 @@ from contextlib import suppress
 
 import pytest
 
-from stagetune.tasks.preparation import prepare
+from stagetune.tasks.runtime.preparation import prepare
 from stagetune.training.engine import tracking
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.observer import Observer
-from stagetune.training.pipeline.report.curves import METRICS_FILE
 from stagetune.training.pipeline.run import Run
+from stagetune.training.report.curves import METRICS_FILE
 from tests.service.harness import web_server, write_config
 from tests.support.runs import launch_inline, plan_of
 

@@ -19,7 +19,7 @@ import yaml
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from tests.recipes.kronos.made_up import bars_around
+from tests.forecasting.made_up import bars_around
 from tests.service.harness import Up, eventually, web_server, write_config
 from tests.support.commands import REAL, command, finish, job_processes, stages_of, wait_until
 from tests.support.paths import ROOT

@@ -9,7 +9,7 @@ from markdown_it import MarkdownIt
 from stagetune.deployments.address import RunningUp, server_urls, service_folder
 from stagetune.deployments.here import run_here
 from stagetune.deployments.served import read_served
-from stagetune.tasks.preparation import demo_config
+from stagetune.tasks.runtime.preparation import demo_config
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.run import Run
 from tests.service.harness import write_config
@@ -87,7 +87,7 @@ def test_a_server_that_does_not_answer_is_done_without(toy, port, monkeypatch, c
 
 
 def test_text_in_an_artifact_stays_text():
-    from stagetune.tasks.artifacts import artifact_key, as_text
+    from stagetune.tasks.runtime.ui_artifacts import artifact_key, as_text
 
     text = "# ![x](http://host/x.png) <img src=x> *a* _b_ `c` [d](e) &amp; \\ |"
     (paragraph,) = [token for token in MarkdownIt().parse(as_text(text)) if token.type == "inline"]

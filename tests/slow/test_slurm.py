@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.recipes.kronos.case import CASE
+from tests.forecasting.case import CASE
 from tests.slow.test_soak import fingerprint, wait_for_steps
 from tests.support.commands import REAL, command, command_json, finish, job_processes, start, wait_until
 

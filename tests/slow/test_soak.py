@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.recipes.kronos.case import CASE
+from tests.forecasting.case import CASE
 from tests.support.commands import REAL, command_json, finish, job_processes, start, wait_until
 from tests.support.s3 import s3_server
 

@@ -1,4 +1,4 @@
-"""What a recipe supplies to the tests that every recipe shares: `CASE` in tests/recipes/<recipe>/case.py."""
+"""What a recipe supplies to the tests that every recipe shares: `CASE` in the case.py of its tests' folder."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -88,7 +88,7 @@ def faulty_entry(job, world):
     """Runs in the worker, in place of the stage's function."""
     import torch
 
-    from stagetune.training.pipeline.store import bundle
+    from stagetune.training.store import bundle
 
     fault = _fault()
     _WORLDS.append(world)
@@ -103,7 +103,7 @@ def faulty_entry(job, world):
 
 
 def launch_with_fault(spec, emit):
-    from stagetune.tasks.launcher import launch
+    from stagetune.tasks.runtime.launcher import launch
 
     fault = _fault()
     if fault and fault.at in ("step", "checkpoint") and spec.stage == fault.stage:
@@ -115,11 +115,11 @@ def launch_with_fault(spec, emit):
 def main():
     from stagetune.cli import main as cli
     from stagetune.training import recipes
-    from stagetune.training.pipeline.store.storage import LocalStorage, RemoteStorage
+    from stagetune.training.store.storage import LocalStorage, RemoteStorage
     from tests.support.toy import ALL_RECIPES
 
     recipes.RECIPES = ALL_RECIPES
-    from stagetune.tasks import preparation
+    from stagetune.tasks.runtime import preparation
 
     preparation.launch = launch_with_fault
     fault = _fault()

@@ -16,10 +16,10 @@ from stagetune.training.pipeline.config.schema import Config, Section, Training
 from stagetune.training.pipeline.config.values import Location
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.recipe import Findings, Recipe
-from stagetune.training.pipeline.report.panel import Panel, Table
 from stagetune.training.pipeline.scores import Comparison, Metric, Scores
 from stagetune.training.pipeline.stage import PROBE, Stage, after, probe_keys, training_keys
 from stagetune.training.recipes import RECIPES
+from stagetune.training.report.panel import Panel, Table
 
 MODEL_STAGES = "tests.support.toy_model"
 

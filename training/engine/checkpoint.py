@@ -14,8 +14,8 @@ from stagetune.training.engine.learner import Learner
 from stagetune.training.engine.world import World
 from stagetune.training.pipeline.config.schema import Retention
 from stagetune.training.pipeline.job import Job
-from stagetune.training.pipeline.store.checkpoints import Checkpoints
-from stagetune.training.pipeline.store.store import Store
+from stagetune.training.store.checkpoints import Checkpoints
+from stagetune.training.store.store import Store
 
 _TENSORS, _PROGRESS = "state.safetensors", "progress.json"
 _FEWEST_KEPT = 2  # while training, so that a damaged newest checkpoint has one to fall back on

@@ -26,7 +26,7 @@ from stagetune.training.pipeline.observer import Observer
 from stagetune.training.pipeline.outcome import INTERRUPTED, RunResult
 from stagetune.training.pipeline.redaction import redact_all
 from stagetune.training.pipeline.run import Run
-from stagetune.training.pipeline.store.checkpoints import work_folder
+from stagetune.training.store.checkpoints import work_folder
 
 _LAST_TRAINING_STAGE = "finetune-predictor"
 _PATIENCE_SECONDS = 30

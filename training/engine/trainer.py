@@ -29,7 +29,7 @@ from stagetune.training.pipeline.config.schema import Training
 from stagetune.training.pipeline.config.values import seconds
 from stagetune.training.pipeline.errors import InputError, StagetuneError, TransientError
 from stagetune.training.pipeline.job import Event, Job
-from stagetune.training.pipeline.report.curves import METRICS_FILE
+from stagetune.training.report.curves import METRICS_FILE
 
 _VALIDATIONS = 10
 _MOST_LOGGED_STEPS = 2000  # longer runs keep every n-th step, so that checkpoints do not grow with the run

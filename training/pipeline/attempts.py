@@ -16,9 +16,9 @@ from stagetune.training.pipeline.plan import Plan
 from stagetune.training.pipeline.sources.resolver import changed_files
 from stagetune.training.pipeline.sources.source import Source
 from stagetune.training.pipeline.stage import PROBE, Stage
-from stagetune.training.pipeline.store.artifacts import Manifest
-from stagetune.training.pipeline.store.checkpoints import work_folder
-from stagetune.training.pipeline.store.storage import remove
+from stagetune.training.store.artifacts import Manifest
+from stagetune.training.store.checkpoints import work_folder
+from stagetune.training.store.storage import remove
 
 _LONGEST_PAUSE = 30
 

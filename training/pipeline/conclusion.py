@@ -6,18 +6,18 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from stagetune.training.pipeline.gate import Contender, Decision, Gate
 from stagetune.training.pipeline.keys import Ingredients, Input
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.pipeline.recipe import Findings, Finished
 from stagetune.training.pipeline.redaction import redact_all
-from stagetune.training.pipeline.registry import Version
-from stagetune.training.pipeline.report.page import REPORT_FILE, REPORT_VERSION, write_report
-from stagetune.training.pipeline.report.standings import Standings
 from stagetune.training.pipeline.scores import Scores
 from stagetune.training.pipeline.stage import PROBE, VALIDATE, VALIDATE_CHAMPION, VALIDATE_INITIAL
-from stagetune.training.pipeline.store.artifacts import Manifest, Ref
-from stagetune.training.pipeline.store.records import DamagedError, now
+from stagetune.training.registry.gate import Contender, Decision, Gate
+from stagetune.training.registry.registry import Version
+from stagetune.training.report.page import REPORT_FILE, REPORT_VERSION, write_report
+from stagetune.training.report.standings import Standings
+from stagetune.training.store.artifacts import Manifest, Ref
+from stagetune.training.store.records import DamagedError, now
 
 
 @dataclass(frozen=True)

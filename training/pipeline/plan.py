@@ -13,13 +13,13 @@ from stagetune.training.pipeline.hashing import digest_json
 from stagetune.training.pipeline.keys import Ingredients, Input, describe_change, setting_changes
 from stagetune.training.pipeline.outcome import Outcome
 from stagetune.training.pipeline.recipe import Recipe
-from stagetune.training.pipeline.registry import Event, Parent, Registry, State, Version
 from stagetune.training.pipeline.sources.resolver import Resolver
 from stagetune.training.pipeline.sources.source import Source
 from stagetune.training.pipeline.stage import PROBE, PROMOTE, PRUNE, VALIDATE, VALIDATE_CHAMPION, Stage
-from stagetune.training.pipeline.store.artifacts import Manifest, Ref
-from stagetune.training.pipeline.store.runs import Runs
-from stagetune.training.pipeline.store.store import Store
+from stagetune.training.registry.registry import Event, Parent, Registry, State, Version
+from stagetune.training.store.artifacts import Manifest, Ref
+from stagetune.training.store.runs import Runs
+from stagetune.training.store.store import Store
 
 EVERY_TIME = "runs every time"
 PROBE_NOT_NEEDED = "runtime.micro_batch is set"

@@ -11,11 +11,11 @@ from typing import Any, ClassVar, Generic, Protocol
 
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.job import C
-from stagetune.training.pipeline.report.panel import Panel
 from stagetune.training.pipeline.scores import Comparison, Metric
 from stagetune.training.pipeline.sources.resolver import Resolver
 from stagetune.training.pipeline.sources.source import Source
 from stagetune.training.pipeline.stage import Stage
+from stagetune.training.report.panel import Panel
 
 
 class Predictor(Protocol):

@@ -17,10 +17,10 @@ from stagetune.training.pipeline.outcome import INTERRUPTED, Outcome, RunResult
 from stagetune.training.pipeline.plan import EVERY_TIME, PROBE_NOT_NEEDED, Plan
 from stagetune.training.pipeline.redaction import redact, redact_all
 from stagetune.training.pipeline.stage import PROMOTE, PRUNE, Stage
-from stagetune.training.pipeline.store.artifacts import Manifest
-from stagetune.training.pipeline.store.collector import collect, wait_for_collector
-from stagetune.training.pipeline.store.records import DamagedError
-from stagetune.training.pipeline.store.runs import RunRecord
+from stagetune.training.store.artifacts import Manifest
+from stagetune.training.store.collector import collect, wait_for_collector
+from stagetune.training.store.records import DamagedError
+from stagetune.training.store.runs import RunRecord
 
 
 class Run:

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 SCORES_FILE = "scores.json"
 VERDICT_CONFIDENCE = 0.95
 
+SplitName = Literal["train", "validation", "test"]
 Verdict = Literal["better", "worse", "unclear"]
 
 

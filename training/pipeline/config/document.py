@@ -7,8 +7,8 @@ from typing import Any
 
 import yaml
 
+from stagetune.training.files.text import utf8_blocks
 from stagetune.training.pipeline.errors import InputError
-from stagetune.training.pipeline.files.text import utf8_blocks
 
 LARGEST_FILE, MOST_VALUES, DEEPEST = 256 << 10, 20_000, 32
 _SPACES = str.maketrans({"\u00a0": " ", "\u3000": "  "})

@@ -1,0 +1,30 @@
+"""From the flow's parameters to a run that is ready to start. Imports no Prefect."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from stagetune.tasks.runtime.launcher import launch
+from stagetune.training.engine.tracking import CometTracker, check_comet
+from stagetune.training.pipeline.config.loading import load_config
+from stagetune.training.pipeline.config.overrides import Overrides
+from stagetune.training.pipeline.observer import Observer
+from stagetune.training.pipeline.plan import Plan
+from stagetune.training.pipeline.run import Run
+from stagetune.training.recipes import RECIPES
+from stagetune.training.store.store import user_folder
+
+
+def prepare(config: str | Path, overrides: Overrides, force: Sequence[str], observers: Sequence[Observer] = ()) -> Run:
+    """Raises InputError for whatever can be seen to be wrong before any work is done."""
+    recipe, settings = load_config(RECIPES, config, overrides)
+    check_comet(settings)
+    run = Run(Plan(recipe, settings, committed=True), launch, observers, force)
+    if settings.tracking.comet:
+        run.observers.insert(0, CometTracker(run, settings.tracking.comet))  # first, so the others see its warnings
+    return run
+
+
+def demo_config() -> Path:
+    """What a deployment runs when it has no config. It is written once, so edits to it stay."""
+    folder = user_folder().absolute() / "demo"
+    return next(folder.glob("*.yaml"), None) or RECIPES["kronos"].write_demo(folder)

@@ -1,0 +1,127 @@
+"""What Prefect's UI shows of a run: log lines, a progress bar, artifacts, and an event for automations."""
+
+import threading
+from contextlib import suppress
+from contextvars import copy_context
+from uuid import UUID
+
+from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
+from prefect.events import emit_event
+from prefect.logging import get_run_logger
+
+from stagetune.tasks.runtime.flow_run import current
+from stagetune.tasks.runtime.progress import Narrator, step_details
+from stagetune.tasks.runtime.ui_artifacts import artifact_key, as_text, result_artifacts
+from stagetune.training.pipeline.job import Event
+from stagetune.training.pipeline.observer import Observer
+from stagetune.training.pipeline.outcome import Outcome, RunResult
+from stagetune.training.pipeline.plan import Plan
+from stagetune.training.pipeline.redaction import redact, redact_all
+from stagetune.training.pipeline.run import Run
+
+PROMOTED_EVENT = "stagetune.model.promoted"
+_LINE_SECONDS = 10
+_FIRST_BAR_SECONDS = 3
+_BAR_SECONDS = 15  # each update is an event, which the server keeps and `--watch` prints
+_LAST_UPDATE_SECONDS = 5
+
+
+class UiObserver(Observer):
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._client, self._flow_run = current()
+        self._narrator = Narrator(_LINE_SECONDS)
+        self._finished_stages: set[str] = set()
+        self._bar = _ProgressBar(artifact_key(run.plan.config.name, "progress"))
+
+    def run_started(self, plan: Plan) -> None:
+        self._bar.start()
+        if plan.parent:
+            get_run_logger().info(f"Continuing from version {plan.parent.number}.")
+
+    def stage_started(self, stage: str, work: str, reason: str) -> None:
+        self._narrator = Narrator(_LINE_SECONDS)
+        get_run_logger().info(redact(f"{stage}: running ({reason})"))
+        self._advance(0, stage)
+
+    def event(self, stage: str, event: Event) -> None:
+        if line := self._narrator.line(event):
+            logger = get_run_logger()
+            (logger.warning if event["kind"] == "warning" else logger.info)(f"{stage}: {line}")
+        if event["kind"] == "step":
+            details = f"{stage}, step {event['step']}/{event['total']}: {step_details(event)}"
+            self._advance(event["step"] / event["total"], details)
+
+    def stage_finished(self, outcome: Outcome) -> None:
+        if outcome.status != "failed":
+            self._finished_stages.add(outcome.name)
+        if outcome.status in ("cached", "skipped"):
+            get_run_logger().info(redact(f"{outcome.name}: {outcome.status} ({outcome.reason})"))
+        elif outcome.summary:
+            get_run_logger().info(redact(f"{outcome.name}: {outcome.summary}"))
+
+    def run_finished(self, result: RunResult) -> None:
+        if not result.error:
+            self._advance(0, "done")
+        self._bar.finish()
+        logger = get_run_logger()
+        for sentence in result.verdict:
+            logger.info(redact(sentence))
+        for warning in result.warnings:
+            logger.warning(redact(warning))
+        if result.promoted:
+            self._announce_promotion(result)
+        # A schedule that finds nothing new would otherwise fill the database with copies of the same pictures.
+        is_idle_tick = self._flow_run.auto_scheduled and not self._run.has_news
+        if result.report and not is_idle_tick:
+            try:
+                for artifact in result_artifacts(self._run.plan.recipe, result):
+                    self._client.create_artifact(artifact.model_copy(update={"flow_run_id": self._flow_run.id}))
+            except Exception as error:
+                logger.warning(redact(f"The artifacts could not be saved ({error!r}). See {result.report}"))
+
+    def _advance(self, share_of_stage: float, details: str) -> None:
+        self._bar.wanted = (100 * (len(self._finished_stages) + share_of_stage) / len(self._run.graph), details)
+
+    def _announce_promotion(self, result: RunResult) -> None:
+        resource = {"prefect.resource.id": f"stagetune.model.{result.name}", "prefect.resource.name": result.name}
+        payload = {"version": result.version, "verdict": " ".join(result.verdict), "report": result.report}
+        emit_event(PROMOTED_EVENT, resource, payload=redact_all(payload))
+
+
+class _ProgressBar:
+    """A progress artifact, kept up to date from a thread, so that a slow server never holds up a stage."""
+
+    def __init__(self, key: str) -> None:
+        self.wanted = (0.0, "starting")
+        self._shown: tuple[float, str] | None = None
+        self._key = key
+        self._id: UUID | None = None
+        self._finished = threading.Event()
+        self._thread = threading.Thread(target=copy_context().run, args=(self._keep_showing,), daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def finish(self) -> None:
+        self._finished.set()
+        self._thread.join(_LAST_UPDATE_SECONDS)
+
+    def _keep_showing(self) -> None:
+        is_last = False
+        while not is_last:
+            is_last = self._finished.wait(_BAR_SECONDS if self._id else _FIRST_BAR_SECONDS)
+            if (wanted := self.wanted) != self._shown:
+                with suppress(Exception):  # the next round tries again
+                    self._show(round(wanted[0], 1), as_text(wanted[1]))
+                    self._shown = wanted
+
+    def _show(self, percent: float, description: str) -> None:
+        client, flow_run = current()
+        if self._id:
+            client.update_artifact(self._id, ArtifactUpdate(data=percent, description=description))
+        else:
+            artifact = ArtifactCreate(
+                key=self._key, type="progress", data=percent, description=description, flow_run_id=flow_run.id
+            )
+            self._id = client.create_artifact(artifact).id

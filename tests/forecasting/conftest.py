@@ -1,0 +1,24 @@
+from pathlib import Path
+
+import pytest
+
+from tests.forecasting.case import CASE
+from tests.support.runs import run_inline
+
+
+@pytest.fixture(scope="session")
+def small_run(tmp_path_factory):
+    """The config of the shared test case, and its finished run. Do not change its store."""
+    config = CASE.write(tmp_path_factory.mktemp("kronos"))
+    return config, run_inline(config)
+
+
+@pytest.fixture
+def small_model(small_run):
+    return Path(small_run[1].model)
+
+
+@pytest.fixture
+def blank_charts(monkeypatch):
+    """Rendering a report's charts takes longer than a small run's training."""
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)

@@ -1,0 +1,66 @@
+"""Whole runs with the tiny presets, on data where the right verdict is known and on real bars."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.forecasting.made_up import planted_cycle, walk, write_config, write_data
+from tests.support.paths import shared
+from tests.support.runs import ran, run_inline, stage
+
+pytestmark = pytest.mark.usefixtures("blank_charts")
+
+
+def tiny(folder, steps, origins=120, **data):
+    training = {"init": "scratch:tiny", "steps": steps, "validate_every": steps}
+    return write_config(
+        folder,
+        data=data,
+        tokenizer=dict(training),
+        predictor=dict(training),
+        validate={"origins": origins},
+        runtime={"micro_batch": 32},
+    )
+
+
+def fall(result, name):
+    """The best held-out loss as a share of the starting one."""
+    rows = map(json.loads, Path(stage(result, name).path, "_log/metrics.jsonl").read_text().splitlines())
+    start, *later = [row["metrics"][row["monitor"]] for row in rows if row["kind"] == "validation"]
+    return min(later) / start
+
+
+def test_a_planted_cycle_is_found_and_a_damaged_challenger_is_rejected(tmp_path):
+    write_data(tmp_path, {"cycle": planted_cycle()})
+    config = tiny(tmp_path, 160, lookback=34, horizon=8)
+    first = run_inline(config)
+    assert first.metrics["model"]["mae"] <= 0.3 * first.metrics["baseline"]["mae"]
+    assert (first.versus, first.promoted) == ({"baseline": "better"}, True)
+
+    damage = ("predictor.steps=5", "predictor.learning_rate=1")
+    damaged = run_inline(config, *damage)
+    assert (damaged.versus["champion"], damaged.promoted, damaged.champion) == ("worse", False, first.version)
+    assert ran(run_inline(config, *damage)) == []
+
+
+def test_random_walks_are_not_beaten(tmp_path):
+    write_data(tmp_path, {f"W{seed}": walk(1500, seed) for seed in range(4)})
+    result = run_inline(tiny(tmp_path, 50, lookback=16, horizon=4))
+    assert result.versus["baseline"] != "better"
+    assert "resampled in" in result.verdict[0]
+
+
+def test_stocknet_is_learned_and_its_band_holds(tmp_path):
+    result = run_inline(tiny(tmp_path, 60, origins=500, path=str(shared("data/bars/stocknet")), lookback=32))
+    assert fall(result, "finetune-tokenizer") < 0.3
+    assert fall(result, "finetune-predictor") < 0.7
+    assert 0.85 <= result.metrics["model"]["coverage_90"] <= 0.95
+    assert {"ic", "rank_ic"} <= set(result.metrics["model"])
+
+
+def test_gold_is_learned(tmp_path):
+    config = tiny(tmp_path, 60, origins=30, path=str(shared("data/bars/XAUUSD_1h.csv")), lookback=24)
+    result = run_inline(config)
+    assert fall(result, "finetune-tokenizer") < 0.3
+    assert fall(result, "finetune-predictor") < 0.7

@@ -1,0 +1,1 @@
+"""The forecasting recipe: price bars in, a distribution of their future out."""

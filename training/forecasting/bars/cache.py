@@ -1,0 +1,40 @@
+"""The cache-data stage: the user's price files become `Bars`."""
+
+from typing import Any
+
+from filelock import FileLock
+
+from stagetune.training.forecasting.bars.arrays import Bars, writing_bars
+from stagetune.training.forecasting.bars.dataset import Dataset
+from stagetune.training.forecasting.bars.findings import check_columns_were_found, notes, warnings
+from stagetune.training.forecasting.bars.parsing import Parser, units
+from stagetune.training.pipeline.job import Job
+
+__all__ = ["Bars", "cache_data"]
+
+
+def cache_data(job: Job[Any]) -> None:
+    folder = job.cache / "parsed-bars"
+    folder.mkdir(parents=True, exist_ok=True)
+    wanted = units(job.files["data"])
+    with FileLock(folder.with_suffix(".lock")):  # another run of this name could clear away files in use
+        parser = Parser(folder, job.config.data, lambda done, total: job.progress(done, total, "reading files"))
+        parsed = parser.parse(wanted)
+        if parser.parsed_anew < len(wanted):
+            job.log(f"parsed {parser.parsed_anew:,} of {len(wanted):,} files; the others were unchanged")
+        dataset = Dataset(parsed)
+        check_columns_were_found(dataset, job.config.data)
+        symbols = len(dataset.symbols)
+        with writing_bars(job.output) as writer:
+            for symbol, times, values in dataset.chunks():
+                writer.add(symbol, times, values)
+                job.progress(len(dataset.series), symbols, "sorting symbols")
+        for stale in set(folder.iterdir()) - {each.path for each in parsed}:
+            stale.unlink(missing_ok=True)
+    job.note(**notes(dataset))
+    if silent := [
+        table.name for table in dataset.tables if table.rows and not {"volume", "amount"} & set(table.columns)
+    ]:
+        job.log(f"{silent[0]} has no column known as a volume, so it is 0; data.columns can name one")
+    for warning in warnings(dataset):
+        job.warn(warning)

@@ -1,0 +1,267 @@
+"""Columns of dates and times, read as microseconds on the local clock."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from stagetune.training.forecasting.bars.cells.convention import BadCell, Convention, shown
+from stagetune.training.forecasting.bars.cells.dates import (
+    COMMA_SERIAL,
+    DAY,
+    FIRST_YEAR,
+    GROUPED_EPOCH,
+    HOUR,
+    LAST_YEAR,
+    MINUTE,
+    ORDERS,
+    SECOND,
+    SERIALS,
+    Moment,
+    day_number,
+    parse_clock,
+    parse_moment,
+)
+from stagetune.training.forecasting.bars.cells.zones import converted
+
+Micros = NDArray[np.int64]
+UNREAD = np.iinfo(np.int64).min
+"""Stands for a cell that is blank or is not a time."""
+
+_EARLIEST, _LATEST = (np.datetime64(f"{year}", "us").astype(np.int64) for year in (FIRST_YEAR, LAST_YEAR + 1))
+_SPREADSHEET_1970 = 25569
+# An epoch that a spreadsheet rounded to 1.60946E+12 has lost its time, so a short mantissa is not a number here.
+_NUMBER = r"^(-?[1-9]\d{0,18}(\.\d+)?|\d\.\d{9,}[eE]\+?\d\d?)$"
+_DAY_AND_CLOCK = r"^(?P<day>[^:]{6,}?)[ T_]+(?P<clock>\d\d?:.*|\d\d?[ -]?[AP]M|\d{6}(?:\D.*)?)$"
+_CLOCK_DIGITS = {10: 2, 12: 4, 14: 6, 17: 9}  # of YYYYMMDDHH up to YYYYMMDDHHMMSSmmm
+
+
+class TimeReader:
+    """Reads one table's times. `utc` says that its header calls them UTC."""
+
+    def __init__(self, date_order: str | None, timezone: str | None, utc: bool = False) -> None:
+        self._order = Convention([date_order] if date_order else ORDERS)
+        self._timezone = timezone
+        self._default_zone = 0 if utc else None
+        self._undecided: dict[tuple[int, ...], tuple[str, Moment]] = {}  # a cell for each distinct day
+        self._clock_digits = 0
+        self.order: str | None = None
+        """The order of day and month, if the dates needed one and showed it."""
+
+    def read(self, dates: Any, clocks: Any | None = None) -> Micros:
+        if clocks is None:
+            return self._whole(dates)
+        return self._joined(self._days(dates), *self._clocks(_as_text(clocks)))
+
+    def doubt(self) -> tuple[str, list[str]] | None:
+        """Once the table is read: a date that could still be two days, and the orders that fit."""
+        if not self._undecided:
+            return None
+        self._narrow_by_pace()
+        for cell, moment in self._undecided.values():
+            if len({moment.days[order] for order in self._order.options}) > 1:
+                return cell, self._order.options
+        self.order = self._order.options[0] if self._order.settled else None
+        return None
+
+    def _narrow_by_pace(self) -> None:
+        """20/02/24 fits two orders for ever, but from bar to bar the day changes and the year does not."""
+        fields = np.array([moment.short for _, moment in self._undecided.values() if moment.short]).reshape(-1, 3)
+        first, second, third = np.count_nonzero(np.diff(fields, axis=0), axis=0)
+        first_kinds, _, third_kinds = (len(set(column)) for column in fields.T)
+        if max(first, second) >= 2 * third + 2 or first_kinds >= 3 * third_kinds + 2:
+            self._order.narrow(["day-first", "month-first"])
+        elif third >= 2 * first + 2 or third_kinds >= 3 * first_kinds + 2:
+            self._order.narrow(["year-first"])
+
+    def _whole(self, column: Any) -> Micros:
+        if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
+            return self._typed(column)
+        if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
+            return self._numeric(column)
+        column = _as_text(column)
+        if (dressed := pc.match_substring_regex(column, f"{GROUPED_EPOCH}|{COMMA_SERIAL}")).true_count:
+            bare = pc.replace_substring_regex(pc.replace_substring_regex(column, COMMA_SERIAL, r"\1:\2"), r"[^\d:]", "")
+            column = pc.if_else(dressed, pc.replace_substring(bare, ":", "."), column)
+        numeric = pc.match_substring_regex(column, _NUMBER)
+        if not numeric.true_count:
+            return self._text(column)
+        numbers = pc.if_else(numeric, column, None)
+        try:
+            numbers = numbers.cast(pa.int64())
+        except pa.ArrowInvalid:
+            numbers = numbers.cast(pa.float64())
+        others = self._text(pc.if_else(numeric, "", column))
+        return np.where(numeric.to_numpy(zero_copy_only=False), self._numeric(numbers), others)
+
+    def _days(self, column: Any) -> Micros:
+        timezone, self._timezone = self._timezone, None  # a date alone is in no zone
+        try:
+            times = self._whole(column)
+        finally:
+            self._timezone = timezone
+        return np.where(times == UNREAD, UNREAD, times - times % DAY)
+
+    def _typed(self, column: Any) -> Micros:
+        zone = getattr(column.type, "tz", None)
+        micros = column.cast(pa.timestamp("us", zone), safe=False).cast(pa.int64())
+        times = _within_range((micros.fill_null(UNREAD) if micros.null_count else micros).to_numpy())
+        if zone is None:
+            return self._localised(times, self._default_zone)
+        return converted(times, 0, self._timezone or zone)
+
+    def _localised(self, times: Micros, zone: int | str | None) -> Micros:
+        return times if zone is None or self._timezone is None else converted(times, zone, self._timezone)
+
+    def _text(self, column: Any) -> Micros:
+        # Days and times of day repeat, so parsing each distinct one is far less work than parsing every cell.
+        halves = pc.extract_regex(column, _DAY_AND_CLOCK)
+        if halves.null_count == len(column):
+            return self._in_zones(*self._moments(column, parse_moment))
+        days, clocks = (half.fill_null("") for half in halves.flatten())
+        times = self._joined(self._moments(days, parse_moment)[0], *self._moments(clocks, parse_clock))
+        if (rest := times == UNREAD).any():
+            times[rest] = self._in_zones(*self._moments(pc.if_else(rest, column, ""), parse_moment))[rest]
+        return times
+
+    def _joined(self, days: Micros, clocks: Micros, zones: "_Zones") -> Micros:
+        return self._in_zones(np.where((days == UNREAD) | (clocks == UNREAD), UNREAD, days + clocks), zones)
+
+    def _in_zones(self, times: Micros, zones: "_Zones") -> Micros:
+        for zone, rows in zones.items() if self._timezone else ():
+            try:
+                times[rows] = self._localised(times[rows], self._default_zone if zone is None else zone)
+            except LookupError:
+                cause = f"the time zone {zone} is unknown, or is the name of several"
+                fix = "leave out data.timezone to keep the file's own clock, or write offsets such as +08:00"
+                raise BadCell(int(np.argmax(rows)), cause, fix) from None
+        return times
+
+    def _moments(self, column: Any, parse: Callable[[str], Moment | None]) -> tuple[Micros, "_Zones"]:
+        encoded = pc.dictionary_encode(column)
+        cells, codes = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+        moments = [parse(cell) for cell in cells]
+        for code, (cell, moment) in enumerate(zip(cells, moments, strict=True)):
+            if moment and (len(moment.days) < len(ORDERS) or moment.short) and not self._learn(cell, moment):
+                raise BadCell(
+                    int(np.argmax(codes == code)),
+                    f"{shown(cell)} is not a {' or '.join(self._order.options)} date, as the others are read",
+                    "write every date in the file the same way, and check data.date_order if set",
+                )
+        order = self._order.guess() if self._undecided else self._order.options[0]
+        times = np.array([each.days[order] * DAY + each.clock if each else UNREAD for each in moments], np.int64)
+        zones = [moment.zone if moment else None for moment in moments] if self._timezone else []
+        return times[codes], {zone: np.array([each == zone for each in zones])[codes] for zone in dict.fromkeys(zones)}
+
+    def _learn(self, cell: str, moment: Moment) -> bool:
+        if not self._order.settled or not self._undecided:
+            self._undecided.setdefault(tuple(moment.days.values()), (cell, moment))
+        return self._order.narrow(moment.days)
+
+    def _clocks(self, column: Any) -> tuple[Micros, "_Zones"]:
+        column = pc.replace_substring_regex(column, r"^(\d+)\.0$", r"\1")
+        is_digits = pc.match_substring_regex(column, r"^\d{1,9}$")
+        if not is_digits.true_count:
+            return self._moments(column, _clock_or_fraction)
+        digits = pc.if_else(is_digits, column, "0")
+        # A spreadsheet drops the leading zeros of 000500, so the longest value tells the form.
+        self._clock_digits = max(self._clock_digits, pc.max(pc.utf8_length(digits)).as_py())
+        clocks = _clock_of_digits(digits.cast(pa.int64()).to_numpy(), self._clock_digits)
+        others, zones = self._moments(pc.if_else(is_digits, "", column), _clock_or_fraction)
+        return np.where(is_digits.to_numpy(zero_copy_only=False), clocks, others), zones
+
+    def _numeric(self, column: Any) -> Micros:
+        values = column.fill_null(0).to_numpy()
+        if values.dtype.kind == "f":
+            values = np.where(np.abs(values) < 9e18, values, 0).astype(np.float64)
+        else:
+            values = values.astype(np.int64, copy=False)
+        largest = int(np.abs(values).max(initial=0))
+        if largest < SERIALS[1]:
+            seconds = np.round((values - _SPREADSHEET_1970) * 86400.0).astype(np.int64)
+            return self._localised(np.where(values >= SERIALS[0], seconds * SECOND, UNREAD), self._default_zone)
+        if largest < 10**8:
+            whole = pa.array(np.where(values % 1 == 0, values, 0).astype(np.int64)).cast(pa.string())
+            return self._text(pc.utf8_lpad(whole, 6 if largest < 10**6 else 8, "0"))
+        if (calendar := _calendar_digits(values, largest)) is not None:
+            return self._localised(calendar, self._default_zone)
+        return self._localised(_epochs(values, largest), 0)
+
+
+_Zones = dict[int | str | None, NDArray[np.bool_]]
+
+
+def day_from_parts(parts: Sequence[Any]) -> Any:
+    """Columns of year, month and day, and perhaps hour and minute, as one column of text."""
+    year, month, day, *clock = (pc.replace_substring_regex(_as_text(part), r"\.0$", "") for part in parts)
+    days = pc.binary_join_element_wise(year, month, day, "-")
+    if not clock:
+        return days
+    return pc.binary_join_element_wise(days, pc.binary_join_element_wise(*[*clock, "00", "00"][:3], ":"), " ")
+
+
+def _as_text(column: Any) -> Any:
+    if pa.types.is_duration(column.type):
+        column = column.cast(pa.duration("us"), safe=False).cast(pa.int64()).cast(pa.time64("us"))
+    return pc.utf8_trim(column.cast(pa.string()).fill_null(""), " \t\"'=\u00a0\ufeff")
+
+
+def _clock_or_fraction(cell: str) -> Moment | None:
+    """A spreadsheet's time of day is a share of the day."""
+    if cell.startswith(("0.", "0,")) and cell[2:].isdecimal():
+        return Moment(dict.fromkeys(ORDERS, 0), clock=round(float(f"0.{cell[2:]}") * 86400) * SECOND)
+    return parse_clock(cell)
+
+
+def _within_range(times: Micros) -> Micros:
+    if not len(times) or (times.min() >= _EARLIEST and times.max() < _LATEST):
+        return times
+    return np.where((times >= _EARLIEST) & (times < _LATEST), times, UNREAD)
+
+
+def _clock_of_digits(values: Micros, digits: int) -> Micros:
+    """HH, HHMM, HHMMSS or HHMMSSmmm."""
+    padded = values * 10 ** (9 - next(length for length in (2, 4, 6, 9) if digits <= length))
+    hours, minutes, millis = padded // 10**7, padded // 10**5 % 100, padded % 10**5
+    clocks = hours * HOUR + minutes * MINUTE + millis * 1000
+    return np.where((minutes < 60) & (millis < 60_000) & (clocks <= DAY), clocks, UNREAD)
+
+
+def _calendar_digits(values: NDArray[Any], largest: int) -> Micros | None:
+    """202402200930 and the like, or None if most are not dates, and so are epochs."""
+    digits = _CLOCK_DIGITS.get(len(str(largest)))
+    if digits is None or not str(largest).startswith(("19", "20")):
+        return None
+    dates, clocks = np.divmod(values.astype(np.int64), 10**digits)
+    distinct, codes = np.unique(dates, return_inverse=True)
+    days = [day_number(date // 10000, date // 100 % 100, date % 100) for date in distinct.tolist()]
+    midnights = np.array([UNREAD if day is None else day * DAY for day in days], np.int64)[codes]
+    clocks = _clock_of_digits(clocks, digits)
+    real = (midnights != UNREAD) & (clocks != UNREAD)
+    return np.where(real, midnights + clocks, UNREAD) if 2 * real.sum() > np.count_nonzero(values) else None
+
+
+def _epochs(values: NDArray[Any], largest: int) -> Micros:
+    """The size tells the unit. One column may hold several: Binance went from milliseconds to microseconds."""
+    per_second = next(unit for unit in (1, 10**3, 10**6, 10**9) if largest < 10**10 * unit)
+    times = _in_unit(values, per_second)
+    early = np.abs(times) < 50 * DAY
+    if early.any():
+        times[early] = UNREAD
+        for unit in (1, 10**3, 10**6):
+            rows = early & (values >= 10**9 * unit) & (values < 4 * 10**9 * unit)
+            times[rows] = _in_unit(values[rows], unit)
+        # A history that runs through 1970 has bars on both sides of zero.
+        if (values < 0).any():
+            times[early] = _in_unit(values[early], per_second)
+    return _within_range(np.where(values == 0, UNREAD, times))
+
+
+def _in_unit(values: NDArray[Any], per_second: int) -> Micros:
+    if values.dtype.kind == "f":
+        values, per_second = np.round(values * (1000 / per_second)).astype(np.int64), 1000
+    times: Micros = values // 1000 if per_second > SECOND else values * (SECOND // per_second)
+    return times

@@ -1,0 +1,214 @@
+"""Reads one table into bars: the layout from its first rows, then batch after batch."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from stagetune.training.files.spreadsheet import from_text
+from stagetune.training.forecasting.bars.cells.convention import BadCell, StartOver, shown
+from stagetune.training.forecasting.bars.cells.numbers import NumberReader, count_numbers, is_blank, tidy
+from stagetune.training.forecasting.bars.cells.times import UNREAD, TimeReader, day_from_parts
+from stagetune.training.forecasting.bars.containers.table import Batch, Table
+from stagetune.training.forecasting.bars.containers.typed import Typed
+from stagetune.training.forecasting.bars.layout.header import find_layout
+from stagetune.training.forecasting.bars.layout.layout import Layout
+from stagetune.training.forecasting.bars.layout.names import key
+from stagetune.training.forecasting.bars.parsed import UNNAMED, ParsedTable, Spill
+from stagetune.training.forecasting.bars.quality import repaired
+from stagetune.training.forecasting.bars.settings import PRICES, Reading
+from stagetune.training.pipeline.errors import InputError
+
+_DIGITS = re.compile(r"\d+")
+_SUMMARY = re.compile(
+    r"\W*((grand |sub)?totals?|sum|summe|gesamt|average|avg|mean|median|min(imum)?|max(imum)?|highest|lowest|count)\b.*"
+    r"|\W*(合计|总计|小计|平均|合計).*",
+    re.IGNORECASE,
+)
+
+
+class AmbiguousDates(InputError):
+    """Another file with the same columns may settle it."""
+
+    header: str = ""
+
+    read_beside: Sequence[ParsedTable] = ()
+    """The other tables of the same archive."""
+
+
+def is_forecast(layout: Layout) -> bool:
+    """Whether `predict` wrote this table: a forecast, or its sampled paths."""
+    names = [key(name) for name in layout.names]
+    return "closeq05" in names or names[:3] == ["symbol", "path", "timestamp"]
+
+
+def read_table(table: Table, settings: Reading, spill: Spill) -> ParsedTable:
+    layout = find_layout(table, settings.columns or {})
+    if is_forecast(layout):
+        return ParsedTable(table.name, {}, passed_over="it is a forecast")
+    numbers = NumberReader(settings.decimal, table.separator)
+    times = TimeReader(settings.date_order, settings.timezone, layout.columns.when.utc)
+    if not table.has_names:
+        prices = [layout.columns.series[0].columns[role] for role in PRICES]
+        numbers.preview(row[column] for row in layout.sample for column in prices)
+    while True:
+        try:
+            return _Pass(table, layout, numbers, times, spill).read()
+        except StartOver:
+            spill.drop_table()
+
+
+class _Pass:
+    def __init__(self, table: Table, layout: Layout, numbers: NumberReader, times: TimeReader, spill: Spill) -> None:
+        self._table = table
+        self._layout = layout
+        self._numbers = numbers
+        self._times = times
+        self._spill = spill
+        self._counts: Counter[str] = Counter()
+        self._labels = pa.array([], pa.string())
+        self._codes = np.empty(0, np.int32)
+        self._seen_bars = False
+        self._note: InputError | None = None  # a line of text, which is fine unless more bars follow it
+
+    def read(self) -> ParsedTable:
+        table, layout = self._table, self._layout
+        with closing(table.batches(layout, self._numbers.fast_mark)) as batches:
+            for batch in batches:
+                try:
+                    self._read_batch(batch)
+                except BadCell as error:
+                    raise InputError(error.cause, place=batch.place(error.row), fix=error.fix) from None
+        header = ",".join(map(key, layout.names)) or str(layout.width)
+        if cell := self._numbers.doubt():
+            cause = f"{shown(cell)} could have a decimal mark or a thousands mark, and no other number shows which"
+            raise InputError(cause, place=self._place_of(cell), fix="set data.decimal to point or comma")
+        if doubt := self._times.doubt():
+            cell, orders = doubt
+            cause = (
+                f"the date {shown(cell)} could be {' or '.join(orders)}, and no other date in the column shows which"
+            )
+            undecided = AmbiguousDates(
+                cause, place=self._place_of(cell), fix=f"set data.date_order to {' or '.join(orders)}"
+            )
+            undecided.header = header
+            raise undecided
+        parsed = ParsedTable(table.name, layout.describe(), header, self._times.order, dict(+self._counts))
+        self._spill.finish_table(parsed)
+        if parsed.rows >= 10 and 2 * self._counts["high_below_low"] > parsed.rows:
+            raise InputError(
+                f"the high is below the low in most bars, so {parsed.columns['high']} is probably not the high",
+                place=table.name,
+                fix="correct the header, or say which column is which with data.columns",
+            )
+        return parsed
+
+    def _place_of(self, cell: str) -> str:
+        rows = (index for index, row in enumerate(self._table.head) if any(cell.strip() in each for each in row))
+        row = next((row for row in rows if row >= len(self._layout.above)), None)
+        return self._table.name if row is None else self._table.place(row)
+
+    def _read_batch(self, batch: Batch) -> None:
+        columns, when = batch.columns, self._layout.columns.when
+        dates = columns[when.date[0]] if len(when.date) == 1 else day_from_parts([columns[part] for part in when.date])
+        if not len(dates):
+            return
+        times = self._times.read(dates, None if when.clock is None else columns[when.clock])
+        rows = self._rows_with_bars(batch, times == UNREAD)
+        if rows is not None:
+            columns, times = {number: column.take(rows) for number, column in columns.items()}, times[rows]
+        try:
+            self._read_bars(columns, times)
+        except BadCell as error:
+            error.row = error.row if rows is None else int(rows[error.row])
+            raise
+
+    def _rows_with_bars(self, batch: Batch, unread: NDArray[np.bool_]) -> NDArray[np.intp] | None:
+        """None if all of them. A row without a time must be blank, a repeated header, or a note outside the table."""
+        previous = -1
+        others = np.flatnonzero(unread)
+        texts = {n: column.take(others).to_pylist() for n, column in batch.columns.items()} if len(others) else {}
+        for index, row in enumerate([*others.tolist(), len(unread)]):
+            if row > previous + 1:
+                if self._note:
+                    raise self._note
+                self._seen_bars = True
+            if row < len(unread):
+                cells = {number: "" if cells[index] is None else str(cells[index]) for number, cells in texts.items()}
+                self._judge(cells, batch, row)
+            previous = row
+        return np.flatnonzero(~unread) if len(others) else None
+
+    def _judge(self, cells: Mapping[int, str], batch: Batch, row: int) -> None:
+        columns = self._layout.columns
+        when = " ".join(cells[column] for column in columns.when.columns).strip()
+        text = " ".join(filter(None, map(str.strip, cells.values())))
+        if not key(text) or (text.startswith("#") and not is_blank(when) and "##" not in when):
+            return
+        if any(self._repeats(cells, above) for above in self._layout.above):
+            self._note = None  # files were joined end to end, each with its titles and footer
+            return
+        if any(_SUMMARY.fullmatch(cell) for cell in cells.values()):
+            return
+        if count_numbers(cells[column] for column in columns.numbers) >= 3:
+            if not all(is_blank(cells[column]) for column in columns.when.columns):
+                fix = "correct it, or name the right column with data.columns: {timestamp: NAME}"
+                raise BadCell(row, f"{shown(when)} is not a date or time", fix)
+            self._counts["blank_cells"] += 1
+        elif len(_DIGITS.findall(text)) >= 7 and sum(map(str.isalpha, text)) < len(text) / 5:
+            cause = f"{shown(text)} looks like a bar, but does not fit the table"
+            raise BadCell(row, cause, "write every row with the same separator and columns")
+        elif self._seen_bars and not self._note and not all(map(is_blank, cells.values())):
+            cause = f"{shown(text)} is not a bar, and it is in the middle of the table"
+            self._note = InputError(cause, place=batch.place(row), fix="correct or remove the line")
+
+    def _repeats(self, cells: Mapping[int, str], above: Sequence[str]) -> bool:
+        if len(above) == 1:
+            return key("".join(cells.values())) == key(above[0])
+        return all(key(cell) == key(above[column] if column < len(above) else "") for column, cell in cells.items())
+
+    def _read_bars(self, columns: Mapping[int, Any], times: NDArray[np.int64]) -> None:
+        layout = self._layout.columns
+        symbols = None if layout.symbol is None else self._symbol_codes(columns[layout.symbol])
+        own_symbol = self._table.symbol if isinstance(self._table, Typed) else None
+        for series in layout.series:
+            values = {role: self._read_numbers(columns, role, column) for role, column in series.columns.items()}
+            if symbols is not None and (symbols < 0).any():
+                values["close"] = np.where(symbols < 0, np.nan, values["close"])
+            kept, bars = repaired(values, series.volume_in_quote, self._counts)
+            if kept is not None:
+                # In a wide table, a symbol's cells are all blank whenever only the others traded.
+                present = ~np.isnan([values[role] for role in PRICES]).all(axis=0) | (len(layout.series) == 1)
+                self._counts["blank_cells"] += int(np.count_nonzero(present & ~kept))
+            rows = slice(None) if kept is None else kept
+            codes = self._spill.code(series.symbol or own_symbol or UNNAMED) if symbols is None else symbols[rows]
+            self._spill.add(codes, times[rows], bars)
+
+    def _read_numbers(self, columns: Mapping[int, Any], role: str, column: int) -> NDArray[np.float64]:
+        try:
+            return self._numbers.read(columns[column], role in PRICES)
+        except BadCell as error:
+            raise BadCell(error.row, f"in {self._layout.name(column)}, {error.cause}", error.fix) from None
+        except pa.ArrowException:
+            cause = f"{self._layout.name(column)} holds {columns[column].type} values, not numbers"
+            raise BadCell(0, cause, f"name the right column with data.columns: {{{role}: NAME}}") from None
+
+    def _symbol_codes(self, column: Any) -> NDArray[np.int32]:
+        """Each row's number for its symbol, or -1 where that is blank."""
+        if not pa.types.is_dictionary(column.type):
+            column = pc.dictionary_encode(column.cast(pa.string()).fill_null(""))
+        places = pc.index_in(column.dictionary, self._labels)
+        if places.null_count:
+            new = column.dictionary.filter(places.is_null())
+            names = [tidy(from_text(label)) for label in new.to_pylist()]
+            codes = np.array([self._spill.code(name) if name else -1 for name in names], np.int32)
+            self._labels, self._codes = pa.concat_arrays([self._labels, new]), np.concatenate([self._codes, codes])
+            places = pc.index_in(column.dictionary, self._labels)
+        found: NDArray[np.int32] = self._codes[places.to_numpy()][column.indices.to_numpy()]
+        return found

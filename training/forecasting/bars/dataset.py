@@ -1,0 +1,181 @@
+"""Joins the parsed files into one series for each symbol: in order, each time once, and measured."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stagetune.training.forecasting.bars.cells.dates import DAY
+from stagetune.training.forecasting.bars.parsed import Parsed, ParsedTable
+from stagetune.training.forecasting.bars.pieces import (
+    Piece,
+    find_pieces,
+    gathered,
+    in_chunks,
+    read_times,
+    read_values,
+)
+from stagetune.training.forecasting.bars.quality import RULES, Values, likely_splits
+from stagetune.training.forecasting.bars.settings import FIELDS
+from stagetune.training.forecasting.bars.spacing import measure
+from stagetune.training.pipeline.errors import InputError
+
+_ENOUGH_TO_JUDGE = 10
+
+
+@dataclass(frozen=True)
+class SeriesFacts:
+    symbol: str
+    rows: int
+    bar_size: int | None
+    first: dict[str, Any]
+    last: dict[str, Any]
+
+
+def iso(micros: int) -> str:
+    moment: str = np.datetime64(int(micros), "us").item().isoformat()
+    return moment
+
+
+def _shown(micros: int) -> str:
+    return iso(micros).removesuffix("T00:00:00").replace("T", " ")
+
+
+class Dataset:
+    """`series`, `repairs` and `examples` are complete once `chunks` has been read to its end."""
+
+    def __init__(self, parsed: Sequence[Parsed]) -> None:
+        self.tables = [table for each in parsed for table in each.tables]
+        self.series: list[SeriesFacts] = []
+        self.repairs = dict.fromkeys(RULES, 0)
+        self.examples: dict[str, str] = {}
+        for table in self.tables:
+            for rule, count in table.counts.items():
+                self._count(rule, count, table.name)
+        self._pieces, self._sources = find_pieces(parsed)
+        if not self._pieces:
+            table = self.tables[0] if self.tables else ParsedTable("data.path", {})
+            cause = f"there are no bars: {why_empty(table)}"
+            raise InputError(cause, place=table.name, fix="check that the export worked, and that this is the file")
+
+    @property
+    def symbols(self) -> list[str]:
+        return sorted(self._pieces)
+
+    @property
+    def bar_size(self) -> int | None:
+        """The size of most bars."""
+        sizes: Counter[int] = Counter()
+        for series in self.series:
+            if series.bar_size:
+                sizes[series.bar_size] += series.rows
+        return sizes.most_common(1)[0][0] if sizes else None
+
+    def chunks(self) -> Iterator[tuple[str, NDArray[np.datetime64], Values]]:
+        """Yields (symbol, times, values), by symbol and then by time."""
+        others = {}
+        for symbol in self.symbols:
+            times, chunks = self._ordered(symbol)
+            spacing = measure(times)
+            others[symbol] = spacing.other_sizes
+            if spacing.after_longest_gap is not None:
+                self._count("gaps", spacing.gaps, f"{symbol} before {_shown(times[spacing.after_longest_gap])}")
+            done, first, last = 0, None, None
+            for values in chunks:
+                first = values[0].copy() if first is None else first
+                closes = np.concatenate([[values[0, 0] if last is None else last[3]], values[:-1, 3]])
+                if len(jumps := likely_splits(values[:, 0], closes)):
+                    self._count("likely_splits", len(jumps), f"{symbol} at {_shown(times[done + jumps[0]])}")
+                yield symbol, times[done : done + len(values)].view("M8[us]"), values
+                done, last = done + len(values), values[-1].copy()
+            assert first is not None and last is not None
+            self.series.append(SeriesFacts(symbol, done, spacing.size, _bar(times[0], first), _bar(times[-1], last)))
+        usual = self.bar_size
+        for series in self.series:
+            count = others[series.symbol] if series.bar_size in (usual, None) else series.rows
+            self._count("mixed_bar_sizes", count, series.symbol)
+
+    def _count(self, rule: str, count: int, example: str) -> None:
+        if count:
+            self.repairs[rule] += count
+            self.examples.setdefault(rule, example)
+
+    def _ordered(self, symbol: str) -> tuple[NDArray[np.int64], Iterator[Values]]:
+        pieces = self._pieces[symbol]
+        times = _one_stamp_a_day(pieces, read_times(pieces))
+        if (times[1:] > times[:-1]).all():
+            return times, map(read_values, in_chunks(pieces))
+        if len(kept := _of_one_size(pieces)) < len(pieces):
+            pieces = self._pieces[symbol] = kept
+            self._count("mixed_bar_sizes", len(times) - sum(run.rows for _, run in kept), symbol)
+            times = read_times(pieces)
+        order = np.argsort(times, kind="stable")
+        times.sort()
+        repeated = np.flatnonzero(times[1:] == times[:-1])
+        if len(repeated):
+            self._count("duplicate_timestamps", len(repeated), f"{symbol} at {_shown(times[repeated[0]])}")
+            self._refuse_conflicts(symbol, order[repeated], order[repeated + 1], times[repeated], len(times))
+            times, order = np.delete(times, repeated), np.delete(order, repeated)
+        return times, gathered(pieces, order)
+
+    def _refuse_conflicts(
+        self, symbol: str, dropped: NDArray[np.intp], kept: NDArray[np.intp], times: NDArray[np.int64], rows: int
+    ) -> None:
+        """Keeping one bar of each time would throw away a second symbol, or all of a day but its last bar."""
+        if len(dropped) < max(5, rows / 3):
+            return
+        closes = np.concatenate([read_values(chunk)[:, 3].copy() for chunk in in_chunks(self._pieces[symbol])])
+        differ = ~np.isclose(closes[dropped], closes[kept], rtol=1e-6, atol=0)
+        if np.count_nonzero(differ) >= max(5, rows / 3):
+            raise InputError(
+                f"{np.count_nonzero(differ):,} of the {rows:,} bars of {symbol} share their time with a bar of other"
+                f" prices, first at {_shown(times[np.argmax(differ)])}: several series are being read as one",
+                place=", ".join(dict.fromkeys(self._sources[symbol])),
+                fix="name the column that tells them apart, with data.columns: {symbol: NAME} or {time: NAME};"
+                " or keep one of the files",
+            )
+
+
+def _one_stamp_a_day(pieces: list[Piece], times: NDArray[np.int64]) -> NDArray[np.int64]:
+    """One file may stamp a daily bar at midnight and another at the close. The first stamp read makes them repeats."""
+    sizes = [sum(run.rows for _, run in own) for _, own in groupby(pieces, key=lambda piece: piece[0])]
+    if len(sizes) < 2:
+        return times
+    files = np.split(times, np.cumsum(sizes[:-1]))
+    if any(len(np.unique(own // DAY)) < len(own) for own in files):
+        return times
+    if not any(measure(np.sort(own)).size == DAY for own in files):
+        return times
+    _, first, dates = np.unique(times // DAY, return_index=True, return_inverse=True)
+    return times[first][dates]
+
+
+def _of_one_size(pieces: list[Piece]) -> list[Piece]:
+    """Leaves out a daily file that covers the same time as an hourly one: its bars would land among the hours."""
+    files = {path: list(group) for path, group in groupby(pieces, key=lambda piece: piece[0])}
+    spans, rows = {}, Counter[int]()
+    for path, own in files.items() if len(files) > 1 else ():
+        times = np.sort(read_times(own))
+        if len(times) >= _ENOUGH_TO_JUDGE and (size := measure(times).size):
+            spans[path] = (size, times[0], times[-1])
+            rows[size] += len(times)
+    if len(rows) < 2:
+        return pieces
+    usual = rows.most_common(1)[0][0]
+    covered = [(first, last) for size, first, last in spans.values() if size == usual]
+    # A thin month of minute bars can have two minutes as its most common step.
+    odd = {path: span for path, (size, *span) in spans.items() if max(size, usual) >= 4 * min(size, usual)}
+    overlapping = {path for path, (start, end) in odd.items() if any(a < end and start < b for a, b in covered)}
+    return [piece for piece in pieces if piece[0] not in overlapping]
+
+
+def why_empty(table: ParsedTable) -> str:
+    return table.passed_over or ("every bar has a blank cell" if table.counts else "it has a header and no rows")
+
+
+def _bar(time: int, values: Values) -> dict[str, Any]:
+    return {"timestamp": iso(time), **dict(zip(FIELDS, values.tolist(), strict=True))}

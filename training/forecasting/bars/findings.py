@@ -1,0 +1,77 @@
+"""What reading found, worded for the log, the manifest and the report."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from stagetune.training.forecasting.bars.dataset import Dataset, why_empty
+from stagetune.training.forecasting.bars.layout.names import key
+from stagetune.training.forecasting.bars.quality import RULES
+from stagetune.training.forecasting.bars.settings import Reading
+from stagetune.training.forecasting.bars.spacing import describe
+from stagetune.training.pipeline.errors import InputError
+from stagetune.training.report.panel import Panel, Table
+
+
+def counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'' if count == 1 else 's'}"
+
+
+def notes(dataset: Dataset) -> dict[str, Any]:
+    rows = sum(series.rows for series in dataset.series)
+    first = min(series.first["timestamp"] for series in dataset.series)
+    last = max(series.last["timestamp"] for series in dataset.series)
+    bars = counted(rows, "bar") + (f" of {describe(dataset.bar_size)}" if dataset.bar_size else "")
+    return {
+        "summary": f"{counted(len(dataset.series), 'symbol')}, {bars}, {first[:10]} to {last[:10]}",
+        "symbols": len(dataset.series),
+        "rows": rows,
+        "bar_size": describe(dataset.bar_size),
+        "first_bar": first,
+        "last_bar": last,
+        "repairs": dataset.repairs,
+        "repair_examples": dataset.examples,
+    }
+
+
+def passed_over(dataset: Dataset) -> dict[str, str]:
+    return {table.name: why_empty(table) for table in dataset.tables if not table.rows}
+
+
+def warnings(dataset: Dataset) -> list[str]:
+    lines = [
+        f"{RULES[rule].found}: {count:,} (such as {dataset.examples[rule]}); {RULES[rule].done}"
+        for rule, count in dataset.repairs.items()
+        if count
+    ]
+    if empty := passed_over(dataset):
+        name, why = next(iter(empty.items()))
+        lines.append(f"{counted(len(empty), 'file')} gave no bars (such as {name}: {why})")
+    spellings = defaultdict(list)
+    for symbol in dataset.symbols:
+        spellings[symbol.casefold().rstrip(".")].append(symbol)
+    if alike := next((symbols for symbols in spellings.values() if len(symbols) > 1), None):
+        lines.append(f"Symbols spelt almost alike are read as different ones (such as {' and '.join(alike)})")
+    return lines
+
+
+def repairs_panel(notes: Mapping[str, Any]) -> Panel:
+    """From the notes of cache-data."""
+    examples = notes.get("repair_examples", {})
+    rows = [
+        [RULES[rule].found, f"{count:,}", RULES[rule].done, examples.get(rule, "")]
+        for rule, count in notes["repairs"].items()
+        if count and rule in RULES
+    ]
+    if not rows:
+        return Panel("Data quality", "No duplicates, blanks, impossible bars, gaps, likely splits or mixed bar sizes.")
+    return Panel("Data quality", table=Table(["Found", "Count", "What was done", "Such as"], rows))
+
+
+def check_columns_were_found(dataset: Dataset, settings: Reading) -> None:
+    """A name in `data.columns` need not be in every file, but one that is in none is a slip."""
+    for role, name in (settings.columns or {}).items():
+        read = {table.columns.get(role) for table in dataset.tables}
+        if isinstance(name, str) and key(name) not in {key(each) for each in read if each}:
+            fix = "check its spelling against the header, or remove it"
+            raise InputError(f"no file has a column named {name!r}", place=f"data.columns.{role}", fix=fix)

@@ -1,0 +1,94 @@
+"""What is known about a table once its first rows have been seen."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from stagetune.training.forecasting.bars.cells.convention import shown
+
+Row = Sequence[str]
+
+
+class Unclear(Exception):
+    """Becomes an InputError once the header's place is known."""
+
+    def __init__(self, cause: str, fix: str) -> None:
+        super().__init__(cause)
+        self.cause = cause
+        self.fix = fix
+
+
+def missing(roles: Sequence[str], names: Row) -> Unclear:
+    listed = ", ".join(shown(name) for name in names[:14] if name.strip()) + (", ..." if len(names) > 14 else "")
+    example = ", ".join(f"{role}: NAME" for role in roles)
+    return Unclear(
+        f"no column for {', '.join(roles)} among {listed}",
+        f"say which it is with data.columns: {{{example}}}; a column's number, from 1, also works",
+    )
+
+
+@dataclass(frozen=True)
+class When:
+    date: tuple[int, ...]
+    """One column, or those of the year, month, day and perhaps hour and minute."""
+
+    clock: int | None = None
+    utc: bool = False
+
+    @property
+    def columns(self) -> list[int]:
+        return [*self.date] if self.clock is None else [*self.date, self.clock]
+
+
+@dataclass(frozen=True)
+class Series:
+    columns: dict[str, int]
+    """The four prices, and the volume and amount if there are any."""
+
+    symbol: str | None = None
+    volume_in_quote: bool = False
+
+
+@dataclass(frozen=True)
+class Columns:
+    when: When
+
+    series: list[Series]
+    """Several in a wide table."""
+
+    symbol: int | None = None
+
+    @property
+    def numbers(self) -> list[int]:
+        return sorted({column for series in self.series for column in series.columns.values()})
+
+    @property
+    def used(self) -> list[int]:
+        return sorted({*self.when.columns, *self.numbers, *([] if self.symbol is None else [self.symbol])})
+
+
+@dataclass(frozen=True)
+class Layout:
+    columns: Columns
+
+    names: Row
+    """Empty without a header."""
+
+    above: Sequence[Row]
+    """The titles and header rows. The bars start after them."""
+
+    sample: Sequence[Row]
+    """The first bars, all `width` cells long."""
+
+    width: int
+
+    def name(self, column: int) -> str:
+        return (self.names[column].strip() if column < len(self.names) else "") or f"column {column + 1}"
+
+    def describe(self) -> dict[str, str]:
+        """The column that each role is read from."""
+        columns = self.columns
+        roles = {"timestamp": " + ".join(map(self.name, columns.when.date))}
+        for role, column in {"time": columns.when.clock, "symbol": columns.symbol, **columns.series[0].columns}.items():
+            if column is not None:
+                roles[role] = self.name(column)
+        return roles

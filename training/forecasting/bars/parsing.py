@@ -1,0 +1,120 @@
+"""Parses each file once, and remembers the result under the digest of its content."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from pathlib import Path
+
+from stagetune.training.files.packing import Readable
+from stagetune.training.forecasting.bars.containers.opening import tables
+from stagetune.training.forecasting.bars.containers.qlib import Instrument, find_instruments
+from stagetune.training.forecasting.bars.containers.table import Table
+from stagetune.training.forecasting.bars.convert import AmbiguousDates, read_table
+from stagetune.training.forecasting.bars.parsed import Parsed, ParsedTable, Spill, load
+from stagetune.training.forecasting.bars.settings import READER_VERSION, Reading
+from stagetune.training.pipeline.config.values import is_url
+from stagetune.training.pipeline.errors import InputError, StagetuneError
+from stagetune.training.pipeline.hashing import digest_json, digest_stream
+from stagetune.training.pipeline.sources.listing import list_files, local_stamp
+from stagetune.training.pipeline.sources.source import SourceFile
+
+
+@dataclass(frozen=True)
+class Unit:
+    """What is parsed and remembered as one: a file, or a symbol of a Qlib folder."""
+
+    name: str
+    files: Sequence[Readable]
+    tables: Callable[[Reading], Iterable[Table]]
+
+
+def units(files: Sequence[Readable]) -> list[Unit]:
+    instruments, others = find_instruments(files)
+    found = [Unit(each.name, each.files, partial(_qlib_tables, each)) for each in instruments]
+    return found + [Unit(file.name, [file], partial(tables, file)) for file in others]
+
+
+def _qlib_tables(instrument: Instrument[Readable], _: Reading) -> list[Table]:
+    return [instrument.table()]
+
+
+class Parser:
+    def __init__(self, folder: Path, settings: Reading, progress: Callable[[int, int], None] = lambda *_: None) -> None:
+        self._folder = folder
+        self._settings = Reading.model_construct(**{name: getattr(settings, name) for name in Reading.model_fields})
+        self._progress = progress
+        self.parsed_anew = 0
+
+    def parse(self, wanted: Sequence[Unit]) -> list[Parsed]:
+        done: dict[int, Parsed] = {}
+        undecided: dict[int, AmbiguousDates] = {}
+
+        def tick() -> None:
+            self._progress(len(done), len(wanted))
+
+        for number, unit in enumerate(wanted):
+            try:
+                done[number] = self._parse(unit, self._settings, tick)
+            except AmbiguousDates as error:
+                undecided[number] = error.with_traceback(None)
+        # A dump of the first days of a month cannot show its date order, but the dumps beside it can.
+        read = [*(parsed.tables for parsed in done.values()), *(doubt.read_beside for doubt in undecided.values())]
+        shown = {(table.header, table.date_order) for table in chain.from_iterable(read)}
+        for number, doubt in undecided.items():
+            orders = [order for header, order in shown if order and header == doubt.header]
+            if len(orders) != 1:
+                raise doubt
+            done[number] = self._parse(
+                wanted[number], self._settings.model_copy(update={"date_order": orders[0]}), tick
+            )
+        return [done[number] for number in range(len(wanted))]
+
+    def _parse(self, unit: Unit, settings: Reading, tick: Callable[[], None]) -> Parsed:
+        digests = [file.digest for file in unit.files if isinstance(file, SourceFile)]
+        path = self._folder / f"{digest_json([READER_VERSION, unit.name, digests, vars(settings)])}.bars"
+        if all(digests) and (remembered := load(path)):
+            tick()
+            return remembered
+        try:
+            with path.open("wb") as stream:
+                spill = Spill(stream, tick)
+                parsed = _read_tables(unit, settings, spill)
+                for file in unit.files:
+                    _check_unchanged(file)
+                spill.finish(parsed)  # until now it has no index, and so is not taken for a result
+        except BaseException:
+            path.unlink(missing_ok=True)
+            raise
+        self.parsed_anew += 1
+        return Parsed(path, parsed)
+
+
+def _read_tables(unit: Unit, settings: Reading, spill: Spill) -> list[ParsedTable]:
+    parsed, doubts = [], []
+    for table in unit.tables(settings):
+        try:
+            parsed.append(read_table(table, settings, spill))
+        except AmbiguousDates as doubt:
+            doubts.append(doubt.with_traceback(None))  # or it would keep the file's text in memory
+            spill.drop_table()
+    if doubts:
+        doubts[0].read_beside = parsed
+        raise doubts[0]
+    return parsed
+
+
+def _check_unchanged(file: Readable) -> None:
+    """Bars from a file that was rewritten after it was hashed would be remembered under the old content's digest."""
+    if not isinstance(file, SourceFile) or not file.digest:
+        return
+    with suppress(InputError, OSError):
+        stamp = list_files(file.url)[0].stamp if is_url(file.url) else local_stamp(os.stat(file.url))  # noqa: PTH116
+        if file.stamp and stamp == file.stamp:
+            return
+    with file.open() as stream:
+        if digest_stream(stream) != file.digest:
+            fix = "run it again once the file has been written"
+            raise StagetuneError("the file changed while it was being read", place=file.name, fix=fix)

@@ -1,0 +1,82 @@
+"""Bars for `predict` and `inspect`, under the same rules as in a run, with nothing kept."""
+
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from stagetune.training.files.packing import Readable, in_memory
+from stagetune.training.forecasting.bars.containers.opening import tables
+from stagetune.training.forecasting.bars.containers.typed import frame_table
+from stagetune.training.forecasting.bars.convert import is_forecast
+from stagetune.training.forecasting.bars.dataset import Dataset
+from stagetune.training.forecasting.bars.findings import warnings
+from stagetune.training.forecasting.bars.layout.header import find_layout
+from stagetune.training.forecasting.bars.parsing import Parser, Unit, units
+from stagetune.training.forecasting.bars.settings import FIELDS, Reading, is_price_file
+from stagetune.training.pipeline.errors import InputError
+from stagetune.training.pipeline.redaction import redact
+from stagetune.training.pipeline.sources.listing import list_files
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Tell = Callable[[str], None]
+
+
+def read_bars(location: str, settings: Reading | None = None, tell: Tell | None = None) -> "pd.DataFrame":
+    """The columns are symbol, timestamp and the six values, sorted by the first two. "-" is standard input.
+
+    `tell` is given a line for each quality rule that applied.
+    """
+    files = [in_memory("stdin", sys.stdin.buffer.read())] if location == "-" else price_files(location)[0]
+    return _frame(units(files), settings, tell)
+
+
+def bars_from_frame(frame: "pd.DataFrame", settings: Reading | None = None, tell: Tell | None = None) -> "pd.DataFrame":
+    """`read_bars` for a DataFrame, whose times may be its index. Without a symbol column the symbol is "series"."""
+    bars = _frame([Unit("the DataFrame", [], lambda _: [frame_table("the DataFrame", frame)])], settings, tell)
+    return bars.assign(symbol=bars["symbol"].replace("the DataFrame", "series"))
+
+
+def price_files(location: str) -> tuple[Sequence[Readable], list[str]]:
+    """The files to read, and the names of the others."""
+    listed = list_files(location)
+    if not (files := [file for file in listed if is_price_file(file)]):
+        cause = f"found no price file, only {', '.join(file.name for file in listed[:3])}"
+        raise InputError(cause, place=redact(location), fix="use CSV, Parquet, xlsx or a Qlib folder")
+    return files, [file.name for file in listed if not is_price_file(file)]
+
+
+def holds_a_forecast(path: Path) -> bool:
+    try:
+        return all(is_forecast(find_layout(table, {})) for table in tables(list_files(str(path))[0], Reading()))
+    except InputError:
+        return False
+
+
+@contextmanager
+def temporary_dataset(wanted: Sequence[Unit], settings: Reading | None) -> Iterator[Dataset]:
+    with tempfile.TemporaryDirectory(prefix="stagetune-") as folder:
+        yield Dataset(Parser(Path(folder), settings or Reading()).parse(wanted))
+
+
+def _frame(wanted: Sequence[Unit], settings: Reading | None, tell: Tell | None) -> "pd.DataFrame":
+    import pandas as pd
+
+    with temporary_dataset(wanted, settings) as dataset:
+        symbols, times, values = zip(*dataset.chunks(), strict=True)
+    if tell:
+        for warning in warnings(dataset):
+            tell(warning)
+    return pd.DataFrame(
+        {
+            "symbol": np.repeat(np.array(symbols, dtype=object), [len(chunk) for chunk in times]),
+            "timestamp": np.concatenate(times),
+            **dict(zip(FIELDS, np.concatenate(values).T, strict=True)),
+        }
+    )

@@ -1,0 +1,86 @@
+"""The settings that say how price files are read, and which files are price files."""
+
+import re
+from typing import Literal, get_args
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from pydantic import PositiveInt, field_validator
+
+from stagetune.training.files.packing import Readable, plain_name
+from stagetune.training.pipeline.config.schema import Section
+from stagetune.training.pipeline.config.values import Location
+
+READER_VERSION = 2
+"""The version of cache-data and of its per-file cache. Bump it when any file would be read differently."""
+
+Role = Literal["timestamp", "time", "symbol", "open", "high", "low", "close", "volume", "amount"]
+PRICES: tuple[Role, ...] = ("open", "high", "low", "close")
+FIELDS: tuple[Role, ...] = (*PRICES, "volume", "amount")
+
+QLIB_FIELD = re.compile(r"(?P<root>.*/)?features/(?P<symbol>[^/]+)/(?P<field>[^/.]+)\.(?P<size>\w+)\.bin")
+QLIB_CALENDAR = re.compile(r"(?P<root>.*/)?calendars/(?P<size>\w+)\.txt")
+_NOT_DATA = re.compile(
+    r"""
+    \.(md|rst|ya?ml|toml|ini|cfg|json|lock|log|py|pyc|ipynb|r|sh|bat|ps1|sql|html?|pdf|docx?|pptx?|png|jpe?g|gif|svg
+      |checksum|md5|sha\d*|crc|bak|tmp|part|crdownload|lnk|url|bin|safetensors|pt|npy)$
+    | (^|/)(readme|licen[cs]e|copying|changelog|notes|requirements|说明)([._ -][^/]*)?$
+    | (^|/)(makefile|dockerfile|sha\d*sums|_success|_metadata|_common_metadata)$
+    | (^|/)instruments/[^/]+\.txt$
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+
+
+class Reading(Section):
+    """Each is needed only when a file cannot speak for itself."""
+
+    columns: dict[Role, PositiveInt | str] | None = None  # a column's name, or its number from 1
+    timezone: str | None = None
+    date_order: Literal["day-first", "month-first", "year-first"] | None = None
+    decimal: Literal["point", "comma"] | None = None
+    encoding: str | None = None
+    trust_pickle: bool = False
+
+    @field_validator("columns", mode="before")
+    @classmethod
+    def _role_first(cls, columns: object) -> object:
+        """Also takes the direction of pandas' `rename`, and `date` for `timestamp`."""
+        if not isinstance(columns, dict):
+            return columns
+        roles = {role: role for role in get_args(Role)} | dict.fromkeys(("date", "timestamps"), "timestamp")
+        if not all(key in roles for key in columns) and all(str(value) in roles for value in columns.values()):
+            columns = {role: name for name, role in columns.items()}
+        if unknown := [key for key in columns if key not in roles]:
+            raise ValueError(f"{unknown[0]!r} is not one of {', '.join(get_args(Role))}")
+        return {roles[key]: name for key, name in columns.items()} or None
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_timezone(cls, name: str | None) -> str | None:
+        try:
+            return name and ZoneInfo(name).key
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            raise ValueError("use a time zone name such as UTC or Asia/Shanghai") from None
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str | None) -> str | None:
+        try:
+            "".encode(name or "utf-8")
+        except LookupError:
+            raise ValueError("use an encoding's name, such as gbk, big5, shift_jis or cp1251") from None
+        return name
+
+
+class BarSettings(Reading):
+    path: Location
+
+
+READING_KEYS = tuple(f"data.{key}" for key in Reading.model_fields)
+
+
+def is_price_file(file: Readable) -> bool:
+    """False only for what is known not to be data, so that an unreadable price file is refused and not passed over."""
+    if qlib := QLIB_FIELD.fullmatch(file.name):
+        return qlib["field"] in (*FIELDS, "money")
+    return not _NOT_DATA.search(plain_name(file.name))

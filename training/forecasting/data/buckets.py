@@ -1,0 +1,119 @@
+"""The build-buckets stage: an index of windows, by split and by lookback.
+
+A window is lookback + horizon + 1 neighbouring bars of one symbol. It belongs to the split that holds all its bars
+after the lookback. So no window reaches into a later split, and a held-out one may look back into earlier splits.
+"""
+
+from datetime import datetime
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stagetune.training.forecasting.bars.cache import Bars
+from stagetune.training.forecasting.config import Data, KronosConfig
+from stagetune.training.forecasting.data.layout import Layout, Period, index_file, spell
+from stagetune.training.forecasting.data.origins import scorable_rows
+from stagetune.training.forecasting.data.splits import Times, split_starts, trading_calendar
+from stagetune.training.pipeline.errors import InputError
+from stagetune.training.pipeline.job import Job
+from stagetune.training.pipeline.scores import SplitName
+
+Rows = NDArray[np.int64]
+_NAMED_SYMBOLS = 5
+
+
+def build_buckets(job: Job[KronosConfig]) -> None:
+    bars, data = Bars(job.inputs["cache-data"]), job.config.data
+    offsets = np.asarray(bars.offsets, dtype=np.int64)
+    series = [bars.times[first:end] for first, end in pairwise(offsets)]
+    calendar = trading_calendar(series)
+    cuts = [0, *split_starts(series, calendar, data.split, data.horizon), len(calendar)]
+    edges = offsets[:-1, None] + np.array([_rows_before(times, calendar, cuts) for times in series])
+
+    names: list[SplitName] = ["train", "validation"] if data.split.test == 0 else ["train", "validation", "test"]
+    periods: dict[SplitName, Period] = {}
+    indexes: dict[tuple[SplitName, int], Rows] = {}
+    for number, name in enumerate(names):
+        first, end = edges[:, number], edges[:, number + 1]
+        times = calendar[cuts[number] : cuts[number + 1]]
+        for lookback in data.lookbacks:
+            starts = np.maximum(offsets[:-1], first - lookback)
+            indexes[name, lookback] = np.stack([starts, np.maximum(0, end - starts - lookback - data.horizon)], 1)
+        windows = {lookback: int(indexes[name, lookback][:, 1].sum()) for lookback in data.lookbacks}
+        if not any(windows.values()):
+            raise _empty_split(name, times, int((end - first).max()), calendar, data)
+        periods[name] = Period(
+            first=moment(times[0]), last=moment(times[-1]), bars=(end - first).sum(), windows=windows
+        )
+
+    trained = [lookback for lookback, count in periods["train"].windows.items() if count]
+    for name in names[1:]:
+        _require_returns(name, bars, indexes[name, trained[0]], trained, data.horizon)
+    for (name, lookback), index in indexes.items():
+        if lookback in trained:
+            np.save(index_file(job.output, name, lookback), index)
+    Layout(
+        lookbacks=trained,
+        horizon=data.horizon,
+        clip=data.clip,
+        symbols=len(series),
+        periods=periods,
+        longest_pause=_longest_pause(calendar),
+    ).write(job.output)
+
+    for lookback in data.lookbacks[len(trained) :]:
+        job.warn(f"No symbol has enough training bars for a lookback of {lookback}, so it is not used.")
+    if short := [symbol for symbol, (_, n) in zip(bars.symbols, indexes["train", trained[0]], strict=True) if not n]:
+        job.warn(
+            f"Not trained on, for having under {trained[0] + data.horizon + 1} bars before "
+            f"{spell(periods['validation'].first)}: {_some(short)}. A shorter entry in data.lookback would use more."
+        )
+    counts = ", ".join(f"{sum(period.windows.values()):,} {name}" for name, period in periods.items())
+    job.note(summary=f"windows: {counts}")
+
+
+def moment(time: np.datetime64) -> datetime:
+    value: datetime = time.astype("datetime64[us]").item()
+    return value
+
+
+def _rows_before(times: Times, calendar: Times, cuts: list[int]) -> list[int]:
+    return [int(np.searchsorted(times, calendar[cut])) if cut < len(calendar) else len(times) for cut in cuts]
+
+
+def _longest_pause(calendar: Times) -> float:
+    recent = calendar[max(0, int(np.searchsorted(calendar, calendar[-1] - np.timedelta64(366, "D"))) - 1) :]
+    return float(np.diff(recent).max() / np.timedelta64(1, "s"))
+
+
+def _some(symbols: list[str]) -> str:
+    more = len(symbols) - _NAMED_SYMBOLS
+    return ", ".join(symbols[:_NAMED_SYMBOLS]) + (f" and {more} more" if more > 0 else "")
+
+
+def _empty_split(name: SplitName, times: Times, most: int, calendar: Times, data: Data) -> InputError:
+    lookback, after = data.lookbacks[0], data.horizon + 1
+    period = f" ({spell(moment(times[0]))} to {spell(moment(times[-1]))})" if len(times) else ""
+    whole = f"The data has {len(calendar):,} times, {spell(moment(calendar[0]))} to {spell(moment(calendar[-1]))}"
+    if name == "train":
+        need = f"{lookback + after:,} (lookback {lookback} + horizon {data.horizon} + 1)"
+        shorter = f"set data.lookback to at most {most - after}, " if most - after >= 2 else ""
+        fix = f"{shorter}lower data.horizon, make the held-out splits smaller in data.split, or add history"
+    else:
+        need = f"{after} (horizon {data.horizon} + 1) after a lookback of {lookback}"
+        fix = f"make data.split.{name} larger or start it earlier, lower data.horizon, or add history"
+    return InputError(
+        f"the {name} split{period} has no window: a symbol has at most {most:,} bars in it, and needs {need}. {whole}",
+        place="data.lookback" if name == "train" else f"data.split.{name}",
+        fix=fix,
+    )
+
+
+def _require_returns(name: SplitName, bars: Bars, index: Rows, lookbacks: list[int], horizon: int) -> None:
+    if not any(len(rows) for rows in scorable_rows(bars, index, lookbacks, horizon)):
+        raise InputError(
+            f"no forecast in the {name} split can be scored: returns need closes that are above zero and that move",
+            place=f"data.split.{name}",
+            fix="move the split to a period with such prices, or use prices that are not back-adjusted",
+        )

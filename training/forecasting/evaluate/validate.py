@@ -1,0 +1,101 @@
+"""The validate stage: scores any Kronos model on the config's held-out origins, beside a random walk."""
+
+import numpy as np
+import torch
+
+from stagetune.training.engine.world import World
+from stagetune.training.forecasting.bars.cache import Bars
+from stagetune.training.forecasting.config import KronosConfig
+from stagetune.training.forecasting.data.layout import Layout
+from stagetune.training.forecasting.data.origins import CLOSE
+from stagetune.training.forecasting.data.windows import HELD_OUT_WINDOWS, Windows
+from stagetune.training.forecasting.evaluate.metrics import baseline_scores, direction_scores, model_scores
+from stagetune.training.forecasting.evaluate.record import Record
+from stagetune.training.forecasting.evaluate.rolling import Forecasts, rolling_forecasts
+from stagetune.training.forecasting.families.kronos.objective import held_out_token_losses, reconstruction_errors
+from stagetune.training.forecasting.families.kronos.sampler import PathSampler
+from stagetune.training.forecasting.forecast.bands import Calibration, sample_quantiles
+from stagetune.training.forecasting.forecast.plot import Fan, bars_shown
+from stagetune.training.pipeline.job import Job
+from stagetune.training.pipeline.scores import Scores
+
+_FANS = 6
+_BARS_AT_ONCE = 2048
+
+
+def validate(job: Job[KronosConfig], world: World) -> None:
+    bars, layout = Bars(job.inputs["cache-data"]), Layout.read(job.inputs["build-buckets"])
+    split = layout.scored_split
+    sampler = PathSampler.load(job.inputs["model"], world.device)
+    losses = _held_out_losses(job, world, sampler, Windows(bars, job.inputs["build-buckets"], split, HELD_OUT_WINDOWS))
+    made = rolling_forecasts(job, world, sampler, split, job.config.validation.paths)
+    if not world.is_main:
+        return
+
+    card, origins = sampler.card, made.origins
+    ours = model_scores(made.paths, made.walk, made.outcomes, card.calibration)
+    baseline = baseline_scores(made.baseline, made.outcomes)
+    record = Record(
+        split=split,
+        lineage=card.lineage,
+        reach=origins.reach,
+        times=origins.times.tolist(),
+        places=origins.places.tolist(),
+        crps=ours["crps"].mean(1).tolist(),
+        by_step={name: values.mean(0).tolist() for name, values in ours.items()},
+        baseline_by_step={name: values.mean(0).tolist() for name, values in baseline.items()},
+        fans=_fans(bars, made, card.calibration),
+    )
+    record.write(job.output)
+
+    versus = record.versus(baseline["crps"].mean(1), card.lineage.used_until if split == "test" else None)
+    direction = direction_scores(np.median(made.paths[..., -1], 1), made.outcomes[:, -1], origins.places)
+    scores = Scores(
+        split=split,
+        metrics={name: float(values.mean()) for name, values in ours.items()} | direction | losses,
+        baseline={name: float(values.mean()) for name, values in baseline.items()},
+        versus_baseline=versus,
+    )
+    scores.write(job.output)
+    job.note(summary=f"CRPS {ours['crps'].mean():.4g}, random walk {baseline['crps'].mean():.4g}")
+
+
+@torch.inference_mode()
+def _held_out_losses(job: Job[KronosConfig], world: World, sampler: PathSampler, windows: Windows) -> dict[str, float]:
+    batches = [
+        (bucket, ids)
+        for bucket in windows.buckets
+        for size in [max(1, _BARS_AT_ONCE // bucket.length // job.micro_batch_shrink)]
+        for ids in np.split(np.arange(bucket.size), range(size, bucket.size, size))
+    ]
+    # A row for each batch, so that the order of the additions does not depend on the number of ranks.
+    sums = torch.zeros(len(batches), 3, dtype=torch.float64, device=world.device)
+    for place in range(world.rank, len(batches), world.size):
+        job.progress(place, len(batches), "held-out losses")
+        batch = windows.gather(*batches[place], world.device)
+        tokens = sampler.tokenizer.encode(batch.bars)
+        errors = reconstruction_errors(sampler.tokenizer, tokens, batch)
+        sums[place, 0] = errors.sum()
+        sums[place, 1] = held_out_token_losses(sampler.predictor, tokens, batch).sum()
+        sums[place, 2] = errors.numel()
+    reconstruction, token_loss, count = world.sum(sums).sum(0).tolist()
+    return {"reconstruction": reconstruction / count, "token_loss": token_loss / count}
+
+
+def _fans(bars: Bars, made: Forecasts, calibration: Calibration | None) -> list[Fan]:
+    """Evenly spaced through the period, however well or badly they turned out."""
+    quantiles = calibration.quantiles(made.paths, made.walk) if calibration else sample_quantiles(made.paths)
+    fans = []
+    for place in np.unique(np.linspace(0, len(made.outcomes) - 1, _FANS).astype(int)):
+        row, symbol = made.origins.rows[place], made.origins.symbols[place]
+        closes = bars.values[bars.offsets[symbol] : row + 1, CLOSE][-bars_shown(made.outcomes.shape[1]) :]
+        fans.append(
+            Fan(
+                symbol=bars.symbols[symbol],
+                origin=bars.times[row].item(),
+                closes=closes.tolist(),
+                quantiles=(closes[-1] * (1 + quantiles[:, place])).tolist(),
+                outcome=(closes[-1] * (1 + made.outcomes[place])).tolist(),
+            )
+        )
+    return fans

@@ -1,0 +1,1 @@
+"""Kronos: a tokenizer of bars, and a transformer that predicts their tokens."""

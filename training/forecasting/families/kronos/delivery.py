@@ -1,0 +1,73 @@
+"""Copies a run's tokenizer and predictor to folders outside the store, where other tools expect them."""
+
+import os
+import shutil
+from itertools import count
+from pathlib import Path
+
+from stagetune.training.forecasting.config import Delivery
+from stagetune.training.pipeline.errors import StagetuneError
+from stagetune.training.pipeline.hashing import digest_stream
+
+_RECEIPT = ".stagetune-delivered"
+"""Holds the digest of the weights that we put there. Hidden, so that it is no part of the model as an `init`."""
+
+_WEIGHTS = "model.safetensors"
+
+
+def deliver(model: Path, wanted: Delivery) -> list[str]:
+    """Returns the folders that now hold this model's parts."""
+    filled = []
+    for part, folder in (("tokenizer", wanted.tokenizer), ("predictor", wanted.predictor)):
+        try:
+            if folder is not None and _copy(model / part, Path(folder), wanted.skip_existing):
+                filled.append(folder)
+        except OSError as error:
+            raise StagetuneError(
+                f"the {part} cannot be copied here: {error.strerror}",
+                place=folder,
+                fix="name a folder that you may write to, and run it again: the trained models are kept",
+            ) from None
+    return filled
+
+
+def holds_model(folder: Path) -> bool:
+    return (folder / "config.json").is_file() and (folder / _WEIGHTS).is_file()
+
+
+def is_anothers(folder: Path) -> bool:
+    """Whether the folder has a model that did not come from here, and so may be the only copy."""
+    receipt = folder / _RECEIPT
+    return holds_model(folder) and not (receipt.is_file() and _digest(folder / _WEIGHTS) in receipt.read_text())
+
+
+def _copy(source: Path, folder: Path, skip_existing: bool) -> bool:
+    digests = {file.name: _digest(file) for file in sorted(source.iterdir())}
+    present = {name: _digest(folder / name) for name in digests if (folder / name).is_file()}
+    if present == digests:
+        return True
+    if is_anothers(folder) and skip_existing:
+        return False
+    if is_anothers(folder) or (present and not (folder / _RECEIPT).is_file()):
+        names = (f"{folder.name}.previous{f'-{number}' if number > 1 else ''}" for number in count(1))
+        aside = next(path for name in names if not (path := folder.with_name(name)).exists())
+        aside.mkdir()
+        for name in present:
+            (folder / name).rename(aside / name)
+        present.clear()
+    folder.mkdir(parents=True, exist_ok=True)
+    # Both digests, so that whichever weights a crash leaves here are known as ours.
+    (folder / _RECEIPT).write_text(f"{digests[_WEIGHTS]}\n{present.get(_WEIGHTS, '')}")
+    for name in digests:
+        partial = folder / f".{name}.{os.getpid()}"
+        try:
+            shutil.copyfile(source / name, partial)
+            partial.replace(folder / name)
+        finally:
+            partial.unlink(missing_ok=True)
+    return True
+
+
+def _digest(file: Path) -> str:
+    with file.open("rb") as stream:
+        return digest_stream(stream)

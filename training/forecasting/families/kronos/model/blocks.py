@@ -1,0 +1,135 @@
+"""The transformer that both models are made of, with a key-value cache whose history is shared by many paths."""
+
+from collections.abc import Iterator
+from typing import cast
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from stagetune.training.engine.kernels import Linear, dropout, plain_attention, rms_norm, suits_plain_attention
+from stagetune.training.forecasting.families.kronos.model.shapes import Shape
+
+Angles = tuple[Tensor, Tensor]
+_EPSILON = 1e-5
+
+
+def rotary_frequencies(head_width: int) -> Tensor:
+    return 1.0 / 10_000.0 ** (torch.arange(0, head_width, 2, dtype=torch.float32) / head_width)
+
+
+def rotary_angles(head_width: int, first: int, count: int, device: torch.device) -> Angles:
+    """Cosines and signed sines, each [count, 1, head width]."""
+    turns = torch.arange(first, first + count, dtype=torch.float32)[:, None, None] * rotary_frequencies(head_width)
+    cos, sin = turns.cos(), turns.sin()
+    return torch.cat([cos, cos], -1).to(device), torch.cat([-sin, sin], -1).to(device)
+
+
+def rotate(x: Tensor, angles: Angles) -> Tensor:
+    """x is [batch, position, head, width]. Dimension i pairs with i + width / 2."""
+    cos, sin = angles
+    return torch.addcmul(x * cos.to(x.dtype), x.roll(x.shape[-1] // 2, -1), sin.to(x.dtype))
+
+
+def causal_attention(query: Tensor, key: Tensor, value: Tensor, dropout_share: float = 0.0) -> Tensor:
+    """From [batch, position, head, width] to [batch, position, head * width]."""
+    query, key, value = query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2)
+    if suits_plain_attention(value, dropout_share):
+        mixed = plain_attention(query, key, value, query.shape[-1] ** -0.5, dropout_share)
+    else:
+        mixed = F.scaled_dot_product_attention(query, key, value, dropout_p=dropout_share, is_causal=True)
+    return mixed.transpose(1, 2).flatten(2)
+
+
+class Memory:
+    """One attention's keys and values: a history's, held once, and those that each of its paths has added since."""
+
+    def __init__(self, key: Tensor, value: Tensor, paths: int, steps: int) -> None:
+        batch, self.length, heads, width = key.shape
+        self._history = self.length
+        self._key, self._value = key.transpose(1, 2).contiguous(), value.transpose(1, 2).contiguous()
+        self._own_key, self._own_value = key.new_empty(2, steps, batch, heads, paths, width)
+
+    def append(self, key: Tensor, value: Tensor) -> None:
+        """Each is [batch, path, head, width]."""
+        self._own_key[self.length - self._history] = key.transpose(1, 2)
+        self._own_value[self.length - self._history] = value.transpose(1, 2)
+        self.length += 1
+
+    def attend(self, query: Tensor) -> Tensor:
+        """One query for each path, [batch, path, head, width], over the history and that path's own steps."""
+        own = self.length - self._history
+        query = query.transpose(1, 2) * query.shape[-1] ** -0.5
+        own_scores = (self._own_key[:own] * query).sum(-1).movedim(0, -1)
+        weights = torch.cat([query @ self._key.mT, own_scores], -1).softmax(-1)
+        shared, private = weights.split([self._history, own], -1)
+        mixed: Tensor = shared @ self._value + (private.movedim(-1, 0)[..., None] * self._own_value[:own]).sum(0)
+        return mixed.transpose(1, 2).flatten(2)
+
+
+class Norm(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(width))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return rms_norm(x, self.weight, _EPSILON)
+
+
+class Block(nn.Module):
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        self.shape = shape
+        self.norm1 = Norm(shape.d_model)
+        self.qkv = Linear(shape.d_model, 3 * shape.d_model)
+        self.out = Linear(shape.d_model, shape.d_model)
+        self.norm2 = Norm(shape.d_model)
+        self.gate_up = Linear(shape.d_model, 2 * shape.ff_dim, bias=False)
+        self.down = Linear(shape.ff_dim, shape.d_model, bias=False)
+
+    def forward(self, x: Tensor, angles: Angles) -> Tensor:
+        query, key, value = self.project(x, angles)
+        return self.finish(x, causal_attention(query, key, value, self.training * self.shape.attn_dropout_p))
+
+    def project(self, x: Tensor, angles: Angles) -> tuple[Tensor, Tensor, Tensor]:
+        query, key, value = self.qkv(self.norm1(x)).unflatten(-1, (3, self.shape.n_heads, -1)).unbind(2)
+        return rotate(query, angles), rotate(key, angles), value
+
+    def finish(self, x: Tensor, attended: Tensor) -> Tensor:
+        x = x + dropout(self.out(attended), self.training * self.shape.resid_dropout_p)
+        gate, up = self.gate_up(self.norm2(x)).chunk(2, -1)
+        return x + dropout(self.down(F.silu(gate) * up), self.training * self.shape.ffn_dropout_p)
+
+
+class Stack(nn.ModuleList):
+    def __init__(self, shape: Shape, depth: int) -> None:
+        super().__init__(Block(shape) for _ in range(depth))
+        self.head_width = shape.d_model // shape.n_heads
+
+    def __iter__(self) -> Iterator[Block]:
+        return cast(Iterator[Block], super().__iter__())
+
+    def forward(self, x: Tensor) -> Tensor:
+        angles = rotary_angles(self.head_width, 0, x.shape[1], x.device)
+        for block in self:
+            x = block(x, angles)
+        return x
+
+    def read(self, x: Tensor, paths: int, steps: int) -> tuple[Tensor, list[Memory]]:
+        """`forward` on a history, keeping what `step` needs to continue it along `paths` paths, `steps` times."""
+        angles = rotary_angles(self.head_width, 0, x.shape[1], x.device)
+        memories = []
+        for block in self:
+            query, key, value = block.project(x, angles)
+            memories.append(Memory(key, value, paths, steps))
+            x = block.finish(x, causal_attention(query, key, value))
+        return x, memories
+
+    def step(self, x: Tensor, memories: list[Memory]) -> Tensor:
+        """The next position of every path: x is [batch, path, width]."""
+        angles = rotary_angles(self.head_width, memories[0].length if memories else 0, 1, x.device)
+        for block, memory in zip(self, memories, strict=True):
+            query, key, value = block.project(x, angles)
+            memory.append(key, value)
+            x = block.finish(x, memory.attend(query))
+        return x

@@ -1,0 +1,144 @@
+"""The two training objectives.
+
+Training scores every position of a window, as upstream does. Held-out losses score only the bars after the lookback:
+the lookback may lie in an earlier split, and its own statistics have gone into its normalisation.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from stagetune.training.engine.buckets import Bucket
+from stagetune.training.engine.objective import Draw, Loss, Objective
+from stagetune.training.engine.randomness import Ids, uniform
+from stagetune.training.forecasting.data.windows import WindowBatch, Windows
+from stagetune.training.forecasting.families.kronos.model.files import (
+    load_predictor,
+    load_tokenizer,
+    save_model,
+    tokenizer_shape,
+)
+from stagetune.training.forecasting.families.kronos.model.predictor import Predictor, draw
+from stagetune.training.forecasting.families.kronos.model.tokenizer import Tokenizer, Tokens, usage_loss
+
+
+@dataclass(frozen=True)
+class Material:
+    """What either objective works on."""
+
+    train: Windows
+    held_out: Windows
+    device: torch.device
+
+    start: Path | str
+    fresh: bool = False
+
+
+class TokenizerObjective(Objective[Tokenizer, Tensor]):
+    monitor = "reconstruction"
+    has_statistic = True
+
+    def __init__(self, material: Material) -> None:
+        self._material = material
+        self._shape = tokenizer_shape(material.start)
+        self.buckets, self.held_out = material.train.buckets, material.held_out.buckets
+
+    def build_model(self) -> Tokenizer:
+        return load_tokenizer(self._material.start, self._material.fresh)
+
+    def batch(self, draw: Draw) -> Tensor:
+        return self._material.train.gather(draw.bucket, draw.ids, self._material.device).bars
+
+    def loss(self, model: Tokenizer, batch: Tensor) -> Loss:
+        latent = model.latent(batch)
+        coarse, full = ((bars - batch).square().mean(-1).sum() for bars in model.reconstruct(latent))
+        quantizer = model.quantizer_loss(latent).sum()
+        return Loss(
+            (coarse + full + quantizer) / 2,
+            batch.shape[:2].numel(),
+            {"reconstruction": full, "coarse_reconstruction": coarse, "quantizer": quantizer},
+            model.bit_odds(latent).sum((0, 1)),
+        )
+
+    def statistic(self, model: Tokenizer, batch: Tensor) -> tuple[Tensor, float]:
+        return model.bit_odds(model.latent(batch)).sum((0, 1)), batch.shape[:2].numel()
+
+    def statistic_loss(self, mean: Tensor) -> Tensor:
+        return usage_loss(self._shape, mean) / 2
+
+    def evaluate(self, model: Tokenizer, bucket: Bucket, ids: Ids) -> Mapping[str, float]:
+        windows = self._material.held_out.gather(bucket, ids, self._material.device)
+        errors = reconstruction_errors(model, model.encode(windows.bars), windows)
+        return {"reconstruction": errors.double().sum().item(), "weight": errors.numel()}
+
+    def export(self, model: Tokenizer, folder: Path) -> None:
+        save_model(model, folder)
+
+
+@dataclass(frozen=True)
+class TokenBatch:
+    tokens: Tokens
+    calendar: Tensor
+
+    uniform: Tensor | None
+    """For sampling the coarse token that the fine head is told. None tells it the true one."""
+
+
+class PredictorObjective(Objective[Predictor, TokenBatch]):
+    def __init__(self, material: Material, tokenizer: Tokenizer) -> None:
+        self._material = material
+        self._tokenizer = tokenizer.to(material.device).eval().requires_grad_(False)
+        self.buckets, self.held_out = material.train.buckets, material.held_out.buckets
+
+    def build_model(self) -> Predictor:
+        return load_predictor(self._material.start, self._tokenizer.shape, self._material.fresh)
+
+    def batch(self, draw: Draw) -> TokenBatch:
+        windows = self._material.train.gather(draw.bucket, draw.ids, self._material.device)
+        numbers = torch.from_numpy(uniform(draw.seed, draw.ids, draw.bucket.length - 1))
+        return TokenBatch(self._encode(windows), windows.calendar, numbers.to(self._material.device))
+
+    def loss(self, model: Predictor, batch: TokenBatch) -> Loss:
+        coarse, fine = token_losses(model, batch)
+        terms = {"coarse": coarse.sum(), "fine": fine.sum()}
+        return Loss((terms["coarse"] + terms["fine"]) / 2, coarse.numel(), terms)
+
+    def evaluate(self, model: Predictor, bucket: Bucket, ids: Ids) -> Mapping[str, float]:
+        windows = self._material.held_out.gather(bucket, ids, self._material.device)
+        losses = held_out_token_losses(model, self._encode(windows), windows)
+        return {"loss": losses.double().sum().item(), "weight": losses.numel()}
+
+    def export(self, model: Predictor, folder: Path) -> None:
+        save_model(model, folder)
+
+    def _encode(self, windows: WindowBatch) -> Tokens:
+        # In fp32 whatever the precision, so that the predictor learns the tokens that it will be given in forecasts.
+        with torch.autocast(self._material.device.type, enabled=False):
+            return self._tokenizer.encode(windows.bars)
+
+
+def token_losses(model: Predictor, batch: TokenBatch) -> tuple[Tensor, Tensor]:
+    """The coarse and the fine cross-entropy of every bar but the first."""
+    targets = batch.tokens[:, 1:]
+    hidden = model(batch.tokens[:, :-1], batch.calendar[:, :-1])
+    coarse = F.log_softmax(model.coarse_head(hidden), -1, dtype=torch.float32)
+    told = targets.coarse if batch.uniform is None else draw(coarse.detach().exp(), batch.uniform)
+    fine = F.log_softmax(model.fine_logits(hidden, told), -1, dtype=torch.float32)
+    return _surprise(coarse, targets.coarse), _surprise(fine, targets.fine)
+
+
+def _surprise(log_odds: Tensor, targets: Tensor) -> Tensor:
+    return F.nll_loss(log_odds.flatten(0, 1), targets.flatten(), reduction="none").view(targets.shape)
+
+
+def held_out_token_losses(model: Predictor, tokens: Tokens, windows: WindowBatch) -> Tensor:
+    coarse, fine = token_losses(model, TokenBatch(tokens, windows.calendar, None))
+    return (coarse + fine)[:, windows.lookback - 1 :] / 2
+
+
+def reconstruction_errors(model: Tokenizer, tokens: Tokens, windows: WindowBatch) -> Tensor:
+    return (model.decode(tokens).float() - windows.bars)[:, windows.lookback :].square().mean(-1)

@@ -1,0 +1,40 @@
+"""Reasons to trust a forecast less than the model's report suggests."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from stagetune.training.forecasting.bars.spacing import describe, measure
+from stagetune.training.forecasting.data.layout import spell
+from stagetune.training.forecasting.families.kronos.generate import Sampling
+from stagetune.training.forecasting.families.kronos.sampler import History
+from stagetune.training.forecasting.forecast.card import Card
+
+_LONG_WEEKEND = np.timedelta64(4, "D")
+
+
+def caveats(card: Card, histories: Sequence[History], sampling: Sampling) -> Iterator[str]:
+    if card.calibration is None:
+        yield "This model has no calibration: its bands are quantiles of the paths, and are usually too narrow."
+    else:
+        yield from _unlike_calibration(card, histories, sampling)
+    newest = max(history.times[-1] for history in histories)
+    if behind := [history for history in histories if history.future[0] + _LONG_WEEKEND < newest]:
+        yield (
+            f"{len(behind)} of {len(histories)} histories end well before the newest bar, of {spell(newest.item())} "
+            f"(such as {behind[0].symbol}, at {spell(behind[0].times[-1].item())})."
+        )
+
+
+def _unlike_calibration(card: Card, histories: Sequence[History], sampling: Sampling) -> Iterator[str]:
+    if (steps := len(histories[0].future)) > card.horizon:
+        yield f"The model was trained and calibrated for {card.horizon} bars ahead, not {steps}."
+    if sampling != Sampling():
+        yield "The bands were calibrated with the default sampling, and may not hold with this one."
+    if short := sum(len(history.times) < min(card.lookbacks, default=0) for history in histories):
+        yield f"{short} of {len(histories)} histories have under the {min(card.lookbacks)} bars of the lookback."
+    sizes = {history.symbol: measure(history.times.view(np.int64)).size for history in histories}
+    odd = [(symbol, size) for symbol, size in sizes.items() if size and size not in card.bar_sizes]
+    if odd and card.bar_sizes:
+        trained = " and ".join(map(describe, card.bar_sizes))
+        yield f"The model was calibrated on bars of {trained}, and {odd[0][0]} has bars of {describe(odd[0][1])}."

@@ -1,0 +1,167 @@
+"""What `stagetune.load` returns for a Kronos model."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pydantic import ValidationError
+
+from stagetune.training.engine.world import resolve_device
+from stagetune.training.forecasting.bars.read import bars_from_frame
+from stagetune.training.forecasting.bars.settings import FIELDS
+from stagetune.training.forecasting.config import Data
+from stagetune.training.forecasting.data.layout import spell
+from stagetune.training.forecasting.data.origins import CLOSE, typical_move
+from stagetune.training.forecasting.data.splits import Times
+from stagetune.training.forecasting.families.kronos.generate import GREEDY, Sampling
+from stagetune.training.forecasting.families.kronos.sampler import History, PathSampler
+from stagetune.training.forecasting.forecast.bands import QUANTILES, Floats, sample_quantiles, stretched, walk_spread
+from stagetune.training.forecasting.forecast.caveats import caveats
+from stagetune.training.forecasting.forecast.given_times import times_in_list
+from stagetune.training.forecasting.forecast.options import Options
+from stagetune.training.forecasting.forecast.timetable import future_times
+from stagetune.training.pipeline.errors import InputError
+
+QUANTILE_COLUMNS = [f"close_q{quantile:02}" for quantile in QUANTILES]
+
+
+@dataclass(frozen=True)
+class Forecast:
+    histories: list[History]
+    table: pd.DataFrame
+    paths: pd.DataFrame | None
+
+
+class Forecaster:
+    def __init__(self, folder: Path, device: str = "auto", data: Mapping[str, Any] | None = None) -> None:
+        """`data` is what the user has set in a config's data section."""
+        self._sampler = PathSampler.load(folder, resolve_device(device))
+        card = self._sampler.card
+        self.reading = _data_settings({"timezone": card.timezone, "horizon": card.horizon, **(data or {})})
+
+    def predict(self, bars: pd.DataFrame, *, at: Any = None, return_paths: bool = False, **options: Any) -> Any:
+        """Forecasts each symbol of a table of bars from its last bar.
+
+        `at` lists the future timestamps; by default they follow each symbol's own trading days and hours. The other
+        options are those of `stagetune predict`: horizon, paths, seed, max_context, greedy, raw, temperature, top_p and
+        top_k. Returns a DataFrame with a row for each symbol and step, whose `attrs` hold "repaired_bars" and "notes".
+        With `return_paths`, returns that and a second DataFrame with every sampled bar.
+        """
+        if not isinstance(bars, pd.DataFrame):
+            fix = "pass a table, such as pandas.read_csv(FILE); `stagetune predict` takes files"
+            raise InputError(f"this is a {type(bars).__name__}, not a pandas DataFrame", place="bars", fix=fix)
+        told: list[str] = []
+        times = None if at is None else times_in_list(at, self.reading)
+        made = self.forecast(bars_from_frame(bars, self.reading, told.append), Options.of(options), times, return_paths)
+        made.table.attrs["notes"][:0] = told
+        return (made.table, made.paths) if return_paths else made.table
+
+    def forecast(self, bars: pd.DataFrame, options: Options, at: Times | None, keep_paths: bool) -> Forecast:
+        """`bars` is as `read_bars` gives it."""
+        sampler = self._sampler.with_context(options.max_context)
+        notes: list[str] = []
+        histories = self._histories(bars, options, at, sampler, notes)
+        steps = len(histories[0].future)
+        count = 1 if options.greedy else options.paths
+        sampling = _sampling(options)
+        if not options.raw:
+            notes += caveats(sampler.card, histories, sampling)
+
+        means, quantiles = (
+            np.empty((len(histories), steps, len(FIELDS))),
+            np.empty((len(QUANTILES), len(histories), steps)),
+        )
+        kept = np.empty((len(histories), count, steps, len(FIELDS))) if keep_paths else None
+        for places in sampler.batches(histories, count):
+            batch = [histories[place] for place in places]
+            paths = sampler.sample(batch, count, options.seed, sampling)
+            quantiles[:, places] = sample_quantiles(paths[..., CLOSE]) if options.raw else self._calibrate(paths, batch)
+            means[places] = paths.mean(1)
+            if kept is not None:
+                kept[places] = paths
+
+        table = _table(histories, means[:, None], repair=not options.raw).drop(columns="path")
+        table[QUANTILE_COLUMNS] = quantiles.reshape(len(QUANTILES), -1).T
+        table.attrs["notes"] = notes
+        return Forecast(histories, table, None if kept is None else _table(histories, kept, repair=not options.raw))
+
+    def _histories(
+        self, bars: pd.DataFrame, options: Options, at: Times | None, sampler: PathSampler, notes: list[str]
+    ) -> list[History]:
+        steps = options.horizon or (self.reading.horizon if at is None else len(at))
+        if at is not None and steps > len(at):
+            raise InputError(f"it has {len(at)} timestamps, and the horizon is {steps}", place="at", fix="list more")
+        histories, single = [], []
+        all_times, all_values = bars["timestamp"].to_numpy("datetime64[us]"), bars[list(FIELDS)].to_numpy()
+        for symbol, rows in bars.groupby("symbol", sort=False).indices.items():
+            times, values = all_times[rows[0] : rows[-1] + 1], all_values[rows[0] : rows[-1] + 1]
+            if len(times) < 2:
+                single.append(symbol)
+                continue
+            if at is not None and at[0] <= times[-1]:
+                raise InputError(
+                    f"it starts at {spell(at[0].item())}, and {symbol} has bars up to {spell(times[-1].item())}",
+                    place="at",
+                    fix="list only times after the last bar, or cut the input short",
+                )
+            history = History(symbol, times, values, future_times(times, steps) if at is None else at[:steps])
+            histories.append(history if options.raw else sampler.trimmed(history))
+        if not histories:
+            raise InputError("no symbol has two bars to forecast from", fix="give a longer history")
+        if single:
+            notes.append(f"Left out for having only one bar: {', '.join(single)}.")
+        return histories
+
+    def _calibrate(self, paths: Floats, batch: Sequence[History]) -> Floats:
+        """Returns the quantiles, and spreads the paths in place. Their mean stays where it is."""
+        closes, calibration = paths[..., CLOSE].copy(), self._sampler.card.calibration
+        if calibration is None:
+            quantiles = sample_quantiles(closes)
+        else:
+            moves = np.array([typical_move(history.values[:, CLOSE]) for history in batch])
+            quantiles = calibration.quantiles(closes, walk_spread(moves, closes.shape[2]))
+            paths[..., : CLOSE + 1] += (stretched(closes, calibration.stretch_for(closes.shape[2])) - closes)[..., None]
+        for place, history in enumerate(batch):
+            paths[place][..., ~history.values.any(0)] = 0  # a series without volume has none in future
+            if history.values[:, CLOSE].min() > 0:
+                quantiles[:, place] = quantiles[:, place].clip(0)
+        return quantiles
+
+
+def _data_settings(data: Mapping[str, Any]) -> Data:
+    try:
+        return Data.model_validate({**data, "path": "."})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        fix = f"correct it; the keys are {', '.join(Data.model_fields)}"
+        raise InputError(problem["msg"], place=f"data.{problem['loc'][0]}", fix=fix) from None
+
+
+def _sampling(options: Options) -> Sampling:
+    given = options.model_dump(include={"temperature", "top_p", "top_k"}, exclude_none=True)
+    return GREEDY if options.greedy else Sampling(**given)
+
+
+def _table(histories: Sequence[History], bars: Floats, repair: bool) -> pd.DataFrame:
+    """From [history, path, step, column]."""
+    _, count, steps, _ = bars.shape
+    rows = bars.reshape(-1, len(FIELDS))
+    valid = _valid(rows) if repair else rows
+    table = pd.DataFrame(valid, columns=FIELDS)
+    table.insert(0, "symbol", np.repeat([history.symbol for history in histories], count * steps))
+    table.insert(1, "path", np.tile(np.repeat(np.arange(count), steps), len(histories)))
+    table.insert(2, "timestamp", np.concatenate([np.tile(history.future, count) for history in histories]))
+    table.attrs["repaired_bars"] = int((valid != rows).any(1).sum())
+    return table
+
+
+def _valid(rows: Floats) -> Floats:
+    """The open and the close stand; the high and the low make room for them."""
+    valid = rows.copy()
+    prices = rows[:, : CLOSE + 1]
+    valid[:, 1], valid[:, 2] = prices.max(1), prices.min(1)
+    valid[:, CLOSE + 1 :] = valid[:, CLOSE + 1 :].clip(0)
+    return valid

@@ -1,0 +1,54 @@
+"""Fan charts: a history of closes, the forecast's bands, and what happened if that is known."""
+
+import io
+from collections.abc import Sequence
+from datetime import datetime
+
+import numpy as np
+from pydantic import BaseModel
+
+from stagetune.training.forecasting.data.layout import spell
+from stagetune.training.forecasting.forecast.bands import BANDS, QUANTILES
+from stagetune.training.report.panel import ACCENT, INK, SECOND, figure, png
+
+MOST_FANS = 12
+_COLUMNS = 3
+
+
+def bars_shown(horizon: int) -> int:
+    return max(30, 3 * horizon)
+
+
+class Fan(BaseModel):
+    symbol: str
+    origin: datetime
+    closes: list[float]
+    quantiles: list[list[float]]
+    outcome: list[float] = []
+
+
+def draw_fans(fans: Sequence[Fan], kind: str = "png") -> bytes:
+    columns = min(_COLUMNS, len(fans))
+    rows = -(-len(fans) // columns)
+    with figure(height=0.5 + rows * (3.2 if columns == 1 else 2.3)) as drawing:
+        for place, fan in enumerate(fans):
+            axes = drawing.add_subplot(rows, columns, place + 1)
+            # Counted in bars, since a time axis would be mostly nights and weekends.
+            ahead = np.arange(len(fan.quantiles[0]) + 1)
+            quantiles = [[fan.closes[-1], *values] for values in fan.quantiles]
+            axes.plot(np.arange(1 - len(fan.closes), 1), fan.closes, color=INK, linewidth=1, label="close")
+            axes.plot(ahead, quantiles[QUANTILES.index(50)], color=ACCENT, label="median")
+            for band, (low, high) in BANDS.items():
+                shade, label = (ACCENT, 0.3 if band == 50 else 0.13), f"{band}% band"
+                axes.fill_between(ahead, quantiles[low], quantiles[high], facecolor=shade, label=label)
+            if fan.outcome:
+                axes.plot(ahead, [fan.closes[-1], *fan.outcome], color=SECOND, linewidth=1.2, label="what happened")
+            axes.set_title(f"{fan.symbol[:24]}, {spell(fan.origin)}", fontsize=9)
+            axes.ticklabel_format(axis="y", useOffset=False)
+        drawing.supxlabel("bars after the last one known", fontsize=9)
+        drawing.legend(*drawing.axes[0].get_legend_handles_labels(), loc="outside upper left", ncols=5)
+        if kind == "png":
+            return png(drawing)
+        buffer = io.BytesIO()
+        drawing.savefig(buffer, format=kind, dpi=120)
+        return buffer.getvalue()

@@ -1,0 +1,167 @@
+"""Kronos: forecasts of price bars."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, ClassVar
+
+from stagetune.training.forecasting.bars.settings import READER_VERSION, READING_KEYS, is_price_file
+from stagetune.training.forecasting.config import KronosConfig
+from stagetune.training.forecasting.forecast.options import Options
+from stagetune.training.pipeline.recipe import Findings, Finished, Inspection, Predictor, PredictRequest, Recipe
+from stagetune.training.pipeline.scores import Comparison, Metric
+from stagetune.training.pipeline.sources.resolver import Resolver
+from stagetune.training.pipeline.sources.source import Source
+from stagetune.training.pipeline.stage import PROBE, VALIDATE, VALIDATE_INITIAL, Stage, after, probe_keys, training_keys
+
+_HERE = "stagetune.training.forecasting"
+
+
+class Kronos(Recipe[KronosConfig]):
+    name = "kronos"
+    config_type = KronosConfig
+    baseline_label = "a random walk"
+    predict_options = frozenset({*Options.model_fields, "at", "plot", "save_paths", "device"})
+    metrics: ClassVar[Mapping[str, Metric]] = {
+        "crps": Metric("CRPS", "error of the whole forecast distribution of returns", higher_is_better=False),
+        "mae": Metric("MAE", "error of the median return, over all steps of the horizon", higher_is_better=False),
+        "hit_rate": Metric("Direction", "how often up or down was right at the horizon's end", ".1%", True),
+        "coverage_50": Metric("50% band holds", "share of outcomes inside it; 50% is right", ".1%"),
+        "coverage_90": Metric("90% band holds", "share of outcomes inside it; 90% is right", ".1%"),
+        "ic": Metric("IC", "correlation of forecast and actual returns across symbols, by date", ".3f", True),
+        "rank_ic": Metric("Rank IC", "the same for their ranks", ".3f", True),
+        "reconstruction": Metric("Reconstruction", "the tokenizer's squared error on normalised bars", ".4g", False),
+        "token_loss": Metric("Token loss", "nats a token; not comparable across tokenizers", ".4g", False, False),
+    }
+
+    def data(self, config: KronosConfig, resolver: Resolver) -> dict[str, Source]:
+        return {"data": resolver.files(config.data.path, keep=is_price_file)}
+
+    def stages(
+        self, config: KronosConfig, data: Mapping[str, Source], resolver: Resolver, parent: Source | None
+    ) -> list[Stage]:
+        if parent:
+            tokenizer = predictor = {"parent": parent}
+        else:
+            predictor = {"predictor": resolver.model(config.predictor.init, "predictor.init")}
+            tokenizer = {"tokenizer": resolver.model(config.tokenizer.init, "tokenizer.init")}
+        windows = after("cache-data", "build-buckets")
+        calibrate = Stage(
+            "calibrate",
+            f"{_HERE}.evaluate.calibrate:calibrate",
+            version=2,
+            reads=("seed", "validate.origins", "data.timezone"),
+            inputs={**windows, "tokenizer": "finetune-tokenizer", "predictor": "finetune-predictor"},
+            torchrun=True,
+        )
+        validate = Stage(
+            VALIDATE,
+            f"{_HERE}.evaluate.validate:validate",
+            version=2,
+            reads=("seed", "validate"),
+            inputs={**windows, "model": "calibrate"},
+            torchrun=True,
+        )
+        stages = [
+            Stage("cache-data", f"{_HERE}.bars.cache:cache_data", READER_VERSION, READING_KEYS, inputs=data),
+            Stage(
+                "build-buckets",
+                f"{_HERE}.data.buckets:build_buckets",
+                version=1,
+                reads=("data.lookback", "data.horizon", "data.clip", "data.split"),
+                inputs=after("cache-data"),
+            ),
+            Stage(
+                PROBE,
+                f"{_HERE}.finetune:probe_batch_size",
+                version=1,
+                reads=(*probe_keys("tokenizer"), *probe_keys("predictor")),
+                inputs={**windows, **tokenizer, **predictor},
+                torchrun=True,
+            ),
+            Stage(
+                "finetune-tokenizer",
+                f"{_HERE}.finetune:finetune_tokenizer",
+                version=2,
+                reads=training_keys("tokenizer"),
+                inputs={**windows, **tokenizer},
+                torchrun=True,
+                probed=True,
+            ),
+            Stage(
+                "finetune-predictor",
+                f"{_HERE}.finetune:finetune_predictor",
+                version=2,
+                reads=training_keys("predictor"),
+                inputs={**windows, **after("finetune-tokenizer"), **predictor},
+                torchrun=True,
+                probed=True,
+            ),
+            calibrate,
+            validate,
+        ]
+        if not parent and config.tokenizer.pretrained and config.predictor.pretrained:
+            stages += [
+                replace(calibrate, name="calibrate-initial", inputs={**windows, **tokenizer, **predictor}),
+                replace(validate, name=VALIDATE_INITIAL, inputs={**windows, "model": "calibrate-initial"}),
+            ]
+        return stages
+
+    def compare(self, challenger: Path, incumbent: Path) -> Comparison:
+        from stagetune.training.forecasting.evaluate.record import compare
+
+        return compare(challenger, incumbent)
+
+    def findings(self, run: Finished[KronosConfig]) -> Findings:
+        from stagetune.training.forecasting.evaluate.findings import findings
+
+        return findings(run)
+
+    def warnings(self, run: Finished[KronosConfig]) -> list[str]:
+        from stagetune.training.forecasting.evaluate.findings import warnings
+
+        return warnings(run)
+
+    def inspect(self, config: KronosConfig) -> Inspection:
+        from stagetune.training.forecasting.bars.inspect import inspect
+
+        return inspect(config.data)
+
+    def suggest(self, config: KronosConfig, path: str) -> str:
+        from stagetune.training.forecasting.bars.suggest import suggest
+
+        return suggest(config, path)
+
+    def translate(self, document: Mapping[str, Any], overrides: Mapping[str, Any], file: Path) -> dict[str, Any] | None:
+        from stagetune.training.forecasting.families.kronos.upstream import translate
+
+        return translate(document, overrides, file)
+
+    def deliver(self, run: Finished[KronosConfig]) -> list[str]:
+        from stagetune.training.forecasting.families.kronos.delivery import deliver
+
+        wanted = run.config.deliver
+        return deliver(run.folder("calibrate"), wanted) if wanted.tokenizer or wanted.predictor else []
+
+    def write_demo(self, folder: Path) -> Path:
+        from stagetune.training.forecasting.demo import write_demo
+
+        return write_demo(folder)
+
+    def load(self, model: Path, device: str = "auto") -> Predictor:
+        from stagetune.training.forecasting.forecast.forecaster import Forecaster
+
+        return Forecaster(model, device)
+
+    def load_for(self, config: KronosConfig, model: Path, device: str) -> Predictor:
+        from stagetune.training.forecasting.forecast.forecaster import Forecaster
+
+        return Forecaster(model, device, config.data.model_dump(exclude_unset=True))
+
+    def predict(self, model: Path, request: PredictRequest) -> None:
+        from stagetune.training.forecasting.forecast.command import predict
+
+        predict(model, request)
+
+
+RECIPE = Kronos()

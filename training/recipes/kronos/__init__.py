@@ -1,1 +1,0 @@
-"""Kronos: a tokenizer and a predictor of price bars."""

@@ -1,0 +1,137 @@
+"""Registers a run's model and decides whether it becomes the champion. Safe to repeat."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from stagetune.training.pipeline.config.schema import Promote
+from stagetune.training.pipeline.scores import Comparison
+from stagetune.training.registry.registry import Event, Judgement, Registry, State, Version
+
+
+@dataclass(frozen=True)
+class Contender:
+    digest: str
+    metrics: dict[str, float]
+
+    as_version: Callable[[int], Version] | None = None
+    """Describes it for the registry, given its number. The champion needs none."""
+
+    comparison: Comparison | None = None
+    """Of the run's model with this one."""
+
+
+@dataclass(frozen=True)
+class Decision:
+    version: int
+    champion: int | None
+    reason: str
+    promoted_now: bool
+
+    judgement: Judgement | None
+    """The one that still stands, made now or by an earlier run."""
+
+
+def _passes(comparison: Comparison, settings: Promote) -> tuple[bool, str]:
+    if comparison.probability is None:
+        return False, "there is too little evidence for a test"
+    passed = comparison.probability >= settings.confidence
+    return (
+        passed,
+        f"the chance that it is better is {comparison.probability:.1%}, and {settings.confidence:.1%} is needed",
+    )
+
+
+class Gate:
+    def __init__(
+        self, settings: Promote, scored_by: str, model: Contender, initial: Contender | None, champion: Contender | None
+    ) -> None:
+        self._settings = settings
+        self._scored_by = scored_by
+        self._model = model
+        self._initial = initial
+        self._champion = champion
+
+    def decide(self, registry: Registry) -> Decision:
+        registry.change(lambda state: self._register(state, self._model))
+        event = registry.change(self._judge)
+        state = registry.state()
+        version = self._version(state)
+        standing = self._standing_judgement(state)
+        reason = standing.reason if standing else ""
+        if standing and standing.challenger != version.number:
+            reason = f"Version {version.number} has the weights of version {standing.challenger}. {reason}"
+        return Decision(
+            version=version.number,
+            champion=state.champion.number if state.champion else None,
+            reason=self._excuse(state) or reason,
+            promoted_now=bool(event and event.judged and event.judged.promoted),
+            judgement=standing,
+        )
+
+    def _version(self, state: State) -> Version:
+        version = state.with_digest(self._model.digest)
+        assert version is not None
+        return version
+
+    @staticmethod
+    def _register(state: State, contender: Contender) -> Event | None:
+        if state.with_digest(contender.digest) or contender.as_version is None:
+            return None
+        return Event(registered=contender.as_version(len(state.versions) + 1))
+
+    def _standing_judgement(self, state: State) -> Judgement | None:
+        version, champion = self._version(state), state.champion
+        past = state.judgements_of(version)
+        if champion is version:
+            return next((judgement for judgement in past if judgement.promoted), None)
+        return next((j for j in past if champion and j.champion == champion.number and not j.promoted), None)
+
+    def _excuse(self, state: State) -> str | None:
+        """Why there is no judgement to make or to repeat."""
+        version, champion = self._version(state), state.champion
+        name = f"Version {version.number}"
+        if champion is not version and version.identity in state.rolled_back:
+            return f"{name} was rolled back, so only `stagetune models promote` can make it the champion again."
+        if self._standing_judgement(state):
+            return None
+        if champion is version:
+            return f"{name} is the champion: it was promoted by hand."
+        if not self._settings.enabled:
+            return f"{name} is registered and not promoted, because promote.enabled is false."
+        if champion and any(past.champion == champion.number for past in state.judgements_of(version)):
+            return f"{name} was judged before, and version {champion.number} was then promoted by hand."
+        if champion and (self._champion is None or self._champion.digest != champion.model.digest):
+            return f"{name} is not judged yet: the champion changed during this run. Run it again."
+        return None
+
+    def _judge(self, state: State) -> Event | None:
+        if self._excuse(state) or self._standing_judgement(state):
+            return None
+        number = self._version(state).number
+        rival = self._champion if state.champion else self._initial
+        if rival is None or rival.comparison is None:
+            why = "there was no model to beat" if rival is None else "it is the starting model, unchanged"
+            reason = f"Version {number} is the champion: {why}."
+            return Event(judged=Judgement(challenger=number, promoted=True, reason=reason), crowned=number)
+
+        passed, evidence = _passes(rival.comparison, self._settings)
+        judgement = Judgement(challenger=number, promoted=passed, reason="", scored_by=self._scored_by)
+        event = Event(judged=judgement, crowned=number if passed else None)
+        if state.champion:
+            judgement.champion = state.champion.number
+            judgement.champion_metrics, judgement.comparison = rival.metrics, rival.comparison
+            outcome = "replaces" if passed else "does not replace"
+            judgement.reason = f"Version {number} {outcome} version {judgement.champion} as the champion: {evidence}."
+        elif passed:
+            judgement.reason = f"Version {number} beats its starting model and is the champion: {evidence}."
+        else:
+            entry = self._register(state, rival)
+            event.registered = entry.registered if entry else None
+            starter = event.registered or state.with_digest(rival.digest)
+            assert starter is not None
+            event.crowned = judgement.champion = starter.number
+            judgement.reason = (
+                f"Version {number} does not beat its starting model: {evidence}. "
+                f"The starting model is the champion, as version {starter.number}."
+            )
+        return event

@@ -1,0 +1,61 @@
+"""Finds the model that a user means: a model folder, or a registered version of a config."""
+
+import json
+import shutil
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from stagetune.training.pipeline.card import CARD_FILE, read_card
+from stagetune.training.pipeline.config.loading import Recipes, load_config
+from stagetune.training.pipeline.config.overrides import Overrides
+from stagetune.training.pipeline.config.schema import Config
+from stagetune.training.pipeline.errors import InputError
+from stagetune.training.pipeline.job import LOG_FOLDER
+from stagetune.training.pipeline.recipe import Recipe
+from stagetune.training.registry.registry import Registry, Version
+from stagetune.training.store.store import Store
+
+
+@dataclass(frozen=True)
+class FoundModel:
+    recipe: Recipe[Any]
+    folder: Path
+    config: Config | None = None
+    version: Version | None = None
+
+
+def locate_model(
+    recipes: Recipes, model: str | Path, version: int | None = None, overrides: Overrides = None
+) -> FoundModel:
+    path = Path(model).expanduser()
+    if path.is_file():
+        _, config = load_config(recipes, path, overrides)
+        store = Store(config.runtime)
+        chosen = Registry(store.storage, config.name).version(version)
+        return FoundModel(
+            recipes[chosen.recipe], store.artifacts.open(store.artifacts.find(chosen.model)), config, chosen
+        )
+    if not path.is_dir():
+        raise InputError("there is no such config or model folder", place=str(model), fix="check the path")
+    if version is not None:
+        raise InputError("a model folder has no versions", place=str(model), fix="name the config instead")
+    name = (read_card(path) or {}).get("recipe", "kronos")  # upstream's Kronos folders have no card
+    if name not in list(recipes):
+        raise InputError(f"this version has no recipe {name!r}", place=str(path / CARD_FILE), fix="upgrade Stagetune")
+    return FoundModel(recipes[name], path.absolute())
+
+
+def export_model(found: FoundModel, target: Path) -> None:
+    """A copy that outlives the store, with the version's lineage in its card. It appears whole or not at all."""
+    assert found.version is not None and found.config is not None
+    if target.exists() and (target.is_file() or any(target.iterdir())):
+        raise InputError("it already exists", place=str(target), fix="name a new or empty folder")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".export-") as partial:
+        copy = shutil.copytree(found.folder, Path(partial, "model"), ignore=shutil.ignore_patterns(LOG_FOLDER))
+        lineage = {"name": found.config.name, **found.version.model_dump(mode="json", exclude={"model", "stages"})}
+        card = {**(read_card(copy) or {}), "version": lineage}
+        (copy / CARD_FILE).write_text(json.dumps(card, indent=1, ensure_ascii=False), encoding="utf-8")
+        copy.replace(target)

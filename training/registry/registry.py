@@ -1,0 +1,190 @@
+"""The model registry of one name: an append-only log, names/<name>/events/000001.json and on.
+
+An event is added by exclusive create, so two writers cannot both act on the same state: the loser rereads.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from stagetune.training.pipeline.errors import InputError
+from stagetune.training.pipeline.scores import Comparison
+from stagetune.training.store.artifacts import Ref
+from stagetune.training.store.records import DamagedError, encode, now, read_record
+from stagetune.training.store.storage import Storage
+
+_TRAINING = ("build-buckets", "finetune-tokenizer", "finetune-predictor")
+
+
+class Version(BaseModel):
+    number: int
+    recipe: str
+    created: str
+    model: Ref
+    stages: dict[str, Ref]
+    data_digest: str
+    facts: dict[str, str]
+    config: dict[str, Any]
+    parent: int | None
+    metrics: dict[str, float]
+
+    is_initial: bool = False
+    """The pretrained starting model, registered because fine-tuning did not beat it."""
+
+    @property
+    def identity(self) -> str:
+        """Its weights and their data. Unlike the folder's digest, calibrating them again does not change it."""
+        trained = [self.stages[name].digest for name in _TRAINING if name in self.stages]
+        return " ".join([self.data_digest, *trained]) if trained else self.model.digest
+
+
+class Judgement(BaseModel):
+    challenger: int
+    promoted: bool
+    reason: str
+
+    champion: int | None = None
+    """The version it was judged against, if that was one."""
+
+    scored_by: str = ""
+    """The key of the challenger's validate stage."""
+
+    champion_metrics: dict[str, float] | None = None
+    comparison: Comparison | None = None
+
+
+class Parent(BaseModel):
+    data_digest: str
+    version: int | None
+
+
+class Event(BaseModel):
+    """All the changes in one event happen together."""
+
+    time: str = Field(default_factory=now)
+    registered: Version | None = None
+    judged: Judgement | None = None
+    crowned: int | None = None
+    rolled_back: bool = False
+    parent: Parent | None = None
+    retired: list[int] = []
+
+
+@dataclass
+class State:
+    events: int = 0
+    versions: dict[int, Version] = field(default_factory=dict)
+    """Every version ever registered, retired ones too."""
+
+    retired: set[int] = field(default_factory=set)
+    reigns: list[int] = field(default_factory=list)
+    """Champions in order; a rollback removes the last."""
+
+    rolled_back: set[str] = field(default_factory=set)
+    """Identities that only a person may promote again."""
+
+    judgements: list[Judgement] = field(default_factory=list)
+    parents: dict[str, int | None] = field(default_factory=dict)
+    """By data digest, oldest first."""
+
+    @property
+    def champion(self) -> Version | None:
+        return self.versions[self.reigns[-1]] if self.reigns else None
+
+    @property
+    def rollback_target(self) -> Version | None:
+        return self.versions[self.reigns[-2]] if len(self.reigns) > 1 else None
+
+    @property
+    def retained(self) -> list[Version]:
+        return [version for number, version in self.versions.items() if number not in self.retired]
+
+    def with_digest(self, digest: str) -> Version | None:
+        return next((version for version in self.retained if version.model.digest == digest), None)
+
+    def judgements_of(self, version: Version) -> list[Judgement]:
+        """Newest first. They follow the weights, so retraining or recalibrating the same ones earns no new hearing."""
+        identity = version.identity
+        return [past for past in reversed(self.judgements) if self.versions[past.challenger].identity == identity]
+
+    def surplus(self, keep: int, in_use: set[str]) -> list[int]:
+        """Versions beyond the newest `keep`, except the champion, its rollback target, the parent and any in use."""
+        guarded = {*self.reigns[-2:], *list(self.parents.values())[-1:]}
+        older = self.retained[:-keep]
+        return [old.number for old in older if old.number not in guarded and old.model.digest not in in_use]
+
+    def apply(self, event: Event) -> None:
+        self.events += 1
+        if event.registered:
+            self.versions[event.registered.number] = event.registered
+        if event.judged:
+            self.judgements.append(event.judged)
+        if event.crowned is not None:
+            self.reigns = [*(number for number in self.reigns if number != event.crowned), event.crowned]
+            self.rolled_back.discard(self.versions[event.crowned].identity)
+        if event.rolled_back:
+            self.rolled_back.add(self.versions[self.reigns.pop()].identity)
+            self.parents.clear()
+        if event.parent:
+            self.parents.pop(event.parent.data_digest, None)
+            self.parents[event.parent.data_digest] = event.parent.version
+        if event.retired:
+            self.retired.update(event.retired)
+            self.reigns = [number for number in self.reigns if number not in self.retired]
+            self.parents = {data: number for data, number in self.parents.items() if number not in self.retired}
+
+
+class Registry:
+    def __init__(self, storage: Storage, name: str) -> None:
+        self._storage = storage
+        self._name = name
+        self._folder = f"names/{name}/events"
+        self._state = State()
+
+    def state(self) -> State:
+        """As of now. Later calls bring the same object up to date."""
+        numbers = [int(name[:-5]) for name in self._storage.children(self._folder) if name[:-5].isdigit()]
+        while self._state.events < max(numbers, default=0):
+            path = self._next_path()
+            try:
+                self._state.apply(read_record(self._storage, path, Event))
+            except FileNotFoundError:
+                place = self._storage.address(path)
+                raise DamagedError("a registry event is missing", place=place, fix="restore it from a backup") from None
+        return self._state
+
+    def change(self, decide: Callable[[State], Event | None]) -> Event | None:
+        """Appends the event that `decide` makes of the newest state, asking again if someone else got in first."""
+        while event := decide(self.state()):
+            if self._storage.create(self._next_path(), encode(event)):
+                self._state.apply(event)
+                return event
+        return None
+
+    def version(self, number: int | None) -> Version:
+        """A retained version; None means the champion."""
+        state = self.state()
+        found = state.champion if number is None else next((v for v in state.retained if v.number == number), None)
+        if found:
+            return found
+        numbers = ", ".join(str(version.number) for version in state.retained)
+        cause = "there is no champion yet" if number is None else f"there is no version {number}"
+        fix = f"`stagetune models promote CONFIG N` or --version take one of: {numbers}"
+        raise InputError(cause, place=self._name, fix=fix if numbers else "train one with `stagetune run CONFIG`")
+
+    def promote(self, number: int) -> None:
+        self.change(lambda state: None if state.champion is self.version(number) else Event(crowned=number))
+
+    def roll_back(self) -> None:
+        def decide(state: State) -> Event:
+            if state.rollback_target is None:
+                fix = "`stagetune models list CONFIG` shows the versions, and `models promote` takes any of them"
+                raise InputError("there is no earlier champion to go back to", place=self._name, fix=fix)
+            return Event(rolled_back=True)
+
+        self.change(decide)
+
+    def _next_path(self) -> str:
+        return f"{self._folder}/{self._state.events + 1:06d}.json"

@@ -1,0 +1,61 @@
+"""Writes the report: one self-contained page, and its pictures again as files for other viewers."""
+
+import base64
+import json
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from stagetune.training.pipeline.recipe import Findings, Recipe
+from stagetune.training.report.curves import METRICS_FILE, loss_curves
+from stagetune.training.report.panel import Panel, Table
+from stagetune.training.report.standings import Standings, comparison_table
+from stagetune.training.store.artifacts import Manifest
+
+REPORT_VERSION = 1
+REPORT_FILE = "report.html"
+_FIGURES_FILE = "figures.json"
+
+
+def write_report(
+    output: Path,
+    recipe: Recipe[Any],
+    standings: Standings,
+    findings: Findings,
+    stages: Mapping[str, Manifest],
+    folder: Callable[[str], Path],
+) -> None:
+    import jinja2
+
+    trained = {name: manifest for name, manifest in stages.items() if METRICS_FILE in manifest.files}
+    curves = [loss_curves(name, folder(name), manifest.notes) for name, manifest in trained.items()]
+    panels = [*filter(None, curves), *findings.panels]
+    settings = {key: value for manifest in stages.values() for key, value in manifest.ingredients.settings.items()}
+    for manifest in stages.values():
+        settings |= {role: given.label for role, given in manifest.ingredients.inputs.items() if given.label}
+
+    template = Path(__file__).with_name("page.html.jinja").read_text(encoding="utf-8")
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    page = environment.from_string(template).render(
+        recipe=recipe,
+        standings=standings,
+        sentences=standings.sentences(recipe),
+        facts=findings.facts,
+        comparison=comparison_table(recipe, standings.metrics),
+        meanings={metric.label: metric.meaning for metric in recipe.metrics.values()},
+        panels=panels,
+        settings=Table(["Setting", "Value"], [[key, str(value)] for key, value in sorted(settings.items())]),
+    )
+    (output / REPORT_FILE).write_text(page, encoding="utf-8")
+
+    figures = {f"figure-{number}.png": panel for number, panel in enumerate(panels, 1) if panel.png}
+    for name, panel in figures.items():
+        (output / name).write_bytes(panel.png or b"")
+    (output / _FIGURES_FILE).write_text(json.dumps({name: [p.title, p.text] for name, p in figures.items()}))
+
+
+def read_figures(report: Path) -> list[Panel]:
+    """The pictures of the report at this path."""
+    figures = json.loads(report.with_name(_FIGURES_FILE).read_bytes())
+    return [Panel(title, text, png=report.with_name(name).read_bytes()) for name, (title, text) in figures.items()]

@@ -1,0 +1,163 @@
+"""Immutable stage outputs.
+
+    artifacts/<kind>/<key>/<attempt>/...       the files, under a prefix that no one else writes to
+    artifacts/<kind>/<key>/000001.json         the manifest, created last: no manifest, no artifact
+    artifacts/<kind>/<key>/000001.damaged      left when a digest check fails
+
+A forced or repaired stage publishes the next generation; the newest one is the answer for its key.
+"""
+
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from stagetune.training.pipeline.hashing import digest_json
+from stagetune.training.pipeline.job import LOG_FOLDER
+from stagetune.training.pipeline.keys import Ingredients
+from stagetune.training.store import bundle
+from stagetune.training.store.records import DamagedError, encode, now, read_record, try_record
+from stagetune.training.store.storage import Storage
+
+
+class Ref(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    kind: str
+    key: str
+    digest: str
+
+
+class Manifest(BaseModel):
+    key: str
+    generation: int
+    attempt: str
+    ingredients: Ingredients
+    files: dict[str, bundle.FileEntry]
+    digest: str
+    notes: dict[str, Any]
+    warnings: list[str]
+    created: str
+
+    @property
+    def ref(self) -> Ref:
+        return Ref(kind=self.ingredients.kind, key=self.key, digest=self.digest)
+
+    @property
+    def folder(self) -> str:
+        return f"{home(self.ingredients.kind, self.key)}/{self.attempt}"
+
+    @property
+    def path(self) -> str:
+        return _manifest_path(self.ingredients.kind, self.key, self.generation)
+
+
+@dataclass(frozen=True)
+class Lookup:
+    manifest: Manifest | None
+    next_generation: int
+    problem: str | None = None
+    """Why the newest generation cannot be used."""
+
+
+def home(kind: str, key: str) -> str:
+    return f"artifacts/{kind}/{key}"
+
+
+def _manifest_path(kind: str, key: str, generation: int) -> str:
+    return f"{home(kind, key)}/{generation:06d}.json"
+
+
+class Artifacts:
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+        self._verified: set[str] = set()
+
+    def homes(self) -> list[tuple[str, str]]:
+        """Every (kind, key)."""
+        children = self._storage.children
+        return [(kind, key) for kind in children("artifacts") for key in children(f"artifacts/{kind}")]
+
+    def generations(self, kind: str, key: str) -> dict[int, Manifest | None]:
+        """Newest first. None stands for a manifest that cannot be read."""
+        names = [name for name in self._storage.children(home(kind, key)) if name.endswith(".json")]
+        numbers = sorted((int(name[:-5]) for name in names if name[:-5].isdigit()), reverse=True)
+        return {number: try_record(self._storage, _manifest_path(kind, key, number), Manifest) for number in numbers}
+
+    def lookup(self, kind: str, key: str) -> Lookup:
+        """Checks the manifest and the sizes. Digests are checked by `open`."""
+        for generation, manifest in self.generations(kind, key).items():
+            problem = self._problem(manifest) if manifest else "its manifest is damaged"
+            return Lookup(None if problem else manifest, generation + 1, problem)
+        return Lookup(None, 1)
+
+    def find(self, ref: Ref) -> Manifest:
+        """Any whole generation with these very bytes."""
+        for manifest in self.generations(ref.kind, ref.key).values():
+            if manifest and manifest.digest == ref.digest and not self._problem(manifest):
+                return manifest
+        raise DamagedError(
+            "the artifact is missing or damaged",
+            place=self._storage.address(home(ref.kind, ref.key)),
+            fix="rebuild it by running the config that made it, or choose another champion with `stagetune models`",
+        )
+
+    def open(self, manifest: Manifest, *, fresh: bool = False) -> Path:
+        """The files on this machine, digests checked. Damage is recorded, so that the next lookup misses."""
+        if fresh or manifest.folder not in self._verified:
+            try:
+                bundle.fetch(self._storage, manifest.folder, manifest.files, fresh=fresh)
+            except DamagedError as error:
+                self._storage.write(_marker(manifest), str(error.place).rpartition(f"{manifest.attempt}/")[2].encode())
+                raise
+            self._verified.add(manifest.folder)
+        return self._storage.local(manifest.folder)
+
+    def begin(self, ingredients: Ingredients) -> Path:
+        """An empty folder for one attempt."""
+        output = self._storage.local(f"{home(ingredients.kind, ingredients.key)}/{uuid.uuid4().hex[:12]}")
+        output.mkdir(parents=True)
+        return output
+
+    def publish(
+        self, ingredients: Ingredients, generation: int, output: Path, notes: dict[str, Any], warnings: list[str]
+    ) -> Manifest:
+        """Returns the manifest that won, which is another attempt's if that one finished first."""
+        folder = f"{home(ingredients.kind, ingredients.key)}/{output.name}"
+        files = bundle.seal(self._storage, folder)
+        manifest = Manifest(
+            key=ingredients.key,
+            generation=generation,
+            attempt=output.name,
+            ingredients=ingredients,
+            files=files,
+            digest=digest_json({name: f.sha256 for name, f in files.items() if not name.startswith(f"{LOG_FOLDER}/")}),
+            notes=notes,
+            warnings=warnings,
+            created=now(),
+        )
+        if self._storage.create(manifest.path, encode(manifest)):
+            self._verified.add(folder)
+        else:
+            self._storage.delete(folder)
+        return read_record(self._storage, manifest.path, Manifest)
+
+    def withdraw(self, kind: str, key: str, generation: int) -> None:
+        """Deletes a manifest, which leaves its files as a stray attempt."""
+        path = _manifest_path(kind, key, generation)
+        self._storage.delete(path.removesuffix("json") + "damaged")
+        self._storage.delete(path)
+
+    def _problem(self, manifest: Manifest) -> str | None:
+        if missing := bundle.first_missing(self._storage, manifest.folder, manifest.files):
+            return f"its file {missing} is missing or cut short"
+        try:
+            return f"its file {self._storage.read(_marker(manifest)).decode(errors='replace')} is damaged"
+        except FileNotFoundError:
+            return None
+
+
+def _marker(manifest: Manifest) -> str:
+    return manifest.path.removesuffix("json") + "damaged"

@@ -1,0 +1,154 @@
+"""The one collector, behind both prune-checkpoints and `store gc`.
+
+It keeps whatever can be reached from a retained version, a name's latest finished run, a live run, or a run that
+stopped in the last week (so that it can still be resumed). It deletes the rest.
+"""
+
+import time
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+
+from stagetune.training.pipeline.config.schema import Config
+from stagetune.training.registry.registry import Event, Registry, State
+from stagetune.training.store.artifacts import Ref, home
+from stagetune.training.store.checkpoints import Checkpoints
+from stagetune.training.store.runs import Runs
+from stagetune.training.store.storage import remove
+from stagetune.training.store.store import Store
+
+_LEASE = "collector"
+_RESUMABLE_SECONDS = 7 * 86400
+
+
+@dataclass
+class Freed:
+    paths: list[str] = field(default_factory=list)
+    size: int = 0
+    retired: list[int] = field(default_factory=list)
+
+    def describe(self, verb: str = "freed") -> str:
+        amount = f"{verb} {self.size / 2**20:,.1f} MB" if self.paths else "nothing to free"
+        return f"{amount}; versions retired: {', '.join(map(str, self.retired))}" if self.retired else amount
+
+
+def wait_for_collector(store: Store) -> None:
+    while store.leases.is_held(_LEASE):
+        time.sleep(0.2)
+
+
+def collect(store: Store, config: Config, *, dry_run: bool = False) -> Freed:
+    """`config.retention` applies to the config's own name. Other names keep all that they retain."""
+    if not store.exists:
+        return Freed()
+    with nullcontext() if dry_run else store.leases.hold(_LEASE):
+        return _Collector(store, config, dry_run).sweep()
+
+
+class _Collector:
+    def __init__(self, store: Store, config: Config, dry_run: bool) -> None:
+        self._store = store
+        self._storage = store.storage
+        self._config = config
+        self._dry_run = dry_run
+        self._freed = Freed()
+        self._live = store.leases.live()
+        self._refs: set[Ref] = set()
+        self._open_keys: set[str] = set()  # of runs that are going on or may be resumed: any generation is kept
+        self._busy_keys = set(self._live)  # may be written to right now
+        self._own_keys: set[str] = set()  # of the config's latest run, whose retention settings are known
+        self._latest_keys: set[str] = set()
+
+    def sweep(self) -> Freed:
+        for name in self._store.names():
+            self._mark_versions(name, in_use=self._mark_runs(name))
+        for kind, key in self._store.artifacts.homes():
+            if key not in self._busy_keys:
+                self._sweep_artifact(kind, key)
+        for work in self._storage.children("work"):
+            if (key := work.partition("-")[0]) not in self._busy_keys:
+                self._sweep_work(f"work/{work}", key)
+        if not self._dry_run:
+            self._store.leases.drop_dead()
+            self._sweep_cache()
+        return self._freed
+
+    def _mark_runs(self, name: str) -> set[str]:
+        """Returns the digests that the name's latest and live runs use."""
+        runs = Runs(self._storage, name)
+        records = runs.newest_first()
+        latest = next((record for record in records if record.finished), None)
+        in_use = set()
+        for record in records:
+            is_live = record.lease in self._live
+            if record is latest or is_live:
+                self._refs.update(record.stages.values())
+                self._latest_keys.update(record.keys)
+                in_use |= {ref.digest for ref in record.stages.values()}
+            if not record.finished and (is_live or time.time() - record.started < _RESUMABLE_SECONDS):
+                self._open_keys.update(record.keys)
+                self._busy_keys.update(record.keys if is_live else ())
+            elif record is not latest and not is_live and not self._dry_run:
+                runs.delete(record)
+        if latest and name == self._config.name:
+            self._own_keys.update(latest.keys)
+        return in_use
+
+    def _mark_versions(self, name: str, in_use: set[str]) -> None:
+        registry = Registry(self._storage, name)
+
+        def retire(state: State) -> Event | None:
+            self._freed.retired = state.surplus(self._config.retention.models, in_use)
+            return Event(retired=self._freed.retired) if self._freed.retired and not self._dry_run else None
+
+        if name == self._config.name:
+            registry.change(retire)
+        for version in registry.state().retained:
+            if name != self._config.name or version.number not in self._freed.retired:
+                self._refs.update(version.stages.values())
+
+    def _sweep_artifact(self, kind: str, key: str) -> None:
+        folder = home(kind, key)
+        generations = self._store.artifacts.generations(kind, key)
+        wanted = {n: m for n, m in generations.items() if m and (key in self._open_keys or m.ref in self._refs)}
+        if not wanted and None in generations.values() and any(ref.key == key for ref in self._refs):
+            return  # the manifest is damaged, but the files are still wanted and may be recovered by hand
+        kept = {manifest.attempt for manifest in wanted.values()}
+        attempts = [name for name in self._storage.children(folder) if "." not in name]
+        for generation in () if self._dry_run else generations.keys() - wanted.keys():
+            self._store.artifacts.withdraw(kind, key, generation)
+        for attempt in sorted(set(attempts) - kept):
+            self._delete(f"{folder}/{attempt}")
+        if not wanted and not self._dry_run:
+            self._storage.delete(folder)
+
+    def _sweep_work(self, work: str, key: str) -> None:
+        if key not in self._latest_keys | self._open_keys:
+            self._delete(work)
+            return
+        checkpoints = Checkpoints(self._storage, work)
+        unfinished = [folder for folder, checkpoint in checkpoints.listed().items() if checkpoint is None]
+        is_done = key in self._own_keys and not self._is_being_redone(work, key)
+        for folder in unfinished + (checkpoints.surplus(self._config.retention) if is_done else []):
+            self._delete(folder)
+
+    def _is_being_redone(self, work: str, key: str) -> bool:
+        """Whether these checkpoints belong to a forced generation that has not been published yet."""
+        kinds = {ref.kind for ref in self._refs if ref.key == key}
+        published = [number for kind in kinds for number in self._store.artifacts.generations(kind, key)]
+        return int(work.rpartition("-")[2]) > max(published, default=0)
+
+    def _sweep_cache(self) -> None:
+        """Job folders left by killed runs, and cached copies of what other machines have deleted."""
+        wanted = self._busy_keys | self._open_keys | self._latest_keys | {ref.key for ref in self._refs}
+        cache = self._store.cache
+        copies = [*cache.glob("store/artifacts/*/*"), *cache.glob("store/work/*")]
+        for paths, keep in ((copies, wanted), (list(cache.glob("jobs/*")), self._busy_keys)):
+            for path in paths:
+                if path.name.partition("-")[0] not in keep:
+                    remove(path)
+
+    def _delete(self, folder: str) -> None:
+        self._freed.paths.append(self._storage.address(folder))
+        self._freed.size += sum(self._storage.sizes(folder).values())
+        if not self._dry_run:
+            self._storage.delete(folder)

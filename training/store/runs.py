@@ -1,0 +1,41 @@
+"""What each run used: names/<name>/runs/<time>-<id>.json. It explains the next rerun and guards against collection."""
+
+import time
+import uuid
+
+from pydantic import BaseModel, Field
+
+from stagetune.training.store.artifacts import Ref
+from stagetune.training.store.records import encode, try_record
+from stagetune.training.store.storage import Storage
+
+
+class RunRecord(BaseModel):
+    id: str = Field(default_factory=lambda: f"{time.time_ns() // 1000:017d}-{uuid.uuid4().hex[:6]}")
+    started: float = Field(default_factory=time.time)
+    finished: bool = False
+
+    keys: list[str] = []
+    """Every key that the run has looked up or worked on. Each is written here before it is used."""
+
+    stages: dict[str, Ref] = {}
+
+    @property
+    def lease(self) -> str:
+        return f"run-{self.id}"
+
+
+class Runs:
+    def __init__(self, storage: Storage, name: str) -> None:
+        self._storage = storage
+        self._folder = f"names/{name}/runs"
+
+    def newest_first(self) -> list[RunRecord]:
+        names = reversed(self._storage.children(self._folder))
+        return list(filter(None, (try_record(self._storage, f"{self._folder}/{name}", RunRecord) for name in names)))
+
+    def save(self, record: RunRecord) -> None:
+        self._storage.write(f"{self._folder}/{record.id}.json", encode(record))
+
+    def delete(self, record: RunRecord) -> None:
+        self._storage.delete(f"{self._folder}/{record.id}.json")

@@ -1,0 +1,68 @@
+"""`store verify`: reads everything back and checks every digest."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from stagetune.training.registry.registry import Registry
+from stagetune.training.store.artifacts import home
+from stagetune.training.store.checkpoints import Checkpoints
+from stagetune.training.store.records import DamagedError
+from stagetune.training.store.store import Store
+
+
+@dataclass
+class Verification:
+    artifacts: int = 0
+    checkpoints: int = 0
+    problems: list[str] = field(default_factory=list)
+
+
+def verify(store: Store) -> Verification:
+    """Damaged artifacts are marked, so that the next run rebuilds them. What a live run deletes is not damage."""
+    found = Verification()
+    for kind, key in store.artifacts.homes():
+        found.artifacts += 1
+        found.problems += _artifact_problems(store, kind, key)
+    for work in store.storage.children("work"):
+        checkpoints = Checkpoints(store.storage, f"work/{work}")
+        for checkpoint in filter(None, checkpoints.listed().values()):
+            found.checkpoints += 1
+            try:
+                checkpoints.open(checkpoint, fresh=True)
+            except DamagedError as error:
+                if checkpoints.listed().get(checkpoint.folder):
+                    found.problems.append(f"{error.place}: {error.cause}")
+    for name in store.names():
+        found.problems += _registry_problems(store, name)
+    return found
+
+
+def _artifact_problems(store: Store, kind: str, key: str) -> Iterator[str]:
+    """Only the newest generation counts: older ones matter only to registered versions, which are checked below."""
+    problem = None
+    for generation, manifest in reversed(store.artifacts.generations(kind, key).items()):
+        problem = None
+        try:
+            if manifest is None:
+                raise DamagedError("the manifest is damaged", place=store.storage.address(home(kind, key)))
+            store.artifacts.open(manifest, fresh=True)
+        except DamagedError as error:
+            if generation in store.artifacts.generations(kind, key):
+                problem = f"{error.place}: {error.cause}"
+    if problem:
+        yield problem
+
+
+def _registry_problems(store: Store, name: str) -> Iterator[str]:
+    registry = Registry(store.storage, name)
+    try:
+        versions = registry.state().retained
+    except DamagedError as error:
+        yield f"{error.place}: {error.cause}"
+        return
+    for version in versions:
+        try:
+            store.artifacts.find(version.model)
+        except DamagedError:
+            if version.number not in registry.state().retired:
+                yield f"{name}, version {version.number}: its model is missing or damaged"

@@ -1,0 +1,1 @@
+"""The text recipes, and what they share."""

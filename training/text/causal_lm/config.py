@@ -1,0 +1,121 @@
+"""The settings of the causal-lm recipe."""
+
+import re
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
+
+from stagetune.training.pipeline.config.schema import Config, NonNegative, Section, Training
+from stagetune.training.pipeline.config.values import SCRATCH, ModelLocation
+from stagetune.training.text.causal_lm.presets import BPE, CHARACTERS, PRESETS, Preset
+from stagetune.training.text.splits import Locations, TextSplit
+
+NAME = "causal-lm"
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M"
+ONLY_SOURCE = "text"
+"""The name of the source when `data.path` names none."""
+
+_PRETRAINED_CONTEXT = 512
+
+
+def _named(path: object) -> object:
+    return {str(name): value for name, value in path.items()} if isinstance(path, dict) else {ONLY_SOURCE: path}
+
+
+def _listed(value: object) -> object:
+    return value if isinstance(value, list) else [value]
+
+
+def _preset(init: str | None) -> Preset | None:
+    return PRESETS.get(init.removeprefix(SCRATCH)) if init and init.startswith(SCRATCH) else None
+
+
+class Data(Section):
+    path: Annotated[dict[str, Locations], BeforeValidator(_named), Field(min_length=1)]
+    weights: dict[str, NonNegative] | None = None  # by default each source counts by its size
+    text_field: Annotated[list[str], BeforeValidator(_listed)] = Field(default=["text"], min_length=1)
+    encoding: str | None = None
+    context: Annotated[int, Field(ge=2)] = _PRETRAINED_CONTEXT
+    split: TextSplit = Field(default_factory=TextSplit)
+
+    @field_validator("path")
+    @classmethod
+    def _usable_sources(cls, sources: dict[str, list[str]]) -> dict[str, list[str]]:
+        for name, locations in sources.items():
+            if not re.fullmatch(r"\w[\w.-]*", name):
+                raise ValueError(f"name the source {name!r} with letters, digits and . _ - only")
+            if not locations:
+                raise ValueError(f"the source {name} has no path")
+        return sources
+
+    @model_validator(mode="after")
+    def _a_weight_for_each_source(self) -> Self:
+        if self.weights is not None and set(self.weights) != set(self.path):
+            raise ValueError(
+                f"weights has {', '.join(self.weights) or 'nothing'}; give one for each source: {', '.join(self.path)}"
+            )
+        if self.weights and not any(self.weights.values()):
+            raise ValueError("every weight is 0; raise at least one")
+        return self
+
+
+class Tokenizer(Section):
+    init: ModelLocation | None = None  # by default the predictor's own, or its preset's
+    vocab_size: Annotated[int, Field(ge=258)] | None = None  # the most tokens that a fresh one gets
+
+    @field_validator("init")
+    @classmethod
+    def _known_kind(cls, init: str | None) -> str | None:
+        if init and init.startswith(SCRATCH) and init not in (BPE, CHARACTERS):
+            raise ValueError(f"choose {BPE}, {CHARACTERS}, a Hub id or a folder")
+        return init
+
+
+class Predictor(Training):
+    architecture: dict[str, JsonValue] | None = None  # replaces values in the model's transformers config
+    gradient_checkpointing: bool = False
+    trust_remote_code: bool = False
+
+    @classmethod
+    def defaults(cls, init: str | None) -> dict[str, Any]:
+        preset = _preset(init)
+        amounts = preset.training if preset else {"epochs": 1, "batch_tokens": 8192, "learning_rate": 5e-5}
+        return {"init": DEFAULT_MODEL, "betas": (0.9, 0.95), "warmup": 0.05, "final_rate": 0.1, **amounts}
+
+    @field_validator("init")
+    @classmethod
+    def _known_preset(cls, init: str) -> str:
+        if init.startswith(SCRATCH) and not _preset(init):
+            raise ValueError(f"choose one of {', '.join(SCRATCH + name for name in PRESETS)}, a Hub id or a folder")
+        return init
+
+
+class Validation(Section):
+    characters: Annotated[int, Field(ge=100)] = 250_000  # the most that are scored of each source
+    prompts: list[str] | None = None  # by default, the openings of held-out passages
+
+
+class CausalLMConfig(Config):
+    recipe: str = NAME
+    data: Data
+    tokenizer: Tokenizer = Field(default_factory=Tokenizer)
+    predictor: Predictor = Field(default={}, validate_default=True)
+    validation: Validation = Field(default_factory=Validation, alias="validate")
+
+    @model_validator(mode="after")
+    def _follow_the_predictor(self) -> Self:
+        preset, tokenizer = _preset(self.predictor.init), self.tokenizer
+        if preset and "context" not in self.data.model_fields_set:
+            self.data.context = preset.context
+        tokenizer.init = tokenizer.init or (preset.tokenizer if preset else self.predictor.init)
+        if not tokenizer.init.startswith(SCRATCH):
+            if tokenizer.vocab_size:
+                raise ValueError(f"tokenizer.vocab_size applies only when tokenizer.init is {BPE} or {CHARACTERS}")
+        elif preset:
+            tokenizer.vocab_size = tokenizer.vocab_size or preset.vocab_size
+        else:
+            raise ValueError(
+                "a pretrained model cannot use a fresh tokenizer; remove tokenizer.init, "
+                "or set predictor.init to scratch:tiny or another preset"
+            )
+        return self

@@ -1,0 +1,168 @@
+"""The cache-data stage: each source's text, split, in one Parquet file a split."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pydantic import BaseModel, TypeAdapter
+
+from stagetune.training.pipeline.errors import InputError
+from stagetune.training.pipeline.job import Job
+from stagetune.training.pipeline.scores import SplitName
+from stagetune.training.pipeline.sources.source import SourceFile
+from stagetune.training.text.causal_lm.config import CausalLMConfig, Data
+from stagetune.training.text.causal_lm.data.documents import DocumentReader
+from stagetune.training.text.causal_lm.data.pieces import SPLITS, Piece, cut, split_pieces
+from stagetune.training.text.causal_lm.data.sources import HELD_OUT_FILES, source_names
+
+PASSAGE_LENGTH = 1000
+_STRETCHES = 16
+_INDEX = "corpus.json"
+_ROW_GROUP_CHARACTERS = 1 << 22
+_SCHEMA = pa.schema([("text", pa.string()), ("first", pa.bool_()), ("last", pa.bool_())])
+
+
+class Part(BaseModel):
+    """One split of one source."""
+
+    source: str
+    split: SplitName
+    stem: str
+    """Its file's name. Not the source's, which may differ from another only in case."""
+
+    documents: int = 0
+    characters: int = 0
+
+
+_PARTS = TypeAdapter(list[Part])
+
+
+class Tally:
+    """Reads the files once, counting what goes into each part."""
+
+    def __init__(self, data: Data, files: Mapping[str, Sequence[SourceFile]]) -> None:
+        self._reader = DocumentReader(data.text_field, data.encoding)
+        self._shares = data.split.shares()
+        self._files = files
+        self._parts: dict[tuple[str, SplitName], Part] = {}
+        self.repairs: Counter[str] = self._reader.repairs
+        self.sources = source_names(files)
+
+    @property
+    def parts(self) -> list[Part]:
+        return sorted(self._parts.values(), key=lambda part: (part.source, SPLITS.index(part.split)))
+
+    def pieces(self) -> Iterator[tuple[Part, Piece]]:
+        for role, source in self.sources.items():
+            for split, piece in split_pieces(self._reader, self._files[role], self._shares):
+                yield self._count(source, split, piece), piece
+        owner = HELD_OUT_FILES if len(self.sources) > 1 else next(iter(self.sources.values()))
+        for split in SPLITS:
+            for _, piece in split_pieces(self._reader, self._files.get(split, ()), {}):
+                yield self._count(owner, split, piece), piece
+        self._require_text()
+
+    def warnings(self) -> list[str]:
+        return [
+            f"no document of {source} fell into the {split} split; raise data.split.{split} to score it"
+            for source in self.sources.values()
+            for split in SPLITS
+            if self._shares.get(split) and (source, split) not in self._parts
+        ]
+
+    def _count(self, source: str, split: SplitName, piece: Piece) -> Part:
+        if (source, split) not in self._parts:
+            self._parts[source, split] = Part(source=source, split=split, stem=f"{len(self._parts)}-{split}")
+        part = self._parts[source, split]
+        part.documents += piece.last
+        part.characters += len(piece.text)
+        return part
+
+    def _require_text(self) -> None:
+        for source in self.sources.values():
+            if (source, "train") not in self._parts:
+                fix = "check that its files are not empty, and that data.text_field names the text"
+                raise InputError(f"the source '{source}' has no text to train on", place="data.path", fix=fix)
+        for split in ("validation", "test") if "test" in self._files else ("validation",):
+            if not any(part.split == split for part in self.parts):
+                fix = "raise its share, or name files that hold text"
+                raise InputError(f"the {split} split has no text", place=f"data.split.{split}", fix=fix)
+
+
+class _PartWriter:
+    def __init__(self, path: Path) -> None:
+        self._file = pq.ParquetWriter(path, _SCHEMA, compression="zstd", use_dictionary=False, write_statistics=False)
+        self._held: list[Piece] = []
+        self._characters = 0
+
+    def add(self, piece: Piece) -> None:
+        self._held.append(piece)
+        self._characters += len(piece.text)
+        if self._characters >= _ROW_GROUP_CHARACTERS:
+            self._flush()
+
+    def close(self) -> None:
+        self._flush()
+        self._file.close()
+
+    def _flush(self) -> None:
+        if self._held:
+            self._file.write_table(pa.table(list(map(list, zip(*self._held, strict=True))), schema=_SCHEMA))
+        self._held, self._characters = [], 0
+
+
+def cache_data(job: Job[CausalLMConfig]) -> None:
+    tally = Tally(job.config.data, job.files)
+    size, read = sum(file.size for files in job.files.values() for file in files), 0
+    with ExitStack() as stack:
+        writers: dict[str, _PartWriter] = {}
+        for part, piece in tally.pieces():
+            if part.stem not in writers:
+                writers[part.stem] = _PartWriter(job.output / f"{part.stem}.parquet")
+                stack.callback(writers[part.stem].close)
+            writers[part.stem].add(piece)
+            before, read = read, read + len(piece.text)
+            if read >> 20 > before >> 20:
+                job.progress(min(read, size), size, "reading")  # roughly: a character is not a byte
+    (job.output / _INDEX).write_bytes(_PARTS.dump_json(tally.parts, indent=1))
+    for warning in tally.warnings():
+        job.warn(warning)
+    held_out = sum(part.characters for part in tally.parts if part.split != "train")
+    job.note(summary=f"{read:,} characters, {held_out / read:.0%} held out", repairs=dict(tally.repairs))
+
+
+class Corpus:
+    """The output of cache-data."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._parts = _PARTS.validate_json((folder / _INDEX).read_bytes())
+
+    def parts(self, *splits: SplitName) -> list[Part]:
+        return [part for part in self._parts if part.split in splits]
+
+    def batches(self, part: Part) -> Iterator[list[Piece]]:
+        """A few million characters at a time."""
+        with pq.ParquetFile(self._folder / f"{part.stem}.parquet") as file:
+            for group in range(file.num_row_groups):
+                columns: list[Any] = file.read_row_group(group, use_threads=False).columns
+                yield list(map(Piece, *(column.to_pylist() for column in columns)))
+
+    def passages(self, part: Part, characters: int) -> Iterator[Piece]:
+        """The whole part in short passages or, if it is too long, about `characters` in evenly spaced stretches.
+
+        A passage that follows a gap counts as the start of a document.
+        """
+        stretches = min(_STRETCHES, max(1, characters // (4 * PASSAGE_LENGTH)))
+        position, after_gap = 0, False
+        for batch in self.batches(part):
+            for piece in batch:
+                for passage in cut([piece.text], PASSAGE_LENGTH, piece.first, piece.last):
+                    wanted = position * stretches % part.characters < characters
+                    if wanted:
+                        yield passage._replace(first=passage.first or after_gap)
+                    position, after_gap = position + len(passage.text), not wanted

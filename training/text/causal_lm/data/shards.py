@@ -1,0 +1,83 @@
+"""A stream of tokens on disk, in NumPy shards that are memory-mapped when read."""
+
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, TypeAdapter
+
+from stagetune.training.pipeline.scores import SplitName
+
+SHARD_TOKENS = 1 << 24
+_INDEX = "streams.json"
+_OPEN_SHARDS = 32  # each holds a file descriptor
+
+
+class Stream(BaseModel):
+    """The tokens of one split of one source, with an end-of-text token after each document."""
+
+    source: str
+    split: SplitName
+    stem: str
+    shard_tokens: int
+    tokens: int = 0
+
+    def shard(self, folder: Path, number: int) -> Path:
+        return folder / f"{self.stem}-{number:05d}.npy"
+
+
+_STREAMS = TypeAdapter(list[Stream])
+
+
+def write_streams(folder: Path, streams: list[Stream]) -> None:
+    (folder / _INDEX).write_bytes(_STREAMS.dump_json(streams, indent=1))
+
+
+def read_streams(folder: Path, split: SplitName) -> list[Stream]:
+    return [stream for stream in _STREAMS.validate_json((folder / _INDEX).read_bytes()) if stream.split == split]
+
+
+class ShardWriter:
+    def __init__(self, folder: Path, stream: Stream, vocabulary: int) -> None:
+        self._folder = folder
+        self._stream = stream
+        self._shard = np.empty(stream.shard_tokens, np.uint16 if vocabulary <= 1 << 16 else np.uint32)
+        self._filled = 0
+
+    def add(self, tokens: NDArray[np.int64]) -> None:
+        while len(tokens):
+            taken, tokens = np.split(tokens, [len(self._shard) - self._filled])
+            self._shard[self._filled : self._filled + len(taken)] = taken
+            self._filled += len(taken)
+            if self._filled == len(self._shard):
+                self.flush()
+
+    def flush(self) -> None:
+        if self._filled:
+            number = self._stream.tokens // self._stream.shard_tokens
+            np.save(self._stream.shard(self._folder, number), self._shard[: self._filled])
+            self._stream.tokens += self._filled
+            self._filled = 0
+
+
+class ShardReader:
+    def __init__(self, folder: Path, stream: Stream) -> None:
+        self.stream = stream
+        self._folder = folder
+        self._shard = lru_cache(_OPEN_SHARDS)(self._open)
+
+    def read(self, start: int, count: int) -> NDArray[np.int64]:
+        """The stream is a ring: its last token ends a document, so its first may follow. Nothing needs padding."""
+        tokens = np.empty(count, np.int64)
+        filled = 0
+        while filled < count:
+            number, offset = divmod((start + filled) % self.stream.tokens, self.stream.shard_tokens)
+            run = self._shard(number)[offset : offset + count - filled]
+            tokens[filled : filled + len(run)] = run
+            filled += len(run)
+        return tokens
+
+    def _open(self, number: int) -> NDArray[Any]:
+        return np.asarray(np.load(self.stream.shard(self._folder, number), mmap_mode="r"))

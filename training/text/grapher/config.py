@@ -1,0 +1,73 @@
+"""The recipe's settings."""
+
+from typing import Any, Self
+
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+
+from stagetune.training.pipeline.config.schema import Config, Positive, Section, Share, Training
+from stagetune.training.pipeline.config.values import SCRATCH
+from stagetune.training.text.splits import Locations, TextSplit
+
+REFERENCE_ENCODER = "microsoft/deberta-v3-base"
+SMALL_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+SETTINGS_FILE = "grapher.json"  # what tells a saved model from a bare encoder
+
+PRESETS = {
+    "tiny": {
+        "vocab_size": 2000,
+        "hidden_size": 48,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+        "intermediate_size": 96,
+        "max_position_embeddings": 512,
+    }
+}
+"""Fresh BERT encoders, by the name after scratch:."""
+
+_REFERENCE = {"steps": 30_000, "learning_rate": 5e-5, "encoder_learning_rate": 1e-5, "hidden_size": 768, "ffn_mul": 4}
+_SMALL = {"epochs": 10, "learning_rate": 1e-3, "encoder_learning_rate": 2e-4, "hidden_size": 256, "ffn_mul": 2}
+_FRESH = {"steps": 300, "learning_rate": 5e-3, "encoder_learning_rate": 3e-3, "hidden_size": 48, "ffn_mul": 2}
+
+
+class Data(Section):
+    path: Locations
+    split: TextSplit = Field(default_factory=TextSplit)
+    encoding: str | None = None
+    max_length: PositiveInt = 384  # words
+    max_width: PositiveInt = 12  # words in an entity
+    max_types: PositiveInt = 20  # of each kind, in one prompt
+
+
+class Predictor(Training):
+    encoder_learning_rate: Positive
+    freeze_encoder: bool = False
+    hidden_size: PositiveInt
+    graph_layers: PositiveInt = 2
+    graph_heads: PositiveInt = 4
+    ffn_mul: PositiveInt
+    dropout: Share = 0.1
+    type_dropout: Share = 0.1
+    max_top_k: PositiveInt = 54
+    add_top_k: NonNegativeInt = 10
+
+    @classmethod
+    def defaults(cls, init: str | None) -> dict[str, Any]:
+        init = init or REFERENCE_ENCODER
+        shared = {"init": init, "batch_size": 8, "warmup": 0.1, "weight_decay": 0.01}
+        if init.startswith(SCRATCH):
+            return shared | _FRESH
+        return shared | (_SMALL if "minilm" in init.lower() else _REFERENCE)
+
+    @model_validator(mode="after")
+    def _can_be_built(self) -> Self:
+        if self.init.startswith(SCRATCH) and self.init.removeprefix(SCRATCH) not in PRESETS:
+            raise ValueError(f"{self.init} is not a preset; choose {', '.join(SCRATCH + name for name in PRESETS)}")
+        if self.hidden_size % 2 or self.hidden_size % self.graph_heads:
+            raise ValueError(f"hidden_size must be even and a multiple of graph_heads ({self.graph_heads})")
+        return self
+
+
+class GrapherConfig(Config):
+    recipe: str = "grapher"
+    data: Data
+    predictor: Predictor = Field(default={}, validate_default=True)

@@ -1,0 +1,72 @@
+"""Micro-averaged precision, recall and F1.
+
+An entity needs its span and type. A relation needs both spans, in order, and its type; strictly, the types of both
+entities too. Every gold label counts, whether or not the model could reach it.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, NamedTuple, Protocol
+
+from stagetune.training.text.grapher.data.examples import Entity, Relation
+
+TASKS = ("entity", "relation", "strict_relation")
+
+
+class Labelled(Protocol):
+    @property
+    def entities(self) -> Collection[Entity]: ...
+
+    @property
+    def relations(self) -> Collection[Relation]: ...
+
+
+class Counts(NamedTuple):
+    correct: float
+    predicted: float
+    gold: float
+
+    @property
+    def precision(self) -> float:
+        return 100 * self.correct / self.predicted if self.predicted else 0.0
+
+    @property
+    def recall(self) -> float:
+        return 100 * self.correct / self.gold if self.gold else 0.0
+
+    @property
+    def f1(self) -> float:
+        return 200 * self.correct / (self.predicted + self.gold) if self.correct else 0.0
+
+
+def _items(labelled: Labelled, task: str) -> set[tuple[Any, ...]]:
+    """What must match, with the type last."""
+    if task == "relation":
+        return {(head.span, tail.span, kind) for head, tail, kind in labelled.relations}
+    return set(labelled.entities) if task == "entity" else set(labelled.relations)
+
+
+def count(predicted: Labelled, gold: Labelled, task: str) -> Counts:
+    ours, theirs = _items(predicted, task), _items(gold, task)
+    return Counts(len(ours & theirs), len(ours), len(theirs))
+
+
+def total(pairs: Iterable[tuple[Labelled, Labelled]], task: str) -> Counts:
+    """Over (predicted, gold) pairs."""
+    rows = [count(predicted, gold, task) for predicted, gold in pairs]
+    return Counts(*(sum(row[column] for row in rows) for column in range(3)))
+
+
+def by_type(pairs: Iterable[tuple[Labelled, Labelled]], task: str) -> dict[str, Counts]:
+    columns: list[Counter[str]] = [Counter(), Counter(), Counter()]
+    for predicted, gold in pairs:
+        ours, theirs = _items(predicted, task), _items(gold, task)
+        for column, items in zip(columns, (ours & theirs, ours, theirs), strict=True):
+            column.update(item[-1] for item in items)
+    return {name: Counts(*(column[name] for column in columns)) for name in sorted(columns[1] | columns[2])}
+
+
+def metrics(totals: Mapping[str, Counts]) -> dict[str, float]:
+    """From each task's counts, on a scale of 0 to 100."""
+    measures = ("f1", "precision", "recall")
+    return {f"{task}_{measure}": getattr(counts, measure) for task, counts in totals.items() for measure in measures}

@@ -1,0 +1,68 @@
+"""Runs a model over sentences."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+
+from stagetune.training.engine.world import World
+from stagetune.training.text.grapher.model.folder import SavedModel
+from stagetune.training.text.grapher.model.inputs import make_inputs
+from stagetune.training.text.grapher.predict.decode import Candidates
+from stagetune.training.text.grapher.tokenizer import Text
+
+_BATCH_TOKENS = 1024  # fixed, so that scores do not depend on the machine's memory or the number of processes
+
+
+def _groups(names: Sequence[str], most: int) -> list[Sequence[str]]:
+    count = max(1, -(-len(names) // most))
+    return [names[index::count] for index in range(count)]
+
+
+class Reader:
+    """Asks about a fixed set of types, in several prompts if one cannot hold them all."""
+
+    def __init__(
+        self, model: SavedModel, entity_types: Sequence[str], relation_types: Sequence[str], world: World
+    ) -> None:
+        self._model = model
+        self._world = world
+        self._room = model.vocabulary.room(entity_types, relation_types, model.max_types)
+        entities, relations = _groups(entity_types, model.max_types), _groups(relation_types, model.max_types)
+        self.questions = [
+            (entities[index % len(entities)], relations[index % len(relations)])
+            for index in range(max(len(entities), len(relations)))
+        ]
+
+    def text(self, words: Sequence[str]) -> Text:
+        """As many of the words as the model reads at once."""
+        return self._model.vocabulary.text(words[: self._model.max_length], self._room)
+
+    @torch.no_grad()
+    def read_batch(self, texts: Sequence[Text]) -> list[Candidates]:
+        vocabulary = self._model.vocabulary
+        found = [Candidates() for _ in texts]
+        for question in self.questions:
+            inputs = make_inputs(
+                [vocabulary.prompt(*question)] * len(texts), texts, vocabulary.closing, self._world.device
+            )
+            with self._world.autocast():
+                graph = self._model.network(inputs)
+            for row, candidates in enumerate(found):
+                candidates.add(graph, row, *question)
+        return found
+
+    def read(self, texts: Sequence[Text], progress: Callable[[int, int], None] = lambda *_: None) -> list[Candidates]:
+        """Every rank takes some of the batches and returns all the results."""
+        prompt = self._model.vocabulary.positions - self._room
+        batches: list[list[int]] = []
+        for index in sorted(range(len(texts)), key=lambda index: len(texts[index].tokens)):
+            if not batches or (len(batches[-1]) + 1) * (prompt + len(texts[index].tokens)) > _BATCH_TOKENS:
+                batches.append([])
+            batches[-1].append(index)
+        mine = batches[self._world.rank :: self._world.size]
+        found: dict[int, Candidates] = {}
+        for done, batch in enumerate(mine, 1):
+            found.update(zip(batch, self.read_batch([texts[index] for index in batch]), strict=True))
+            progress(done, len(mine))
+        found = {index: it for share in self._world.gather(found) for index, it in share.items()}
+        return [found[index] for index in range(len(texts))]

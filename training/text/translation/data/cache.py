@@ -1,0 +1,129 @@
+"""The cache-data stage: tidy pairs, split three ways."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from itertools import chain
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import BaseModel
+
+from stagetune.training.pipeline.errors import InputError
+from stagetune.training.pipeline.job import Job
+from stagetune.training.pipeline.scores import SplitName
+from stagetune.training.pipeline.sources.source import SourceFile
+from stagetune.training.text.splits import split_of
+from stagetune.training.text.translation.config import Data, TranslationConfig
+from stagetune.training.text.translation.data.layout import SPLITS, entries
+from stagetune.training.text.translation.data.pairs import PairReader
+from stagetune.training.text.translation.text import Pair, Script, identity, script_of
+
+_CORPUS_FILE = "corpus.json"
+_SAMPLE = 2000
+_HARMLESS_OVERLAP = 0.01  # short sentences recur by chance
+
+
+class _Facts(BaseModel):
+    languages: Pair
+    scripts: tuple[Script, Script]
+    counts: dict[SplitName, int]
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """The stage's output."""
+
+    folder: Path
+    languages: Pair
+    scripts: tuple[Script, Script]
+    counts: dict[SplitName, int]
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        return cls(folder, **dict(_Facts.model_validate_json((folder / _CORPUS_FILE).read_bytes())))
+
+    @property
+    def scored_split(self) -> Literal["test", "validation"]:
+        return "test" if self.counts["test"] else "validation"
+
+    def pairs(self, split: SplitName) -> Iterator[Pair]:
+        with (self.folder / f"{split}.jsonl").open("rb") as lines:
+            yield from ((source, target) for source, target in map(json.loads, lines))
+
+
+@dataclass
+class Splitter:
+    """Streams the user's pairs with their splits, and keeps what there is to say about them."""
+
+    data: Data
+    warn: Callable[[str], None]
+    counts: dict[SplitName, int] = field(default_factory=lambda: dict.fromkeys(SPLITS, 0))
+    sample: list[Pair] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.reader = PairReader(self.data, self.warn)
+
+    def split(self, files: Mapping[str, Sequence[SourceFile]]) -> Iterator[tuple[SplitName, Pair]]:
+        for split, pair in self._assigned(files):
+            self.counts[split] += 1
+            if split == "train" and len(self.sample) < _SAMPLE:
+                self.sample.append(pair)
+            yield split, pair
+        if self.reader.empty:
+            self.warn(f"Pairs left out because one side is empty: {self.reader.empty:,}.")
+
+    def _assigned(self, files: Mapping[str, Sequence[SourceFile]]) -> Iterator[tuple[SplitName, Pair]]:
+        shares = self.data.split.shares()
+        main = self.reader.read(entries(files, "train"))
+        first = next(main, None)  # the training files settle the direction
+        given = {split: list(self.reader.read(entries(files, split))) for split in SPLITS[1:]}
+        held_out = {split: [identity(source) for source, _ in pairs] for split, pairs in given.items()}
+        unseen = {source for sources in held_out.values() for source in sources}
+        for pair in chain([first] if first else [], main):
+            source = identity(pair[0])
+            split = split_of(source, shares)
+            if split == "train":
+                unseen.discard(source)
+            yield split, pair
+        for split, pairs in given.items():
+            yield from ((split, pair) for pair in pairs)
+            seen = sum(source not in unseen for source in held_out[split])
+            if seen > _HARMLESS_OVERLAP * len(pairs):
+                self.warn(
+                    f"The training data holds the source of {seen:,} of the {len(pairs):,} pairs in the {split} "
+                    "files, which flatters the scores."
+                )
+
+    def check(self) -> None:
+        for split in SPLITS:
+            if not self.counts[split] and (split != "test" or self.data.split.shares().get(split) != 0):
+                numbers = ", ".join(f"{name} {count:,}" for name, count in self.counts.items())
+                raise InputError(
+                    f"the {split} split has no pairs ({numbers})",
+                    place="data.path" if split == "train" else f"data.split.{split}",
+                    fix="add data, change the shares in data.split, or give each split files of its own",
+                )
+
+
+def cache_data(job: Job[TranslationConfig]) -> None:
+    splitter = Splitter(job.config.data, job.warn)
+    with ExitStack() as stack:
+        outputs = {split: stack.enter_context((job.output / f"{split}.jsonl").open("wb")) for split in SPLITS}
+        for number, (split, pair) in enumerate(splitter.split(job.files)):
+            outputs[split].write(json.dumps(pair, ensure_ascii=False).encode() + b"\n")
+            if number % 100_000 == 0:
+                job.progress(0, 1, f"{number:,} pairs")
+    splitter.check()
+    sources, targets = zip(*splitter.sample, strict=True)
+    languages, counts = splitter.reader.languages, splitter.counts
+    facts = _Facts(languages=languages, scripts=(script_of(sources), script_of(targets)), counts=counts)
+    (job.output / _CORPUS_FILE).write_text(facts.model_dump_json(indent=1), encoding="utf-8")
+    sizes = f"{counts['train']:,} training, {counts['validation']:,} validation and {counts['test']:,} test pairs"
+    job.note(
+        languages=languages,
+        pairs=counts,
+        readings=splitter.reader.readings,
+        summary=f"{' → '.join(languages)}: {sizes}",
+    )

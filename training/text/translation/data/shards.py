@@ -1,0 +1,139 @@
+"""The build-buckets stage, and reading what it wrote.
+
+A shard is a NumPy array of token ids with a row for each pair: its source, padded, and then its target, padded.
+"""
+
+import json
+import tempfile
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stagetune.training.pipeline.errors import InputError
+from stagetune.training.pipeline.job import Job
+from stagetune.training.pipeline.scores import SplitName
+from stagetune.training.text.translation.config import TranslationConfig
+from stagetune.training.text.translation.data.cache import Corpus
+from stagetune.training.text.translation.data.ranges import Integers, assign, plan_shapes
+from stagetune.training.text.translation.text import split_sentences
+from stagetune.training.text.translation.tokenizer import PAD, Tokenizers, encode
+
+SHARD_ROWS = 1 << 16
+_SAMPLED_SOURCES = 100_000
+_INDEX_FILE = "buckets.json"
+_CHUNK = 10_000
+_OPEN_SHARDS = 128  # each holds a file descriptor
+_VALIDATION_PAIRS = 2000  # scored many times in a run
+
+
+def _shard_path(folder: Path, split: str, bucket: str, number: int) -> Path:
+    return folder / split / f"{bucket}-{number:04}.npy"
+
+
+class Shards:
+    def __init__(self, folder: Path) -> None:
+        self.index: dict[str, Any] = json.loads((folder / _INDEX_FILE).read_bytes())
+
+        @lru_cache(_OPEN_SHARDS)
+        def open_shard(split: str, bucket: str, number: int) -> NDArray[Any]:
+            return np.load(_shard_path(folder, split, bucket, number), mmap_mode="r")  # type: ignore[no-any-return]
+
+        self._open = open_shard
+
+    def rows(self, split: SplitName, bucket: str, ids: Integers) -> tuple[Integers, Integers]:
+        """The sources and the targets."""
+        source, target = self.index[split][bucket]["shape"]
+        numbers, places = np.divmod(ids, self.index["shard_rows"])
+        rows = np.empty((len(ids), source + target), np.int64)
+        for number in np.unique(numbers):
+            rows[numbers == number] = self._open(split, bucket, int(number))[places[numbers == number]]
+        return rows[:, :source], rows[:, source:]
+
+
+class _Encoded:
+    """A split's pairs within the length limit. Their ids wait in a file, so memory holds only the lengths."""
+
+    def __init__(self, job: Job[TranslationConfig], corpus: Corpus, split: SplitName, scratch: IO[bytes]) -> None:
+        tokenizers = Tokenizers.load(job.inputs["finetune-tokenizer"])
+        self.dtype = np.dtype("<u2" if max(tokenizers.sizes) <= 1 << 16 else "<u4")
+        limit, total = job.config.data.max_length, corpus.counts[split]
+        pairs, lengths = corpus.pairs(split), []
+        for done in range(0, total, _CHUNK):
+            job.progress(done, total, split)
+            sources, targets = zip(*islice(pairs, _CHUNK), strict=True)
+            encoded = zip(encode(tokenizers.source, sources), encode(tokenizers.target, targets), strict=True)
+            kept = [side for pair in encoded if max(map(len, pair)) <= limit for side in pair]
+            scratch.write(np.array([token for side in kept for token in side], self.dtype).tobytes())
+            lengths.append(np.array(list(map(len, kept)), np.int64))
+        self.lengths: Integers = np.concatenate(lengths).reshape(-1, 2)
+        self.too_long = total - len(self.lengths)
+        if self.too_long == total:
+            raise InputError(
+                f"all {total:,} {split} pairs are longer than {limit} tokens",
+                place="data.max_length",
+                fix="raise it, or cut the texts into sentences",
+            )
+        scratch.flush()
+        self._tokens = np.memmap(scratch, self.dtype, "r")
+        self._starts = self.lengths.cumsum().reshape(-1, 2) - self.lengths
+
+    def padded(self, pairs: Integers, shape: Integers) -> NDArray[Any]:
+        def sides() -> Iterator[NDArray[Any]]:
+            for side, width in enumerate(shape):
+                real = np.arange(width) < self.lengths[pairs, side, None]
+                positions = self._starts[pairs, side, None] + np.arange(width)
+                yield np.where(real, self._tokens[positions * real], PAD)
+
+        return np.hstack(list(sides())).astype(self.dtype)
+
+
+def _write(folder: Path, split: SplitName, encoded: _Encoded, pairs: Integers, shapes: Integers) -> dict[str, Any]:
+    (folder / split).mkdir()
+    homes = assign(encoded.lengths[pairs], shapes)
+    buckets = {}
+    for home in np.unique(homes):
+        members = pairs[homes == home]
+        name, shape = "x".join(map(str, shapes[home])), encoded.lengths[members].max(0)
+        for number, start in enumerate(range(0, len(members), SHARD_ROWS)):
+            np.save(_shard_path(folder, split, name, number), encoded.padded(members[start:][:SHARD_ROWS], shape))
+        buckets[name] = {"pairs": len(members), "shape": shape.tolist(), "tokens": int(encoded.lengths[members].sum())}
+    return buckets
+
+
+def _holds_single_sentences(corpus: Corpus) -> bool:
+    """A model that has seen little else would drop or blend the sentences of a paragraph."""
+    sample = islice(corpus.pairs("train"), _SAMPLED_SOURCES)
+    return bool(np.mean([len(split_sentences(source)) == 1 for source, _ in sample]) >= 0.9)
+
+
+def build_buckets(job: Job[TranslationConfig]) -> None:
+    corpus = Corpus.load(job.inputs["cache-data"])
+    job.cache.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryFile(dir=job.cache) as first, tempfile.TemporaryFile(dir=job.cache) as second:
+        train, validation = _Encoded(job, corpus, "train", first), _Encoded(job, corpus, "validation", second)
+        shapes = plan_shapes(train.lengths)
+        buckets = _write(job.output, "train", train, np.arange(len(train.lengths)), shapes)
+        count = len(validation.lengths)
+        spread = np.unique(np.arange(_VALIDATION_PAIRS) * count // _VALIDATION_PAIRS)
+        held_out = _write(job.output, "validation", validation, spread, shapes)
+    limit = job.config.data.max_length
+    index = {"languages": corpus.languages, "max_length": limit, "shard_rows": SHARD_ROWS}
+    index["single_sentences"] = _holds_single_sentences(corpus)
+    (job.output / _INDEX_FILE).write_text(json.dumps(index | {"train": buckets, "validation": held_out}, indent=1))
+
+    slots = sum(bucket["pairs"] * sum(bucket["shape"]) for bucket in buckets.values())
+    padding = 1 - int(train.lengths.sum()) / slots
+    if train.too_long:
+        job.warn(f"Training pairs left out for being over data.max_length ({limit} tokens): {train.too_long:,}.")
+    job.note(
+        pairs=len(train.lengths),
+        too_long=train.too_long,
+        buckets=len(buckets),
+        padding=padding,
+        summary=f"{len(train.lengths):,} pairs in {len(buckets)} buckets, {padding:.1%} padding",
+    )

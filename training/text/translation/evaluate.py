@@ -1,0 +1,96 @@
+"""The validate stage: translates the held-out split as `predict` would, and scores it."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from stagetune.training.engine.world import World
+from stagetune.training.pipeline.job import Job
+from stagetune.training.pipeline.scores import Scores
+from stagetune.training.text.translation.config import TranslationConfig
+from stagetune.training.text.translation.data.cache import Corpus
+from stagetune.training.text.translation.findings import TRANSLATIONS_FILE
+from stagetune.training.text.translation.metrics import STATISTICS_FILE, Scorer, compare
+from stagetune.training.text.translation.objective import Batch, token_sums
+from stagetune.training.text.translation.text import Pair
+from stagetune.training.text.translation.tokenizer import encode
+from stagetune.training.text.translation.translator import Translator, batches
+
+_CHUNK = 256
+
+
+def validate(job: Job[TranslationConfig], world: World) -> None:
+    settings, corpus = job.config.validation, Corpus.load(job.inputs["cache-data"])
+    split = corpus.scored_split
+    count = corpus.counts[split]
+    size = min(count, settings.pairs)
+    chosen = {number * count // size for number in range(size)}
+    pairs = [pair for index, pair in enumerate(corpus.pairs(split)) if index in chosen]
+    translator = Translator(job.inputs["model"], world.device)
+    translations, sums = _translate(job, world, translator, pairs)
+    if not world.is_main:
+        return
+
+    scorer = Scorer(pairs, settings)
+    metrics, statistics = scorer.score(translations)
+    if sums["weight"]:
+        metrics |= {name: sums[name] / sums["weight"] for name in ("loss", "accuracy")}
+    baseline, copied = scorer.score([source for source, _ in pairs])
+    Scores(
+        split=split,
+        metrics={name: value for name, value in metrics.items() if np.isfinite(value)},
+        baseline=baseline,
+        versus_baseline=compare(statistics, copied),
+    ).write(job.output)
+    np.save(job.output / STATISTICS_FILE, statistics)
+    with (job.output / TRANSLATIONS_FILE).open("w", encoding="utf-8") as lines:
+        for (source, reference), translation in zip(pairs, translations, strict=True):
+            record = {"source": source, "reference": reference, "translation": translation}
+            lines.write(json.dumps(record, ensure_ascii=False) + "\n")
+    if translator.tokenizers.lowercase and not settings.lowercase:
+        job.warn("The model writes lower case and is scored with case. Set validate.lowercase=true to ignore case.")
+    job.note(
+        pairs=len(pairs),
+        signature=scorer.signature,
+        summary=f"BLEU {metrics['bleu']:.1f}, chrF {metrics['chrf']:.1f} on {len(pairs):,} {split} pairs",
+    )
+
+
+def _translate(
+    job: Job[TranslationConfig], world: World, translator: Translator, pairs: Sequence[Pair]
+) -> tuple[list[str], Counter[str]]:
+    """Ranks take whole chunks, so the number of processes changes no batch and no sum."""
+    settings = job.config.validation
+    order = sorted(range(len(pairs)), key=lambda index: len(pairs[index][0]))
+    chunks = [order[start : start + _CHUNK] for start in range(0, len(order), _CHUNK)]
+    mine = {}
+    for number in range(world.rank, len(chunks), world.size):
+        job.progress(number, len(chunks))
+        chunk = [pairs[index] for index in chunks[number]]
+        sources = [source for source, _ in chunk]
+        texts = translator.predict(sources, beam=settings.beam, length_penalty=settings.length_penalty)
+        mine[number] = texts, _token_sums(translator, chunk)
+    results = {number: result for part in world.gather(mine) for number, result in part.items()}
+    translations, sums = [""] * len(pairs), Counter[str]()
+    for number, indices in enumerate(chunks):
+        sums.update(results[number][1])
+        for index, text in zip(indices, results[number][0], strict=True):
+            translations[index] = text
+    return translations, sums
+
+
+@torch.no_grad()
+def _token_sums(translator: Translator, pairs: Sequence[Pair]) -> Counter[str]:
+    """Over the pairs within the model's length limit."""
+    sources, targets = zip(*pairs, strict=True)
+    tokenizers = translator.tokenizers
+    encoded = zip(encode(tokenizers.source, sources), encode(tokenizers.target, targets), strict=True)
+    kept = [pair for pair in encoded if max(map(len, pair)) <= translator.max_length]
+    sums = Counter[str]()
+    for group in batches([max(map(len, pair)) for pair in kept]):
+        source, target = (translator.padded(kept[index][side] for index in group) for side in range(2))
+        sums.update(token_sums(translator.model, Batch(source, target)))
+    return sums

@@ -1,0 +1,105 @@
+"""A trained model, ready to translate: what `stagetune.load` returns."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import overload
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from stagetune.training.pipeline.errors import InputError
+from stagetune.training.pipeline.recipe import only_texts
+from stagetune.training.text.translation.config import BEAM, LENGTH_PENALTY
+from stagetune.training.text.translation.folder import check_model_folder
+from stagetune.training.text.translation.model import Seq2Seq
+from stagetune.training.text.translation.search import beam_search
+from stagetune.training.text.translation.text import script_of, split_sentences, tidy
+from stagetune.training.text.translation.tokenizer import EOS, PAD, Tokenizers, encode
+
+_BATCH_TOKENS = 4096  # source tokens, times the beam
+_SENTENCE_ENDS = tuple(".!?。")
+
+
+def batches(lengths: Sequence[int], beam: int = 1) -> list[list[int]]:
+    """Indices in groups of like length, each within the token budget."""
+    groups: list[list[int]] = []
+    for index in sorted(range(len(lengths)), key=lengths.__getitem__):
+        if not groups or (len(groups[-1]) + 1) * lengths[index] * beam > _BATCH_TOKENS:
+            groups.append([])
+        groups[-1].append(index)
+    return groups
+
+
+class Translator:
+    def __init__(self, folder: Path, device: torch.device) -> None:
+        card = check_model_folder(folder)
+        self.languages: tuple[str, str] = tuple(card["languages"])
+        self.max_length: int = card["max_length"]
+        self._by_sentence: bool = card.get("single_sentences", False)
+        self.tokenizers = Tokenizers.load(folder)
+        self.model = Seq2Seq.load(folder, self.tokenizers.sizes).to(device).eval()
+        self.device = device
+        self.cut_lines = 0
+        """How many texts so far were translated in pieces."""
+
+    @overload
+    def predict(  # type: ignore[overload-overlap]
+        self, texts: str, *, beam: int = ..., length_penalty: float = ..., max_new_tokens: int | None = ...
+    ) -> str: ...
+
+    @overload
+    def predict(
+        self, texts: Iterable[str], *, beam: int = ..., length_penalty: float = ..., max_new_tokens: int | None = ...
+    ) -> list[str]: ...
+
+    def predict(
+        self,
+        texts: str | Iterable[str],
+        *,
+        beam: int = BEAM,
+        length_penalty: float = LENGTH_PENALTY,
+        max_new_tokens: int | None = None,
+    ) -> str | list[str]:
+        """A translation for one text, or a list of them for several. A blank text stays blank."""
+        if beam < 1 or not 0 <= length_penalty <= 10 or (max_new_tokens is not None and max_new_tokens < 1):
+            fix = "beam and max_new_tokens start at 1, and length_penalty runs from 0 to 10"
+            raise InputError("a decoding option is out of range", fix=fix)
+        lines = map(tidy, only_texts([texts] if isinstance(texts, str) else texts))
+        parts = [split_sentences(line) if self._by_sentence else [line] for line in lines]
+        encoded = iter(encode(self.tokenizers.source, list(chain.from_iterable(parts))))
+        pieces = [[piece for _ in line for piece in self._pieces(next(encoded))] for line in parts]
+        self.cut_lines += sum(len(line) > 1 for line in pieces)
+        distinct = list(dict.fromkeys(piece for line in pieces for piece in line))
+        found: dict[tuple[int, ...], str] = {}
+        for group in batches(list(map(len, distinct)), beam):
+            sources = [distinct[index] for index in group]
+            limits = torch.tensor([max_new_tokens or 3 * len(source) + 10 for source in sources], device=self.device)
+            outputs = beam_search(self.model, self.padded(sources), limits, beam, length_penalty)
+            found |= dict(zip(sources, map(self.tokenizers.text, outputs), strict=True))
+        translations = [_joined([found[piece] for piece in line]) for line in pieces]
+        return translations[0] if isinstance(texts, str) else translations
+
+    def padded(self, rows: Iterable[Sequence[int]]) -> Tensor:
+        return pad_sequence(list(map(torch.tensor, rows)), batch_first=True, padding_value=PAD).to(self.device)
+
+    def _pieces(self, ids: list[int]) -> Iterator[tuple[int, ...]]:
+        """A text longer than any that the model trained on is cut at its sentence ends, or failing that its spaces."""
+        start, stop, room = 0, len(ids) - 1, self.max_length - 1
+        while start < stop:
+            end = stop if stop <= room else start + self._cut(ids[start : min(start + room + 1, stop)], room)
+            yield (*ids[start:end], EOS)
+            start = end
+
+    def _cut(self, ids: list[int], room: int) -> int:
+        tokens = [self.tokenizers.source.decode([token]) for token in ids]
+        spaces = [index for index, token in enumerate(tokens) if index and token.startswith(" ")]
+        for index, token in enumerate(tokens[:room], 1):
+            if token.endswith(_SENTENCE_ENDS) and (index in spaces or not "".join(tokens[index - 1 :][:2]).isascii()):
+                return index
+        return len(ids) if len(ids) <= room else max(spaces, default=room)
+
+
+def _joined(pieces: list[str]) -> str:
+    return tidy(" ".join(pieces)) if len(pieces) < 2 or script_of(pieces) == "spaced" else "".join(pieces)
