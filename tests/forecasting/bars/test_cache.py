@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from stagetune.training.forecasting.bars import parsed, pieces
+from stagetune.training.forecasting.bars import pieces, spill
 from stagetune.training.forecasting.bars.cache import Bars, cache_data
 from stagetune.training.forecasting.bars.containers import delimited
 from stagetune.training.forecasting.bars.inspect import repairs_panel
@@ -97,7 +97,7 @@ def test_chunk_sizes_do_not_change_the_result(tmp_path, monkeypatch):
     whole, _ = run(tmp_path)
     assert np.array_equal(Bars(tmp_path / "output").values[:, :5], pd.concat(frames)[COLUMNS[1:]])
     shutil.rmtree(tmp_path / "cache")
-    for module, name in [(delimited, "_ARROW_BLOCK"), (parsed, "_GROUP_ROWS"), (pieces, "_CHUNK")]:
+    for module, name in [(delimited, "_ARROW_BLOCK"), (spill, "_GROUP_ROWS"), (pieces, "_CHUNK")]:
         monkeypatch.setattr(module, name, 2000 if module is delimited else 70)
     assert run(tmp_path)[0] == whole
 

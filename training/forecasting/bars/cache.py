@@ -6,8 +6,8 @@ from filelock import FileLock
 
 from stagetune.training.forecasting.bars.arrays import Bars, writing_bars
 from stagetune.training.forecasting.bars.dataset import Dataset
-from stagetune.training.forecasting.bars.findings import check_columns_were_found, notes, warnings
-from stagetune.training.forecasting.bars.parsing import Parser, units
+from stagetune.training.forecasting.bars.parse_cache import Parser, units
+from stagetune.training.forecasting.bars.summary import check_columns_were_found, notes, warnings
 from stagetune.training.pipeline.job import Job
 
 __all__ = ["Bars", "cache_data"]

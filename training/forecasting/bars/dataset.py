@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagetune.training.forecasting.bars.cells.dates import DAY
-from stagetune.training.forecasting.bars.parsed import Parsed, ParsedTable
 from stagetune.training.forecasting.bars.pieces import (
     Piece,
     find_pieces,
@@ -22,6 +21,7 @@ from stagetune.training.forecasting.bars.pieces import (
 from stagetune.training.forecasting.bars.quality import RULES, Values, likely_splits
 from stagetune.training.forecasting.bars.settings import FIELDS
 from stagetune.training.forecasting.bars.spacing import measure
+from stagetune.training.forecasting.bars.spill import Parsed, ParsedTable
 from stagetune.training.pipeline.errors import InputError
 
 _ENOUGH_TO_JUDGE = 10

@@ -5,17 +5,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from stagetune.training.forecasting.bars.dataset import Dataset, SeriesFacts
-from stagetune.training.forecasting.bars.findings import (
+from stagetune.training.forecasting.bars.parse_cache import units
+from stagetune.training.forecasting.bars.read import price_files, temporary_dataset
+from stagetune.training.forecasting.bars.settings import FIELDS, BarSettings
+from stagetune.training.forecasting.bars.spacing import describe
+from stagetune.training.forecasting.bars.summary import (
     check_columns_were_found,
     counted,
     notes,
     passed_over,
     repairs_panel,
 )
-from stagetune.training.forecasting.bars.parsing import units
-from stagetune.training.forecasting.bars.read import price_files, temporary_dataset
-from stagetune.training.forecasting.bars.settings import FIELDS, BarSettings
-from stagetune.training.forecasting.bars.spacing import describe
 from stagetune.training.pipeline.recipe import Inspection
 from stagetune.training.report.panel import Panel, Table
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stagetune.training.forecasting.bars.parsed import TIME_BYTES, Parsed, ParsedTable, Run, Spill
 from stagetune.training.forecasting.bars.quality import Values
 from stagetune.training.forecasting.bars.settings import FIELDS
+from stagetune.training.forecasting.bars.spill import TIME_BYTES, Parsed, ParsedTable, Run, Spill
 from stagetune.training.forecasting.bars.symbols import name_tables
 
 Piece = tuple[Path, Run]

@@ -12,12 +12,12 @@ import numpy as np
 from stagetune.training.files.packing import Readable, in_memory
 from stagetune.training.forecasting.bars.containers.opening import tables
 from stagetune.training.forecasting.bars.containers.typed import frame_table
-from stagetune.training.forecasting.bars.convert import is_forecast
 from stagetune.training.forecasting.bars.dataset import Dataset
-from stagetune.training.forecasting.bars.findings import warnings
 from stagetune.training.forecasting.bars.layout.header import find_layout
-from stagetune.training.forecasting.bars.parsing import Parser, Unit, units
+from stagetune.training.forecasting.bars.parse_cache import Parser, ParseUnit, units
 from stagetune.training.forecasting.bars.settings import FIELDS, Reading, is_price_file
+from stagetune.training.forecasting.bars.summary import warnings
+from stagetune.training.forecasting.bars.table_reader import is_forecast
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.redaction import redact
 from stagetune.training.pipeline.sources.listing import list_files
@@ -39,7 +39,7 @@ def read_bars(location: str, settings: Reading | None = None, tell: Tell | None 
 
 def bars_from_frame(frame: "pd.DataFrame", settings: Reading | None = None, tell: Tell | None = None) -> "pd.DataFrame":
     """`read_bars` for a DataFrame, whose times may be its index. Without a symbol column the symbol is "series"."""
-    bars = _frame([Unit("the DataFrame", [], lambda _: [frame_table("the DataFrame", frame)])], settings, tell)
+    bars = _frame([ParseUnit("the DataFrame", [], lambda _: [frame_table("the DataFrame", frame)])], settings, tell)
     return bars.assign(symbol=bars["symbol"].replace("the DataFrame", "series"))
 
 
@@ -60,12 +60,12 @@ def holds_a_forecast(path: Path) -> bool:
 
 
 @contextmanager
-def temporary_dataset(wanted: Sequence[Unit], settings: Reading | None) -> Iterator[Dataset]:
+def temporary_dataset(wanted: Sequence[ParseUnit], settings: Reading | None) -> Iterator[Dataset]:
     with tempfile.TemporaryDirectory(prefix="stagetune-") as folder:
         yield Dataset(Parser(Path(folder), settings or Reading()).parse(wanted))
 
 
-def _frame(wanted: Sequence[Unit], settings: Reading | None, tell: Tell | None) -> "pd.DataFrame":
+def _frame(wanted: Sequence[ParseUnit], settings: Reading | None, tell: Tell | None) -> "pd.DataFrame":
     import pandas as pd
 
     with temporary_dataset(wanted, settings) as dataset:

@@ -7,8 +7,8 @@ from typing import Any
 import yaml
 
 from stagetune.training.forecasting.bars.cells.dates import DAY, HOUR
-from stagetune.training.forecasting.bars.findings import notes
 from stagetune.training.forecasting.bars.inspect import survey
+from stagetune.training.forecasting.bars.summary import notes
 from stagetune.training.forecasting.config import KronosConfig
 from stagetune.training.pipeline.config.overrides import apply_overrides
 from stagetune.training.pipeline.config.select import flatten

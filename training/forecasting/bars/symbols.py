@@ -14,7 +14,7 @@ import numpy as np
 
 from stagetune.training.files.packing import plain_name
 from stagetune.training.forecasting.bars.cells.dates import DAY, parse_moment
-from stagetune.training.forecasting.bars.parsed import ParsedTable
+from stagetune.training.forecasting.bars.spill import ParsedTable
 
 _SUFFIX = re.compile(r"(\.(csv|tsv|tab|txt|dat|prn|asc|xls[xm]?|parquet|pq|snappy|feather|arrow|pkl|pickle))+$", re.I)
 _YEAR, _MONTH, _DAY = r"(?:19|20)\d\d", r"(?:0[1-9]|1[0-2])", r"(?:0[1-9]|[12]\d|3[01])"

@@ -17,7 +17,7 @@ _GRACE = timedelta(days=2)  # bars are in an unknown time zone, and arrive late
 
 
 def findings(run: Finished[KronosConfig]) -> Findings:
-    from stagetune.training.forecasting.bars.findings import repairs_panel  # slow to import, and rarely needed
+    from stagetune.training.forecasting.bars.summary import repairs_panel  # slow to import, and rarely needed
 
     layout, record = Layout.read(run.folder("build-buckets")), Record.read(run.folder(VALIDATE))
     trained, used = record.lineage.trained_until, record.lineage.used_until

@@ -7,8 +7,8 @@ from pathlib import Path
 import pandas as pd
 
 from stagetune.training.files.spreadsheet import as_text
-from stagetune.training.forecasting.bars.findings import counted
 from stagetune.training.forecasting.bars.read import holds_a_forecast, read_bars
+from stagetune.training.forecasting.bars.summary import counted
 from stagetune.training.forecasting.data.origins import CLOSE
 from stagetune.training.forecasting.forecast.forecaster import QUANTILE_COLUMNS, Forecast, Forecaster
 from stagetune.training.forecasting.forecast.given_times import times_in_file

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from stagetune.training.files.text import open_text
-from stagetune.training.forecasting.bars.cells.convention import BadCell, StartOver, shown
+from stagetune.training.forecasting.bars.cells.ambiguity import BadCell, StartOver, shown
 from stagetune.training.forecasting.bars.cells.times import UNREAD, TimeReader
 from stagetune.training.forecasting.bars.settings import Reading
 from stagetune.training.forecasting.data.splits import Times

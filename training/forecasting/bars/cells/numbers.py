@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from stagetune.training.forecasting.bars.cells.convention import BadCell, Convention, shown
+from stagetune.training.forecasting.bars.cells.ambiguity import BadCell, Convention, shown
 
 _BLANK = re.compile(
     r"[-–—.?\s]*|[+-]?(nan|inf|infinity|∞)|n[/.]?a\.?|n/?d|nat|null|none|nil|<na>|\\n|missing|#(n/a.*|[a-z/0]+[!?])|停牌",
@@ -83,7 +83,7 @@ def count_numbers(row: Iterable[str], enough: int = 3) -> int:
     return count
 
 
-def roughly(cell: str) -> float:
+def approximate(cell: str) -> float:
     """A value for judging what a column is, before the decimal mark is known."""
     return float(cell) if _PLAIN.fullmatch(cell) else min(readings(cell).values(), default=math.nan)
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from stagetune.training.forecasting.bars.cells.convention import BadCell, Convention, shown
+from stagetune.training.forecasting.bars.cells.ambiguity import BadCell, Convention, shown
 from stagetune.training.forecasting.bars.cells.dates import (
     COMMA_SERIAL,
     DAY,

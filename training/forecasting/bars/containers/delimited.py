@@ -18,11 +18,11 @@ import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from stagetune.training.files.text import count_lines, utf8_blocks
-from stagetune.training.forecasting.bars.cells.convention import shown
+from stagetune.training.forecasting.bars.cells.ambiguity import shown
 from stagetune.training.forecasting.bars.cells.dates import looks_like_time
 from stagetune.training.forecasting.bars.cells.numbers import count_numbers, is_number
 from stagetune.training.forecasting.bars.containers.table import HEAD_ROWS, Batch, FastMark, text_batch
-from stagetune.training.forecasting.bars.layout.layout import Layout, Row
+from stagetune.training.forecasting.bars.layout.table_layout import Row, TableLayout
 from stagetune.training.pipeline.errors import InputError
 
 LONGEST_LINE = 4 << 20
@@ -61,7 +61,7 @@ class Delimited:
     def place(self, row: int) -> str:
         return self._at(self._lines[row])
 
-    def batches(self, layout: Layout, fast_mark: FastMark) -> Generator[Batch, None, None]:
+    def batches(self, layout: TableLayout, fast_mark: FastMark) -> Generator[Batch, None, None]:
         if self._whole is not None:
             yield from self._parse(1, self._whole, layout, fast_mark())
             return
@@ -78,7 +78,7 @@ class Delimited:
                 coming = pool.submit(parse_next, fast_mark())
                 yield from batches
 
-    def _parse(self, line: int, block: bytes, layout: Layout, mark: str | None) -> list[Batch]:
+    def _parse(self, line: int, block: bytes, layout: TableLayout, mark: str | None) -> list[Batch]:
         block = _unwrapped(block) if self._is_wrapped else block
         if line < (start := self._lines[len(layout.above)]):
             line, block = start, block[sum(map(len, islice(io.BytesIO(block), start - line))) :]
@@ -115,7 +115,7 @@ class Delimited:
         if block := b"".join(held).rstrip(b"\x1a"):  # the end-of-file mark of DOS
             yield line, block
 
-    def _with_arrow(self, block: bytes, layout: Layout, mark: str | None) -> Any | None:
+    def _with_arrow(self, block: bytes, layout: TableLayout, mark: str | None) -> Any | None:
         if len(self.separator.encode()) > 1 or self.separator == _SPACES:
             return None
         types = dict.fromkeys(layout.columns.used, pa.string())
@@ -149,7 +149,7 @@ class Delimited:
             return None
         return table
 
-    def _with_python(self, block: bytes, line: int, layout: Layout) -> Batch:
+    def _with_python(self, block: bytes, line: int, layout: TableLayout) -> Batch:
         lines, rows = [], []
         for number, row in self._rows(io.StringIO(block.decode(), newline="\n"), line):
             if row:
@@ -174,7 +174,7 @@ class Delimited:
             cause = "a quote opens here and is not closed, or a cell is over 128 KB long"
             raise InputError(cause, place=self._at(line), fix="correct the line") from None
 
-    def _fitted(self, row: list[str], line: int, layout: Layout) -> Row:
+    def _fitted(self, row: list[str], line: int, layout: TableLayout) -> Row:
         """A bar with too few or too many cells may have its numbers in the wrong columns, or cut short."""
         width = layout.width
         if len(row) == width:
@@ -265,7 +265,7 @@ def _is_spaced(row: Row, separator: str) -> bool:
     return separator == "," and re.search(r"\d +\d{1,3}$", row[0]) is not None and not looks_like_time(row[0])
 
 
-def _time_type(layout: Layout) -> dict[int, Any]:
+def _time_type(layout: TableLayout) -> dict[int, Any]:
     when = layout.columns.when
     if len(when.date) > 1 or not layout.sample:
         return {}

@@ -13,7 +13,7 @@ from stagetune.training.files.packing import (
 from stagetune.training.files.records import PARQUET_START
 from stagetune.training.forecasting.bars.containers.delimited import Delimited
 from stagetune.training.forecasting.bars.containers.qlib import find_instruments
-from stagetune.training.forecasting.bars.containers.table import Table
+from stagetune.training.forecasting.bars.containers.table import RawTable
 from stagetune.training.forecasting.bars.containers.typed import feather_table, parquet_table, pickled_tables
 from stagetune.training.forecasting.bars.containers.workbook import Sheet, sheets
 from stagetune.training.forecasting.bars.layout.header import find_layout
@@ -35,7 +35,7 @@ _NOT_READ = {
 }
 
 
-def tables(file: Readable, settings: Reading, depth: int = 0) -> Iterator[Table]:
+def tables(file: Readable, settings: Reading, depth: int = 0) -> Iterator[RawTable]:
     """Each table must be read before the next is asked for."""
     with unpacked(file) as inside:
         if not isinstance(inside, list):
@@ -51,7 +51,7 @@ def tables(file: Readable, settings: Reading, depth: int = 0) -> Iterator[Table]
             yield from tables(member, settings, depth + 1)
 
 
-def _tables_in(name: str, stream: IO[bytes], settings: Reading) -> Iterator[Table]:
+def _tables_in(name: str, stream: IO[bytes], settings: Reading) -> Iterator[RawTable]:
     start = first_bytes(stream)
     for mark, kind in _NOT_READ.items():
         if start.lstrip().lower().startswith(mark.lower()):

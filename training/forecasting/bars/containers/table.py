@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
-from stagetune.training.forecasting.bars.layout.layout import Layout, Row
+from stagetune.training.forecasting.bars.layout.table_layout import Row, TableLayout
 
 HEAD_ROWS = 200
 BATCH_ROWS = 1 << 16
@@ -24,7 +24,7 @@ class Batch:
     """Where one of its rows is in the file. It may be slow: it is for messages."""
 
 
-class Table(Protocol):
+class RawTable(Protocol):
     name: str
 
     head: Sequence[Row]
@@ -39,11 +39,11 @@ class Table(Protocol):
     def place(self, row: int) -> str:
         """Where a row of `head` is."""
 
-    def batches(self, layout: Layout, fast_mark: FastMark) -> Generator[Batch, None, None]:
+    def batches(self, layout: TableLayout, fast_mark: FastMark) -> Generator[Batch, None, None]:
         """Everything after the header. It can be asked for again."""
 
 
-def text_batch(rows: Sequence[Row], layout: Layout, place: Callable[[int], str]) -> Batch:
+def text_batch(rows: Sequence[Row], layout: TableLayout, place: Callable[[int], str]) -> Batch:
     """From rows that are at least as wide as the layout needs."""
     return Batch(
         {column: pa.array([row[column] for row in rows], pa.string()) for column in layout.columns.used}, place

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from stagetune.training.files.records import open_parquet, parquet_batches
 from stagetune.training.forecasting.bars.containers.table import BATCH_ROWS, HEAD_ROWS, Batch, FastMark
-from stagetune.training.forecasting.bars.layout.layout import Layout, Row
+from stagetune.training.forecasting.bars.layout.table_layout import Row, TableLayout
 from stagetune.training.pipeline.errors import InputError
 
 Batches = Callable[[int, Sequence[int]], Iterable[Any]]
@@ -31,7 +31,7 @@ class Typed:
         name = self.name if self.symbol is None else f"{self.name}, {self.symbol}"
         return f"{name}, row {row}" if row else name
 
-    def batches(self, layout: Layout, fast_mark: FastMark) -> Generator[Batch, None, None]:
+    def batches(self, layout: TableLayout, fast_mark: FastMark) -> Generator[Batch, None, None]:
         used, done = layout.columns.used, 0
         for batch in self._batches(max(1, 8 * BATCH_ROWS // len(used)), used):
             columns = dict(zip(used, map(_plain, batch.columns), strict=True))

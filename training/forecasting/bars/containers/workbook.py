@@ -8,7 +8,7 @@ from itertools import islice
 from typing import IO, Any
 
 from stagetune.training.forecasting.bars.containers.table import BATCH_ROWS, HEAD_ROWS, Batch, FastMark, text_batch
-from stagetune.training.forecasting.bars.layout.layout import Layout, Row
+from stagetune.training.forecasting.bars.layout.table_layout import Row, TableLayout
 from stagetune.training.pipeline.errors import InputError
 
 
@@ -29,7 +29,7 @@ class Sheet:
     def place(self, row: int) -> str:
         return f"{self._place}, row {row + 1}"
 
-    def batches(self, layout: Layout, fast_mark: FastMark) -> Generator[Batch, None, None]:
+    def batches(self, layout: TableLayout, fast_mark: FastMark) -> Generator[Batch, None, None]:
         source = self._sheet.iter_rows(values_only=True)
         done = len(self._take(source, len(layout.above)))
         while rows := self._take(source, max(1, 8 * BATCH_ROWS // layout.width)):

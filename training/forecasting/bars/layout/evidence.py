@@ -5,8 +5,8 @@ from itertools import islice
 from math import isnan
 from statistics import median
 
-from stagetune.training.forecasting.bars.cells.numbers import is_blank, roughly
-from stagetune.training.forecasting.bars.layout.layout import Row
+from stagetune.training.forecasting.bars.cells.numbers import approximate, is_blank
+from stagetune.training.forecasting.bars.layout.table_layout import Row
 
 _ENOUGH = 30
 
@@ -18,7 +18,7 @@ def cells(sample: Sequence[Row], column: int, limit: int | None = None) -> list[
 
 def values(sample: Sequence[Row], *columns: int) -> list[list[float]]:
     """The first rows in which all these columns are above zero."""
-    rows = ([roughly(row[column]) for column in columns] for row in sample)
+    rows = ([approximate(row[column]) for column in columns] for row in sample)
     return list(islice((row for row in rows if all(value > 0 for value in row)), _ENOUGH))
 
 
@@ -41,7 +41,7 @@ def is_worth(sample: Sequence[Row], volume: int, amount: int, close: int, lot: i
 
 def share_of_bars(sample: Sequence[Row], prices: Sequence[int]) -> float:
     """How often these columns, as open, high, low and close, have the high on top and the low beneath."""
-    rows = [[roughly(row[column]) for column in prices] for row in sample[:_ENOUGH]]
+    rows = [[approximate(row[column]) for column in prices] for row in sample[:_ENOUGH]]
     rows = [row for row in rows if not any(map(isnan, row))]
     return sum(row[1] == max(row) and row[2] == min(row) for row in rows) / max(1, len(rows))
 

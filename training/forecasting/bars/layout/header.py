@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate
 
-from stagetune.training.forecasting.bars.cells.convention import shown
+from stagetune.training.forecasting.bars.cells.ambiguity import shown
 from stagetune.training.forecasting.bars.cells.dates import looks_like_time, parse_clock
 from stagetune.training.forecasting.bars.cells.numbers import count_numbers, is_blank, is_number, tidy
-from stagetune.training.forecasting.bars.containers.table import Table
+from stagetune.training.forecasting.bars.containers.table import RawTable
 from stagetune.training.forecasting.bars.layout.headerless import columns_by_content
-from stagetune.training.forecasting.bars.layout.layout import Layout, Row, Unclear
 from stagetune.training.forecasting.bars.layout.names import Name, key, recognise
 from stagetune.training.forecasting.bars.layout.roles import CHOSEN, columns_by_name
+from stagetune.training.forecasting.bars.layout.table_layout import Row, TableLayout, UnclearLayout
 from stagetune.training.forecasting.bars.settings import FIELDS, PRICES, Role
 from stagetune.training.pipeline.errors import InputError
 
@@ -22,7 +22,7 @@ _SYMBOL_ROWS = ("ticker", "tickers", "symbol", "symbols")
 _EXTRA_HEADER_ROWS = 3
 
 
-def find_layout(table: Table, chosen: Chosen) -> Layout:
+def find_layout(table: RawTable, chosen: Chosen) -> TableLayout:
     """`chosen` is `data.columns`."""
     rows = table.head
     header = 0 if table.has_names else _find_header(rows, chosen)
@@ -34,7 +34,7 @@ def find_layout(table: Table, chosen: Chosen) -> Layout:
             if (header := next((index for index, row in enumerate(rows) if _names_a_price(row)), None)) is not None:
                 return _with_header(table, header, chosen)
             cause = "found neither a header with open, high, low and close nor a row with a date and prices"
-            raise Unclear(cause, "if it is not a price file, move it or leave it out with a glob in data.path")
+            raise UnclearLayout(cause, "if it is not a price file, move it or leave it out with a glob in data.path")
         width, sample = _sample(rows[first_bar:])
         above = rows[first_bar - 1] if first_bar else []
         is_numbered = all(isinstance(chosen.get(role), int) for role in PRICES)
@@ -43,8 +43,8 @@ def find_layout(table: Table, chosen: Chosen) -> Layout:
         # A first bar with a bad date or blank prices must not pass for a title. Column numbers are a header of sorts.
         while first_bar and _is_damaged_bar(rows[first_bar - 1], width):
             first_bar -= 1
-        return Layout(columns_by_content(sample, chosen), [], rows[:first_bar], sample, width)
-    except Unclear as error:
+        return TableLayout(columns_by_content(sample, chosen), [], rows[:first_bar], sample, width)
+    except UnclearLayout as error:
         row = first_bar if header is None else header
         raise InputError(error.cause, place=table.name if row is None else table.place(row), fix=error.fix) from None
 
@@ -124,7 +124,7 @@ def _sample(rows: Sequence[Row]) -> tuple[int, list[Row]]:
     return width, sample
 
 
-def _with_header(table: Table, header: int, chosen: Chosen) -> Layout:
+def _with_header(table: RawTable, header: int, chosen: Chosen) -> TableLayout:
     rows, start = table.head, header + 1
     while not table.has_names and start < min(len(rows), header + 1 + _EXTRA_HEADER_ROWS):
         if not _continues_header(rows[start]):
@@ -144,7 +144,7 @@ def _with_header(table: Table, header: int, chosen: Chosen) -> Layout:
             columns = replace(columns, series=[replace(columns.series[0], symbol=symbol)])
     if width <= columns.used[-1]:
         width, sample = len(names), []
-    return Layout(columns, names, rows[:start], sample, width)
+    return TableLayout(columns, names, rows[:start], sample, width)
 
 
 def _fitted(row: Row, width: int) -> Row:
@@ -166,7 +166,7 @@ def _aligned(names: list[str], sample: Sequence[Row], separator: str) -> list[st
     if filled == len(names) + 1 and looks_like_time(row[times[0] + 1 if times else 0]):
         names.insert(0, "")
     if filled > len(names):
-        raise Unclear(
+        raise UnclearLayout(
             f"the header has {len(names)} names, but the rows have {filled} cells, as in {shown(separator.join(row))}",
             "name every column, and put quotes around numbers and dates that hold the separator",
         )

@@ -3,12 +3,18 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from stagetune.training.forecasting.bars.cells.convention import shown
+from stagetune.training.forecasting.bars.cells.ambiguity import shown
 from stagetune.training.forecasting.bars.cells.dates import looks_like_time, parse_moment
 from stagetune.training.forecasting.bars.cells.numbers import is_number, tidy
 from stagetune.training.forecasting.bars.layout.evidence import are_bars, cells, is_worth, share_of_bars, values
-from stagetune.training.forecasting.bars.layout.layout import Columns, Row, Series, Unclear, When
-from stagetune.training.forecasting.bars.layout.when import holds_clocks
+from stagetune.training.forecasting.bars.layout.table_layout import (
+    ColumnRoles,
+    PriceColumns,
+    Row,
+    TimeColumns,
+    UnclearLayout,
+)
+from stagetune.training.forecasting.bars.layout.time_columns import holds_clocks
 from stagetune.training.forecasting.bars.settings import FIELDS, PRICES, Role
 
 _ORDERS = (  # where open, high, low and close stand; the high and the low give each order away
@@ -19,11 +25,11 @@ _ORDERS = (  # where open, high, low and close stand; the high and the low give 
 _BY_NUMBER = "add a header, or number the columns from 1: data.columns: {timestamp: 1, open: 2, high: 3, ...}"
 
 
-def columns_by_content(sample: Sequence[Row], chosen: Mapping[Role, int | str]) -> Columns:
+def columns_by_content(sample: Sequence[Row], chosen: Mapping[Role, int | str]) -> ColumnRoles:
     first = sample[0]
     given: dict[str, int] = {role: choice - 1 for role, choice in chosen.items() if isinstance(choice, int)}
     if beyond := [role for role, column in given.items() if column >= len(first)]:
-        raise Unclear(f"data.columns.{beyond[0]} is beyond the {len(first)} columns", "count the columns from 1")
+        raise UnclearLayout(f"data.columns.{beyond[0]} is beyond the {len(first)} columns", "count the columns from 1")
     date = given.get("timestamp", _date_column(sample))
     later = [column for column in range(date + 1, len(first)) if cells(sample, column, 1)]
     clock = given.get("time", later[0] if later and _is_clock(sample, date, later) else None)
@@ -34,7 +40,7 @@ def columns_by_content(sample: Sequence[Row], chosen: Mapping[Role, int | str]) 
     rest = [column for column in numbers if column > max(columns[role] for role in PRICES)]
     columns = _volume_and_amount(sample, [c for c in rest if c not in given.values()], columns["close"]) | columns
     symbol = given.get("symbol", _symbol_column(sample, date, [clock, *numbers], min(columns.values())))
-    return Columns(When((date,), clock), [Series(columns, volume_in_quote=True)], symbol)
+    return ColumnRoles(TimeColumns((date,), clock), [PriceColumns(columns, volume_in_quote=True)], symbol)
 
 
 def _date_column(sample: Sequence[Row]) -> int:
@@ -44,7 +50,7 @@ def _date_column(sample: Sequence[Row]) -> int:
     plain = [column for column in dates[:2] if column - dates[0] < 2 and not is_number(row[column])]
     plain += [column for column in dates[:2] if len(tidy(row[column])) >= 8 and tidy(row[column]).isdecimal()]
     if not dates:
-        raise Unclear(f"there is no header, and no date at the start of {shown(', '.join(row))}", _BY_NUMBER)
+        raise UnclearLayout(f"there is no header, and no date at the start of {shown(', '.join(row))}", _BY_NUMBER)
     return min(plain, default=dates[0])
 
 
@@ -64,7 +70,9 @@ def _prices(sample: Sequence[Row], numbers: Sequence[int]) -> dict[str, int]:
         prices = max(([numbers[place] for place in order] for order in _ORDERS), key=partial(share_of_bars, sample))
         if are_bars(sample, prices):
             return dict(zip(PRICES, prices, strict=True))
-    raise Unclear("there is no header, and the numbers after the date are not open, high, low and close", _BY_NUMBER)
+    raise UnclearLayout(
+        "there is no header, and the numbers after the date are not open, high, low and close", _BY_NUMBER
+    )
 
 
 def _volume_and_amount(sample: Sequence[Row], rest: Sequence[int], close: int) -> dict[str, int]:

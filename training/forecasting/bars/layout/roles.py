@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from stagetune.training.forecasting.bars.layout.evidence import cells, is_worth, mostly_positive, price_ratio
-from stagetune.training.forecasting.bars.layout.layout import Columns, Row, Series, Unclear, missing
 from stagetune.training.forecasting.bars.layout.names import (
     CURRENCIES,
     PERHAPS_AMOUNTS,
@@ -14,7 +13,14 @@ from stagetune.training.forecasting.bars.layout.names import (
     key,
     recognise,
 )
-from stagetune.training.forecasting.bars.layout.when import find_when
+from stagetune.training.forecasting.bars.layout.table_layout import (
+    ColumnRoles,
+    PriceColumns,
+    Row,
+    UnclearLayout,
+    missing,
+)
+from stagetune.training.forecasting.bars.layout.time_columns import find_time_columns
 from stagetune.training.forecasting.bars.settings import FIELDS, PRICES, Role
 
 CHOSEN = -1
@@ -28,16 +34,18 @@ _FIRST_DOUBTFUL = min(name.rank for word in PERHAPS_AMOUNTS if (name := recognis
 
 def columns_by_name(
     names: Row, meanings: Sequence[Name | None], sample: Sequence[Row], chosen: Mapping[Role, int]
-) -> Columns:
+) -> ColumnRoles:
     found: dict[str, list[tuple[int, Name]]] = defaultdict(list)
     for column, meaning in sorted(((c, m) for c, m in enumerate(meanings) if m), key=lambda pair: pair[1].rank):
         found[meaning.role].append((column, meaning))
     series = _wide_series(found) or [_single_series(names, found, sample, chosen)]
-    when = find_when(names, found, sample, chosen, taken={column for one in series for column in one.columns.values()})
+    when = find_time_columns(
+        names, found, sample, chosen, taken={column for one in series for column in one.columns.values()}
+    )
     if len(series) > 1:
-        return Columns(when, series)
+        return ColumnRoles(when, series)
     filled = (column for column, _ in found["symbol"] if cells(sample, column, 1) and column not in when.columns)
-    return Columns(when, series, chosen.get("symbol", next(filled, None)))
+    return ColumnRoles(when, series, chosen.get("symbol", next(filled, None)))
 
 
 def _sets(found: Found) -> dict[str, dict[str, int]]:
@@ -49,17 +57,17 @@ def _sets(found: Found) -> dict[str, dict[str, int]]:
     return {qualifier: columns for qualifier, columns in sets.items() if all(role in columns for role in PRICES)}
 
 
-def _wide_series(found: Found) -> list[Series]:
+def _wide_series(found: Found) -> list[PriceColumns]:
     sets = _sets(found)
     if len(sets) < 2 or "" in sets:
         return []
     # As capitals, A and B are symbols, and so are MID and USD among other symbols.
     if all(key(name) in (*_VERSIONS, *CURRENCIES) and name not in ("A", "B") for name in sets):
         return []
-    return [Series(columns, symbol) for symbol, columns in sets.items()]
+    return [PriceColumns(columns, symbol) for symbol, columns in sets.items()]
 
 
-def _single_series(names: Row, found: Found, sample: Sequence[Row], chosen: Mapping[Role, int]) -> Series:
+def _single_series(names: Row, found: Found, sample: Sequence[Row], chosen: Mapping[Role, int]) -> PriceColumns:
     sets = _sets(found)
     order = {version: rank for rank, version in enumerate(("", *_VERSIONS))}
     version = min(sets, key=lambda qualifier: order.get(key(qualifier), len(order)), default=None)
@@ -82,7 +90,7 @@ def _single_series(names: Row, found: Found, sample: Sequence[Row], chosen: Mapp
     for role, column in (("volume", chosen.get("volume", volume)), ("amount", chosen.get("amount", amount))):
         if column is not None:
             columns[role] = column
-    return Series(columns, volume_in_quote=in_quote or "amount" in chosen)
+    return PriceColumns(columns, volume_in_quote=in_quote or "amount" in chosen)
 
 
 def _refuse_rivals(names: Row, prices: Mapping[str, int], sample: Sequence[Row], chosen: Mapping[Role, int]) -> None:
@@ -93,7 +101,7 @@ def _refuse_rivals(names: Row, prices: Mapping[str, int], sample: Sequence[Row],
         twins = [other for other, name in enumerate(names) if other != column and key(name) == key(names[column])]
         if all(cells(sample, twin) in ([], cells(sample, column)) for twin in twins):
             return
-    raise Unclear(
+    raise UnclearLayout(
         "the prices appear several times with different values, and nothing says whose they are",
         "put a row of symbols above the names, or pick one set by number: data.columns: {open: 2, high: 3, ...}",
     )

@@ -12,17 +12,17 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from stagetune.training.files.spreadsheet import from_text
-from stagetune.training.forecasting.bars.cells.convention import BadCell, StartOver, shown
+from stagetune.training.forecasting.bars.cells.ambiguity import BadCell, StartOver, shown
 from stagetune.training.forecasting.bars.cells.numbers import NumberReader, count_numbers, is_blank, tidy
 from stagetune.training.forecasting.bars.cells.times import UNREAD, TimeReader, day_from_parts
-from stagetune.training.forecasting.bars.containers.table import Batch, Table
+from stagetune.training.forecasting.bars.containers.table import Batch, RawTable
 from stagetune.training.forecasting.bars.containers.typed import Typed
 from stagetune.training.forecasting.bars.layout.header import find_layout
-from stagetune.training.forecasting.bars.layout.layout import Layout
 from stagetune.training.forecasting.bars.layout.names import key
-from stagetune.training.forecasting.bars.parsed import UNNAMED, ParsedTable, Spill
+from stagetune.training.forecasting.bars.layout.table_layout import TableLayout
 from stagetune.training.forecasting.bars.quality import repaired
 from stagetune.training.forecasting.bars.settings import PRICES, Reading
+from stagetune.training.forecasting.bars.spill import UNNAMED, ParsedTable, Spill
 from stagetune.training.pipeline.errors import InputError
 
 _DIGITS = re.compile(r"\d+")
@@ -42,13 +42,13 @@ class AmbiguousDates(InputError):
     """The other tables of the same archive."""
 
 
-def is_forecast(layout: Layout) -> bool:
+def is_forecast(layout: TableLayout) -> bool:
     """Whether `predict` wrote this table: a forecast, or its sampled paths."""
     names = [key(name) for name in layout.names]
     return "closeq05" in names or names[:3] == ["symbol", "path", "timestamp"]
 
 
-def read_table(table: Table, settings: Reading, spill: Spill) -> ParsedTable:
+def read_table(table: RawTable, settings: Reading, spill: Spill) -> ParsedTable:
     layout = find_layout(table, settings.columns or {})
     if is_forecast(layout):
         return ParsedTable(table.name, {}, passed_over="it is a forecast")
@@ -65,7 +65,9 @@ def read_table(table: Table, settings: Reading, spill: Spill) -> ParsedTable:
 
 
 class _Pass:
-    def __init__(self, table: Table, layout: Layout, numbers: NumberReader, times: TimeReader, spill: Spill) -> None:
+    def __init__(
+        self, table: RawTable, layout: TableLayout, numbers: NumberReader, times: TimeReader, spill: Spill
+    ) -> None:
         self._table = table
         self._layout = layout
         self._numbers = numbers

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from stagetune.training.forecasting.bars.cells.dates import MINUTE, looks_like_time, parse_clock, parse_moment
 from stagetune.training.forecasting.bars.cells.numbers import tidy
 from stagetune.training.forecasting.bars.layout.evidence import cells
-from stagetune.training.forecasting.bars.layout.layout import Row, When, missing
 from stagetune.training.forecasting.bars.layout.names import (
     Found,
     key,
 )
+from stagetune.training.forecasting.bars.layout.table_layout import Row, TimeColumns, missing
 from stagetune.training.forecasting.bars.settings import Role
 
 _UTC = re.compile(r"(utc|gmt)(?![+-])", re.IGNORECASE)
@@ -18,7 +18,9 @@ _TIME_OF_DAY = re.compile(r"time|hour|hhmm|zeit|ora$|heure|czas|время|[时�
 _END_OF_BAR = re.compile(r"close|end|eob|update|creat|expir|download|high|low")
 
 
-def find_when(names: Row, found: Found, sample: Sequence[Row], chosen: Mapping[Role, int], taken: set[int]) -> When:
+def find_time_columns(
+    names: Row, found: Found, sample: Sequence[Row], chosen: Mapping[Role, int], taken: set[int]
+) -> TimeColumns:
     named = sorted(found["timestamp"], key=lambda pair: bool(pair[1].qualifier))
     candidates = [column for column, _ in named if column not in taken]
     if "timestamp" in chosen:
@@ -27,7 +29,7 @@ def find_when(names: Row, found: Found, sample: Sequence[Row], chosen: Mapping[R
         day = next((column for column in candidates if key(names[column]) == "day"), None)
         if found["year"] and found["month"] and day is not None:
             clock = [found[role][0][0] for role in ("hour", "minute") if found[role]]
-            return When((found["year"][0][0], found["month"][0][0], day, *clock))
+            return TimeColumns((found["year"][0][0], found["month"][0][0], day, *clock))
         # A saved index has no name. Failing that, the named column's own cells make the best error.
         unnamed = [column for column in range(len(names)) if column not in taken and column not in candidates]
         dates = [column for column in unnamed if _holds_times(sample, column) and _is_index(names, sample, column)]
@@ -41,7 +43,7 @@ def find_when(names: Row, found: Found, sample: Sequence[Row], chosen: Mapping[R
     if clock_column is None and others and not _has_clock(sample, date):
         clocks = (c for c in others if _TIME_OF_DAY.search(key(names[c])) and holds_clocks(sample, c))
         clock_column = next((c for c in clocks if not _END_OF_BAR.search(key(names[c]))), None)
-    return When((date,), clock_column, any(_UTC.search(names[c]) for c in (date, clock_column) if c is not None))
+    return TimeColumns((date,), clock_column, any(_UTC.search(names[c]) for c in (date, clock_column) if c is not None))
 
 
 def _holds_times(sample: Sequence[Row], column: int, serials: bool = False) -> bool:

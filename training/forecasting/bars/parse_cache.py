@@ -11,10 +11,10 @@ from pathlib import Path
 from stagetune.training.files.packing import Readable
 from stagetune.training.forecasting.bars.containers.opening import tables
 from stagetune.training.forecasting.bars.containers.qlib import Instrument, find_instruments
-from stagetune.training.forecasting.bars.containers.table import Table
-from stagetune.training.forecasting.bars.convert import AmbiguousDates, read_table
-from stagetune.training.forecasting.bars.parsed import Parsed, ParsedTable, Spill, load
+from stagetune.training.forecasting.bars.containers.table import RawTable
 from stagetune.training.forecasting.bars.settings import READER_VERSION, Reading
+from stagetune.training.forecasting.bars.spill import Parsed, ParsedTable, Spill, load
+from stagetune.training.forecasting.bars.table_reader import AmbiguousDates, read_table
 from stagetune.training.pipeline.config.values import is_url
 from stagetune.training.pipeline.errors import InputError, StagetuneError
 from stagetune.training.pipeline.hashing import digest_json, digest_stream
@@ -23,21 +23,21 @@ from stagetune.training.pipeline.sources.source import SourceFile
 
 
 @dataclass(frozen=True)
-class Unit:
+class ParseUnit:
     """What is parsed and remembered as one: a file, or a symbol of a Qlib folder."""
 
     name: str
     files: Sequence[Readable]
-    tables: Callable[[Reading], Iterable[Table]]
+    tables: Callable[[Reading], Iterable[RawTable]]
 
 
-def units(files: Sequence[Readable]) -> list[Unit]:
+def units(files: Sequence[Readable]) -> list[ParseUnit]:
     instruments, others = find_instruments(files)
-    found = [Unit(each.name, each.files, partial(_qlib_tables, each)) for each in instruments]
-    return found + [Unit(file.name, [file], partial(tables, file)) for file in others]
+    found = [ParseUnit(each.name, each.files, partial(_qlib_tables, each)) for each in instruments]
+    return found + [ParseUnit(file.name, [file], partial(tables, file)) for file in others]
 
 
-def _qlib_tables(instrument: Instrument[Readable], _: Reading) -> list[Table]:
+def _qlib_tables(instrument: Instrument[Readable], _: Reading) -> list[RawTable]:
     return [instrument.table()]
 
 
@@ -48,7 +48,7 @@ class Parser:
         self._progress = progress
         self.parsed_anew = 0
 
-    def parse(self, wanted: Sequence[Unit]) -> list[Parsed]:
+    def parse(self, wanted: Sequence[ParseUnit]) -> list[Parsed]:
         done: dict[int, Parsed] = {}
         undecided: dict[int, AmbiguousDates] = {}
 
@@ -72,7 +72,7 @@ class Parser:
             )
         return [done[number] for number in range(len(wanted))]
 
-    def _parse(self, unit: Unit, settings: Reading, tick: Callable[[], None]) -> Parsed:
+    def _parse(self, unit: ParseUnit, settings: Reading, tick: Callable[[], None]) -> Parsed:
         digests = [file.digest for file in unit.files if isinstance(file, SourceFile)]
         path = self._folder / f"{digest_json([READER_VERSION, unit.name, digests, vars(settings)])}.bars"
         if all(digests) and (remembered := load(path)):
@@ -92,7 +92,7 @@ class Parser:
         return Parsed(path, parsed)
 
 
-def _read_tables(unit: Unit, settings: Reading, spill: Spill) -> list[ParsedTable]:
+def _read_tables(unit: ParseUnit, settings: Reading, spill: Spill) -> list[ParsedTable]:
     parsed, doubts = [], []
     for table in unit.tables(settings):
         try:

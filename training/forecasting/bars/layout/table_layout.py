@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from stagetune.training.forecasting.bars.cells.convention import shown
+from stagetune.training.forecasting.bars.cells.ambiguity import shown
 
 Row = Sequence[str]
 
 
-class Unclear(Exception):
+class UnclearLayout(Exception):
     """Becomes an InputError once the header's place is known."""
 
     def __init__(self, cause: str, fix: str) -> None:
@@ -17,17 +17,17 @@ class Unclear(Exception):
         self.fix = fix
 
 
-def missing(roles: Sequence[str], names: Row) -> Unclear:
+def missing(roles: Sequence[str], names: Row) -> UnclearLayout:
     listed = ", ".join(shown(name) for name in names[:14] if name.strip()) + (", ..." if len(names) > 14 else "")
     example = ", ".join(f"{role}: NAME" for role in roles)
-    return Unclear(
+    return UnclearLayout(
         f"no column for {', '.join(roles)} among {listed}",
         f"say which it is with data.columns: {{{example}}}; a column's number, from 1, also works",
     )
 
 
 @dataclass(frozen=True)
-class When:
+class TimeColumns:
     date: tuple[int, ...]
     """One column, or those of the year, month, day and perhaps hour and minute."""
 
@@ -40,7 +40,7 @@ class When:
 
 
 @dataclass(frozen=True)
-class Series:
+class PriceColumns:
     columns: dict[str, int]
     """The four prices, and the volume and amount if there are any."""
 
@@ -49,10 +49,10 @@ class Series:
 
 
 @dataclass(frozen=True)
-class Columns:
-    when: When
+class ColumnRoles:
+    when: TimeColumns
 
-    series: list[Series]
+    series: list[PriceColumns]
     """Several in a wide table."""
 
     symbol: int | None = None
@@ -67,8 +67,8 @@ class Columns:
 
 
 @dataclass(frozen=True)
-class Layout:
-    columns: Columns
+class TableLayout:
+    columns: ColumnRoles
 
     names: Row
     """Empty without a header."""
