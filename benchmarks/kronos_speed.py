@@ -28,11 +28,11 @@ import stagetune
 from benchmarks.made_up import made_up_bars
 from stagetune.training.engine.memory import keep_freed_memory
 from stagetune.training.engine.world import World, resolve_device, resolve_precision
+from stagetune.training.forecasting import finetune
 from stagetune.training.forecasting.bars.arrays import writing_bars
 from stagetune.training.forecasting.bars.settings import FIELDS
 from stagetune.training.forecasting.config import KronosConfig
 from stagetune.training.forecasting.data.buckets import build_buckets
-from stagetune.training.forecasting.families.kronos import finetune
 from stagetune.training.forecasting.families.kronos.model.files import load_predictor, load_tokenizer, save_model
 from stagetune.training.pipeline import hardware
 from stagetune.training.pipeline.job import Job

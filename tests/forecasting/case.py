@@ -32,7 +32,7 @@ def edit_data(folder):
 
 
 def objectives(job, world):
-    from stagetune.training.forecasting.families.kronos import finetune
+    from stagetune.training.forecasting import finetune
 
     return finetune.objectives(job, world)
 

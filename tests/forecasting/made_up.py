@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import yaml
 
-PARITY = Path(__file__).parent / "parity"
+PARITY = Path(__file__).parent / "families/kronos/parity"
 
 
 def bars_around(closes, times, seed=0):

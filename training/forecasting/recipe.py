@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from stagetune.training.forecasting.bars.settings import READER_VERSION, READING_KEYS, is_price_file
 from stagetune.training.forecasting.config import KronosConfig
-from stagetune.training.forecasting.forecast.options import Options
+from stagetune.training.forecasting.predicting.options import Options
 from stagetune.training.pipeline.recipe import Findings, Finished, Inspection, Predictor, PredictRequest, Recipe
 from stagetune.training.pipeline.scores import Comparison, Metric
 from stagetune.training.pipeline.sources.resolver import Resolver
@@ -108,17 +108,17 @@ class Kronos(Recipe[KronosConfig]):
         return stages
 
     def compare(self, challenger: Path, incumbent: Path) -> Comparison:
-        from stagetune.training.forecasting.evaluate.record import compare
+        from stagetune.training.forecasting.scoring.evaluation import compare
 
         return compare(challenger, incumbent)
 
     def findings(self, run: Finished[KronosConfig]) -> Findings:
-        from stagetune.training.forecasting.evaluate.findings import findings
+        from stagetune.training.forecasting.scoring.report import findings
 
         return findings(run)
 
     def warnings(self, run: Finished[KronosConfig]) -> list[str]:
-        from stagetune.training.forecasting.evaluate.findings import warnings
+        from stagetune.training.forecasting.scoring.report import warnings
 
         return warnings(run)
 
@@ -138,7 +138,7 @@ class Kronos(Recipe[KronosConfig]):
         return translate(document, overrides, file)
 
     def deliver(self, run: Finished[KronosConfig]) -> list[str]:
-        from stagetune.training.forecasting.families.kronos.delivery import deliver
+        from stagetune.training.forecasting.delivery import deliver
 
         wanted = run.config.deliver
         return deliver(run.folder("calibrate"), wanted) if wanted.tokenizer or wanted.predictor else []
@@ -149,17 +149,17 @@ class Kronos(Recipe[KronosConfig]):
         return write_demo(folder)
 
     def load(self, model: Path, device: str = "auto") -> Predictor:
-        from stagetune.training.forecasting.forecast.forecaster import Forecaster
+        from stagetune.training.forecasting.predicting.forecaster import Forecaster
 
         return Forecaster(model, device)
 
     def load_for(self, config: KronosConfig, model: Path, device: str) -> Predictor:
-        from stagetune.training.forecasting.forecast.forecaster import Forecaster
+        from stagetune.training.forecasting.predicting.forecaster import Forecaster
 
         return Forecaster(model, device, config.data.model_dump(exclude_unset=True))
 
     def predict(self, model: Path, request: PredictRequest) -> None:
-        from stagetune.training.forecasting.forecast.command import predict
+        from stagetune.training.forecasting.predicting.command import predict
 
         predict(model, request)
 

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from stagetune.training.forecasting.bars.cache import Bars
 from stagetune.training.forecasting.config import Data, KronosConfig
-from stagetune.training.forecasting.data.layout import Layout, Period, index_file, spell
-from stagetune.training.forecasting.data.origins import scorable_rows
-from stagetune.training.forecasting.data.splits import Times, split_starts, trading_calendar
+from stagetune.training.forecasting.windows.index import Layout, Period, index_file, spell
+from stagetune.training.forecasting.windows.origins import scorable_rows
+from stagetune.training.forecasting.windows.splits import Times, split_starts, trading_calendar
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.scores import SplitName

@@ -7,20 +7,20 @@ import numpy as np
 from stagetune.training.engine.world import World
 from stagetune.training.forecasting.bars.arrays import Bars
 from stagetune.training.forecasting.bars.spacing import measure
+from stagetune.training.forecasting.calibration import PATH_COUNTS, Calibration
+from stagetune.training.forecasting.card import Card
 from stagetune.training.forecasting.config import KronosConfig
-from stagetune.training.forecasting.data.layout import Layout
-from stagetune.training.forecasting.evaluate.metrics import model_scores
-from stagetune.training.forecasting.evaluate.rolling import rolling_forecasts
 from stagetune.training.forecasting.families.kronos.model.files import (
     load_predictor,
     load_tokenizer,
     part_folder,
     save_model,
 )
-from stagetune.training.forecasting.families.kronos.model.lineage import Lineage
-from stagetune.training.forecasting.families.kronos.sampler import PathSampler
-from stagetune.training.forecasting.forecast.bands import PATH_COUNTS, Calibration
-from stagetune.training.forecasting.forecast.card import Card
+from stagetune.training.forecasting.families.kronos.network import PathSampler
+from stagetune.training.forecasting.lineage import Lineage
+from stagetune.training.forecasting.scoring.metrics import model_scores
+from stagetune.training.forecasting.scoring.rolling import rolling_forecasts
+from stagetune.training.forecasting.windows.index import Layout
 from stagetune.training.pipeline.job import Job
 
 _FEW_ORIGINS = 20

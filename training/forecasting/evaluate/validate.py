@@ -5,17 +5,17 @@ import torch
 
 from stagetune.training.engine.world import World
 from stagetune.training.forecasting.bars.cache import Bars
+from stagetune.training.forecasting.calibration import Calibration, sample_quantiles
 from stagetune.training.forecasting.config import KronosConfig
-from stagetune.training.forecasting.data.layout import Layout
-from stagetune.training.forecasting.data.origins import CLOSE
-from stagetune.training.forecasting.data.windows import HELD_OUT_WINDOWS, Windows
-from stagetune.training.forecasting.evaluate.metrics import baseline_scores, direction_scores, model_scores
-from stagetune.training.forecasting.evaluate.record import Record
-from stagetune.training.forecasting.evaluate.rolling import Forecasts, rolling_forecasts
+from stagetune.training.forecasting.families.kronos.network import PathSampler
 from stagetune.training.forecasting.families.kronos.objective import held_out_token_losses, reconstruction_errors
-from stagetune.training.forecasting.families.kronos.sampler import PathSampler
-from stagetune.training.forecasting.forecast.bands import Calibration, sample_quantiles
-from stagetune.training.forecasting.forecast.plot import Fan, bars_shown
+from stagetune.training.forecasting.plot import Fan, bars_shown
+from stagetune.training.forecasting.scoring.evaluation import Record
+from stagetune.training.forecasting.scoring.metrics import baseline_scores, direction_scores, model_scores
+from stagetune.training.forecasting.scoring.rolling import Forecasts, rolling_forecasts
+from stagetune.training.forecasting.windows.batches import HELD_OUT_WINDOWS, Windows
+from stagetune.training.forecasting.windows.index import Layout
+from stagetune.training.forecasting.windows.origins import CLOSE
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.scores import Scores
 

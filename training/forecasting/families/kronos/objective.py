@@ -15,7 +15,6 @@ from torch import Tensor
 from stagetune.training.engine.buckets import Bucket
 from stagetune.training.engine.objective import Draw, Loss, Objective
 from stagetune.training.engine.randomness import Ids, uniform
-from stagetune.training.forecasting.data.windows import WindowBatch, Windows
 from stagetune.training.forecasting.families.kronos.model.files import (
     load_predictor,
     load_tokenizer,
@@ -24,6 +23,7 @@ from stagetune.training.forecasting.families.kronos.model.files import (
 )
 from stagetune.training.forecasting.families.kronos.model.predictor import Predictor, draw
 from stagetune.training.forecasting.families.kronos.model.tokenizer import Tokenizer, Tokens, usage_loss
+from stagetune.training.forecasting.windows.batches import WindowBatch, Windows
 
 
 @dataclass(frozen=True)

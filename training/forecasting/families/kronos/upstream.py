@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError, model_validator
 
-from stagetune.training.forecasting.families.kronos.delivery import holds_model, is_anothers
+from stagetune.training.forecasting.delivery import holds_model, is_anothers
 from stagetune.training.pipeline.config.document import line_of, read_document
 from stagetune.training.pipeline.config.schema import NonNegative, Positive, Share
 from stagetune.training.pipeline.config.values import SCRATCH, is_url

@@ -8,7 +8,6 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from stagetune.training.forecasting.data.windows import Scale, calendar_features
 from stagetune.training.forecasting.families.kronos.model.blocks import Memory
 from stagetune.training.forecasting.families.kronos.model.files import (
     in_upstream_names,
@@ -23,6 +22,7 @@ from stagetune.training.forecasting.families.kronos.objective import (
     TokenBatch,
     TokenizerObjective,
 )
+from stagetune.training.forecasting.windows.batches import Scale, calendar_features
 from tests.forecasting.made_up import PARITY
 
 EXPECTED = load_file(PARITY / "expected.safetensors")

@@ -11,7 +11,7 @@ from stagetune.training.files.text import open_text
 from stagetune.training.forecasting.bars.cells.ambiguity import BadCell, StartOver, shown
 from stagetune.training.forecasting.bars.cells.times import UNREAD, TimeReader
 from stagetune.training.forecasting.bars.settings import Reading
-from stagetune.training.forecasting.data.splits import Times
+from stagetune.training.forecasting.windows.splits import Times
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.sources.listing import list_files
 

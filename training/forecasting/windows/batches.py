@@ -11,8 +11,8 @@ from torch import Tensor
 from stagetune.training.engine.buckets import Bucket
 from stagetune.training.engine.randomness import Ids
 from stagetune.training.forecasting.bars.cache import Bars
-from stagetune.training.forecasting.data.layout import Layout, index_file
-from stagetune.training.forecasting.data.splits import Times
+from stagetune.training.forecasting.windows.index import Layout, index_file
+from stagetune.training.forecasting.windows.splits import Times
 from stagetune.training.pipeline.scores import SplitName
 
 Floats = NDArray[np.float64]

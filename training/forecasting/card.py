@@ -5,8 +5,8 @@ from typing import Self
 
 from pydantic import BaseModel, ValidationError
 
-from stagetune.training.forecasting.families.kronos.model.lineage import Lineage
-from stagetune.training.forecasting.forecast.bands import Calibration
+from stagetune.training.forecasting.calibration import Calibration
+from stagetune.training.forecasting.lineage import Lineage
 from stagetune.training.pipeline.card import CARD_FILE, read_card, write_card
 from stagetune.training.pipeline.errors import InputError
 

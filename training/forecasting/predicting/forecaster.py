@@ -12,17 +12,17 @@ from pydantic import ValidationError
 from stagetune.training.engine.world import resolve_device
 from stagetune.training.forecasting.bars.read import bars_from_frame
 from stagetune.training.forecasting.bars.settings import FIELDS
+from stagetune.training.forecasting.calibration import QUANTILES, Floats, sample_quantiles, stretched, walk_spread
 from stagetune.training.forecasting.config import Data
-from stagetune.training.forecasting.data.layout import spell
-from stagetune.training.forecasting.data.origins import CLOSE, typical_move
-from stagetune.training.forecasting.data.splits import Times
 from stagetune.training.forecasting.families.kronos.generate import GREEDY, Sampling
-from stagetune.training.forecasting.families.kronos.sampler import History, PathSampler
-from stagetune.training.forecasting.forecast.bands import QUANTILES, Floats, sample_quantiles, stretched, walk_spread
-from stagetune.training.forecasting.forecast.caveats import caveats
-from stagetune.training.forecasting.forecast.given_times import times_in_list
-from stagetune.training.forecasting.forecast.options import Options
-from stagetune.training.forecasting.forecast.timetable import future_times
+from stagetune.training.forecasting.families.kronos.network import History, PathSampler
+from stagetune.training.forecasting.predicting.caveats import caveats
+from stagetune.training.forecasting.predicting.given_times import times_in_list
+from stagetune.training.forecasting.predicting.options import Options
+from stagetune.training.forecasting.predicting.timetable import future_times
+from stagetune.training.forecasting.windows.index import spell
+from stagetune.training.forecasting.windows.origins import CLOSE, typical_move
+from stagetune.training.forecasting.windows.splits import Times
 from stagetune.training.pipeline.errors import InputError
 
 QUANTILE_COLUMNS = [f"close_q{quantile:02}" for quantile in QUANTILES]

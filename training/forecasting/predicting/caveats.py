@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from stagetune.training.forecasting.bars.spacing import describe, measure
-from stagetune.training.forecasting.data.layout import spell
+from stagetune.training.forecasting.card import Card
 from stagetune.training.forecasting.families.kronos.generate import Sampling
-from stagetune.training.forecasting.families.kronos.sampler import History
-from stagetune.training.forecasting.forecast.card import Card
+from stagetune.training.forecasting.families.kronos.network import History
+from stagetune.training.forecasting.windows.index import spell
 
 _LONG_WEEKEND = np.timedelta64(4, "D")
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from stagetune.training.engine.randomness import Ids
-from stagetune.training.forecasting.forecast.bands import (
+from stagetune.training.forecasting.calibration import (
     BANDS,
     QUANTILES,
     Calibration,

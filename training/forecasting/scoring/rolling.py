@@ -6,12 +6,12 @@ import numpy as np
 
 from stagetune.training.engine.world import World
 from stagetune.training.forecasting.bars.cache import Bars
+from stagetune.training.forecasting.calibration import Floats, walk_spread
 from stagetune.training.forecasting.config import KronosConfig
-from stagetune.training.forecasting.data.layout import Layout
-from stagetune.training.forecasting.data.origins import CLOSE, Origins, choose_origins, typical_move
 from stagetune.training.forecasting.families.kronos.generate import Sampling
-from stagetune.training.forecasting.families.kronos.sampler import History, PathSampler
-from stagetune.training.forecasting.forecast.bands import Floats, walk_spread
+from stagetune.training.forecasting.families.kronos.network import History, PathSampler
+from stagetune.training.forecasting.windows.index import Layout
+from stagetune.training.forecasting.windows.origins import CLOSE, Origins, choose_origins, typical_move
 from stagetune.training.pipeline.errors import StagetuneError
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.scores import SplitName

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from stagetune.training.forecasting.data.layout import spell
-from stagetune.training.forecasting.evaluate.significance import compare_crps
-from stagetune.training.forecasting.families.kronos.model.lineage import Lineage
-from stagetune.training.forecasting.forecast.plot import Fan
+from stagetune.training.forecasting.lineage import Lineage
+from stagetune.training.forecasting.plot import Fan
+from stagetune.training.forecasting.scoring.significance import compare_crps
+from stagetune.training.forecasting.windows.index import spell
 from stagetune.training.pipeline.scores import Comparison
 
 RECORD_FILE = "forecasts.json"

@@ -2,11 +2,11 @@
 
 from datetime import datetime, timedelta
 
+from stagetune.training.forecasting.calibration import BANDS
 from stagetune.training.forecasting.config import KronosConfig
-from stagetune.training.forecasting.data.layout import Layout, spell
-from stagetune.training.forecasting.evaluate.record import Record
-from stagetune.training.forecasting.forecast.bands import BANDS
-from stagetune.training.forecasting.forecast.plot import draw_fans
+from stagetune.training.forecasting.plot import draw_fans
+from stagetune.training.forecasting.scoring.evaluation import Record
+from stagetune.training.forecasting.windows.index import Layout, spell
 from stagetune.training.pipeline.recipe import Findings, Finished
 from stagetune.training.pipeline.scores import Scores
 from stagetune.training.pipeline.stage import VALIDATE, VALIDATE_INITIAL

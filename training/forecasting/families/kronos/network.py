@@ -10,13 +10,13 @@ import numpy as np
 import torch
 
 from stagetune.training.engine.randomness import derive_seed, uniform
-from stagetune.training.forecasting.data.splits import Times
-from stagetune.training.forecasting.data.windows import Floats, Scale, calendar_features
+from stagetune.training.forecasting.card import Card
 from stagetune.training.forecasting.families.kronos.generate import Sampling, generate
 from stagetune.training.forecasting.families.kronos.model.files import load_predictor, load_tokenizer
 from stagetune.training.forecasting.families.kronos.model.predictor import Predictor
 from stagetune.training.forecasting.families.kronos.model.tokenizer import Tokenizer
-from stagetune.training.forecasting.forecast.card import Card
+from stagetune.training.forecasting.windows.batches import Floats, Scale, calendar_features
+from stagetune.training.forecasting.windows.splits import Times
 from stagetune.training.pipeline.errors import InputError
 
 _BATCH_BYTES = {"cpu": 256 << 20, "cuda": 2 << 30}

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from stagetune.training.engine.randomness import Ids, uniform
 from stagetune.training.forecasting.bars.cache import Bars
-from stagetune.training.forecasting.data.layout import Layout, index_file
-from stagetune.training.forecasting.data.splits import Times, trading_calendar
+from stagetune.training.forecasting.windows.index import Layout, index_file
+from stagetune.training.forecasting.windows.splits import Times, trading_calendar
 from stagetune.training.pipeline.scores import SplitName
 
 CLOSE = 3

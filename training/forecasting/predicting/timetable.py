@@ -6,7 +6,7 @@ from datetime import date, datetime, time, timedelta
 import numpy as np
 import pandas as pd
 
-from stagetune.training.forecasting.data.splits import Times
+from stagetune.training.forecasting.windows.splits import Times
 
 _DAY = np.timedelta64(1, "D")
 _WEEKS_SEEN = 8

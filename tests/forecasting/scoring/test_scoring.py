@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from stagetune.training.forecasting.evaluate.metrics import baseline_scores, direction_scores, model_scores
-from stagetune.training.forecasting.evaluate.significance import compare_crps
-from stagetune.training.forecasting.forecast.bands import PATH_COUNTS, Calibration, fair_crps, stretched
+from stagetune.training.forecasting.calibration import PATH_COUNTS, Calibration, fair_crps, stretched
+from stagetune.training.forecasting.scoring.metrics import baseline_scores, direction_scores, model_scores
+from stagetune.training.forecasting.scoring.significance import compare_crps
 from stagetune.training.pipeline.config.schema import Promote
 
 

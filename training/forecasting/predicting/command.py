@@ -9,11 +9,11 @@ import pandas as pd
 from stagetune.training.files.spreadsheet import as_text
 from stagetune.training.forecasting.bars.read import holds_a_forecast, read_bars
 from stagetune.training.forecasting.bars.summary import counted
-from stagetune.training.forecasting.data.origins import CLOSE
-from stagetune.training.forecasting.forecast.forecaster import QUANTILE_COLUMNS, Forecast, Forecaster
-from stagetune.training.forecasting.forecast.given_times import times_in_file
-from stagetune.training.forecasting.forecast.options import Options
-from stagetune.training.forecasting.forecast.plot import MOST_FANS, Fan, bars_shown, draw_fans
+from stagetune.training.forecasting.plot import MOST_FANS, Fan, bars_shown, draw_fans
+from stagetune.training.forecasting.predicting.forecaster import QUANTILE_COLUMNS, Forecast, Forecaster
+from stagetune.training.forecasting.predicting.given_times import times_in_file
+from stagetune.training.forecasting.predicting.options import Options
+from stagetune.training.forecasting.windows.origins import CLOSE
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.recipe import PredictRequest
 from stagetune.training.pipeline.sources.listing import list_files

@@ -9,11 +9,11 @@ from stagetune.training.engine.trainer import train
 from stagetune.training.engine.world import World
 from stagetune.training.forecasting.bars.cache import Bars
 from stagetune.training.forecasting.config import KronosConfig, ModelTraining
-from stagetune.training.forecasting.data.layout import Layout
-from stagetune.training.forecasting.data.windows import HELD_OUT_WINDOWS, Windows
 from stagetune.training.forecasting.families.kronos.model.files import load_tokenizer, part_folder
-from stagetune.training.forecasting.families.kronos.model.lineage import Lineage
 from stagetune.training.forecasting.families.kronos.objective import Material, PredictorObjective, TokenizerObjective
+from stagetune.training.forecasting.lineage import Lineage
+from stagetune.training.forecasting.windows.batches import HELD_OUT_WINDOWS, Windows
+from stagetune.training.forecasting.windows.index import Layout
 from stagetune.training.pipeline.config.schema import Training
 from stagetune.training.pipeline.job import Job
 

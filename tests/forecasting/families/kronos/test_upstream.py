@@ -5,7 +5,7 @@ import shutil
 import pytest
 import yaml
 
-from stagetune.training.forecasting.families.kronos.delivery import deliver
+from stagetune.training.forecasting.delivery import deliver
 from stagetune.training.forecasting.families.kronos.model.files import load_predictor, load_tokenizer, save_model
 from stagetune.training.pipeline.config.loading import load_config
 from stagetune.training.pipeline.errors import InputError, StagetuneError

@@ -7,8 +7,8 @@ from datetime import datetime
 import numpy as np
 from pydantic import BaseModel
 
-from stagetune.training.forecasting.data.layout import spell
-from stagetune.training.forecasting.forecast.bands import BANDS, QUANTILES
+from stagetune.training.forecasting.calibration import BANDS, QUANTILES
+from stagetune.training.forecasting.windows.index import spell
 from stagetune.training.report.panel import ACCENT, INK, SECOND, figure, png
 
 MOST_FANS = 12

@@ -11,11 +11,11 @@ from stagetune.training.engine.objective import Draw
 from stagetune.training.forecasting.bars.arrays import Bars, writing_bars
 from stagetune.training.forecasting.config import KronosConfig
 from stagetune.training.forecasting.data.buckets import build_buckets
-from stagetune.training.forecasting.data.layout import Layout
-from stagetune.training.forecasting.data.origins import choose_origins
-from stagetune.training.forecasting.data.windows import Windows
 from stagetune.training.forecasting.families.kronos.model.files import load_tokenizer
 from stagetune.training.forecasting.families.kronos.objective import Material, PredictorObjective, token_losses
+from stagetune.training.forecasting.windows.batches import Windows
+from stagetune.training.forecasting.windows.index import Layout
+from stagetune.training.forecasting.windows.origins import choose_origins
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.job import Job
 from tests.forecasting.made_up import PARITY

@@ -1,1 +1,0 @@
-"""From a history of bars to sampled futures and calibrated bands."""

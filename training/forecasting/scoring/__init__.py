@@ -1,0 +1,1 @@
+"""Scoring forecasts on held-out bars, and saying what the scores mean."""

@@ -1,0 +1,1 @@
+"""From cached bars to training windows."""
