@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from stagetune.training.engine import kernels
-from stagetune.training.engine.kernels import dropout, plain_attention, quicken_linear_layers, rms_norm
+from stagetune.training.engine.kernels import dropout, plain_attention, rms_norm, use_fast_linear_layers
 
 
 @pytest.fixture(autouse=True)
@@ -27,7 +27,7 @@ def test_a_linear_layer_on_onednn_is_the_same_layer_and_repeats_exactly(inputs, 
     monkeypatch.setattr(kernels, "_prefers_onednn", lambda: True)
     plain = nn.Linear(inputs, outputs, bias)
     quick = copy.deepcopy(plain)
-    quicken_linear_layers(quick)
+    use_fast_linear_layers(quick)
     x = torch.randn(50, 4, inputs, requires_grad=True)
     ours, again, wanted = (
         with_gradients(layer(x.transpose(0, 1)), x, *layer.parameters()) for layer in (quick, quick, plain)

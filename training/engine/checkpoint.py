@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
@@ -21,7 +21,7 @@ _TENSORS, _PROGRESS = "state.safetensors", "progress.json"
 _FEWEST_KEPT = 2  # while training, so that a damaged newest checkpoint has one to fall back on
 
 
-class Layout(BaseModel):
+class Execution(BaseModel):
     """What, beyond the settings, decides the exact bytes of the result."""
 
     from_step: int
@@ -33,13 +33,13 @@ class Layout(BaseModel):
 
 
 class Progress(BaseModel):
-    model_config = ConfigDict(ser_json_inf_nan="constants")
+    model_config = ConfigDict(ser_json_inf_nan="constants", serialize_by_alias=True)  # aliases are the stored names
 
     step: int = 0
     start: dict[str, float] = {}
     best: dict[str, float] = {}
     best_step: int = 0
-    badness: list[float] = []
+    signed_scores: list[float] = Field([], alias="badness")
     """Of every validation so far; lower is better."""
 
     validated_step: int = 0
@@ -47,7 +47,7 @@ class Progress(BaseModel):
     bad_streak: int = 0
     skipped_steps: int = 0
     tokens: float = 0
-    layouts: list[Layout] = []
+    executions: list[Execution] = Field([], alias="layouts")
     scaler: dict[str, Any] = {}
     history: list[dict[str, Any]] = []
 
@@ -107,7 +107,7 @@ class Checkpointer:
             self._learner.scaler.load_state_dict(progress.scaler)
         return progress, weights if progress.best_step == progress.step else _under("best", tensors)
 
-    def save(self, progress: Progress, best: Mapping[str, Tensor], badness: float | None) -> None:
+    def save(self, progress: Progress, best: Mapping[str, Tensor], signed_score: float | None) -> None:
         """Copies the state and returns; the writing goes on in the background."""
         if not self._world.is_main:
             return
@@ -117,7 +117,9 @@ class Checkpointer:
             tensors |= _prefixed(f"optimizer/{index}", moments)
         tensors = snapshot(tensors) | ({} if progress.best_step == progress.step else _prefixed("best", best))
         progress.scaler = self._learner.scaler.state_dict()
-        self._writing = self._writer.submit(self._write, progress.step, badness, tensors, progress.model_dump_json())
+        self._writing = self._writer.submit(
+            self._write, progress.step, signed_score, tensors, progress.model_dump_json()
+        )
 
     def check(self) -> None:
         """Raises what the background writer raised, if it has finished."""
@@ -129,12 +131,12 @@ class Checkpointer:
         if writing:
             writing.result()
 
-    def _write(self, step: int, badness: float | None, tensors: dict[str, Tensor], progress: str) -> None:
+    def _write(self, step: int, signed_score: float | None, tensors: dict[str, Tensor], progress: str) -> None:
         def fill(folder: Path) -> None:
             save_file(tensors, folder / _TENSORS)
             (folder / _PROGRESS).write_text(progress, encoding="utf-8")
 
-        self._checkpoints.save(step, badness, fill)
+        self._checkpoints.save(step, signed_score, fill)
         retention = self._job.config.retention
         for folder in self._checkpoints.surplus(
             Retention(best=retention.best, latest=max(retention.latest, _FEWEST_KEPT))

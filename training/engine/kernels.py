@@ -77,7 +77,7 @@ class Linear(nn.Linear):
         return linear(input, self.weight, self.bias)
 
 
-def quicken_linear_layers(model: nn.Module) -> None:
+def use_fast_linear_layers(model: nn.Module) -> None:
     """Leaves the weights and their names as they are."""
     for module in model.modules():
         if type(module) is nn.Linear:

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from stagetune.training.engine.kernels import quicken_linear_layers
+from stagetune.training.engine.kernels import use_fast_linear_layers
 from stagetune.training.engine.memory import make_room
 from stagetune.training.engine.objective import Draw, Loss, Objective
 from stagetune.training.engine.randomness import derive_seed
@@ -69,7 +69,7 @@ class Learner:
         self._clip = tuning.clip or math.inf
         torch.manual_seed(derive_seed(seed, "model"))
         self.model: nn.Module = objective.build_model().to(world.device)
-        quicken_linear_layers(self.model)
+        use_fast_linear_layers(self.model)
         groups = [
             {"params": learned, "peak": tuning.rate(group.rate_key), "weight_decay": tuning.weight_decay * group.decay}
             for group in objective.parameter_groups(self.model)

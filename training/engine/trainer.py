@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from stagetune.training.engine.buckets import Bucket, Sampler
-from stagetune.training.engine.checkpoint import Checkpointer, Layout, Progress, learned_tensors, restore, snapshot
+from stagetune.training.engine.checkpoint import Checkpointer, Execution, Progress, learned_tensors, restore, snapshot
 from stagetune.training.engine.evaluation import evaluate
 from stagetune.training.engine.learner import Learner, StepResult, Tuning
 from stagetune.training.engine.objective import Draw, Objective
@@ -100,13 +100,13 @@ class _Trainer:
             self._validate_and_save(save)
 
     def _validate_and_save(self, save: bool) -> None:
-        progress, badness = self.progress, None
+        progress, score = self.progress, None
         every = self.settings.validate_every or math.ceil(self.total / _VALIDATIONS)
         if progress.step > progress.validated_step and (progress.step % every == 0 or progress.step == self.total):
-            badness = self._validate()
-            save = save or self._is_among_best(badness) or not self._has_steps_left()
+            score = self._validate()
+            save = save or self._is_among_best(score) or not self._has_steps_left()
         if save:
-            self.checkpointer.save(progress, self.best_weights, badness)
+            self.checkpointer.save(progress, self.best_weights, score)
             self.last_saved = time.monotonic()
         self.checkpointer.check()
 
@@ -136,11 +136,11 @@ class _Trainer:
             self.progress, self.best_weights = resumed
             self.job.emit({"kind": "resumed", "step": self.progress.step})
             if self.job.config.runtime.micro_batch == "auto":
-                before = self.progress.layouts[-1].micro_batch
+                before = self.progress.executions[-1].micro_batch
                 self.micro_batches = {name: min(size, before[name]) for name, size in self.micro_batches.items()}
         else:
             self.progress.start = self._evaluate()
-        layout = Layout(
+        execution = Execution(
             from_step=self.progress.step,
             device=self.world.device.type,
             precision=self.world.precision,
@@ -148,9 +148,9 @@ class _Trainer:
             threads=torch.get_num_threads(),
             micro_batch=self.micro_batches,
         )
-        layouts = self.progress.layouts
-        if not layouts or layouts[-1].model_copy(update={"from_step": layout.from_step}) != layout:
-            layouts.append(layout)
+        executions = self.progress.executions
+        if not executions or executions[-1].model_copy(update={"from_step": execution.from_step}) != execution:
+            executions.append(execution)
 
     def _micro_batch(self, bucket: Bucket) -> int:
         return self.micro_batches[bucket.name]
@@ -203,25 +203,25 @@ class _Trainer:
         self.job.emit(event)
         return metrics
 
-    def _badness(self, metrics: dict[str, float]) -> float:
+    def _signed_score(self, metrics: dict[str, float]) -> float:
         return metrics[self.objective.monitor] * (-1 if self.objective.higher_is_better else 1)
 
     def _validate(self) -> float | None:
         progress = self.progress
         metrics = self._evaluate()
-        badness = self._badness(metrics)
+        score = self._signed_score(metrics)
         progress.validated_step = progress.step
         progress.stale_validations += 1
-        if not math.isfinite(badness):
+        if not math.isfinite(score):
             return None
-        if badness < min(progress.badness, default=math.inf):
+        if score < min(progress.signed_scores, default=math.inf):
             progress.best, progress.best_step, progress.stale_validations = metrics, progress.step, 0
             self.best_weights = snapshot(learned_tensors(self.learner.model)) if self.world.is_main else {}
-        progress.badness.append(badness)
-        return badness
+        progress.signed_scores.append(score)
+        return score
 
-    def _is_among_best(self, badness: float | None) -> bool:
-        return badness in sorted(self.progress.badness)[: self.job.config.retention.best]
+    def _is_among_best(self, score: float | None) -> bool:
+        return score in sorted(self.progress.signed_scores)[: self.job.config.retention.best]
 
     def _finish(self) -> None:
         progress, monitor = self.progress, self.objective.monitor
@@ -238,7 +238,7 @@ class _Trainer:
         log.write_text("".join(json.dumps(row) + "\n" for row in progress.history), encoding="utf-8")
 
         change = f"validation {monitor.replace('_', ' ')} {progress.start[monitor]:.4g} -> {best[monitor]:.4g}"
-        if self._badness(best) > self._badness(progress.start):
+        if self._signed_score(best) > self._signed_score(progress.start):
             self.job.warn(f"Fine-tuning made the {self.section} worse: {change}. Try a lower learning rate.")
         if progress.skipped_steps and self.world.precision != "fp16":  # fp16 finds its loss scale by skipping
             self.job.warn(f"{progress.skipped_steps} {self.section} steps were skipped because they were not finite.")
@@ -252,5 +252,5 @@ class _Trainer:
             best_step=progress.best_step,
             steps=progress.step,
             skipped_steps=progress.skipped_steps,
-            layouts=[layout.model_dump() for layout in progress.layouts],
+            layouts=[execution.model_dump() for execution in progress.executions],
         )

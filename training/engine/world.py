@@ -1,7 +1,7 @@
 """One process's place in a torchrun job: its rank, its device and its precision."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -13,6 +13,7 @@ from torch import Tensor
 from stagetune.training.pipeline.errors import InputError
 
 T = TypeVar("T")
+R = TypeVar("R")
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
@@ -77,3 +78,15 @@ class World:
         if self.size > 1:
             dist.all_gather_object(values, value)
         return values
+
+    def map(
+        self, function: Callable[[T], R], items: Sequence[T], progress: Callable[[int, int], None] = lambda *_: None
+    ) -> list[R]:
+        """Every item's result, in order, on every rank. Ranks take whole items, so their number changes no result."""
+        mine = items[self.rank :: self.size]
+        results = []
+        for item in mine:
+            results.append(function(item))
+            progress(len(results), len(mine))
+        shares = self.gather(results)
+        return [shares[index % self.size][index // self.size] for index in range(len(items))]

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Callable
 from pathlib import Path
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict, Field
 
 from stagetune.training.pipeline.config.schema import Retention
 from stagetune.training.store import bundle
@@ -15,11 +15,13 @@ _INDEX = "checkpoint.json"
 
 
 class Checkpoint(BaseModel):
+    model_config = ConfigDict(serialize_by_alias=True)
+
     folder: str
     step: int
     files: dict[str, bundle.FileEntry]
 
-    badness: float | None
+    signed_score: float | None = Field(alias="badness")  # its stored name
     """The validation score at this step, if there was one, signed so that lower is better."""
 
 
@@ -37,13 +39,13 @@ class Checkpoints:
         folders = [f"{self._work}/{name}" for name in reversed(self._storage.children(self._work))]
         return {folder: try_record(self._storage, f"{folder}/{_INDEX}", Checkpoint) for folder in folders}
 
-    def save(self, step: int, badness: float | None, write: Callable[[Path], None]) -> None:
+    def save(self, step: int, signed_score: float | None, write: Callable[[Path], None]) -> None:
         folder = f"{self._work}/step-{step:09d}-{uuid.uuid4().hex[:8]}"
         try:
             self._storage.local(folder).mkdir(parents=True)
             write(self._storage.local(folder))
             files = bundle.seal(self._storage, folder)
-            checkpoint = Checkpoint(folder=folder, step=step, files=files, badness=badness)
+            checkpoint = Checkpoint(folder=folder, step=step, files=files, badness=signed_score)
             self._storage.write(f"{folder}/{_INDEX}", encode(checkpoint))
         except OSError:
             self._storage.delete(folder)  # on a full disk, give the space back
@@ -67,10 +69,10 @@ class Checkpoints:
         """The finished checkpoints that are among neither the best nor the latest."""
         finished = list(filter(None, self.listed().values()))
         # A step saved on a stop is saved again once it is validated, and that is the one to keep.
-        finished.sort(key=lambda checkpoint: (-checkpoint.step, checkpoint.badness is not None))
+        finished.sort(key=lambda checkpoint: (-checkpoint.step, checkpoint.signed_score is not None))
         one_per_step = list({checkpoint.step: checkpoint for checkpoint in finished}.values())
-        scored = [checkpoint for checkpoint in one_per_step if checkpoint.badness is not None]
-        best = sorted(scored, key=lambda checkpoint: (checkpoint.badness, checkpoint.step))
+        scored = [checkpoint for checkpoint in one_per_step if checkpoint.signed_score is not None]
+        best = sorted(scored, key=lambda checkpoint: (checkpoint.signed_score, checkpoint.step))
         kept = one_per_step[: retention.latest] + best[: retention.best]
         return [checkpoint.folder for checkpoint in finished if checkpoint not in kept]
 

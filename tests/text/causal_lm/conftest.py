@@ -4,8 +4,9 @@ import pytest
 import torch
 from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast
 
+from stagetune.training.text.bpe import train_bpe
 from stagetune.training.text.causal_lm.demo import fable, forecast
-from stagetune.training.text.causal_lm.tokenizer import END_OF_TEXT, Encoder, train_bpe
+from stagetune.training.text.causal_lm.tokenizer import END_OF_TEXT, Encoder
 from tests.support.runs import run_inline
 from tests.text.causal_lm import case
 
@@ -14,7 +15,7 @@ from tests.text.causal_lm import case
 def published(tmp_path_factory):
     """A tiny GPT-2 with its tokenizer, saved as a publisher would. Its weights are large, so that context matters."""
     folder, random = tmp_path_factory.mktemp("published"), Random(1)
-    learned = train_bpe([fable(random) + forecast(random) for _ in range(20)], 320)
+    learned = train_bpe([fable(random) + forecast(random) for _ in range(20)], 320, [END_OF_TEXT])
     PreTrainedTokenizerFast(tokenizer_object=learned, eos_token=END_OF_TEXT).save_pretrained(folder)
     torch.manual_seed(0)
     sizes = {"vocab_size": 328, "n_positions": 32, "n_embd": 16, "n_layer": 1, "n_head": 2}

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from stagetune.training.engine.buckets import Sampler
-from stagetune.training.text.causal_lm.config import Predictor
+from stagetune.training.text.causal_lm.config import PredictorSettings
 from stagetune.training.text.causal_lm.data.mix import Mix, Windows, portions
 from stagetune.training.text.causal_lm.data.shards import ShardReader, ShardWriter, Stream
 
@@ -31,7 +31,7 @@ def streams(tmp_path):
 
 
 def first_tokens(windows, epochs):
-    sampler = Sampler([windows.bucket], Predictor(epochs=epochs, batch_size=100), seed=0)
+    sampler = Sampler([windows.bucket], PredictorSettings(epochs=epochs, batch_size=100), seed=0)
     steps = range(sampler.total_steps)
     return np.concatenate([windows.read(sampler.samples(n)[1], n // sampler.steps_per_epoch)[:, 0] for n in steps])
 
@@ -65,6 +65,6 @@ def test_a_step_late_in_a_run_reads_only_its_own_windows(tmp_path, streams, monk
     read = ShardReader.read
     monkeypatch.setattr(ShardReader, "read", lambda *arguments: reads.append(1) or read(*arguments))
     windows = Windows(tmp_path, portions(streams, CONTEXT, None), CONTEXT)
-    sampler, step = Sampler([windows.bucket], Predictor(steps=10**13, batch_size=10), seed=0), 10**12
+    sampler, step = Sampler([windows.bucket], PredictorSettings(steps=10**13, batch_size=10), seed=0), 10**12
     assert windows.read(sampler.samples(step)[1], step // sampler.steps_per_epoch).shape == (10, CONTEXT + 1)
     assert len(reads) == 10

@@ -13,9 +13,9 @@ from stagetune.training.pipeline.errors import InputError
 from stagetune.training.text.causal_lm import loss
 from stagetune.training.text.causal_lm.data.pieces import Piece, cut
 from stagetune.training.text.causal_lm.demo import fable
+from stagetune.training.text.causal_lm.kernels import use_fast_kernels
 from stagetune.training.text.causal_lm.loss import NextTokenLoss
 from stagetune.training.text.causal_lm.model import load_model, recompute_activations, save_model, starting_model
-from stagetune.training.text.causal_lm.quicken import quicken
 from stagetune.training.text.causal_lm.tokenizer import END_OF_TEXT, Encoder, train_characters
 
 SIZES = {"hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 1, "num_attention_heads": 2}
@@ -170,7 +170,7 @@ def test_a_models_own_code_runs_only_when_allowed(published, encoder, tmp_path, 
 
 @pytest.mark.parametrize(("family", "extras"), [("Llama", {}), ("Qwen2", {}), ("Mistral", {"sliding_window": 3})])
 @pytest.mark.parametrize("checkpointing", [False, True])
-def test_a_quickened_model_computes_and_saves_the_same(family, extras, checkpointing, tmp_path):
+def test_a_model_with_fast_kernels_computes_and_saves_the_same(family, extras, checkpointing, tmp_path):
     torch.manual_seed(0)
     # Any dropout at all chooses the plain attention, which this compares in fp32.
     config = getattr(transformers, f"{family}Config")(**SMALL, **extras, vocab_size=30, attention_dropout=1e-9)
@@ -179,7 +179,7 @@ def test_a_quickened_model_computes_and_saves_the_same(family, extras, checkpoin
     wanted = gradients(model, model(input_ids=tokens, labels=tokens, use_cache=False).loss)
     model.save_pretrained(tmp_path / "before")
 
-    quicken(model)
+    use_fast_kernels(model)
     if checkpointing:
         recompute_activations(model)
     assert "RMSNorm" not in str(model)

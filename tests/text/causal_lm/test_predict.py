@@ -50,7 +50,7 @@ def test_files_of_prompts_and_of_results(trained, tmp_path):
     assert [record["prompt"] for record in records] == ["=1+1", "Grüße, "]
 
     predict(trained.model, tmp_path / "out.jsonl", tmp_path / "out.csv")
-    with (tmp_path / "out.csv").open(encoding="utf-8", newline="") as file:
+    with (tmp_path / "out.csv").open(encoding="utf-8-sig", newline="") as file:
         assert [row["prompt"] for row in csv.DictReader(file)] == ["'=1+1", "Grüße, "]
 
 

@@ -59,7 +59,7 @@ class Data(Section):
         return self
 
 
-class Tokenizer(Section):
+class TokenizerSettings(Section):
     init: ModelLocation | None = None  # by default the predictor's own, or its preset's
     vocab_size: Annotated[int, Field(ge=258)] | None = None  # the most tokens that a fresh one gets
 
@@ -71,7 +71,7 @@ class Tokenizer(Section):
         return init
 
 
-class Predictor(Training):
+class PredictorSettings(Training):
     architecture: dict[str, JsonValue] | None = None  # replaces values in the model's transformers config
     gradient_checkpointing: bool = False
     trust_remote_code: bool = False
@@ -98,8 +98,8 @@ class Validation(Section):
 class CausalLMConfig(Config):
     recipe: str = NAME
     data: Data
-    tokenizer: Tokenizer = Field(default_factory=Tokenizer)
-    predictor: Predictor = Field(default={}, validate_default=True)
+    tokenizer: TokenizerSettings = Field(default_factory=TokenizerSettings)
+    predictor: PredictorSettings = Field(default={}, validate_default=True)
     validation: Validation = Field(default_factory=Validation, alias="validate")
 
     @model_validator(mode="after")

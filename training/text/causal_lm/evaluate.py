@@ -73,11 +73,10 @@ class Scorer:
         context = min(self._context, targets)
         padded = torch.from_numpy(np.pad(tokens, (0, -targets % context), constant_values=self._encoder.end))
         batches = padded.unfold(0, context + 1, context).split(max(1, _BATCH_TOKENS // context))
-        mine, losses = batches[self._world.share(len(batches))], [np.zeros(0)]
-        for done, batch in enumerate(mine, 1):
-            losses.append(self._loss.each(self._model, batch.to(self._world.device)).double().cpu().numpy())
-            progress(done, len(mine))
-        return np.concatenate(self._world.gather(np.concatenate(losses)))[:targets]
+        return np.concatenate(self._world.map(self._batch_losses, batches, progress))[:targets]
+
+    def _batch_losses(self, batch: torch.Tensor) -> NDArray[np.float64]:
+        return self._loss.each(self._model, batch.to(self._world.device)).double().cpu().numpy()
 
 
 def validate(job: Job[CausalLMConfig], world: World) -> None:

@@ -19,9 +19,9 @@ from stagetune.training.pipeline.job import Job
 from stagetune.training.text.causal_lm import tokenizer
 from stagetune.training.text.causal_lm.config import CausalLMConfig
 from stagetune.training.text.causal_lm.data.mix import Mix, Portion, Windows
+from stagetune.training.text.causal_lm.kernels import use_fast_kernels
 from stagetune.training.text.causal_lm.loss import NextTokenLoss
 from stagetune.training.text.causal_lm.model import LanguageModel, recompute_activations, save_model, starting_model
-from stagetune.training.text.causal_lm.quicken import quicken
 
 _VALIDATION_BATCHES = 8
 _MANY_PASSES = 10
@@ -46,7 +46,7 @@ class NextToken(Objective[LanguageModel, Tensor]):
         model = starting_model(start, self._encoder, self.mix.context, changes, settings.trust_remote_code)
         self._loss = NextTokenLoss(model)
         if self._device.type == "cpu":
-            quicken(model)
+            use_fast_kernels(model)
         if settings.gradient_checkpointing:
             recompute_activations(model)
         return model.train()

@@ -1,28 +1,29 @@
 """`stagetune.load(model).predict(prompt)` and the `predict` command."""
 
-import csv
-import io
-import json
+import os
 import re
-import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 from pydantic import ValidationError
 
 from stagetune.training.engine.world import resolve_device
-from stagetune.training.files.output import check_format, writing
+from stagetune.training.files.output import check_format
 from stagetune.training.files.records import JSON_LINES
-from stagetune.training.files.spreadsheet import as_text
+from stagetune.training.files.text import open_text
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.recipe import PredictRequest, only_texts
+from stagetune.training.pipeline.redaction import redact
+from stagetune.training.text.causal_lm.config import Data
+from stagetune.training.text.causal_lm.data.documents import DocumentReader
 from stagetune.training.text.causal_lm.generation import Sampling, complete
 from stagetune.training.text.causal_lm.model import LanguageModel, load_model
-from stagetune.training.text.causal_lm.prompts import read_prompts
 from stagetune.training.text.causal_lm.tokenizer import Encoder
+from stagetune.training.text.predict import Results, input_files, write_results
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # a terminal would obey them
+# A mistyped file name must be an error, not a prompt.
+_LIKE_A_FILE = re.compile(r"\w+://\S+|\S*\.(txt|md|jsonl?|ndjson|parquet|pq|csv|gz|bz2|xz|zst|zip)", re.IGNORECASE)
 
 
 class Generator:
@@ -63,31 +64,37 @@ def _sampling(options: dict[str, Any]) -> Sampling:
 
 
 def predict(folder: Path, request: PredictRequest) -> None:
-    suffix = request.output.suffix.lower() if request.output else ""
-    check_format(request.output, [".json", ".csv", *JSON_LINES], "end the name in .txt, .jsonl, .json or .csv")
+    fix = "end the name in .txt, .jsonl, .json or .csv"
+    check_format(request.output, [".json", ".csv", *JSON_LINES], fix, or_plain=True)
     options = dict(request.options)
     device, trust_remote_code = options.pop("device", "auto"), options.pop("trust_remote_code", False)
-    sampling, prompts = _sampling(options), read_prompts(request)
+    sampling, prompts = _sampling(options), _read_prompts(request)
     pairs = zip(prompts, Generator(folder, device).stream(prompts, sampling, trust_remote_code), strict=True)
-    if request.output is None:
-        _write(pairs, sys.stdout, suffix)
-        return
-    with writing(request.output) as output:
-        text = io.StringIO(newline="")
-        _write(pairs, text, suffix)
-        output.write(text.getvalue().encode())
+    results = ({"prompt": prompt, "completion": completion} for prompt, completion in pairs)
+    write_results(request.output, results, _as_paragraphs, ["prompt", "completion"])
 
 
-def _write(pairs: Iterable[tuple[str, str]], file: TextIO, suffix: str) -> None:
-    records = ({"prompt": prompt, "completion": completion} for prompt, completion in pairs)
-    if suffix == ".csv":
-        csv.writer(file).writerow(["prompt", "completion"])
-        csv.writer(file).writerows(map(as_text, pair) for pair in pairs)
-    elif suffix == ".json":
-        json.dump(list(records), file, ensure_ascii=False, indent=1)
-    elif suffix in JSON_LINES:
-        file.writelines(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
-    else:
-        for number, pair in enumerate(pairs):
-            text = _CONTROL.sub("\ufffd", "".join(pair)) if file.isatty() else "".join(pair)
-            print(f"\n{text}" if number else text, file=file, flush=True)
+def _read_prompts(request: PredictRequest) -> list[str]:
+    """The input is a prompt as typed, or files of prompts."""
+    typed = request.input
+    if not (typed == "-" or os.path.exists(typed) or _LIKE_A_FILE.fullmatch(typed)):  # noqa: PTH110 (too long for Path)
+        return [typed]
+    fields = request.data.get("text_field") or Data.model_fields["text_field"].default
+    wanted = ["prompt", *([fields] if isinstance(fields, str) else fields)]
+    prompts: list[str] = []
+    for file, encoding in input_files(request):
+        reader = DocumentReader(wanted, encoding)
+        if reader.has_records(file):
+            prompts += reader.texts(file)
+        else:
+            with open_text(file, encoding) as lines:
+                prompts += (line.removesuffix("\n") for line in lines if line.strip())
+    if not prompts:
+        raise InputError("there are no prompts", place=redact(typed), fix="write one prompt a line")
+    request.tell(f"Prompts read from {'standard input' if typed == '-' else redact(typed)}: {len(prompts):,}")
+    return prompts
+
+
+def _as_paragraphs(results: Results) -> Iterator[str]:
+    for number, result in enumerate(results):
+        yield ("\n" if number else "") + f"{result['prompt']}{result['completion']}\n"

@@ -10,11 +10,11 @@ from typing import Self
 import numpy as np
 from pydantic import BaseModel
 
-from stagetune.training.pipeline.bootstrap import Totals, probability_better
+from stagetune.training.pipeline.bootstrap import Totals
 from stagetune.training.pipeline.scores import Comparison
+from stagetune.training.text.significance import PairedTest
 
 _FILE = "passages.json"
-_FEWEST_PASSAGES = 10
 _LARGEST_LOSS = 700  # beyond it the perplexity overflows
 
 
@@ -69,12 +69,10 @@ def _metrics(nats_per_byte: float, loss: float) -> dict[str, float]:
     return {"bits_per_byte": nats_per_byte / math.log(2), "loss": loss, **perplexity}
 
 
+def _bits(totals: Totals) -> float:
+    return float(totals[0]) / math.log(2)
+
+
 def compare_columns(first: Totals, second: Totals) -> Comparison:
-    count = len(first)
-    ours, theirs = first.sum() / math.log(2), second.sum() / math.log(2)
-    detail = f"It takes {ours:.3f} bits per byte against {theirs:.3f}, over {count:,} passages."
-    if count < _FEWEST_PASSAGES:
-        return Comparison(probability=None, detail=f"{detail} A test needs {_FEWEST_PASSAGES}: hold out more text.")
-    block = round(count ** (1 / 3))  # neighbouring passages share a subject
-    probability = probability_better((second - first)[:, None], lambda totals: float(totals[0]), block)
-    return Comparison(probability=probability, detail=detail)
+    test = PairedTest("Bits per byte", _bits, "passages", 10, format=".3f", higher_is_better=False, in_blocks=True)
+    return test.compare(first[:, None], second[:, None])

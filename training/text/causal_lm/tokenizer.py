@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from tokenizers import Tokenizer, decoders, models
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from stagetune.training.engine.quiet import quiet
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.job import Job
+from stagetune.training.text.bpe import train_bpe
 from stagetune.training.text.causal_lm.config import CausalLMConfig
 from stagetune.training.text.causal_lm.data.corpus import Corpus
 from stagetune.training.text.causal_lm.data.pieces import Piece
@@ -78,21 +79,6 @@ class Encoder:
             self.tokenizer.save_pretrained(folder)
 
 
-def train_bpe(texts: Iterable[str], size: int) -> Any:
-    tokenizer = Tokenizer(models.BPE())
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = decoders.ByteLevel()
-    trainer = trainers.BpeTrainer(
-        vocab_size=size,
-        min_frequency=2,
-        special_tokens=[END_OF_TEXT],
-        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
-        show_progress=False,
-    )
-    tokenizer.train_from_iterator(texts, trainer)
-    return tokenizer
-
-
 def train_characters(texts: Iterable[str], size: int) -> Any:
     """A token for each common character. Any other is spelled in bytes, so no text is lost or scored as unknown."""
     counts: Counter[str] = Counter()
@@ -108,7 +94,7 @@ def train_characters(texts: Iterable[str], size: int) -> Any:
 def _fresh(corpus: Corpus, kind: str, size: int, folder: Path) -> None:
     parts = corpus.parts("train")
     texts = (passage.text for part in parts for passage in corpus.passages(part, _SAMPLE_CHARACTERS // len(parts)))
-    trained = train_bpe(texts, size) if kind == "bpe" else train_characters(texts, size)
+    trained = train_bpe(texts, size, [END_OF_TEXT]) if kind == "bpe" else train_characters(texts, size)
     with quiet():
         PreTrainedTokenizerFast(tokenizer_object=trained, eos_token=END_OF_TEXT).save_pretrained(folder)
 

@@ -38,7 +38,7 @@ class Data(Section):
     max_types: PositiveInt = 20  # of each kind, in one prompt
 
 
-class Predictor(Training):
+class PredictorSettings(Training):
     encoder_learning_rate: Positive
     freeze_encoder: bool = False
     hidden_size: PositiveInt
@@ -70,4 +70,4 @@ class Predictor(Training):
 class GrapherConfig(Config):
     recipe: str = "grapher"
     data: Data
-    predictor: Predictor = Field(default={}, validate_default=True)
+    predictor: PredictorSettings = Field(default={}, validate_default=True)

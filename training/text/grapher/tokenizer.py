@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from tokenizers import Tokenizer, models, pre_tokenizers, processors, trainers
+from tokenizers import Tokenizer, processors
 
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.job import Job
+from stagetune.training.text.bpe import train_bpe
 from stagetune.training.text.grapher.config import PRESETS, GrapherConfig
 from stagetune.training.text.grapher.data.examples import read_examples
 from stagetune.training.text.grapher.data.schema import Schema
@@ -116,18 +117,12 @@ class Vocabulary:
 
 
 def _fresh(preset: str, data: Path) -> Vocabulary:
-    tokenizer = Tokenizer(models.BPE())
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    trainer = trainers.BpeTrainer(
-        vocab_size=PRESETS[preset]["vocab_size"] - len(MARKERS),
-        special_tokens=["[PAD]", "[CLS]", "[SEP]"],
-        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
-        show_progress=False,
-    )
     schema = Schema.read(data)
     names = [word for name in schema.entity_types + schema.relation_types for word in spelled_out(name)]
     texts = (" " + " ".join([*names, *example.words]) for example in read_examples(data, "train"))
-    tokenizer.train_from_iterator(texts, trainer)
+    size = PRESETS[preset]["vocab_size"] - len(MARKERS)
+    tokenizer = train_bpe(texts, size, ["[PAD]", "[CLS]", "[SEP]"], min_frequency=0)
+    tokenizer.decoder = None  # nothing is decoded
     tokenizer.post_processor = processors.TemplateProcessing("[CLS] $A [SEP]", None, [("[CLS]", 1), ("[SEP]", 2)])
     return Vocabulary(tokenizer, PRESETS[preset]["max_position_embeddings"])
 

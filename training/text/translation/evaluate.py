@@ -62,22 +62,20 @@ def validate(job: Job[TranslationConfig], world: World) -> None:
 def _translate(
     job: Job[TranslationConfig], world: World, translator: Translator, pairs: Sequence[Pair]
 ) -> tuple[list[str], Counter[str]]:
-    """Ranks take whole chunks, so the number of processes changes no batch and no sum."""
     settings = job.config.validation
     order = sorted(range(len(pairs)), key=lambda index: len(pairs[index][0]))
     chunks = [order[start : start + _CHUNK] for start in range(0, len(order), _CHUNK)]
-    mine = {}
-    for number in range(world.rank, len(chunks), world.size):
-        job.progress(number, len(chunks))
-        chunk = [pairs[index] for index in chunks[number]]
+
+    def translate(indices: list[int]) -> tuple[list[str], Counter[str]]:
+        chunk = [pairs[index] for index in indices]
         sources = [source for source, _ in chunk]
         texts = translator.predict(sources, beam=settings.beam, length_penalty=settings.length_penalty)
-        mine[number] = texts, _token_sums(translator, chunk)
-    results = {number: result for part in world.gather(mine) for number, result in part.items()}
+        return texts, _token_sums(translator, chunk)
+
     translations, sums = [""] * len(pairs), Counter[str]()
-    for number, indices in enumerate(chunks):
-        sums.update(results[number][1])
-        for index, text in zip(indices, results[number][0], strict=True):
+    for indices, (texts, own_sums) in zip(chunks, world.map(translate, chunks, job.progress), strict=True):
+        sums.update(own_sums)
+        for index, text in zip(indices, texts, strict=True):
             translations[index] = text
     return translations, sums
 

@@ -6,17 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 from sacrebleu.metrics import BLEU, CHRF
 
-from stagetune.training.pipeline.bootstrap import probability_better
-from stagetune.training.pipeline.scores import Comparison
+from stagetune.training.text.significance import PairedTest, Statistics
 from stagetune.training.text.translation.config import Validation
 from stagetune.training.text.translation.text import Pair, identity, script_of
 
 STATISTICS_FILE = "bleu-statistics.npy"
 _TOKENIZERS = {"spaced": "13a", "chinese": "zh", "unspaced": "char"}
-_FEWEST_SOURCES = 20
-
-Statistics = NDArray[np.float64]
-"""A row for each distinct source: matching n-grams (4), n-grams (4), the output's length and the reference's."""
 
 
 class Scorer:
@@ -30,6 +25,7 @@ class Scorer:
         self._chrf = CHRF(lowercase=settings.lowercase)
 
     def score(self, translations: Sequence[str]) -> tuple[dict[str, float], Statistics]:
+        """A row for each distinct source: matching n-grams (4), n-grams (4), and the two texts' lengths."""
         statistics = np.zeros((max(self._rows) + 1, 10))
         for row, translation, reference in zip(self._rows, translations, self._references, strict=True):
             one = self._bleu.corpus_score([translation], [[reference]])
@@ -48,9 +44,4 @@ def _bleu(totals: NDArray[np.float64]) -> float:
     return float(BLEU.compute_bleu(counts[:4], counts[4:8], counts[8], counts[9], smooth_method="exp").score)
 
 
-def compare(first: Statistics, second: Statistics) -> Comparison:
-    detail = f"BLEU {_bleu(first.sum(0)):.1f} against {_bleu(second.sum(0)):.1f} on {len(first):,} source sentences"
-    if len(first) < _FEWEST_SOURCES:
-        return Comparison(probability=None, detail=f"{detail}; a test needs at least {_FEWEST_SOURCES}.")
-    probability = probability_better(np.hstack([first, second]), lambda both: _bleu(both[:10]) - _bleu(both[10:]))
-    return Comparison(probability=probability, detail=f"{detail}; ahead in {probability:.1%} of paired resamples.")
+compare = PairedTest("BLEU", _bleu, "source sentences", fewest=20).compare

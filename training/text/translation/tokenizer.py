@@ -1,15 +1,16 @@
 """One byte-level BPE per language, and the finetune-tokenizer stage."""
 
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
+from tokenizers import Tokenizer, normalizers
 
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.job import Job
+from stagetune.training.text.bpe import train_bpe
 from stagetune.training.text.translation.config import TranslationConfig
 from stagetune.training.text.translation.data.cache import Corpus
 from stagetune.training.text.translation.folder import TOKENIZER_FILES, check_model_folder
@@ -55,24 +56,6 @@ def encode(tokenizer: Tokenizer, sentences: Sequence[str]) -> list[list[int]]:
     return [[*encoding.ids, EOS] for encoding in tokenizer.encode_batch_fast(sentences)]
 
 
-def train_bpe(sentences: Iterable[str], size: int, *, is_source: bool, lowercase: bool, spaced: bool) -> Tokenizer:
-    tokenizer = Tokenizer(models.BPE(unk_token=_SPECIAL_TOKENS[UNK]))
-    # NFKC cannot be undone: a target tokenizer with it could never write a Chinese comma or question mark.
-    form = normalizers.NFKC() if is_source else normalizers.NFC()
-    tokenizer.normalizer = normalizers.Sequence([form, normalizers.Lowercase()] if lowercase else [form])
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=spaced)
-    tokenizer.decoder = decoders.ByteLevel()
-    trainer = trainers.BpeTrainer(
-        vocab_size=size,
-        min_frequency=2,
-        special_tokens=_SPECIAL_TOKENS,
-        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
-        show_progress=False,
-    )
-    tokenizer.train_from_iterator(sentences, trainer)
-    return tokenizer
-
-
 def copy_tokenizers(origin: Path, folder: Path) -> None:
     for name in TOKENIZER_FILES:
         shutil.copyfile(origin / name, folder / name)
@@ -94,11 +77,14 @@ def _train_both(job: Job[TranslationConfig]) -> None:
     corpus, settings = Corpus.load(job.inputs["cache-data"]), job.config.tokenizer
     for side, name in enumerate(TOKENIZER_FILES):
         job.progress(side, len(TOKENIZER_FILES))
+        # NFKC cannot be undone: a target tokenizer with it could never write a Chinese comma or question mark.
+        form = normalizers.NFKC() if side == 0 else normalizers.NFC()
         tokenizer = train_bpe(
             (pair[side] for pair in corpus.pairs("train")),
             settings.vocab_size[side],
-            is_source=side == 0,
-            lowercase=settings.lowercase,
-            spaced=corpus.scripts[side] == "spaced",
+            _SPECIAL_TOKENS,
+            prefix_space=corpus.scripts[side] == "spaced",
+            normalizer=normalizers.Sequence([form, normalizers.Lowercase()] if settings.lowercase else [form]),
+            unknown=_SPECIAL_TOKENS[UNK],
         )
         tokenizer.save(str(job.output / name))

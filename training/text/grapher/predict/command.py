@@ -1,20 +1,18 @@
 """`stagetune predict` for a grapher model."""
 
-import json
 import re
-import sys
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from stagetune.training.files.output import check_format, protect_inputs, writing
-from stagetune.training.files.packing import Readable, in_memory, plain_name
+from stagetune.training.files.output import check_format
+from stagetune.training.files.packing import Readable, plain_name
 from stagetune.training.files.records import JSON_LINES, holds_records, read_records
-from stagetune.training.files.text import encoding_if_needed, open_text
+from stagetune.training.files.text import open_text
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.recipe import PredictRequest
-from stagetune.training.pipeline.sources.listing import list_files
+from stagetune.training.text.predict import as_json, input_files, write_results
 
 _CHUNK = 512
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"\w+"\s*:|\s*\[\s*"')
@@ -44,7 +42,6 @@ def read_texts(file: Readable, encoding: str | None) -> Iterator[str | Sequence[
     if plain_name(file.name).lower().endswith((".csv", ".tsv")):
         fix = 'give it plain text with one text a line, or JSON records such as {"text": "..."}'
         raise InputError("this is a table, and predict reads whole lines", place=file.name, fix=fix)
-    encoding = encoding_if_needed(file, encoding)
     if not holds_records(file):
         with open_text(file, encoding) as text:
             content = text.read()
@@ -55,17 +52,9 @@ def read_texts(file: Readable, encoding: str | None) -> Iterator[str | Sequence[
         yield from _record_texts(record, place)
 
 
-def _inputs(request: PredictRequest) -> Sequence[Readable]:
-    if request.input == "-":
-        return [in_memory("standard input", sys.stdin.buffer.read())]
-    files = list_files(request.input)
-    protect_inputs(request.output, files)
-    return files
-
-
 def predict(model: Path, request: PredictRequest) -> None:
-    check_format(request.output, [".json", *JSON_LINES], "end the name in .json or .jsonl")
-    texts = iter([text for file in _inputs(request) for text in read_texts(file, request.data.get("encoding"))])
+    check_format(request.output, [".json", *JSON_LINES], "end the name in .json or .jsonl", or_plain=True)
+    texts = [text for file, encoding in input_files(request) for text in read_texts(file, encoding)]
 
     from stagetune.training.text.grapher.predict.extractor import Extractor  # slow, so bad input is refused first
 
@@ -73,12 +62,5 @@ def predict(model: Path, request: PredictRequest) -> None:
     types = {name: request.options.get(name) for name in ("entity_types", "relation_types")}
     if untrained := extractor.untrained(**types):
         request.tell(f"The model was not trained on {', '.join(untrained)}: it has only their names to go by.")
-    lines: list[str] = []
-    while chunk := list(islice(texts, _CHUNK)):
-        lines += (json.dumps(result, ensure_ascii=False) for result in extractor.predict(chunk, **types))
-    if request.output and request.output.suffix.lower() in JSON_LINES:
-        content = "".join(f"{line}\n" for line in lines)
-    else:
-        content = "[" + ",\n ".join(lines) + "]\n"
-    with writing(request.output) as output:
-        output.write(content.encode())
+    chunks = (extractor.predict(texts[start : start + _CHUNK], **types) for start in range(0, len(texts), _CHUNK))
+    write_results(request.output, chain.from_iterable(chunks), as_json)

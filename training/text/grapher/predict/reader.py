@@ -1,6 +1,7 @@
 """Runs a model over sentences."""
 
 from collections.abc import Callable, Sequence
+from itertools import chain
 
 import torch
 
@@ -59,10 +60,6 @@ class Reader:
             if not batches or (len(batches[-1]) + 1) * (prompt + len(texts[index].tokens)) > _BATCH_TOKENS:
                 batches.append([])
             batches[-1].append(index)
-        mine = batches[self._world.rank :: self._world.size]
-        found: dict[int, Candidates] = {}
-        for done, batch in enumerate(mine, 1):
-            found.update(zip(batch, self.read_batch([texts[index] for index in batch]), strict=True))
-            progress(done, len(mine))
-        found = {index: it for share in self._world.gather(found) for index, it in share.items()}
+        results = self._world.map(lambda batch: self.read_batch([texts[index] for index in batch]), batches, progress)
+        found = dict(zip(chain.from_iterable(batches), chain.from_iterable(results), strict=True))
         return [found[index] for index in range(len(texts))]

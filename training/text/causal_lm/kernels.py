@@ -20,7 +20,7 @@ _NORMS = {
 """The families whose attention is plainly causal, and whose norms feed only linear layers."""
 
 
-def quicken(model: LanguageModel) -> None:
+def use_fast_kernels(model: LanguageModel) -> None:
     norm = _NORMS.get(type(model).__name__)
     if not (norm and type(model).__module__.startswith("transformers.models.")):
         return
