@@ -1,4 +1,4 @@
-"""A Kronos model's part of stagetune.json."""
+"""A forecasting model's part of stagetune.json."""
 
 from pathlib import Path
 from typing import Self
@@ -6,6 +6,7 @@ from typing import Self
 from pydantic import BaseModel, ValidationError
 
 from stagetune.training.forecasting.calibration import Calibration
+from stagetune.training.forecasting.config import RECIPE_NAME
 from stagetune.training.forecasting.lineage import Lineage
 from stagetune.training.pipeline.card import CARD_FILE, read_card, write_card
 from stagetune.training.pipeline.errors import InputError
@@ -27,7 +28,7 @@ class Card(BaseModel):
         return max((lookback for lookback in self.lookbacks if lookback <= available), default=available)
 
     def write(self, folder: Path) -> None:
-        write_card(folder, "kronos", **self.model_dump(mode="json"))
+        write_card(folder, RECIPE_NAME, **self.model_dump(mode="json"))
 
     @classmethod
     def read(cls, folder: Path) -> Self:

@@ -1,28 +1,18 @@
-"""The Kronos recipe's settings."""
+"""The forecasting recipe's settings."""
 
 import re
 from datetime import date, datetime
-from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, ValidationInfo, field_validator, model_validator
 
 from stagetune.training.forecasting.bars.settings import BarSettings
-from stagetune.training.forecasting.families.kronos.model.shapes import PREDICTORS, TOKENIZERS
+from stagetune.training.forecasting.families import DEFAULT_PREDICTOR, family_of
 from stagetune.training.pipeline.config.schema import Config, Positive, Section, Training
 from stagetune.training.pipeline.config.values import SCRATCH, Location, is_url
 
-DEFAULT_PREDICTOR = "NeoQuasar/Kronos-small"
-PARTNERS = {
-    "neoquasar/kronos-mini": "NeoQuasar/Kronos-Tokenizer-2k",
-    "neoquasar/kronos-small": "NeoQuasar/Kronos-Tokenizer-base",
-    "neoquasar/kronos-base": "NeoQuasar/Kronos-Tokenizer-base",
-    "scratch:tiny": "scratch:tiny",
-    "scratch:mini": "scratch:2k",
-    "scratch:small": "scratch:base",
-    "scratch:base": "scratch:base",
-}
-"""The tokenizer that each predictor was trained with."""
+RECIPE_NAME = "kronos"
+"""What configs, stores and model cards call this recipe."""
 
 SPAN = re.compile(r"(\d+)\s*(min|h|d|w|mo|y)")
 
@@ -86,33 +76,27 @@ class Data(BarSettings):
 class ModelTraining(Training):
     fresh: bool = False  # take only the architecture from `init`
 
-    presets: ClassVar[tuple[str, ...]]
-    pretrained_rate: ClassVar[float]
-    fresh_rate: ClassVar[float]
-    optimizer: ClassVar[dict[str, Any]]
+    part: ClassVar[str]
 
     @classmethod
     def defaults(cls, init: str | None) -> dict[str, Any]:
-        if init == f"{SCRATCH}tiny":
-            steps, rate = 600, 3e-3
-        elif init and init.startswith(SCRATCH):
-            steps, rate = 10_000, cls.fresh_rate
-        else:
-            steps, rate = 2000, cls.pretrained_rate
-        return {"steps": steps, "learning_rate": rate, "batch_size": 32, "schedule": "one-cycle", **cls.optimizer}
+        init = init or DEFAULT_PREDICTOR
+        return {"init": init, **family_of(init).defaults(cls.part, init, fresh=False)}
 
     @model_validator(mode="before")
     @classmethod
     def _rate_for_fresh_weights(cls, given: object) -> object:
         if isinstance(given, dict) and given.get("fresh") is True and given.get("learning_rate") is None:
-            return given | {"learning_rate": cls.fresh_rate}
+            init = str(given.get("init") or DEFAULT_PREDICTOR)
+            return given | {"learning_rate": family_of(init).defaults(cls.part, init, fresh=True)["learning_rate"]}
         return given
 
     @field_validator("init")
     @classmethod
     def _known_preset(cls, init: str) -> str:
-        if init.startswith(SCRATCH) and init.removeprefix(SCRATCH) not in cls.presets:
-            raise ValueError(f"there is no such preset; choose {', '.join(SCRATCH + name for name in cls.presets)}")
+        presets = [SCRATCH + name for name in family_of(init).parts[cls.part]]
+        if init.startswith(SCRATCH) and init not in presets:
+            raise ValueError(f"there is no such preset; choose {', '.join(presets)}")
         return init
 
     @property
@@ -125,21 +109,11 @@ class ModelTraining(Training):
 
 
 class TokenizerTraining(ModelTraining):
-    presets = tuple(TOKENIZERS)
-    pretrained_rate = 2e-4
-    fresh_rate = 1e-3
-    optimizer: ClassVar[dict[str, Any]] = {"clip": 2.0}
+    part = "tokenizer"
 
 
 class PredictorTraining(ModelTraining):
-    presets = tuple(PREDICTORS)
-    pretrained_rate = 1e-5
-    fresh_rate = 5e-4
-    optimizer: ClassVar[dict[str, Any]] = {"clip": 3.0, "betas": (0.9, 0.95)}
-
-    @classmethod
-    def defaults(cls, init: str | None) -> dict[str, Any]:
-        return {"init": DEFAULT_PREDICTOR, **super().defaults(init)}
+    part = "predictor"
 
 
 class Validation(Section):
@@ -177,18 +151,4 @@ class KronosConfig(Config):
             return given
         # A faulty predictor section has an error of its own.
         predictor = info.data["predictor"].init if "predictor" in info.data else DEFAULT_PREDICTOR
-        return given | {"init": _partner(predictor)}
-
-
-def _partner(predictor: str) -> str:
-    if partner := PARTNERS.get(predictor.partition("@")[0].lower()):
-        return partner
-    folder = Path(predictor)
-    if folder.is_absolute() and not folder.is_dir():
-        raise ValueError(f"predictor.init names {predictor}, and there is no such folder")
-    if folder.is_absolute() and (folder / "tokenizer").is_dir() and (folder / "predictor").is_dir():
-        return predictor
-    raise ValueError(
-        f"set tokenizer.init to the tokenizer that {predictor} was trained with: "
-        "it cannot be guessed, and a wrong one would fit and give meaningless forecasts"
-    )
+        return given | {"init": family_of(predictor).tokenizer_for(predictor)}

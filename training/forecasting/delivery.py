@@ -35,7 +35,7 @@ def holds_model(folder: Path) -> bool:
     return (folder / "config.json").is_file() and (folder / _WEIGHTS).is_file()
 
 
-def is_anothers(folder: Path) -> bool:
+def holds_foreign_model(folder: Path) -> bool:
     """Whether the folder has a model that did not come from here, and so may be the only copy."""
     receipt = folder / _RECEIPT
     return holds_model(folder) and not (receipt.is_file() and _digest(folder / _WEIGHTS) in receipt.read_text())
@@ -46,9 +46,9 @@ def _copy(source: Path, folder: Path, skip_existing: bool) -> bool:
     present = {name: _digest(folder / name) for name in digests if (folder / name).is_file()}
     if present == digests:
         return True
-    if is_anothers(folder) and skip_existing:
+    if holds_foreign_model(folder) and skip_existing:
         return False
-    if is_anothers(folder) or (present and not (folder / _RECEIPT).is_file()):
+    if holds_foreign_model(folder) or (present and not (folder / _RECEIPT).is_file()):
         names = (f"{folder.name}.previous{f'-{number}' if number > 1 else ''}" for number in count(1))
         aside = next(path for name in names if not (path := folder.with_name(name)).exists())
         aside.mkdir()

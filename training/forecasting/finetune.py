@@ -7,23 +7,15 @@ from stagetune.training.engine.objective import Objective
 from stagetune.training.engine.probe import probe
 from stagetune.training.engine.trainer import train
 from stagetune.training.engine.world import World
-from stagetune.training.forecasting.bars.cache import Bars
-from stagetune.training.forecasting.config import KronosConfig, ModelTraining
-from stagetune.training.forecasting.families.kronos.model.files import load_tokenizer, part_folder
-from stagetune.training.forecasting.families.kronos.objective import Material, PredictorObjective, TokenizerObjective
+from stagetune.training.forecasting.bars.arrays import Bars
+from stagetune.training.forecasting.config import KronosConfig
+from stagetune.training.forecasting.families import family_of
+from stagetune.training.forecasting.family import Start, part_folder
 from stagetune.training.forecasting.lineage import Lineage
-from stagetune.training.forecasting.windows.batches import HELD_OUT_WINDOWS, Windows
-from stagetune.training.forecasting.windows.index import Layout
+from stagetune.training.forecasting.windows.batches import HELD_OUT_WINDOWS, TrainingData, Windows
+from stagetune.training.forecasting.windows.index import WindowIndex
 from stagetune.training.pipeline.config.schema import Training
 from stagetune.training.pipeline.job import Job
-
-
-def objectives(job: Job[KronosConfig], world: World) -> dict[str, tuple[Objective[Any, Any], Training]]:
-    """Both objectives, before either has trained."""
-    config = job.config
-    tokenizer = TokenizerObjective(_material(job, world, "tokenizer", config.tokenizer))
-    predictor = PredictorObjective(_material(job, world, "predictor", config.predictor), tokenizer.build_model())
-    return {"tokenizer": (tokenizer, config.tokenizer), "predictor": (predictor, config.predictor)}
 
 
 def probe_batch_size(job: Job[KronosConfig], world: World) -> None:
@@ -31,36 +23,41 @@ def probe_batch_size(job: Job[KronosConfig], world: World) -> None:
 
 
 def finetune_tokenizer(job: Job[KronosConfig], world: World) -> None:
-    settings = job.config.tokenizer
-    _finetune(job, world, TokenizerObjective(_material(job, world, "tokenizer", settings)), settings, "tokenizer")
+    _finetune(job, world, "tokenizer", earlier={})
 
 
 def finetune_predictor(job: Job[KronosConfig], world: World) -> None:
-    settings = job.config.predictor
-    tokenizer = load_tokenizer(job.inputs["finetune-tokenizer"])
-    objective = PredictorObjective(_material(job, world, "predictor", settings), tokenizer)
-    _finetune(job, world, objective, settings, "predictor")
+    _finetune(job, world, "predictor", earlier={"tokenizer": Start(job.inputs["finetune-tokenizer"])})
 
 
-def _material(job: Job[KronosConfig], world: World, section: str, settings: ModelTraining) -> Material:
-    bars, buckets = Bars(job.inputs["cache-data"]), job.inputs["build-buckets"]
-    held_out = Windows(bars, buckets, "validation", HELD_OUT_WINDOWS)
-    return Material(Windows(bars, buckets, "train"), held_out, world.device, *_start(job, section, settings))
+def objectives(job: Job[KronosConfig], world: World) -> dict[str, tuple[Objective[Any, Any], Training]]:
+    """Every part's objective, before any has trained."""
+    family, data = family_of(_start(job, "predictor").model), _training_data(job, world)
+    starts = {part: _start(job, part) for part in family.parts}
+    return {part: (family.objective(part, data, starts), getattr(job.config, part)) for part in starts}
 
 
-def _start(job: Job[KronosConfig], section: str, settings: ModelTraining) -> tuple[Path | str, bool]:
-    """The starting model, and whether its weights are to be drawn afresh."""
-    return (job.inputs["parent"], False) if "parent" in job.inputs else (job.start(section), settings.fresh)
-
-
-def _finetune(
-    job: Job[KronosConfig], world: World, objective: Objective[Any, Any], settings: ModelTraining, section: str
-) -> None:
-    start, fresh = _start(job, section, settings)
-    lineage = Lineage.read(part_folder(start, section)) if isinstance(start, Path) and not fresh else Lineage()
+def _finetune(job: Job[KronosConfig], world: World, part: str, earlier: dict[str, Start]) -> None:
+    start, settings = _start(job, part), getattr(job.config, part)
+    objective = family_of(start.model).objective(part, _training_data(job, world), earlier | {part: start})
+    lineage = Lineage()
+    if isinstance(start.model, Path) and not start.fresh:
+        lineage = Lineage.read(part_folder(start.model, part))
     if settings.trains:
-        periods = Layout.read(job.inputs["build-buckets"]).periods
+        periods = WindowIndex.read(job.inputs["build-buckets"]).periods
         lineage |= Lineage(trained_until=periods["train"].last, used_until=periods["validation"].last)
-    train(job, world, objective, settings, section)
+    train(job, world, objective, settings, part)
     if world.is_main:
         lineage.write(job.output)
+
+
+def _start(job: Job[KronosConfig], part: str) -> Start:
+    if "parent" in job.inputs:
+        return Start(job.inputs["parent"])
+    return Start(job.start(part), getattr(job.config, part).fresh)
+
+
+def _training_data(job: Job[KronosConfig], world: World) -> TrainingData:
+    bars, buckets = Bars(job.inputs["cache-data"]), job.inputs["build-buckets"]
+    held_out = Windows(bars, buckets, "validation", HELD_OUT_WINDOWS)
+    return TrainingData(Windows(bars, buckets, "train"), held_out, world.device)

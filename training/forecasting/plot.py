@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from stagetune.training.forecasting.calibration import BANDS, QUANTILES
-from stagetune.training.forecasting.windows.index import spell
+from stagetune.training.forecasting.windows.index import format_time
 from stagetune.training.report.panel import ACCENT, INK, SECOND, figure, png
 
 MOST_FANS = 12
@@ -43,7 +43,7 @@ def draw_fans(fans: Sequence[Fan], kind: str = "png") -> bytes:
                 axes.fill_between(ahead, quantiles[low], quantiles[high], facecolor=shade, label=label)
             if fan.outcome:
                 axes.plot(ahead, [fan.closes[-1], *fan.outcome], color=SECOND, linewidth=1.2, label="what happened")
-            axes.set_title(f"{fan.symbol[:24]}, {spell(fan.origin)}", fontsize=9)
+            axes.set_title(f"{fan.symbol[:24]}, {format_time(fan.origin)}", fontsize=9)
             axes.ticklabel_format(axis="y", useOffset=False)
         drawing.supxlabel("bars after the last one known", fontsize=9)
         drawing.legend(*drawing.axes[0].get_legend_handles_labels(), loc="outside upper left", ncols=5)

@@ -3,51 +3,12 @@ import hashlib
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from stagetune.training.engine.objective import Draw
-from stagetune.training.forecasting.bars.arrays import Bars, writing_bars
-from stagetune.training.forecasting.config import KronosConfig
-from stagetune.training.forecasting.data.buckets import build_buckets
-from stagetune.training.forecasting.families.kronos.model.files import load_tokenizer
-from stagetune.training.forecasting.families.kronos.objective import Material, PredictorObjective, token_losses
-from stagetune.training.forecasting.windows.batches import Windows
-from stagetune.training.forecasting.windows.index import Layout
 from stagetune.training.forecasting.windows.origins import choose_origins
 from stagetune.training.pipeline.errors import InputError
-from stagetune.training.pipeline.job import Job
-from tests.forecasting.made_up import PARITY
-
-DAYS = pd.date_range("2020-01-01", periods=1000).to_numpy("datetime64[us]")
-CPU = torch.device("cpu")
-
-
-class Built:
-    """build-buckets on symbols that have bars at the given times."""
-
-    def __init__(self, folder, times, edit=lambda values: None, **data):
-        cache, self.folder = folder / "cache", folder / "buckets"
-        cache.mkdir(parents=True)
-        self.folder.mkdir()
-        with writing_bars(cache) as writer:
-            for number, own in enumerate(times):
-                values = 100 + np.random.default_rng(number).normal(size=(len(own), 6)).cumsum(0) / 10
-                edit(values)
-                writer.add(f"S{number}", own, values)
-        events = []
-        config = KronosConfig.model_validate({"name": "test", "data": {"path": "unused", **data}})
-        build_buckets(Job(config, self.folder, folder, {"cache-data": cache}, emit=events.append))
-        self.warnings = [event["message"] for event in events if event["kind"] == "warning"]
-        self.bars, self.layout = Bars(cache), Layout.read(self.folder)
-
-    def windows(self, split):
-        return Windows(self.bars, self.folder, split)
-
-    def rows(self, split):
-        windows = self.windows(split)
-        return {bucket.length: windows.rows(bucket, np.arange(bucket.size)) for bucket in windows.buckets}
+from tests.forecasting.windows.support import DAYS, Built
 
 
 @settings(derandomize=True, max_examples=30, deadline=None, database=None)
@@ -62,9 +23,9 @@ def test_the_index_holds_exactly_the_windows_that_are_allowed(tmp_path_factory, 
     assume(all(len(own) for own in times))
     built = Built(tmp_path_factory.mktemp("built"), times, lookback=lookbacks, horizon=horizon, split={"test": test})
     symbol_of = np.repeat(np.arange(len(times)), [len(own) for own in times])
-    periods = list(built.layout.periods.values())
+    periods = list(built.index.periods.values())
     assert [period.first for period in periods[1:]] == [period.last + pd.Timedelta(days=1) for period in periods[:-1]]
-    for split, period in built.layout.periods.items():
+    for split, period in built.index.periods.items():
         inside = (built.bars.times >= np.datetime64(period.first)) & (built.bars.times <= np.datetime64(period.last))
         for lookback in set(lookbacks):
             length = lookback + horizon + 1
@@ -84,13 +45,13 @@ def test_the_index_holds_exactly_the_windows_that_are_allowed(tmp_path_factory, 
     ],
 )
 def test_splits_start_where_they_are_told_to(tmp_path, data, starts):
-    periods = Built(tmp_path, [DAYS, DAYS[300:950]], **data).layout.periods
+    periods = Built(tmp_path, [DAYS, DAYS[300:950]], **data).index.periods
     assert (periods["validation"].first, periods["test"].first) == tuple(DAYS[list(starts)].tolist())
 
 
 def test_symbols_on_different_clocks_still_get_thirty_horizons_and_whole_blocks(tmp_path):
     built = Built(tmp_path, [DAYS + np.timedelta64(hour, "h") for hour in (0, 8, 16)], horizon=2)
-    assert built.layout.periods["test"].bars == 3 * 30 * 2
+    assert built.index.periods["test"].bars == 3 * 30 * 2
     assert choose_origins(built.bars, built.folder, "test", 100).reach == 3 * 2
 
 
@@ -136,34 +97,6 @@ def test_origins_cover_the_split_and_avoid_prices_without_returns(tmp_path):
 def test_a_split_without_any_returns_is_refused(tmp_path):
     with pytest.raises(InputError, match="closes that are above zero"):
         Built(tmp_path, [DAYS], lambda values: np.negative(values, out=values))
-
-
-@pytest.mark.parametrize("training", [True, False])
-def test_a_bar_after_the_lookback_changes_nothing_before_it(tmp_path, training):
-    changed = 27
-
-    def jump(values):
-        values[changed] *= 3
-
-    def look(built):
-        windows, tokenizer = built.windows("train"), load_tokenizer(PARITY)
-        objective = PredictorObjective(Material(windows, windows, CPU, PARITY), tokenizer)
-        model, draw = objective.build_model().train(training), Draw(windows.buckets[0], np.array([0]), 0, 0.0)
-        bars, batch = windows.gather(draw.bucket, draw.ids, CPU).bars, objective.batch(draw)
-        hidden = model(batch.tokens[:, :-1], batch.calendar[:, :-1])
-        earlier = [bars, batch.tokens.coarse, batch.tokens.fine, model.coarse_head(hidden)]
-        earlier += tokenizer.train(training).reconstruct(tokenizer.latent(bars))
-        # Position i of these is about bar i + 1.
-        about_next = [model.fine_logits(hidden, batch.tokens.coarse[:, 1:]), *token_losses(model, batch)]
-        return [(t[0, :changed], t[0, changed:]) for t in earlier] + [
-            (t[0, : changed - 1], t[0, changed - 1 :]) for t in about_next
-        ]
-
-    plain = look(Built(tmp_path / "plain", [DAYS], lookback=24, horizon=6))
-    jumped = look(Built(tmp_path / "jumped", [DAYS], jump, lookback=24, horizon=6))
-    for (before, after), (jumped_before, jumped_after) in zip(plain, jumped, strict=True):
-        assert torch.equal(before, jumped_before)
-        assert not torch.equal(after, jumped_after)
 
 
 def test_golden_output(tmp_path):

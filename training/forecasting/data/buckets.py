@@ -4,22 +4,20 @@ A window is lookback + horizon + 1 neighbouring bars of one symbol. It belongs t
 after the lookback. So no window reaches into a later split, and a held-out one may look back into earlier splits.
 """
 
-from datetime import datetime
 from itertools import pairwise
 
 import numpy as np
-from numpy.typing import NDArray
 
-from stagetune.training.forecasting.bars.cache import Bars
+from stagetune.training.engine.randomness import Ids
+from stagetune.training.forecasting.bars.arrays import Bars
 from stagetune.training.forecasting.config import Data, KronosConfig
-from stagetune.training.forecasting.windows.index import Layout, Period, index_file, spell
+from stagetune.training.forecasting.windows.index import Period, WindowIndex, format_time, index_file
 from stagetune.training.forecasting.windows.origins import scorable_rows
 from stagetune.training.forecasting.windows.splits import Times, split_starts, trading_calendar
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.scores import SplitName
 
-Rows = NDArray[np.int64]
 _NAMED_SYMBOLS = 5
 
 
@@ -33,7 +31,7 @@ def build_buckets(job: Job[KronosConfig]) -> None:
 
     names: list[SplitName] = ["train", "validation"] if data.split.test == 0 else ["train", "validation", "test"]
     periods: dict[SplitName, Period] = {}
-    indexes: dict[tuple[SplitName, int], Rows] = {}
+    indexes: dict[tuple[SplitName, int], Ids] = {}
     for number, name in enumerate(names):
         first, end = edges[:, number], edges[:, number + 1]
         times = calendar[cuts[number] : cuts[number + 1]]
@@ -43,9 +41,7 @@ def build_buckets(job: Job[KronosConfig]) -> None:
         windows = {lookback: int(indexes[name, lookback][:, 1].sum()) for lookback in data.lookbacks}
         if not any(windows.values()):
             raise _empty_split(name, times, int((end - first).max()), calendar, data)
-        periods[name] = Period(
-            first=moment(times[0]), last=moment(times[-1]), bars=(end - first).sum(), windows=windows
-        )
+        periods[name] = Period(first=times[0].item(), last=times[-1].item(), bars=(end - first).sum(), windows=windows)
 
     trained = [lookback for lookback, count in periods["train"].windows.items() if count]
     for name in names[1:]:
@@ -53,7 +49,7 @@ def build_buckets(job: Job[KronosConfig]) -> None:
     for (name, lookback), index in indexes.items():
         if lookback in trained:
             np.save(index_file(job.output, name, lookback), index)
-    Layout(
+    WindowIndex(
         lookbacks=trained,
         horizon=data.horizon,
         clip=data.clip,
@@ -67,15 +63,11 @@ def build_buckets(job: Job[KronosConfig]) -> None:
     if short := [symbol for symbol, (_, n) in zip(bars.symbols, indexes["train", trained[0]], strict=True) if not n]:
         job.warn(
             f"Not trained on, for having under {trained[0] + data.horizon + 1} bars before "
-            f"{spell(periods['validation'].first)}: {_some(short)}. A shorter entry in data.lookback would use more."
+            f"{format_time(periods['validation'].first)}: {_some(short)}. "
+            "A shorter entry in data.lookback would use more."
         )
     counts = ", ".join(f"{sum(period.windows.values()):,} {name}" for name, period in periods.items())
     job.note(summary=f"windows: {counts}")
-
-
-def moment(time: np.datetime64) -> datetime:
-    value: datetime = time.astype("datetime64[us]").item()
-    return value
 
 
 def _rows_before(times: Times, calendar: Times, cuts: list[int]) -> list[int]:
@@ -94,8 +86,8 @@ def _some(symbols: list[str]) -> str:
 
 def _empty_split(name: SplitName, times: Times, most: int, calendar: Times, data: Data) -> InputError:
     lookback, after = data.lookbacks[0], data.horizon + 1
-    period = f" ({spell(moment(times[0]))} to {spell(moment(times[-1]))})" if len(times) else ""
-    whole = f"The data has {len(calendar):,} times, {spell(moment(calendar[0]))} to {spell(moment(calendar[-1]))}"
+    period = f" ({format_time(times[0])} to {format_time(times[-1])})" if len(times) else ""
+    whole = f"The data has {len(calendar):,} times, {format_time(calendar[0])} to {format_time(calendar[-1])}"
     if name == "train":
         need = f"{lookback + after:,} (lookback {lookback} + horizon {data.horizon} + 1)"
         shorter = f"set data.lookback to at most {most - after}, " if most - after >= 2 else ""
@@ -110,7 +102,7 @@ def _empty_split(name: SplitName, times: Times, most: int, calendar: Times, data
     )
 
 
-def _require_returns(name: SplitName, bars: Bars, index: Rows, lookbacks: list[int], horizon: int) -> None:
+def _require_returns(name: SplitName, bars: Bars, index: Ids, lookbacks: list[int], horizon: int) -> None:
     if not any(len(rows) for rows in scorable_rows(bars, index, lookbacks, horizon)):
         raise InputError(
             f"no forecast in the {name} split can be scored: returns need closes that are above zero and that move",

@@ -10,17 +10,12 @@ from stagetune.training.forecasting.bars.spacing import measure
 from stagetune.training.forecasting.calibration import PATH_COUNTS, Calibration
 from stagetune.training.forecasting.card import Card
 from stagetune.training.forecasting.config import KronosConfig
-from stagetune.training.forecasting.families.kronos.model.files import (
-    load_predictor,
-    load_tokenizer,
-    part_folder,
-    save_model,
-)
-from stagetune.training.forecasting.families.kronos.network import PathSampler
+from stagetune.training.forecasting.families import family_of
+from stagetune.training.forecasting.family import part_folder
 from stagetune.training.forecasting.lineage import Lineage
 from stagetune.training.forecasting.scoring.metrics import model_scores
 from stagetune.training.forecasting.scoring.rolling import rolling_forecasts
-from stagetune.training.forecasting.windows.index import Layout
+from stagetune.training.forecasting.windows.index import WindowIndex
 from stagetune.training.pipeline.job import Job
 
 _FEW_ORIGINS = 20
@@ -28,29 +23,29 @@ _BARS_FOR_A_SIZE = 1000
 
 
 def calibrate(job: Job[KronosConfig], world: World) -> None:
-    layout = Layout.read(job.inputs["build-buckets"])
-    parts = {part: part_folder(job.inputs[part], part) for part in ("tokenizer", "predictor")}
-    lineage = Lineage.read(parts["tokenizer"]) | Lineage.read(parts["predictor"])
-    lineage |= Lineage(used_until=layout.periods["validation"].last)
+    index = WindowIndex.read(job.inputs["build-buckets"])
+    family = family_of(job.inputs["predictor"])
+    parts = {part: part_folder(job.inputs[part], part) for part in family.parts}
+    lineage = Lineage(used_until=index.periods["validation"].last)
+    for folder in parts.values():
+        lineage |= Lineage.read(folder)
     card = Card(
-        lookbacks=layout.lookbacks,
-        horizon=layout.horizon,
-        clip=layout.clip,
+        lookbacks=index.lookbacks,
+        horizon=index.horizon,
+        clip=index.clip,
         timezone=job.config.data.timezone,
         bar_sizes=_bar_sizes(Bars(job.inputs["cache-data"])),
         lineage=lineage,
     )
 
-    tokenizer = load_tokenizer(parts["tokenizer"])
-    sampler = PathSampler(tokenizer, load_predictor(parts["predictor"], tokenizer.shape), card, world.device)
-    made = rolling_forecasts(job, world, sampler, "validation", PATH_COUNTS[0])
+    network = family.load(parts, card, world.device)
+    made = rolling_forecasts(job, world, network, "validation", PATH_COUNTS[0])
     if not world.is_main:
         return
 
     card.calibration = Calibration.fit(made.paths, made.walk, made.outcomes)
     card.write(job.output)
-    save_model(sampler.tokenizer, job.output / "tokenizer")
-    save_model(sampler.predictor, job.output / "predictor")
+    network.save(job.output)
     for part in parts:
         lineage.write(job.output / part)
 

@@ -1,20 +1,20 @@
-"""The validate stage: scores any Kronos model on the config's held-out origins, beside a random walk."""
+"""The validate stage: scores any forecasting model on the config's held-out origins, beside a random walk."""
 
 import numpy as np
 import torch
 
 from stagetune.training.engine.world import World
-from stagetune.training.forecasting.bars.cache import Bars
+from stagetune.training.forecasting.bars.arrays import Bars
 from stagetune.training.forecasting.calibration import Calibration, sample_quantiles
 from stagetune.training.forecasting.config import KronosConfig
-from stagetune.training.forecasting.families.kronos.network import PathSampler
-from stagetune.training.forecasting.families.kronos.objective import held_out_token_losses, reconstruction_errors
+from stagetune.training.forecasting.families import family_of
+from stagetune.training.forecasting.network import Network, load_network
 from stagetune.training.forecasting.plot import Fan, bars_shown
-from stagetune.training.forecasting.scoring.evaluation import Record
+from stagetune.training.forecasting.scoring.evaluation import Evaluation
 from stagetune.training.forecasting.scoring.metrics import baseline_scores, direction_scores, model_scores
-from stagetune.training.forecasting.scoring.rolling import Forecasts, rolling_forecasts
+from stagetune.training.forecasting.scoring.rolling import RollingForecasts, rolling_forecasts
 from stagetune.training.forecasting.windows.batches import HELD_OUT_WINDOWS, Windows
-from stagetune.training.forecasting.windows.index import Layout
+from stagetune.training.forecasting.windows.index import WindowIndex
 from stagetune.training.forecasting.windows.origins import CLOSE
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.scores import Scores
@@ -24,18 +24,18 @@ _BARS_AT_ONCE = 2048
 
 
 def validate(job: Job[KronosConfig], world: World) -> None:
-    bars, layout = Bars(job.inputs["cache-data"]), Layout.read(job.inputs["build-buckets"])
-    split = layout.scored_split
-    sampler = PathSampler.load(job.inputs["model"], world.device)
-    losses = _held_out_losses(job, world, sampler, Windows(bars, job.inputs["build-buckets"], split, HELD_OUT_WINDOWS))
-    made = rolling_forecasts(job, world, sampler, split, job.config.validation.paths)
+    bars, index = Bars(job.inputs["cache-data"]), WindowIndex.read(job.inputs["build-buckets"])
+    split = index.scored_split
+    network = load_network(job.inputs["model"], world.device)
+    losses = _held_out_losses(job, world, network, Windows(bars, job.inputs["build-buckets"], split, HELD_OUT_WINDOWS))
+    made = rolling_forecasts(job, world, network, split, job.config.validation.paths)
     if not world.is_main:
         return
 
-    card, origins = sampler.card, made.origins
+    card, origins = network.card, made.origins
     ours = model_scores(made.paths, made.walk, made.outcomes, card.calibration)
     baseline = baseline_scores(made.baseline, made.outcomes)
-    record = Record(
+    evaluation = Evaluation(
         split=split,
         lineage=card.lineage,
         reach=origins.reach,
@@ -46,9 +46,9 @@ def validate(job: Job[KronosConfig], world: World) -> None:
         baseline_by_step={name: values.mean(0).tolist() for name, values in baseline.items()},
         fans=_fans(bars, made, card.calibration),
     )
-    record.write(job.output)
+    evaluation.write(job.output)
 
-    versus = record.versus(baseline["crps"].mean(1), card.lineage.used_until if split == "test" else None)
+    versus = evaluation.versus(baseline["crps"].mean(1), card.lineage.used_until if split == "test" else None)
     direction = direction_scores(np.median(made.paths[..., -1], 1), made.outcomes[:, -1], origins.places)
     scores = Scores(
         split=split,
@@ -61,28 +61,26 @@ def validate(job: Job[KronosConfig], world: World) -> None:
 
 
 @torch.inference_mode()
-def _held_out_losses(job: Job[KronosConfig], world: World, sampler: PathSampler, windows: Windows) -> dict[str, float]:
+def _held_out_losses(job: Job[KronosConfig], world: World, network: Network, windows: Windows) -> dict[str, float]:
     batches = [
         (bucket, ids)
         for bucket in windows.buckets
         for size in [max(1, _BARS_AT_ONCE // bucket.length // job.micro_batch_shrink)]
         for ids in np.split(np.arange(bucket.size), range(size, bucket.size, size))
     ]
+    names = list(family_of(job.inputs["model"]).metrics)
     # A row for each batch, so that the order of the additions does not depend on the number of ranks.
-    sums = torch.zeros(len(batches), 3, dtype=torch.float64, device=world.device)
+    sums = torch.zeros(len(batches), len(names) + 1, dtype=torch.float64, device=world.device)
     for place in range(world.rank, len(batches), world.size):
         job.progress(place, len(batches), "held-out losses")
-        batch = windows.gather(*batches[place], world.device)
-        tokens = sampler.tokenizer.encode(batch.bars)
-        errors = reconstruction_errors(sampler.tokenizer, tokens, batch)
-        sums[place, 0] = errors.sum()
-        sums[place, 1] = held_out_token_losses(sampler.predictor, tokens, batch).sum()
-        sums[place, 2] = errors.numel()
-    reconstruction, token_loss, count = world.sum(sums).sum(0).tolist()
-    return {"reconstruction": reconstruction / count, "token_loss": token_loss / count}
+        losses = network.held_out_losses(windows.gather(*batches[place]))
+        sums[place, :-1] = torch.stack([losses[name].sum() for name in names])
+        sums[place, -1] = losses[names[0]].numel()
+    *totals, count = world.sum(sums).sum(0).tolist()
+    return {name: total / count for name, total in zip(names, totals, strict=True)}
 
 
-def _fans(bars: Bars, made: Forecasts, calibration: Calibration | None) -> list[Fan]:
+def _fans(bars: Bars, made: RollingForecasts, calibration: Calibration | None) -> list[Fan]:
     """Evenly spaced through the period, however well or badly they turned out."""
     quantiles = calibration.quantiles(made.paths, made.walk) if calibration else sample_quantiles(made.paths)
     fans = []

@@ -1,1 +1,15 @@
-"""The networks that can forecast."""
+"""The families of networks, one folder each. The rest of the recipe reaches them only through this lookup."""
+
+from pathlib import Path
+
+from stagetune.training.forecasting.families.kronos.family import DEFAULT_PREDICTOR, KRONOS
+from stagetune.training.forecasting.family import Family
+
+__all__ = ["DEFAULT_PREDICTOR", "FAMILIES", "family_of"]
+
+FAMILIES: tuple[Family, ...] = (KRONOS,)
+
+
+def family_of(model: Path | str) -> Family:
+    """The family of an `init`, a preset or a model's folder. So far there is one, which refuses any other's."""
+    return KRONOS

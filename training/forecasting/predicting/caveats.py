@@ -6,9 +6,8 @@ import numpy as np
 
 from stagetune.training.forecasting.bars.spacing import describe, measure
 from stagetune.training.forecasting.card import Card
-from stagetune.training.forecasting.families.kronos.generate import Sampling
-from stagetune.training.forecasting.families.kronos.network import History
-from stagetune.training.forecasting.windows.index import spell
+from stagetune.training.forecasting.network import History, Sampling
+from stagetune.training.forecasting.windows.index import format_time
 
 _LONG_WEEKEND = np.timedelta64(4, "D")
 
@@ -21,8 +20,8 @@ def caveats(card: Card, histories: Sequence[History], sampling: Sampling) -> Ite
     newest = max(history.times[-1] for history in histories)
     if behind := [history for history in histories if history.future[0] + _LONG_WEEKEND < newest]:
         yield (
-            f"{len(behind)} of {len(histories)} histories end well before the newest bar, of {spell(newest.item())} "
-            f"(such as {behind[0].symbol}, at {spell(behind[0].times[-1].item())})."
+            f"{len(behind)} of {len(histories)} histories end well before the newest bar, of {format_time(newest)} "
+            f"(such as {behind[0].symbol}, at {format_time(behind[0].times[-1])})."
         )
 
 

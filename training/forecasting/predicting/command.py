@@ -1,4 +1,4 @@
-"""`stagetune predict` for a Kronos model."""
+"""`stagetune predict` for a forecasting model."""
 
 import io
 import sys

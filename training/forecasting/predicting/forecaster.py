@@ -1,4 +1,4 @@
-"""What `stagetune.load` returns for a Kronos model."""
+"""What `stagetune.load` returns for a forecasting model."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,15 +12,14 @@ from pydantic import ValidationError
 from stagetune.training.engine.world import resolve_device
 from stagetune.training.forecasting.bars.read import bars_from_frame
 from stagetune.training.forecasting.bars.settings import FIELDS
-from stagetune.training.forecasting.calibration import QUANTILES, Floats, sample_quantiles, stretched, walk_spread
+from stagetune.training.forecasting.calibration import QUANTILES, Floats, stretched, walk_spread
 from stagetune.training.forecasting.config import Data
-from stagetune.training.forecasting.families.kronos.generate import GREEDY, Sampling
-from stagetune.training.forecasting.families.kronos.network import History, PathSampler
+from stagetune.training.forecasting.network import Distribution, History, Network, Sampling, load_network
 from stagetune.training.forecasting.predicting.caveats import caveats
 from stagetune.training.forecasting.predicting.given_times import times_in_list
 from stagetune.training.forecasting.predicting.options import Options
 from stagetune.training.forecasting.predicting.timetable import future_times
-from stagetune.training.forecasting.windows.index import spell
+from stagetune.training.forecasting.windows.index import format_time
 from stagetune.training.forecasting.windows.origins import CLOSE, typical_move
 from stagetune.training.forecasting.windows.splits import Times
 from stagetune.training.pipeline.errors import InputError
@@ -38,8 +37,8 @@ class Forecast:
 class Forecaster:
     def __init__(self, folder: Path, device: str = "auto", data: Mapping[str, Any] | None = None) -> None:
         """`data` is what the user has set in a config's data section."""
-        self._sampler = PathSampler.load(folder, resolve_device(device))
-        card = self._sampler.card
+        self._network = load_network(folder, resolve_device(device))
+        card = self._network.card
         self.reading = _data_settings({"timezone": card.timezone, "horizon": card.horizon, **(data or {})})
 
     def predict(self, bars: pd.DataFrame, *, at: Any = None, return_paths: bool = False, **options: Any) -> Any:
@@ -61,27 +60,27 @@ class Forecaster:
 
     def forecast(self, bars: pd.DataFrame, options: Options, at: Times | None, keep_paths: bool) -> Forecast:
         """`bars` is as `read_bars` gives it."""
-        sampler = self._sampler.with_context(options.max_context)
+        network = self._network.with_context(options.max_context)
         notes: list[str] = []
-        histories = self._histories(bars, options, at, sampler, notes)
+        histories = self._histories(bars, options, at, network, notes)
         steps = len(histories[0].future)
         count = 1 if options.greedy else options.paths
         sampling = _sampling(options)
         if not options.raw:
-            notes += caveats(sampler.card, histories, sampling)
+            notes += caveats(network.card, histories, sampling)
 
         means, quantiles = (
             np.empty((len(histories), steps, len(FIELDS))),
             np.empty((len(QUANTILES), len(histories), steps)),
         )
         kept = np.empty((len(histories), count, steps, len(FIELDS))) if keep_paths else None
-        for places in sampler.batches(histories, count):
+        for places in network.batches(histories, count):
             batch = [histories[place] for place in places]
-            paths = sampler.sample(batch, count, options.seed, sampling)
-            quantiles[:, places] = sample_quantiles(paths[..., CLOSE]) if options.raw else self._calibrate(paths, batch)
-            means[places] = paths.mean(1)
+            made = network.forecast(batch, count, options.seed, sampling)
+            quantiles[:, places] = made.quantiles if options.raw else self._calibrate(made, batch)
+            means[places] = made.samples.mean(1)
             if kept is not None:
-                kept[places] = paths
+                kept[places] = made.samples
 
         table = _table(histories, means[:, None], repair=not options.raw).drop(columns="path")
         table[QUANTILE_COLUMNS] = quantiles.reshape(len(QUANTILES), -1).T
@@ -89,7 +88,7 @@ class Forecaster:
         return Forecast(histories, table, None if kept is None else _table(histories, kept, repair=not options.raw))
 
     def _histories(
-        self, bars: pd.DataFrame, options: Options, at: Times | None, sampler: PathSampler, notes: list[str]
+        self, bars: pd.DataFrame, options: Options, at: Times | None, network: Network, notes: list[str]
     ) -> list[History]:
         steps = options.horizon or (self.reading.horizon if at is None else len(at))
         if at is not None and steps > len(at):
@@ -103,24 +102,23 @@ class Forecaster:
                 continue
             if at is not None and at[0] <= times[-1]:
                 raise InputError(
-                    f"it starts at {spell(at[0].item())}, and {symbol} has bars up to {spell(times[-1].item())}",
+                    f"it starts at {format_time(at[0])}, and {symbol} has bars up to {format_time(times[-1])}",
                     place="at",
                     fix="list only times after the last bar, or cut the input short",
                 )
             history = History(symbol, times, values, future_times(times, steps) if at is None else at[:steps])
-            histories.append(history if options.raw else sampler.trimmed(history))
+            histories.append(history if options.raw else network.trimmed(history))
         if not histories:
             raise InputError("no symbol has two bars to forecast from", fix="give a longer history")
         if single:
             notes.append(f"Left out for having only one bar: {', '.join(single)}.")
         return histories
 
-    def _calibrate(self, paths: Floats, batch: Sequence[History]) -> Floats:
+    def _calibrate(self, made: Distribution, batch: Sequence[History]) -> Floats:
         """Returns the quantiles, and spreads the paths in place. Their mean stays where it is."""
-        closes, calibration = paths[..., CLOSE].copy(), self._sampler.card.calibration
-        if calibration is None:
-            quantiles = sample_quantiles(closes)
-        else:
+        paths, quantiles = made.samples, made.quantiles
+        if calibration := self._network.card.calibration:
+            closes = paths[..., CLOSE].copy()
             moves = np.array([typical_move(history.values[:, CLOSE]) for history in batch])
             quantiles = calibration.quantiles(closes, walk_spread(moves, closes.shape[2]))
             paths[..., : CLOSE + 1] += (stretched(closes, calibration.stretch_for(closes.shape[2])) - closes)[..., None]
@@ -142,7 +140,7 @@ def _data_settings(data: Mapping[str, Any]) -> Data:
 
 def _sampling(options: Options) -> Sampling:
     given = options.model_dump(include={"temperature", "top_p", "top_k"}, exclude_none=True)
-    return GREEDY if options.greedy else Sampling(**given)
+    return Sampling(top_k=1) if options.greedy else Sampling(**given)
 
 
 def _table(histories: Sequence[History], bars: Floats, repair: bool) -> pd.DataFrame:

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from stagetune.training.engine.world import World
-from stagetune.training.forecasting.bars.cache import Bars
+from stagetune.training.forecasting.bars.arrays import Bars
 from stagetune.training.forecasting.calibration import Floats, walk_spread
 from stagetune.training.forecasting.config import KronosConfig
-from stagetune.training.forecasting.families.kronos.generate import Sampling
-from stagetune.training.forecasting.families.kronos.network import History, PathSampler
-from stagetune.training.forecasting.windows.index import Layout
+from stagetune.training.forecasting.network import History, Network, Sampling
+from stagetune.training.forecasting.windows.index import WindowIndex
 from stagetune.training.forecasting.windows.origins import CLOSE, Origins, choose_origins, typical_move
 from stagetune.training.pipeline.errors import StagetuneError
 from stagetune.training.pipeline.job import Job
@@ -18,7 +17,7 @@ from stagetune.training.pipeline.scores import SplitName
 
 
 @dataclass(frozen=True)
-class Forecasts:
+class RollingForecasts:
     """All as returns since the origin's close: price levels would flatter any forecaster."""
 
     origins: Origins
@@ -36,29 +35,29 @@ class Forecasts:
 
 
 def rolling_forecasts(
-    job: Job[KronosConfig], world: World, sampler: PathSampler, split: SplitName, paths: int
-) -> Forecasts:
-    bars, layout = Bars(job.inputs["cache-data"]), Layout.read(job.inputs["build-buckets"])
+    job: Job[KronosConfig], world: World, network: Network, split: SplitName, paths: int
+) -> RollingForecasts:
+    bars, index = Bars(job.inputs["cache-data"]), WindowIndex.read(job.inputs["build-buckets"])
     origins = choose_origins(bars, job.inputs["build-buckets"], split, job.config.validation.origins)
     known = [
         History(
             bars.symbols[symbol],
             bars.times[bars.offsets[symbol] : row + 1],
             bars.values[bars.offsets[symbol] : row + 1],
-            bars.times[row + 1 : row + 1 + layout.horizon],
+            bars.times[row + 1 : row + 1 + index.horizon],
         )
         for row, symbol in zip(origins.rows, origins.symbols, strict=True)
     ]
-    histories = [sampler.trimmed(history) for history in known]
+    histories = [network.trimmed(history) for history in known]
 
     # Ranks share out whole batches, so the numbers do not depend on how many ranks there are.
-    mine = sampler.batches(histories, paths, job.micro_batch_shrink)[world.rank :: world.size]
+    mine = network.batches(histories, paths, job.micro_batch_shrink)[world.rank :: world.size]
     sampled = []
     for done, batch in enumerate(mine):
         job.progress(done, len(mine), "forecasts")
-        prices = sampler.sample([histories[place] for place in batch], paths, job.config.seed, Sampling())
-        sampled.append((batch, prices[..., CLOSE].copy()))
-    closes = np.empty((len(histories), paths, layout.horizon))
+        made = network.forecast([histories[place] for place in batch], paths, job.config.seed, Sampling())
+        sampled.append((batch, made.samples[..., CLOSE].copy()))
+    closes = np.empty((len(histories), paths, index.horizon))
     for part in world.gather(sampled):
         for batch, values in part:
             closes[batch] = values
@@ -66,13 +65,13 @@ def rolling_forecasts(
         raise StagetuneError("the model's forecasts are not finite numbers", fix="train it with a lower learning_rate")
 
     last = bars.values[origins.rows, CLOSE]
-    outcomes = bars.values[origins.rows[:, None] + np.arange(1, layout.horizon + 1), CLOSE]
+    outcomes = bars.values[origins.rows[:, None] + np.arange(1, index.horizon + 1), CLOSE]
     seen = np.array([typical_move(history.values[:, CLOSE]) for history in histories])
-    trailing = np.array([typical_move(history.values[-layout.lookbacks[-1] :, CLOSE]) for history in known])
-    return Forecasts(
+    trailing = np.array([typical_move(history.values[-index.lookbacks[-1] :, CLOSE]) for history in known])
+    return RollingForecasts(
         origins,
         closes / last[:, None, None] - 1,
         outcomes / last[:, None] - 1,
-        walk_spread(np.where(seen > 0, seen, trailing) / last, layout.horizon),
-        walk_spread(trailing / last, layout.horizon),
+        walk_spread(np.where(seen > 0, seen, trailing) / last, index.horizon),
+        walk_spread(trailing / last, index.horizon),
     )

@@ -4,15 +4,17 @@ from datetime import datetime, time
 from pathlib import Path
 from typing import Literal, Self
 
+import numpy as np
 from pydantic import BaseModel
 
 from stagetune.training.pipeline.scores import SplitName
 
-LAYOUT_FILE = "layout.json"
+_SUMMARY_FILE = "layout.json"
 
 
-def spell(moment: datetime) -> str:
+def format_time(when: datetime | np.datetime64) -> str:
     """A time as people write it: midnight and zero seconds are left out."""
+    moment: datetime = np.datetime64(when, "us").item()
     if moment.time() == time():
         return moment.date().isoformat()
     return moment.isoformat(" ", "seconds" if moment.second else "minutes")
@@ -27,10 +29,10 @@ class Period(BaseModel):
     """By lookback."""
 
     def __str__(self) -> str:
-        return f"{spell(self.first)} to {spell(self.last)}"
+        return f"{format_time(self.first)} to {format_time(self.last)}"
 
 
-class Layout(BaseModel):
+class WindowIndex(BaseModel):
     lookbacks: list[int]
     """Those that have training windows, shortest first."""
 
@@ -49,11 +51,11 @@ class Layout(BaseModel):
         return "test" if "test" in self.periods else "validation"
 
     def write(self, folder: Path) -> None:
-        (folder / LAYOUT_FILE).write_text(self.model_dump_json(indent=1), encoding="utf-8")
+        (folder / _SUMMARY_FILE).write_text(self.model_dump_json(indent=1), encoding="utf-8")
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        return cls.model_validate_json((folder / LAYOUT_FILE).read_bytes())
+        return cls.model_validate_json((folder / _SUMMARY_FILE).read_bytes())
 
 
 def index_file(folder: Path, split: SplitName, lookback: int) -> Path:

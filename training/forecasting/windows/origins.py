@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagetune.training.engine.randomness import Ids, uniform
-from stagetune.training.forecasting.bars.cache import Bars
-from stagetune.training.forecasting.windows.index import Layout, index_file
+from stagetune.training.forecasting.bars.arrays import Bars
+from stagetune.training.forecasting.windows.index import WindowIndex, index_file
 from stagetune.training.forecasting.windows.splits import Times, trading_calendar
 from stagetune.training.pipeline.scores import SplitName
 
@@ -50,9 +50,9 @@ def scorable_rows(bars: Bars, index: Ids, lookbacks: Sequence[int], horizon: int
 
 def choose_origins(bars: Bars, buckets: Path, split: SplitName, wanted: int) -> Origins:
     """Evenly spaced dates, with about as many symbols on each."""
-    layout = Layout.read(buckets)
-    index = np.load(index_file(buckets, split, layout.lookbacks[0]))
-    rows = np.concatenate(list(scorable_rows(bars, index, layout.lookbacks, layout.horizon)))
+    index = WindowIndex.read(buckets)
+    shortest = np.load(index_file(buckets, split, index.lookbacks[0]))
+    rows = np.concatenate(list(scorable_rows(bars, shortest, index.lookbacks, index.horizon)))
     dates, date_of = np.unique(bars.times[rows], return_inverse=True)
     date_count = min(len(dates), wanted, max(_FEWEST_DATES, math.ceil(wanted * len(dates) / len(rows))))
     on_chosen_date = np.isin(date_of, np.linspace(0, len(dates) - 1, date_count).round())
@@ -64,10 +64,10 @@ def choose_origins(bars: Bars, buckets: Path, split: SplitName, wanted: int) -> 
     rows = rows[np.lexsort((uniform(1, date_of, 1)[:, 0], turn))[:wanted]]
     rows = rows[np.lexsort((rows, bars.times[rows]))]
 
-    inside = index[index[:, 1] > 0] + [layout.lookbacks[0], layout.horizon]
+    inside = shortest[shortest[:, 1] > 0] + [index.lookbacks[0], index.horizon]
     calendar = trading_calendar([bars.times[first : first + count] for first, count in inside])
     places = np.searchsorted(calendar, bars.times[rows])
-    spans = np.searchsorted(calendar, bars.times[rows + layout.horizon]) - places
+    spans = np.searchsorted(calendar, bars.times[rows + index.horizon]) - places
     symbols = np.searchsorted(bars.offsets, rows, side="right") - 1
     return Origins(rows, symbols, bars.times[rows], places, math.ceil(np.median(spans)))
 

@@ -6,12 +6,13 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from stagetune.training.forecasting.families.kronos.generate import Sampling, generate
+from stagetune.training.forecasting.families.kronos.generate import choose, generate
 from stagetune.training.forecasting.families.kronos.model.blocks import Memory, causal_attention
 from stagetune.training.forecasting.families.kronos.model.files import load_predictor, load_tokenizer, save_model
-from stagetune.training.forecasting.families.kronos.model.predictor import Predictor
+from stagetune.training.forecasting.families.kronos.model.predictor import TokenPredictor
 from stagetune.training.forecasting.families.kronos.model.shapes import PREDICTORS, TOKENIZERS
 from stagetune.training.forecasting.families.kronos.model.tokenizer import Tokenizer, Tokens
+from stagetune.training.forecasting.network import Sampling
 from stagetune.training.pipeline.errors import InputError
 from tests.forecasting.made_up import PARITY
 
@@ -28,9 +29,9 @@ def generate_without_a_cache(tokenizer, predictor, history, calendar, uniform, s
     calendar, uniform = calendar.repeat_interleave(paths, 0), uniform.flatten(0, 1)
     for step in range(steps):
         hidden = predictor(tokens[:, -context:], calendar[:, : tokens.coarse.shape[1]][:, -context:])
-        coarse = sampling.choose(predictor.coarse_head(hidden[:, -1:]), uniform[:, step, :1])
+        coarse = choose(sampling, predictor.coarse_head(hidden[:, -1:]), uniform[:, step, :1])
         logits = predictor.next_fine_logits(hidden[:, -1:], coarse, Memory(*predictor.fine_keys(hidden), 1, 0))
-        fine = sampling.choose(logits, uniform[:, step, 1:])
+        fine = choose(sampling, logits, uniform[:, step, 1:])
         tokens = Tokens(torch.cat([tokens.coarse, coarse], 1), torch.cat([tokens.fine, fine], 1))
     return tokenizer.decode(tokens[:, -context:])[:, -steps:].unflatten(0, (batch, paths))
 
@@ -57,7 +58,7 @@ def test_cached_generation_equals_uncached(context):
 )
 def test_sampling_draws_tokens_in_the_right_shares(sampling, shares):
     logits = torch.tensor([0.15, 0.5, 0.05, 0.3]).log().expand(1000, -1)
-    tokens = sampling.choose(logits, torch.arange(1000) / 1000)
+    tokens = choose(sampling, logits, torch.arange(1000) / 1000)
     assert (tokens.bincount(minlength=4) / 1000).tolist() == pytest.approx(shares, abs=2e-3)
 
 
@@ -69,12 +70,12 @@ def test_attention_with_dropout_is_the_same_attention():
 @pytest.mark.parametrize(("preset", "millions"), [("mini", 4.1), ("small", 24.7), ("base", 102.3)])
 def test_presets_have_the_published_sizes(preset, millions):
     with torch.device("meta"):
-        model = Predictor(PREDICTORS[preset])
+        model = TokenPredictor(PREDICTORS[preset])
     assert round(sum(weight.numel() for weight in model.parameters()) / 1e6, 1) == millions
 
 
 def test_a_fixed_calendar_is_frozen_and_loaded_under_its_own_names(tmp_path):
-    model = Predictor(replace(PREDICTORS["tiny"], learn_te=False))
+    model = TokenPredictor(replace(PREDICTORS["tiny"], learn_te=False))
     model.initialise()
     save_model(model, tmp_path)
     assert "time_emb.minute_embed.emb.weight" in load_file(tmp_path / "model.safetensors")

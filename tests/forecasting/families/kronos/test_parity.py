@@ -8,6 +8,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from stagetune.training.forecasting.families.kronos.inputs import Scale, calendar_features
 from stagetune.training.forecasting.families.kronos.model.blocks import Memory
 from stagetune.training.forecasting.families.kronos.model.files import (
     in_upstream_names,
@@ -17,12 +18,12 @@ from stagetune.training.forecasting.families.kronos.model.files import (
 )
 from stagetune.training.forecasting.families.kronos.model.tokenizer import Tokens, usage_loss
 from stagetune.training.forecasting.families.kronos.objective import (
-    Material,
     PredictorObjective,
     TokenBatch,
     TokenizerObjective,
 )
-from stagetune.training.forecasting.windows.batches import Scale, calendar_features
+from stagetune.training.forecasting.family import Start
+from stagetune.training.forecasting.windows.batches import TrainingData
 from tests.forecasting.made_up import PARITY
 
 EXPECTED = load_file(PARITY / "expected.safetensors")
@@ -33,7 +34,7 @@ class NoWindows:
     buckets = ()
 
 
-MATERIAL = Material(NoWindows(), NoWindows(), torch.device("cpu"), PARITY)
+NO_DATA = TrainingData(NoWindows(), NoWindows(), torch.device("cpu"))
 
 
 def check(actual, name, atol=1e-5):
@@ -78,7 +79,7 @@ def test_tokens_and_reconstructions(tokenizer):
 
 
 def test_tokenizer_loss_and_gradients(tokenizer):
-    objective = TokenizerObjective(MATERIAL)
+    objective = TokenizerObjective(NO_DATA, Start(PARITY))
     sums = objective.loss(tokenizer, EXPECTED["windows"])
     odds = sums.statistic / sums.weight
     check(sums.terms["quantizer"] / sums.weight + usage_loss(tokenizer.shape, odds), "quantizer_loss")
@@ -96,7 +97,8 @@ def test_logits(predictor):
 
 
 def test_predictor_loss_and_gradients(tokenizer, predictor):
-    sums = PredictorObjective(MATERIAL, tokenizer).loss(predictor, TokenBatch(TOKENS, EXPECTED["calendar"], None))
+    objective = PredictorObjective(NO_DATA, Start(PARITY), tokenizer)
+    sums = objective.loss(predictor, TokenBatch(TOKENS, EXPECTED["calendar"], None))
     check(sums.total / sums.weight, "predictor_loss")
     check_gradients(predictor, sums.total / sums.weight, "predictor")
 

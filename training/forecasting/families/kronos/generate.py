@@ -1,37 +1,25 @@
 """Sampling future bars. A history is encoded and read once, however many paths continue it."""
 
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor
 
 from stagetune.training.forecasting.families.kronos.model.blocks import Memory
-from stagetune.training.forecasting.families.kronos.model.predictor import Predictor, draw
+from stagetune.training.forecasting.families.kronos.model.predictor import TokenPredictor, draw
 from stagetune.training.forecasting.families.kronos.model.tokenizer import Tokenizer, Tokens
+from stagetune.training.forecasting.network import Sampling
 
 
-@dataclass(frozen=True)
-class Sampling:
-    """Upstream's defaults. `top_k`, when set, takes the place of `top_p`."""
-
-    temperature: float = 1.0
-    top_p: float = 0.9
-    top_k: int = 0
-
-    def choose(self, logits: Tensor, uniform: Tensor) -> Tensor:
-        if self.top_k == 1:
-            return logits.argmax(-1)
-        odds = (logits / self.temperature).softmax(-1)
-        if self.top_k:
-            odds *= odds >= odds.topk(min(self.top_k, odds.shape[-1])).values[..., -1:]
-        elif self.top_p < 1:
-            ranked = _descending(odds)
-            last = (ranked.cumsum(-1) <= self.top_p).sum(-1, keepdim=True).clamp_(max=odds.shape[-1] - 1)
-            odds *= odds >= ranked.gather(-1, last)
-        return draw(odds, uniform)
-
-
-GREEDY = Sampling(top_k=1)
+def choose(sampling: Sampling, logits: Tensor, uniform: Tensor) -> Tensor:
+    if sampling.top_k == 1:
+        return logits.argmax(-1)
+    odds = (logits / sampling.temperature).softmax(-1)
+    if sampling.top_k:
+        odds *= odds >= odds.topk(min(sampling.top_k, odds.shape[-1])).values[..., -1:]
+    elif sampling.top_p < 1:
+        ranked = _descending(odds)
+        last = (ranked.cumsum(-1) <= sampling.top_p).sum(-1, keepdim=True).clamp_(max=odds.shape[-1] - 1)
+        odds *= odds >= ranked.gather(-1, last)
+    return draw(odds, uniform)
 
 
 def _descending(odds: Tensor) -> Tensor:
@@ -45,7 +33,7 @@ def _descending(odds: Tensor) -> Tensor:
 class _Reader:
     """The predictor's view of a batch of histories, moved on one bar at a time for each of their paths."""
 
-    def __init__(self, model: Predictor, history: Tokens, calendar: Tensor, paths: int, steps: int) -> None:
+    def __init__(self, model: TokenPredictor, history: Tokens, calendar: Tensor, paths: int, steps: int) -> None:
         self._model = model
         hidden, self._memories = model.transformer.read(model.embed(history, calendar), paths, steps)
         hidden = model.norm(hidden)
@@ -55,8 +43,8 @@ class _Reader:
     def sample(self, sampling: Sampling, uniform: Tensor) -> Tokens:
         """`uniform` is [batch, path, 2]."""
         logits = self._model.coarse_head(self._hidden).expand(-1, uniform.shape[1], -1)
-        coarse = sampling.choose(logits, uniform[..., 0])
-        fine = sampling.choose(self._model.next_fine_logits(self._hidden, coarse, self._fine_memory), uniform[..., 1])
+        coarse = choose(sampling, logits, uniform[..., 0])
+        fine = choose(sampling, self._model.next_fine_logits(self._hidden, coarse, self._fine_memory), uniform[..., 1])
         return Tokens(coarse, fine)
 
     def advance(self, tokens: Tokens, calendar: Tensor) -> None:
@@ -68,7 +56,7 @@ class _Reader:
 @torch.inference_mode()
 def generate(
     tokenizer: Tokenizer,
-    predictor: Predictor,
+    predictor: TokenPredictor,
     history: Tensor,
     calendar: Tensor,
     uniform: Tensor,

@@ -1,101 +1,64 @@
-"""A tokenizer and a predictor together: histories of prices in, paths of prices out."""
+"""A tokenizer and a predictor together: histories of prices in, sampled paths of prices out."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from copy import copy
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from stagetune.training.engine.randomness import derive_seed, uniform
+from stagetune.training.forecasting.calibration import sample_quantiles
 from stagetune.training.forecasting.card import Card
-from stagetune.training.forecasting.families.kronos.generate import Sampling, generate
-from stagetune.training.forecasting.families.kronos.model.files import load_predictor, load_tokenizer
-from stagetune.training.forecasting.families.kronos.model.predictor import Predictor
-from stagetune.training.forecasting.families.kronos.model.tokenizer import Tokenizer
-from stagetune.training.forecasting.windows.batches import Floats, Scale, calendar_features
-from stagetune.training.forecasting.windows.splits import Times
-from stagetune.training.pipeline.errors import InputError
+from stagetune.training.forecasting.families.kronos.generate import generate
+from stagetune.training.forecasting.families.kronos.inputs import Scale, calendar_features, normalised
+from stagetune.training.forecasting.families.kronos.model.files import load_predictor, load_tokenizer, save_model
+from stagetune.training.forecasting.families.kronos.objective import held_out_token_losses, reconstruction_errors
+from stagetune.training.forecasting.network import Distribution, History, Network, Sampling
+from stagetune.training.forecasting.windows.batches import WindowBatch
+from stagetune.training.forecasting.windows.origins import CLOSE
 
-_BATCH_BYTES = {"cpu": 256 << 20, "cuda": 2 << 30}
 _PATHS_AT_ONCE = 256
 
 
-@dataclass(frozen=True)
-class History:
-    symbol: str
-    times: Times
-    values: Floats
-    future: Times
+class KronosNetwork(Network):
+    def __init__(self, parts: Mapping[str, Path], card: Card, device: torch.device) -> None:
+        self._tokenizer = load_tokenizer(parts["tokenizer"])
+        self._predictor = load_predictor(parts["predictor"], self._tokenizer.shape)
+        for model in (self._tokenizer, self._predictor):
+            model.to(device).eval().requires_grad_(False)
+        trained = max(card.lookbacks, default=0) + card.horizon
+        super().__init__(card, device, context=max(self._predictor.shape.context, trained))
 
-    def last(self, count: int) -> "History":
-        return History(self.symbol, self.times[-count:], self.values[-count:], self.future)
-
-    @property
-    def identity(self) -> int:
-        """Decides the random draws, so a forecast is the same whatever else is forecast beside it."""
-        return derive_seed(self.symbol, int(self.times[-1].astype("datetime64[us]").astype(np.int64)))
-
-
-class PathSampler:
-    """Always in fp32, so that what is calibrated and scored is what `predict` does."""
-
-    def __init__(self, tokenizer: Tokenizer, predictor: Predictor, card: Card, device: torch.device) -> None:
-        self.tokenizer = tokenizer.to(device).eval().requires_grad_(False)
-        self.predictor = predictor.to(device).eval().requires_grad_(False)
-        self.card = card
-        self.device = device
-        self.context = max(predictor.shape.context, max(card.lookbacks, default=0) + card.horizon)
-
-    @classmethod
-    def load(cls, folder: Path, device: torch.device) -> "PathSampler":
-        if missing := [part for part in ("tokenizer", "predictor") if not (folder / part).is_dir()]:
-            raise InputError(
-                f"there is no {missing[0]} folder in it",
-                place=str(folder),
-                fix="name a model folder, which holds tokenizer/ and predictor/",
-            )
-        tokenizer = load_tokenizer(folder)
-        return cls(tokenizer, load_predictor(folder, tokenizer.shape), Card.read(folder), device)
-
-    def with_context(self, context: int | None) -> "PathSampler":
-        changed = copy(self)
-        changed.context = context or self.context
-        return changed
-
-    def trimmed(self, history: History) -> History:
-        """To the lookback that the model knows, and so that the future fits in the context unless it is over half."""
-        room = max(self.context - len(history.future), self.context // 2, 1)
-        return history.last(min(room, self.card.history_length(len(history.times))))
-
-    def batches(self, histories: Sequence[History], paths: int, shrink: int = 1) -> list[list[int]]:
-        """Places of equally long histories, as many together as fit in a fixed amount of memory."""
-        by_length = defaultdict(list)
-        for place, history in enumerate(histories):
-            by_length[len(history.times), len(history.future)].append(place)
-        batches = []
-        for (length, steps), places in by_length.items():
-            budget = _BATCH_BYTES[self.device.type] // shrink
-            size = max(1, budget // self._bytes_needed(length, min(paths, _PATHS_AT_ONCE), steps))
-            batches += [part.tolist() for part in np.array_split(places, -(-len(places) // size))]
-        return batches
-
-    def sample(self, batch: Sequence[History], paths: int, seed: int, sampling: Sampling) -> Floats:
-        """[history, path, step, column]."""
+    def forecast(self, batch: Sequence[History], samples: int, seed: int, sampling: Sampling) -> Distribution:
         values = np.stack([history.values for history in batch])
         scale = Scale.of(values)
         bars = scale.apply(values, self.card.clip).to(self.device)
         calendar = calendar_features(np.stack([np.concatenate([h.times, h.future]) for h in batch])).to(self.device)
         ids = np.array([history.identity for history in batch])
-        numbers = uniform(derive_seed(seed, "paths"), ids, paths * len(batch[0].future) * 2)
-        parts = torch.from_numpy(numbers).to(self.device).view(len(batch), paths, -1, 2).split(_PATHS_AT_ONCE, 1)
-        drawn = [generate(self.tokenizer, self.predictor, bars, calendar, p, sampling, self.context) for p in parts]
-        return scale.undo(torch.cat(drawn, 1))
+        numbers = uniform(derive_seed(seed, "paths"), ids, samples * len(batch[0].future) * 2)
+        parts = torch.from_numpy(numbers).to(self.device).view(len(batch), samples, -1, 2).split(_PATHS_AT_ONCE, 1)
+        drawn = [generate(self._tokenizer, self._predictor, bars, calendar, p, sampling, self.context) for p in parts]
+        paths = scale.undo(torch.cat(drawn, 1))
+        return Distribution(sample_quantiles(paths[..., CLOSE]), paths)
 
-    def _bytes_needed(self, length: int, paths: int, steps: int) -> int:
-        shape = self.predictor.shape
+    def longest_history(self, steps: int) -> int:
+        """Leaves room in the context for the future, unless that takes over half."""
+        return max(self.context - steps, self.context // 2, 1)
+
+    def bytes_needed(self, length: int, samples: int, steps: int) -> int:
+        shape, paths = self._predictor.shape, min(samples, _PATHS_AT_ONCE)
         cache = 2 * (shape.n_layers + 2) * shape.d_model * (length + paths * steps)
         working = length * (8 * shape.d_model + 4 * shape.ff_dim) + paths * (6 << max(shape.bits))
         return 4 * (cache + working + 3 * paths * shape.n_heads * length)
+
+    def held_out_losses(self, windows: WindowBatch) -> dict[str, torch.Tensor]:
+        inputs = normalised(windows, self.device)
+        tokens = self._tokenizer.encode(inputs.bars)
+        return {
+            "reconstruction": reconstruction_errors(self._tokenizer, tokens, inputs),
+            "token_loss": held_out_token_losses(self._predictor, tokens, inputs),
+        }
+
+    def save(self, folder: Path) -> None:
+        save_model(self._tokenizer, folder / "tokenizer")
+        save_model(self._predictor, folder / "predictor")

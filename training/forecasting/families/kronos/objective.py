@@ -15,43 +15,33 @@ from torch import Tensor
 from stagetune.training.engine.buckets import Bucket
 from stagetune.training.engine.objective import Draw, Loss, Objective
 from stagetune.training.engine.randomness import Ids, uniform
+from stagetune.training.forecasting.families.kronos.inputs import Inputs, normalised
 from stagetune.training.forecasting.families.kronos.model.files import (
     load_predictor,
     load_tokenizer,
     save_model,
     tokenizer_shape,
 )
-from stagetune.training.forecasting.families.kronos.model.predictor import Predictor, draw
+from stagetune.training.forecasting.families.kronos.model.predictor import TokenPredictor, draw
 from stagetune.training.forecasting.families.kronos.model.tokenizer import Tokenizer, Tokens, usage_loss
-from stagetune.training.forecasting.windows.batches import WindowBatch, Windows
-
-
-@dataclass(frozen=True)
-class Material:
-    """What either objective works on."""
-
-    train: Windows
-    held_out: Windows
-    device: torch.device
-
-    start: Path | str
-    fresh: bool = False
+from stagetune.training.forecasting.family import Start
+from stagetune.training.forecasting.windows.batches import TrainingData
 
 
 class TokenizerObjective(Objective[Tokenizer, Tensor]):
     monitor = "reconstruction"
     has_statistic = True
 
-    def __init__(self, material: Material) -> None:
-        self._material = material
-        self._shape = tokenizer_shape(material.start)
-        self.buckets, self.held_out = material.train.buckets, material.held_out.buckets
+    def __init__(self, data: TrainingData, start: Start) -> None:
+        self._data, self._start = data, start
+        self._shape = tokenizer_shape(start.model)
+        self.buckets, self.held_out = data.train.buckets, data.held_out.buckets
 
     def build_model(self) -> Tokenizer:
-        return load_tokenizer(self._material.start, self._material.fresh)
+        return load_tokenizer(self._start.model, self._start.fresh)
 
     def batch(self, draw: Draw) -> Tensor:
-        return self._material.train.gather(draw.bucket, draw.ids, self._material.device).bars
+        return normalised(self._data.train.gather(draw.bucket, draw.ids), self._data.device).bars
 
     def loss(self, model: Tokenizer, batch: Tensor) -> Loss:
         latent = model.latent(batch)
@@ -71,7 +61,7 @@ class TokenizerObjective(Objective[Tokenizer, Tensor]):
         return usage_loss(self._shape, mean) / 2
 
     def evaluate(self, model: Tokenizer, bucket: Bucket, ids: Ids) -> Mapping[str, float]:
-        windows = self._material.held_out.gather(bucket, ids, self._material.device)
+        windows = normalised(self._data.held_out.gather(bucket, ids), self._data.device)
         errors = reconstruction_errors(model, model.encode(windows.bars), windows)
         return {"reconstruction": errors.double().sum().item(), "weight": errors.numel()}
 
@@ -88,40 +78,40 @@ class TokenBatch:
     """For sampling the coarse token that the fine head is told. None tells it the true one."""
 
 
-class PredictorObjective(Objective[Predictor, TokenBatch]):
-    def __init__(self, material: Material, tokenizer: Tokenizer) -> None:
-        self._material = material
-        self._tokenizer = tokenizer.to(material.device).eval().requires_grad_(False)
-        self.buckets, self.held_out = material.train.buckets, material.held_out.buckets
+class PredictorObjective(Objective[TokenPredictor, TokenBatch]):
+    def __init__(self, data: TrainingData, start: Start, tokenizer: Tokenizer) -> None:
+        self._data, self._start = data, start
+        self._tokenizer = tokenizer.to(data.device).eval().requires_grad_(False)
+        self.buckets, self.held_out = data.train.buckets, data.held_out.buckets
 
-    def build_model(self) -> Predictor:
-        return load_predictor(self._material.start, self._tokenizer.shape, self._material.fresh)
+    def build_model(self) -> TokenPredictor:
+        return load_predictor(self._start.model, self._tokenizer.shape, self._start.fresh)
 
     def batch(self, draw: Draw) -> TokenBatch:
-        windows = self._material.train.gather(draw.bucket, draw.ids, self._material.device)
+        windows = normalised(self._data.train.gather(draw.bucket, draw.ids), self._data.device)
         numbers = torch.from_numpy(uniform(draw.seed, draw.ids, draw.bucket.length - 1))
-        return TokenBatch(self._encode(windows), windows.calendar, numbers.to(self._material.device))
+        return TokenBatch(self._encode(windows), windows.calendar, numbers.to(self._data.device))
 
-    def loss(self, model: Predictor, batch: TokenBatch) -> Loss:
+    def loss(self, model: TokenPredictor, batch: TokenBatch) -> Loss:
         coarse, fine = token_losses(model, batch)
         terms = {"coarse": coarse.sum(), "fine": fine.sum()}
         return Loss((terms["coarse"] + terms["fine"]) / 2, coarse.numel(), terms)
 
-    def evaluate(self, model: Predictor, bucket: Bucket, ids: Ids) -> Mapping[str, float]:
-        windows = self._material.held_out.gather(bucket, ids, self._material.device)
+    def evaluate(self, model: TokenPredictor, bucket: Bucket, ids: Ids) -> Mapping[str, float]:
+        windows = normalised(self._data.held_out.gather(bucket, ids), self._data.device)
         losses = held_out_token_losses(model, self._encode(windows), windows)
         return {"loss": losses.double().sum().item(), "weight": losses.numel()}
 
-    def export(self, model: Predictor, folder: Path) -> None:
+    def export(self, model: TokenPredictor, folder: Path) -> None:
         save_model(model, folder)
 
-    def _encode(self, windows: WindowBatch) -> Tokens:
+    def _encode(self, windows: Inputs) -> Tokens:
         # In fp32 whatever the precision, so that the predictor learns the tokens that it will be given in forecasts.
-        with torch.autocast(self._material.device.type, enabled=False):
+        with torch.autocast(self._data.device.type, enabled=False):
             return self._tokenizer.encode(windows.bars)
 
 
-def token_losses(model: Predictor, batch: TokenBatch) -> tuple[Tensor, Tensor]:
+def token_losses(model: TokenPredictor, batch: TokenBatch) -> tuple[Tensor, Tensor]:
     """The coarse and the fine cross-entropy of every bar but the first."""
     targets = batch.tokens[:, 1:]
     hidden = model(batch.tokens[:, :-1], batch.calendar[:, :-1])
@@ -135,10 +125,10 @@ def _surprise(log_odds: Tensor, targets: Tensor) -> Tensor:
     return F.nll_loss(log_odds.flatten(0, 1), targets.flatten(), reduction="none").view(targets.shape)
 
 
-def held_out_token_losses(model: Predictor, tokens: Tokens, windows: WindowBatch) -> Tensor:
+def held_out_token_losses(model: TokenPredictor, tokens: Tokens, windows: Inputs) -> Tensor:
     coarse, fine = token_losses(model, TokenBatch(tokens, windows.calendar, None))
     return (coarse + fine)[:, windows.lookback - 1 :] / 2
 
 
-def reconstruction_errors(model: Tokenizer, tokens: Tokens, windows: WindowBatch) -> Tensor:
+def reconstruction_errors(model: Tokenizer, tokens: Tokens, windows: Inputs) -> Tensor:
     return (model.decode(tokens).float() - windows.bars)[:, windows.lookback :].square().mean(-1)

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError, model_validator
 
-from stagetune.training.forecasting.delivery import holds_model, is_anothers
+from stagetune.training.forecasting.delivery import holds_foreign_model, holds_model
 from stagetune.training.pipeline.config.document import line_of, read_document
 from stagetune.training.pipeline.config.schema import NonNegative, Positive, Share
 from stagetune.training.pipeline.config.values import SCRATCH, is_url
@@ -164,7 +164,7 @@ class _Translation:
         fresh = not _first(experiment.pre_trained_tokenizer, experiment.pre_trained)
         epochs = _first(training.tokenizer_epochs, training.epochs) if experiment.train_tokenizer else 0
         section = self._section(training.tokenizer_learning_rate)
-        is_kept = self._skip_existing and is_anothers(self._tokenizer_folder)
+        is_kept = self._skip_existing and holds_foreign_model(self._tokenizer_folder)
         if self._trains("tokenizer", epochs) and not is_kept:
             return section | {"init": self._model("tokenizer"), "fresh": fresh, "epochs": epochs}
         earlier = self._located(paths.finetuned_tokenizer) if paths.finetuned_tokenizer else self._tokenizer_folder
@@ -184,7 +184,7 @@ class _Translation:
         epochs = _first(training.basemodel_epochs, training.epochs) if experiment.train_basemodel else 0
         section = self._section(training.predictor_learning_rate)
         section["betas"] = [training.adam_beta1, training.adam_beta2]
-        if self._skip_existing and is_anothers(self._predictor_folder):
+        if self._skip_existing and holds_foreign_model(self._predictor_folder):
             return section | {"init": str(self._predictor_folder), "fresh": False, "steps": 0}
         if self._trains("predictor", epochs):
             return section | {"init": self._model("predictor"), "fresh": fresh, "epochs": epochs}

@@ -14,7 +14,7 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 
 from stagetune.training.forecasting.families.kronos.model.blocks import rotary_frequencies
-from stagetune.training.forecasting.families.kronos.model.predictor import CALENDAR_ROWS, Predictor
+from stagetune.training.forecasting.families.kronos.model.predictor import CALENDAR_ROWS, TokenPredictor
 from stagetune.training.forecasting.families.kronos.model.shapes import (
     FINE_HEADS,
     PREDICTORS,
@@ -24,12 +24,13 @@ from stagetune.training.forecasting.families.kronos.model.shapes import (
     TokenizerShape,
 )
 from stagetune.training.forecasting.families.kronos.model.tokenizer import Tokenizer
+from stagetune.training.forecasting.family import part_folder
 from stagetune.training.pipeline.errors import InputError
 
 CONFIG_FILE, WEIGHTS_FILE = "config.json", "model.safetensors"
 
 S = TypeVar("S", bound=Shape)
-M = TypeVar("M", Tokenizer, Predictor)
+M = TypeVar("M", Tokenizer, TokenPredictor)
 
 _LAYERS = {
     "qkv": ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"),
@@ -52,11 +53,6 @@ _LAYERS = {
 _CONSTANT = re.compile(r"\.inv_freq$|^tokenizer\.bsq\.")
 
 
-def part_folder(folder: Path, part: str) -> Path:
-    """The tokenizer's or the predictor's own folder, given that or a whole model folder."""
-    return folder / part if (folder / part).is_dir() else folder
-
-
 def tokenizer_shape(start: Path | str) -> TokenizerShape:
     return TOKENIZERS[start] if isinstance(start, str) else _read_shape(start, "tokenizer", TokenizerShape)
 
@@ -75,11 +71,11 @@ def load_tokenizer(start: Path | str, fresh: bool = False) -> Tokenizer:
     return _fill(empty, part_folder(start, "tokenizer") / WEIGHTS_FILE)
 
 
-def load_predictor(start: Path | str, tokenizer: TokenizerShape, fresh: bool = False) -> Predictor:
+def load_predictor(start: Path | str, tokenizer: TokenizerShape, fresh: bool = False) -> TokenPredictor:
     """Fresh weights take their vocabulary from the tokenizer; trained ones must already have it."""
     shape = predictor_shape(start)
     if fresh or isinstance(start, str):
-        model = Predictor(replace(shape, s1_bits=tokenizer.s1_bits, s2_bits=tokenizer.s2_bits))
+        model = TokenPredictor(replace(shape, s1_bits=tokenizer.s1_bits, s2_bits=tokenizer.s2_bits))
         model.initialise()
         return model
     if shape.bits != tokenizer.bits:
@@ -91,11 +87,11 @@ def load_predictor(start: Path | str, tokenizer: TokenizerShape, fresh: bool = F
             fix="name the tokenizer that the predictor was trained with",
         )
     with torch.device("meta"):
-        empty = Predictor(shape)
+        empty = TokenPredictor(shape)
     return _fill(empty, part_folder(start, "predictor") / WEIGHTS_FILE)
 
 
-def save_model(model: Tokenizer | Predictor, folder: Path) -> None:
+def save_model(model: Tokenizer | TokenPredictor, folder: Path) -> None:
     tensors = in_upstream_names(model.state_dict(), model.shape) | _constants(model)
     copies = {name: tensor.detach().to("cpu", copy=True) for name, tensor in tensors.items()}
     folder.mkdir(parents=True, exist_ok=True)
@@ -116,7 +112,7 @@ def in_upstream_names(tensors: Mapping[str, Tensor], shape: Shape) -> dict[str, 
     return renamed
 
 
-def _constants(model: Tokenizer | Predictor) -> dict[str, Tensor]:
+def _constants(model: Tokenizer | TokenPredictor) -> dict[str, Tensor]:
     """What upstream saves though it follows from the shape."""
     shape = model.shape
     blocks = [name.removesuffix(".qkv") for name, _ in model.named_modules() if name.endswith(".qkv")]

@@ -28,7 +28,7 @@ def _table(rows: int, width: int) -> nn.Embedding:
     return nn.Embedding(rows, width, _weight=torch.zeros(rows, width))
 
 
-class Predictor(nn.Module):
+class TokenPredictor(nn.Module):
     def __init__(self, shape: PredictorShape) -> None:
         super().__init__()
         self.shape = shape

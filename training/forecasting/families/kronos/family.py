@@ -1,0 +1,109 @@
+"""Kronos as the forecasting recipe sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from stagetune.training.forecasting.families.kronos.model.shapes import PREDICTORS, TOKENIZERS
+from stagetune.training.forecasting.family import Family, Start
+from stagetune.training.pipeline.config.values import SCRATCH
+from stagetune.training.pipeline.scores import Metric, Scores
+
+if TYPE_CHECKING:
+    import torch
+
+    from stagetune.training.engine.objective import Objective
+    from stagetune.training.forecasting.card import Card
+    from stagetune.training.forecasting.lineage import Lineage
+    from stagetune.training.forecasting.network import Network
+    from stagetune.training.forecasting.windows.batches import TrainingData
+
+DEFAULT_PREDICTOR = "NeoQuasar/Kronos-small"
+_PUBLISHED_CUTOFF = datetime(2024, 7, 1)
+
+_PARTNERS = {
+    "neoquasar/kronos-mini": "NeoQuasar/Kronos-Tokenizer-2k",
+    "neoquasar/kronos-small": "NeoQuasar/Kronos-Tokenizer-base",
+    "neoquasar/kronos-base": "NeoQuasar/Kronos-Tokenizer-base",
+    "scratch:tiny": "scratch:tiny",
+    "scratch:mini": "scratch:2k",
+    "scratch:small": "scratch:base",
+    "scratch:base": "scratch:base",
+}
+"""The tokenizer that each predictor was trained with."""
+
+_PRETRAINED_RATE = {"tokenizer": 2e-4, "predictor": 1e-5}
+_FRESH_RATE = {"tokenizer": 1e-3, "predictor": 5e-4}
+_OPTIMIZER: dict[str, dict[str, Any]] = {"tokenizer": {"clip": 2.0}, "predictor": {"clip": 3.0, "betas": (0.9, 0.95)}}
+
+
+class Kronos(Family):
+    parts: ClassVar = {"tokenizer": tuple(TOKENIZERS), "predictor": tuple(PREDICTORS)}
+    metrics: ClassVar = {
+        "reconstruction": Metric("Reconstruction", "the tokenizer's squared error on normalised bars", ".4g", False),
+        "token_loss": Metric("Token loss", "nats a token; not comparable across tokenizers", ".4g", False, False),
+    }
+
+    def defaults(self, part: str, init: str, fresh: bool) -> dict[str, Any]:
+        if init == f"{SCRATCH}tiny":
+            steps, rate = 600, 3e-3
+        elif init.startswith(SCRATCH):
+            steps, rate = 10_000, _FRESH_RATE[part]
+        else:
+            steps, rate = 2000, _PRETRAINED_RATE[part]
+        rate = _FRESH_RATE[part] if fresh else rate
+        return {"steps": steps, "learning_rate": rate, "batch_size": 32, "schedule": "one-cycle", **_OPTIMIZER[part]}
+
+    def tokenizer_for(self, predictor: str) -> str:
+        if partner := _PARTNERS.get(predictor.partition("@")[0].lower()):
+            return partner
+        folder = Path(predictor)
+        if folder.is_absolute() and not folder.is_dir():
+            raise ValueError(f"predictor.init names {predictor}, and there is no such folder")
+        if folder.is_absolute() and all((folder / part).is_dir() for part in self.parts):
+            return predictor
+        raise ValueError(
+            f"set tokenizer.init to the tokenizer that {predictor} was trained with: "
+            "it cannot be guessed, and a wrong one would fit and give meaningless forecasts"
+        )
+
+    def objective(self, part: str, data: TrainingData, starts: Mapping[str, Start]) -> Objective[Any, Any]:
+        from stagetune.training.forecasting.families.kronos.objective import PredictorObjective, TokenizerObjective
+
+        tokenizer = TokenizerObjective(data, starts["tokenizer"])
+        return tokenizer if part == "tokenizer" else PredictorObjective(data, starts[part], tokenizer.build_model())
+
+    def load(self, parts: Mapping[str, Path], card: Card, device: torch.device) -> Network:
+        from stagetune.training.forecasting.families.kronos.network import KronosNetwork
+
+        return KronosNetwork(parts, card, device)
+
+    def warnings(self, lineage: Lineage, scored_from: datetime, scores: Scores, initial: Scores | None) -> list[str]:
+        found = []
+        if lineage.pretrained and scored_from < _PUBLISHED_CUTOFF:
+            found.append(
+                f"The {scores.split} period starts on {scored_from.date()}, before the published Kronos weights' "
+                "cutoff of about June 2024. A model that descends from them may have seen these bars, which would "
+                "flatter it."
+            )
+        if initial and scores.split == "test":
+            before, after = initial.metrics["reconstruction"], scores.metrics["reconstruction"]
+            if after > before:
+                found.append(
+                    f"Fine-tuning made the tokenizer's reconstruction worse on test bars: {before:.4g} -> {after:.4g}. "
+                    "Lower tokenizer.learning_rate, or keep the tokenizer with tokenizer.steps=0."
+                )
+        return found
+
+    def import_config(
+        self, document: Mapping[str, Any], overrides: Mapping[str, Any], file: Path
+    ) -> dict[str, Any] | None:
+        from stagetune.training.forecasting.families.kronos.upstream import translate
+
+        return translate(document, overrides, file)
+
+
+KRONOS = Kronos()
