@@ -14,7 +14,7 @@ _SUMMARY_FILE = "layout.json"
 
 def format_time(when: datetime | np.datetime64) -> str:
     """A time as people write it: midnight and zero seconds are left out."""
-    moment: datetime = np.datetime64(when, "us").item()
+    moment: datetime = np.array(when, "datetime64[us]").item()
     if moment.time() == time():
         return moment.date().isoformat()
     return moment.isoformat(" ", "seconds" if moment.second else "minutes")
