@@ -58,6 +58,15 @@ def test_a_time_is_read_on_its_own_clock(tmp_path, cell):
     assert times(tmp_path, [cell]) == ["2024-02-20 21:30:00"]
 
 
+def test_two_digit_years_run_from_1950_to_2049(tmp_path):
+    assert times(tmp_path, ["20-Feb-50", "20-Feb-49"]) == ["1950-02-20 00:00:00", "2049-02-20 00:00:00"]
+
+
+@pytest.mark.parametrize("cell", ["Feb 20", "20 Foo 2024", "Feb Mar 2024", "30 Feb 2024", "2024.5", "2024021", "9:30"])
+def test_no_part_of_a_date_is_made_up(tmp_path, cell):
+    assert "is not a date" in refusal(write(tmp_path / "x.csv", f"{HEADER}{cell},2,3,1,2,5\n"))
+
+
 def test_epochs_may_change_unit_and_run_through_1970(tmp_path):
     assert times(tmp_path, [1735686000000, 1735689600000000]) == ["2024-12-31 23:00:00", "2025-01-01 00:00:00"]
     assert times(tmp_path, [-86400000, 86400000, 946684800000])[:2] == ["1969-12-31 00:00:00", "1970-01-02 00:00:00"]

@@ -19,7 +19,6 @@ from stagetune.training.forecasting.bars.summary import (
 from stagetune.training.pipeline.recipe import Inspection
 from stagetune.training.report.panel import Panel, Table
 
-__all__ = ["inspect", "repairs_panel", "survey"]
 _SHOWN = 10
 
 

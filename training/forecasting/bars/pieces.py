@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from stagetune.training.forecasting.bars.quality import Values
 from stagetune.training.forecasting.bars.settings import FIELDS
-from stagetune.training.forecasting.bars.spill import TIME_BYTES, Parsed, ParsedTable, Run, Spill
+from stagetune.training.forecasting.bars.spill import TIME_BYTES, Parsed, ParsedTable, RowRun, Spill
 from stagetune.training.forecasting.bars.symbols import name_tables
 
-Piece = tuple[Path, Run]
+Piece = tuple[Path, RowRun]
 _CHUNK = 1 << 15
 _SHORT_RUN = 100
 _RUNS_AT_ONCE = 10_000
@@ -37,7 +37,7 @@ def find_pieces(parsed: Sequence[Parsed]) -> tuple[dict[str, list[Piece]], dict[
 
     def add(path: Path, symbols: Sequence[str], runs: NDArray[np.int64]) -> None:
         for code, *run in runs.tolist():
-            pieces[symbols[code]].append((path, Run(*run)))
+            pieces[symbols[code]].append((path, RowRun(*run)))
 
     for number, (is_scattered, group) in enumerate(groupby(tables, key=lambda pair: _is_scattered(pair[1]))):
         if not is_scattered:

@@ -43,9 +43,8 @@ def repaired(
     with np.errstate(all="ignore"):
         mean = (opens + highs + lows + closes) / 4
         if not (whole := np.isfinite(mean)).all():
-            return whole, repaired({role: values[whole] for role, values in columns.items()}, volume_in_quote, counts)[
-                1
-            ]
+            kept = {role: values[whole] for role, values in columns.items()}
+            return whole, repaired(kept, volume_in_quote, counts)[1]
         if swapped := np.count_nonzero(highs < lows):
             counts["high_below_low"] += int(swapped)
             highs, lows = np.maximum(highs, lows), np.minimum(highs, lows)

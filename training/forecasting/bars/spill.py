@@ -24,7 +24,7 @@ _GROUP_ROWS = 1 << 20
 _END = struct.Struct("<QQI")
 
 
-class Run(NamedTuple):
+class RowRun(NamedTuple):
     """Rows of one symbol, in the order they were read."""
 
     times_at: int
@@ -56,7 +56,7 @@ class Parsed:
     tables: list[ParsedTable]
 
     def runs(self, table: ParsedTable) -> tuple[list[str], NDArray[np.int64]]:
-        """The symbols, and for each run its symbol's number and the fields of `Run`.
+        """The symbols, and for each run its symbol's number and the fields of `RowRun`.
 
         They stay on disk until asked for: a file for each day, with a row for each symbol, has as many runs as bars.
         """

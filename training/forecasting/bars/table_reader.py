@@ -59,12 +59,12 @@ def read_table(table: RawTable, settings: Reading, spill: Spill) -> ParsedTable:
         numbers.preview(row[column] for row in layout.sample for column in prices)
     while True:
         try:
-            return _Pass(table, layout, numbers, times, spill).read()
+            return _TableReader(table, layout, numbers, times, spill).read()
         except StartOver:
             spill.drop_table()
 
 
-class _Pass:
+class _TableReader:
     def __init__(
         self, table: RawTable, layout: TableLayout, numbers: NumberReader, times: TimeReader, spill: Spill
     ) -> None:
@@ -77,7 +77,7 @@ class _Pass:
         self._labels = pa.array([], pa.string())
         self._codes = np.empty(0, np.int32)
         self._seen_bars = False
-        self._note: InputError | None = None  # a line of text, which is fine unless more bars follow it
+        self._stray_text: InputError | None = None  # a line of text, which is fine unless more bars follow it
 
     def read(self) -> ParsedTable:
         table, layout = self._table, self._layout
@@ -138,23 +138,23 @@ class _Pass:
         texts = {n: column.take(others).to_pylist() for n, column in batch.columns.items()} if len(others) else {}
         for index, row in enumerate([*others.tolist(), len(unread)]):
             if row > previous + 1:
-                if self._note:
-                    raise self._note
+                if self._stray_text:
+                    raise self._stray_text
                 self._seen_bars = True
             if row < len(unread):
                 cells = {number: "" if cells[index] is None else str(cells[index]) for number, cells in texts.items()}
-                self._judge(cells, batch, row)
+                self._check_row_without_time(cells, batch, row)
             previous = row
         return np.flatnonzero(~unread) if len(others) else None
 
-    def _judge(self, cells: Mapping[int, str], batch: Batch, row: int) -> None:
+    def _check_row_without_time(self, cells: Mapping[int, str], batch: Batch, row: int) -> None:
         columns = self._layout.columns
         when = " ".join(cells[column] for column in columns.when.columns).strip()
         text = " ".join(filter(None, map(str.strip, cells.values())))
         if not key(text) or (text.startswith("#") and not is_blank(when) and "##" not in when):
             return
         if any(self._repeats(cells, above) for above in self._layout.above):
-            self._note = None  # files were joined end to end, each with its titles and footer
+            self._stray_text = None  # files were joined end to end, each with its titles and footer
             return
         if any(_SUMMARY.fullmatch(cell) for cell in cells.values()):
             return
@@ -166,9 +166,9 @@ class _Pass:
         elif len(_DIGITS.findall(text)) >= 7 and sum(map(str.isalpha, text)) < len(text) / 5:
             cause = f"{shown(text)} looks like a bar, but does not fit the table"
             raise BadCell(row, cause, "write every row with the same separator and columns")
-        elif self._seen_bars and not self._note and not all(map(is_blank, cells.values())):
+        elif self._seen_bars and not self._stray_text and not all(map(is_blank, cells.values())):
             cause = f"{shown(text)} is not a bar, and it is in the middle of the table"
-            self._note = InputError(cause, place=batch.place(row), fix="correct or remove the line")
+            self._stray_text = InputError(cause, place=batch.place(row), fix="correct or remove the line")
 
     def _repeats(self, cells: Mapping[int, str], above: Sequence[str]) -> bool:
         if len(above) == 1:

@@ -1,20 +1,31 @@
-"""One date or time of day, in any usual spelling."""
+"""One date or time of day, in any usual spelling.
+
+Arrow reads ISO times before they get here. For the rest, the guessing parsers of pandas and dateutil will not do: they
+take an order as a hint (13/02 and 02/14 both pass as day-first), fill in missing parts from today's date, and know only
+English months. strptime with listed formats reads the same as this, and is several times slower.
+"""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import lru_cache
 
 from stagetune.training.forecasting.bars.cells.numbers import tidy
 
-ORDERS = ("day-first", "month-first", "year-first")
+ORDERS = {"day-first": "dmy", "month-first": "mdy", "year-first": "ymd"}
 SECOND = 1_000_000
 MINUTE, HOUR, DAY = 60 * SECOND, 3600 * SECOND, 86400 * SECOND
 FIRST_YEAR, LAST_YEAR = 1700, 2199
 SERIALS = (10_000, 80_000)  # a spreadsheet's day numbers, 1927 to 2119
 GROUPED_EPOCH = "^[0-9]{1,3}([,. \u00a0\u202f][0-9]{3}){3,}$"
 COMMA_SERIAL = r"^(\d{5,}),(\d+)$"
-_EPOCH = date(1970, 1, 1).toordinal()
+_EPOCH = date(1970, 1, 1)
+
+# The fields of a date that has one reading, by its shape: M is a month's name, 4 a long number and 2 a short one.
+_UNAMBIGUOUS = {"M4": "my", "M42": "myd", "M24": "mdy", "M22": "mdy", "422": "ymd", "42": "ym"}
+_AMBIGUOUS = {"222": tuple(ORDERS), "224": ("day-first", "month-first")}
+_SHAPES = {1: "2", 2: "2", 4: "4"}
 
 _MONTH_NAMES = (
     "jan january januar janv janvier ene enero gen gennaio janeiro jän",
@@ -48,6 +59,7 @@ _RUN_TOGETHER = re.compile(
     rf"[\sT_-](?P<hour>\d\d)(?P<mark>[.-]?)(?P<minute>\d\d)"
     rf"(?:(?P=mark)(?P<second>\d\d)(?:[ .]?(?P<fraction>\d{{3,9}}))?)?{_ZONE}$"
 )
+_WORD, _NUMBER, _NOT_IN_A_DAY = re.compile(r"[^\W\d_]+"), re.compile(r"\d+"), re.compile(r"[^\w\s./,'-]")
 _PLAIN_NUMBER = re.compile(r"-?\d+(\.\d+)?")
 
 
@@ -62,7 +74,7 @@ class Moment:
     zone: int | str | None = None
     """An offset from UTC in microseconds, or a zone's name."""
 
-    short: tuple[int, int, int] | None = None
+    short: tuple[int, ...] | None = None
     """The three numbers, when none is plainly the year."""
 
 
@@ -102,8 +114,8 @@ def looks_like_time(cell: str, serials: bool = False) -> bool:
 
 def day_number(year: int, month: int, day: int) -> int | None:
     try:
-        return date(year, month, day).toordinal() - _EPOCH if FIRST_YEAR <= year <= LAST_YEAR else None
-    except (ValueError, OverflowError):
+        return (date(year, month, day) - _EPOCH).days if FIRST_YEAR <= year <= LAST_YEAR else None
+    except ValueError:
         return None
 
 
@@ -112,62 +124,26 @@ def _without(match: re.Match[str]) -> str:
 
 
 def _parse_day(text: str) -> Moment | None:
-    if re.search(r"[^\w\s./,'-]", text):
+    if _NOT_IN_A_DAY.search(text):
         return None
-    tokens = [token for token in re.findall(r"\d+|[^\W\d_]+", text.lower()) if not _FILLER.fullmatch(token)]
-    words = [token for token in tokens if not token.isdecimal()]
-    numbers = [token for token in tokens if token.isdecimal()]
-    if not words:
-        return _numeric_day(numbers, text)
-    if len(words) > 1 or words[0] not in _MONTHS:
-        return None
-    month = _MONTHS[words[0]]
-    match [len(number) for number in numbers]:
-        case [4]:
-            return _certain(int(numbers[0]), month, 1)
-        case [4, 1 | 2]:
-            return _certain(int(numbers[0]), month, int(numbers[1]))
-        case [1 | 2, 2 | 4]:
-            return _certain(_year(numbers[1]), month, int(numbers[0]))
-    return None
+    words = [word for word in _WORD.findall(text.lower()) if not _FILLER.fullmatch(word)]
+    numbers = _NUMBER.findall(text)
+    if not words and len(numbers) == 1 and len(digits := numbers[0]) in (6, 8):
+        if len(digits) == 8 and (moment := _parse_day(f"{digits[:4]} {digits[4:6]} {digits[6:]}")):
+            return moment
+        numbers = [digits[:2], digits[2:4], digits[4:]]
+    shape = "M" * len(words) + "".join(_SHAPES.get(len(number), "?") for number in numbers)
+    if shape in _UNAMBIGUOUS and not (shape == "42" and re.search("[.,]", text)):  # 2024.5 is a price
+        day = _day([*(str(_MONTHS.get(word, 0)) for word in words), *numbers], _UNAMBIGUOUS[shape])
+        return None if day is None else Moment(dict.fromkeys(ORDERS, day))
+    days = {order: day for order in _AMBIGUOUS.get(shape, ()) if (day := _day(numbers, ORDERS[order])) is not None}
+    return Moment(days, short=tuple(map(int, numbers)) if shape == "222" else None) if days else None
 
 
-def _numeric_day(numbers: list[str], text: str) -> Moment | None:
-    match [len(number) for number in numbers]:
-        case [8]:
-            digits = numbers[0]
-            year_first = _certain(int(digits[:4]), int(digits[4:6]), int(digits[6:]))
-            return year_first or _uncertain(digits[:2], digits[2:4], digits[4:])
-        case [6]:
-            return _uncertain(numbers[0][:2], numbers[0][2:4], numbers[0][4:])
-        case [4, 1 | 2, 1 | 2]:
-            return _certain(*map(int, numbers))
-        case [4, 1 | 2] if "." not in text and "," not in text:
-            return _certain(int(numbers[0]), int(numbers[1]), 1)
-        case [1 | 2, 1 | 2, 1 | 2 | 4]:
-            return _uncertain(*numbers)
-    return None
-
-
-def _year(digits: str) -> int:
-    year = int(digits)
-    return year if len(digits) == 4 else year + (2000 if year < 50 else 1900)
-
-
-def _certain(year: int, month: int, day: int) -> Moment | None:
-    number = day_number(year, month, day)
-    return None if number is None else Moment(dict.fromkeys(ORDERS, number))
-
-
-def _uncertain(first: str, second: str, third: str) -> Moment | None:
-    a, b, c = int(first), int(second), int(third)
-    found: dict[str, int | None] = {}
-    if len(third) > 1:
-        found |= {"day-first": day_number(_year(third), b, a), "month-first": day_number(_year(third), a, b)}
-    if len(first) == 2 and len(third) < 4:
-        found["year-first"] = day_number(_year(first), b, c)
-    days = {order: number for order, number in found.items() if number is not None}
-    return Moment(days, short=(a, b, c) if len(third) < 4 else None) if days else None
+def _day(numbers: Sequence[str], fields: str) -> int | None:
+    year, month = numbers[fields.index("y")], numbers[fields.index("m")]
+    century = 0 if len(year) != 2 else 2000 if int(year) < 50 else 1900
+    return day_number(century + int(year), int(month), int(numbers[fields.index("d")]) if "d" in fields else 1)
 
 
 def _clock(parts: dict[str, str | None]) -> int | None:

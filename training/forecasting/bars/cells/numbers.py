@@ -1,10 +1,15 @@
-"""Numbers as people write them: 1,234.5 and 1.234,5, $12, (3.5), 44.28K, 3.2万."""
+"""Numbers as people write them: 1,234.5 and 1.234,5, $12, (3.5), 44.28K, 3.2万.
+
+Arrow reads plain numbers. The others are undressed here, since a library must be told the decimal mark and then drops
+thousands marks wherever they stand, so that 1,5 becomes 15.
+"""
 
 import math
 import re
 import unicodedata
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -62,9 +67,7 @@ def readings(cell: str) -> dict[str, float]:
         if (digits := pattern.fullmatch(match["digits"])) and (digits[1] or digits[2]):
             whole = "".join(filter(str.isdigit, digits[1]))
             found[mark] = float(f"{'-' if signs in ('-', '()') else ''}{whole}.{digits[2] or 0}e{exponent}")
-    if match["exponent"] and re.fullmatch(
-        r"\d[.,]\d+", match["digits"]
-    ):  # here either mark can only be the decimal one
+    if match["exponent"] and re.fullmatch(r"\d[.,]\d+", match["digits"]):  # the mark can only be the decimal one
         return dict.fromkeys(_DIGITS, found["point" if "." in match["digits"] else "comma"])
     return found
 
@@ -75,12 +78,7 @@ def is_number(cell: str) -> bool:
 
 
 def count_numbers(row: Iterable[str], enough: int = 3) -> int:
-    count = 0
-    for cell in row:
-        count += is_number(cell)
-        if count == enough:
-            break
-    return count
+    return len(list(islice(filter(is_number, row), enough)))
 
 
 def approximate(cell: str) -> float:

@@ -31,6 +31,11 @@ Micros = NDArray[np.int64]
 UNREAD = np.iinfo(np.int64).min
 """Stands for a cell that is blank or is not a time."""
 
+_Zoned = tuple[Micros, NDArray[np.intp] | int]
+"""Times as they are written, and the number of each one's zone, or of all."""
+
+_NO_ZONE, _UTC = 0, 1
+
 _EARLIEST, _LATEST = (np.datetime64(f"{year}", "us").astype(np.int64) for year in (FIRST_YEAR, LAST_YEAR + 1))
 _SPREADSHEET_1970 = 25569
 # An epoch that a spreadsheet rounded to 1.60946E+12 has lost its time, so a short mantissa is not a number here.
@@ -45,16 +50,22 @@ class TimeReader:
     def __init__(self, date_order: str | None, timezone: str | None, utc: bool = False) -> None:
         self._order = Convention([date_order] if date_order else ORDERS)
         self._timezone = timezone
-        self._default_zone = 0 if utc else None
+        self._utc = utc
+        self._zones: dict[int | str | None, int] = {None: _NO_ZONE, 0: _UTC}
         self._undecided: dict[tuple[int, ...], tuple[str, Moment]] = {}  # a cell for each distinct day
         self._clock_digits = 0
         self.order: str | None = None
         """The order of day and month, if the dates needed one and showed it."""
 
     def read(self, dates: Any, clocks: Any | None = None) -> Micros:
-        if clocks is None:
-            return self._whole(dates)
-        return self._joined(self._days(dates), *self._clocks(_as_text(clocks)))
+        times, zones = self._whole(dates)
+        if (own_zone := getattr(dates.type, "tz", None)) and (clocks is not None or not self._timezone):
+            times = converted(times, 0, own_zone)
+        if clocks is not None:
+            times, zones = _joined(
+                np.where(times == UNREAD, UNREAD, times - times % DAY), self._clocks(_as_text(clocks))
+            )
+        return self._in_timezone(times, zones, self._timezone) if self._timezone else times
 
     def doubt(self) -> tuple[str, list[str]] | None:
         """Once the table is read: a date that could still be two days, and the orders that fit."""
@@ -77,9 +88,25 @@ class TimeReader:
         elif third >= 2 * first + 2 or third_kinds >= 3 * first_kinds + 2:
             self._order.narrow(["year-first"])
 
-    def _whole(self, column: Any) -> Micros:
+    def _in_timezone(self, written: Micros, zones: NDArray[np.intp] | int, timezone: str) -> Micros:
+        """Times without a zone stay as they are written, unless the header calls them UTC."""
+        times = written.copy()
+        for zone, number in self._zones.items():
+            if (zone is not None or self._utc) and (rows := np.broadcast_to(zones == number, len(times))).any():
+                try:
+                    times[rows] = converted(written[rows], zone or 0, timezone)
+                except LookupError:
+                    cause = f"the time zone {zone} is unknown, or is the name of several"
+                    fix = "leave out data.timezone to keep the file's own clock, or write offsets such as +08:00"
+                    raise BadCell(int(np.argmax(rows)), cause, fix) from None
+        return times
+
+    def _whole(self, column: Any) -> _Zoned:
         if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
-            return self._typed(column)
+            zone = getattr(column.type, "tz", None)
+            micros = column.cast(pa.timestamp("us", zone), safe=False).cast(pa.int64())
+            times = (micros.fill_null(UNREAD) if micros.null_count else micros).to_numpy()
+            return _within_range(times), _UTC if zone else _NO_ZONE
         if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
             return self._numeric(column)
         column = _as_text(column)
@@ -95,52 +122,20 @@ class TimeReader:
         except pa.ArrowInvalid:
             numbers = numbers.cast(pa.float64())
         others = self._text(pc.if_else(numeric, "", column))
-        return np.where(numeric.to_numpy(zero_copy_only=False), self._numeric(numbers), others)
+        return _either(numeric, self._numeric(numbers), others)
 
-    def _days(self, column: Any) -> Micros:
-        timezone, self._timezone = self._timezone, None  # a date alone is in no zone
-        try:
-            times = self._whole(column)
-        finally:
-            self._timezone = timezone
-        return np.where(times == UNREAD, UNREAD, times - times % DAY)
-
-    def _typed(self, column: Any) -> Micros:
-        zone = getattr(column.type, "tz", None)
-        micros = column.cast(pa.timestamp("us", zone), safe=False).cast(pa.int64())
-        times = _within_range((micros.fill_null(UNREAD) if micros.null_count else micros).to_numpy())
-        if zone is None:
-            return self._localised(times, self._default_zone)
-        return converted(times, 0, self._timezone or zone)
-
-    def _localised(self, times: Micros, zone: int | str | None) -> Micros:
-        return times if zone is None or self._timezone is None else converted(times, zone, self._timezone)
-
-    def _text(self, column: Any) -> Micros:
+    def _text(self, column: Any) -> _Zoned:
         # Days and times of day repeat, so parsing each distinct one is far less work than parsing every cell.
         halves = pc.extract_regex(column, _DAY_AND_CLOCK)
         if halves.null_count == len(column):
-            return self._in_zones(*self._moments(column, parse_moment))
+            return self._moments(column, parse_moment)
         days, clocks = (half.fill_null("") for half in halves.flatten())
-        times = self._joined(self._moments(days, parse_moment)[0], *self._moments(clocks, parse_clock))
-        if (rest := times == UNREAD).any():
-            times[rest] = self._in_zones(*self._moments(pc.if_else(rest, column, ""), parse_moment))[rest]
-        return times
+        found = _joined(self._moments(days, parse_moment)[0], self._moments(clocks, parse_clock))
+        if (rest := found[0] == UNREAD).any():
+            return _either(rest, self._moments(pc.if_else(rest, column, ""), parse_moment), found)
+        return found
 
-    def _joined(self, days: Micros, clocks: Micros, zones: "_Zones") -> Micros:
-        return self._in_zones(np.where((days == UNREAD) | (clocks == UNREAD), UNREAD, days + clocks), zones)
-
-    def _in_zones(self, times: Micros, zones: "_Zones") -> Micros:
-        for zone, rows in zones.items() if self._timezone else ():
-            try:
-                times[rows] = self._localised(times[rows], self._default_zone if zone is None else zone)
-            except LookupError:
-                cause = f"the time zone {zone} is unknown, or is the name of several"
-                fix = "leave out data.timezone to keep the file's own clock, or write offsets such as +08:00"
-                raise BadCell(int(np.argmax(rows)), cause, fix) from None
-        return times
-
-    def _moments(self, column: Any, parse: Callable[[str], Moment | None]) -> tuple[Micros, "_Zones"]:
+    def _moments(self, column: Any, parse: Callable[[str], Moment | None]) -> _Zoned:
         encoded = pc.dictionary_encode(column)
         cells, codes = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
         moments = [parse(cell) for cell in cells]
@@ -153,15 +148,17 @@ class TimeReader:
                 )
         order = self._order.guess() if self._undecided else self._order.options[0]
         times = np.array([each.days[order] * DAY + each.clock if each else UNREAD for each in moments], np.int64)
-        zones = [moment.zone if moment else None for moment in moments] if self._timezone else []
-        return times[codes], {zone: np.array([each == zone for each in zones])[codes] for zone in dict.fromkeys(zones)}
+        if not self._timezone:
+            return times[codes], _NO_ZONE
+        zones = [self._zones.setdefault(each.zone if each else None, len(self._zones)) for each in moments]
+        return times[codes], np.array(zones, np.intp)[codes]
 
     def _learn(self, cell: str, moment: Moment) -> bool:
         if not self._order.settled or not self._undecided:
             self._undecided.setdefault(tuple(moment.days.values()), (cell, moment))
         return self._order.narrow(moment.days)
 
-    def _clocks(self, column: Any) -> tuple[Micros, "_Zones"]:
+    def _clocks(self, column: Any) -> _Zoned:
         column = pc.replace_substring_regex(column, r"^(\d+)\.0$", r"\1")
         is_digits = pc.match_substring_regex(column, r"^\d{1,9}$")
         if not is_digits.true_count:
@@ -170,10 +167,10 @@ class TimeReader:
         # A spreadsheet drops the leading zeros of 000500, so the longest value tells the form.
         self._clock_digits = max(self._clock_digits, pc.max(pc.utf8_length(digits)).as_py())
         clocks = _clock_of_digits(digits.cast(pa.int64()).to_numpy(), self._clock_digits)
-        others, zones = self._moments(pc.if_else(is_digits, "", column), _clock_or_fraction)
-        return np.where(is_digits.to_numpy(zero_copy_only=False), clocks, others), zones
+        others = self._moments(pc.if_else(is_digits, "", column), _clock_or_fraction)
+        return _either(is_digits, (clocks, _NO_ZONE), others)
 
-    def _numeric(self, column: Any) -> Micros:
+    def _numeric(self, column: Any) -> _Zoned:
         values = column.fill_null(0).to_numpy()
         if values.dtype.kind == "f":
             values = np.where(np.abs(values) < 9e18, values, 0).astype(np.float64)
@@ -182,16 +179,22 @@ class TimeReader:
         largest = int(np.abs(values).max(initial=0))
         if largest < SERIALS[1]:
             seconds = np.round((values - _SPREADSHEET_1970) * 86400.0).astype(np.int64)
-            return self._localised(np.where(values >= SERIALS[0], seconds * SECOND, UNREAD), self._default_zone)
+            return np.where(values >= SERIALS[0], seconds * SECOND, UNREAD), _NO_ZONE
         if largest < 10**8:
             whole = pa.array(np.where(values % 1 == 0, values, 0).astype(np.int64)).cast(pa.string())
             return self._text(pc.utf8_lpad(whole, 6 if largest < 10**6 else 8, "0"))
-        if (calendar := _calendar_digits(values, largest)) is not None:
-            return self._localised(calendar, self._default_zone)
-        return self._localised(_epochs(values, largest), 0)
+        calendar = _calendar_digits(values, largest)
+        return (_epochs(values, largest), _UTC) if calendar is None else (calendar, _NO_ZONE)
 
 
-_Zones = dict[int | str | None, NDArray[np.bool_]]
+def _joined(days: Micros, zoned_clocks: _Zoned) -> _Zoned:
+    clocks, zones = zoned_clocks
+    return np.where((days == UNREAD) | (clocks == UNREAD), UNREAD, days + clocks), zones
+
+
+def _either(rows: Any, chosen: _Zoned, others: _Zoned) -> _Zoned:
+    rows = np.asarray(rows)
+    return np.where(rows, chosen[0], others[0]), np.where(rows, chosen[1], others[1])
 
 
 def day_from_parts(parts: Sequence[Any]) -> Any:

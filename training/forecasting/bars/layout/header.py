@@ -11,9 +11,9 @@ from stagetune.training.forecasting.bars.cells.dates import looks_like_time, par
 from stagetune.training.forecasting.bars.cells.numbers import count_numbers, is_blank, is_number, tidy
 from stagetune.training.forecasting.bars.containers.table import RawTable
 from stagetune.training.forecasting.bars.layout.headerless import columns_by_content
-from stagetune.training.forecasting.bars.layout.names import Name, key, recognise
+from stagetune.training.forecasting.bars.layout.names import Meaning, key, recognise
 from stagetune.training.forecasting.bars.layout.roles import CHOSEN, columns_by_name
-from stagetune.training.forecasting.bars.layout.table_layout import Row, TableLayout, UnclearLayout
+from stagetune.training.forecasting.bars.layout.table_layout import Row, TableLayout
 from stagetune.training.forecasting.bars.settings import FIELDS, PRICES, Role
 from stagetune.training.pipeline.errors import InputError
 
@@ -34,7 +34,7 @@ def find_layout(table: RawTable, chosen: Chosen) -> TableLayout:
             if (header := next((index for index, row in enumerate(rows) if _names_a_price(row)), None)) is not None:
                 return _with_header(table, header, chosen)
             cause = "found neither a header with open, high, low and close nor a row with a date and prices"
-            raise UnclearLayout(cause, "if it is not a price file, move it or leave it out with a glob in data.path")
+            raise InputError(cause, fix="if it is not a price file, move it or leave it out with a glob in data.path")
         width, sample = _sample(rows[first_bar:])
         above = rows[first_bar - 1] if first_bar else []
         is_numbered = all(isinstance(chosen.get(role), int) for role in PRICES)
@@ -44,7 +44,7 @@ def find_layout(table: RawTable, chosen: Chosen) -> TableLayout:
         while first_bar and _is_damaged_bar(rows[first_bar - 1], width):
             first_bar -= 1
         return TableLayout(columns_by_content(sample, chosen), [], rows[:first_bar], sample, width)
-    except UnclearLayout as error:
+    except InputError as error:
         row = first_bar if header is None else header
         raise InputError(error.cause, place=table.name if row is None else table.place(row), fix=error.fix) from None
 
@@ -64,11 +64,11 @@ def _names_a_price(row: Row) -> bool:
     return "timestamp" in roles and not roles.isdisjoint(PRICES)
 
 
-def _meanings(names: Row, chosen: Chosen) -> list[Name | None]:
+def _meanings(names: Row, chosen: Chosen) -> list[Meaning | None]:
     meanings = [recognise(name) for name in names]
     for role, choice in chosen.items():
         for column in _matches(names, choice):
-            meanings[column] = Name(role, CHOSEN)
+            meanings[column] = Meaning(role, CHOSEN)
     return meanings
 
 
@@ -166,14 +166,14 @@ def _aligned(names: list[str], sample: Sequence[Row], separator: str) -> list[st
     if filled == len(names) + 1 and looks_like_time(row[times[0] + 1 if times else 0]):
         names.insert(0, "")
     if filled > len(names):
-        raise UnclearLayout(
+        raise InputError(
             f"the header has {len(names)} names, but the rows have {filled} cells, as in {shown(separator.join(row))}",
-            "name every column, and put quotes around numbers and dates that hold the separator",
+            fix="name every column, and put quotes around numbers and dates that hold the separator",
         )
     return names
 
 
-def _joined(names: list[str], others: Sequence[Row], chosen: Chosen) -> tuple[list[str], list[Name | None]]:
+def _joined(names: list[str], others: Sequence[Row], chosen: Chosen) -> tuple[list[str], list[Meaning | None]]:
     """The names and their meanings, with what the header's other rows add: a wide table's symbols, the date's name."""
     meanings = _meanings(names, chosen)
     for labels in others:
@@ -205,7 +205,7 @@ def _or_left(left: str, cell: str) -> str:
     return cell or left
 
 
-def _wide(names: Row, labels: Row, chosen: Chosen) -> list[Name | None] | None:
+def _wide(names: Row, labels: Row, chosen: Chosen) -> list[Meaning | None] | None:
     meanings = _meanings(_spread(names), chosen)
     symbols = _spread(labels)
     for column, meaning in enumerate(meanings):

@@ -12,10 +12,10 @@ from stagetune.training.forecasting.bars.layout.table_layout import (
     PriceColumns,
     Row,
     TimeColumns,
-    UnclearLayout,
 )
 from stagetune.training.forecasting.bars.layout.time_columns import holds_clocks
 from stagetune.training.forecasting.bars.settings import FIELDS, PRICES, Role
+from stagetune.training.pipeline.errors import InputError
 
 _ORDERS = (  # where open, high, low and close stand; the high and the low give each order away
     (0, 1, 2, 3),
@@ -29,7 +29,7 @@ def columns_by_content(sample: Sequence[Row], chosen: Mapping[Role, int | str]) 
     first = sample[0]
     given: dict[str, int] = {role: choice - 1 for role, choice in chosen.items() if isinstance(choice, int)}
     if beyond := [role for role, column in given.items() if column >= len(first)]:
-        raise UnclearLayout(f"data.columns.{beyond[0]} is beyond the {len(first)} columns", "count the columns from 1")
+        raise InputError(f"data.columns.{beyond[0]} is beyond the {len(first)} columns", fix="count the columns from 1")
     date = given.get("timestamp", _date_column(sample))
     later = [column for column in range(date + 1, len(first)) if cells(sample, column, 1)]
     clock = given.get("time", later[0] if later and _is_clock(sample, date, later) else None)
@@ -50,7 +50,7 @@ def _date_column(sample: Sequence[Row]) -> int:
     plain = [column for column in dates[:2] if column - dates[0] < 2 and not is_number(row[column])]
     plain += [column for column in dates[:2] if len(tidy(row[column])) >= 8 and tidy(row[column]).isdecimal()]
     if not dates:
-        raise UnclearLayout(f"there is no header, and no date at the start of {shown(', '.join(row))}", _BY_NUMBER)
+        raise InputError(f"there is no header, and no date at the start of {shown(', '.join(row))}", fix=_BY_NUMBER)
     return min(plain, default=dates[0])
 
 
@@ -70,8 +70,8 @@ def _prices(sample: Sequence[Row], numbers: Sequence[int]) -> dict[str, int]:
         prices = max(([numbers[place] for place in order] for order in _ORDERS), key=partial(share_of_bars, sample))
         if are_bars(sample, prices):
             return dict(zip(PRICES, prices, strict=True))
-    raise UnclearLayout(
-        "there is no header, and the numbers after the date are not open, high, low and close", _BY_NUMBER
+    raise InputError(
+        "there is no header, and the numbers after the date are not open, high, low and close", fix=_BY_NUMBER
     )
 
 

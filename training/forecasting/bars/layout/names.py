@@ -64,52 +64,11 @@ NAMES = {  # within a role, an earlier name wins over a later one
 }
 TICKS = ("tickvolume", "tickvol")
 PERHAPS_AMOUNTS = ("turnover", "value", "umsatz")  # "turnover" is as often a share of the float
-CURRENCIES = frozenset(
-    [
-        "usd",
-        "usdt",
-        "usdc",
-        "busd",
-        "fdusd",
-        "dai",
-        "eur",
-        "gbp",
-        "jpy",
-        "cny",
-        "rmb",
-        "hkd",
-        "krw",
-        "aud",
-        "cad",
-        "chf",
-        "inr",
-        "try",
-        "brl",
-        "元",
-        "美元",
-    ]
-)
+_CURRENCIES = "usd usdt usdc busd fdusd dai eur gbp jpy cny rmb hkd krw aud cad chf inr try brl 元 美元"
+CURRENCIES = frozenset(_CURRENCIES.split())
 
-_TOO_COMMON = frozenset(
-    [
-        "first",
-        "last",
-        "latest",
-        "price",
-        "max",
-        "min",
-        "maximum",
-        "minimum",
-        "hi",
-        "lo",
-        "bas",
-        "value",
-        "data",
-        "day",
-        "period",
-        "start",
-    ]
-)
+# These are a column's name only on their own: "Price" is a close, and "Strike Price" is not.
+_TOO_COMMON = re.compile(r"first|last|latest|price|max|min|maximum|minimum|hi|lo|bas|value|data|day|period|start")
 _ANOTHER_THING = re.compile(
     r"(?<![a-z])(prev|previous|pre|prior|next|adj|adjusted|int|interest|time|date|change|chg|pct|percent|ratio|rate|"
     r"avg|average|ma\d*|sma|ema|week|wk|52\w*|year|ytd|limit|taker|buy|sell|lag\d*|return|log|diff|q\d\d)(?![a-z])|%|昨"
@@ -119,7 +78,7 @@ _NUMBERING = re.compile(r"^\d[a-z]?\. ")
 
 
 @dataclass(frozen=True)
-class Name:
+class Meaning:
     role: str
     rank: int
 
@@ -132,7 +91,7 @@ class Name:
         return _ANOTHER_THING.search(self.qualifier.lower()) is not None
 
 
-Found = Mapping[str, list[tuple[int, Name]]]
+Candidates = Mapping[str, list[tuple[int, Meaning]]]
 """By role: the columns that may have it, best name first."""
 
 
@@ -142,11 +101,11 @@ def key(name: str) -> str:
     return "".join(filter(str.isalnum, letters))
 
 
-_KNOWN = {key(name): Name(role, rank) for role, names in NAMES.items() for rank, name in enumerate(names.split())}
+_KNOWN = {key(name): Meaning(role, rank) for role, names in NAMES.items() for rank, name in enumerate(names.split())}
 
 
 @lru_cache(maxsize=1 << 16)
-def recognise(cell: str) -> Name | None:
+def recognise(cell: str) -> Meaning | None:
     text = _NUMBERING.sub("", unicodedata.normalize("NFKC", cell[:200]).strip())
     if known := _KNOWN.get(key(text)):
         return known
@@ -158,11 +117,11 @@ def recognise(cell: str) -> Name | None:
         for part, rest in splits:
             known = _KNOWN.get(key(part))
             if known and _can_be_qualified(known, key(part), rest):
-                return Name(known.role, known.rank, rest.strip(" \t_.,:;|/-()[]{}<>'\""))
+                return Meaning(known.role, known.rank, rest.strip(" \t_.,:;|/-()[]{}<>'\""))
     return None
 
 
-def _can_be_qualified(name: Name, word: str, rest: str) -> bool:
+def _can_be_qualified(name: Meaning, word: str, rest: str) -> bool:
     in_brackets = re.fullmatch(r"\s*[(\[].*[)\]]\s*", rest) is not None
-    is_distinct = word not in _TOO_COMMON and (len(word) > 2 or not word.isascii())
+    is_distinct = not _TOO_COMMON.fullmatch(word) and (len(word) > 2 or not word.isascii())
     return in_brackets or key(rest) in ("bid", "ask", "mid") or (is_distinct and name.role in (*FIELDS, "timestamp"))

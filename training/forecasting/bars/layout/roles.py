@@ -8,8 +8,8 @@ from stagetune.training.forecasting.bars.layout.names import (
     CURRENCIES,
     PERHAPS_AMOUNTS,
     TICKS,
-    Found,
-    Name,
+    Candidates,
+    Meaning,
     key,
     recognise,
 )
@@ -17,11 +17,11 @@ from stagetune.training.forecasting.bars.layout.table_layout import (
     ColumnRoles,
     PriceColumns,
     Row,
-    UnclearLayout,
     missing,
 )
 from stagetune.training.forecasting.bars.layout.time_columns import find_time_columns
 from stagetune.training.forecasting.bars.settings import FIELDS, PRICES, Role
+from stagetune.training.pipeline.errors import InputError
 
 CHOSEN = -1
 """The rank of a column that `data.columns` names."""
@@ -33,9 +33,9 @@ _FIRST_DOUBTFUL = min(name.rank for word in PERHAPS_AMOUNTS if (name := recognis
 
 
 def columns_by_name(
-    names: Row, meanings: Sequence[Name | None], sample: Sequence[Row], chosen: Mapping[Role, int]
+    names: Row, meanings: Sequence[Meaning | None], sample: Sequence[Row], chosen: Mapping[Role, int]
 ) -> ColumnRoles:
-    found: dict[str, list[tuple[int, Name]]] = defaultdict(list)
+    found: dict[str, list[tuple[int, Meaning]]] = defaultdict(list)
     for column, meaning in sorted(((c, m) for c, m in enumerate(meanings) if m), key=lambda pair: pair[1].rank):
         found[meaning.role].append((column, meaning))
     series = _wide_series(found) or [_single_series(names, found, sample, chosen)]
@@ -48,7 +48,7 @@ def columns_by_name(
     return ColumnRoles(when, series, chosen.get("symbol", next(filled, None)))
 
 
-def _sets(found: Found) -> dict[str, dict[str, int]]:
+def _sets(found: Candidates) -> dict[str, dict[str, int]]:
     """The complete sets of prices, by what their names share."""
     sets: dict[str, dict[str, int]] = defaultdict(dict)
     for role in FIELDS:
@@ -57,7 +57,7 @@ def _sets(found: Found) -> dict[str, dict[str, int]]:
     return {qualifier: columns for qualifier, columns in sets.items() if all(role in columns for role in PRICES)}
 
 
-def _wide_series(found: Found) -> list[PriceColumns]:
+def _wide_series(found: Candidates) -> list[PriceColumns]:
     sets = _sets(found)
     if len(sets) < 2 or "" in sets:
         return []
@@ -67,7 +67,7 @@ def _wide_series(found: Found) -> list[PriceColumns]:
     return [PriceColumns(columns, symbol) for symbol, columns in sets.items()]
 
 
-def _single_series(names: Row, found: Found, sample: Sequence[Row], chosen: Mapping[Role, int]) -> PriceColumns:
+def _single_series(names: Row, found: Candidates, sample: Sequence[Row], chosen: Mapping[Role, int]) -> PriceColumns:
     sets = _sets(found)
     order = {version: rank for rank, version in enumerate(("", *_VERSIONS))}
     version = min(sets, key=lambda qualifier: order.get(key(qualifier), len(order)), default=None)
@@ -101,16 +101,16 @@ def _refuse_rivals(names: Row, prices: Mapping[str, int], sample: Sequence[Row],
         twins = [other for other, name in enumerate(names) if other != column and key(name) == key(names[column])]
         if all(cells(sample, twin) in ([], cells(sample, column)) for twin in twins):
             return
-    raise UnclearLayout(
+    raise InputError(
         "the prices appear several times with different values, and nothing says whose they are",
-        "put a row of symbols above the names, or pick one set by number: data.columns: {open: 2, high: 3, ...}",
+        fix="put a row of symbols above the names, or pick one set by number: data.columns: {open: 2, high: 3, ...}",
     )
 
 
 def _volume_and_amount(
-    names: Row, found: Found, sample: Sequence[Row], version: str, close: int
+    names: Row, found: Candidates, sample: Sequence[Row], version: str, close: int
 ) -> tuple[int | None, int | None, bool]:
-    def fitting(role: str) -> list[tuple[int, Name]]:
+    def fitting(role: str) -> list[tuple[int, Meaning]]:
         fits = [pair for pair in found[role] if pair[1].qualifier == version or not pair[1].is_another_thing]
         return sorted(fits, key=lambda pair: pair[1].qualifier != version)
 

@@ -4,25 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from stagetune.training.forecasting.bars.cells.ambiguity import shown
+from stagetune.training.pipeline.errors import InputError
 
 Row = Sequence[str]
 
 
-class UnclearLayout(Exception):
-    """Becomes an InputError once the header's place is known."""
-
-    def __init__(self, cause: str, fix: str) -> None:
-        super().__init__(cause)
-        self.cause = cause
-        self.fix = fix
-
-
-def missing(roles: Sequence[str], names: Row) -> UnclearLayout:
+def missing(roles: Sequence[str], names: Row) -> InputError:
     listed = ", ".join(shown(name) for name in names[:14] if name.strip()) + (", ..." if len(names) > 14 else "")
     example = ", ".join(f"{role}: NAME" for role in roles)
-    return UnclearLayout(
+    return InputError(
         f"no column for {', '.join(roles)} among {listed}",
-        f"say which it is with data.columns: {{{example}}}; a column's number, from 1, also works",
+        fix=f"say which it is with data.columns: {{{example}}}; a column's number, from 1, also works",
     )
 
 

@@ -6,10 +6,7 @@ from collections.abc import Mapping, Sequence
 from stagetune.training.forecasting.bars.cells.dates import MINUTE, looks_like_time, parse_clock, parse_moment
 from stagetune.training.forecasting.bars.cells.numbers import tidy
 from stagetune.training.forecasting.bars.layout.evidence import cells
-from stagetune.training.forecasting.bars.layout.names import (
-    Found,
-    key,
-)
+from stagetune.training.forecasting.bars.layout.names import Candidates, key
 from stagetune.training.forecasting.bars.layout.table_layout import Row, TimeColumns, missing
 from stagetune.training.forecasting.bars.settings import Role
 
@@ -19,7 +16,7 @@ _END_OF_BAR = re.compile(r"close|end|eob|update|creat|expir|download|high|low")
 
 
 def find_time_columns(
-    names: Row, found: Found, sample: Sequence[Row], chosen: Mapping[Role, int], taken: set[int]
+    names: Row, found: Candidates, sample: Sequence[Row], chosen: Mapping[Role, int], taken: set[int]
 ) -> TimeColumns:
     named = sorted(found["timestamp"], key=lambda pair: bool(pair[1].qualifier))
     candidates = [column for column, _ in named if column not in taken]
