@@ -88,11 +88,11 @@ class _TableReader:
                 except BadCell as error:
                     raise InputError(error.cause, place=batch.place(error.row), fix=error.fix) from None
         header = ",".join(map(key, layout.names)) or str(layout.width)
-        if cell := self._numbers.doubt():
+        if cell := self._numbers.ambiguity():
             cause = f"{shown(cell)} could have a decimal mark or a thousands mark, and no other number shows which"
             raise InputError(cause, place=self._place_of(cell), fix="set data.decimal to point or comma")
-        if doubt := self._times.doubt():
-            cell, orders = doubt
+        if ambiguity := self._times.ambiguity():
+            cell, orders = ambiguity
             cause = (
                 f"the date {shown(cell)} could be {' or '.join(orders)}, and no other date in the column shows which"
             )

@@ -54,8 +54,8 @@ def _read(column: Any, places: list[str], name: str, settings: Reading) -> Times
             raise InputError(error.cause, place=places[error.row], fix=error.fix) from None
     if len(unread := np.flatnonzero(times == UNREAD)):
         raise InputError(f"{shown(column[unread[0]].as_py())} is not a time", place=places[unread[0]], fix=fix)
-    if doubt := reader.doubt():
-        cell, orders = doubt
+    if ambiguity := reader.ambiguity():
+        cell, orders = ambiguity
         cause = f"the date {shown(cell)} could be {' or '.join(orders)}"
         raise InputError(cause, place=name, fix="write the year first, or set data.date_order")
     return np.unique(times).astype("datetime64[us]")

@@ -92,7 +92,7 @@ class NumberReader:
     def __init__(self, decimal: str | None, separator: str) -> None:
         self._mark = Convention([decimal] if decimal else _DIGITS)
         self._semicolons = separator == ";"
-        self._doubts: dict[tuple[bool, str], str] = {}  # by (is a price, the mark in it): a cell with two readings
+        self._ambiguous: dict[tuple[bool, str], str] = {}  # by (is a price, the mark in it): a cell with two readings
         self._ungrouped = False
 
     def preview(self, prices: Iterable[str]) -> None:
@@ -127,23 +127,23 @@ class NumberReader:
         numbers: NDArray[np.float64] = np.array([values.get(mark, math.nan) for values in found])[codes]
         return numbers
 
-    def doubt(self) -> str | None:
+    def ambiguity(self) -> str | None:
         """Once the table is read: a cell that still has two readings, if nothing else tells which is meant."""
-        if self._mark.settled or not self._doubts:
+        if self._mark.settled or not self._ambiguous:
             return None
-        in_prices = {mark for is_price, mark in self._doubts if is_price}
-        in_volumes = {mark for is_price, mark in self._doubts if not is_price}
+        in_prices = {mark for is_price, mark in self._ambiguous if is_price}
+        in_volumes = {mark for is_price, mark in self._ambiguous if not is_price}
         marks = in_prices or in_volumes
         if len(marks) == 1 and (in_volumes - marks or (self._semicolons and self._ungrouped)):
             # Volumes are grouped with the other mark, or large numbers are not grouped at all.
             self._mark.narrow(["point" if marks == {"."} else "comma"])
             return None
-        return next(iter(self._doubts.values())) if self._semicolons or "," in in_prices else None
+        return next(iter(self._ambiguous.values())) if self._semicolons or "," in in_prices else None
 
     def _learn(self, cell: str, values: dict[str, float], is_price: bool) -> bool:
         if not self._mark.settled and len(values) == 2:
             if values["point"] != values["comma"]:
-                self._doubts.setdefault((is_price, "," if "," in cell else "."), cell)
+                self._ambiguous.setdefault((is_price, "," if "," in cell else "."), cell)
             elif cell.strip().isdigit() and values["point"] >= 1000:
                 self._ungrouped = True
         return self._mark.narrow(values)

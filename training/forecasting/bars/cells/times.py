@@ -67,7 +67,7 @@ class TimeReader:
             )
         return self._in_timezone(times, zones, self._timezone) if self._timezone else times
 
-    def doubt(self) -> tuple[str, list[str]] | None:
+    def ambiguity(self) -> tuple[str, list[str]] | None:
         """Once the table is read: a date that could still be two days, and the orders that fit."""
         if not self._undecided:
             return None
