@@ -12,36 +12,35 @@ from stagetune.training.forecasting.bars.cells.ambiguity import BadCell, Convent
 from stagetune.training.forecasting.bars.cells.dates import (
     COMMA_SERIAL,
     DAY,
-    FIRST_YEAR,
     GROUPED_EPOCH,
-    HOUR,
-    LAST_YEAR,
-    MINUTE,
     ORDERS,
     SECOND,
     SERIALS,
     Moment,
-    day_number,
     parse_clock,
     parse_moment,
 )
+from stagetune.training.forecasting.bars.cells.numeric_times import (
+    UNREAD,
+    Micros,
+    calendar_digits,
+    clock_of_digits,
+    epochs,
+    within_range,
+)
 from stagetune.training.forecasting.bars.cells.zones import converted
 
-Micros = NDArray[np.int64]
-UNREAD = np.iinfo(np.int64).min
-"""Stands for a cell that is blank or is not a time."""
+__all__ = ["UNREAD", "TimeReader", "day_from_parts"]
 
 _Zoned = tuple[Micros, NDArray[np.intp] | int]
 """Times as they are written, and the number of each one's zone, or of all."""
 
 _NO_ZONE, _UTC = 0, 1
 
-_EARLIEST, _LATEST = (np.datetime64(f"{year}", "us").astype(np.int64) for year in (FIRST_YEAR, LAST_YEAR + 1))
 _SPREADSHEET_1970 = 25569
 # An epoch that a spreadsheet rounded to 1.60946E+12 has lost its time, so a short mantissa is not a number here.
 _NUMBER = r"^(-?[1-9]\d{0,18}(\.\d+)?|\d\.\d{9,}[eE]\+?\d\d?)$"
 _DAY_AND_CLOCK = r"^(?P<day>[^:]{6,}?)[ T_]+(?P<clock>\d\d?:.*|\d\d?[ -]?[AP]M|\d{6}(?:\D.*)?)$"
-_CLOCK_DIGITS = {10: 2, 12: 4, 14: 6, 17: 9}  # of YYYYMMDDHH up to YYYYMMDDHHMMSSmmm
 
 
 class TimeReader:
@@ -106,7 +105,7 @@ class TimeReader:
             zone = getattr(column.type, "tz", None)
             micros = column.cast(pa.timestamp("us", zone), safe=False).cast(pa.int64())
             times = (micros.fill_null(UNREAD) if micros.null_count else micros).to_numpy()
-            return _within_range(times), _UTC if zone else _NO_ZONE
+            return within_range(times), _UTC if zone else _NO_ZONE
         if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
             return self._numeric(column)
         column = _as_text(column)
@@ -166,7 +165,7 @@ class TimeReader:
         digits = pc.if_else(is_digits, column, "0")
         # A spreadsheet drops the leading zeros of 000500, so the longest value tells the form.
         self._clock_digits = max(self._clock_digits, pc.max(pc.utf8_length(digits)).as_py())
-        clocks = _clock_of_digits(digits.cast(pa.int64()).to_numpy(), self._clock_digits)
+        clocks = clock_of_digits(digits.cast(pa.int64()).to_numpy(), self._clock_digits)
         others = self._moments(pc.if_else(is_digits, "", column), _clock_or_fraction)
         return _either(is_digits, (clocks, _NO_ZONE), others)
 
@@ -183,8 +182,8 @@ class TimeReader:
         if largest < 10**8:
             whole = pa.array(np.where(values % 1 == 0, values, 0).astype(np.int64)).cast(pa.string())
             return self._text(pc.utf8_lpad(whole, 6 if largest < 10**6 else 8, "0"))
-        calendar = _calendar_digits(values, largest)
-        return (_epochs(values, largest), _UTC) if calendar is None else (calendar, _NO_ZONE)
+        calendar = calendar_digits(values, largest)
+        return (epochs(values, largest), _UTC) if calendar is None else (calendar, _NO_ZONE)
 
 
 def _joined(days: Micros, zoned_clocks: _Zoned) -> _Zoned:
@@ -217,54 +216,3 @@ def _clock_or_fraction(cell: str) -> Moment | None:
     if cell.startswith(("0.", "0,")) and cell[2:].isdecimal():
         return Moment(dict.fromkeys(ORDERS, 0), clock=round(float(f"0.{cell[2:]}") * 86400) * SECOND)
     return parse_clock(cell)
-
-
-def _within_range(times: Micros) -> Micros:
-    if not len(times) or (times.min() >= _EARLIEST and times.max() < _LATEST):
-        return times
-    return np.where((times >= _EARLIEST) & (times < _LATEST), times, UNREAD)
-
-
-def _clock_of_digits(values: Micros, digits: int) -> Micros:
-    """HH, HHMM, HHMMSS or HHMMSSmmm."""
-    padded = values * 10 ** (9 - next(length for length in (2, 4, 6, 9) if digits <= length))
-    hours, minutes, millis = padded // 10**7, padded // 10**5 % 100, padded % 10**5
-    clocks = hours * HOUR + minutes * MINUTE + millis * 1000
-    return np.where((minutes < 60) & (millis < 60_000) & (clocks <= DAY), clocks, UNREAD)
-
-
-def _calendar_digits(values: NDArray[Any], largest: int) -> Micros | None:
-    """202402200930 and the like, or None if most are not dates, and so are epochs."""
-    digits = _CLOCK_DIGITS.get(len(str(largest)))
-    if digits is None or not str(largest).startswith(("19", "20")):
-        return None
-    dates, clocks = np.divmod(values.astype(np.int64), 10**digits)
-    distinct, codes = np.unique(dates, return_inverse=True)
-    days = [day_number(date // 10000, date // 100 % 100, date % 100) for date in distinct.tolist()]
-    midnights = np.array([UNREAD if day is None else day * DAY for day in days], np.int64)[codes]
-    clocks = _clock_of_digits(clocks, digits)
-    real = (midnights != UNREAD) & (clocks != UNREAD)
-    return np.where(real, midnights + clocks, UNREAD) if 2 * real.sum() > np.count_nonzero(values) else None
-
-
-def _epochs(values: NDArray[Any], largest: int) -> Micros:
-    """The size tells the unit. One column may hold several: Binance went from milliseconds to microseconds."""
-    per_second = next(unit for unit in (1, 10**3, 10**6, 10**9) if largest < 10**10 * unit)
-    times = _in_unit(values, per_second)
-    early = np.abs(times) < 50 * DAY
-    if early.any():
-        times[early] = UNREAD
-        for unit in (1, 10**3, 10**6):
-            rows = early & (values >= 10**9 * unit) & (values < 4 * 10**9 * unit)
-            times[rows] = _in_unit(values[rows], unit)
-        # A history that runs through 1970 has bars on both sides of zero.
-        if (values < 0).any():
-            times[early] = _in_unit(values[early], per_second)
-    return _within_range(np.where(values == 0, UNREAD, times))
-
-
-def _in_unit(values: NDArray[Any], per_second: int) -> Micros:
-    if values.dtype.kind == "f":
-        values, per_second = np.round(values * (1000 / per_second)).astype(np.int64), 1000
-    times: Micros = values // 1000 if per_second > SECOND else values * (SECOND // per_second)
-    return times
