@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from stagetune.training.forecasting.bars.arrays import Bars
+from stagetune.training.forecasting.network import History
 from tests.forecasting.made_up import planted_cycle, walk, write_config, write_data
 from tests.support.paths import shared
 from tests.support.runs import ran, run_inline, stage
@@ -44,11 +46,22 @@ def test_a_planted_cycle_is_found_and_a_damaged_challenger_is_rejected(tmp_path)
     assert ran(run_inline(config, *damage)) == []
 
 
-def test_random_walks_are_not_beaten(tmp_path):
+def test_random_walks_are_not_beaten(tmp_path, monkeypatch):
     write_data(tmp_path, {f"W{seed}": walk(1500, seed) for seed in range(4)})
-    result = run_inline(tiny(tmp_path, 50, lookback=16, horizon=4))
+    config = tiny(tmp_path, 80, origins=300, lookback=8, horizon=4)
+    result = run_inline(config)
     assert result.versus["baseline"] != "better"
     assert "resampled in" in result.verdict[0]
+
+    # A model that is merely bad would pass too. This one is good enough to profit from a leak of one bar.
+    bars = Bars(Path(stage(result, "cache-data").path))
+
+    def one_bar_late(symbol, times, values, future):
+        first = bars.offsets[bars.symbols.index(symbol)] + 1
+        return History(symbol, times, bars.values[first : first + len(values)], future)
+
+    monkeypatch.setattr("stagetune.training.forecasting.scoring.rolling.History", one_bar_late)
+    assert run_inline(config, force=["calibrate", "validate"]).versus["baseline"] == "better"
 
 
 def test_stocknet_is_learned_and_its_band_holds(tmp_path):

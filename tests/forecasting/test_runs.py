@@ -1,4 +1,4 @@
-"""What is particular to Kronos in a run: starting models, lineage, fair comparisons and warnings."""
+"""What is particular to forecasting in a run: starting models, lineage, fair comparisons and warnings."""
 
 import json
 import shutil
@@ -31,28 +31,6 @@ def pretrained(folder, end="2024-12-31", **sections):
     write_data(folder, {"AAA": walk(300, end=end)})
     sections = {"tokenizer": {"steps": 2}, "predictor": {"init": str(PARITY), "steps": 2}} | sections
     return write_config(folder, data={"lookback": 12, "horizon": 2}, validate={"origins": 30, "paths": 4}, **sections)
-
-
-def test_golden_results(small_run):
-    """If one fails on purpose, bump the version of the stage that it names."""
-    _, result = small_run
-    metrics = result.metrics["model"]
-    found = {
-        "finetune-tokenizer": metrics["reconstruction"],
-        "finetune-predictor": metrics["token_loss"],
-        "calibrate": card(result)["calibration"]["widths"]["90"][0][-1],
-        "validate": metrics["crps"],
-        "validate, for the baseline": result.metrics["baseline"]["crps"],
-    }
-    # Wider where sampled tokens are involved: another CPU's rounding can tip one over.
-    assert found == {
-        "finetune-tokenizer": pytest.approx(2.0704, rel=1e-3),
-        "finetune-predictor": pytest.approx(2.1264, rel=3e-3),
-        "calibrate": pytest.approx(17.542, rel=3e-2),
-        "validate": pytest.approx(0.008556, rel=1e-2),
-        "validate, for the baseline": pytest.approx(0.0058793, rel=1e-5),
-    }
-    assert stage(result, "probe-batch-size").summary.startswith("micro-batch: tokenizer 6, predictor 6")
 
 
 def test_the_model_folder_and_the_report_say_what_was_used(small_run):

@@ -1,5 +1,3 @@
-import hashlib
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -97,10 +95,3 @@ def test_origins_cover_the_split_and_avoid_prices_without_returns(tmp_path):
 def test_a_split_without_any_returns_is_refused(tmp_path):
     with pytest.raises(InputError, match="closes that are above zero"):
         Built(tmp_path, [DAYS], lambda values: np.negative(values, out=values))
-
-
-def test_golden_output(tmp_path):
-    """If this fails on purpose, bump the version of build-buckets."""
-    built = Built(tmp_path, [DAYS, DAYS[500::2]], lookback=[16, 300], horizon=4)
-    content = b"".join(path.name.encode() + path.read_bytes() for path in sorted(built.folder.iterdir()))
-    assert hashlib.sha256(content).hexdigest()[:16] == "e3594566eebdda78"

@@ -1,0 +1,93 @@
+"""What each stage writes. If a test fails on purpose, bump that stage's version, or old stores keep the old output.
+
+Tolerances are for other CPUs' rounding. They are widest where tokens are sampled, since rounding can tip one over.
+"""
+
+import hashlib
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from tests.forecasting.windows.support import DAYS, Built
+from tests.support.runs import files_of, stage
+
+
+def digest(files):
+    return hashlib.sha256(b"".join(name.encode() + files[name] for name in sorted(files))).hexdigest()[:16]
+
+
+def test_cache_data(small_run):
+    assert digest(files_of(small_run[1], "cache-data")) == "56779db16557c59d"
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        pytest.param({"horizon": 4}, "38b0dac86b15b96b", id="auto, a tenth"),
+        pytest.param({"horizon": 1}, "5a3c86822fbadcbd", id="auto, thirty horizons"),
+        pytest.param(
+            {"split": {"validation": 0.123, "test": "3mo"}, "clip": 4}, "17154a948f16813a", id="a share and a span"
+        ),
+        pytest.param({"split": {"validation": "2022-03-01", "test": 0}}, "4e5f67da2d3a1e62", id="a date and no test"),
+    ],
+)
+def test_build_buckets(tmp_path, settings, expected):
+    # The longest pause is a little over a year old, so the next longest is the one to report.
+    weekdays = np.delete(DAYS, [*range(610, 625), *range(650, 657)])
+    weekdays = weekdays[np.is_busday(weekdays.astype("datetime64[D]"))]
+    times = [weekdays, weekdays[300::2] + np.timedelta64(8, "h"), weekdays[:200], weekdays[-20:]]
+    built = Built(tmp_path, times, lookback=[16, 300, 900], **settings)
+    assert digest({path.name: path.read_bytes() for path in built.folder.iterdir()}) == expected
+
+
+def test_probe_batch_size(small_run):
+    _, result = small_run
+    assert stage(result, "probe-batch-size").summary.startswith("micro-batch: tokenizer 6, predictor 6")
+    assert digest(files_of(result, "probe-batch-size")) == "3b7fece53cb69365"
+
+
+@pytest.mark.parametrize(
+    ("part", "metric", "loss", "norm", "other_files"),
+    [
+        ("tokenizer", "reconstruction", pytest.approx(2.0704, rel=1e-3), 12.8993, "9e07e1edc4abcd99"),
+        ("predictor", "token_loss", pytest.approx(2.1264, rel=3e-3), 21.0147, "7753e8c74f2cee07"),
+    ],
+)
+def test_finetune(small_run, part, metric, loss, norm, other_files):
+    _, result = small_run
+    name = f"finetune-{part}"
+    weights = load_file(Path(stage(result, name).path, "model.safetensors"))
+    floats = torch.cat([tensor.flatten() for tensor in weights.values() if tensor.is_floating_point()])
+    assert result.metrics["model"][metric] == loss
+    assert floats.double().norm().item() == pytest.approx(norm, rel=1e-4)
+    assert digest({k: v for k, v in files_of(result, name).items() if not k.endswith("safetensors")}) == other_files
+
+
+def test_calibrate(small_model):
+    card = json.loads((small_model / "stagetune.json").read_text())
+    fitted = card.pop("calibration")
+    assert digest({"card": json.dumps(card).encode()}) == "49c007bf141eeac7"
+    assert fitted["widths"]["90"][0][-1] == pytest.approx(17.542, rel=3e-2)
+    means = [np.mean(values) for values in (fitted["stretch"], fitted["blend"], *fitted["widths"].values())]
+    assert means == pytest.approx([12.896, 0.0112, 8.3127, 19.669], rel=3e-2)
+
+
+def test_validate(small_run):
+    _, result = small_run
+    folder = Path(stage(result, "validate").path)
+    kept, scores = (json.loads((folder / name).read_text()) for name in ("forecasts.json", "scores.json"))
+    origins = {key: json.dumps(kept[key]).encode() for key in ("split", "reach", "times", "places")}
+    assert digest(origins) == "01a3718cf3c2dbe1"
+    baseline = {"crps": 0.0058793, "mae": 0.0080934, "coverage_50": 0.4375, "coverage_90": 0.8625}
+    assert scores["baseline"] == pytest.approx(baseline, rel=1e-5)
+    errors = {"crps": 0.008556, "mae": 0.011891, "reconstruction": 2.0704, "token_loss": 2.1264}
+    shares = {"coverage_50": 0.4625, "coverage_90": 0.9, "coverage_50_raw": 0.0375, "coverage_90_raw": 0.05}
+    assert scores["metrics"] == {
+        **{name: pytest.approx(value, rel=1e-2) for name, value in errors.items()},
+        **{name: pytest.approx(value, abs=0.03) for name, value in (shares | {"hit_rate": 0.525}).items()},
+    }
+    assert scores["versus_baseline"]["probability"] == pytest.approx(0.011, abs=0.005)
