@@ -29,10 +29,8 @@ def test_cache_data(small_run):
     [
         pytest.param({"horizon": 4}, "38b0dac86b15b96b", id="auto, a tenth"),
         pytest.param({"horizon": 1}, "5a3c86822fbadcbd", id="auto, thirty horizons"),
-        pytest.param(
-            {"split": {"validation": 0.123, "test": "3mo"}, "clip": 4}, "17154a948f16813a", id="a share and a span"
-        ),
-        pytest.param({"split": {"validation": "2022-03-01", "test": 0}}, "4e5f67da2d3a1e62", id="a date and no test"),
+        pytest.param({"split": {"validation": 0.123, "test": "3mo"}, "clip": 4}, "17154a948f16813a", id="share, span"),
+        pytest.param({"split": {"validation": "2022-03-01", "test": 0}}, "4e5f67da2d3a1e62", id="date, no test"),
     ],
 )
 def test_build_buckets(tmp_path, settings, expected):
