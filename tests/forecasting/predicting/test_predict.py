@@ -134,7 +134,7 @@ def test_outputs_in_the_price_folder_are_not_read_back_and_replace_no_prices(sma
     first = (tmp_path / "forecast.csv").read_bytes()
     command(small_model, tmp_path, *outputs)
     assert (tmp_path / "forecast.csv").read_bytes() == first
-    with pytest.raises(InputError, match="would replace one of the price files"):
+    with pytest.raises(InputError, match="would replace an input"):
         command(small_model, tmp_path, "-o", prices)
     assert prices.read_bytes() == before
 

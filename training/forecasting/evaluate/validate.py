@@ -1,8 +1,12 @@
 """The validate stage: scores any forecasting model on the config's held-out origins, beside a random walk."""
 
+from functools import partial
+
 import numpy as np
 import torch
 
+from stagetune.training.engine.buckets import Bucket
+from stagetune.training.engine.randomness import Ids
 from stagetune.training.engine.world import World
 from stagetune.training.forecasting.bars.arrays import Bars
 from stagetune.training.forecasting.calibration import Calibration, sample_quantiles
@@ -69,14 +73,13 @@ def _held_out_losses(job: Job[KronosConfig], world: World, network: Network, win
         for ids in np.split(np.arange(bucket.size), range(size, bucket.size, size))
     ]
     names = list(family_of(job.inputs["model"]).metrics)
-    # A row for each batch, so that the order of the additions does not depend on the number of ranks.
-    sums = torch.zeros(len(batches), len(names) + 1, dtype=torch.float64, device=world.device)
-    for place in range(world.rank, len(batches), world.size):
-        job.progress(place, len(batches), "held-out losses")
-        losses = network.held_out_losses(windows.gather(*batches[place]))
-        sums[place, :-1] = torch.stack([losses[name].sum() for name in names])
-        sums[place, -1] = losses[names[0]].numel()
-    *totals, count = world.sum(sums).sum(0).tolist()
+
+    def sums(batch: tuple[Bucket, Ids]) -> list[float]:
+        losses = network.held_out_losses(windows.gather(*batch))
+        return [*(float(losses[name].sum()) for name in names), losses[names[0]].numel()]
+
+    rows = world.map(sums, batches, partial(job.progress, label="held-out losses"))
+    *totals, count = torch.tensor(rows, dtype=torch.float64).sum(0).tolist()
     return {name: total / count for name, total in zip(names, totals, strict=True)}
 
 

@@ -1,11 +1,11 @@
 """`stagetune predict` for a forecasting model."""
 
-import io
 import sys
 from pathlib import Path
 
 import pandas as pd
 
+from stagetune.training.files.output import check_format, protect_inputs, writing
 from stagetune.training.files.spreadsheet import as_text
 from stagetune.training.forecasting.bars.read import holds_a_forecast, read_bars
 from stagetune.training.forecasting.bars.summary import counted
@@ -16,7 +16,6 @@ from stagetune.training.forecasting.predicting.options import Options
 from stagetune.training.forecasting.windows.origins import CLOSE
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.recipe import PredictRequest
-from stagetune.training.pipeline.sources.listing import list_files
 
 _TABLES = (".csv", ".parquet", ".pq", ".txt", "")
 _IMAGES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
@@ -25,8 +24,9 @@ _IMAGES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 def predict(model: Path, request: PredictRequest) -> None:
     given = dict(request.options)
     at, plot, save_paths = (given.pop(name, None) for name in ("at", "plot", "save_paths"))
-    _check_outputs([request.input, at], [(request.output, _TABLES), (save_paths, _TABLES), (plot, _IMAGES)])
-    _protect_prices(request.input, [request.output, save_paths])
+    for path, suffixes in ((request.output, _TABLES), (save_paths, _TABLES), (plot, _IMAGES)):
+        check_format(path, suffixes, f"name a {suffixes[0]} or {suffixes[1]} file")
+    protect_inputs([request.output, save_paths, plot], [request.input, at], is_earlier_output=holds_a_forecast)
     if request.input == "-" and sys.stdin.isatty():
         raise InputError("there are no bars to forecast from", fix="name a price file or folder after the model")
     forecaster = Forecaster(model, given.pop("device", "auto"), request.data)
@@ -37,11 +37,12 @@ def predict(model: Path, request: PredictRequest) -> None:
     for note in made.table.attrs["notes"]:
         request.tell(note)
 
-    _write(request.output, _encoded(made.table, request.output))
+    _write_table(request.output, made.table)
     if made.paths is not None:
-        _write(save_paths, _encoded(made.paths, save_paths))
+        _write_table(save_paths, made.paths)
     if plot:
-        _write(plot, draw_fans(_fans(made), plot.suffix[1:].lower()))
+        with writing(plot) as output:
+            output.write(draw_fans(_fans(made), plot.suffix[1:].lower()))
         if len(made.histories) > MOST_FANS:
             request.tell(f"The plot shows the first {MOST_FANS} symbols.")
     size = f"{counted(len(made.histories[0].future), 'bar')} for {counted(len(made.histories), 'symbol')}"
@@ -49,50 +50,13 @@ def predict(model: Path, request: PredictRequest) -> None:
     request.tell(f"Forecast {size}{f' into {request.output}' if request.output else ''}{repairs}.")
 
 
-def _check_outputs(inputs: list[str | Path | None], outputs: list[tuple[Path | None, tuple[str, ...]]]) -> None:
-    """Before any work is done."""
-    taken = {Path(path).resolve() for path in inputs if path}
-    for path, suffixes in outputs:
-        if path is None:
-            continue
-        if path.suffix.lower() not in suffixes or path.is_dir():
-            raise InputError("cannot write this", place=str(path), fix=f"name a {suffixes[0]} or {suffixes[1]} file")
-        if path.resolve() in taken:
-            raise InputError("it would replace an input or another output", place=str(path), fix="choose another name")
-        taken.add(path.resolve())
-
-
-def _protect_prices(location: str, outputs: list[Path | None]) -> None:
-    """In the folder that is being read, an output may replace only an earlier forecast."""
-    present = [path for path in outputs if path and path.is_file()]
-    inputs = {Path(file.url).resolve() for file in list_files(location)} if present and location != "-" else set()
-    for path in present:
-        if path.resolve() in inputs and not holds_a_forecast(path):
-            raise InputError("it would replace one of the price files", place=str(path), fix="choose another name")
-
-
-def _encoded(table: pd.DataFrame, path: Path | None) -> bytes:
-    if path and path.suffix.lower() in (".parquet", ".pq"):
-        buffer = io.BytesIO()
-        table.to_parquet(buffer, index=False)
-        return buffer.getvalue()
-    text: str = table.assign(symbol=table["symbol"].map(as_text)).to_csv(
-        index=False, float_format="%.10g", lineterminator="\n"
-    )
-    return text.encode("utf-8" if path is None or text.isascii() else "utf-8-sig")  # Excel needs the mark
-
-
-def _write(path: Path | None, content: bytes) -> None:
-    if path is None:
-        sys.stdout.buffer.write(content)
-        sys.stdout.buffer.flush()
-        return
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
-    except OSError as error:
-        fix = "close any program that has it open, or choose another place"
-        raise InputError(f"cannot be written: {error.strerror}", place=str(path), fix=fix) from None
+def _write_table(path: Path | None, table: pd.DataFrame) -> None:
+    with writing(path) as output:
+        if path and path.suffix.lower() in (".parquet", ".pq"):
+            output.write(table.to_parquet(index=False))
+        else:
+            table = table.assign(symbol=table["symbol"].map(as_text))
+            output.write(table.to_csv(index=False, float_format="%.10g", lineterminator="\n").encode())
 
 
 def _fans(made: Forecast) -> list[Fan]:

@@ -1,6 +1,8 @@
 """Forecasts from many origins of a held-out split, shared out among the ranks."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -50,17 +52,15 @@ def rolling_forecasts(
     ]
     histories = [network.trimmed(history) for history in known]
 
-    # Ranks share out whole batches, so the numbers do not depend on how many ranks there are.
-    mine = network.batches(histories, paths, job.micro_batch_shrink)[world.rank :: world.size]
-    sampled = []
-    for done, batch in enumerate(mine):
-        job.progress(done, len(mine), "forecasts")
+    def sample_closes(batch: Sequence[int]) -> Floats:
         made = network.forecast([histories[place] for place in batch], paths, job.config.seed, Sampling())
-        sampled.append((batch, made.samples[..., CLOSE].copy()))
+        return made.samples[..., CLOSE].copy()
+
+    batches = network.batches(histories, paths, job.micro_batch_shrink)
     closes = np.empty((len(histories), paths, index.horizon))
-    for part in world.gather(sampled):
-        for batch, values in part:
-            closes[batch] = values
+    sampled = world.map(sample_closes, batches, partial(job.progress, label="forecasts"))
+    for batch, values in zip(batches, sampled, strict=True):
+        closes[batch] = values
     if not np.isfinite(closes).all():
         raise StagetuneError("the model's forecasts are not finite numbers", fix="train it with a lower learning_rate")
 
