@@ -78,6 +78,43 @@ def test_another_encoding_is_refused_until_it_is_named(words, encoding):
     assert read(content, encoding=encoding) == f"first\n{words}"
 
 
+ROWS = "".join(f"2024-01-02,10.{number},11.2,9.8,10.5,{977 * number}\n" for number in range(400))
+NAMES = {
+    "cp1252": ["Eröffnung", "it’s", "año", "£", "12,5 €", "Nestlé", "Água"],
+    "gbk": ["A股", "贵州茅台", "*ST长生", "3.2万", "股票代码", "我们"],
+    "utf-8": ["£", "25°C", "→", "股票代码", "Ã©", "😀"],
+}
+
+
+@pytest.mark.parametrize(("encoding", "word"), [(name, word) for name in NAMES for word in NAMES[name]])
+def test_one_word_among_numbers_tells_the_encoding(encoding, word):
+    for content in (word, f"{word}\n{ROWS}", f"{ROWS}{word}\n", ROWS.replace("\n", f",{word}\n")):
+        assert read(content.encode(encoding)) == content
+
+
+@pytest.mark.parametrize("shift", range(4))
+@pytest.mark.parametrize("encoding", ["gbk", "utf-8"])
+def test_the_sample_may_end_inside_a_character(encoding, shift):
+    content = "a" * shift + "大秦铁路今天开盘" * 5000
+    assert read(content.encode(encoding)) == content
+
+
+@pytest.mark.parametrize(
+    ("header", "encoding"),
+    [("日期,開盤價,最高價,最低價,收盤價", "big5"), ("날짜,시가,고가,저가,종가", "euc_kr"), ("Дата,Цена", "cp1251")],
+)
+def test_a_header_in_another_encoding_is_refused_with_its_name(header, encoding):
+    assert f"it may be {encoding}" in refusal(f"{header}\n{ROWS}".encode(encoding))
+
+
+@pytest.mark.parametrize("pack", PACKERS)
+def test_a_packed_file_can_be_read_again(pack):
+    with packing.open_bytes(in_memory("x", pack(ROWS.encode()))) as stream:
+        assert stream.read() == ROWS.encode()
+        stream.seek(0)
+        assert stream.read() == ROWS.encode()
+
+
 def test_damage_in_utf8_is_not_taken_for_another_encoding():
     assert refusal((GERMAN * 3).encode() + b"a\xffb\n").startswith("x.txt, line 7: byte 0xFF is not utf-8")
 

@@ -1,17 +1,14 @@
 """Compressed files and archives, recognised by their first bytes, since names lie."""
 
-import bz2
-import gzip
 import io
-import lzma
 import posixpath
+import re
 import shutil
 import tarfile
 import tempfile
 import zipfile
-import zlib
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import IO, Any, Protocol
@@ -25,7 +22,11 @@ LARGEST_RATIO = 200
 
 COMPRESSED = (".gz", ".gzip", ".bz2", ".xz", ".zst")
 ARCHIVES = (".zip", ".tar", ".tgz")
-_DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
+_COMPRESSED_START = re.compile(  # the groups have fsspec's names for the codecs
+    rb"(?P<gzip>\x1f\x8b)|(?P<bz2>BZh.(?:1AY&SY|\x17rE8P\x90))|(?P<xz>\xfd7zXZ\x00)|(?P<zstd>\x28\xb5\x2f\xfd)"
+)
+_CLUTTER = re.compile(r"(^|/)(\.|~\$|(__MACOSX|Thumbs\.db)(/|$))")
+_UNPACK = "unpack it, and name the file or the folder"
 _UTF8_NAMES = 0x800
 
 
@@ -69,15 +70,6 @@ def first_bytes(stream: IO[bytes], count: int = 512) -> bytes:
     return head
 
 
-def check_unpacked_size(file: Readable, size: int) -> None:
-    if size > max(ALWAYS_UNPACKS, LARGEST_RATIO * file.size):
-        raise InputError(
-            f"it unpacks to over {ALWAYS_UNPACKS >> 20} MB and over {LARGEST_RATIO} times its size",
-            place=file.name,
-            fix="if it really is data, unpack it yourself and use the unpacked file",
-        )
-
-
 @contextmanager
 def open_bytes(file: Readable) -> Iterator[IO[bytes]]:
     """The content of a file that may be compressed, or alone in an archive. It can seek, slowly if packed."""
@@ -89,23 +81,24 @@ def open_bytes(file: Readable) -> Iterator[IO[bytes]]:
                 yield stream
         else:
             raise InputError(
-                f"the archive holds {len(inside)} files, where one was expected",
-                place=file.name,
-                fix="unpack it, and name the file or the folder",
+                f"the archive holds {len(inside)} files, where one was expected", place=file.name, fix=_UNPACK
             )
 
 
 @contextmanager
 def unpacked(file: Readable) -> Iterator[IO[bytes] | list[Member]]:
     """The files in a zip or tar archive, named ARCHIVE/PATH, or the content of any other file."""
-    with ExitStack() as stack:
-        stream = stack.enter_context(_decompressed(file))
+    with _decompressed(file) as stream:
         head = first_bytes(stream)
-        is_zip, inside = head.startswith((b"PK\x03\x04", b"PK\x05\x06")), None
-        if is_zip or head[257:263] in (b"ustar\x00", b"ustar "):
-            stream = stack.enter_context(random_access(stream))
-            inside = _listing(file, stream, is_zip)
-        yield stream if inside is None else inside
+        is_zip = head.startswith((b"PK\x03\x04", b"PK\x05\x06"))
+        if not is_zip and head[257:263] not in (b"ustar\x00", b"ustar "):
+            yield stream
+            return
+        with random_access(stream) as archive:
+            with _damage_named(file):
+                inside = _zip_members(file, archive) if is_zip else _tar_members(file, archive)
+            archive.seek(0)
+            yield archive if inside is None else inside
 
 
 @contextmanager
@@ -115,112 +108,12 @@ def members(file: Readable) -> Iterator[list[Member] | None]:
         yield inside if isinstance(inside, list) else None
 
 
-def _unreadable(file: Readable, error: Exception) -> InputError:
-    cause = redact(str(getattr(error, "strerror", None) or error))
-    return InputError(f"cannot be read: {cause}", place=file.name, fix="check that it is complete, or fetch it again")
+def random_access(stream: IO[bytes]) -> AbstractContextManager[IO[bytes]]:
+    """A stream from `open_bytes` in which seeking is cheap."""
+    return _on_disk(stream) if isinstance(getattr(stream, "raw", None), _Guarded) else nullcontext(stream)
 
 
-class _Guarded(io.RawIOBase):
-    """Turns damage into an error that names the file, and stops a small file from unpacking without end."""
-
-    def __init__(self, file: Readable, opener: Callable[[], Any]) -> None:
-        self._file = file
-        self._opener = opener
-        self._stream = opener()
-        self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def tell(self) -> int:
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._take(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        while whence == io.SEEK_END and self._take(1 << 20):
-            pass
-        target = offset if whence == io.SEEK_SET else self._position + offset
-        if target < self._position:
-            self._stream, self._position = self._opener(), 0
-        while self._position < target and self._take(min(target - self._position, 1 << 20)):
-            pass
-        return self._position
-
-    def _take(self, count: int) -> bytes:
-        try:
-            data: bytes = self._stream.read(count)
-        except _DAMAGE as error:
-            raise _unreadable(self._file, error) from None
-        self._position += len(data)
-        check_unpacked_size(self._file, self._position)
-        return data
-
-
-def _guarded(file: Readable, opener: Callable[[], Any]) -> IO[bytes]:
-    return io.BufferedReader(_Guarded(file, opener))
-
-
-class _Borrowed(io.RawIOBase):
-    """A stream that Arrow may close without closing the file under it."""
-
-    def __init__(self, stream: IO[bytes]) -> None:
-        self._stream = stream
-
-    def readable(self) -> bool:
-        return True
-
-    def read(self, size: int = -1) -> bytes:
-        return self._stream.read(size)
-
-
-def _open_zstandard(stream: IO[bytes]) -> Any:
-    import pyarrow as pa
-
-    return pa.CompressedInputStream(pa.PythonFile(_Borrowed(stream), mode="r"), "zstd")
-
-
-def _codec(head: bytes) -> Callable[[IO[bytes]], Any] | None:
-    if head.startswith(b"\x1f\x8b"):
-        return gzip.open
-    if head.startswith(b"BZh") and head[4:10] in (b"1AY&SY", b"\x17rE8P\x90"):
-        return bz2.open
-    if head.startswith(b"\xfd7zXZ\x00"):
-        return lzma.open
-    return _open_zstandard if head.startswith(b"\x28\xb5\x2f\xfd") else None
-
-
-@contextmanager
-def _decompressed(file: Readable) -> Iterator[IO[bytes]]:
-    with ExitStack() as stack:
-        try:
-            stream = stack.enter_context(file.open())
-            head = stream.read(16)
-            try:
-                stream.seek(0)
-            except ValueError:  # a pipe, or a web server's stream
-                stream = stack.enter_context(on_disk(stream, head))
-        except _DAMAGE as error:
-            raise _unreadable(file, error) from None
-        if (codec := _codec(head)) is None:
-            yield stream
-            return
-
-        def from_the_start() -> Any:
-            stream.seek(0)
-            return codec(stream)
-
-        yield _guarded(file, from_the_start)
-
-
-def on_disk(stream: IO[bytes], head: bytes = b"") -> IO[bytes]:
-    """A temporary copy of the rest of a stream, for readers that jump about."""
+def _on_disk(stream: IO[bytes], head: bytes = b"") -> IO[bytes]:
     copy = tempfile.TemporaryFile()  # noqa: SIM115
     copy.write(head)
     shutil.copyfileobj(stream, copy, 1 << 20)
@@ -229,56 +122,99 @@ def on_disk(stream: IO[bytes], head: bytes = b"") -> IO[bytes]:
 
 
 @contextmanager
-def random_access(stream: IO[bytes]) -> Iterator[IO[bytes]]:
-    """A stream from `open_bytes` in which seeking is cheap."""
-    if isinstance(getattr(stream, "raw", None), _Guarded):
-        with on_disk(stream) as copy:
-            yield copy
-    else:
+def _decompressed(file: Readable) -> Iterator[IO[bytes]]:
+    with ExitStack() as stack:
+        with _damage_named(file):
+            stream = stack.enter_context(file.open())
+            head = stream.read(16)
+            try:
+                stream.seek(0)
+            except ValueError:  # a pipe, or a web server's stream
+                stream = stack.enter_context(_on_disk(stream, head))
+        if start := _COMPRESSED_START.match(head):
+            from fsspec.compression import compr
+
+            stream = io.BufferedReader(_Guarded(file, compr[start.lastgroup](stream, mode="rb")))
         yield stream
 
 
-def _is_clutter(path: str) -> bool:
-    parts = posixpath.normpath(path).split("/")
-    return any(part.startswith((".", "~$")) or part in ("__MACOSX", "Thumbs.db") for part in parts)
-
-
-def _listing(file: Readable, stream: IO[bytes], is_zip: bool) -> list[Member] | None:
+@contextmanager
+def _damage_named(file: Readable) -> Iterator[None]:
     try:
-        found = _zip_listing(file, stream) if is_zip else _tar_listing(file, stream)
-    except _DAMAGE as error:
-        raise _unreadable(file, error) from None
-    if found is None:
-        stream.seek(0)
-        return None
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # every codec and archive has errors of its own
+        cause = f"cannot be read: {redact(str(getattr(error, 'strerror', None) or error))}"
+        raise InputError(cause, place=file.name, fix="check that it is complete, or fetch it again") from None
+
+
+def _check_unpacked_size(file: Readable, size: int) -> None:
+    if size > max(ALWAYS_UNPACKS, LARGEST_RATIO * file.size):
+        raise InputError(
+            f"it unpacks to over {ALWAYS_UNPACKS >> 20} MB and over {LARGEST_RATIO} times its size",
+            place=file.name,
+            fix="if it really is data, unpack it yourself and use the unpacked file",
+        )
+
+
+class _Guarded(io.RawIOBase):
+    """Turns damage into an error that names the file, and stops a small file from unpacking without end."""
+
+    def __init__(self, file: Readable, stream: Any) -> None:
+        self._file = file
+        self._stream = stream
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        with _damage_named(self._file):
+            return int(self._stream.seek(offset, whence))
+
+    def readinto(self, buffer: Any) -> int:
+        with _damage_named(self._file):
+            count: int = self._stream.readinto(buffer)
+        _check_unpacked_size(self._file, self._stream.tell())
+        return count
+
+
+def _members(file: Readable, entries: Iterable[tuple[str, int, Any]], extract: Callable[[Any], Any]) -> list[Member]:
+    """From each file's path, size, and what `extract` opens it by. Leaves out what operating systems add."""
+
+    def open_entry(entry: Any) -> IO[bytes]:
+        return io.BufferedReader(_Guarded(file, extract(entry)))
+
     return [
-        Member(f"{file.name}/{posixpath.normpath(path)}", size, opener)
-        for path, size, opener in found
-        if not _is_clutter(path)
+        Member(f"{file.name}/{posixpath.normpath(path)}", size, partial(open_entry, entry))
+        for path, size, entry in entries
+        if not _CLUTTER.search(posixpath.normpath(path))
     ]
 
 
-_Entry = tuple[str, int, Callable[[], IO[bytes]]]
+def _tar_members(file: Readable, stream: IO[bytes]) -> list[Member]:
+    archive = tarfile.TarFile(fileobj=stream)
+    return _members(file, ((each.name, each.size, each) for each in archive if each.isfile()), archive.extractfile)
 
 
-def _zip_listing(file: Readable, stream: IO[bytes]) -> list[_Entry] | None:
+def _zip_members(file: Readable, stream: IO[bytes]) -> list[Member] | None:
     archive = zipfile.ZipFile(stream)
-    check_unpacked_size(file, sum(entry.file_size for entry in archive.infolist()))
+    entries = [entry for entry in archive.infolist() if not entry.is_dir()]
+    _check_unpacked_size(file, sum(entry.file_size for entry in entries))
     if "[Content_Types].xml" in archive.namelist():  # an Office document is one file to its user
         return None
 
-    def open_entry(entry: zipfile.ZipInfo) -> IO[bytes]:
+    def extract(entry: zipfile.ZipInfo) -> IO[bytes]:
         try:
             return archive.open(entry)
-        except (RuntimeError, NotImplementedError) as error:
+        except RuntimeError as error:  # also for a method of compression that Python lacks
             cause = "the archive needs a password" if entry.flag_bits & 1 else str(error)
-            raise InputError(cause, place=file.name, fix="unpack it, and name the file or the folder") from None
+            raise InputError(cause, place=file.name, fix=_UNPACK) from None
 
-    return [
-        (_zip_name(entry), entry.file_size, partial(_guarded, file, partial(open_entry, entry)))
-        for entry in archive.infolist()
-        if not entry.is_dir()
-    ]
+    return _members(file, ((_zip_name(entry), entry.file_size, entry) for entry in entries), extract)
 
 
 def _zip_name(entry: zipfile.ZipInfo) -> str:
@@ -291,12 +227,3 @@ def _zip_name(entry: zipfile.ZipInfo) -> str:
         except UnicodeError:
             continue
     return name.replace("\\", "/")
-
-
-def _tar_listing(file: Readable, stream: IO[bytes]) -> list[_Entry]:
-    archive = tarfile.TarFile(fileobj=stream)
-
-    def open_entry(entry: tarfile.TarInfo) -> IO[bytes]:
-        return _guarded(file, partial(archive.extractfile, entry))
-
-    return [(entry.name, entry.size, partial(open_entry, entry)) for entry in archive if entry.isfile()]

@@ -64,7 +64,10 @@ def _parquet_errors(name: str) -> Iterator[None]:
 
 
 class _JsonReader:
-    """Holds one record at a time. Values may follow each other (JSON Lines, or indented) or stand in one list."""
+    """Feeds `json` one record at a time. They may follow each other (JSON Lines, or indented) or stand in one list.
+
+    pandas and Arrow load a list whole, force each key to one type, and cannot name the line of a record.
+    """
 
     def __init__(self, text: TextIO, name: str) -> None:
         self._text = text

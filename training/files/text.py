@@ -3,10 +3,11 @@
 import codecs
 import io
 from collections.abc import Generator, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import IO, Any, TextIO
 
-from stagetune.training.files.encodings import best_guess, declared_by_start, recognise
+from stagetune.training.files.encodings import MARKS, NARROW, WIDE, detect, narrow_encoding
 from stagetune.training.files.packing import Readable, open_bytes
 from stagetune.training.pipeline.errors import InputError
 
@@ -17,10 +18,13 @@ _RESAVE = "save the file as UTF-8"
 
 
 @contextmanager
-def open_text(file: Readable, encoding: str | None = None, longest_line: int | None = LONGEST_LINE) -> Iterator[TextIO]:
-    """Lines end at "\\n" only, and a byte-order mark is dropped. Reading raises InputError with the line."""
-    with open_bytes(file) as stream, closing(utf8_blocks(stream, file.name, encoding, longest_line)) as blocks:
-        yield io.TextIOWrapper(io.BufferedReader(_Joined(blocks)), encoding="utf-8", newline="\n")
+def open_text(
+    file: Readable, encoding: str | None = None, longest_line: int | None = LONGEST_LINE, *, keep_ends: bool = False
+) -> Iterator[TextIO]:
+    """A line ends at LF, CRLF or CR, and a byte-order mark is dropped. Reading raises InputError with the line."""
+    with open_bytes(file) as stream:
+        blocks = utf8_blocks(stream, file.name, encoding, longest_line, keep_ends=keep_ends)
+        yield io.TextIOWrapper(io.BufferedReader(_Joined(blocks)), encoding="utf-8", newline="" if keep_ends else "\n")
 
 
 def encoding_if_needed(file: Readable, encoding: str | None) -> str | None:
@@ -37,29 +41,31 @@ def encoding_if_needed(file: Readable, encoding: str | None) -> str | None:
 
 
 def utf8_blocks(
-    stream: IO[bytes], name: str, encoding: str | None = None, longest_line: int | None = LONGEST_LINE
+    stream: IO[bytes],
+    name: str,
+    encoding: str | None = None,
+    longest_line: int | None = LONGEST_LINE,
+    *,
+    keep_ends: bool = False,
 ) -> Generator[bytes, None, None]:
-    """The text as UTF-8 in blocks that may end anywhere in a line. ASCII passes through untouched."""
-    decoder = _Decoder(name, encoding)
-    unfinished = 0
-    block = decoder.start(stream.read(_BLOCK))
-    while True:
-        following = stream.read(_BLOCK)
-        line = decoder.line
-        text = decoder.decode(block, following)
-        first_end = text.find(b"\n")
-        if longest_line and unfinished + (len(text) if first_end < 0 else first_end) > longest_line:
-            raise InputError(
-                f"the line is longer than {longest_line >> 20} MB",
-                place=f"{name}, line {line}",
-                fix="check that this is the right file, and that it has line breaks",
-            )
-        unfinished = unfinished + len(text) if first_end < 0 else len(text) - text.rfind(b"\n") - 1
-        if text:
-            yield text
-        if not following:
-            return
-        block = following
+    """The text as UTF-8 in blocks that may end anywhere in a line."""
+    line, unfinished, after_return = 1, 0, False
+    try:
+        for block in _transcoded(stream, name, encoding):
+            text = block.removeprefix(b"\n") if after_return else block
+            text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
+            first_end = text.find(b"\n")
+            if longest_line and unfinished + (len(text) if first_end < 0 else first_end) > longest_line:
+                cause = f"the line is longer than {longest_line >> 20} MB"
+                raise _BadText(cause, "check that this is the right file, and that it has line breaks")
+            unfinished = unfinished + len(text) if first_end < 0 else len(text) - text.rfind(b"\n") - 1
+            line, after_return = line + count_lines(text), block.endswith(b"\r")
+            if wanted := block if keep_ends else text:
+                yield wanted
+    except _BadText as error:
+        before = error.before.removeprefix(b"\n") if after_return else error.before
+        line += len((before + b".").splitlines()) - 1
+        raise InputError(error.cause, place=f"{name}, line {line}", fix=error.fix) from None
 
 
 def count_lines(text: bytes) -> int:
@@ -70,68 +76,60 @@ def count_lines(text: bytes) -> int:
     return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
 
 
-class _Decoder:
-    """Settles the encoding at the first byte that is not ASCII, however deep in the file that is."""
+@dataclass
+class _BadText(Exception):
+    cause: str
+    fix: str
+    before: bytes = b""
+    """What precedes it in its block, to count lines in."""
 
-    def __init__(self, name: str, encoding: str | None) -> None:
-        self.line = 1
-        self._name = name
-        self._encoding = encoding
-        self._codec: codecs.IncrementalDecoder | None = None
-        self._after_return = False
 
-    def start(self, head: bytes) -> bytes:
-        declared, mark = declared_by_start(head)
-        if encoding := (declared if mark else self._encoding or declared):
-            self._use(encoding)
-        elif head.count(0, 0, 1024) > 2:
-            raise InputError("this is not a text file", place=self._name, fix="check that it is the right file")
-        return head[mark:]
+def _transcoded(stream: IO[bytes], name: str, encoding: str | None) -> Iterator[bytes]:
+    """ASCII passes through untouched. The encoding is settled at the first other byte, however deep that is."""
+    block = stream.read(_BLOCK)
+    mark = next(filter(block.startswith, MARKS), b"")
+    encoding = MARKS[mark] if mark else _encoding_at_start(block, name, encoding)
+    block = block[len(mark) :]
+    while not encoding and block.isascii() and block:
+        yield block
+        block = stream.read(_BLOCK)
+    following = stream.read(_BLOCK)
+    encoding = encoding or _encoding_of(block, following)
+    decoder = codecs.getincrementaldecoder(encoding)()
+    try:
+        while block:
+            yield decoder.decode(block, final=not following).encode()
+            block, following = following, stream.read(_BLOCK)
+    except UnicodeDecodeError as error:
+        cause = f"byte 0x{error.object[error.start]:02X} is not {encoding} text, as the rest of the file is"
+        before = error.object[: error.start].decode(encoding, "replace").encode()
+        raise _BadText(cause, f"correct that line, or {_RESAVE}", before) from None
+    except UnicodeError as error:
+        raise _BadText(str(error), _RESAVE) from None
 
-    def decode(self, block: bytes, following: bytes) -> bytes:
-        if self._codec is None and not block.isascii():
-            self._use(self._recognised(block, following))
-        if self._codec is not None:
-            try:
-                block = self._codec.decode(block, final=not following).encode()
-            except UnicodeDecodeError as error:
-                before = error.object[: error.start].decode(self._encoding or "utf-8", "replace")
-                cause = (
-                    f"byte 0x{error.object[error.start]:02X} is not {self._encoding} text, as the rest of the file is"
-                )
-                raise self._error(before.encode(), cause, f"correct that line, or {_RESAVE}") from None
-            except UnicodeError as error:
-                raise self._error(b"", str(error), _RESAVE) from None
-        block, self._after_return = self._newlines(block), block.endswith(b"\r")
-        self.line += count_lines(block)
-        return block
 
-    def _newlines(self, text: bytes) -> bytes:
-        if self._after_return:
-            text = text.removeprefix(b"\n")
-        return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
+def _encoding_at_start(head: bytes, name: str, named: str | None) -> str | None:
+    if not named and head.count(0, 0, 1024) > 2:
+        if (wide := detect(head[:_SAMPLE], WIDE)) not in WIDE:
+            raise InputError("this is not a text file", place=name, fix="check that it is the right file")
+        return wide
+    try:
+        "".encode(named or "utf-8")
+    except LookupError:
+        fix = "use a name such as utf-8, gbk or cp1252"
+        raise InputError(f"there is no encoding {named!r}", place=name, fix=fix) from None
+    return named
 
-    def _use(self, encoding: str) -> None:
-        try:
-            "".encode(encoding)
-            self._codec = codecs.getincrementaldecoder(encoding)()
-        except LookupError:
-            fix = "use a name such as utf-8, gbk or cp1252"
-            raise InputError(f"there is no encoding {encoding!r}", place=self._name, fix=fix) from None
-        self._encoding = encoding
 
-    def _recognised(self, block: bytes, following: bytes) -> str:
-        first = block.decode("ascii", "replace").index("\ufffd")
-        start = max(first - 1, 0)
-        sample = (block[start:] + following)[:_SAMPLE]
-        if encoding := recognise(sample if len(sample) == _SAMPLE else sample + b"\n"):
-            return encoding
-        guess = best_guess(sample)
-        cause = "the text is not UTF-8, UTF-16, GBK or Windows-1252" + (f"; it may be {guess}" if guess else "")
-        raise self._error(block[:first], cause, f"{_RESAVE}; for a data file, data.encoding also works")
-
-    def _error(self, before: bytes, cause: str, fix: str) -> InputError:
-        return InputError(cause, place=f"{self._name}, line {self.line + count_lines(self._newlines(before))}", fix=fix)
+def _encoding_of(block: bytes, following: bytes) -> str:
+    before = block.decode("ascii", "replace").partition("\ufffd")[0].encode()
+    sample = (block[max(len(before) - 20, 0) :] + following)[:_SAMPLE]
+    if len(sample) == _SAMPLE:  # ends with a whole character, if it is UTF-8; the detector allows for the others
+        sample = sample.rstrip(bytes(range(0x80, 0xC0)))[:-1]
+    if (found := narrow_encoding(sample)) and found in NARROW:
+        return found
+    cause = "the text is not UTF-8, UTF-16, GBK or Windows-1252" + (f"; it may be {found}" if found else "")
+    raise _BadText(cause, f"{_RESAVE}; for a data file, data.encoding also works", before)
 
 
 class _Joined(io.RawIOBase):
