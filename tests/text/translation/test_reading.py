@@ -90,6 +90,25 @@ def test_only_a_line_end_ends_an_aligned_line():
     assert read({"a.de": german}, {"a.en": "1\n2\n3"}) == [("eins zwei", "1"), ("drei vier fünf", "2"), ("sechs", "3")]
 
 
+@pytest.mark.parametrize(
+    ("german", "english", "place"),
+    [
+        ("eins\rhalb\nzwei\ndrei\n", "one\ntwo\nthree\rhalf\n", "a.de, line 1"),
+        ("eins\nzwei\ndrei\n\n", "one\ntwo\rhalf\nthree\n", "a.en, line 2"),
+        ("eins\r\r\nzwei\r\ndrei\r\n", "one\r\ntwo\r\r\nthree\r\n", "a.de, line 1"),
+    ],
+)
+def test_a_stray_carriage_return_never_shifts_the_pairs(german, english, place):
+    with pytest.raises(InputError, match="lone carriage return") as caught:
+        read({"a.de": german}, {"a.en": english})
+    assert caught.value.place == place
+
+
+@pytest.mark.parametrize(("german", "english"), [("\r", "\n"), ("\r", "\r\n"), ("\r\r\n", "\r\r\n")])
+def test_carriage_returns_that_leave_no_doubt_end_lines(german, english):
+    assert read({"a.de": GERMAN.replace("\n", german) + "\n"}, {"a.en": ENGLISH.replace("\n", english)}) == PAIRS
+
+
 def test_unequal_files_are_refused_with_both_counts():
     with pytest.raises(InputError, match=r"a\.de has 5 and a\.en has 6"):
         read({"a.de": GERMAN}, {"a.en": ENGLISH + "one more\n"})

@@ -4,7 +4,6 @@ Each block takes the fastest way that works: Arrow with typed columns, then Arro
 csv module, which copes with ragged rows. So a footer or one odd cell slows only its own block.
 """
 
-import csv
 import io
 import re
 from collections.abc import Generator, Iterable, Iterator, Sequence
@@ -17,6 +16,7 @@ from typing import IO, Any
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
+from stagetune.training.files.delimited import DELIMITERS, OPEN_QUOTE, QUOTE_FIX, split_rows, trial_split
 from stagetune.training.files.text import count_lines, utf8_blocks
 from stagetune.training.forecasting.bars.cells.ambiguity import shown
 from stagetune.training.forecasting.bars.cells.dates import looks_like_time
@@ -28,7 +28,7 @@ from stagetune.training.pipeline.errors import InputError
 LONGEST_LINE = 4 << 20
 _BLOCK = 8 << 20
 _ARROW_BLOCK = 2 << 20
-_SEPARATORS = ("\t", ";", "|", ",", "，")  # the comma is late, since numbers hold commas too
+_SEPARATORS = (*DELIMITERS, "，")
 _SPACES = " "
 _SHORT_HEAD = 36
 _FIVE_NUMBERS = re.compile(r"(\D*+\d[\d.:/-]*+){5}")
@@ -161,18 +161,10 @@ class Delimited:
         if self.separator == _SPACES:
             yield from enumerate(map(_split_at_spaces, lines), first)
             return
-        reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True)
-        line = first
-        try:
-            for row in reader:
-                spans_lines = first + reader.line_num > line + 1
-                if spans_lines and any(_holds_rows(cell, self.separator) for cell in row):
-                    raise csv.Error
-                yield line, row
-                line = first + reader.line_num
-        except csv.Error:
-            cause = "a quote opens here and is not closed, or a cell is over 128 KB long"
-            raise InputError(cause, place=self._at(line), fix="correct the line") from None
+        for line, row in split_rows(lines, self.separator, self.name, first):
+            if "\n" in "".join(row) and any(_holds_rows(cell, self.separator) for cell in row):
+                raise InputError(OPEN_QUOTE, place=self._at(line), fix=QUOTE_FIX)
+            yield line, row
 
     def _fitted(self, row: list[str], line: int, layout: TableLayout) -> Row:
         """A bar with too few or too many cells may have its numbers in the wrong columns, or cut short."""
@@ -245,19 +237,12 @@ def _separator(lines: Sequence[str]) -> str:
     filled = [line for line in lines if not line.isspace()]
     probes = filled[:: max(1, len(filled) // 8)][::-1] + filled[:8]
     for separator in _SEPARATORS:
-        rows = (_split(line, separator) for line in probes if separator in line)
+        rows = (row for line in probes if separator in line for row in trial_split([line], separator))
         if any(count_numbers(row) >= 3 and not _is_spaced(row, separator) for row in rows):
             return separator
     if any(count_numbers(_split_at_spaces(line), 4) >= 4 for line in probes):
         return _SPACES
     return max((",", *_SEPARATORS), key="".join(filled).count)
-
-
-def _split(line: str, separator: str) -> list[str]:
-    try:
-        return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-    except csv.Error:
-        return []
 
 
 def _is_spaced(row: Row, separator: str) -> bool:

@@ -4,15 +4,15 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice, zip_longest
-from typing import Any
+from typing import Any, NamedTuple
 
+from stagetune.training.files.delimited import SAMPLE_ROWS, Row, find_delimiter, read_rows
 from stagetune.training.files.packing import Readable, plain_name
 from stagetune.training.files.records import holds_records, read_records
 from stagetune.training.files.text import open_text
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.text.translation.config import Reading
 from stagetune.training.text.translation.data.columns import Columns, fold, text_columns
-from stagetune.training.text.translation.data.delimited import SAMPLE_ROWS, Row, find_delimiter, read_rows
 from stagetune.training.text.translation.text import Pair, tidy
 
 _TITLE_ROWS = 20
@@ -24,6 +24,16 @@ def name_parts(file: Readable) -> tuple[str, str]:
     """The stem and the language of a name such as train.de or train.de.txt.gz."""
     stem, _, language = plain_name(file.name).lower().removesuffix(".txt").rpartition(".")
     return stem, language
+
+
+class _Lines(NamedTuple):
+    filled: int
+    """The number of the last line with text."""
+
+    total: int
+
+    stray_returns: set[int]
+    """The lines before that one which end in a lone CR, unless they all do."""
 
 
 class PairReader:
@@ -79,7 +89,7 @@ class PairReader:
                 return list(zip(sources, targets, strict=True))
         if len(sides) == 2 and len(sides[0]) == len(sides[1]):
             return list(zip(*sides, strict=True))
-        if len(files) == 1 and not self._count_lines(files[0])[0]:
+        if len(files) == 1 and not self._count_lines(files[0]).filled:
             raise InputError("the file is empty", place=files[0].name, fix="check that it is the right file")
         if len(files) == 1:
             raise InputError(
@@ -96,12 +106,19 @@ class PairReader:
     def _aligned(self, source: Readable, target: Readable) -> Iterator[Pair]:
         if source == target:
             raise InputError("the same file is given for both sides", place=source.name, fix=_ALIGNED)
-        counts = [self._count_lines(file) for file in (source, target)]
-        # Blank lines at the end are harmless, whether they are empty translations or an editor's leftovers.
-        if max(filled for filled, _ in counts) > min(total for _, total in counts):
+        sources, targets = self._count_lines(source), self._count_lines(target)
+        # One stray CR in each file leaves the counts equal, and every pair between the two mismatched.
+        if strays := sources.stray_returns ^ targets.stray_returns:
             raise InputError(
-                f"aligned files must have as many lines as each other: {source.name} has {counts[0][0]:,} "
-                f"and {target.name} has {counts[1][0]:,}",
+                "a lone carriage return (CR) may end this line or be inside its sentence, as other lines end in LF",
+                place=f"{(source if min(strays) in sources.stray_returns else target).name}, line {min(strays)}",
+                fix="remove it, or replace it with the line end that the rest of the file has",
+            )
+        # Blank lines at the end are harmless, whether they are empty translations or an editor's leftovers.
+        if max(sources.filled, targets.filled) > min(sources.total, targets.total):
+            raise InputError(
+                f"aligned files must have as many lines as each other: {source.name} has {sources.filled:,} "
+                f"and {target.name} has {targets.filled:,}",
                 place=f"{source.name}, {target.name}",
                 fix="find the missing line, or the line break inside a sentence; every pair after it is mismatched",
             )
@@ -110,16 +127,19 @@ class PairReader:
             self._columns.languages = languages
         self.readings.append((f"{source.name} → {target.name}", "aligned line by line"))
         encoding = self._settings.encoding
-        with open_text(source, encoding) as sources, open_text(target, encoding) as targets:
-            yield from zip_longest(sources, targets, fillvalue="")
+        with open_text(source, encoding) as source_text, open_text(target, encoding) as target_text:
+            yield from zip_longest(source_text, target_text, fillvalue="")
 
-    def _count_lines(self, file: Readable) -> tuple[int, int]:
-        """Up to the last line with text, and in all."""
+    def _count_lines(self, file: Readable) -> _Lines:
         filled = total = 0
-        with open_text(file, self._settings.encoding) as lines:
+        returns = []
+        with open_text(file, self._settings.encoding, keep_ends=True) as lines:
             for total, line in enumerate(lines, 1):
                 filled = total if line.strip() else filled
-        return filled, total
+                if line[-1] == "\r":
+                    returns.append(total)
+        inner = {number for number in returns if number < filled}
+        return _Lines(filled, total, inner if len(inner) < filled - 1 else set())
 
     def _table(self, file: Readable, delimiter: str) -> Iterator[Pair]:
         rows = read_rows(file, delimiter, self._settings.encoding)
