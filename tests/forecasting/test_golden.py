@@ -12,8 +12,13 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from stagetune.training.engine.randomness import uniform
+from stagetune.training.forecasting.calibration import sample_quantiles
+from stagetune.training.forecasting.families.kronos.network import KronosNetwork
+from stagetune.training.forecasting.network import Distribution
+from tests.forecasting.case import CASE
 from tests.forecasting.windows.support import DAYS, Built
-from tests.support.runs import files_of, stage
+from tests.support.runs import files_of, run_inline, stage
 
 
 def digest(files):
@@ -29,7 +34,7 @@ def test_cache_data(small_run):
     [
         pytest.param({"horizon": 4}, "38b0dac86b15b96b", id="auto, a tenth"),
         pytest.param({"horizon": 1}, "5a3c86822fbadcbd", id="auto, thirty horizons"),
-        pytest.param({"split": {"validation": 0.123, "test": "3mo"}, "clip": 4}, "17154a948f16813a", id="share, span"),
+        pytest.param({"split": {"validation": 0.123, "test": "12w"}, "clip": 4}, "50abde7ff4b57705", id="share, span"),
         pytest.param({"split": {"validation": "2022-03-01", "test": 0}}, "4e5f67da2d3a1e62", id="date, no test"),
     ],
 )
@@ -89,3 +94,26 @@ def test_validate(small_run):
         **{name: pytest.approx(value, abs=0.03) for name, value in (shares | {"hit_rate": 0.525}).items()},
     }
     assert scores["versus_baseline"]["probability"] == pytest.approx(0.011, abs=0.005)
+
+
+@pytest.mark.usefixtures("blank_charts")
+def test_calibrate_and_validate_exactly_given_the_forecasts(tmp_path, monkeypatch):
+    """Forecasts that owe nothing to the weights need no tolerance, so that even a small change shows."""
+
+    def noise(self, batch, samples, seed, sampling):
+        draws = uniform(seed, np.array([history.identity for history in batch]), samples * len(batch[0].future))
+        last = np.array([history.values[-1] for history in batch])
+        bars = last[:, None, None] * (0.99 + 0.02 * draws.astype(float).reshape(len(batch), samples, -1, 1))
+        return Distribution(sample_quantiles(bars[..., 3]), bars)
+
+    monkeypatch.setattr(KronosNetwork, "forecast", noise)
+    result = run_inline(CASE.write(tmp_path), "tokenizer.steps=0", "predictor.steps=0")
+    files = files_of(result, "calibrate", "validate")
+    read = {
+        name: json.loads(files[name], parse_float=lambda number: f"{float(number):.6g}")
+        for name in ("calibrate/stagetune.json", "validate/forecasts.json", "validate/scores.json")
+    }
+    for metric in ("reconstruction", "token_loss"):
+        del read["validate/scores.json"]["metrics"][metric]
+    found = [digest({name: json.dumps(content).encode()}) for name, content in read.items()]
+    assert found == ["a3025ecd028ce297", "eaaa1dad1107d300", "0c48b082a15a3159"]

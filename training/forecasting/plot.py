@@ -1,22 +1,23 @@
 """Fan charts: a history of closes, the forecast's bands, and what happened if that is known."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from pydantic import BaseModel
 
-from stagetune.training.forecasting.calibration import BANDS, QUANTILES
+from stagetune.training.forecasting.calibration import BANDS, QUANTILES, Floats
 from stagetune.training.forecasting.windows.index import format_time
+from stagetune.training.forecasting.windows.origins import CLOSE
 from stagetune.training.report.panel import ACCENT, INK, SECOND, figure, png
+
+if TYPE_CHECKING:  # it imports torch, which a cached run does without
+    from stagetune.training.forecasting.network import History
 
 MOST_FANS = 12
 _COLUMNS = 3
-
-
-def bars_shown(horizon: int) -> int:
-    return max(30, 3 * horizon)
 
 
 class Fan(BaseModel):
@@ -25,6 +26,13 @@ class Fan(BaseModel):
     closes: list[float]
     quantiles: list[list[float]]
     outcome: list[float] = []
+
+    @classmethod
+    def of(cls, history: "History", quantiles: Floats, outcome: Iterable[float] = ()) -> Self:
+        """`quantiles` is [quantile, step], in prices."""
+        closes = history.values[-max(30, 3 * len(history.future)) :, CLOSE].tolist()
+        origin = history.times[-1].item()
+        return cls(symbol=history.symbol, origin=origin, closes=closes, quantiles=quantiles.tolist(), outcome=outcome)
 
 
 def draw_fans(fans: Sequence[Fan], kind: str = "png") -> bytes:

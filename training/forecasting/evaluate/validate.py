@@ -9,11 +9,10 @@ from stagetune.training.engine.buckets import Bucket
 from stagetune.training.engine.randomness import Ids
 from stagetune.training.engine.world import World
 from stagetune.training.forecasting.bars.arrays import Bars
-from stagetune.training.forecasting.calibration import Calibration, sample_quantiles
+from stagetune.training.forecasting.calibration import Calibration, Floats, sample_quantiles
 from stagetune.training.forecasting.config import KronosConfig
-from stagetune.training.forecasting.families import family_of
 from stagetune.training.forecasting.network import Network, load_network
-from stagetune.training.forecasting.plot import Fan, bars_shown
+from stagetune.training.forecasting.plot import Fan
 from stagetune.training.forecasting.scoring.evaluation import Evaluation
 from stagetune.training.forecasting.scoring.metrics import baseline_scores, direction_scores, model_scores
 from stagetune.training.forecasting.scoring.rolling import RollingForecasts, rolling_forecasts
@@ -48,7 +47,7 @@ def validate(job: Job[KronosConfig], world: World) -> None:
         crps=ours["crps"].mean(1).tolist(),
         by_step={name: values.mean(0).tolist() for name, values in ours.items()},
         baseline_by_step={name: values.mean(0).tolist() for name, values in baseline.items()},
-        fans=_fans(bars, made, card.calibration),
+        fans=_fans(made, card.calibration),
     )
     evaluation.write(job.output)
 
@@ -72,31 +71,21 @@ def _held_out_losses(job: Job[KronosConfig], world: World, network: Network, win
         for size in [max(1, _BARS_AT_ONCE // bucket.length // job.micro_batch_shrink)]
         for ids in np.split(np.arange(bucket.size), range(size, bucket.size, size))
     ]
-    names = list(family_of(job.inputs["model"]).metrics)
 
-    def sums(batch: tuple[Bucket, Ids]) -> list[float]:
+    def sums(batch: tuple[Bucket, Ids]) -> dict[str, Floats]:
         losses = network.held_out_losses(windows.gather(*batch))
-        return [*(float(losses[name].sum()) for name in names), losses[names[0]].numel()]
+        return {name: np.array([float(values.sum()), values.numel()]) for name, values in losses.items()}
 
     rows = world.map(sums, batches, partial(job.progress, label="held-out losses"))
-    *totals, count = torch.tensor(rows, dtype=torch.float64).sum(0).tolist()
-    return {name: total / count for name, total in zip(names, totals, strict=True)}
+    return {name: float(np.divide(*np.sum([row[name] for row in rows], 0))) for name in rows[0]}
 
 
-def _fans(bars: Bars, made: RollingForecasts, calibration: Calibration | None) -> list[Fan]:
+def _fans(made: RollingForecasts, calibration: Calibration | None) -> list[Fan]:
     """Evenly spaced through the period, however well or badly they turned out."""
     quantiles = calibration.quantiles(made.paths, made.walk) if calibration else sample_quantiles(made.paths)
     fans = []
     for place in np.unique(np.linspace(0, len(made.outcomes) - 1, _FANS).astype(int)):
-        row, symbol = made.origins.rows[place], made.origins.symbols[place]
-        closes = bars.values[bars.offsets[symbol] : row + 1, CLOSE][-bars_shown(made.outcomes.shape[1]) :]
-        fans.append(
-            Fan(
-                symbol=bars.symbols[symbol],
-                origin=bars.times[row].item(),
-                closes=closes.tolist(),
-                quantiles=(closes[-1] * (1 + quantiles[:, place])).tolist(),
-                outcome=(closes[-1] * (1 + made.outcomes[place])).tolist(),
-            )
-        )
+        history = made.histories[place]
+        last = history.values[-1, CLOSE]
+        fans.append(Fan.of(history, last * (1 + quantiles[:, place]), last * (1 + made.outcomes[place])))
     return fans

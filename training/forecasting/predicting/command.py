@@ -9,11 +9,10 @@ from stagetune.training.files.output import check_format, protect_inputs, writin
 from stagetune.training.files.spreadsheet import as_text
 from stagetune.training.forecasting.bars.read import holds_a_forecast, read_bars
 from stagetune.training.forecasting.bars.summary import counted
-from stagetune.training.forecasting.plot import MOST_FANS, Fan, bars_shown, draw_fans
+from stagetune.training.forecasting.plot import MOST_FANS, Fan, draw_fans
 from stagetune.training.forecasting.predicting.forecaster import QUANTILE_COLUMNS, Forecast, Forecaster
 from stagetune.training.forecasting.predicting.given_times import times_in_file
 from stagetune.training.forecasting.predicting.options import Options
-from stagetune.training.forecasting.windows.origins import CLOSE
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.recipe import PredictRequest
 
@@ -62,12 +61,4 @@ def _write_table(path: Path | None, table: pd.DataFrame) -> None:
 def _fans(made: Forecast) -> list[Fan]:
     steps = len(made.histories[0].future)
     quantiles = made.table[QUANTILE_COLUMNS].to_numpy().reshape(len(made.histories), steps, -1)
-    return [
-        Fan(
-            symbol=history.symbol,
-            origin=history.times[-1].item(),
-            closes=history.values[-bars_shown(steps) :, CLOSE].tolist(),
-            quantiles=own.T.tolist(),
-        )
-        for history, own in zip(made.histories[:MOST_FANS], quantiles, strict=False)
-    ]
+    return [Fan.of(history, own.T) for history, own in zip(made.histories[:MOST_FANS], quantiles, strict=False)]

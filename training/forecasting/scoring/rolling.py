@@ -20,9 +20,12 @@ from stagetune.training.pipeline.scores import SplitName
 
 @dataclass(frozen=True)
 class RollingForecasts:
-    """All as returns since the origin's close: price levels would flatter any forecaster."""
+    """As returns since the origin's close: price levels would flatter any forecaster."""
 
     origins: Origins
+
+    histories: list[History]
+    """In prices, with all that was known at each origin."""
 
     paths: Floats
     """[origin, path, step]; the others are [origin, step]."""
@@ -70,6 +73,7 @@ def rolling_forecasts(
     trailing = np.array([typical_move(history.values[-index.lookbacks[-1] :, CLOSE]) for history in known])
     return RollingForecasts(
         origins,
+        known,
         closes / last[:, None, None] - 1,
         outcomes / last[:, None] - 1,
         walk_spread(np.where(seen > 0, seen, trailing) / last, index.horizon),
