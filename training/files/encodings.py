@@ -30,14 +30,18 @@ def detect(sample: bytes, among: tuple[str, ...]) -> str | None:
     return name and codecs.lookup(name).name
 
 
+def _is_utf8(text: bytes) -> bool:
+    return text.decode(errors="ignore").encode() == text
+
+
 def narrow_encoding(sample: bytes) -> str | None:
     """Judged by the distinct words that are not ASCII, since rows of numbers would drown a short header."""
-    words = dict.fromkeys(_FOREIGN_WORD.findall(sample))
-    intact = sum(word.decode(errors="ignore").encode() == word for word in words)
-    if intact == len(words):
+    if _is_utf8(sample):
         return "utf-8"
+    lines = (line for line in sample.splitlines() if not line.isascii())
+    words = dict.fromkeys(word for line in lines for word in _FOREIGN_WORD.findall(line))
     text = b" ".join(words)
     refused = [name for evidence, names in _REFUSED.items() if re.search(evidence, text) for name in names]
     found = detect(text, (*NARROW, *refused))
     # One bad byte makes a detector take UTF-8 for a code page, garbling every accent. Decoding points at the byte.
-    return "utf-8" if found != "gb18030" and intact >= len(words) / 2 else found
+    return "utf-8" if found != "gb18030" and sum(map(_is_utf8, words)) >= len(words) / 2 else found
