@@ -22,14 +22,12 @@ import torch
 import transformers
 import yaml
 
+from benchmarks.running import run_until
 from stagetune.training.engine.memory import keep_freed_memory
 from stagetune.training.engine.objective import Draw
 from stagetune.training.engine.world import World, resolve_device, resolve_precision
 from stagetune.training.pipeline import hardware
-from stagetune.training.pipeline.config.loading import load_config
 from stagetune.training.pipeline.job import Event, Job
-from stagetune.training.pipeline.plan import Plan
-from stagetune.training.pipeline.run import Run
 from stagetune.training.pipeline.sources.source import Source
 from stagetune.training.recipes import RECIPES
 from stagetune.training.text.causal_lm import tokenizer
@@ -81,16 +79,13 @@ def prepare(start: str, context: int, batch: int, folder: Path) -> Job[Any]:
         "runtime": {"micro_batch": batch, "checkpoint_every": "1d"},
     }
     demo.write_text(yaml.safe_dump(settings), encoding="utf-8")
-    recipe, config = load_config(RECIPES, demo, None)
-    run = Run(Plan(recipe, config, committed=True), launcher=lambda spec, emit: None)
-    with run.active():
-        for stage in ("cache-data", "finetune-tokenizer", "build-buckets"):
-            run.execute(stage)
-    init = run.plan.stages["finetune-predictor"].inputs["init"]
+    run = run_until("build-buckets", demo, {})
+    init = run.stages.finetune_predictor.inputs["init"]
     assert isinstance(init, Source)
-    inputs = {"tokens": run.folder("finetune-tokenizer"), "buckets": run.folder("build-buckets")}
+    roles = {"tokens": "finetune-tokenizer", "buckets": "build-buckets"}
+    inputs = {role: run.plan.store.artifacts.open(run.done[stage]) for role, stage in roles.items()}
     inputs |= {"init": init.folder()} if init.folder else {}
-    return Job(config, folder, folder, inputs, {"init": init.preset} if init.preset else {}, work="work/speed")
+    return Job(run.config, folder, folder, inputs, {"init": init.preset} if init.preset else {}, work="work/speed")
 
 
 def time_ours(job: Job[Any], world: World, clock: Clock) -> float:

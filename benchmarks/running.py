@@ -1,16 +1,31 @@
-"""Runs the pipeline through real torchrun jobs, without Prefect."""
+"""Runs the flow's tasks through real torchrun jobs, with no server."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
+from stagetune.flows.sequential_finetune import pipeline
 from stagetune.tasks.runtime.preparation import prepare
+from stagetune.tasks.runtime.run import Run
 from stagetune.training.pipeline.observer import Observer
-from stagetune.training.pipeline.run import Run
+from stagetune.training.pipeline.outcome import Outcome
+
+
+class _Reached(BaseException):
+    pass
+
+
+class _StopAfter(Observer):
+    def __init__(self, last: str) -> None:
+        self._last = last
+
+    def stage_finished(self, outcome: Outcome) -> None:
+        if outcome.name == self._last and outcome.status != "failed":
+            raise _Reached
 
 
 def run_until(last: str, config: Path, settings: Mapping[str, object], *observers: Observer) -> Run:
-    run = prepare(config, settings, [], observers)
-    with run.active():
-        for name in list(run.graph)[: list(run.graph).index(last) + 1]:
-            run.execute(name)
+    run = prepare(config, settings, [], [*observers, _StopAfter(last)])
+    with suppress(_Reached):
+        run.walk(pipeline)
     return run

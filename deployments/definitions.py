@@ -13,7 +13,7 @@ from prefect.events.schemas.events import ResourceSpecification
 from prefect.schedules import Cron
 from prefect.types.entrypoint import EntrypointType
 
-from stagetune.deployments.served import Served
+from stagetune.deployments.specs import DeploymentSpec
 from stagetune.flows.sequential_finetune import sequential_finetune
 
 HEARTBEAT_SECONDS = 30
@@ -23,13 +23,13 @@ TAG = "stagetune"
 _CRASH_AUTOMATION = "Stagetune: mark dead runs as Crashed"
 
 
-def deployment(served: Served, **options: Any) -> RunnerDeployment:
-    schedule = served.schedule
+def deployment(spec: DeploymentSpec, **options: Any) -> RunnerDeployment:
+    schedule = spec.schedule
     return RunnerDeployment.from_flow(
         sequential_finetune,
-        name=served.name,
+        name=spec.name,
         description=cast(str, sequential_finetune.description).partition("\n")[0],
-        parameters={"config": served.config},
+        parameters={"config": spec.config},
         schedules=[Cron(schedule.cron, timezone=schedule.timezone)] if schedule else [],
         concurrency_limit=1,  # further runs wait their turn
         paused=False,

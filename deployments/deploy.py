@@ -8,7 +8,7 @@ from prefect.settings import get_current_settings
 
 from stagetune.deployments.connection import problem_with
 from stagetune.deployments.definitions import HEARTBEAT_SECONDS, deployment, watch_for_dead_runs
-from stagetune.deployments.served import listing, read_served
+from stagetune.deployments.specs import listing, read_specs
 from stagetune.training.pipeline.errors import InputError, StagetuneError
 from stagetune.training.pipeline.redaction import redact
 
@@ -22,7 +22,7 @@ JOB_ENVIRONMENT = {
 
 def deploy_to_pool(configs: Sequence[str], pool: str) -> str:
     """Returns what to tell the user."""
-    deployments = read_served(configs, runs_here=False)
+    deployments = read_specs(configs, runs_here=False)
     if not (url := get_current_settings().api.url):
         fix = "set it to your server's address, such as http://prefect.example.com:4200/api, or use `stagetune up`"
         raise InputError("no Prefect server is configured", place="PREFECT_API_URL", fix=fix)
@@ -35,8 +35,8 @@ def deploy_to_pool(configs: Sequence[str], pool: str) -> str:
             create = shlex.join(["prefect", "work-pool", "create", pool, "--type", "process"])
             fix = f"run `{create}`" + (f", or choose from: {', '.join(pools)}" if pools else "")
             raise InputError(f"the server has no work pool {pool!r}", place="--pool", fix=fix)
-        for served in deployments:
-            deployment(served, work_pool_name=pool, job_variables={"env": JOB_ENVIRONMENT}).apply()
+        for spec in deployments:
+            deployment(spec, work_pool_name=pool, job_variables={"env": JOB_ENVIRONMENT}).apply()
         watch_for_dead_runs(client)
     return (
         f"Registered with {redact(url)}:\n{listing(deployments)}\n\n"

@@ -1,4 +1,4 @@
-"""`python -m stagetune.deployments.runner SERVED...`: registers `up`'s deployments, and runs them one at a time."""
+"""`python -m stagetune.deployments.runner SPEC...`: registers `up`'s deployments, and runs them one at a time."""
 
 import asyncio
 import os
@@ -20,19 +20,19 @@ from prefect.states import Crashed
 
 from stagetune.deployments.connection import problem_with
 from stagetune.deployments.definitions import HEARTBEAT_SECONDS, TAG, deployment, watch_for_dead_runs
-from stagetune.deployments.served import Served, listing
+from stagetune.deployments.specs import DeploymentSpec, listing
 
 _UNFINISHED = [StateType.PENDING, StateType.RUNNING, StateType.CANCELLING]
 _TOLD_STATES = ("Running", "Completed", "Failed", "Cancelled", "Crashed")
 
 
-def _clear_up_after_the_last_time(client: SyncPrefectClient, served: list[Served]) -> None:
+def _clear_up_after_the_last_time(client: SyncPrefectClient, specs: list[DeploymentSpec]) -> None:
     """Only one `up` uses this database, so nothing is behind its unfinished runs or its other deployments."""
     tagged = filters.DeploymentFilter(tags=filters.DeploymentFilterTags(all_=[TAG]))
     for earlier in client.read_deployments(deployment_filter=tagged):
         if earlier.work_pool_name:
             continue
-        if earlier.name not in {current.name for current in served}:
+        if earlier.name not in {current.name for current in specs}:
             client.pause_deployment(earlier.id)
         unfinished = filters.FlowRunFilter(
             deployment_id=filters.FlowRunFilterDeploymentId(any_=[earlier.id]),
@@ -51,12 +51,12 @@ def _crash_unfinished_stages(flow_run: UUID) -> None:
                 client.set_task_run_state(stage.id, Crashed(message="Its run's process died."), force=True)
 
 
-def _welcome(url: str, served: list[Served]) -> str:
+def _welcome(url: str, specs: list[DeploymentSpec]) -> str:
     password = "  export PREFECT_API_AUTH_STRING=USER:PASSWORD\n" * ("PREFECT_API_AUTH_STRING" in os.environ)
     return (
-        f"Stagetune is up: {url.removesuffix('/api')}\n\n{listing(served)}\n\n"
+        f"Stagetune is up: {url.removesuffix('/api')}\n\n{listing(specs)}\n\n"
         f"Start a run from another terminal:\n  export PREFECT_API_URL={shlex.quote(url)}\n{password}"
-        f"  {served[0].command}\n\nCtrl-C stops it.\n"
+        f"  {specs[0].command}\n\nCtrl-C stops it.\n"
     )
 
 
@@ -84,7 +84,7 @@ async def _run_until_sigterm(runner: Runner) -> None:
 def main() -> None:
     # Sent if `up` is killed. The server goes too, and a polite stop would spend minutes trying to reach it.
     signal.signal(signal.SIGUSR1, lambda *_: os.killpg(os.getpid(), signal.SIGKILL))
-    served = [Served.model_validate_json(argument) for argument in sys.argv[1:]]
+    specs = [DeploymentSpec.model_validate_json(argument) for argument in sys.argv[1:]]
     url = os.environ["PREFECT_API_URL"]
     while problem_with(url):  # if the server dies instead, `up` stops this process
         time.sleep(0.5)
@@ -98,11 +98,11 @@ def main() -> None:
         pause_on_shutdown=False,  # so that a tick missed while `up` was stopped is made up for
     )
     with get_client(sync_client=True) as client:
-        _clear_up_after_the_last_time(client, served)
+        _clear_up_after_the_last_time(client, specs)
         watch_for_dead_runs(client)
-    for one in served:
+    for one in specs:
         runner.add_deployment(deployment(one))
-    print(_welcome(url, served), flush=True)
+    print(_welcome(url, specs), flush=True)
     asyncio.run(_run_until_sigterm(runner))
 
 

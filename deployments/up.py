@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
 from stagetune.deployments.address import RunningUp, service_folder
-from stagetune.deployments.served import DEFAULT, Served, read_served
+from stagetune.deployments.specs import DEFAULT, DeploymentSpec, read_specs
 from stagetune.tasks.runtime.preparation import demo_config
 from stagetune.training.engine.lifeline import signal_on_parent_death
 from stagetune.training.pipeline.errors import InputError, StagetuneError
@@ -31,8 +31,8 @@ def serve(configs: Sequence[str], host: str, port: int) -> None:
     password = _password()
     service_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
     _set_prefect_apart(password)
-    served = read_served(configs, runs_here=True)
-    served.insert(0, Served(name=DEFAULT, config=served[0].config if served else str(demo_config())))
+    specs = read_specs(configs, runs_here=True)
+    specs.insert(0, DeploymentSpec(name=DEFAULT, config=specs[0].config if specs else str(demo_config())))
 
     with ExitStack() as stack:
         lock = stack.enter_context(_only_up())
@@ -45,7 +45,7 @@ def serve(configs: Sequence[str], host: str, port: int) -> None:
         signals = stack.enter_context(_counting_stop_signals())
         server = _Child("server", [str(listener.fileno())], [lock, listener.fileno()], signal.SIGTERM)
         stack.callback(server.stop, at_once=lambda: len(signals) > 1)
-        runner = _Child("runner", [one.model_dump_json() for one in served], [lock], signal.SIGUSR1)
+        runner = _Child("runner", [one.model_dump_json() for one in specs], [lock], signal.SIGUSR1)
         stack.callback(runner.stop, at_once=lambda: len(signals) > 1 or not server.is_alive)
         while not signals:
             server.check()

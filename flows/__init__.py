@@ -1,1 +1,1 @@
-"""The Prefect flow."""
+"""The Prefect flows: what follows what."""

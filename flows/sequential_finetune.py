@@ -1,18 +1,50 @@
-"""The pipeline: each of the recipe's stages as a task, then promote and prune-checkpoints."""
+"""The pipeline. Each task takes the artifacts it needs, and is skipped when the store already has its own."""
 
 from typing import Any
 
 from prefect import flow
 from prefect.client.schemas.objects import State
 
-from stagetune.tasks.runtime.flow_run import completed, failed, hide_secret_parameters, run_name, supersede_missed_ticks
-from stagetune.tasks.runtime.preparation import demo_config, prepare
-from stagetune.tasks.runtime.stage import run_stage
-from stagetune.tasks.runtime.ui import UiObserver
-from stagetune.training.pipeline.run import Run
+from stagetune.tasks.build_buckets import build_buckets
+from stagetune.tasks.cache_data import cache_data
+from stagetune.tasks.calibrate import calibrate, prepare_initial
+from stagetune.tasks.finetune_predictor import finetune_predictor
+from stagetune.tasks.finetune_tokenizer import finetune_tokenizer
+from stagetune.tasks.probe_batch_size import probe_batch_size
+from stagetune.tasks.promote import promote
+from stagetune.tasks.prune_checkpoints import prune_checkpoints
+from stagetune.tasks.runtime.flow_run import run_name, walk_as_flow_run
+from stagetune.tasks.runtime.walk import Artifact, Walk
+from stagetune.tasks.validate import validate, validate_champion, validate_initial
 
 
-@flow(name="sequential-finetune", flow_run_name=run_name, persist_result=False)
+def train(run: Walk) -> Artifact:
+    """From the user's files to a model. Touches no registry."""
+    data = cache_data(run)
+    if run.recipe.tokenizes_first:  # text: lengths are counted in tokens
+        tokenizer = finetune_tokenizer(run, data)
+        buckets = build_buckets(run, data, tokenizer)
+        batch = probe_batch_size(run, buckets)
+    else:  # price bars: the tokenizer is a network, trained on the buckets
+        buckets = build_buckets(run, data)
+        batch = probe_batch_size(run, buckets)
+        tokenizer = finetune_tokenizer(run, buckets, batch)
+    predictor = finetune_predictor(run, buckets, tokenizer, batch)
+    return calibrate(run, predictor)
+
+
+def pipeline(run: Walk) -> None:
+    """The one body: a deployment and `stagetune run` walk it with a `Run`, and `stagetune plan` with a `Preview`."""
+    model = train(run)
+    scores = [validate(run, model)]
+    if run.stages.initial:  # a pretrained start has to be beaten
+        scores.append(validate_initial(run, prepare_initial(run, model)))
+    if run.champion:
+        scores.append(validate_champion(run, model))
+    prune_checkpoints(run, promote(run, scores))
+
+
+@flow(name="sequential-finetune", flow_run_name=run_name, persist_result=False, retries=0)
 def sequential_finetune(
     config: str = "",
     overrides: list[str] | dict[str, Any] | str = [],  # noqa: B006  (the run form would show None as a type to choose)
@@ -25,18 +57,4 @@ def sequential_finetune(
         overrides: Settings to change for this run, each as KEY=VALUE, such as predictor.steps=500.
         force: Stages to run again although they are done, such as finetune-predictor, or all.
     """
-    hide_secret_parameters()
-    supersede_missed_ticks()
-    try:
-        return run_stages(prepare(config or demo_config(), overrides, [force] if isinstance(force, str) else force))
-    except Exception as error:
-        return failed(error)
-
-
-def run_stages(run: Run) -> State[Any]:
-    run.observers.append(UiObserver(run))
-    states: dict[str, State[Any]] = {}
-    with run.active():
-        for name, needs in run.graph.items():
-            states[name] = run_stage(run, name, after=[states[need] for need in needs])
-    return completed(run.result())
+    return walk_as_flow_run(pipeline, config, overrides, force)

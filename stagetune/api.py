@@ -1,5 +1,6 @@
 """The Python API. Imports wait until a function is called, so that `import stagetune` and `--help` are instant."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,23 +14,24 @@ def run(config: str | Path, overrides: Overrides = None, *, force: str | Sequenc
     `overrides` are KEY=VALUE texts or a mapping from dotted keys. `force` names stages to run although they are done.
     Raises InputError for a bad config or bad data, and StagetuneError when a stage fails.
     """
-    from stagetune.deployments.here import run_here
+    caller_uses_prefect = "prefect" in sys.modules
+    from stagetune.deployments.local import keep_prefect_off_the_terminal, run_locally
     from stagetune.tasks.runtime.preparation import prepare
 
+    if not caller_uses_prefect:
+        keep_prefect_off_the_terminal()
     forced = [force] if isinstance(force, str) else force
     prepared = prepare(config, overrides, forced)
-    run_here(prepared, config, overrides, forced)
+    run_locally(prepared, config, overrides, forced)
     return prepared.result().document()
 
 
 def plan(config: str | Path, overrides: Overrides = None) -> dict[str, Any]:
     """Says which stages would run and why, as `stagetune plan --json` does. Runs nothing."""
-    from stagetune.training.pipeline.config.loading import load_config
-    from stagetune.training.pipeline.plan import Plan
-    from stagetune.training.recipes import RECIPES
+    from stagetune.flows.sequential_finetune import pipeline
+    from stagetune.tasks.runtime.preparation import preview
 
-    recipe, settings = load_config(RECIPES, config, overrides)
-    return {"name": settings.name, "stages": [outcome.model_dump() for outcome in Plan(recipe, settings).preview()]}
+    return preview(config, overrides).document(pipeline)
 
 
 def load(model: str | Path, *, version: int | None = None, device: str = "auto") -> Any:

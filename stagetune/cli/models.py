@@ -41,7 +41,7 @@ def _role(state: "State", version: "Version") -> str:
         return "rollback target"
     if version.identity in state.rolled_back:
         return "rolled back"
-    return "former champion" if version.number in state.reigns else "not promoted"
+    return "former champion" if version.number in state.champions else "not promoted"
 
 
 @app.command("list")

@@ -90,16 +90,17 @@ def demo(
 
 def _run(config: str, overrides: list[str], force: list[str], as_json: bool) -> None:
     from stagetune.cli.terminal import TerminalObserver, print_summary
-    from stagetune.deployments.here import run_here
+    from stagetune.deployments.local import keep_prefect_off_the_terminal, run_locally
     from stagetune.tasks.runtime.preparation import prepare
 
+    keep_prefect_off_the_terminal()
     screen = console(stderr=as_json)
     prepared = prepare(config, overrides, force, [TerminalObserver(screen)])
     try:
-        run_here(prepared, config, overrides, force)
+        run_locally(prepared, config, overrides, force)
     except BaseException:
         PARTIAL_RESULT.update(prepared.result().document())
         raise
-    print_summary(screen, prepared.plan.recipe, prepared.result(), config, overrides)
+    print_summary(screen, prepared.recipe, prepared.result(), config, overrides)
     if as_json:
         print_json(prepared.result().document())

@@ -13,8 +13,8 @@ from stagetune.cli.common import command_line, print_table, printable
 from stagetune.tasks.runtime.progress import Narrator, duration, step_details
 from stagetune.training.pipeline.job import Event
 from stagetune.training.pipeline.observer import Observer
-from stagetune.training.pipeline.outcome import INTERRUPTED, Outcome, RunResult
-from stagetune.training.pipeline.plan import EVERY_TIME, Plan
+from stagetune.training.pipeline.outcome import EVERY_TIME, INTERRUPTED, Outcome, RunResult
+from stagetune.training.pipeline.plan import Plan
 from stagetune.training.pipeline.recipe import Recipe
 from stagetune.training.report.standings import comparison_table
 
@@ -43,9 +43,9 @@ class TerminalObserver(Observer):
         self._narrator = Narrator(_PLAIN_PROGRESS_SECONDS)
         self._bar: Progress | None = None
 
-    def run_started(self, plan: Plan) -> None:
-        parent = f", continuing from version {plan.parent.number}" if plan.parent else ""
-        self._screen.print(Text.assemble((plan.config.name, "bold"), f" ({plan.recipe.name}{parent})"))
+    def run_started(self, plan: Plan, parent: int | None) -> None:
+        continuing = f", continuing from version {parent}" if parent else ""
+        self._screen.print(Text.assemble((plan.config.name, "bold"), f" ({plan.recipe.name}{continuing})"))
 
     def stage_started(self, stage: str, work: str, reason: str) -> None:
         self._close_bar()

@@ -1,30 +1,59 @@
 """The flow run as the server knows it: its name, its parameters, its place in the queue and its final state."""
 
+from collections.abc import Sequence
+from contextlib import nullcontext
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas import filters
-from prefect.client.schemas.objects import FlowRun, State, StateType
-from prefect.context import FlowRunContext
+from prefect.client.schemas.objects import State, StateType
 from prefect.states import Cancelled, Completed, Failed
 
+from stagetune.tasks.runtime.caller import CALLER
+from stagetune.tasks.runtime.preparation import demo_config, prepare
+from stagetune.tasks.runtime.run import Run
+from stagetune.tasks.runtime.server import current
+from stagetune.tasks.runtime.ui import UiObserver
+from stagetune.tasks.runtime.walk import Body
 from stagetune.training.pipeline.config.loading import load_config
+from stagetune.training.pipeline.config.overrides import Overrides
 from stagetune.training.pipeline.errors import StagetuneError, explain
-from stagetune.training.pipeline.outcome import RunResult
 from stagetune.training.pipeline.redaction import redact, redact_all
 from stagetune.training.pipeline.stage import PROMOTE
 from stagetune.training.recipes import RECIPES
 
 
-def current() -> tuple[SyncPrefectClient, FlowRun]:
-    context = FlowRunContext.get()
-    assert context and context.flow_run and isinstance(context.client, SyncPrefectClient), "not inside the flow"
-    return context.client, context.flow_run
+def walk_as_flow_run(body: Body, config: str, overrides: Overrides, force: str | Sequence[str]) -> State[Any]:
+    """Does the body's work with the server following, and returns the flow run's final state."""
+    caller = CALLER.get()
+    try:
+        with caller.waiting() if caller else nullcontext():
+            run = caller.run if caller else _prepare_deployed(config, overrides, force)
+            run.in_flow_run = True
+            run.observers.append(UiObserver(run))
+            run.walk(body)
+    except Exception as error:
+        shown = without_secrets(error)
+        return Failed(message=str(shown), data=shown)
+    except BaseException:
+        if caller:
+            return stopped()
+        raise  # whatever started this process reports the cancellation
+    result = run.result()
+    decision = next(outcome.summary for outcome in result.stages if outcome.name == PROMOTE)
+    return Completed(message=decision, data=result.document())
+
+
+def _prepare_deployed(config: str, overrides: Overrides, force: str | Sequence[str]) -> Run:
+    _hide_secret_parameters()
+    _supersede_missed_ticks()
+    return prepare(config or demo_config(), overrides, force)
 
 
 def run_name() -> str:
+    if caller := CALLER.get():
+        return caller.run.config.name
     parameters = current()[1].parameters
     if not (config := parameters.get("config")):
         return "demo"
@@ -34,14 +63,14 @@ def run_name() -> str:
         return Path(redact(config)).stem
 
 
-def hide_secret_parameters() -> None:
+def _hide_secret_parameters() -> None:
     """Someone may have typed a URL with a password into the run form, and the server keeps what it is given."""
     client, flow_run = current()
     if (hidden := redact_all(flow_run.parameters)) != flow_run.parameters:
         client.update_flow_run(flow_run.id, parameters=hidden)
 
 
-def supersede_missed_ticks() -> None:
+def _supersede_missed_ticks() -> None:
     """This tick is about to read the newest data, which is all that the other overdue ones would do."""
     client, flow_run = current()
     if not (flow_run.auto_scheduled and flow_run.deployment_id):
@@ -60,16 +89,6 @@ def supersede_missed_ticks() -> None:
 def without_secrets(error: Exception) -> StagetuneError:
     known = explain(error)
     return type(known)(redact(known.cause), place=redact_all(known.place), fix=redact_all(known.fix))
-
-
-def completed(result: RunResult) -> State[Any]:
-    decision = next(outcome.summary for outcome in result.stages if outcome.name == PROMOTE)
-    return Completed(message=decision, data=result.document())
-
-
-def failed(error: Exception) -> State[Any]:
-    shown = without_secrets(error)
-    return Failed(message=str(shown), data=shown)
 
 
 def stopped() -> State[Any]:

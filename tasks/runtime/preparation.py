@@ -1,27 +1,37 @@
-"""From the flow's parameters to a run that is ready to start. Imports no Prefect."""
+"""From the flow's parameters to a walk that is ready to start."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 from stagetune.tasks.runtime.launcher import launch
-from stagetune.training.engine.tracking import CometTracker, check_comet
+from stagetune.tasks.runtime.run import Run
+from stagetune.tasks.runtime.tracking import CometTracker, check_comet
+from stagetune.tasks.runtime.walk import Preview
 from stagetune.training.pipeline.config.loading import load_config
 from stagetune.training.pipeline.config.overrides import Overrides
 from stagetune.training.pipeline.observer import Observer
 from stagetune.training.pipeline.plan import Plan
-from stagetune.training.pipeline.run import Run
 from stagetune.training.recipes import RECIPES
+from stagetune.training.registry.lineup import Lineup
 from stagetune.training.store.store import user_folder
 
 
-def prepare(config: str | Path, overrides: Overrides, force: Sequence[str], observers: Sequence[Observer] = ()) -> Run:
+def prepare(
+    config: str | Path, overrides: Overrides, force: str | Sequence[str], observers: Sequence[Observer] = ()
+) -> Run:
     """Raises InputError for whatever can be seen to be wrong before any work is done."""
     recipe, settings = load_config(RECIPES, config, overrides)
     check_comet(settings)
-    run = Run(Plan(recipe, settings, committed=True), launch, observers, force)
+    plan = Plan(recipe, settings)
+    run = Run(plan, Lineup(plan), launch, observers, [force] if isinstance(force, str) else force)
     if settings.tracking.comet:
         run.observers.insert(0, CometTracker(run, settings.tracking.comet))  # first, so the others see its warnings
     return run
+
+
+def preview(config: str | Path, overrides: Overrides) -> Preview:
+    plan = Plan(*load_config(RECIPES, config, overrides))
+    return Preview(plan, Lineup(plan))
 
 
 def demo_config() -> Path:

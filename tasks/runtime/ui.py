@@ -9,15 +9,15 @@ from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
 from prefect.events import emit_event
 from prefect.logging import get_run_logger
 
-from stagetune.tasks.runtime.flow_run import current
 from stagetune.tasks.runtime.progress import Narrator, step_details
+from stagetune.tasks.runtime.run import Run
+from stagetune.tasks.runtime.server import current
 from stagetune.tasks.runtime.ui_artifacts import artifact_key, as_text, result_artifacts
 from stagetune.training.pipeline.job import Event
 from stagetune.training.pipeline.observer import Observer
 from stagetune.training.pipeline.outcome import Outcome, RunResult
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.pipeline.redaction import redact, redact_all
-from stagetune.training.pipeline.run import Run
 
 PROMOTED_EVENT = "stagetune.model.promoted"
 _LINE_SECONDS = 10
@@ -34,10 +34,10 @@ class UiObserver(Observer):
         self._finished_stages: set[str] = set()
         self._bar = _ProgressBar(artifact_key(run.plan.config.name, "progress"))
 
-    def run_started(self, plan: Plan) -> None:
+    def run_started(self, plan: Plan, parent: int | None) -> None:
         self._bar.start()
-        if plan.parent:
-            get_run_logger().info(f"Continuing from version {plan.parent.number}.")
+        if parent:
+            get_run_logger().info(f"Continuing from version {parent}.")
 
     def stage_started(self, stage: str, work: str, reason: str) -> None:
         self._narrator = Narrator(_LINE_SECONDS)
@@ -81,7 +81,7 @@ class UiObserver(Observer):
                 logger.warning(redact(f"The artifacts could not be saved ({error!r}). See {result.report}"))
 
     def _advance(self, share_of_stage: float, details: str) -> None:
-        self._bar.wanted = (100 * (len(self._finished_stages) + share_of_stage) / len(self._run.graph), details)
+        self._bar.wanted = (100 * (len(self._finished_stages) + share_of_stage) / len(self._run.outline), details)
 
     def _announce_promotion(self, result: RunResult) -> None:
         resource = {"prefect.resource.id": f"stagetune.model.{result.name}", "prefect.resource.name": result.name}

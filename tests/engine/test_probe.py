@@ -8,11 +8,11 @@ import pytest
 import torch
 
 import stagetune
+from examples.regression.model import SquaredError
 from stagetune.training.engine import probe
 from tests.support.commands import command_json, stages_of
 from tests.support.runs import run_inline
 from tests.support.toy import write_rows
-from tests.support.toy_model import ToyObjective
 
 MB = 2**20
 MEASURE = """
@@ -28,8 +28,8 @@ def probed(result):
 
 @pytest.fixture
 def sizes_tried(monkeypatch):
-    tried, batch = [], ToyObjective.batch
-    monkeypatch.setattr(ToyObjective, "batch", lambda self, draw: tried.append(len(draw.ids)) or batch(self, draw))
+    tried, batch = [], SquaredError.batch
+    monkeypatch.setattr(SquaredError, "batch", lambda self, draw: tried.append(len(draw.ids)) or batch(self, draw))
     return tried
 
 
@@ -63,8 +63,8 @@ def test_the_gpus_out_of_memory_error_means_too_big(toy, monkeypatch, sizes_trie
 
 
 def test_any_other_error_is_an_error(toy, monkeypatch):
-    batch = ToyObjective.batch
-    monkeypatch.setattr(ToyObjective, "batch", lambda self, draw: batch(self, draw)[:, : 1 if len(draw.ids) > 1 else 4])
+    batch = SquaredError.batch
+    monkeypatch.setattr(SquaredError, "batch", lambda self, draw: batch(self, draw)[:, : 1 if len(draw.ids) > 1 else 4])
     with pytest.raises(stagetune.StagetuneError, match="probe-batch-size: RuntimeError"):
         run_inline(toy)
 

@@ -3,10 +3,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from examples.regression.recipe import Predictor
 from stagetune.training.engine.buckets import Bucket, Sampler
 from stagetune.training.engine.randomness import shuffled, uniform
 from stagetune.training.engine.schedules import rate_schedule
-from tests.support.toy import ToyTraining
 
 quick = settings(max_examples=25, derandomize=True, deadline=None)
 
@@ -21,7 +21,7 @@ def test_shuffled_is_a_permutation(size, seed):
 @given(st.lists(st.integers(0, 40), min_size=1, max_size=4).filter(any), st.integers(1, 50))
 def test_an_epoch_visits_every_sample_once_within_the_token_budget(sizes, budget):
     buckets = [Bucket(str(index), size, index + 1) for index, size in enumerate(sizes)]
-    sampler = Sampler(buckets, ToyTraining(batch_tokens=budget, epochs=1), seed=0)
+    sampler = Sampler(buckets, Predictor(batch_tokens=budget, epochs=1), seed=0)
     batches = [sampler.samples(step) for step in range(sampler.total_steps)]
     seen = sorted((bucket.name, int(sample)) for bucket, ids in batches for sample in ids)
     assert seen == [(bucket.name, sample) for bucket in buckets for sample in range(bucket.size)]
@@ -29,7 +29,7 @@ def test_an_epoch_visits_every_sample_once_within_the_token_budget(sizes, budget
 
 
 def test_each_epoch_has_new_batches():
-    sampler = Sampler([Bucket("all", 64, 1)], ToyTraining(), seed=0)
+    sampler = Sampler([Bucket("all", 64, 1)], Predictor(), seed=0)
     first, second = ({frozenset(sampler.samples(8 * epoch + step)[1]) for step in range(8)} for epoch in (0, 1))
     assert not first & second
 
@@ -52,9 +52,9 @@ def test_a_samples_draws_do_not_depend_on_its_neighbours():
     ],
 )
 def test_schedules_warm_up_and_decay_over_the_whole_run(name, first, middle, last):
-    share = rate_schedule(ToyTraining(schedule=name, warmup=0.1, final_rate=0.1), 1000)
+    share = rate_schedule(Predictor(schedule=name, warmup=0.1, final_rate=0.1), 1000)
     assert [share(step) for step in (999, 0, 549, 99)] == pytest.approx([last, first, middle, 1], abs=0.003)
     for total in (1, 2, 3, 34):
         for warmup in (0, 0.03, 1, 100):
-            short = rate_schedule(ToyTraining(schedule=name, warmup=warmup), total)
+            short = rate_schedule(Predictor(schedule=name, warmup=warmup), total)
             assert all(0 < short(step) <= 1 for step in range(total))

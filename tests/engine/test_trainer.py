@@ -7,13 +7,13 @@ import torch
 from safetensors.torch import load_file
 from torch import nn
 
+from examples.regression.model import network, squared_errors
 from stagetune.training.engine import checkpoint
 from stagetune.training.engine.buckets import Bucket
 from stagetune.training.engine.learner import Learner, Tuning
 from stagetune.training.engine.objective import Draw, Loss, Objective
 from stagetune.training.engine.world import World, resolve_precision
 from tests.support.runs import Recorder, files_of, interrupted_at, run_inline, stage
-from tests.support.toy_model import network, squared_errors
 
 TRAINING = "finetune-predictor"
 INPUTS = torch.randn(7, 3, generator=torch.Generator().manual_seed(0))

@@ -6,10 +6,11 @@ from pathlib import Path
 import pytest
 
 import stagetune
+from stagetune.training.recipes import RECIPES
 from stagetune.training.registry.locate import export_model, locate_model
-from stagetune.training.registry.registry import Event
+from stagetune.training.registry.registry import Change
 from tests.support.runs import Recorder, plan_of, ran, run_inline, stage
-from tests.support.toy import ALL_RECIPES, write_rows
+from tests.support.toy import write_rows
 
 GOOD, BAD = "predictor.steps=100", "predictor.steps=2"
 
@@ -119,26 +120,26 @@ def test_a_writer_that_loses_the_race_decides_again(toy):
     def decide(state):
         seen.append(state.champion.number)
         theirs.promote(2)
-        return Event(crowned=1)
+        return Change(new_champion=1)
 
     ours.change(decide)
-    assert (seen, theirs.state().reigns) == ([1, 2], [2, 1])
+    assert (seen, theirs.state().champions) == ([1, 2], [2, 1])
 
 
 def test_an_export_stands_alone_with_its_lineage(toy, tmp_path):
     result = run_inline(toy)
-    export_model(locate_model(ALL_RECIPES, toy), tmp_path / "out")
+    export_model(locate_model(RECIPES, toy), tmp_path / "out")
     lineage = json.loads((tmp_path / "out/stagetune.json").read_text())["version"]
     assert (lineage["number"], lineage["metrics"]) == (1, result.metrics["model"])
     assert lineage["config"]["predictor"]["steps"] == 20
     assert (tmp_path / "out/model.safetensors").read_bytes() == Path(result.model, "model.safetensors").read_bytes()
     with pytest.raises(stagetune.InputError, match="already exists"):
-        export_model(locate_model(ALL_RECIPES, toy), tmp_path / "out")
+        export_model(locate_model(RECIPES, toy), tmp_path / "out")
 
 
 def test_a_name_keeps_to_one_recipe(toy):
     run_inline(toy)
-    with pytest.raises(stagetune.InputError, match="already has toy models"):
+    with pytest.raises(stagetune.InputError, match=r"already has tests\.support\.toy:RECIPE models"):
         plan_of(toy, "recipe=kronos")
 
 

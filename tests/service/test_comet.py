@@ -8,14 +8,14 @@ from contextlib import suppress
 
 import pytest
 
+from stagetune.flows.sequential_finetune import pipeline
+from stagetune.tasks.runtime import tracking
 from stagetune.tasks.runtime.preparation import prepare
-from stagetune.training.engine import tracking
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.observer import Observer
-from stagetune.training.pipeline.run import Run
 from stagetune.training.report.curves import METRICS_FILE
 from tests.service.harness import web_server, write_config
-from tests.support.runs import launch_inline, plan_of
+from tests.support.runs import run_of
 
 SECRET = "planted-s3cret-4711"
 OFFLINE = "tracking.comet.offline=true"
@@ -29,9 +29,9 @@ def _own_comet_settings(tmp_path, monkeypatch):
 
 
 def tracked(config, *overrides, observers=()):
-    run = Run(plan_of(config, *overrides, committed=True), launch_inline, observers)
+    run = run_of(config, *overrides, observers=observers)
     run.observers.insert(0, tracking.CometTracker(run, run.plan.config.tracking.comet))
-    run.execute_all()
+    run.walk(pipeline)
     return run
 
 

@@ -90,21 +90,25 @@ def test_a_deployment_completes_and_is_then_cached(up, two_runs):
     assert not Path(os.environ["PREFECT_HOME"], "profiles.toml").exists()
 
 
-def test_tasks_are_linked_by_what_they_need(up, two_runs):
-    from tests.support.runs import plan_of
-
-    planned = plan_of(up.folder / "bars.yaml").stages
-    for run in two_runs:
+def test_tasks_are_linked_by_the_artifacts_that_they_pass(up, two_runs):
+    for run, rivals in zip(two_runs, (set(), {"validate-champion"}), strict=True):
         stages = up.stages(run)
         names = {task["id"]: name for name, task in stages.items()}
-        needs = {
-            name: {names[given["id"]] for given in task["task_inputs"].get("wait_for", [])}
+        given = {
+            name: {names[source["id"]] for sources in task["task_inputs"].values() for source in sources}
             for name, task in stages.items()
         }
-        assert {name: needs[name] for name in TRAINED} == {name: set(planned[name].needs) for name in TRAINED}
-        assert "finetune-tokenizer" in needs["finetune-predictor"]
-        assert "validate" in needs["promote"]
-        assert needs["prune-checkpoints"] == {"promote"}
+        assert given == dict.fromkeys(rivals, {"calibrate"}) | {  # noqa: RUF024
+            "cache-data": set(),
+            "build-buckets": {"cache-data"},
+            "probe-batch-size": {"build-buckets"},
+            "finetune-tokenizer": {"build-buckets", "probe-batch-size"},
+            "finetune-predictor": {"build-buckets", "finetune-tokenizer", "probe-batch-size"},
+            "calibrate": {"finetune-predictor"},
+            "validate": {"calibrate"},
+            "promote": {"validate", *rivals},
+            "prune-checkpoints": {"promote"},
+        }
 
 
 def test_a_run_has_log_lines_and_artifacts_and_tells_of_its_promotion(up, two_runs, messages):

@@ -7,14 +7,13 @@ import pytest
 from markdown_it import MarkdownIt
 
 from stagetune.deployments.address import RunningUp, server_urls, service_folder
-from stagetune.deployments.here import run_here
-from stagetune.deployments.served import read_served
+from stagetune.deployments.local import run_locally
+from stagetune.deployments.specs import read_specs
 from stagetune.tasks.runtime.preparation import demo_config
 from stagetune.training.pipeline.errors import InputError
-from stagetune.training.pipeline.run import Run
 from tests.service.harness import write_config
 from tests.support.commands import REAL, command
-from tests.support.runs import launch_inline, plan_of
+from tests.support.runs import plan_of, run_of
 
 
 @pytest.fixture(autouse=True)
@@ -52,9 +51,9 @@ def test_deploy_needs_a_server(tmp_path):
 
 def test_configs_that_cannot_be_served(tmp_path):
     with pytest.raises(InputError, match="is also named 'bars'"):
-        read_served([write_config(tmp_path), write_config(tmp_path, "twin.yaml", name="bars")], runs_here=True)
+        read_specs([write_config(tmp_path), write_config(tmp_path, "twin.yaml", name="bars")], runs_here=True)
     with pytest.raises(InputError, match=r"schedule\.cron: 'weekly' is not a cron line"):
-        read_served([write_config(tmp_path, schedule={"cron": "weekly"})], runs_here=True)
+        read_specs([write_config(tmp_path, schedule={"cron": "weekly"})], runs_here=True)
 
 
 def test_the_demo_is_written_once():
@@ -79,8 +78,8 @@ def test_the_environment_comes_before_the_profile_and_a_dead_up_is_not_found(tmp
 
 def test_a_server_that_does_not_answer_is_done_without(toy, port, monkeypatch, capsys):
     monkeypatch.setenv("PREFECT_API_URL", f"http://me:hunter2@127.0.0.1:{port}/api")
-    run = Run(plan_of(toy, committed=True), launch_inline)
-    run_here(run, toy, [], [])
+    run = run_of(toy)
+    run_locally(run, toy, [], [])
     assert run.result().promoted
     expected = f"The Prefect server at http://***@127.0.0.1:{port}/api does not answer; running without it.\n"
     assert capsys.readouterr().err == expected

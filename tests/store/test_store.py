@@ -8,7 +8,7 @@ import pytest
 
 import stagetune
 from stagetune.training.pipeline.config.select import restrict, select
-from stagetune.training.pipeline.keys import Ingredients
+from stagetune.training.pipeline.keys import CacheKey
 from stagetune.training.pipeline.observer import Observer
 from stagetune.training.store import leases
 from stagetune.training.store.collector import collect
@@ -41,11 +41,11 @@ def test_plan_writes_nothing(toy):
 
 def test_if_two_attempts_finish_the_first_manifest_wins(toy):
     artifacts = plan_of(toy, committed=True).store.artifacts
-    ingredients = Ingredients(kind="race", version=1, settings={}, inputs={})
-    outputs = [artifacts.begin(ingredients) for _ in range(2)]
+    cache_key = CacheKey(kind="race", version=1, settings={}, inputs={})
+    outputs = [artifacts.begin(cache_key) for _ in range(2)]
     for output, text in zip(outputs, ("first", "second"), strict=True):
         (output / "result").write_text(text)
-    manifests = [artifacts.publish(ingredients, 1, output, {}, []) for output in outputs]
+    manifests = [artifacts.publish(cache_key, 1, output, {}, []) for output in outputs]
     assert [(artifacts.open(manifest) / "result").read_text() for manifest in manifests] == ["first", "first"]
     assert not outputs[1].exists()
 
@@ -140,7 +140,7 @@ def test_pruning_keeps_the_best_and_the_latest_checkpoints(toy):
 def test_gc_frees_only_what_nothing_reaches(toy):
     models = [Path(run_inline(toy, f"predictor.steps={steps}").model) for steps in (5, 20, 100, 2, 3)]
     plan = plan_of(toy, "retention.models=1")
-    assert plan.registry.state().reigns == [1, 2, 3]
+    assert plan.registry.state().champions == [1, 2, 3]
 
     preview = collect(plan.store, plan.config, dry_run=True)
     assert preview.retired == [1, 4]

@@ -1,7 +1,7 @@
 """Real faults at exact moments, without any hook in the product.
 
 FAULT in the environment says where, what, and on which rank. `python -m tests.support.faults ARGS` is the real
-command line, with the toy recipe and that fault added.
+command line, with that fault added.
 """
 
 import json
@@ -114,12 +114,8 @@ def launch_with_fault(spec, emit):
 
 def main():
     from stagetune.cli import main as cli
-    from stagetune.training import recipes
-    from stagetune.training.store.storage import LocalStorage, RemoteStorage
-    from tests.support.toy import ALL_RECIPES
-
-    recipes.RECIPES = ALL_RECIPES
     from stagetune.tasks.runtime import preparation
+    from stagetune.training.store.storage import LocalStorage, RemoteStorage
 
     preparation.launch = launch_with_fault
     fault = _fault()

@@ -4,12 +4,15 @@ from pathlib import Path
 
 import pytest
 
+from stagetune.flows.sequential_finetune import pipeline
+from stagetune.tasks.runtime.run import Run
+from stagetune.tasks.runtime.walk import Preview
 from stagetune.training.engine.world import World, resolve_precision
 from stagetune.training.pipeline.config.loading import load_config
 from stagetune.training.pipeline.observer import Observer
 from stagetune.training.pipeline.plan import Plan
-from stagetune.training.pipeline.run import Run
-from tests.support.toy import ALL_RECIPES
+from stagetune.training.recipes import RECIPES
+from stagetune.training.registry.lineup import Lineup
 
 EFFECTS = ("promote", "prune-checkpoints")
 
@@ -22,14 +25,35 @@ def launch_inline(spec, emit):
     spec.function()(job, world)
 
 
+class Planned(Plan):
+    """A plan, with what a run would meet and do."""
+
+    def __init__(self, recipe, config):
+        super().__init__(recipe, config)
+        self.lineup = Lineup(self)
+        self.registry, self.champion = self.lineup.registry, self.lineup.champion
+        self.walk = Preview(self, self.lineup)
+
+    def preview(self):
+        return self.walk.walk(pipeline)
+
+
 def plan_of(config, *overrides, committed=False):
-    return Plan(*load_config(ALL_RECIPES, config, overrides), committed=committed)
+    plan = Planned(*load_config(RECIPES, config, overrides))
+    if committed:
+        plan.commit()
+    return plan
 
 
-def run_inline(config, *overrides, force=(), observers=(), launcher=launch_inline):
+def run_of(config, *overrides, force=(), observers=(), launcher=launch_inline):
+    plan = plan_of(config, *overrides)
+    return Run(plan, plan.lineup, launcher, observers, force)
+
+
+def run_inline(config, *overrides, **options):
     """Returns a RunResult."""
-    run = Run(plan_of(config, *overrides, committed=True), launcher, observers, force)
-    run.execute_all()
+    run = run_of(config, *overrides, **options)
+    run.walk(pipeline)
     return run.result()
 
 

@@ -8,11 +8,11 @@ from typing import Any, ClassVar
 from stagetune.training.forecasting.bars.settings import READER_VERSION, READING_KEYS, is_price_file
 from stagetune.training.forecasting.config import KronosConfig
 from stagetune.training.forecasting.predicting.options import Options
-from stagetune.training.pipeline.recipe import Findings, Finished, Inspection, Predictor, PredictRequest, Recipe
+from stagetune.training.pipeline.recipe import Findings, Finished, Inspection, LoadedModel, PredictRequest, Recipe
 from stagetune.training.pipeline.scores import Comparison, Metric
 from stagetune.training.pipeline.sources.resolver import Resolver
 from stagetune.training.pipeline.sources.source import Source
-from stagetune.training.pipeline.stage import PROBE, VALIDATE, VALIDATE_INITIAL, Stage, after, probe_keys, training_keys
+from stagetune.training.pipeline.stage import Stage, Stages, after, probe_keys, training_keys
 
 _HERE = "stagetune.training.forecasting"
 
@@ -39,7 +39,7 @@ class Kronos(Recipe[KronosConfig]):
 
     def stages(
         self, config: KronosConfig, data: Mapping[str, Source], resolver: Resolver, parent: Source | None
-    ) -> list[Stage]:
+    ) -> Stages:
         if parent:
             tokenizer = predictor = {"parent": parent}
         else:
@@ -47,7 +47,6 @@ class Kronos(Recipe[KronosConfig]):
             tokenizer = {"tokenizer": resolver.model(config.tokenizer.init, "tokenizer.init")}
         windows = after("cache-data", "build-buckets")
         calibrate = Stage(
-            "calibrate",
             f"{_HERE}.evaluate.calibrate:calibrate",
             version=2,
             reads=("seed", "validate.origins", "data.timezone"),
@@ -55,57 +54,46 @@ class Kronos(Recipe[KronosConfig]):
             torchrun=True,
         )
         validate = Stage(
-            VALIDATE,
             f"{_HERE}.evaluate.validate:validate",
             version=2,
             reads=("seed", "validate"),
             inputs={**windows, "model": "calibrate"},
             torchrun=True,
         )
-        stages = [
-            Stage("cache-data", f"{_HERE}.bars.cache:cache_data", READER_VERSION, READING_KEYS, inputs=data),
-            Stage(
-                "build-buckets",
+        is_pretrained = not parent and config.tokenizer.pretrained and config.predictor.pretrained
+        return Stages(
+            cache_data=Stage(f"{_HERE}.bars.cache:cache_data", READER_VERSION, READING_KEYS, inputs=data),
+            build_buckets=Stage(
                 f"{_HERE}.data.buckets:build_buckets",
                 version=1,
                 reads=("data.lookback", "data.horizon", "data.clip", "data.split"),
                 inputs=after("cache-data"),
             ),
-            Stage(
-                PROBE,
+            probe_batch_size=Stage(
                 f"{_HERE}.finetune:probe_batch_size",
                 version=1,
                 reads=(*probe_keys("tokenizer"), *probe_keys("predictor")),
                 inputs={**windows, **tokenizer, **predictor},
                 torchrun=True,
             ),
-            Stage(
-                "finetune-tokenizer",
+            finetune_tokenizer=Stage(
                 f"{_HERE}.finetune:finetune_tokenizer",
                 version=2,
                 reads=training_keys("tokenizer"),
                 inputs={**windows, **tokenizer},
                 torchrun=True,
-                probed=True,
             ),
-            Stage(
-                "finetune-predictor",
+            finetune_predictor=Stage(
                 f"{_HERE}.finetune:finetune_predictor",
                 version=2,
                 reads=training_keys("predictor"),
                 inputs={**windows, **after("finetune-tokenizer"), **predictor},
                 torchrun=True,
-                probed=True,
             ),
-            calibrate,
-            validate,
-        ]
-        if not parent and config.tokenizer.pretrained and config.predictor.pretrained:
-            stages += [
-                replace(calibrate, name="calibrate-initial", inputs={**windows, **tokenizer, **predictor}),
-                replace(validate, name=VALIDATE_INITIAL, inputs={**windows, "model": "calibrate-initial"}),
-            ]
-        return stages
+            calibrate=calibrate,
+            validate=validate,
+            initial=replace(calibrate, inputs={**windows, **tokenizer, **predictor}) if is_pretrained else None,
+        )
 
     def compare(self, challenger: Path, incumbent: Path) -> Comparison:
         from stagetune.training.forecasting.scoring.evaluation import compare
@@ -132,7 +120,9 @@ class Kronos(Recipe[KronosConfig]):
 
         return suggest(config, path)
 
-    def translate(self, document: Mapping[str, Any], overrides: Mapping[str, Any], file: Path) -> dict[str, Any] | None:
+    def import_config(
+        self, document: Mapping[str, Any], overrides: Mapping[str, Any], file: Path
+    ) -> dict[str, Any] | None:
         from stagetune.training.forecasting.families.kronos.upstream import translate
 
         return translate(document, overrides, file)
@@ -148,12 +138,12 @@ class Kronos(Recipe[KronosConfig]):
 
         return write_demo(folder)
 
-    def load(self, model: Path, device: str = "auto") -> Predictor:
+    def load(self, model: Path, device: str = "auto") -> LoadedModel:
         from stagetune.training.forecasting.predicting.forecaster import Forecaster
 
         return Forecaster(model, device)
 
-    def load_for(self, config: KronosConfig, model: Path, device: str) -> Predictor:
+    def load_for(self, config: KronosConfig, model: Path, device: str) -> LoadedModel:
         from stagetune.training.forecasting.predicting.forecaster import Forecaster
 
         return Forecaster(model, device, config.data.model_dump(exclude_unset=True))

@@ -19,19 +19,21 @@ class Input(BaseModel):
     parts: dict[str, str] = {}
 
 
-class Ingredients(BaseModel):
+class CacheKey(BaseModel):
+    """All that a stage's output depends on. Its digest is the "key" that the store files it under."""
+
     kind: str
     version: int
     settings: dict[str, Any]
     inputs: dict[str, Input]
 
     @cached_property
-    def key(self) -> str:
+    def digest(self) -> str:
         digests = {role: given.digest for role, given in self.inputs.items()}
         return digest_json([self.kind, self.version, self.settings, digests])[:24]
 
 
-def describe_change(old: Ingredients, new: Ingredients) -> str:
+def describe_change(old: CacheKey, new: CacheKey) -> str:
     return "; ".join(_first_few(list(_changes(old, new))))
 
 
@@ -44,7 +46,7 @@ def _first_few(items: list[str]) -> list[str]:
     return items if len(items) <= _MOST_CHANGES else [*items[:_MOST_CHANGES], f"and {len(items) - _MOST_CHANGES} more"]
 
 
-def _changes(old: Ingredients, new: Ingredients) -> Iterator[str]:
+def _changes(old: CacheKey, new: CacheKey) -> Iterator[str]:
     if old.version != new.version:
         yield f"the stage's code: version {old.version} -> {new.version}"
     yield from setting_changes(old.settings, new.settings)

@@ -12,8 +12,8 @@ if TYPE_CHECKING:
 class Observer:
     """Override what is of interest. Calls come from the thread that runs the stage, so they must not block."""
 
-    def run_started(self, plan: "Plan") -> None:
-        pass
+    def run_started(self, plan: "Plan", parent: int | None) -> None:
+        """`parent` is the version that a warm start continues from."""
 
     def stage_started(self, stage: str, work: str, reason: str) -> None:
         """Not called for a cached stage. `work` identifies this piece of work, and is the same after a resume."""

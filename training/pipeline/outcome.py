@@ -8,6 +8,7 @@ from stagetune.training.pipeline.scores import Verdict
 
 Status = Literal["ran", "cached", "skipped", "failed", "pending"]
 INTERRUPTED = "interrupted"
+EVERY_TIME = "runs every time"
 
 
 class Outcome(BaseModel):

@@ -1,28 +1,23 @@
-"""A config's stages with their sources resolved, and for each one: is it done, and if not, why not?"""
+"""A config with its sources resolved, and for each of its stages: is it done, and if not, why not?"""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from stagetune.training.pipeline import hardware
 from stagetune.training.pipeline.config.schema import Config
 from stagetune.training.pipeline.config.select import select
-from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.hashing import digest_json
-from stagetune.training.pipeline.keys import Ingredients, Input, describe_change, setting_changes
-from stagetune.training.pipeline.outcome import Outcome
+from stagetune.training.pipeline.keys import CacheKey, Input, describe_change, setting_changes
+from stagetune.training.pipeline.outcome import Outcome, Status
 from stagetune.training.pipeline.recipe import Recipe
 from stagetune.training.pipeline.sources.resolver import Resolver
 from stagetune.training.pipeline.sources.source import Source
-from stagetune.training.pipeline.stage import PROBE, PROMOTE, PRUNE, VALIDATE, VALIDATE_CHAMPION, Stage
-from stagetune.training.registry.registry import Event, Parent, Registry, State, Version
+from stagetune.training.pipeline.stage import PROBE, Stage, Stages
 from stagetune.training.store.artifacts import Manifest, Ref
 from stagetune.training.store.runs import Runs
 from stagetune.training.store.store import Store
-
-EVERY_TIME = "runs every time"
-PROBE_NOT_NEEDED = "runtime.micro_batch is set"
 
 
 @dataclass(frozen=True)
@@ -35,96 +30,74 @@ class Assessment:
 
 
 class Plan:
-    def __init__(self, recipe: Recipe[Any], config: Config, *, committed: bool = False) -> None:
-        """A plan that is `committed` to running creates the store and records its warm-start parent."""
+    def __init__(self, recipe: Recipe[Any], config: Config) -> None:
+        """Writes nothing, and knows nothing of the registry."""
         self.recipe = recipe
         self.config = config
         self.store = Store(config.runtime)
-        self.registry = Registry(self.store.storage, config.name)
         self.runs = Runs(self.store.storage, config.name)
         self.cache = self.store.cache / "names" / config.name
-        self._check_recipe()
-
-        resolver = Resolver(self.cache / "digests.json", self.store.owns)
-        data = recipe.data(config, resolver)
-        self.data_digest = digest_json({role: source.digest for role, source in data.items()})
-        self.champion = self.registry.state().champion
-        self.parent = self._parent()
-        stages = recipe.stages(config, data, resolver, self._source(self.parent) if self.parent else None)
-        self.stages = {stage.name: stage for stage in stages}
-        if self.champion:
-            validate = self.stages[VALIDATE]
-            inputs = {**validate.inputs, "model": self._source(self.champion)}
-            self.stages[VALIDATE_CHAMPION] = replace(validate, name=VALIDATE_CHAMPION, inputs=inputs)
-
+        self._resolver = Resolver(self.cache / "digests.json", self.store.owns)
         self._previous: dict[str, Ref] = {}
         for record in self.runs.newest_first():
             self._previous = record.stages | self._previous
-        if committed:
-            self.store.create()
-            self.registry.change(self._record_parent)
-        if self.store.exists:
-            resolver.remember()
 
-    def model_stage(self, validate: str = VALIDATE) -> str:
-        return str(self.stages[validate].inputs["model"])
+    @cached_property
+    def data(self) -> dict[str, Source]:
+        return self.recipe.data(self.config, self._resolver)
 
-    def is_skipped(self, stage: Stage) -> bool:
-        return stage.name == PROBE and self.config.runtime.micro_batch != "auto"
+    @cached_property
+    def data_digest(self) -> str:
+        return digest_json({role: source.digest for role, source in self.data.items()})
+
+    def stages(self, parent: Source | None) -> Stages:
+        """`parent` is the model folder that a warm start continues from."""
+        return self.recipe.stages(self.config, self.data, self._resolver, parent)
+
+    def commit(self) -> None:
+        """Before a run: creates the store, and remembers the sources' digests."""
+        self.store.create()
+        self._resolver.remember()
 
     def settings(self, stage: Stage) -> dict[str, Any]:
-        return select(self.config, stage.reads) | (
-            hardware.describe(self.config.runtime) if stage.name == PROBE else {}
-        )
+        settings = select(self.config, stage.reads)
+        if ":" in self.config.recipe:  # two users' recipes may read the same keys and files
+            settings["recipe"] = self.config.recipe
+        return settings | hardware.describe(self.config.runtime) if stage.name == PROBE else settings
 
-    def ingredients(self, stage: Stage, done: Mapping[str, Manifest]) -> Ingredients:
+    def key(self, stage: Stage, done: Mapping[str, Manifest]) -> CacheKey:
         inputs = {
             role: Input(digest=done[given].digest)
             if isinstance(given, str)
             else Input(digest=given.digest, label=given.label, parts=dict(given.parts))
             for role, given in stage.inputs.items()
         }
-        return Ingredients(kind=stage.kind, version=stage.version, settings=self.settings(stage), inputs=inputs)
+        return CacheKey(kind=stage.kind, version=stage.version, settings=self.settings(stage), inputs=inputs)
 
-    def assess(self, stage: Stage, ingredients: Ingredients) -> Assessment:
-        found = self.store.artifacts.lookup(ingredients.kind, ingredients.key)
+    def assess(self, stage: Stage, key: CacheKey) -> Assessment:
+        found = self.store.artifacts.lookup(key.kind, key.digest)
         previous = self._previous.get(stage.name)
-        same_as_before = previous is not None and previous.key == ingredients.key
+        same_as_before = previous is not None and previous.key == key.digest
         if found.manifest:
             reason = "nothing it reads has changed" if same_as_before else "already done with the same inputs"
         elif found.problem:
             reason = found.problem
         elif same_as_before:
             reason = "its artifact is missing"
-        elif before := self._previous_ingredients(stage):
-            reason = describe_change(before, ingredients)
+        elif before := self._previous_key(stage):
+            reason = describe_change(before, key)
         else:
             reason = "not done before" if previous is None else "its inputs changed"
         return Assessment(found.manifest, reason, found.next_generation)
 
-    def preview(self) -> list[Outcome]:
-        """What a run would do now."""
-        done: dict[str, Manifest] = {}
-        outcomes = [self._preview(stage, done) for stage in self.stages.values()]
-        return outcomes + [Outcome(name=name, status="pending", reason=EVERY_TIME) for name in (PROMOTE, PRUNE)]
+    def why_pending(self, stage: Stage, waits_for: str) -> str:
+        """For a stage whose key cannot be known until an earlier one has run."""
+        before = self._previous_key(stage)
+        changes = setting_changes(before.settings, self.settings(stage)) if before else []
+        follows = f"follows {waits_for}, if that comes out different"
+        return "; ".join(changes) or (follows if stage.name in self._previous else "not done before")
 
-    def _preview(self, stage: Stage, done: dict[str, Manifest]) -> Outcome:
-        if self.is_skipped(stage):
-            return Outcome(name=stage.name, status="cached", reason=f"not needed: {PROBE_NOT_NEEDED}")
-        if waiting := [given for given in stage.inputs.values() if isinstance(given, str) and given not in done]:
-            before = self._previous_ingredients(stage)
-            changes = setting_changes(before.settings, self.settings(stage)) if before else []
-            follows = f"follows {waiting[-1]}, if that comes out different"
-            reason = "; ".join(changes) or (follows if stage.name in self._previous else "not done before")
-            return Outcome(name=stage.name, status="pending", reason=reason)
-        ingredients = self.ingredients(stage, done)
-        found = self.assess(stage, ingredients)
-        if found.manifest is None:
-            return Outcome(name=stage.name, status="pending", reason=found.reason, key=ingredients.key)
-        done[stage.name] = found.manifest
-        return self.outcome(stage, found.manifest, "cached", found.reason)
-
-    def outcome(self, stage: Stage, manifest: Manifest, status: Any, reason: str) -> Outcome:
+    def outcome(self, stage: Stage, manifest: Manifest, status: Status, reason: str) -> Outcome:
         return Outcome(
             name=stage.name,
             status=status,
@@ -134,36 +107,7 @@ class Plan:
             summary=manifest.notes.get("summary"),
         )
 
-    def _previous_ingredients(self, stage: Stage) -> Ingredients | None:
+    def _previous_key(self, stage: Stage) -> CacheKey | None:
         previous = self._previous.get(stage.name)
         manifests = self.store.artifacts.generations(previous.kind, previous.key).values() if previous else ()
-        return next((manifest.ingredients for manifest in manifests if manifest), None)
-
-    def _check_recipe(self) -> None:
-        first = self.registry.state().versions.get(1)
-        if first and first.recipe != self.recipe.name:
-            raise InputError(
-                f"{self.config.name!r} already has {first.recipe} models in this store",
-                place="name",
-                fix=f"give this {self.recipe.name} config another name",
-            )
-
-    def _parent(self) -> Version | None:
-        if not self.config.warm_start:
-            return None
-        state = self.registry.state()
-        if self.data_digest in state.parents:
-            number = state.parents[self.data_digest]
-            return None if number is None else state.versions[number]
-        return state.champion
-
-    def _record_parent(self, state: State) -> Event | None:
-        if not self.config.warm_start or self.data_digest in state.parents:
-            return None
-        return Event(parent=Parent(data_digest=self.data_digest, version=self.parent.number if self.parent else None))
-
-    def _source(self, version: Version) -> Source:
-        def folder() -> Path:
-            return self.store.artifacts.open(self.store.artifacts.find(version.model))
-
-        return Source(version.model.digest, label=f"version {version.number}", folder=folder)
+        return next((manifest.cache_key for manifest in manifests if manifest), None)

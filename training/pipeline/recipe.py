@@ -1,4 +1,4 @@
-"""What a model family tells the pipeline.
+"""What a recipe tells the pipeline: what each stage computes, and its part in each command.
 
 A recipe's module is imported for every `plan`, so it imports torch, pandas and the like only inside its methods.
 """
@@ -6,19 +6,24 @@ A recipe's module is imported for every `plan`, so it imports torch, pandas and 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, cast
 
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.job import C
 from stagetune.training.pipeline.scores import Comparison, Metric
 from stagetune.training.pipeline.sources.resolver import Resolver
 from stagetune.training.pipeline.sources.source import Source
-from stagetune.training.pipeline.stage import Stage
+from stagetune.training.pipeline.stage import Stages
+
+if TYPE_CHECKING:
+    from stagetune.training.pipeline.plan import Plan
+    from stagetune.training.store.artifacts import Manifest
 from stagetune.training.report.panel import Panel
 
 
-class Predictor(Protocol):
+class LoadedModel(Protocol):
     """What `stagetune.load` returns. Each recipe documents its own arguments."""
 
     @property
@@ -51,16 +56,23 @@ class Inspection:
     panels: Sequence[Panel]
 
 
-@dataclass(frozen=True)
 class Finished(Generic[C]):
-    """A run whose stages are all done."""
+    """A run whose stages are all done, as the gate, the report and a recipe read it."""
 
-    config: C
-    folder: Callable[[str], Path]
-    """A stage's files, by its name."""
+    def __init__(self, plan: "Plan", stages: Stages, manifests: Mapping[str, "Manifest"]) -> None:
+        self.plan = plan
+        self.stages = stages
+        self.manifests = manifests
+        self.config = cast(C, plan.config)
+        self.notes = {name: manifest.notes for name, manifest in manifests.items()}  # from `Job.note`, by stage
 
-    notes: Mapping[str, Mapping[str, Any]]
-    """What each stage of the run noted with `Job.note`, by its name."""
+    def folder(self, stage: str) -> Path:
+        """A stage's files, digests checked."""
+        return self.plan.store.artifacts.open(self.manifests[stage])
+
+    @cached_property
+    def findings(self) -> "Findings":
+        return self.plan.recipe.findings(self)
 
 
 @dataclass(frozen=True)
@@ -74,7 +86,12 @@ class Findings:
 
 class Recipe(ABC, Generic[C]):
     name: ClassVar[str]
+    """As `recipe:` names it in a config. Model cards and the registry keep it."""
+
     config_type: type[C]
+
+    tokenizes_first: ClassVar[bool] = False
+    """Whether the buckets are built from the tokenizer's output, as for text."""
 
     metrics: ClassVar[Mapping[str, Metric]]
     """The metrics that tables show, the one that decides promotion first."""
@@ -87,13 +104,8 @@ class Recipe(ABC, Generic[C]):
         """The user's data, by role."""
 
     @abstractmethod
-    def stages(self, config: C, data: Mapping[str, Source], resolver: Resolver, parent: Source | None) -> list[Stage]:
-        """The stages in running order, with the starting models resolved.
-
-        `validate` is required. Its input "model" names the stage whose output is the model folder (with a card), and it
-        writes `Scores`. The pipeline repeats it for the champion with only that input replaced, so it must score any
-        model of the recipe, whatever its settings were. A pretrained start adds a stage that makes it a model folder,
-        and `validate-initial`, the same stage again for that folder.
+    def stages(self, config: C, data: Mapping[str, Source], resolver: Resolver, parent: Source | None) -> Stages:
+        """What each task computes, with the starting models resolved.
 
         `parent` is the champion's model folder in a warm start. It replaces every `init`; there is no initial model.
         """
@@ -102,34 +114,36 @@ class Recipe(ABC, Generic[C]):
     def compare(self, challenger: Path, incumbent: Path) -> Comparison:
         """The paired test, on the outputs of two validate stages that differ only in their model."""
 
-    @abstractmethod
     def findings(self, run: Finished[C]) -> Findings:
         """The recipe's part of the report."""
+        return Findings()
 
-    @abstractmethod
     def inspect(self, config: C) -> Inspection:
         """How the data is read. Stores nothing."""
+        raise self._lacks("inspect")
 
-    @abstractmethod
     def suggest(self, config: C, path: str) -> str:
         """The text of a short commented config that suits the data. `path` is YAML for `data.path`, ready to paste."""
+        raise self._lacks("suggest")
 
-    @abstractmethod
     def write_demo(self, folder: Path) -> Path:
         """Writes small offline data and a config named demo-RECIPE into the folder, the same bytes every time."""
+        raise self._lacks("write_demo")
 
-    @abstractmethod
-    def load(self, model: Path, device: str = "auto") -> Predictor: ...
+    def load(self, model: Path, device: str = "auto") -> LoadedModel:
+        raise self._lacks("load")
 
-    def load_for(self, config: C, model: Path, device: str) -> Predictor:
+    def load_for(self, config: C, model: Path, device: str) -> LoadedModel:
         """`load` for a model that was named by its config, which may say how inputs are read."""
         return self.load(model, device)
 
-    @abstractmethod
     def predict(self, model: Path, request: PredictRequest) -> None:
         """The `predict` command."""
+        raise self._lacks("predict")
 
-    def translate(self, document: Mapping[str, Any], overrides: Mapping[str, Any], file: Path) -> dict[str, Any] | None:
+    def import_config(
+        self, document: Mapping[str, Any], overrides: Mapping[str, Any], file: Path
+    ) -> dict[str, Any] | None:
         """Our config for another tool's config file, or None if it is not that tool's. Overrides are applied after."""
         return None
 
@@ -140,6 +154,9 @@ class Recipe(ABC, Generic[C]):
     def warnings(self, run: Finished[C]) -> list[str]:
         """Warnings that depend on today or on several stages, so that no manifest can hold them. Must be quick."""
         return []
+
+    def _lacks(self, method: str) -> InputError:
+        return InputError(f"{self.name} cannot do this", place="recipe", fix=f"give its class a method `{method}`")
 
 
 def only_texts(given: Iterable[object]) -> list[str]:

@@ -1,7 +1,7 @@
 """A stage maps settings and inputs to one immutable folder."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 
 from stagetune.training.pipeline.config.schema import Training
 from stagetune.training.pipeline.sources.source import Source
@@ -16,8 +16,6 @@ PRUNE = "prune-checkpoints"
 
 @dataclass(frozen=True)
 class Stage:
-    name: str
-
     entry: str
     """"module:function", imported only when the stage runs. Takes a `Job`, and under torchrun a `World` too."""
 
@@ -33,8 +31,8 @@ class Stage:
     torchrun: bool = False
     """True for every stage that runs a model."""
 
-    probed: bool = False
-    """Also receives the probe's result, which stays out of the key."""
+    name: str = ""
+    """`Stages` gives each the name of its task."""
 
     @property
     def kind(self) -> str:
@@ -43,9 +41,42 @@ class Stage:
 
     @property
     def needs(self) -> list[str]:
-        """The stages that must finish first."""
-        stages = [value for value in self.inputs.values() if isinstance(value, str)]
-        return list(dict.fromkeys([*stages, PROBE] if self.probed else stages))
+        """The earlier stages whose files it reads."""
+        return list(dict.fromkeys(value for value in self.inputs.values() if isinstance(value, str)))
+
+
+@dataclass(kw_only=True)
+class Stages:
+    """What a recipe computes in each task of the flow. None where it has nothing to do."""
+
+    cache_data: Stage
+    build_buckets: Stage | None = None
+    probe_batch_size: Stage | None = None
+    finetune_tokenizer: Stage | None = None
+    finetune_predictor: Stage
+    calibrate: Stage | None = None
+
+    validate: Stage
+    """Writes `Scores` for its input "model", the stage whose output is the model folder.
+
+    The flow repeats it with only that input replaced, so it must score any model of the recipe, whatever its settings.
+    """
+
+    initial: Stage | None = None
+    """Makes a model folder of a pretrained start, which the run's model then has to beat."""
+
+    def __post_init__(self) -> None:
+        for slot in fields(self):
+            if (stage := getattr(self, slot.name)) and not stage.name:
+                name = "calibrate-initial" if slot.name == "initial" else slot.name.replace("_", "-")
+                setattr(self, slot.name, replace(stage, name=name))
+
+    @property
+    def model(self) -> str:
+        return str(self.validate.inputs["model"])
+
+    def by_name(self) -> dict[str, Stage]:
+        return {stage.name: stage for stage in vars(self).values() if stage}
 
 
 def after(*stages: str) -> dict[str, str | Source]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from stagetune.training.pipeline.config.schema import Promote
 from stagetune.training.pipeline.scores import Comparison
-from stagetune.training.registry.registry import Event, Judgement, Registry, State, Version
+from stagetune.training.registry.registry import Change, Judgement, Registry, State, Version
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,16 @@ class Contender:
 
     comparison: Comparison | None = None
     """Of the run's model with this one."""
+
+
+@dataclass(frozen=True)
+class Contenders:
+    model: Contender
+    initial: Contender | None
+    champion: Contender | None
+
+    scored_by: str
+    """The key of the model's validate stage."""
 
 
 @dataclass(frozen=True)
@@ -42,14 +52,12 @@ def _passes(comparison: Comparison, settings: Promote) -> tuple[bool, str]:
 
 
 class Gate:
-    def __init__(
-        self, settings: Promote, scored_by: str, model: Contender, initial: Contender | None, champion: Contender | None
-    ) -> None:
+    def __init__(self, settings: Promote, contenders: Contenders) -> None:
         self._settings = settings
-        self._scored_by = scored_by
-        self._model = model
-        self._initial = initial
-        self._champion = champion
+        self._scored_by = contenders.scored_by
+        self._model = contenders.model
+        self._initial = contenders.initial
+        self._champion = contenders.champion
 
     def decide(self, registry: Registry) -> Decision:
         registry.change(lambda state: self._register(state, self._model))
@@ -63,7 +71,7 @@ class Gate:
         return Decision(
             version=version.number,
             champion=state.champion.number if state.champion else None,
-            reason=self._excuse(state) or reason,
+            reason=self._why_not_judged(state) or reason,
             promoted_now=bool(event and event.judged and event.judged.promoted),
             judgement=standing,
         )
@@ -74,10 +82,10 @@ class Gate:
         return version
 
     @staticmethod
-    def _register(state: State, contender: Contender) -> Event | None:
+    def _register(state: State, contender: Contender) -> Change | None:
         if state.with_digest(contender.digest) or contender.as_version is None:
             return None
-        return Event(registered=contender.as_version(len(state.versions) + 1))
+        return Change(registered=contender.as_version(len(state.versions) + 1))
 
     def _standing_judgement(self, state: State) -> Judgement | None:
         version, champion = self._version(state), state.champion
@@ -86,7 +94,7 @@ class Gate:
             return next((judgement for judgement in past if judgement.promoted), None)
         return next((j for j in past if champion and j.champion == champion.number and not j.promoted), None)
 
-    def _excuse(self, state: State) -> str | None:
+    def _why_not_judged(self, state: State) -> str | None:
         """Why there is no judgement to make or to repeat."""
         version, champion = self._version(state), state.champion
         name = f"Version {version.number}"
@@ -104,19 +112,19 @@ class Gate:
             return f"{name} is not judged yet: the champion changed during this run. Run it again."
         return None
 
-    def _judge(self, state: State) -> Event | None:
-        if self._excuse(state) or self._standing_judgement(state):
+    def _judge(self, state: State) -> Change | None:
+        if self._why_not_judged(state) or self._standing_judgement(state):
             return None
         number = self._version(state).number
         rival = self._champion if state.champion else self._initial
         if rival is None or rival.comparison is None:
             why = "there was no model to beat" if rival is None else "it is the starting model, unchanged"
             reason = f"Version {number} is the champion: {why}."
-            return Event(judged=Judgement(challenger=number, promoted=True, reason=reason), crowned=number)
+            return Change(judged=Judgement(challenger=number, promoted=True, reason=reason), new_champion=number)
 
         passed, evidence = _passes(rival.comparison, self._settings)
         judgement = Judgement(challenger=number, promoted=passed, reason="", scored_by=self._scored_by)
-        event = Event(judged=judgement, crowned=number if passed else None)
+        event = Change(judged=judgement, new_champion=number if passed else None)
         if state.champion:
             judgement.champion = state.champion.number
             judgement.champion_metrics, judgement.comparison = rival.metrics, rival.comparison
@@ -129,7 +137,7 @@ class Gate:
             event.registered = entry.registered if entry else None
             starter = event.registered or state.with_digest(rival.digest)
             assert starter is not None
-            event.crowned = judgement.champion = starter.number
+            event.new_champion = judgement.champion = starter.number
             judgement.reason = (
                 f"Version {number} does not beat its starting model: {evidence}. "
                 f"The starting model is the champion, as version {starter.number}."

@@ -42,7 +42,7 @@ def locate_model(
     if version is not None:
         raise InputError("a model folder has no versions", place=str(model), fix="name the config instead")
     name = (read_card(path) or {}).get("recipe", "kronos")  # upstream's Kronos folders have no card
-    if name not in list(recipes):
+    if name not in recipes:
         raise InputError(f"this version has no recipe {name!r}", place=str(path / CARD_FILE), fix="upgrade Stagetune")
     return FoundModel(recipes[name], path.absolute())
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.scores import Comparison
@@ -60,13 +60,15 @@ class Parent(BaseModel):
     version: int | None
 
 
-class Event(BaseModel):
-    """All the changes in one event happen together."""
+class Change(BaseModel):
+    """One event of the log. All of it happens together."""
+
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 
     time: str = Field(default_factory=now)
     registered: Version | None = None
     judged: Judgement | None = None
-    crowned: int | None = None
+    new_champion: int | None = Field(default=None, alias="crowned")
     rolled_back: bool = False
     parent: Parent | None = None
     retired: list[int] = []
@@ -79,7 +81,7 @@ class State:
     """Every version ever registered, retired ones too."""
 
     retired: set[int] = field(default_factory=set)
-    reigns: list[int] = field(default_factory=list)
+    champions: list[int] = field(default_factory=list)
     """Champions in order; a rollback removes the last."""
 
     rolled_back: set[str] = field(default_factory=set)
@@ -91,11 +93,11 @@ class State:
 
     @property
     def champion(self) -> Version | None:
-        return self.versions[self.reigns[-1]] if self.reigns else None
+        return self.versions[self.champions[-1]] if self.champions else None
 
     @property
     def rollback_target(self) -> Version | None:
-        return self.versions[self.reigns[-2]] if len(self.reigns) > 1 else None
+        return self.versions[self.champions[-2]] if len(self.champions) > 1 else None
 
     @property
     def retained(self) -> list[Version]:
@@ -111,28 +113,28 @@ class State:
 
     def surplus(self, keep: int, in_use: set[str]) -> list[int]:
         """Versions beyond the newest `keep`, except the champion, its rollback target, the parent and any in use."""
-        guarded = {*self.reigns[-2:], *list(self.parents.values())[-1:]}
+        guarded = {*self.champions[-2:], *list(self.parents.values())[-1:]}
         older = self.retained[:-keep]
         return [old.number for old in older if old.number not in guarded and old.model.digest not in in_use]
 
-    def apply(self, event: Event) -> None:
+    def apply(self, event: Change) -> None:
         self.events += 1
         if event.registered:
             self.versions[event.registered.number] = event.registered
         if event.judged:
             self.judgements.append(event.judged)
-        if event.crowned is not None:
-            self.reigns = [*(number for number in self.reigns if number != event.crowned), event.crowned]
-            self.rolled_back.discard(self.versions[event.crowned].identity)
+        if (champion := event.new_champion) is not None:
+            self.champions = [*(number for number in self.champions if number != champion), champion]
+            self.rolled_back.discard(self.versions[champion].identity)
         if event.rolled_back:
-            self.rolled_back.add(self.versions[self.reigns.pop()].identity)
+            self.rolled_back.add(self.versions[self.champions.pop()].identity)
             self.parents.clear()
         if event.parent:
             self.parents.pop(event.parent.data_digest, None)
             self.parents[event.parent.data_digest] = event.parent.version
         if event.retired:
             self.retired.update(event.retired)
-            self.reigns = [number for number in self.reigns if number not in self.retired]
+            self.champions = [number for number in self.champions if number not in self.retired]
             self.parents = {data: number for data, number in self.parents.items() if number not in self.retired}
 
 
@@ -149,13 +151,13 @@ class Registry:
         while self._state.events < max(numbers, default=0):
             path = self._next_path()
             try:
-                self._state.apply(read_record(self._storage, path, Event))
+                self._state.apply(read_record(self._storage, path, Change))
             except FileNotFoundError:
                 place = self._storage.address(path)
                 raise DamagedError("a registry event is missing", place=place, fix="restore it from a backup") from None
         return self._state
 
-    def change(self, decide: Callable[[State], Event | None]) -> Event | None:
+    def change(self, decide: Callable[[State], Change | None]) -> Change | None:
         """Appends the event that `decide` makes of the newest state, asking again if someone else got in first."""
         while event := decide(self.state()):
             if self._storage.create(self._next_path(), encode(event)):
@@ -175,14 +177,14 @@ class Registry:
         raise InputError(cause, place=self._name, fix=fix if numbers else "train one with `stagetune run CONFIG`")
 
     def promote(self, number: int) -> None:
-        self.change(lambda state: None if state.champion is self.version(number) else Event(crowned=number))
+        self.change(lambda state: None if state.champion is self.version(number) else Change(new_champion=number))
 
     def roll_back(self) -> None:
-        def decide(state: State) -> Event:
+        def decide(state: State) -> Change:
             if state.rollback_target is None:
                 fix = "`stagetune models list CONFIG` shows the versions, and `models promote` takes any of them"
                 raise InputError("there is no earlier champion to go back to", place=self._name, fix=fix)
-            return Event(rolled_back=True)
+            return Change(rolled_back=True)
 
         self.change(decide)
 

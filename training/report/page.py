@@ -30,9 +30,9 @@ def write_report(
     trained = {name: manifest for name, manifest in stages.items() if METRICS_FILE in manifest.files}
     curves = [loss_curves(name, folder(name), manifest.notes) for name, manifest in trained.items()]
     panels = [*filter(None, curves), *findings.panels]
-    settings = {key: value for manifest in stages.values() for key, value in manifest.ingredients.settings.items()}
+    settings = {key: value for manifest in stages.values() for key, value in manifest.cache_key.settings.items()}
     for manifest in stages.values():
-        settings |= {role: given.label for role, given in manifest.ingredients.inputs.items() if given.label}
+        settings |= {role: given.label for role, given in manifest.cache_key.inputs.items() if given.label}
 
     template = Path(__file__).with_name("page.html.jinja").read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)

@@ -5,8 +5,11 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from stagetune.training.pipeline.recipe import Recipe
-from stagetune.training.pipeline.scores import Comparison
+from stagetune.training.pipeline.recipe import Finished, Recipe
+from stagetune.training.pipeline.scores import Comparison, Scores
+from stagetune.training.pipeline.stage import VALIDATE
+from stagetune.training.registry.gate import Contenders, Decision
+from stagetune.training.registry.lineup import Lineup
 from stagetune.training.report.panel import Table
 
 _PHRASES = {"better": "is better than", "worse": "is worse than", "unclear": "cannot be told apart from"}
@@ -50,6 +53,34 @@ class Standings(BaseModel):
     def verdict(self, recipe: Recipe[Any]) -> list[str]:
         compared = [f"{words} {self.comparisons[rival].detail}" for rival, words in self.sentences(recipe).items()]
         return [*compared, self.decision]
+
+
+def standings_of(run: Finished[Any], lineup: Lineup, contenders: Contenders, decision: Decision) -> Standings:
+    scores = Scores.read(run.folder(VALIDATE))
+    own = [manifest for name, manifest in run.manifests.items() if manifest.ref.kind == name]  # not a rival's
+    warnings = [warning for manifest in own for warning in manifest.warnings] + run.plan.recipe.warnings(run)
+    standings = Standings(
+        name=run.config.name,
+        version=decision.version,
+        is_champion=decision.champion == decision.version,
+        parent=lineup.parent.number if lineup.parent else None,
+        decision=decision.reason,
+        split=scores.split,
+        metrics={"model": scores.metrics},
+        warnings=list(dict.fromkeys(warnings)),
+    )
+    standings.add("baseline", scores.baseline, scores.versus_baseline)
+    if initial := contenders.initial:
+        standings.add("initial", initial.metrics, initial.comparison)
+    champion, judgement = contenders.champion, decision.judgement
+    if champion and champion.comparison and lineup.champion:
+        standings.add("champion", champion.metrics, champion.comparison)
+        standings.rival = lineup.champion.number
+    elif judgement and judgement.comparison and judgement.scored_by == contenders.scored_by:
+        # The model is the champion by now: go on showing the one it replaced.
+        standings.add("champion", judgement.champion_metrics, judgement.comparison)
+        standings.rival = judgement.champion
+    return standings
 
 
 def comparison_table(recipe: Recipe[Any], metrics: Mapping[str, Mapping[str, float]]) -> Table:

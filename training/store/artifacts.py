@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from stagetune.training.pipeline.hashing import digest_json
 from stagetune.training.pipeline.job import LOG_FOLDER
-from stagetune.training.pipeline.keys import Ingredients
+from stagetune.training.pipeline.keys import CacheKey
 from stagetune.training.store import bundle
 from stagetune.training.store.records import DamagedError, encode, now, read_record, try_record
 from stagetune.training.store.storage import Storage
@@ -31,10 +31,12 @@ class Ref(BaseModel):
 
 
 class Manifest(BaseModel):
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
     key: str
     generation: int
     attempt: str
-    ingredients: Ingredients
+    cache_key: CacheKey = Field(alias="ingredients")
     files: dict[str, bundle.FileEntry]
     digest: str
     notes: dict[str, Any]
@@ -43,15 +45,15 @@ class Manifest(BaseModel):
 
     @property
     def ref(self) -> Ref:
-        return Ref(kind=self.ingredients.kind, key=self.key, digest=self.digest)
+        return Ref(kind=self.cache_key.kind, key=self.key, digest=self.digest)
 
     @property
     def folder(self) -> str:
-        return f"{home(self.ingredients.kind, self.key)}/{self.attempt}"
+        return f"{home(self.cache_key.kind, self.key)}/{self.attempt}"
 
     @property
     def path(self) -> str:
-        return _manifest_path(self.ingredients.kind, self.key, self.generation)
+        return _manifest_path(self.cache_key.kind, self.key, self.generation)
 
 
 @dataclass(frozen=True)
@@ -115,23 +117,23 @@ class Artifacts:
             self._verified.add(manifest.folder)
         return self._storage.local(manifest.folder)
 
-    def begin(self, ingredients: Ingredients) -> Path:
+    def begin(self, cache_key: CacheKey) -> Path:
         """An empty folder for one attempt."""
-        output = self._storage.local(f"{home(ingredients.kind, ingredients.key)}/{uuid.uuid4().hex[:12]}")
+        output = self._storage.local(f"{home(cache_key.kind, cache_key.digest)}/{uuid.uuid4().hex[:12]}")
         output.mkdir(parents=True)
         return output
 
     def publish(
-        self, ingredients: Ingredients, generation: int, output: Path, notes: dict[str, Any], warnings: list[str]
+        self, cache_key: CacheKey, generation: int, output: Path, notes: dict[str, Any], warnings: list[str]
     ) -> Manifest:
         """Returns the manifest that won, which is another attempt's if that one finished first."""
-        folder = f"{home(ingredients.kind, ingredients.key)}/{output.name}"
+        folder = f"{home(cache_key.kind, cache_key.digest)}/{output.name}"
         files = bundle.seal(self._storage, folder)
         manifest = Manifest(
-            key=ingredients.key,
+            key=cache_key.digest,
             generation=generation,
             attempt=output.name,
-            ingredients=ingredients,
+            cache_key=cache_key,
             files=files,
             digest=digest_json({name: f.sha256 for name, f in files.items() if not name.startswith(f"{LOG_FOLDER}/")}),
             notes=notes,

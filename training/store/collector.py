@@ -9,7 +9,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 from stagetune.training.pipeline.config.schema import Config
-from stagetune.training.registry.registry import Event, Registry, State
+from stagetune.training.registry.registry import Change, Registry, State
 from stagetune.training.store.artifacts import Ref, home
 from stagetune.training.store.checkpoints import Checkpoints
 from stagetune.training.store.runs import Runs
@@ -96,9 +96,9 @@ class _Collector:
     def _mark_versions(self, name: str, in_use: set[str]) -> None:
         registry = Registry(self._storage, name)
 
-        def retire(state: State) -> Event | None:
+        def retire(state: State) -> Change | None:
             self._freed.retired = state.surplus(self._config.retention.models, in_use)
-            return Event(retired=self._freed.retired) if self._freed.retired and not self._dry_run else None
+            return Change(retired=self._freed.retired) if self._freed.retired and not self._dry_run else None
 
         if name == self._config.name:
             registry.change(retire)

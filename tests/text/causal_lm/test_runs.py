@@ -10,15 +10,15 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from stagetune.tasks.cache_data import cache_data
 from stagetune.training.pipeline.hashing import digest_json
-from stagetune.training.pipeline.run import Run
 from stagetune.training.text.causal_lm.baseline import trigram_nats
 from stagetune.training.text.causal_lm.data.corpus import Corpus
 from stagetune.training.text.causal_lm.data.mix import Mix, Windows
 from stagetune.training.text.causal_lm.demo import fable
 from stagetune.training.text.causal_lm.recipe import RECIPE
 from stagetune.training.text.causal_lm.scoring import Results, compare_columns
-from tests.support.runs import launch_inline, plan_of, ran, run_inline, stage
+from tests.support.runs import plan_of, ran, run_inline, run_of, stage
 from tests.text.causal_lm import case
 
 
@@ -28,7 +28,7 @@ def folder(result, name):
 
 def test_golden_outputs(trained, tmp_path):
     """If a value here changes, so must its stage's version."""
-    versions = {name: each.version for name, each in plan_of(case.write(tmp_path)).stages.items()}
+    versions = {name: each.version for name, each in plan_of(case.write(tmp_path)).walk.stages.by_name().items()}
     corpus, tokens = Corpus(folder(trained, "cache-data")), folder(trained, "finetune-tokenizer")
     mix = Mix.read(folder(trained, "build-buckets"))
     outputs = {
@@ -68,10 +68,9 @@ def test_a_long_part_is_sampled_from_end_to_end(tmp_path):
     (tmp_path / "a.txt").write_text(" ".join(f"{number:07d}" for number in range(50_000)))
     config = case.write(tmp_path)
     config.write_text("recipe: causal-lm\ndata: {path: a.txt}\npredictor: {init: 'scratch:tiny'}")
-    run = Run(plan_of(config, committed=True), launch_inline)
-    with run.active():
-        run.execute("cache-data")
-    corpus = Corpus(run.folder("cache-data"))
+    run = run_of(config)
+    run.walk(cache_data)
+    corpus = Corpus(Path(stage(run.result(), "cache-data").path))
     passages = list(corpus.passages(corpus.parts("train")[0], 40_000))
     assert sum(len(passage.text) for passage in passages) == pytest.approx(40_000, rel=0.15)
     starts = [int(passage.text.split()[0]) for passage in passages if passage.first]

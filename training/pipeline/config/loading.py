@@ -26,9 +26,9 @@ def load_config(recipes: Recipes, path: str | Path, overrides: Overrides = None)
     document, text = read_document(file)
     typed = parse_overrides(overrides)
     if not _looks_like_ours(document):
-        translations = (recipe.translate(document, typed, file) for recipe in recipes.values())
-        if translated := next(filter(None, translations), None):
-            document, text = translated, ""
+        imported = (recipe.import_config(document, typed, file) for recipe in recipes.values())
+        if ours := next(filter(None, imported), None):
+            document, text = ours, ""
     name = re.sub(r"[^\w .()+-]", "-", unicodedata.normalize("NFC", file.stem)).lstrip(" .()+-")[:100]
     return _checked(recipes, {"name": name, **_without_blanks(document)}, typed, _Origin(str(path), file.parent, text))
 
@@ -39,8 +39,9 @@ def config_from_overrides(recipes: Recipes, overrides: Overrides) -> tuple[Recip
 
 
 def recipe_named(recipes: Recipes, name: str, place: str) -> Recipe[Any]:
-    if name not in list(recipes):
-        raise InputError(f"there is no recipe {name!r}", place=place, fix=f"choose from: {', '.join(recipes)}")
+    if name not in recipes:
+        fix = f"choose from: {', '.join(recipes)}; or name your own as module:attribute"
+        raise InputError(f"there is no recipe {name!r}", place=place, fix=fix)
     return recipes[name]
 
 

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import ClassVar
 
-from stagetune.training.pipeline.recipe import Findings, Finished, Inspection, Predictor, PredictRequest, Recipe
+from stagetune.training.pipeline.recipe import Findings, Finished, Inspection, LoadedModel, PredictRequest, Recipe
 from stagetune.training.pipeline.scores import Comparison, Metric
 from stagetune.training.pipeline.sources.resolver import Resolver
 from stagetune.training.pipeline.sources.source import Source
-from stagetune.training.pipeline.stage import PROBE, VALIDATE, VALIDATE_INITIAL, Stage, probe_keys, training_keys
+from stagetune.training.pipeline.stage import Stage, Stages, probe_keys, training_keys
 from stagetune.training.text.causal_lm.config import NAME, CausalLMConfig
 from stagetune.training.text.causal_lm.data.sources import roles
 
@@ -19,6 +19,7 @@ _TRUST = "predictor.trust_remote_code"
 class CausalLM(Recipe[CausalLMConfig]):
     name = NAME
     config_type = CausalLMConfig
+    tokenizes_first = True
     metrics: ClassVar[Mapping[str, Metric]] = {
         "bits_per_byte": Metric(
             "Bits per byte", "how surprising the held-out text is; fair between tokenizers", ".3f", False
@@ -46,63 +47,61 @@ class CausalLM(Recipe[CausalLMConfig]):
 
     def stages(
         self, config: CausalLMConfig, data: Mapping[str, Source], resolver: Resolver, parent: Source | None
-    ) -> list[Stage]:
+    ) -> Stages:
         assert config.tokenizer.init is not None
         init = parent or resolver.model(config.predictor.init, "predictor.init")
         own_tokenizer = parent is not None or config.tokenizer.init == config.predictor.init
         tokenizer = init if own_tokenizer else resolver.model(config.tokenizer.init, "tokenizer.init", weights=False)
         training: dict[str, str | Source] = {"tokens": "finetune-tokenizer", "buckets": "build-buckets", "init": init}
-        stages = [
-            Stage(
-                "cache-data",
+        initial = Stage(
+            f"{_HERE}.model:prepare_initial",
+            version=1,
+            reads=("data.context", _TRUST),
+            inputs={"init": init, "tokenizer": tokenizer},
+            name="prepare-initial",
+        )
+        return Stages(
+            cache_data=Stage(
                 f"{_HERE}.data.corpus:cache_data",
                 version=1,
                 reads=("data.text_field", "data.encoding", "data.split", *config.data.split.keys_with_paths()),
                 inputs=data,
             ),
-            Stage(
-                "finetune-tokenizer",
+            finetune_tokenizer=Stage(
                 f"{_HERE}.tokenizer:finetune_tokenizer",
                 version=1,
                 reads=("tokenizer.vocab_size", _TRUST),
                 inputs={"text": "cache-data", "tokenizer": tokenizer},
             ),
-            Stage(
-                "build-buckets",
+            build_buckets=Stage(
                 f"{_HERE}.data.mix:build_buckets",
                 version=1,
                 reads=("data.context", "data.weights"),
                 inputs={"tokens": "finetune-tokenizer"},
             ),
-            Stage(
-                PROBE,
+            probe_batch_size=Stage(
                 f"{_HERE}.objective:probe_batch_size",
                 version=1,
                 reads=probe_keys("predictor"),
                 inputs=training,
                 torchrun=True,
             ),
-            Stage(
-                "finetune-predictor",
+            finetune_predictor=Stage(
                 f"{_HERE}.objective:finetune_predictor",
                 version=2,
                 reads=training_keys("predictor"),
                 inputs=training,
                 torchrun=True,
-                probed=True,
             ),
-            _validate(VALIDATE, "finetune-predictor"),
-        ]
-        if parent is not None or init.preset is not None:
-            return stages
-        initial = Stage(
-            "prepare-initial",
-            f"{_HERE}.model:prepare_initial",
-            version=1,
-            reads=("data.context", _TRUST),
-            inputs={"init": init, "tokenizer": tokenizer},
+            validate=Stage(
+                f"{_HERE}.evaluate:validate",
+                version=1,
+                reads=("validate", "data.weights", _TRUST),
+                inputs={"text": "cache-data", "model": "finetune-predictor"},
+                torchrun=True,
+            ),
+            initial=None if parent or init.preset else initial,
         )
-        return [*stages, initial, _validate(VALIDATE_INITIAL, initial.name)]
 
     def compare(self, challenger: Path, incumbent: Path) -> Comparison:
         from stagetune.training.text.causal_lm.scoring import Results, compare_columns
@@ -129,7 +128,7 @@ class CausalLM(Recipe[CausalLMConfig]):
 
         return write_demo(folder)
 
-    def load(self, model: Path, device: str = "auto") -> Predictor:
+    def load(self, model: Path, device: str = "auto") -> LoadedModel:
         from stagetune.training.text.causal_lm.predict import Generator
 
         return Generator(model, device)
@@ -138,17 +137,6 @@ class CausalLM(Recipe[CausalLMConfig]):
         from stagetune.training.text.causal_lm.predict import predict
 
         predict(model, request)
-
-
-def _validate(name: str, model: str) -> Stage:
-    return Stage(
-        name,
-        f"{_HERE}.evaluate:validate",
-        version=1,
-        reads=("validate", "data.weights", _TRUST),
-        inputs={"text": "cache-data", "model": model},
-        torchrun=True,
-    )
 
 
 RECIPE = CausalLM()

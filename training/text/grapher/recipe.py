@@ -7,13 +7,13 @@ from typing import Any, ClassVar
 
 from stagetune.training.files.records import holds_records
 from stagetune.training.pipeline.errors import InputError
-from stagetune.training.pipeline.recipe import Findings, Finished, Inspection, Predictor, PredictRequest, Recipe
+from stagetune.training.pipeline.recipe import Findings, Finished, Inspection, LoadedModel, PredictRequest, Recipe
 from stagetune.training.pipeline.redaction import redact
 from stagetune.training.pipeline.scores import Comparison, Metric
 from stagetune.training.pipeline.sources.listing import list_files
 from stagetune.training.pipeline.sources.resolver import Resolver
 from stagetune.training.pipeline.sources.source import Source, SourceFile
-from stagetune.training.pipeline.stage import PROBE, VALIDATE, VALIDATE_INITIAL, Stage, after, probe_keys, training_keys
+from stagetune.training.pipeline.stage import Stage, Stages, after, probe_keys, training_keys
 from stagetune.training.text.grapher import demo, describe, upstream
 from stagetune.training.text.grapher.config import SETTINGS_FILE, Data, GrapherConfig
 
@@ -44,6 +44,7 @@ def _locations(data: Data) -> dict[str, list[str]]:
 class GrapherRecipe(Recipe[GrapherConfig]):
     name = "grapher"
     config_type = GrapherConfig
+    tokenizes_first = True
     metrics: ClassVar[Mapping[str, Metric]] = {
         "relation_f1": Metric("Relation F1", "both spans, in order, and the relation's type are right", ".1f", True),
         "relation_precision": Metric(
@@ -69,11 +70,10 @@ class GrapherRecipe(Recipe[GrapherConfig]):
 
     def stages(
         self, config: GrapherConfig, data: Mapping[str, Source], resolver: Resolver, parent: Source | None
-    ) -> list[Stage]:
+    ) -> Stages:
         init = parent or resolver.model(config.predictor.init, "predictor.init")
         prepared = {**after("finetune-tokenizer", "build-buckets"), "init": init}
         calibrate = Stage(
-            "calibrate",
             f"{_PACKAGE}.evaluate.stages:calibrate",
             version=1,
             reads=("precision",),
@@ -81,60 +81,49 @@ class GrapherRecipe(Recipe[GrapherConfig]):
             torchrun=True,
         )
         validate = Stage(
-            VALIDATE,
             f"{_PACKAGE}.evaluate.stages:validate",
             version=1,
             reads=("precision",),
             inputs={**after("cache-data"), "model": "calibrate"},
             torchrun=True,
         )
-        stages = [
-            Stage(
-                "cache-data",
+        has_score = parent is None and SETTINGS_FILE in init.parts  # a bare encoder extracts nothing
+        return Stages(
+            cache_data=Stage(
                 f"{_PACKAGE}.data.corpus:cache_data",
                 version=1,
                 reads=("data.encoding", "data.split", *config.data.split.keys_with_paths()),
                 inputs=data,
             ),
-            Stage(
-                "finetune-tokenizer",
+            finetune_tokenizer=Stage(
                 f"{_PACKAGE}.tokenizer:finetune_tokenizer",
                 version=1,
                 inputs={**(after("cache-data") if init.preset else {}), "init": init},
             ),
-            Stage(
-                "build-buckets",
+            build_buckets=Stage(
                 f"{_PACKAGE}.data.buckets:build_buckets",
                 version=1,
                 reads=("data.max_length", "data.max_width", "data.max_types"),
                 inputs=after("cache-data", "finetune-tokenizer"),
             ),
-            Stage(
-                PROBE,
+            probe_batch_size=Stage(
                 f"{_PACKAGE}.objective:probe_batch_size",
                 version=1,
                 reads=(*probe_keys("predictor"), "!predictor.encoder_learning_rate"),
                 inputs=prepared,
                 torchrun=True,
             ),
-            Stage(
-                "finetune-predictor",
+            finetune_predictor=Stage(
                 f"{_PACKAGE}.objective:finetune_predictor",
                 version=1,
                 reads=training_keys("predictor"),
                 inputs=prepared,
                 torchrun=True,
-                probed=True,
             ),
-            calibrate,
-            validate,
-        ]
-        if parent is None and SETTINGS_FILE in init.parts:  # a bare encoder extracts nothing, so it has no score
-            stages += [
-                replace(calibrate, name="calibrate-initial", inputs={**calibrate.inputs, "model": init}),
-                replace(validate, name=VALIDATE_INITIAL, inputs={**validate.inputs, "model": "calibrate-initial"}),
-            ]
-        return stages
+            calibrate=calibrate,
+            validate=validate,
+            initial=replace(calibrate, inputs={**calibrate.inputs, "model": init}) if has_score else None,
+        )
 
     def compare(self, challenger: Path, incumbent: Path) -> Comparison:
         from stagetune.training.text.grapher.evaluate.comparison import compare_folders
@@ -153,7 +142,7 @@ class GrapherRecipe(Recipe[GrapherConfig]):
     def write_demo(self, folder: Path) -> Path:
         return demo.write_demo(folder)
 
-    def load(self, model: Path, device: str = "auto") -> Predictor:
+    def load(self, model: Path, device: str = "auto") -> LoadedModel:
         from stagetune.training.text.grapher.predict.extractor import Extractor
 
         return Extractor(model, device)
@@ -163,7 +152,9 @@ class GrapherRecipe(Recipe[GrapherConfig]):
 
         predict(model, request)
 
-    def translate(self, document: Mapping[str, Any], overrides: Mapping[str, Any], file: Path) -> dict[str, Any] | None:
+    def import_config(
+        self, document: Mapping[str, Any], overrides: Mapping[str, Any], file: Path
+    ) -> dict[str, Any] | None:
         return upstream.translate(document, file)
 
 

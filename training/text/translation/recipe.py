@@ -4,19 +4,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import ClassVar
 
-from stagetune.training.pipeline.recipe import Findings, Finished, Inspection, Predictor, PredictRequest, Recipe
+from stagetune.training.pipeline.recipe import Findings, Finished, Inspection, LoadedModel, PredictRequest, Recipe
 from stagetune.training.pipeline.scores import Comparison, Metric
 from stagetune.training.pipeline.sources.resolver import Resolver
 from stagetune.training.pipeline.sources.source import Source
-from stagetune.training.pipeline.stage import (
-    PROBE,
-    VALIDATE,
-    VALIDATE_INITIAL,
-    Stage,
-    after,
-    probe_keys,
-    training_keys,
-)
+from stagetune.training.pipeline.stage import Stage, Stages, after, probe_keys, training_keys
 from stagetune.training.text.translation.config import TranslationConfig
 from stagetune.training.text.translation.data.layout import roles
 from stagetune.training.text.translation.folder import RECIPE_NAME
@@ -24,14 +16,10 @@ from stagetune.training.text.translation.folder import RECIPE_NAME
 _PACKAGE = __name__.rpartition(".")[0]
 
 
-def _validate(name: str, model: str) -> Stage:
-    inputs = {"model": model, **after("cache-data")}
-    return Stage(name, f"{_PACKAGE}.evaluate:validate", 2, ("validate",), inputs, torchrun=True)
-
-
 class TranslationRecipe(Recipe[TranslationConfig]):
     name = RECIPE_NAME
     config_type = TranslationConfig
+    tokenizes_first = True
     metrics: ClassVar[Mapping[str, Metric]] = {
         "bleu": Metric("BLEU", "word n-grams shared with the reference, 0 to 100", ".1f", higher_is_better=True),
         "chrf": Metric("chrF", "character n-grams shared with the reference, 0 to 100", ".1f", higher_is_better=True),
@@ -48,37 +36,35 @@ class TranslationRecipe(Recipe[TranslationConfig]):
 
     def stages(
         self, config: TranslationConfig, data: Mapping[str, Source], resolver: Resolver, parent: Source | None
-    ) -> list[Stage]:
+    ) -> Stages:
         init = parent or resolver.model(config.predictor.init, "predictor.init")
         reading = ("data", "!data.path", "!data.max_length", *config.data.split.keys_with_paths())
         tokenizing = (("tokenizer",), after("cache-data")) if init.preset else ((), {"init": init})
         training = {**after("build-buckets", "finetune-tokenizer"), "init": init}
-        stages = [
-            Stage("cache-data", f"{_PACKAGE}.data.cache:cache_data", 2, reading, data),
-            Stage("finetune-tokenizer", f"{_PACKAGE}.tokenizer:finetune_tokenizer", 1, *tokenizing),
-            Stage(
-                "build-buckets",
+        scoring = {"model": "finetune-predictor", **after("cache-data")}
+        initial = Stage(f"{_PACKAGE}.folder:copy_starting_model", 1, inputs={"init": init})
+        return Stages(
+            cache_data=Stage(f"{_PACKAGE}.data.cache:cache_data", 2, reading, data),
+            finetune_tokenizer=Stage(f"{_PACKAGE}.tokenizer:finetune_tokenizer", 1, *tokenizing),
+            build_buckets=Stage(
                 f"{_PACKAGE}.data.shards:build_buckets",
                 2,
                 ("data.max_length",),
                 after("cache-data", "finetune-tokenizer"),
             ),
-            Stage(PROBE, f"{_PACKAGE}.objective:probe_batch_size", 1, probe_keys("predictor"), training, torchrun=True),
-            Stage(
-                "finetune-predictor",
+            probe_batch_size=Stage(
+                f"{_PACKAGE}.objective:probe_batch_size", 1, probe_keys("predictor"), training, torchrun=True
+            ),
+            finetune_predictor=Stage(
                 f"{_PACKAGE}.objective:finetune_predictor",
                 2,
                 training_keys("predictor"),
                 training,
                 torchrun=True,
-                probed=True,
             ),
-            _validate(VALIDATE, "finetune-predictor"),
-        ]
-        if parent or init.preset:
-            return stages
-        initial = Stage("calibrate-initial", f"{_PACKAGE}.folder:copy_starting_model", 1, inputs={"init": init})
-        return [*stages, initial, _validate(VALIDATE_INITIAL, initial.name)]
+            validate=Stage(f"{_PACKAGE}.evaluate:validate", 2, ("validate",), scoring, torchrun=True),
+            initial=None if parent or init.preset else initial,
+        )
 
     def compare(self, challenger: Path, incumbent: Path) -> Comparison:
         import numpy as np
@@ -107,7 +93,7 @@ class TranslationRecipe(Recipe[TranslationConfig]):
 
         return write_demo(folder)
 
-    def load(self, model: Path, device: str = "auto") -> Predictor:
+    def load(self, model: Path, device: str = "auto") -> LoadedModel:
         from stagetune.training.engine.world import resolve_device
         from stagetune.training.text.translation.translator import Translator
 

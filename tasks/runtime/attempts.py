@@ -6,11 +6,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from stagetune.training.pipeline import hardware
 from stagetune.training.pipeline.errors import InputError, OutOfMemoryError, TransientError, explain
 from stagetune.training.pipeline.hashing import digest_json
 from stagetune.training.pipeline.job import Event
-from stagetune.training.pipeline.keys import Ingredients
+from stagetune.training.pipeline.keys import CacheKey
 from stagetune.training.pipeline.launch import Emit, JobSpec, Launcher
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.pipeline.sources.resolver import changed_files
@@ -24,25 +23,29 @@ _LONGEST_PAUSE = 30
 
 
 class Attempts:
-    def __init__(self, plan: Plan, stage: Stage, ingredients: Ingredients, generation: int, emit: Emit) -> None:
+    def __init__(
+        self, plan: Plan, stage: Stage, key: CacheKey, done: Mapping[str, Manifest], probe: Stage | None, emit: Emit
+    ) -> None:
+        """`probe` is the stage that sizes this one's micro-batches, if one does. Checks the inputs' digests."""
         self._plan = plan
         self._stage = stage
-        self._ingredients = ingredients
-        self._generation = generation
+        self._key = key
+        self._probe = probe
         self._emit = emit
-        self.work = work_folder(ingredients.key, generation)
+        given = {**stage.inputs, **({PROBE: PROBE} if probe and PROBE in done else {})}
+        self._folders = {role: plan.store.artifacts.open(done[n]) for role, n in given.items() if isinstance(n, str)}
         self.resumed_from_step: int | None = None
 
-    def until_done(self, launcher: Launcher, done: Mapping[str, Manifest]) -> Manifest:
+    def until_done(self, launcher: Launcher, generation: int) -> Manifest:
         shrink = remembered = self._remembered_shrink()
         retries = 0
         while True:
             try:
-                manifest = self._attempt(launcher, done, shrink)
+                manifest = self._attempt(launcher, generation, shrink)
                 break
             except Exception as raw:
                 error = explain(raw)
-                if isinstance(error, OutOfMemoryError) and self._stage.probed:
+                if isinstance(error, OutOfMemoryError) and self._probe:
                     shrink *= 2  # ends when the engine refuses to go below one sample
                     self._say("Out of memory; starting again from the newest checkpoint with half the micro-batch.")
                 elif isinstance(error, TransientError) and retries < self._plan.config.runtime.retries:
@@ -55,7 +58,7 @@ class Attempts:
             self._plan.store.storage.write(self._shrink_path(), json.dumps(shrink).encode())
         return manifest
 
-    def _attempt(self, launcher: Launcher, done: Mapping[str, Manifest], shrink: int) -> Manifest:
+    def _attempt(self, launcher: Launcher, generation: int, shrink: int) -> Manifest:
         notes: dict[str, Any] = {}
         warnings: list[str] = []
 
@@ -68,7 +71,7 @@ class Attempts:
                 self.resumed_from_step = event["step"]
             self._emit(event)
 
-        spec = self._spec(done, shrink)
+        spec = self._spec(generation, shrink)
         try:
             if self._stage.torchrun:
                 launcher(spec, collect)
@@ -78,7 +81,7 @@ class Attempts:
         except BaseException:
             remove(spec.output)
             raise
-        return self._plan.store.artifacts.publish(self._ingredients, self._generation, spec.output, notes, warnings)
+        return self._plan.store.artifacts.publish(self._key, generation, spec.output, notes, warnings)
 
     def _check_data_held_still(self, spec: JobSpec) -> None:
         """Otherwise the new bytes would be stored under the old bytes' key, and served whenever those come back."""
@@ -87,16 +90,14 @@ class Attempts:
             fix = "run the same command again"
             raise InputError("it changed while it was being read", place=changed[0].name, fix=fix)
 
-    def _spec(self, done: Mapping[str, Manifest], shrink: int) -> JobSpec:
+    def _spec(self, generation: int, shrink: int) -> JobSpec:
         plan, stage = self._plan, self._stage
-        given = {**stage.inputs, **({PROBE: PROBE} if stage.probed and PROBE in done else {})}
-        sources = {role: source for role, source in given.items() if isinstance(source, Source)}
-        folders = {role: plan.store.artifacts.open(done[name]) for role, name in given.items() if isinstance(name, str)}
-        folders |= {role: source.folder() for role, source in sources.items() if source.folder}
+        sources = {role: source for role, source in stage.inputs.items() if isinstance(source, Source)}
+        folders = self._folders | {role: source.folder() for role, source in sources.items() if source.folder}
         plan.cache.mkdir(parents=True, exist_ok=True)
         return JobSpec(
             stage=stage.name,
-            key=self._ingredients.key,
+            key=self._key.digest,
             entry=stage.entry,
             config_type=f"{type(plan.config).__module__}:{type(plan.config).__qualname__}",
             config=plan.config.model_dump(mode="json"),
@@ -106,22 +107,23 @@ class Attempts:
             inputs=folders,
             presets={role: source.preset for role, source in sources.items() if source.preset is not None},
             files={role: source.files for role, source in sources.items() if source.files is not None},
-            digests={role: entry.digest for role, entry in self._ingredients.inputs.items()},
-            work=self.work,
+            digests={role: entry.digest for role, entry in self._key.inputs.items()},
+            work=work_folder(self._key.digest, generation),
             micro_batch_shrink=shrink,
-            output=plan.store.artifacts.begin(self._ingredients),
+            output=plan.store.artifacts.begin(self._key),
         )
 
     def _shrink_path(self) -> str:
         """Remembered for this stage's shapes on this hardware, whatever the data, so next week's run knows too."""
         plan, runtime = self._plan, self._plan.config.runtime
-        shapes = plan.settings(plan.stages[PROBE]) if PROBE in plan.stages else hardware.describe(runtime)
+        assert self._probe is not None
+        shapes = plan.settings(self._probe)
         return (
             f"names/{plan.config.name}/memory/{digest_json([self._stage.kind, shapes, runtime.micro_batch])[:24]}.json"
         )
 
     def _remembered_shrink(self) -> int:
-        if self._stage.probed:
+        if self._probe:
             with suppress(FileNotFoundError, ValueError, TypeError):
                 return max(1, int(json.loads(self._plan.store.storage.read(self._shrink_path()))))
         return 1

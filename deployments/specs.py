@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from stagetune.training.engine.tracking import check_comet
+from stagetune.tasks.runtime.tracking import check_comet
 from stagetune.training.pipeline.config.loading import load_config
 from stagetune.training.pipeline.config.schema import Schedule
 from stagetune.training.pipeline.errors import InputError
@@ -16,7 +16,7 @@ FLOW = "sequential-finetune"
 DEFAULT = "default"
 
 
-class Served(BaseModel):
+class DeploymentSpec(BaseModel):
     """One deployment."""
 
     name: str
@@ -28,13 +28,13 @@ class Served(BaseModel):
         return shlex.join(["prefect", "deployment", "run", f"{FLOW}/{self.name}", "--watch"])
 
 
-def read_served(paths: Sequence[str], *, runs_here: bool) -> list[Served]:
-    served: dict[str, Served] = {}
+def read_specs(paths: Sequence[str], *, runs_here: bool) -> list[DeploymentSpec]:
+    specs: dict[str, DeploymentSpec] = {}
     for path in paths:
         config = load_config(RECIPES, path)[1]
         file = str(Path(path).expanduser().absolute())
-        if config.name in served and served[config.name].config != file:
-            cause = f"{served[config.name].config} is also named {config.name!r}"
+        if config.name in specs and specs[config.name].config != file:
+            cause = f"{specs[config.name].config} is also named {config.name!r}"
             raise InputError(cause, place=f"{path}, name", fix="give each config its own name")
         if config.name.endswith(".py"):
             raise InputError("Prefect would drop the .py", place=f"{path}, name", fix="set another name")
@@ -42,16 +42,16 @@ def read_served(paths: Sequence[str], *, runs_here: bool) -> list[Served]:
             _check_schedule(config.schedule, path)
         if runs_here:
             check_comet(config)
-        served[config.name] = Served(name=config.name, config=file, schedule=config.schedule)
-    return list(served.values())
+        specs[config.name] = DeploymentSpec(name=config.name, config=file, schedule=config.schedule)
+    return list(specs.values())
 
 
-def listing(deployments: Sequence[Served]) -> str:
-    width = max(len(served.name) for served in deployments)
+def listing(deployments: Sequence[DeploymentSpec]) -> str:
+    width = max(len(spec.name) for spec in deployments)
     return "\n".join(
-        f"  {FLOW}/{served.name:<{width}}  {served.config}"
-        + (f'  (cron "{served.schedule.cron}", {served.schedule.timezone})' if served.schedule else "")
-        for served in deployments
+        f"  {FLOW}/{spec.name:<{width}}  {spec.config}"
+        + (f'  (cron "{spec.schedule.cron}", {spec.schedule.timezone})' if spec.schedule else "")
+        for spec in deployments
     )
 
 

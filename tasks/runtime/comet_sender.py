@@ -1,4 +1,4 @@
-"""`python -m stagetune.training.engine.comet_sender JOURNAL_FD SETTINGS`: hands a tracker's journal to Comet.
+"""`python -m stagetune.tasks.runtime.comet_sender JOURNAL_FD SETTINGS`: hands a tracker's journal to Comet.
 
 It exits 0 only if everything was delivered, and otherwise prints why not.
 """

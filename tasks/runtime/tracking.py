@@ -17,6 +17,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from stagetune.tasks.runtime.run import Run
 from stagetune.training.pipeline.config.schema import Comet, Config
 from stagetune.training.pipeline.config.values import is_url
 from stagetune.training.pipeline.errors import InputError
@@ -25,7 +26,6 @@ from stagetune.training.pipeline.job import Event
 from stagetune.training.pipeline.observer import Observer
 from stagetune.training.pipeline.outcome import INTERRUPTED, RunResult
 from stagetune.training.pipeline.redaction import redact_all
-from stagetune.training.pipeline.run import Run
 from stagetune.training.store.checkpoints import work_folder
 
 _LAST_TRAINING_STAGE = "finetune-predictor"
@@ -140,7 +140,7 @@ class _Journal:
         """The sender follows the journal until its stdin closes, which also happens if this process is killed."""
         settings = self._settings.model_copy(update={"offline": offline}).model_dump_json()
         return subprocess.Popen(
-            [sys.executable, "-P", "-m", "stagetune.training.engine.comet_sender", str(self.file.fileno()), settings],
+            [sys.executable, "-P", "-m", "stagetune.tasks.runtime.comet_sender", str(self.file.fileno()), settings],
             pass_fds=[self.file.fileno()],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

@@ -1,0 +1,84 @@
+"""Runs the flow in this process. Whatever becomes of a Prefect server that follows it, it ends as it would alone."""
+
+import logging
+import queue
+import signal
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from contextvars import copy_context
+from pathlib import Path
+from typing import Any
+
+from prefect import tags
+from prefect.client.orchestration import get_client
+from prefect.events.worker import EventsWorker
+from prefect.exceptions import TerminationSignal
+
+from stagetune.deployments.address import server_urls
+from stagetune.deployments.connection import prefect_settings, problem_with
+from stagetune.flows.sequential_finetune import pipeline, sequential_finetune
+from stagetune.tasks.runtime.caller import CALLER, Caller
+from stagetune.tasks.runtime.run import Run
+from stagetune.training.pipeline.config.overrides import Overrides, parse_overrides
+from stagetune.training.pipeline.redaction import redact
+
+
+def run_locally(run: Run, config: str | Path, overrides: Overrides, force: Sequence[str]) -> None:
+    """The last three arguments are only what a server shows as the flow run's parameters."""
+    shown = [redact(f"{key}={value}") for key, value in parse_overrides(overrides).items()]
+    parameters = {"config": str(Path(config).expanduser().absolute()), "overrides": shown, "force": list(force)}
+    for url in server_urls():
+        if (problem := problem_with(url) or _run_with_server(Caller(run), url, parameters)) is None:
+            return
+        print(redact(f"The Prefect server at {url} {problem}; running without it."), file=sys.stderr)
+    # The flow would start a temporary server that no one can look at: ten seconds, and an orphan after kill -9.
+    run.walk(pipeline)
+
+
+def _run_with_server(caller: Caller, url: str, parameters: dict[str, Any]) -> str | None:
+    """Raises what the run raised. If the server cannot be used, returns why, and nothing has been run."""
+    from stagetune.deployments.definitions import HEARTBEAT_SECONDS, TAG, watch_for_dead_runs
+
+    settings = prefect_settings(
+        PREFECT_API_URL=url, PREFECT_FLOWS_HEARTBEAT_FREQUENCY=HEARTBEAT_SECONDS, PREFECT_CLIENT_MAX_RETRIES=2
+    )
+    with settings, tags(TAG):
+        with suppress(Exception), get_client(sync_client=True) as client:  # a user may not be allowed to
+            watch_for_dead_runs(client)
+        context = copy_context()
+        context.run(CALLER.set, caller)
+        try:
+            context.run(lambda: sequential_finetune(**parameters, return_state=True))
+        except Exception as error:
+            if not caller.started:
+                return f"did not take the run ({type(error).__name__})"
+            _drop_unsent_events()
+            caller.run.warn(f"The Prefect server at {url} did not get the end of this run. The store has all of it.")
+    if isinstance(caller.raised, TerminationSignal):
+        signal.raise_signal(signal.SIGTERM)  # Prefect took the signal over during the flow; now its owner gets it
+    if caller.raised:
+        raise caller.raised
+    return None
+
+
+def _drop_unsent_events() -> None:
+    """At exit Prefect would try each one for seconds, minutes in all. It has no public way to give them up."""
+    with suppress(queue.Empty, AttributeError):
+        unsent = EventsWorker.instance()._queue
+        while True:
+            unsent.get_nowait()
+            unsent.task_done()
+
+
+def keep_prefect_off_the_terminal() -> None:
+    """Its log still goes to the server. This lasts, since its background threads also speak up at exit."""
+    logging.raiseExceptions = False  # or it prints every failure to send a line
+    for logger in (logging.getLogger(), logging.getLogger("prefect._internal")):
+        for handler in logger.handlers:
+            if type(handler).__module__.startswith("prefect."):
+                handler.addFilter(_is_not_from_prefect)
+
+
+def _is_not_from_prefect(record: logging.LogRecord) -> bool:
+    return not record.name.startswith(("prefect", "websockets"))

@@ -1,0 +1,33 @@
+"""What a user's own recipe is written against. Importing this loads no torch; `stagetune.trainer` has that half."""
+
+from stagetune.training.pipeline.bootstrap import probability_better
+from stagetune.training.pipeline.card import write_card
+from stagetune.training.pipeline.config.schema import Config, Section, Training
+from stagetune.training.pipeline.config.values import Location
+from stagetune.training.pipeline.job import Job
+from stagetune.training.pipeline.recipe import PredictRequest, Recipe
+from stagetune.training.pipeline.scores import Comparison, Metric, Scores
+from stagetune.training.pipeline.sources.resolver import Resolver
+from stagetune.training.pipeline.sources.source import Source
+from stagetune.training.pipeline.stage import Stage, Stages, probe_keys, training_keys
+
+__all__ = [
+    "Comparison",
+    "Config",
+    "Job",
+    "Location",
+    "Metric",
+    "PredictRequest",
+    "Recipe",
+    "Resolver",
+    "Scores",
+    "Section",
+    "Source",
+    "Stage",
+    "Stages",
+    "Training",
+    "probability_better",
+    "probe_keys",
+    "training_keys",
+    "write_card",
+]

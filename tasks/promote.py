@@ -1,0 +1,33 @@
+"""The stage promote: the gate, then delivery, then the report."""
+
+from stagetune.tasks.runtime.run import Run
+from stagetune.tasks.runtime.task import stage_task
+from stagetune.tasks.runtime.walk import Artifact, Walk
+from stagetune.training.pipeline.stage import PROMOTE
+from stagetune.training.registry.contenders import contenders_of
+from stagetune.training.registry.gate import Gate
+from stagetune.training.report.publishing import publish_report
+from stagetune.training.report.standings import standings_of
+
+
+@stage_task
+def promote(run: Walk, scores: list[Artifact]) -> Artifact:
+    """Registers the model, and makes it the champion if it is significantly better than its rival."""
+    return run.every_time(PROMOTE, _promote, *scores)
+
+
+def _promote(run: Run, scores: Artifact) -> str:
+    assert run.lineup is not None
+    finished = run.finished(scores)
+    contenders = contenders_of(finished, run.lineup)
+    decision = Gate(run.config.promote, contenders).decide(run.lineup.registry)
+    run.keep_decision(decision)
+
+    delivered = run.recipe.deliver(finished)
+
+    standings = standings_of(finished, run.lineup, contenders, decision)
+    run.keep_report(finished, standings, publish_report(finished, standings, run.pin))
+
+    state = "promoted" if run.result().promoted else "is the champion" if standings.is_champion else "not promoted"
+    copies = f"; copied to {' and '.join(delivered)}" if delivered else ""
+    return f"version {decision.version} {state}{copies}"

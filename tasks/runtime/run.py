@@ -1,0 +1,205 @@
+"""A walk that does the work: it skips what is stored, computes the rest, and tells its observers."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from stagetune.tasks.runtime.attempts import Attempts
+from stagetune.tasks.runtime.walk import Artifact, Body, Effect, Preview, Walk
+from stagetune.training.pipeline.errors import InputError, explain
+from stagetune.training.pipeline.job import Event
+from stagetune.training.pipeline.keys import CacheKey
+from stagetune.training.pipeline.launch import Launcher
+from stagetune.training.pipeline.observer import Observer
+from stagetune.training.pipeline.outcome import EVERY_TIME, INTERRUPTED, Outcome, RunResult, Status
+from stagetune.training.pipeline.plan import Plan
+from stagetune.training.pipeline.recipe import Finished
+from stagetune.training.pipeline.redaction import redact, redact_all
+from stagetune.training.pipeline.stage import PROMOTE, PRUNE, Stage
+from stagetune.training.registry.gate import Decision
+from stagetune.training.registry.lineup import Lineup
+from stagetune.training.report.page import REPORT_FILE
+from stagetune.training.report.standings import Standings
+from stagetune.training.store.artifacts import Manifest
+from stagetune.training.store.checkpoints import work_folder
+from stagetune.training.store.collector import wait_for_collector
+from stagetune.training.store.records import DamagedError
+from stagetune.training.store.runs import RunRecord
+
+
+class InputDamaged(Exception):
+    """A stage found an earlier one's files damaged. The store has marked them, so a second walk rebuilds them."""
+
+
+class Run(Walk):
+    def __init__(
+        self,
+        plan: Plan,
+        lineup: Lineup | None,
+        launcher: Launcher,
+        observers: Sequence[Observer] = (),
+        force: Sequence[str] = (),
+    ) -> None:
+        super().__init__(plan, lineup)
+        self.observers = list(observers)
+        self.done: dict[str, Manifest] = {}
+        self.outline: list[str] = []  # the names of all its stages, in order, once it has started
+        self._launcher = launcher
+        self._force = set(force)
+        self._record = RunRecord()
+        self._outcomes: dict[str, Outcome] = {}
+        self._result = RunResult(name=plan.config.name, stages=[])
+        self._warnings: list[str] = []
+
+    def walk(self, body: Body) -> None:
+        """While it lasts, the collector leaves this run's artifacts alone."""
+        self._start(body)
+        with self.plan.store.leases.hold(self._record.lease):
+            try:
+                parent = self.lineup.parent.number if self.lineup and self.lineup.parent else None
+                self._notify(lambda observer: observer.run_started(self.plan, parent))
+                while True:
+                    with suppress(InputDamaged):
+                        body(self)
+                        break
+            except BaseException as error:
+                self._result.error = redact(str(explain(error))) if isinstance(error, Exception) else INTERRUPTED
+                raise
+            finally:
+                self._notify(lambda observer: observer.run_finished(self.result()))
+
+    def _start(self, body: Body) -> None:
+        outline = [outcome.name for outcome in Preview(self.plan, self.lineup).walk(body)]
+        if unknown := sorted(self._force - {"all", *outline}):
+            fix = f"choose all, or from: {', '.join(name for name in outline if name not in (PROMOTE, PRUNE))}"
+            raise InputError(f"this run has no stage {unknown[0]!r}", place="force", fix=fix)
+        self.outline = outline
+        self._force = set(outline) if "all" in self._force else self._force
+        self.plan.commit()
+        if self.lineup:
+            self.lineup.commit()
+
+    def _produce(self, stage: Stage, before: Artifact, probed: bool) -> Artifact:
+        key = self.plan.key(stage, before.manifests)
+        with self._step(stage.name, before):
+            self.pin(key.digest)
+            found = self.plan.assess(stage, key)
+            if found.manifest is None or stage.name in self._force:
+                self._compute(stage, key, before, probed)
+            elif found.manifest != self.done.get(stage.name):  # on a second walk, the first one's outcome stands
+                self._keep(stage, found.manifest, "cached", found.reason)
+        return before.followed_by(self._outcomes[stage.name], self.done[stage.name])
+
+    def _compute(self, stage: Stage, key: CacheKey, before: Artifact, probed: bool) -> None:
+        def emit(event: Event) -> None:
+            self._emit(stage.name, event)
+
+        probe = self.stages.probe_batch_size if probed else None
+        attempts = Attempts(self.plan, stage, key, before.manifests, probe, emit)
+        forced = stage.name in self._force
+        waiting = {"kind": "log", "message": f"Another run is working on {stage.name}; waiting for it."}
+        with self.plan.store.leases.hold(key.digest, lambda: emit(waiting)):
+            found = self.plan.assess(stage, key)
+            if found.manifest and not forced:
+                self._keep(stage, found.manifest, "cached", "another run has just done it")
+                return
+            reason = "forced" if forced else found.reason
+            work = work_folder(key.digest, found.next_generation)
+            self._notify(lambda observer: observer.stage_started(stage.name, work, reason))
+            manifest = attempts.until_done(self._launcher, found.next_generation)
+        self._force.discard(stage.name)
+        self._keep(stage, manifest, "ran", reason).resumed_from_step = attempts.resumed_from_step
+
+    def _keep(self, stage: Stage, manifest: Manifest, status: Status, reason: str) -> Outcome:
+        self.done[stage.name] = manifest
+        self._record.stages[stage.name] = manifest.ref
+        self._outcomes[stage.name] = self.plan.outcome(stage, manifest, status, reason)
+        return self._outcomes[stage.name]
+
+    def _skip(self, name: str, reason: str) -> Outcome:
+        with self._step(name, Artifact({})):
+            return self._outcomes.setdefault(name, Outcome(name=name, status="skipped", reason=reason))
+
+    def every_time(self, name: str, effect: Effect, *upstream: Artifact) -> Artifact:
+        before = Artifact.joining(*upstream)
+        with self._step(name, before):
+            self._notify(lambda observer: observer.stage_started(name, name, EVERY_TIME))
+            self._outcomes[name] = Outcome(name=name, status="ran", reason=EVERY_TIME, summary=effect(self, before))
+        return before.followed_by(self._outcomes[name])
+
+    @contextmanager
+    def _step(self, name: str, before: Artifact) -> Iterator[None]:
+        """Times the stage, records a failure, and shows the outcome if there is a new one."""
+        started, earlier = time.monotonic(), self._outcomes.get(name)
+        try:
+            yield
+        except Exception as raw:
+            if isinstance(raw, DamagedError) and (damaged := self._damaged(before)):
+                self._emit(damaged, {"kind": "log", "message": f"{raw.place} is damaged; running {damaged} again."})
+                raise InputDamaged(f"{damaged} has to be run again first") from None
+            error = explain(raw)
+            error.place = error.place or name
+            self._outcomes[name] = Outcome(name=name, status="failed", reason=redact(error.cause))
+            raise error from error.__cause__
+        except BaseException:
+            self._outcomes[name] = Outcome(name=name, status="failed", reason=INTERRUPTED)
+            raise
+        finally:
+            if (outcome := self._outcomes.get(name)) and outcome is not earlier:
+                outcome.seconds = round(time.monotonic() - started, 2)
+                self._notify(lambda observer: observer.stage_finished(outcome))
+
+    def _damaged(self, before: Artifact) -> str | None:
+        lookup = self.plan.store.artifacts.lookup
+        return next((name for name, m in before.manifests.items() if not lookup(m.ref.kind, m.key).manifest), None)
+
+    def pin(self, key: str) -> None:
+        """Write, then look: the collector does the same the other way round, so one always sees the other."""
+        self._record.keys.append(key)
+        self.plan.runs.save(self._record)
+        wait_for_collector(self.plan.store)
+
+    def finished(self, last: Artifact) -> Finished[Any]:
+        return Finished(self.plan, self.stages, last.manifests)
+
+    def keep_decision(self, decision: Decision) -> None:
+        self._result.version, self._result.champion = decision.version, decision.champion
+        self._result.promoted |= decision.promoted_now
+
+    def keep_report(self, finished: Finished[Any], standings: Standings, report: Manifest) -> None:
+        self._record.stages["report"] = report.ref
+        self._result.model = str(finished.folder(self.stages.model))
+        self._result.report = str(self.plan.store.artifacts.open(report) / REPORT_FILE)
+        self._result.verdict = standings.verdict(self.recipe)
+        self._result.metrics = standings.metrics
+        self._result.versus = {name: comparison.verdict for name, comparison in standings.comparisons.items()}
+        self._result.warnings = standings.warnings
+
+    def mark_finished(self) -> None:
+        """From here on the collector keeps what this run used, and not all that it may have needed."""
+        self._record.finished = True
+        self.plan.runs.save(self._record)
+
+    def warn(self, message: str) -> None:
+        """About this run alone, so it is in the result and not in the report."""
+        self._warnings.append(redact(message))
+
+    @property
+    def has_news(self) -> bool:
+        """Whether any stage has done work, or the champion has changed."""
+        ran = {name for name, outcome in self._outcomes.items() if outcome.status == "ran"}
+        return bool(ran - {PROMOTE, PRUNE}) or self._result.promoted
+
+    def result(self) -> RunResult:
+        unreached = {name: Outcome(name=name, status="skipped", reason="the run stopped") for name in self.outline}
+        stages = list((unreached | self._outcomes).values())
+        return self._result.model_copy(update={"stages": stages, "warnings": self._result.warnings + self._warnings})
+
+    def _emit(self, stage: str, event: Event) -> None:
+        shown = redact_all(event) if "message" in event else event
+        self._notify(lambda observer: observer.event(stage, shown))
+
+    def _notify(self, call: Callable[[Observer], None]) -> None:
+        for observer in self.observers:
+            call(observer)

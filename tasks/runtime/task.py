@@ -1,0 +1,68 @@
+"""The decorator that makes a stage's function a Prefect task."""
+
+import traceback
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, cast
+
+from prefect import Task
+from prefect.cache_policies import NO_CACHE
+from prefect.client.schemas.objects import State
+from prefect.states import Completed
+from prefect.utilities.engine import link_state_to_task_run_result
+
+from stagetune.tasks.runtime.flow_run import stopped, without_secrets
+from stagetune.tasks.runtime.run import InputDamaged
+from stagetune.tasks.runtime.walk import Artifact, Walk
+from stagetune.training.pipeline.errors import InputError
+from stagetune.training.pipeline.redaction import redact
+
+P = ParamSpec("P")
+_STATE_NAMES = {"ran": "Completed", "cached": "Cached", "skipped": "Skipped"}
+# The store alone knows what is done: Prefect's own cache would vouch for an artifact that has been deleted.
+_OPTIONS: dict[str, Any] = {"cache_policy": NO_CACHE, "persist_result": False, "retries": 0}
+
+
+def stage_task(function: Callable[Concatenate[Walk, P], Artifact]) -> Callable[Concatenate[Walk, P], Artifact]:
+    task = _StageTask(function, name=function.__name__.replace("_", "-"), **_OPTIONS)
+    return cast(Callable[Concatenate[Walk, P], Artifact], task)
+
+
+class _StageTask(Task[..., Any]):
+    def __call__(self, run: Walk, *artifacts: Any) -> Artifact:  # type: ignore[override]
+        """In the calling thread, which is the one that a cancellation reaches. Raises what the stage raised."""
+        function = cast(Callable[..., Artifact], self.fn)
+        if not run.in_flow_run:
+            return function(run, *artifacts)
+        ended: list[Artifact | BaseException] = []
+
+        @wraps(function)
+        def shown(*arguments: Any, **named: Any) -> State[Any]:
+            try:
+                ended.append(artifact := function(*arguments, **named))
+            except BaseException as error:
+                ended.append(error)
+                return _state_after(error)
+            if artifact.outcome is None:
+                return Completed(name="Skipped", message="this recipe has no such stage")
+            return Completed(name=_STATE_NAMES[artifact.outcome.status], message=redact(artifact.outcome.reason))
+
+        task = Task(shown, name=self.name, task_run_name=self.name, **_OPTIONS)
+        state = task(run, *artifacts, return_state=True)
+        if isinstance(result := ended[-1] if ended else state.result(), BaseException):
+            raise result
+        link_state_to_task_run_result(state, result)  # so that Prefect draws an edge to each task it is passed to
+        return result
+
+
+def _state_after(error: BaseException) -> State[Any]:
+    if isinstance(error, InputDamaged):
+        return Completed(name="Postponed", message=str(error))
+    if not isinstance(error, Exception):
+        return stopped()
+    # Prefect logs what a task raises, with all its causes, so it gets a copy that is safe to show.
+    shown = without_secrets(error)
+    if not isinstance(error, InputError):
+        details = traceback.format_exception(error.__cause__) if error.__cause__ else getattr(error, "__notes__", [])
+        shown.add_note(redact("".join(["\n", *details])))
+    raise shown from None

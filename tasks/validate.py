@@ -1,0 +1,32 @@
+"""The stages that score each contender. All three are the recipe's one validate stage, on the same held-out data."""
+
+from dataclasses import replace
+
+from stagetune.tasks.runtime.task import stage_task
+from stagetune.tasks.runtime.walk import Artifact, Walk
+from stagetune.training.pipeline.sources.source import Source
+from stagetune.training.pipeline.stage import VALIDATE_CHAMPION, VALIDATE_INITIAL, Stage
+
+
+@stage_task
+def validate(run: Walk, model: Artifact) -> Artifact:
+    """Scores this run's model, and the recipe's baseline beside it."""
+    return run.produce(run.stages.validate, model)
+
+
+@stage_task
+def validate_initial(run: Walk, initial: Artifact) -> Artifact:
+    """Scores the untouched pretrained start."""
+    assert run.stages.initial is not None
+    return run.produce(_scoring(run, VALIDATE_INITIAL, run.stages.initial.name), initial)
+
+
+@stage_task
+def validate_champion(run: Walk, model: Artifact) -> Artifact:
+    """Scores the champion afresh, on the data that `model` is scored on."""
+    assert run.champion is not None
+    return run.produce(_scoring(run, VALIDATE_CHAMPION, run.champion), model)
+
+
+def _scoring(run: Walk, name: str, model: str | Source) -> Stage:
+    return replace(run.stages.validate, name=name, inputs={**run.stages.validate.inputs, "model": model})

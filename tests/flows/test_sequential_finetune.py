@@ -1,0 +1,41 @@
+"""What the flow's body promises to those who walk it."""
+
+from prefect import Task
+
+import stagetune
+from stagetune.flows import sequential_finetune as flow
+from stagetune.tasks.runtime.run import Run
+from stagetune.training.pipeline.config.loading import load_config
+from stagetune.training.pipeline.plan import Plan
+from stagetune.training.recipes import RECIPES
+from stagetune.training.registry.registry import Registry
+from tests.support.runs import launch_inline, ran, run_inline
+from tests.support.toy import write_rows
+
+
+def test_each_stage_is_a_task_of_its_own_name(toy):
+    tasks = {task.name for task in vars(flow).values() if isinstance(task, Task)}
+    run_inline(toy)
+    assert {stage["name"] for stage in stagetune.plan(toy)["stages"]} < tasks
+
+
+def test_training_and_scoring_leave_the_registry_alone(toy, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.delattr(Registry, "__init__")
+        run = Run(Plan(*load_config(RECIPES, toy)), None, launch_inline)
+        run.walk(lambda walk: flow.validate(walk, flow.train(walk)))
+    assert ran(run.result()) == ["cache-data", "probe-batch-size", "finetune-predictor", "validate"]
+    assert not list(toy.parent.glob(".stagetune/names/*/events"))
+    assert ran(run_inline(toy)) == []
+
+
+def test_planning_writes_nothing(toy, monkeypatch):
+    def files():
+        return {path: path.stat().st_mtime_ns for path in toy.parent.rglob("*")}
+
+    monkeypatch.setattr("stagetune.training.pipeline.sources.listing._CLOCK_TICK", -1)  # so that digests could be kept
+    run_inline(toy)
+    write_rows(toy.parent, 450)
+    before = files()
+    assert stagetune.plan(toy, ["warm_start=true"])["stages"][0]["status"] == "pending"
+    assert files() == before

@@ -1,0 +1,53 @@
+"""A finished run's scores, in the form that the gate judges."""
+
+from functools import partial
+from typing import Any
+
+from stagetune.training.pipeline.recipe import Finished
+from stagetune.training.pipeline.redaction import redact_all
+from stagetune.training.pipeline.scores import Scores
+from stagetune.training.pipeline.stage import VALIDATE, VALIDATE_CHAMPION, VALIDATE_INITIAL
+from stagetune.training.registry.gate import Contender, Contenders
+from stagetune.training.registry.lineup import Lineup
+from stagetune.training.registry.registry import Version
+from stagetune.training.store.records import now
+
+
+def contenders_of(run: Finished[Any], lineup: Lineup) -> Contenders:
+    return Contenders(
+        model=_contender(run, lineup, VALIDATE, run.stages.model),
+        initial=_contender(run, lineup, VALIDATE_INITIAL, run.stages.initial.name) if run.stages.initial else None,
+        champion=_contender(run, lineup, VALIDATE_CHAMPION, None) if lineup.champion else None,
+        scored_by=run.manifests[VALIDATE].key,
+    )
+
+
+def _contender(run: Finished[Any], lineup: Lineup, validate: str, model: str | None) -> Contender:
+    """`validate` names the stage that scored it, and `model` the one that made it, if this run did."""
+    if model:
+        run.folder(model)  # a damaged model must be rebuilt, and scored again, before it is registered
+    scores = run.folder(validate)
+    digest, own_digest = (run.manifests[name].cache_key.inputs["model"].digest for name in (validate, VALIDATE))
+    return Contender(
+        digest,
+        Scores.read(scores).metrics,
+        as_version=partial(_version, run, lineup, validate, model) if model else None,
+        comparison=run.plan.recipe.compare(run.folder(VALIDATE), scores) if digest != own_digest else None,
+    )
+
+
+def _version(run: Finished[Any], lineup: Lineup, validate: str, model: str, number: int) -> Version:
+    is_initial = validate == VALIDATE_INITIAL
+    return Version(
+        number=number,
+        recipe=run.plan.recipe.name,
+        created=now(),
+        model=run.manifests[model].ref,
+        stages={name: run.manifests[name].ref for name in ((model, validate) if is_initial else run.manifests)},
+        data_digest=run.plan.data_digest,
+        facts={} if is_initial else dict(run.findings.facts),
+        config=redact_all(run.config.model_dump(mode="json", exclude={"runtime", "tracking"})),
+        parent=lineup.parent.number if lineup.parent else None,
+        metrics=Scores.read(run.folder(validate)).metrics,
+        is_initial=is_initial,
+    )
