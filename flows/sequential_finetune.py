@@ -24,12 +24,12 @@ def train(run: Walk) -> Artifact:
     if run.recipe.tokenizes_first:  # text: lengths are counted in tokens
         tokenizer = finetune_tokenizer(run, data)
         buckets = build_buckets(run, data, tokenizer)
-        batch = probe_batch_size(run, buckets)
+        micro_batch = probe_batch_size(run, buckets)
     else:  # price bars: the tokenizer is a network, trained on the buckets
         buckets = build_buckets(run, data)
-        batch = probe_batch_size(run, buckets)
-        tokenizer = finetune_tokenizer(run, buckets, batch)
-    predictor = finetune_predictor(run, buckets, tokenizer, batch)
+        micro_batch = probe_batch_size(run, buckets)
+        tokenizer = finetune_tokenizer(run, buckets, micro_batch)
+    predictor = finetune_predictor(run, buckets, tokenizer, micro_batch)
     return calibrate(run, predictor)
 
 

@@ -5,6 +5,6 @@ from stagetune.tasks.runtime.walk import Artifact, Walk
 
 
 @stage_task
-def finetune_tokenizer(run: Walk, data: Artifact, batch: Artifact | None = None) -> Artifact:
+def finetune_tokenizer(run: Walk, data: Artifact, micro_batch: Artifact | None = None) -> Artifact:
     """Learns or adopts a vocabulary for text. For price bars the tokenizer is a network, trained under torchrun."""
-    return run.produce(run.stages.finetune_tokenizer, data, batch=batch)
+    return run.produce(run.stages.finetune_tokenizer, data, micro_batch=micro_batch)

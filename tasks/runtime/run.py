@@ -51,6 +51,7 @@ class Run(Walk):
         self._outcomes: dict[str, Outcome] = {}
         self._result = RunResult(name=plan.config.name, stages=[])
         self._warnings: list[str] = []
+        self._mended: set[str] = set()
 
     def walk(self, body: Body) -> None:
         """While it lasts, the collector leaves this run's artifacts alone."""
@@ -136,6 +137,7 @@ class Run(Walk):
             yield
         except Exception as raw:
             if isinstance(raw, DamagedError) and (damaged := self._damaged(before)):
+                self._mended.add(damaged)
                 self._emit(damaged, {"kind": "log", "message": f"{raw.place} is damaged; running {damaged} again."})
                 raise InputDamaged(f"{damaged} has to be run again first") from None
             error = explain(raw)
@@ -151,8 +153,10 @@ class Run(Walk):
                 self._notify(lambda observer: observer.stage_finished(outcome))
 
     def _damaged(self, before: Artifact) -> str | None:
+        """A stage is mended once. If its new files are damaged too, the disk is at fault."""
         lookup = self.plan.store.artifacts.lookup
-        return next((name for name, m in before.manifests.items() if not lookup(m.ref.kind, m.key).manifest), None)
+        suspects = ((name, manifest) for name, manifest in before.manifests.items() if name not in self._mended)
+        return next((name for name, manifest in suspects if not lookup(manifest.ref.kind, manifest.key).manifest), None)
 
     def pin(self, key: str) -> None:
         """Write, then look: the collector does the same the other way round, so one always sees the other."""

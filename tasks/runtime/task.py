@@ -29,11 +29,12 @@ def stage_task(function: Callable[Concatenate[Walk, P], Artifact]) -> Callable[C
 
 
 class _StageTask(Task[..., Any]):
-    def __call__(self, run: Walk, *artifacts: Any) -> Artifact:  # type: ignore[override]
+    def __call__(self, run: Walk, *artifacts: Any, **by_name: Any) -> Artifact:  # type: ignore[override]
         """In the calling thread, which is the one that a cancellation reaches. Raises what the stage raised."""
         function = cast(Callable[..., Artifact], self.fn)
         if not run.in_flow_run:
-            return function(run, *artifacts)
+            return function(run, *artifacts, **by_name)
+        # A twin that returns a state, which is how Prefect is told that a task was Cached or Skipped.
         ended: list[Artifact | BaseException] = []
 
         @wraps(function)
@@ -48,7 +49,7 @@ class _StageTask(Task[..., Any]):
             return Completed(name=_STATE_NAMES[artifact.outcome.status], message=redact(artifact.outcome.reason))
 
         task = Task(shown, name=self.name, task_run_name=self.name, **_OPTIONS)
-        state = task(run, *artifacts, return_state=True)
+        state = task(run, *artifacts, **by_name, return_state=True)
         if isinstance(result := ended[-1] if ended else state.result(), BaseException):
             raise result
         link_state_to_task_run_result(state, result)  # so that Prefect draws an edge to each task it is passed to

@@ -49,10 +49,10 @@ class Walk(ABC):
         self.champion = lineup.model_of(lineup.champion) if lineup and lineup.champion else None
         self.stages = plan.stages(lineup.model_of(lineup.parent) if lineup and lineup.parent else None)
 
-    def produce(self, stage: Stage | None, *upstream: Artifact | None, batch: Artifact | None = None) -> Artifact:
-        """The stage's artifact, from the store if it is there. `batch`, the probe's result, stays out of its key."""
-        before = Artifact.joining(*upstream, batch)
-        return self._produce(stage, before, probed=batch is not None) if stage else before
+    def produce(self, stage: Stage | None, *upstream: Artifact | None, micro_batch: Artifact | None = None) -> Artifact:
+        """The stage's artifact, from the store if it is there. `micro_batch`, the probe's result, stays out of its key."""
+        before = Artifact.joining(*upstream, micro_batch)
+        return self._produce(stage, before, probed=micro_batch is not None) if stage else before
 
     def skip(self, stage: Stage | None, reason: str, *upstream: Artifact) -> Artifact:
         before = Artifact.joining(*upstream)
@@ -96,6 +96,7 @@ class Preview(Walk):
         return before.followed_by(self._outcomes[-1], found.manifest)
 
     def _skip(self, name: str, reason: str) -> Outcome:
+        # A plan has only two statuses: cached and pending.
         return self._note(name=name, status="cached", reason=f"not needed: {reason}")
 
     def _note(self, **fields: Any) -> Outcome:

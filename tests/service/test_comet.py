@@ -5,6 +5,7 @@ import json
 import socket
 import zipfile
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -15,7 +16,7 @@ from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.observer import Observer
 from stagetune.training.report.curves import METRICS_FILE
 from tests.service.harness import web_server, write_config
-from tests.support.runs import run_of
+from tests.support.runs import run_of, stage
 
 SECRET = "planted-s3cret-4711"
 OFFLINE = "tracking.comet.offline=true"
@@ -56,7 +57,7 @@ def archives(folder):
 
 
 def stored_losses(run):
-    rows = map(json.loads, (run.folder("finetune-predictor") / METRICS_FILE).read_text().splitlines())
+    rows = map(json.loads, Path(stage(run.result(), "finetune-predictor").path, METRICS_FILE).read_text().splitlines())
     return {row["step"]: row["metrics"]["loss"] for row in rows if row["kind"] == "step"}
 
 
