@@ -31,9 +31,9 @@ from stagetune.training.engine.world import World, resolve_device, resolve_preci
 from stagetune.training.forecasting import finetune
 from stagetune.training.forecasting.bars.arrays import writing_bars
 from stagetune.training.forecasting.bars.settings import FIELDS
-from stagetune.training.forecasting.config import KronosConfig
-from stagetune.training.forecasting.data.buckets import build_buckets
+from stagetune.training.forecasting.config import ForecastConfig
 from stagetune.training.forecasting.families.kronos.model.files import load_predictor, load_tokenizer, save_model
+from stagetune.training.forecasting.windows.buckets import build_buckets
 from stagetune.training.pipeline import hardware
 from stagetune.training.pipeline.job import Job
 
@@ -76,7 +76,7 @@ class Bench:
         data = {"path": "bars.csv", "lookback": LOOKBACK, "horizon": HORIZON, "split": {"validation": "55min"}}
         batch = {"batch_size": BATCH}
         runtime = {"store": str(folder / "store"), "micro_batch": BATCH, "checkpoint_every": "1d"}
-        self.config = KronosConfig.model_validate(
+        self.config = ForecastConfig.model_validate(
             {"name": "speed", "data": data, "runtime": runtime, "tokenizer": batch, "predictor": batch}
         )
         self.inputs = {name: folder / name for name in ("cache-data", "build-buckets")}

@@ -3,12 +3,12 @@ from datetime import date
 import pytest
 from pydantic import ValidationError
 
-from stagetune.training.forecasting.config import KronosConfig
+from stagetune.training.forecasting.config import ForecastConfig
 from tests.forecasting.made_up import PARITY
 
 
 def config(data=None, **sections):
-    return KronosConfig.model_validate({"name": "test", "data": {"path": "bars", **(data or {})}, **sections})
+    return ForecastConfig.model_validate({"name": "test", "data": {"path": "bars", **(data or {})}, **sections})
 
 
 def test_the_default_is_the_published_small_model_at_its_authors_rate():

@@ -52,7 +52,7 @@ class TimeSplit(Section):
         return self
 
 
-class Data(BarSettings):
+class DataSettings(BarSettings):
     lookback: int | list[int] = 90
     horizon: PositiveInt = 10
     clip: Positive = 5.0  # standard deviations
@@ -136,8 +136,8 @@ class Delivery(Section):
         return folder
 
 
-class KronosConfig(Config):
-    data: Data
+class ForecastConfig(Config):
+    data: DataSettings
     # The predictor comes first, since the tokenizer's default follows it.
     predictor: PredictorTraining = Field(default={}, validate_default=True)
     tokenizer: TokenizerTraining = Field(default={}, validate_default=True)

@@ -8,7 +8,7 @@ from stagetune.training.engine.probe import probe
 from stagetune.training.engine.trainer import train
 from stagetune.training.engine.world import World
 from stagetune.training.forecasting.bars.arrays import Bars
-from stagetune.training.forecasting.config import KronosConfig
+from stagetune.training.forecasting.config import ForecastConfig
 from stagetune.training.forecasting.families import family_of
 from stagetune.training.forecasting.family import Start, part_folder
 from stagetune.training.forecasting.lineage import Lineage
@@ -18,26 +18,26 @@ from stagetune.training.pipeline.config.schema import Training
 from stagetune.training.pipeline.job import Job
 
 
-def probe_batch_size(job: Job[KronosConfig], world: World) -> None:
+def probe_batch_size(job: Job[ForecastConfig], world: World) -> None:
     probe(job, world, objectives(job, world))
 
 
-def finetune_tokenizer(job: Job[KronosConfig], world: World) -> None:
+def finetune_tokenizer(job: Job[ForecastConfig], world: World) -> None:
     _finetune(job, world, "tokenizer", earlier={})
 
 
-def finetune_predictor(job: Job[KronosConfig], world: World) -> None:
+def finetune_predictor(job: Job[ForecastConfig], world: World) -> None:
     _finetune(job, world, "predictor", earlier={"tokenizer": Start(job.inputs["finetune-tokenizer"])})
 
 
-def objectives(job: Job[KronosConfig], world: World) -> dict[str, tuple[Objective[Any, Any], Training]]:
+def objectives(job: Job[ForecastConfig], world: World) -> dict[str, tuple[Objective[Any, Any], Training]]:
     """Every part's objective, before any has trained."""
     family, data = family_of(_start(job, "predictor").model), _training_data(job, world)
     starts = {part: _start(job, part) for part in family.parts}
     return {part: (family.objective(part, data, starts), getattr(job.config, part)) for part in starts}
 
 
-def _finetune(job: Job[KronosConfig], world: World, part: str, earlier: dict[str, Start]) -> None:
+def _finetune(job: Job[ForecastConfig], world: World, part: str, earlier: dict[str, Start]) -> None:
     start, settings = _start(job, part), getattr(job.config, part)
     objective = family_of(start.model).objective(part, _training_data(job, world), earlier | {part: start})
     lineage = Lineage()
@@ -51,13 +51,13 @@ def _finetune(job: Job[KronosConfig], world: World, part: str, earlier: dict[str
         lineage.write(job.output)
 
 
-def _start(job: Job[KronosConfig], part: str) -> Start:
+def _start(job: Job[ForecastConfig], part: str) -> Start:
     if "parent" in job.inputs:
         return Start(job.inputs["parent"])
     return Start(job.start(part), getattr(job.config, part).fresh)
 
 
-def _training_data(job: Job[KronosConfig], world: World) -> TrainingData:
+def _training_data(job: Job[ForecastConfig], world: World) -> TrainingData:
     bars, buckets = Bars(job.inputs["cache-data"]), job.inputs["build-buckets"]
     held_out = Windows(bars, buckets, "validation", HELD_OUT_WINDOWS)
     return TrainingData(Windows(bars, buckets, "train"), held_out, world.device)

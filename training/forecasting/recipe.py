@@ -1,4 +1,4 @@
-"""Kronos: forecasts of price bars."""
+"""Forecasts of price bars, by a network of any family."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from stagetune.training.forecasting.bars.settings import READER_VERSION, READING_KEYS, is_price_file
-from stagetune.training.forecasting.config import KronosConfig
+from stagetune.training.forecasting.config import RECIPE_NAME, ForecastConfig
+from stagetune.training.forecasting.families import FAMILIES
 from stagetune.training.forecasting.predicting.options import Options
 from stagetune.training.pipeline.recipe import Findings, Finished, Inspection, LoadedModel, PredictRequest, Recipe
 from stagetune.training.pipeline.scores import Comparison, Metric
@@ -17,9 +18,9 @@ from stagetune.training.pipeline.stage import Stage, Stages, after, probe_keys, 
 _HERE = "stagetune.training.forecasting"
 
 
-class Kronos(Recipe[KronosConfig]):
-    name = "kronos"
-    config_type = KronosConfig
+class Forecasting(Recipe[ForecastConfig]):
+    name = RECIPE_NAME
+    config_type = ForecastConfig
     baseline_label = "a random walk"
     predict_options = frozenset({*Options.model_fields, "at", "plot", "save_paths", "device"})
     metrics: ClassVar[Mapping[str, Metric]] = {
@@ -30,15 +31,14 @@ class Kronos(Recipe[KronosConfig]):
         "coverage_90": Metric("90% band holds", "share of outcomes inside it; 90% is right", ".1%"),
         "ic": Metric("IC", "correlation of forecast and actual returns across symbols, by date", ".3f", True),
         "rank_ic": Metric("Rank IC", "the same for their ranks", ".3f", True),
-        "reconstruction": Metric("Reconstruction", "the tokenizer's squared error on normalised bars", ".4g", False),
-        "token_loss": Metric("Token loss", "nats a token; not comparable across tokenizers", ".4g", False, False),
+        **{name: metric for family in FAMILIES for name, metric in family.metrics.items()},
     }
 
-    def data(self, config: KronosConfig, resolver: Resolver) -> dict[str, Source]:
+    def data(self, config: ForecastConfig, resolver: Resolver) -> dict[str, Source]:
         return {"data": resolver.files(config.data.path, keep=is_price_file)}
 
     def stages(
-        self, config: KronosConfig, data: Mapping[str, Source], resolver: Resolver, parent: Source | None
+        self, config: ForecastConfig, data: Mapping[str, Source], resolver: Resolver, parent: Source | None
     ) -> Stages:
         if parent:
             tokenizer = predictor = {"parent": parent}
@@ -47,14 +47,14 @@ class Kronos(Recipe[KronosConfig]):
             tokenizer = {"tokenizer": resolver.model(config.tokenizer.init, "tokenizer.init")}
         windows = after("cache-data", "build-buckets")
         calibrate = Stage(
-            f"{_HERE}.evaluate.calibrate:calibrate",
+            f"{_HERE}.scoring.calibrate:calibrate",
             version=2,
             reads=("seed", "validate.origins", "data.timezone"),
             inputs={**windows, "tokenizer": "finetune-tokenizer", "predictor": "finetune-predictor"},
             torchrun=True,
         )
         validate = Stage(
-            f"{_HERE}.evaluate.validate:validate",
+            f"{_HERE}.scoring.validate:validate",
             version=2,
             reads=("seed", "validate"),
             inputs={**windows, "model": "calibrate"},
@@ -64,7 +64,7 @@ class Kronos(Recipe[KronosConfig]):
         return Stages(
             cache_data=Stage(f"{_HERE}.bars.cache:cache_data", READER_VERSION, READING_KEYS, inputs=data),
             build_buckets=Stage(
-                f"{_HERE}.data.buckets:build_buckets",
+                f"{_HERE}.windows.buckets:build_buckets",
                 version=1,
                 reads=("data.lookback", "data.horizon", "data.clip", "data.split"),
                 inputs=after("cache-data"),
@@ -100,22 +100,22 @@ class Kronos(Recipe[KronosConfig]):
 
         return compare(challenger, incumbent)
 
-    def findings(self, run: Finished[KronosConfig]) -> Findings:
+    def findings(self, run: Finished[ForecastConfig]) -> Findings:
         from stagetune.training.forecasting.scoring.report import findings
 
         return findings(run)
 
-    def warnings(self, run: Finished[KronosConfig]) -> list[str]:
+    def warnings(self, run: Finished[ForecastConfig]) -> list[str]:
         from stagetune.training.forecasting.scoring.report import warnings
 
         return warnings(run)
 
-    def inspect(self, config: KronosConfig) -> Inspection:
+    def inspect(self, config: ForecastConfig) -> Inspection:
         from stagetune.training.forecasting.bars.inspect import inspect
 
         return inspect(config.data)
 
-    def suggest(self, config: KronosConfig, path: str) -> str:
+    def suggest(self, config: ForecastConfig, path: str) -> str:
         from stagetune.training.forecasting.bars.suggest import suggest
 
         return suggest(config, path)
@@ -123,11 +123,9 @@ class Kronos(Recipe[KronosConfig]):
     def import_config(
         self, document: Mapping[str, Any], overrides: Mapping[str, Any], file: Path
     ) -> dict[str, Any] | None:
-        from stagetune.training.forecasting.families.kronos.upstream import translate
+        return next(filter(None, (family.import_config(document, overrides, file) for family in FAMILIES)), None)
 
-        return translate(document, overrides, file)
-
-    def deliver(self, run: Finished[KronosConfig]) -> list[str]:
+    def deliver(self, run: Finished[ForecastConfig]) -> list[str]:
         from stagetune.training.forecasting.delivery import deliver
 
         wanted = run.config.deliver
@@ -143,7 +141,7 @@ class Kronos(Recipe[KronosConfig]):
 
         return Forecaster(model, device)
 
-    def load_for(self, config: KronosConfig, model: Path, device: str) -> LoadedModel:
+    def load_for(self, config: ForecastConfig, model: Path, device: str) -> LoadedModel:
         from stagetune.training.forecasting.predicting.forecaster import Forecaster
 
         return Forecaster(model, device, config.data.model_dump(exclude_unset=True))
@@ -154,4 +152,4 @@ class Kronos(Recipe[KronosConfig]):
         predict(model, request)
 
 
-RECIPE = Kronos()
+RECIPE = Forecasting()

@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 
 from stagetune.training.forecasting.bars.arrays import Bars, writing_bars
-from stagetune.training.forecasting.config import KronosConfig
-from stagetune.training.forecasting.data.buckets import build_buckets
+from stagetune.training.forecasting.config import ForecastConfig
 from stagetune.training.forecasting.windows.batches import Windows
+from stagetune.training.forecasting.windows.buckets import build_buckets
 from stagetune.training.forecasting.windows.index import WindowIndex
 from stagetune.training.pipeline.job import Job
 
@@ -24,7 +24,7 @@ class Built:
                 edit(values)
                 writer.add(f"S{number}", own, values)
         events = []
-        config = KronosConfig.model_validate({"name": "test", "data": {"path": "unused", **data}})
+        config = ForecastConfig.model_validate({"name": "test", "data": {"path": "unused", **data}})
         build_buckets(Job(config, self.folder, folder, {"cache-data": cache}, emit=events.append))
         self.warnings = [event["message"] for event in events if event["kind"] == "warning"]
         self.bars, self.index = Bars(cache), WindowIndex.read(self.folder)

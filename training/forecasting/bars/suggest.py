@@ -9,7 +9,7 @@ import yaml
 from stagetune.training.forecasting.bars.cells.dates import DAY, HOUR
 from stagetune.training.forecasting.bars.inspect import survey
 from stagetune.training.forecasting.bars.summary import notes
-from stagetune.training.forecasting.config import KronosConfig
+from stagetune.training.forecasting.config import ForecastConfig
 from stagetune.training.pipeline.config.overrides import apply_overrides
 from stagetune.training.pipeline.config.select import flatten
 from stagetune.training.pipeline.errors import InputError
@@ -30,7 +30,7 @@ def choose_windows(bar_size: int | None, lengths: Sequence[int]) -> tuple[int | 
     return [lookback // 3, lookback] if lookback >= 30 and 10 * short >= len(lengths) else lookback, horizon
 
 
-def suggest(config: KronosConfig, path: str) -> str:
+def suggest(config: ForecastConfig, path: str) -> str:
     dataset, _ = survey(config.data)
     lengths = [series.rows for series in dataset.series]
     if max(lengths) < _FEWEST_BARS:
@@ -64,13 +64,13 @@ def suggest(config: KronosConfig, path: str) -> str:
     return "\n".join([*text, *(f"{key}: {_yaml(value)}" for key, value in others.items())]) + "\n"
 
 
-def _typed(config: KronosConfig) -> dict[str, Any]:
+def _typed(config: ForecastConfig) -> dict[str, Any]:
     """The settings that were given to `init`, which the config must keep."""
     plain: dict[str, Any] = {"name": "data", "data": {"path": config.data.path}}
     plain["predictor"] = {"init": config.predictor.init}
     if config.tokenizer.init != _default_tokenizer(plain):
         plain["tokenizer"] = {"init": config.tokenizer.init}
-    defaults = flatten(KronosConfig.model_validate(plain))
+    defaults = flatten(ForecastConfig.model_validate(plain))
     typed = {key: value for key, value in flatten(config).items() if value not in (None, defaults.get(key))}
     typed |= {
         f"data.{key}": getattr(config.data, key) for key in {"lookback", "horizon"} & config.data.model_fields_set
@@ -80,7 +80,7 @@ def _typed(config: KronosConfig) -> dict[str, Any]:
 
 def _default_tokenizer(settings: dict[str, Any]) -> str | None:
     try:
-        return KronosConfig.model_validate(settings).tokenizer.init
+        return ForecastConfig.model_validate(settings).tokenizer.init
     except ValueError:
         return None
 

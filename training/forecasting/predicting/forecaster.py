@@ -13,7 +13,7 @@ from stagetune.training.engine.world import resolve_device
 from stagetune.training.forecasting.bars.read import bars_from_frame
 from stagetune.training.forecasting.bars.settings import FIELDS
 from stagetune.training.forecasting.calibration import QUANTILES, Floats, stretched, walk_spread
-from stagetune.training.forecasting.config import Data
+from stagetune.training.forecasting.config import DataSettings
 from stagetune.training.forecasting.network import Distribution, History, Network, Sampling, load_network
 from stagetune.training.forecasting.predicting.caveats import caveats
 from stagetune.training.forecasting.predicting.given_times import times_in_list
@@ -129,12 +129,12 @@ class Forecaster:
         return quantiles
 
 
-def _data_settings(data: Mapping[str, Any]) -> Data:
+def _data_settings(data: Mapping[str, Any]) -> DataSettings:
     try:
-        return Data.model_validate({**data, "path": "."})
+        return DataSettings.model_validate({**data, "path": "."})
     except ValidationError as error:
         problem = error.errors()[0]
-        fix = f"correct it; the keys are {', '.join(Data.model_fields)}"
+        fix = f"correct it; the keys are {', '.join(DataSettings.model_fields)}"
         raise InputError(problem["msg"], place=f"data.{problem['loc'][0]}", fix=fix) from None
 
 

@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 
 from stagetune.training.forecasting.calibration import BANDS
-from stagetune.training.forecasting.config import KronosConfig
+from stagetune.training.forecasting.config import ForecastConfig
 from stagetune.training.forecasting.families import family_of
 from stagetune.training.forecasting.plot import draw_fans
 from stagetune.training.forecasting.scoring.evaluation import Evaluation
@@ -16,7 +16,7 @@ from stagetune.training.report.panel import ACCENT, INK, MUTED, SECOND, Panel, T
 _GRACE = timedelta(days=2)  # bars are in an unknown time zone, and arrive late
 
 
-def findings(run: Finished[KronosConfig]) -> Findings:
+def findings(run: Finished[ForecastConfig]) -> Findings:
     from stagetune.training.forecasting.bars.summary import repairs_panel  # slow to import, and rarely needed
 
     index, evaluation = WindowIndex.read(run.folder("build-buckets")), Evaluation.read(run.folder(VALIDATE))
@@ -39,7 +39,7 @@ def findings(run: Finished[KronosConfig]) -> Findings:
     return Findings(facts, panels)
 
 
-def warnings(run: Finished[KronosConfig]) -> list[str]:
+def warnings(run: Finished[ForecastConfig]) -> list[str]:
     index, evaluation = WindowIndex.read(run.folder("build-buckets")), Evaluation.read(run.folder(VALIDATE))
     scored = index.periods[evaluation.split]
     found = []
@@ -65,7 +65,7 @@ def warnings(run: Finished[KronosConfig]) -> list[str]:
     return found
 
 
-def _calibration(run: Finished[KronosConfig], evaluation: Evaluation) -> Panel:
+def _calibration(run: Finished[ForecastConfig], evaluation: Evaluation) -> Panel:
     scores, fitted = Scores.read(run.folder(VALIDATE)), run.notes["calibrate"]
     splits = {"validation (fitted here)": fitted["coverage"]} | (
         {"test": scores.metrics} if evaluation.split == "test" else {}

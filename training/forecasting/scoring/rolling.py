@@ -9,7 +9,7 @@ import numpy as np
 from stagetune.training.engine.world import World
 from stagetune.training.forecasting.bars.arrays import Bars
 from stagetune.training.forecasting.calibration import Floats, walk_spread
-from stagetune.training.forecasting.config import KronosConfig
+from stagetune.training.forecasting.config import ForecastConfig
 from stagetune.training.forecasting.network import History, Network, Sampling
 from stagetune.training.forecasting.windows.index import WindowIndex
 from stagetune.training.forecasting.windows.origins import CLOSE, Origins, choose_origins, typical_move
@@ -40,7 +40,7 @@ class RollingForecasts:
 
 
 def rolling_forecasts(
-    job: Job[KronosConfig], world: World, network: Network, split: SplitName, paths: int
+    job: Job[ForecastConfig], world: World, network: Network, split: SplitName, paths: int
 ) -> RollingForecasts:
     bars, index = Bars(job.inputs["cache-data"]), WindowIndex.read(job.inputs["build-buckets"])
     origins = choose_origins(bars, job.inputs["build-buckets"], split, job.config.validation.origins)

@@ -9,7 +9,7 @@ from stagetune.training.forecasting.bars.arrays import Bars
 from stagetune.training.forecasting.bars.spacing import measure
 from stagetune.training.forecasting.calibration import PATH_COUNTS, Calibration
 from stagetune.training.forecasting.card import Card
-from stagetune.training.forecasting.config import KronosConfig
+from stagetune.training.forecasting.config import ForecastConfig
 from stagetune.training.forecasting.families import family_of
 from stagetune.training.forecasting.family import part_folder
 from stagetune.training.forecasting.lineage import Lineage
@@ -22,7 +22,7 @@ _FEW_ORIGINS = 20
 _BARS_FOR_A_SIZE = 1000
 
 
-def calibrate(job: Job[KronosConfig], world: World) -> None:
+def calibrate(job: Job[ForecastConfig], world: World) -> None:
     index = WindowIndex.read(job.inputs["build-buckets"])
     family = family_of(job.inputs["predictor"])
     parts = {part: part_folder(job.inputs[part], part) for part in family.parts}

@@ -10,7 +10,7 @@ from stagetune.training.engine.randomness import Ids
 from stagetune.training.engine.world import World
 from stagetune.training.forecasting.bars.arrays import Bars
 from stagetune.training.forecasting.calibration import Calibration, Floats, sample_quantiles
-from stagetune.training.forecasting.config import KronosConfig
+from stagetune.training.forecasting.config import ForecastConfig
 from stagetune.training.forecasting.network import Network, load_network
 from stagetune.training.forecasting.plot import Fan
 from stagetune.training.forecasting.scoring.evaluation import Evaluation
@@ -26,7 +26,7 @@ _FANS = 6
 _BARS_AT_ONCE = 2048
 
 
-def validate(job: Job[KronosConfig], world: World) -> None:
+def validate(job: Job[ForecastConfig], world: World) -> None:
     bars, index = Bars(job.inputs["cache-data"]), WindowIndex.read(job.inputs["build-buckets"])
     split = index.scored_split
     network = load_network(job.inputs["model"], world.device)
@@ -64,7 +64,7 @@ def validate(job: Job[KronosConfig], world: World) -> None:
 
 
 @torch.inference_mode()
-def _held_out_losses(job: Job[KronosConfig], world: World, network: Network, windows: Windows) -> dict[str, float]:
+def _held_out_losses(job: Job[ForecastConfig], world: World, network: Network, windows: Windows) -> dict[str, float]:
     batches = [
         (bucket, ids)
         for bucket in windows.buckets

@@ -10,7 +10,7 @@ import numpy as np
 
 from stagetune.training.engine.randomness import Ids
 from stagetune.training.forecasting.bars.arrays import Bars
-from stagetune.training.forecasting.config import Data, KronosConfig
+from stagetune.training.forecasting.config import DataSettings, ForecastConfig
 from stagetune.training.forecasting.windows.index import Period, WindowIndex, format_time, index_file
 from stagetune.training.forecasting.windows.origins import scorable_rows
 from stagetune.training.forecasting.windows.splits import Times, split_starts, trading_calendar
@@ -21,7 +21,7 @@ from stagetune.training.pipeline.scores import SplitName
 _NAMED_SYMBOLS = 5
 
 
-def build_buckets(job: Job[KronosConfig]) -> None:
+def build_buckets(job: Job[ForecastConfig]) -> None:
     bars, data = Bars(job.inputs["cache-data"]), job.config.data
     offsets = np.asarray(bars.offsets, dtype=np.int64)
     series = [bars.times[first:end] for first, end in pairwise(offsets)]
@@ -84,7 +84,7 @@ def _some(symbols: list[str]) -> str:
     return ", ".join(symbols[:_NAMED_SYMBOLS]) + (f" and {more} more" if more > 0 else "")
 
 
-def _empty_split(name: SplitName, times: Times, most: int, calendar: Times, data: Data) -> InputError:
+def _empty_split(name: SplitName, times: Times, most: int, calendar: Times, data: DataSettings) -> InputError:
     lookback, after = data.lookbacks[0], data.horizon + 1
     period = f" ({format_time(times[0])} to {format_time(times[-1])})" if len(times) else ""
     whole = f"The data has {len(calendar):,} times, {format_time(calendar[0])} to {format_time(calendar[-1])}"

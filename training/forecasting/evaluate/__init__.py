@@ -1,1 +1,0 @@
-"""Scoring forecasts on held-out bars, and saying what the scores mean."""
