@@ -7,7 +7,7 @@ from stagetune.training.files.packing import in_memory
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.recipe import PredictRequest
 from stagetune.training.text.grapher.demo import made_up
-from stagetune.training.text.grapher.predict.command import read_texts
+from stagetune.training.text.grapher.predict import read_texts
 from stagetune.training.text.grapher.recipe import RECIPE
 
 TEXT = "  Kala Morsen, an engineer at Dilba Labs, lives in Torra.\n\nSenka Bank is based in Milor."

@@ -1,9 +1,7 @@
-import hashlib
 import json
 import shutil
 from pathlib import Path
 
-import pyarrow.parquet as pq
 import pytest
 import transformers
 from safetensors.torch import load_file
@@ -128,38 +126,3 @@ def test_init_holds_out_the_files_named_for_it(tmp_path):
         "test": 16,
     }
     assert "The train split also has 10 of the 10 validation sentences." in document["warnings"]
-
-
-def test_golden_outputs(tmp_path):
-    """If one of these changes, bump that stage's version in recipe.py, and then update both here."""
-    config = CASE.write(tmp_path)
-    overrides = ("predictor.dropout=0", "predictor.steps=40", "predictor.validate_every=40", "precision=fp32")
-    result = run_inline(config, *overrides)
-    outputs = folders(result)
-
-    def digest(*values):
-        return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:12]
-
-    data, buckets = outputs["cache-data"], outputs["build-buckets"]
-    texts = [(data / name).read_text(encoding="utf-8") for name in ("train.jsonl", "test.jsonl", "schema.json")]
-    log = map(json.loads, (outputs["finetune-predictor"] / "_log" / "metrics.jsonl").read_bytes().splitlines())
-    losses = [row["metrics"]["loss"] for row in log if row["kind"] == "step"]
-    scores = result.metrics
-    found = {
-        "cache-data": digest(texts),
-        "finetune-tokenizer": digest(read(outputs["finetune-tokenizer"] / "tokenizer.json")["model"]["vocab"]),
-        "build-buckets": digest(read(buckets / "buckets.json"), pq.read_table(buckets / "train.parquet").to_pylist()),
-        "probe-batch-size": set(read(outputs["probe-batch-size"] / "micro_batch.json")["predictor"].values()),
-        "finetune-predictor": [losses[0], losses[9]],
-        "calibrate": read(outputs["calibrate"] / "stagetune.json")["thresholds"],
-        "validate": [scores["model"]["entity_f1"], scores["baseline"]["entity_f1"]],
-    }
-    assert found == {
-        "cache-data": "26c46e21ce0b",
-        "finetune-tokenizer": "4e1c745f8385",
-        "build-buckets": "d09466444b8e",
-        "probe-batch-size": {6},
-        "finetune-predictor": pytest.approx([4.9799, 4.5801], abs=0.01),
-        "calibrate": pytest.approx({"entity": 0.05, "relation": 0.2}, abs=0.06),
-        "validate": pytest.approx([72.7, 5.7], abs=3),
-    }

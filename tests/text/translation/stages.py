@@ -23,7 +23,8 @@ def prepare(folder, until="build-buckets", **settings):
     resolver, done = Resolver(folder / "digests.json"), Prepared(config)
     data = RECIPE.data(config, resolver)
     files = {role: source.files for role, source in data.items()}
-    for stage in RECIPE.stages(config, data, resolver, None):
+    stages = RECIPE.stages(config, data, resolver, None).by_name()
+    for stage in (stages[name] for name in ("cache-data", "finetune-tokenizer", "build-buckets")):
         output, events = folder / stage.name, []
         output.mkdir(parents=True)
         job = Job(restrict(config, stage.reads), output, folder, done.folders, files=files, emit=events.append)

@@ -5,10 +5,10 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
 
-from stagetune.training.pipeline.config.schema import Config, NonNegative, Section, Training
+from stagetune.training.pipeline.config.schema import NonNegative, Section, Training
 from stagetune.training.pipeline.config.values import SCRATCH, ModelLocation
 from stagetune.training.text.causal_lm.presets import BPE, CHARACTERS, PRESETS, Preset
-from stagetune.training.text.splits import Locations, TextSplit
+from stagetune.training.text.splits import Locations, TextConfig, TextSplit
 
 NAME = "causal-lm"
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M"
@@ -95,7 +95,7 @@ class Validation(Section):
     prompts: list[str] | None = None  # by default, the openings of held-out passages
 
 
-class CausalLMConfig(Config):
+class CausalLMConfig(TextConfig):
     recipe: str = NAME
     data: Data
     tokenizer: TokenizerSettings = Field(default_factory=TokenizerSettings)

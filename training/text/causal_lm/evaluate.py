@@ -18,8 +18,8 @@ from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.scores import Scores
 from stagetune.training.text.causal_lm.baseline import trigram_nats
 from stagetune.training.text.causal_lm.config import CausalLMConfig
+from stagetune.training.text.causal_lm.data.buckets import emphasis
 from stagetune.training.text.causal_lm.data.corpus import Corpus
-from stagetune.training.text.causal_lm.data.mix import emphasis
 from stagetune.training.text.causal_lm.data.pieces import Piece, cut
 from stagetune.training.text.causal_lm.generation import Sampling, complete
 from stagetune.training.text.causal_lm.loss import NextTokenLoss

@@ -18,7 +18,7 @@ from stagetune.training.pipeline.config.schema import Training
 from stagetune.training.pipeline.job import Job
 from stagetune.training.text.causal_lm import tokenizer
 from stagetune.training.text.causal_lm.config import CausalLMConfig
-from stagetune.training.text.causal_lm.data.mix import Mix, Portion, Windows
+from stagetune.training.text.causal_lm.data.buckets import Mix, Portion, Windows
 from stagetune.training.text.causal_lm.kernels import use_fast_kernels
 from stagetune.training.text.causal_lm.loss import NextTokenLoss
 from stagetune.training.text.causal_lm.model import LanguageModel, recompute_activations, save_model, starting_model

@@ -54,6 +54,9 @@ class Generator:
         )
 
 
+load = Generator
+
+
 def _sampling(options: dict[str, Any]) -> Sampling:
     try:
         return Sampling(**options)

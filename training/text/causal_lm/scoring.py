@@ -76,3 +76,7 @@ def _bits(totals: Totals) -> float:
 def compare_columns(first: Totals, second: Totals) -> Comparison:
     test = PairedTest("Bits per byte", _bits, "passages", 10, format=".3f", higher_is_better=False, in_blocks=True)
     return test.compare(first[:, None], second[:, None])
+
+
+def compare(challenger: Path, incumbent: Path) -> Comparison:
+    return compare_columns(Results.read(challenger).column("nats"), Results.read(incumbent).column("nats"))

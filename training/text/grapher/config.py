@@ -4,9 +4,9 @@ from typing import Any, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
-from stagetune.training.pipeline.config.schema import Config, Positive, Section, Share, Training
+from stagetune.training.pipeline.config.schema import Positive, Section, Share, Training
 from stagetune.training.pipeline.config.values import SCRATCH
-from stagetune.training.text.splits import Locations, TextSplit
+from stagetune.training.text.splits import Locations, TextConfig, TextSplit
 
 REFERENCE_ENCODER = "microsoft/deberta-v3-base"
 SMALL_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -67,7 +67,7 @@ class PredictorSettings(Training):
         return self
 
 
-class GrapherConfig(Config):
+class GrapherConfig(TextConfig):
     recipe: str = "grapher"
     data: Data
     predictor: PredictorSettings = Field(default={}, validate_default=True)

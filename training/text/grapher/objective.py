@@ -17,14 +17,14 @@ from stagetune.training.pipeline.config.schema import Training
 from stagetune.training.pipeline.job import Job
 from stagetune.training.text.grapher.config import SETTINGS_FILE, GrapherConfig
 from stagetune.training.text.grapher.data.buckets import Sample, Samples
-from stagetune.training.text.grapher.evaluate.scoring import Counts, total
+from stagetune.training.text.grapher.extraction.decode import Thresholds, decode
+from stagetune.training.text.grapher.extraction.reader import Reader
 from stagetune.training.text.grapher.model.encoder import fresh_encoder, load_encoder
 from stagetune.training.text.grapher.model.folder import SavedModel
 from stagetune.training.text.grapher.model.inputs import Gold, Inputs, make_gold, make_inputs
 from stagetune.training.text.grapher.model.loss import loss_terms
 from stagetune.training.text.grapher.model.network import Architecture, Grapher, Search
-from stagetune.training.text.grapher.predict.decode import Thresholds, decode
-from stagetune.training.text.grapher.predict.reader import Reader
+from stagetune.training.text.grapher.scoring import Counts, total
 from stagetune.training.text.grapher.tokenizer import Vocabulary
 
 _WATCHED = ("entity", "relation")

@@ -36,7 +36,7 @@ _COMBINED = ("prev_path", "fine_tune", "freeze_token_rep", "random_drop", "max_e
 _WITHOUT_EFFECT = ("shuffle_types", "val_data_dir", "size_sup", "max_types", "max_neg_type_ratio")
 
 
-def translate(document: Mapping[str, Any], file: Path) -> dict[str, Any] | None:
+def import_config(document: Mapping[str, Any], file: Path) -> dict[str, Any] | None:
     if "model_name" not in document or "train_data" not in document:
         return None
     known = [*_RENAMED, *_FIXED, *_COMBINED, *_WITHOUT_EFFECT]

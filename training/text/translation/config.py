@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, field_validator, model_validator
 
-from stagetune.training.pipeline.config.schema import Config, NonNegative, Section, Share, Training
+from stagetune.training.pipeline.config.schema import NonNegative, Section, Share, Training
 from stagetune.training.pipeline.config.values import SCRATCH
-from stagetune.training.text.splits import Locations, TextSplit
+from stagetune.training.text.splits import Locations, TextConfig, TextSplit
 
 BEAM = 4
 LENGTH_PENALTY = 0.6
@@ -110,7 +110,7 @@ class Validation(Section):
     tokenize: Literal["auto", "13a", "intl", "zh", "char", "none"] = "auto"  # sacreBLEU's; its others need downloads
 
 
-class TranslationConfig(Config):
+class TranslationConfig(TextConfig):
     recipe: str = "translation"
     data: Data
     tokenizer: TokenizerSettings = Field(default_factory=TokenizerSettings)

@@ -11,10 +11,10 @@ from stagetune.training.engine.world import World
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.scores import Scores
 from stagetune.training.text.translation.config import TranslationConfig
-from stagetune.training.text.translation.data.cache import Corpus
-from stagetune.training.text.translation.findings import TRANSLATIONS_FILE
-from stagetune.training.text.translation.metrics import STATISTICS_FILE, Scorer, compare
+from stagetune.training.text.translation.data.corpus import Corpus
 from stagetune.training.text.translation.objective import Batch, token_sums
+from stagetune.training.text.translation.report import TRANSLATIONS_FILE
+from stagetune.training.text.translation.scoring import STATISTICS_FILE, Scorer, compare_statistics
 from stagetune.training.text.translation.text import Pair
 from stagetune.training.text.translation.tokenizer import encode
 from stagetune.training.text.translation.translator import Translator, batches
@@ -43,7 +43,7 @@ def validate(job: Job[TranslationConfig], world: World) -> None:
         split=split,
         metrics={name: value for name, value in metrics.items() if np.isfinite(value)},
         baseline=baseline,
-        versus_baseline=compare(statistics, copied),
+        versus_baseline=compare_statistics(statistics, copied),
     ).write(job.output)
     np.save(job.output / STATISTICS_FILE, statistics)
     with (job.output / TRANSLATIONS_FILE).open("w", encoding="utf-8") as lines:

@@ -20,6 +20,10 @@ from stagetune.training.text.translation.translator import Translator
 _CHUNK_LINES = 5000
 
 
+def load(model: Path, device: str) -> Translator:
+    return Translator(model, resolve_device(device))
+
+
 def predict(model: Path, request: PredictRequest) -> None:
     fix = "end the name in .csv for a table, or in .txt for plain lines"
     check_format(request.output, [".csv"], fix, or_plain=True)

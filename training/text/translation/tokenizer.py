@@ -12,7 +12,7 @@ from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.job import Job
 from stagetune.training.text.bpe import train_bpe
 from stagetune.training.text.translation.config import TranslationConfig
-from stagetune.training.text.translation.data.cache import Corpus
+from stagetune.training.text.translation.data.corpus import Corpus
 from stagetune.training.text.translation.folder import TOKENIZER_FILES, check_model_folder
 from stagetune.training.text.translation.text import tidy
 

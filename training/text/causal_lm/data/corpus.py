@@ -1,7 +1,7 @@
 """The cache-data stage: each source's text, split, in one Parquet file a split."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -13,14 +13,17 @@ from pydantic import BaseModel, TypeAdapter
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.scores import SplitName
-from stagetune.training.pipeline.sources.source import SourceFile
 from stagetune.training.text.causal_lm.config import CausalLMConfig, Data
 from stagetune.training.text.causal_lm.data.documents import DocumentReader
-from stagetune.training.text.causal_lm.data.pieces import SPLITS, Piece, cut, split_pieces
-from stagetune.training.text.causal_lm.data.sources import HELD_OUT_FILES, source_names
+from stagetune.training.text.causal_lm.data.files import HELD_OUT_FILES, source_names
+from stagetune.training.text.causal_lm.data.pieces import Piece, cut, split_pieces
+from stagetune.training.text.data_files import Files
+from stagetune.training.text.overlap import Overlap
+from stagetune.training.text.splits import HELD_OUT, SPLITS
 
 PASSAGE_LENGTH = 1000
 _STRETCHES = 16
+_TELLING_LINE = 20  # characters; shorter lines recur by chance
 _INDEX = "corpus.json"
 _ROW_GROUP_CHARACTERS = 1 << 22
 _SCHEMA = pa.schema([("text", pa.string()), ("first", pa.bool_()), ("last", pa.bool_())])
@@ -42,37 +45,52 @@ _PARTS = TypeAdapter(list[Part])
 
 
 class Tally:
-    """Reads the files once, counting what goes into each part."""
+    """Reads the files, counting what goes into each part."""
 
-    def __init__(self, data: Data, files: Mapping[str, Sequence[SourceFile]]) -> None:
+    def __init__(self, data: Data, files: Files) -> None:
         self._reader = DocumentReader(data.text_field, data.encoding)
         self._shares = data.split.shares()
         self._files = files
         self._parts: dict[tuple[str, SplitName], Part] = {}
         self.repairs: Counter[str] = self._reader.repairs
         self.sources = source_names(files)
+        self._overlap = Overlap(files, "lines")
 
     @property
     def parts(self) -> list[Part]:
         return sorted(self._parts.values(), key=lambda part: (part.source, SPLITS.index(part.split)))
 
     def pieces(self) -> Iterator[tuple[Part, Piece]]:
+        given = [split for split in HELD_OUT if split in self._files]
+        reader = DocumentReader(self._reader.fields, self._reader.encoding)  # its repairs are counted below
+        for split in given:
+            for _, piece in split_pieces(reader, self._files[split], {}):
+                self._note_lines(split, piece)
         for role, source in self.sources.items():
             for split, piece in split_pieces(self._reader, self._files[role], self._shares):
+                if given and split == "train":
+                    self._note_lines(split, piece)
                 yield self._count(source, split, piece), piece
         owner = HELD_OUT_FILES if len(self.sources) > 1 else next(iter(self.sources.values()))
-        for split in SPLITS:
-            for _, piece in split_pieces(self._reader, self._files.get(split, ()), {}):
+        for split in given:
+            for _, piece in split_pieces(self._reader, self._files[split], {}):
                 yield self._count(owner, split, piece), piece
         self._require_text()
 
     def warnings(self) -> list[str]:
-        return [
+        empty = [
             f"no document of {source} fell into the {split} split; raise data.split.{split} to score it"
             for source in self.sources.values()
             for split in SPLITS
             if self._shares.get(split) and (source, split) not in self._parts
         ]
+        return [*self._overlap.warnings(), *empty]
+
+    def _note_lines(self, split: SplitName, piece: Piece) -> None:
+        """By line, since a held-out file may be an excerpt of a training document."""
+        for line in map(str.strip, piece.text.split("\n")):
+            if len(line) >= _TELLING_LINE:
+                self._overlap.add(split, line)
 
     def _count(self, source: str, split: SplitName, piece: Piece) -> Part:
         if (source, split) not in self._parts:

@@ -10,9 +10,8 @@ from typing import NamedTuple
 from stagetune.training.files.packing import Readable
 from stagetune.training.pipeline.scores import SplitName
 from stagetune.training.text.causal_lm.data.documents import Document, DocumentReader
-from stagetune.training.text.splits import split_of
+from stagetune.training.text.splits import SPLITS, split_of
 
-SPLITS: tuple[SplitName, ...] = ("train", "validation", "test")
 PIECE_LENGTH = 1 << 16
 
 MANY_DOCUMENTS = 100

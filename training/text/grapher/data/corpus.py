@@ -1,39 +1,38 @@
 """The cache-data stage: reads the user's files, checks them and splits them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack
-from itertools import combinations
 from typing import Any
 
 from stagetune.training.files.records import read_records
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.job import Job
-from stagetune.training.pipeline.sources.source import SourceFile
+from stagetune.training.pipeline.scores import SplitName
+from stagetune.training.text.data_files import Files
 from stagetune.training.text.grapher.config import Data, GrapherConfig
 from stagetune.training.text.grapher.data.examples import Example, read_examples
 from stagetune.training.text.grapher.data.formats import parse
 from stagetune.training.text.grapher.data.schema import Schema
 from stagetune.training.text.grapher.words import spelled_out
-from stagetune.training.text.splits import named_as_held_out, split_of
-
-SPLITS = ("train", "validation", "test")
+from stagetune.training.text.overlap import Overlap, some
+from stagetune.training.text.splits import HELD_OUT, SPLITS, split_of
 
 
 class Corpus:
     """One pass over the files, by role, which counts what it reads."""
 
-    def __init__(self, files: Mapping[str, Sequence[SourceFile]], data: Data) -> None:
+    def __init__(self, files: Files, data: Data) -> None:
         self._files = files
         self._shares = data.split.shares()
         self._encoding = data.encoding
-        self._texts: dict[str, Counter[int]] = {split: Counter() for split in SPLITS}
+        self._texts: dict[str, list[int]] = {split: [] for split in SPLITS}
         self.formats: Counter[str] = Counter()
         self.repairs = {"empty_sentences": 0, "repeated_labels": 0}
         self.entity_types: dict[str, Counter[str]] = {split: Counter() for split in SPLITS}
         self.relation_types: dict[str, Counter[str]] = {split: Counter() for split in SPLITS}
 
-    def __iter__(self) -> Iterator[tuple[str, Example]]:
+    def __iter__(self) -> Iterator[tuple[SplitName, Example]]:
         for role in SPLITS:
             for file in self._files.get(role, ()):
                 for place, record in read_records(file, self._encoding):
@@ -48,13 +47,13 @@ class Corpus:
     def _counted(self, split: str, given: Example) -> Example:
         entities, relations = sorted(set(given.entities)), sorted(set(given.relations))
         self.repairs["repeated_labels"] += len(given.entities) + len(given.relations) - len(entities) - len(relations)
-        self._texts[split][hash(tuple(given.words))] += 1
+        self._texts[split].append(hash(tuple(given.words)))
         self.entity_types[split].update(entity.type for entity in entities)
         self.relation_types[split].update(relation.type for relation in relations)
         return Example(given.words, entities, relations)
 
     def size(self, split: str) -> int:
-        return self._texts[split].total()
+        return len(self._texts[split])
 
     def facts(self) -> dict[str, Any]:
         splits = {
@@ -87,27 +86,23 @@ class Corpus:
     def warnings(self) -> Iterator[str]:
         if not self.size("test"):
             yield "There is no test split. Scores come from the validation split, which also chose the thresholds."
-        for split, names in named_as_held_out(self._files["train"]).items():
-            yield f"Read as training data: {_some(names)}. To hold a file out, name it under data.split.{split}."
-        for earlier, split in combinations(SPLITS, 2):
-            if repeats := sum(count for text, count in self._texts[split].items() if text in self._texts[earlier]):
-                yield f"The {earlier} split also has {repeats:,} of the {self.size(split):,} {split} sentences."
-        for split in ("validation", "test"):
+        overlap = Overlap(self._files, "sentences")
+        for split in reversed(SPLITS):
+            for text in self._texts[split]:
+                overlap.add(split, text)
+        yield from overlap.warnings()
+        for split in HELD_OUT:
             if self.size(split) and not self.relation_types[split]:
                 yield f"The {split} split has no relations, so its relation scores say nothing."
             for types in (self.entity_types, self.relation_types):
                 if unseen := sorted(types[split].keys() - types["train"].keys()):
-                    yield f"Types in the {split} split but not in training count as misses: {_some(unseen)}."
+                    yield f"Types in the {split} split but not in training count as misses: {some(unseen)}."
         for types in (self.entity_types, self.relation_types):
             readings = defaultdict(list)
             for name in sorted(types["train"]):
                 readings[tuple(spelled_out(name))].append(name)
             if alike := [" and ".join(names) for names in readings.values() if len(names) > 1]:
-                yield f"These types read the same to the model; merge or rename them: {_some(alike)}."
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+                yield f"These types read the same to the model; merge or rename them: {some(alike)}."
 
 
 def cache_data(job: Job[GrapherConfig]) -> None:

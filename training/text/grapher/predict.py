@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from stagetune.training.files.output import check_format
 from stagetune.training.files.packing import Readable, plain_name
@@ -13,6 +13,9 @@ from stagetune.training.files.text import open_text
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.recipe import PredictRequest
 from stagetune.training.text.predict import as_json, input_files, write_results
+
+if TYPE_CHECKING:
+    from stagetune.training.text.grapher.extraction.extractor import Extractor
 
 _CHUNK = 512
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"\w+"\s*:|\s*\[\s*"')
@@ -52,13 +55,16 @@ def read_texts(file: Readable, encoding: str | None) -> Iterator[str | Sequence[
         yield from _record_texts(record, place)
 
 
+def load(model: Path, device: str) -> "Extractor":
+    from stagetune.training.text.grapher.extraction.extractor import Extractor  # slow, so bad input is refused first
+
+    return Extractor(model, device)
+
+
 def predict(model: Path, request: PredictRequest) -> None:
     check_format(request.output, [".json", *JSON_LINES], "end the name in .json or .jsonl", or_plain=True)
     texts = [text for file, encoding in input_files(request) for text in read_texts(file, encoding)]
-
-    from stagetune.training.text.grapher.predict.extractor import Extractor  # slow, so bad input is refused first
-
-    extractor = Extractor(model, request.options.get("device", "auto"))
+    extractor = load(model, request.options.get("device", "auto"))
     types = {name: request.options.get(name) for name in ("entity_types", "relation_types")}
     if untrained := extractor.untrained(**types):
         request.tell(f"The model was not trained on {', '.join(untrained)}: it has only their names to go by.")

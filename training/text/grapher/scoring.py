@@ -6,11 +6,19 @@ entities too. Every gold label counts, whether or not the model could reach it.
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
+from stagetune.training.pipeline.scores import Comparison
 from stagetune.training.text.grapher.data.examples import Entity, Relation
+from stagetune.training.text.significance import PairedTest
 
 TASKS = ("entity", "relation", "strict_relation")
+
+COUNTS_FILE = "relation_counts.npy"
+"""Correct, predicted and gold relations, a row for each held-out sentence."""
 
 
 class Labelled(Protocol):
@@ -70,3 +78,16 @@ def metrics(totals: Mapping[str, Counts]) -> dict[str, float]:
     """From each task's counts, on a scale of 0 to 100."""
     measures = ("f1", "precision", "recall")
     return {f"{task}_{measure}": getattr(counts, measure) for task, counts in totals.items() for measure in measures}
+
+
+compare_counts = PairedTest(
+    "Relation F1",
+    lambda totals: Counts(*totals).f1,
+    "sentences with a relation",
+    fewest=10,
+    count=lambda counts: int(np.count_nonzero(counts[:, 2])),
+).compare
+
+
+def compare(challenger: Path, incumbent: Path) -> Comparison:
+    return compare_counts(np.load(challenger / COUNTS_FILE), np.load(incumbent / COUNTS_FILE))

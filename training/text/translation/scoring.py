@@ -1,11 +1,13 @@
 """sacreBLEU's scores, and the paired test between two sets of translations."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 from sacrebleu.metrics import BLEU, CHRF
 
+from stagetune.training.pipeline.scores import Comparison
 from stagetune.training.text.significance import PairedTest, Statistics
 from stagetune.training.text.translation.config import Validation
 from stagetune.training.text.translation.text import Pair, identity, script_of
@@ -44,4 +46,8 @@ def _bleu(totals: NDArray[np.float64]) -> float:
     return float(BLEU.compute_bleu(counts[:4], counts[4:8], counts[8], counts[9], smooth_method="exp").score)
 
 
-compare = PairedTest("BLEU", _bleu, "source sentences", fewest=20).compare
+compare_statistics = PairedTest("BLEU", _bleu, "source sentences", fewest=20).compare
+
+
+def compare(challenger: Path, incumbent: Path) -> Comparison:
+    return compare_statistics(np.load(challenger / STATISTICS_FILE), np.load(incumbent / STATISTICS_FILE))

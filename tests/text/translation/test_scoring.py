@@ -3,7 +3,7 @@ import sacrebleu
 
 from stagetune.training.text.translation.config import Validation
 from stagetune.training.text.translation.demo import sentences
-from stagetune.training.text.translation.metrics import Scorer, compare
+from stagetune.training.text.translation.scoring import Scorer, compare_statistics
 
 PAIRS = sentences(60)
 REFERENCES = [target for _, target in PAIRS]
@@ -38,11 +38,11 @@ def test_chinese_is_scored_by_characters():
 )
 def test_the_paired_test_tells_a_real_lead_from_chance(first, second, verdict):
     scorer = Scorer(PAIRS, Validation())
-    assert compare(scorer.score(spoiled(first))[1], scorer.score(spoiled(second))[1]).verdict == verdict
+    assert compare_statistics(scorer.score(spoiled(first))[1], scorer.score(spoiled(second))[1]).verdict == verdict
 
 
 def test_repeats_of_a_source_are_no_new_evidence():
     scorer = Scorer(PAIRS[:5] * 10, Validation())
-    comparison = compare(scorer.score(REFERENCES[:5] * 10)[1], scorer.score(["wrong"] * 50)[1])
+    comparison = compare_statistics(scorer.score(REFERENCES[:5] * 10)[1], scorer.score(["wrong"] * 50)[1])
     assert comparison.probability is None
     assert "on 5 source sentences" in comparison.detail

@@ -18,7 +18,7 @@ from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.scores import SplitName
 from stagetune.training.text.translation.config import TranslationConfig
-from stagetune.training.text.translation.data.cache import Corpus
+from stagetune.training.text.translation.data.corpus import Corpus
 from stagetune.training.text.translation.data.ranges import Integers, assign, plan_shapes
 from stagetune.training.text.translation.text import split_sentences
 from stagetune.training.text.translation.tokenizer import PAD, Tokenizers, encode

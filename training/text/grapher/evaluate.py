@@ -12,16 +12,24 @@ from stagetune.training.engine.world import World
 from stagetune.training.pipeline.card import write_card
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.scores import Scores
+from stagetune.training.text.grapher.baseline import Lookup
 from stagetune.training.text.grapher.config import GrapherConfig
 from stagetune.training.text.grapher.data.buckets import count_unreachable, describe_unreachable
 from stagetune.training.text.grapher.data.examples import Example, read_examples
 from stagetune.training.text.grapher.data.schema import Schema
-from stagetune.training.text.grapher.evaluate.baseline import Lookup
-from stagetune.training.text.grapher.evaluate.comparison import COUNTS_FILE, compare_counts
-from stagetune.training.text.grapher.evaluate.scoring import TASKS, Labelled, by_type, count, metrics, total
+from stagetune.training.text.grapher.extraction.decode import LOWEST_THRESHOLD, Candidates, Thresholds, decode
+from stagetune.training.text.grapher.extraction.reader import Reader
 from stagetune.training.text.grapher.model.folder import SavedModel
-from stagetune.training.text.grapher.predict.decode import LOWEST_THRESHOLD, Candidates, Thresholds, decode
-from stagetune.training.text.grapher.predict.reader import Reader
+from stagetune.training.text.grapher.scoring import (
+    COUNTS_FILE,
+    TASKS,
+    Labelled,
+    by_type,
+    compare_counts,
+    count,
+    metrics,
+    total,
+)
 
 _GRID = [round(LOWEST_THRESHOLD * step, 2) for step in range(1, round(1 / LOWEST_THRESHOLD))]
 

@@ -1,7 +1,7 @@
 """The cache-data stage: tidy pairs, split three ways."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import chain
@@ -13,16 +13,16 @@ from pydantic import BaseModel
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.scores import SplitName
-from stagetune.training.pipeline.sources.source import SourceFile
-from stagetune.training.text.splits import split_of
+from stagetune.training.text.data_files import Files
+from stagetune.training.text.overlap import Overlap
+from stagetune.training.text.splits import HELD_OUT, SPLITS, split_of
 from stagetune.training.text.translation.config import Data, TranslationConfig
-from stagetune.training.text.translation.data.layout import SPLITS, entries
+from stagetune.training.text.translation.data.files import entries
 from stagetune.training.text.translation.data.pairs import PairReader
 from stagetune.training.text.translation.text import Pair, Script, identity, script_of
 
 _CORPUS_FILE = "corpus.json"
 _SAMPLE = 2000
-_HARMLESS_OVERLAP = 0.01  # short sentences recur by chance
 
 
 class _Facts(BaseModel):
@@ -65,7 +65,7 @@ class Splitter:
     def __post_init__(self) -> None:
         self.reader = PairReader(self.data, self.warn)
 
-    def split(self, files: Mapping[str, Sequence[SourceFile]]) -> Iterator[tuple[SplitName, Pair]]:
+    def split(self, files: Files) -> Iterator[tuple[SplitName, Pair]]:
         for split, pair in self._assigned(files):
             self.counts[split] += 1
             if split == "train" and len(self.sample) < _SAMPLE:
@@ -74,27 +74,23 @@ class Splitter:
         if self.reader.empty:
             self.warn(f"Pairs left out because one side is empty: {self.reader.empty:,}.")
 
-    def _assigned(self, files: Mapping[str, Sequence[SourceFile]]) -> Iterator[tuple[SplitName, Pair]]:
+    def _assigned(self, files: Files) -> Iterator[tuple[SplitName, Pair]]:
         shares = self.data.split.shares()
         main = self.reader.read(entries(files, "train"))
         first = next(main, None)  # the training files settle the direction
-        given = {split: list(self.reader.read(entries(files, split))) for split in SPLITS[1:]}
-        held_out = {split: [identity(source) for source, _ in pairs] for split, pairs in given.items()}
-        unseen = {source for sources in held_out.values() for source in sources}
+        given = [(split, pair) for split in HELD_OUT for pair in self.reader.read(entries(files, split))]
+        overlap = Overlap(files, "source sentences")
+        for split, (source, _) in given:
+            overlap.add(split, identity(source))
         for pair in chain([first] if first else [], main):
             source = identity(pair[0])
             split = split_of(source, shares)
             if split == "train":
-                unseen.discard(source)
+                overlap.add(split, source)
             yield split, pair
-        for split, pairs in given.items():
-            yield from ((split, pair) for pair in pairs)
-            seen = sum(source not in unseen for source in held_out[split])
-            if seen > _HARMLESS_OVERLAP * len(pairs):
-                self.warn(
-                    f"The training data holds the source of {seen:,} of the {len(pairs):,} pairs in the {split} "
-                    "files, which flatters the scores."
-                )
+        yield from given
+        for warning in overlap.warnings():
+            self.warn(warning)
 
     def check(self) -> None:
         for split in SPLITS:

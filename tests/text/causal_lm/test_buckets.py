@@ -7,7 +7,7 @@ import pytest
 
 from stagetune.training.engine.buckets import Sampler
 from stagetune.training.text.causal_lm.config import PredictorSettings
-from stagetune.training.text.causal_lm.data.mix import Mix, Windows, portions
+from stagetune.training.text.causal_lm.data.buckets import Mix, Windows, portions
 from stagetune.training.text.causal_lm.data.shards import ShardReader, ShardWriter, Stream
 
 CONTEXT = 8

@@ -6,9 +6,9 @@ from itertools import chain
 import torch
 
 from stagetune.training.engine.world import World
+from stagetune.training.text.grapher.extraction.decode import Candidates
 from stagetune.training.text.grapher.model.folder import SavedModel
 from stagetune.training.text.grapher.model.inputs import make_inputs
-from stagetune.training.text.grapher.predict.decode import Candidates
 from stagetune.training.text.grapher.tokenizer import Text
 
 _BATCH_TOKENS = 1024  # fixed, so that scores do not depend on the machine's memory or the number of processes

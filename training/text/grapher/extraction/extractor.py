@@ -8,9 +8,9 @@ from typing import Any, overload
 from stagetune.training.engine.world import World, resolve_device
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.text.grapher.data.examples import Entity, Span
+from stagetune.training.text.grapher.extraction.decode import Extraction, Thresholds, decode
+from stagetune.training.text.grapher.extraction.reader import Reader
 from stagetune.training.text.grapher.model.folder import SavedModel
-from stagetune.training.text.grapher.predict.decode import Extraction, Thresholds, decode
-from stagetune.training.text.grapher.predict.reader import Reader
 from stagetune.training.text.grapher.tokenizer import Text
 from stagetune.training.text.grapher.words import find_words, sentence_ends
 

@@ -1,0 +1,60 @@
+"""Which files are trained on and which are held out. No file is both. Light enough for `plan`."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from stagetune.training.pipeline.config.values import is_url
+from stagetune.training.pipeline.errors import InputError
+from stagetune.training.pipeline.redaction import redact
+from stagetune.training.pipeline.sources.source import SourceFile
+from stagetune.training.text.splits import HELD_OUT, TextSplit
+
+Files = Mapping[str, Sequence[SourceFile]]
+"""By role, which is the name of an input of cache-data."""
+
+_SPLIT_WORDS = {"train": "train", "training": "train", "test": "test"} | dict.fromkeys(
+    ("dev", "val", "valid", "validation"), "validation"
+)
+
+Entries = list[tuple[str, list[SourceFile]]]
+"""The locations in a list of paths, each with the files that are read there."""
+
+
+def select_files(
+    training: Mapping[str, list[str]], split: TextSplit, data_at: Callable[[str], list[SourceFile]]
+) -> dict[str, Entries]:
+    """For each training role and each split with files of its own. `data_at` lists what the recipe can read."""
+    held_out = {name: _entries(paths, data_at, set()) for name, paths in split.paths().items()}
+    taken = {_real_path(file) for entries in held_out.values() for _, files in entries for file in files}
+    return {role: _entries(paths, data_at, taken) for role, paths in training.items()} | held_out
+
+
+def _entries(locations: list[str], data_at: Callable[[str], list[SourceFile]], taken: set[str]) -> Entries:
+    listed = [(location, data_at(location)) for location in locations]
+    place = redact(", ".join(locations))
+    if locations and not any(files for _, files in listed):
+        raise InputError("no file here is of a kind that this recipe reads", place=place, fix="name the data files")
+    kept = [(location, [file for file in files if _real_path(file) not in taken]) for location, files in listed]
+    if not any(files for _, files in kept):
+        cause = "every file here is also held out, and so is not trained on" if taken else "a split has no files"
+        raise InputError(cause, place=place or "data", fix="give each split files of its own, or a share")
+    return [(location, files) for location, files in kept if files]
+
+
+def _real_path(file: SourceFile) -> str:
+    return file.url if is_url(file.url) else os.path.realpath(file.url)
+
+
+def training_files(files: Files) -> list[SourceFile]:
+    return [file for role, own in files.items() if not role.startswith(HELD_OUT) for file in own]
+
+
+def named_as_held_out(files: Iterable[SourceFile]) -> dict[str, list[SourceFile]]:
+    """Files such as dev.json and test.json, by split, if there are others to train on."""
+    named = defaultdict(list)
+    for file in files:
+        splits = {_SPLIT_WORDS[word] for word in re.split("[^a-z]+", file.name.lower()) if word in _SPLIT_WORDS}
+        named[splits.pop() if len(splits) == 1 else "train"].append(file)
+    return dict(named) if named.pop("train", None) else {}

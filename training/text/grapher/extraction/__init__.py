@@ -1,0 +1,1 @@
+"""From text to entities and relations, with a trained model."""

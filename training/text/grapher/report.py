@@ -1,0 +1,82 @@
+"""The recipe's part of the report."""
+
+import json
+from collections.abc import Iterable, Mapping
+from itertools import islice
+
+from stagetune.training.pipeline.recipe import Findings, Finished
+from stagetune.training.pipeline.scores import Scores
+from stagetune.training.pipeline.stage import VALIDATE
+from stagetune.training.report.panel import Panel, Table
+from stagetune.training.text.grapher.config import GrapherConfig
+from stagetune.training.text.grapher.data.examples import Entity, Example, Relation, read_examples
+
+MOST_TYPES = 30
+_SAMPLES = 8
+
+
+def _phrase(example: Example, entity: Entity) -> str:
+    return " ".join(example.words[entity.start : entity.end])
+
+
+def listed(example: Example, labels: Iterable[Entity | Relation]) -> list[str]:
+    return [
+        f"{_phrase(example, label)} ({label.type})"
+        if isinstance(label, Entity)
+        else f"{_phrase(example, label.head)} → {label.type} → {_phrase(example, label.tail)}"
+        for label in labels
+    ]
+
+
+def shortened(example: Example, most: int = 60) -> str:
+    return " ".join(example.words[:most]) + (" …" if len(example.words) > most else "")
+
+
+def cut_note(count: int) -> str:
+    return f"The {MOST_TYPES} most frequent of {count} types." if count > MOST_TYPES else ""
+
+
+def _type_panel(title: str, scores: Mapping[str, Mapping[str, float]]) -> Panel:
+    commonest = sorted(scores.items(), key=lambda item: -item[1]["gold"])[:MOST_TYPES]
+    rows = [
+        [
+            name,
+            *(f"{it[key]:,}" for key in ("gold", "predicted")),
+            *(f"{it[key]:.1f}" for key in ("precision", "recall", "f1")),
+        ]
+        for name, it in commonest
+    ]
+    return Panel(title, cut_note(len(scores)), Table(["Type", "Gold", "Predicted", "Precision", "Recall", "F1"], rows))
+
+
+def _sample_row(predicted: Example, gold: Example) -> list[str]:
+    ours, theirs = ({(it.head.span, it.tail.span, it.type): it for it in side.relations} for side in (predicted, gold))
+    right = [relation for key, relation in ours.items() if key in theirs]
+    wrong = [relation for key, relation in ours.items() if key not in theirs]
+    missed = [relation for key, relation in theirs.items() if key not in ours]
+    return [shortened(gold), *("; ".join(listed(gold, relations)) for relations in (right, wrong, missed))]
+
+
+def findings(run: Finished[GrapherConfig]) -> Findings:
+    folder, training = run.folder(VALIDATE), run.notes["cache-data"]["splits"]["train"]
+    split, thresholds = Scores.read(folder).split, run.notes["calibrate"]["thresholds"]
+    types = json.loads((folder / "by_type.json").read_bytes())
+    pairs = zip(read_examples(folder, "predictions"), read_examples(run.folder("cache-data"), split), strict=True)
+    related = (pair for pair in pairs if pair[0].relations or pair[1].relations)
+    samples = Table(
+        ["Sentence", "Right", "Wrong", "Missed"], [_sample_row(*pair) for pair in islice(related, _SAMPLES)]
+    )
+    return Findings(
+        facts={
+            "Trained on": f"{training['sentences']:,} sentences, with {len(training['entities'])} entity "
+            f"and {len(training['relations'])} relation types",
+            "Scored on": f"{run.notes[VALIDATE]['sentences']:,} {split} sentences",
+            "Thresholds": f"{thresholds['entity']:g} for entities and {thresholds['relation']:g} for relations, "
+            "chosen on the validation split",
+        },
+        panels=[
+            _type_panel("Entities by type", types["entity"]),
+            _type_panel("Relations by type", types["relation"]),
+            Panel("Sample relations", f"The first {split} sentences with a gold or a predicted relation.", samples),
+        ],
+    )
