@@ -50,7 +50,7 @@ class Walk(ABC):
         self.stages = plan.stages(lineup.model_of(lineup.parent) if lineup and lineup.parent else None)
 
     def produce(self, stage: Stage | None, *upstream: Artifact | None, micro_batch: Artifact | None = None) -> Artifact:
-        """The stage's artifact, from the store if it is there. `micro_batch`, the probe's result, stays out of its key."""
+        """The stage's artifact, from the store if it is there. `micro_batch` stays out of its key."""
         before = Artifact.joining(*upstream, micro_batch)
         return self._produce(stage, before, probed=micro_batch is not None) if stage else before
 

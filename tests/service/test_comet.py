@@ -17,6 +17,7 @@ from stagetune.training.pipeline.observer import Observer
 from stagetune.training.report.curves import METRICS_FILE
 from tests.service.harness import web_server, write_config
 from tests.support.runs import run_of, stage
+from tests.support.toy import Toy
 
 SECRET = "planted-s3cret-4711"
 OFFLINE = "tracking.comet.offline=true"
@@ -73,7 +74,7 @@ def test_an_archive_holds_the_whole_run_and_no_secret(toy):
     assert {0, 20} <= archive.metric("validation/loss").keys()
     assert list(archive.metric("model/loss").values()) == [run.result().metrics["model"]["loss"]]
     assert {row["paramName"]: row["paramValue"] for row in archive.payloads("param")}["predictor.steps"] == 20
-    assert {"nightly", "toy", "finetune-predictor", "promoted"} <= set(archive.experiment["tags"])
+    assert {"nightly", Toy.name, "finetune-predictor", "promoted"} <= set(archive.experiment["tags"])
     assert archive.experiment["project_name"] == "p"
     assert "Loss curves" in archive.payloads("htmlOverride")[0]
     assert any(file["fileName"].endswith(".safetensors") for file in archive.payloads("additional_params"))

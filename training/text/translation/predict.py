@@ -5,6 +5,7 @@ from itertools import islice
 from pathlib import Path
 
 from stagetune.training.engine.world import resolve_device
+from stagetune.training.files.delimited import TABLE_SUFFIXES, find_delimiter
 from stagetune.training.files.output import check_format
 from stagetune.training.files.packing import Readable, plain_name
 from stagetune.training.files.records import holds_records
@@ -13,7 +14,6 @@ from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.recipe import PredictRequest
 from stagetune.training.pipeline.redaction import redact
 from stagetune.training.text.predict import Results, input_files, write_results
-from stagetune.training.text.translation.data.delimited import TABLE_SUFFIXES, find_delimiter
 from stagetune.training.text.translation.text import tidy
 from stagetune.training.text.translation.translator import Translator
 
