@@ -14,7 +14,7 @@ from prefect.schedules import Cron
 from prefect.types.entrypoint import EntrypointType
 
 from stagetune.deployments.specs import DeploymentSpec
-from stagetune.flows.sequential_finetune import sequential_finetune
+from stagetune.flows import flow_named
 
 HEARTBEAT_SECONDS = 30
 TAG = "stagetune"
@@ -24,11 +24,11 @@ _CRASH_AUTOMATION = "Stagetune: mark dead runs as Crashed"
 
 
 def deployment(spec: DeploymentSpec, **options: Any) -> RunnerDeployment:
-    schedule = spec.schedule
+    flow, schedule = flow_named(spec.flow), spec.schedule
     return RunnerDeployment.from_flow(
-        sequential_finetune,
+        flow,
         name=spec.name,
-        description=cast(str, sequential_finetune.description).partition("\n")[0],
+        description=cast(str, flow.description).partition("\n")[0],
         parameters={"config": spec.config},
         schedules=[Cron(schedule.cron, timezone=schedule.timezone)] if schedule else [],
         concurrency_limit=1,  # further runs wait their turn

@@ -1,10 +1,9 @@
-"""Runs the flow in this process. Whatever becomes of a Prefect server that follows it, it ends as it would alone."""
+"""Runs a flow in this process. Whatever becomes of a Prefect server that follows it, it ends as it would alone."""
 
 import logging
 import queue
 import signal
 import sys
-from collections.abc import Sequence
 from contextlib import suppress
 from contextvars import copy_context
 from pathlib import Path
@@ -17,26 +16,27 @@ from prefect.exceptions import TerminationSignal
 
 from stagetune.deployments.address import server_urls
 from stagetune.deployments.connection import prefect_settings, problem_with
-from stagetune.flows.sequential_finetune import pipeline, sequential_finetune
+from stagetune.flows import body_of, flow_named
 from stagetune.tasks.runtime.caller import CALLER, Caller
-from stagetune.tasks.runtime.run import Run
+from stagetune.tasks.runtime.work import Work
 from stagetune.training.pipeline.config.overrides import Overrides, parse_overrides
-from stagetune.training.pipeline.redaction import redact
+from stagetune.training.pipeline.redaction import redact, redact_all
 
 
-def run_locally(run: Run, config: str | Path, overrides: Overrides, force: Sequence[str]) -> None:
-    """The last three arguments are only what a server shows as the flow run's parameters."""
-    shown = [redact(f"{key}={value}") for key, value in parse_overrides(overrides).items()]
-    parameters = {"config": str(Path(config).expanduser().absolute()), "overrides": shown, "force": list(force)}
+def run_locally(flow: str, work: Work, config: str | Path, overrides: Overrides, **others: Any) -> dict[str, Any]:
+    """Returns the work's document. The arguments after `work` are only what a server shows as the parameters."""
+    shown = [f"{key}={value}" for key, value in parse_overrides(overrides).items()]
+    parameters = redact_all({"config": str(Path(config).expanduser().absolute()), "overrides": shown, **others})
     for url in server_urls():
-        if (problem := problem_with(url) or _run_with_server(Caller(run), url, parameters)) is None:
-            return
+        if (problem := problem_with(url) or _run_with_server(flow, Caller(work), url, parameters)) is None:
+            return work.document()
         print(redact(f"The Prefect server at {url} {problem}; running without it."), file=sys.stderr)
     # The flow would start a temporary server that no one can look at: ten seconds, and an orphan after kill -9.
-    run.walk(pipeline)
+    work.walk(body_of(flow))
+    return work.document()
 
 
-def _run_with_server(caller: Caller, url: str, parameters: dict[str, Any]) -> str | None:
+def _run_with_server(flow: str, caller: Caller, url: str, parameters: dict[str, Any]) -> str | None:
     """Raises what the run raised. If the server cannot be used, returns why, and nothing has been run."""
     from stagetune.deployments.definitions import HEARTBEAT_SECONDS, TAG, watch_for_dead_runs
 
@@ -49,12 +49,12 @@ def _run_with_server(caller: Caller, url: str, parameters: dict[str, Any]) -> st
         context = copy_context()
         context.run(CALLER.set, caller)
         try:
-            context.run(lambda: sequential_finetune(**parameters, return_state=True))
+            context.run(lambda: flow_named(flow)(**parameters, return_state=True))
         except Exception as error:
             if not caller.started:
                 return f"did not take the run ({type(error).__name__})"
             _drop_unsent_events()
-            caller.run.warn(f"The Prefect server at {url} did not get the end of this run. The store has all of it.")
+            caller.work.warn(f"The Prefect server at {url} did not get the end of this run. The store has all of it.")
     if isinstance(caller.raised, TerminationSignal):
         signal.raise_signal(signal.SIGTERM)  # Prefect took the signal over during the flow; now its owner gets it
     if caller.raised:

@@ -32,7 +32,7 @@ def _clear_up_after_the_last_time(client: SyncPrefectClient, specs: list[Deploym
     for earlier in client.read_deployments(deployment_filter=tagged):
         if earlier.work_pool_name:
             continue
-        if earlier.name not in {current.name for current in specs}:
+        if f"{client.read_flow(earlier.flow_id).name}/{earlier.name}" not in {spec.full_name for spec in specs}:
             client.pause_deployment(earlier.id)
         unfinished = filters.FlowRunFilter(
             deployment_id=filters.FlowRunFilterDeploymentId(any_=[earlier.id]),

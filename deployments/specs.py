@@ -6,35 +6,42 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from stagetune.flows import FINETUNE
 from stagetune.tasks.runtime.tracking import check_comet
 from stagetune.training.pipeline.config.loading import load_config
-from stagetune.training.pipeline.config.schema import Schedule
+from stagetune.training.pipeline.config.schema import Config, Schedule
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.recipes import RECIPES
 
-FLOW = "sequential-finetune"
 DEFAULT = "default"
 
 
 class DeploymentSpec(BaseModel):
     """One deployment."""
 
+    flow: str = FINETUNE
     name: str
     config: str
     schedule: Schedule | None = None
 
     @property
+    def full_name(self) -> str:
+        return f"{self.flow}/{self.name}"
+
+    @property
     def command(self) -> str:
-        return shlex.join(["prefect", "deployment", "run", f"{FLOW}/{self.name}", "--watch"])
+        return shlex.join(["prefect", "deployment", "run", self.full_name, "--watch"])
 
 
 def read_specs(paths: Sequence[str], *, runs_here: bool) -> list[DeploymentSpec]:
+    """A deployment for each flow of each config. The first config's `sequential-finetune` comes first."""
     specs: dict[str, DeploymentSpec] = {}
+    files: dict[str, str] = {}
     for path in paths:
         config = load_config(RECIPES, path)[1]
         file = str(Path(path).expanduser().absolute())
-        if config.name in specs and specs[config.name].config != file:
-            cause = f"{specs[config.name].config} is also named {config.name!r}"
+        if files.setdefault(config.name, file) != file:
+            cause = f"{files[config.name]} is also named {config.name!r}"
             raise InputError(cause, place=f"{path}, name", fix="give each config its own name")
         if config.name.endswith(".py"):
             raise InputError("Prefect would drop the .py", place=f"{path}, name", fix="set another name")
@@ -42,14 +49,20 @@ def read_specs(paths: Sequence[str], *, runs_here: bool) -> list[DeploymentSpec]
             _check_schedule(config.schedule, path)
         if runs_here:
             check_comet(config)
-        specs[config.name] = DeploymentSpec(name=config.name, config=file, schedule=config.schedule)
+        for flow, schedule in _flows_of(config).items():
+            spec = DeploymentSpec(flow=flow, name=config.name, config=file, schedule=schedule)
+            specs[spec.full_name] = spec
     return list(specs.values())
 
 
+def _flows_of(config: Config) -> dict[str, Schedule | None]:
+    return {FINETUNE: config.schedule}
+
+
 def listing(deployments: Sequence[DeploymentSpec]) -> str:
-    width = max(len(spec.name) for spec in deployments)
+    width = max(len(spec.full_name) for spec in deployments)
     return "\n".join(
-        f"  {FLOW}/{spec.name:<{width}}  {spec.config}"
+        f"  {spec.full_name:<{width}}  {spec.config}"
         + (f'  (cron "{spec.schedule.cron}", {spec.schedule.timezone})' if spec.schedule else "")
         for spec in deployments
     )

@@ -14,6 +14,7 @@ from stagetune.tasks.probe_batch_size import probe_batch_size
 from stagetune.tasks.promote import promote
 from stagetune.tasks.prune_checkpoints import prune_checkpoints
 from stagetune.tasks.runtime.flow_run import run_name, walk_as_flow_run
+from stagetune.tasks.runtime.preparation import demo_config, prepare
 from stagetune.tasks.runtime.walk import Artifact, Walk
 from stagetune.tasks.validate import validate, validate_champion, validate_initial
 
@@ -57,4 +58,4 @@ def sequential_finetune(
         overrides: Settings to change for this run, each as KEY=VALUE, such as predictor.steps=500.
         force: Stages to run again although they are done, such as finetune-predictor, or all.
     """
-    return walk_as_flow_run(pipeline, config, overrides, force)
+    return walk_as_flow_run(pipeline, lambda: prepare(config or demo_config(), overrides, force))

@@ -1,9 +1,11 @@
 """The Python API. Imports wait until a function is called, so that `import stagetune` and `--help` are instant."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+from stagetune.flows import FINETUNE
 
 Overrides = Sequence[str] | Mapping[str, Any] | None
 
@@ -14,16 +16,11 @@ def run(config: str | Path, overrides: Overrides = None, *, force: str | Sequenc
     `overrides` are KEY=VALUE texts or a mapping from dotted keys. `force` names stages to run although they are done.
     Raises InputError for a bad config or bad data, and StagetuneError when a stage fails.
     """
-    caller_uses_prefect = "prefect" in sys.modules
-    from stagetune.deployments.local import keep_prefect_off_the_terminal, run_locally
+    run_flow = _flow_runner()
     from stagetune.tasks.runtime.preparation import prepare
 
-    if not caller_uses_prefect:
-        keep_prefect_off_the_terminal()
-    forced = [force] if isinstance(force, str) else force
-    prepared = prepare(config, overrides, forced)
-    run_locally(prepared, config, overrides, forced)
-    return prepared.result().document()
+    forced = [force] if isinstance(force, str) else list(force)
+    return run_flow(FINETUNE, prepare(config, overrides, forced), config, overrides, force=forced)
 
 
 def plan(config: str | Path, overrides: Overrides = None) -> dict[str, Any]:
@@ -43,3 +40,13 @@ def load(model: str | Path, *, version: int | None = None, device: str = "auto")
     if found.config:
         return found.recipe.load_for(found.config, found.folder, device)
     return found.recipe.load(found.folder, device)
+
+
+def _flow_runner() -> Callable[..., dict[str, Any]]:
+    """Call it before importing any task. A program that uses Prefect itself keeps Prefect's log."""
+    caller_uses_prefect = "prefect" in sys.modules
+    from stagetune.deployments.local import keep_prefect_off_the_terminal, run_locally
+
+    if not caller_uses_prefect:
+        keep_prefect_off_the_terminal()
+    return run_locally

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -16,7 +16,11 @@ from stagetune.cli.common import (
     console,
     print_json,
 )
+from stagetune.flows import FINETUNE
 from stagetune.training.pipeline.errors import InputError
+
+if TYPE_CHECKING:
+    from stagetune.tasks.runtime.work import Work
 
 _UPSTREAM = "Flags of upstream Kronos's script"
 
@@ -90,17 +94,23 @@ def demo(
 
 def _run(config: str, overrides: list[str], force: list[str], as_json: bool) -> None:
     from stagetune.cli.terminal import TerminalObserver, print_summary
-    from stagetune.deployments.local import keep_prefect_off_the_terminal, run_locally
     from stagetune.tasks.runtime.preparation import prepare
 
-    keep_prefect_off_the_terminal()
     screen = console(stderr=as_json)
     prepared = prepare(config, overrides, force, [TerminalObserver(screen)])
-    try:
-        run_locally(prepared, config, overrides, force)
-    except BaseException:
-        PARTIAL_RESULT.update(prepared.result().document())
-        raise
+    document = run_flow(FINETUNE, prepared, config, overrides, force=force)
     print_summary(screen, prepared.recipe, prepared.result(), config, overrides)
     if as_json:
-        print_json(prepared.result().document())
+        print_json(document)
+
+
+def run_flow(flow: str, work: "Work", config: str, overrides: list[str], **parameters: Any) -> dict[str, Any]:
+    """For every command that runs a flow. Returns its JSON."""
+    from stagetune.deployments.local import keep_prefect_off_the_terminal, run_locally
+
+    keep_prefect_off_the_terminal()
+    try:
+        return run_locally(flow, work, config, overrides, **parameters)
+    except BaseException:
+        PARTIAL_RESULT.update(work.document())
+        raise

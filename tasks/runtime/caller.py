@@ -1,4 +1,4 @@
-"""A command or Python call that starts the flow in its own process, and waits for it."""
+"""A command or Python call that starts a flow in its own process, and waits for it."""
 
 import signal
 import threading
@@ -9,15 +9,15 @@ from dataclasses import dataclass
 
 from prefect.context import TagsContext
 
-from stagetune.tasks.runtime.run import Run
 from stagetune.tasks.runtime.server import current
+from stagetune.tasks.runtime.work import Work
 
 _CANCEL_CHECK_SECONDS = 3
 
 
 @dataclass
 class Caller:
-    run: Run
+    work: Work
     """Ready, with the real secrets and a terminal. The flow's parameters are then only what the server shows."""
 
     started: bool = False

@@ -1,38 +1,42 @@
 """The flow run as the server knows it: its name, its parameters, its place in the queue and its final state."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from contextlib import nullcontext
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from prefect.client.schemas import filters
 from prefect.client.schemas.objects import State, StateType
 from prefect.states import Cancelled, Completed, Failed
 
 from stagetune.tasks.runtime.caller import CALLER
-from stagetune.tasks.runtime.preparation import demo_config, prepare
 from stagetune.tasks.runtime.run import Run
 from stagetune.tasks.runtime.server import current
 from stagetune.tasks.runtime.ui import UiObserver
-from stagetune.tasks.runtime.walk import Body
+from stagetune.tasks.runtime.work import Work
 from stagetune.training.pipeline.config.loading import load_config
-from stagetune.training.pipeline.config.overrides import Overrides
 from stagetune.training.pipeline.errors import StagetuneError, explain
 from stagetune.training.pipeline.redaction import redact, redact_all
-from stagetune.training.pipeline.stage import PROMOTE
 from stagetune.training.recipes import RECIPES
 
+W = TypeVar("W", bound=Work)
 
-def walk_as_flow_run(body: Body, config: str, overrides: Overrides, force: str | Sequence[str]) -> State[Any]:
-    """Does the body's work with the server following, and returns the flow run's final state."""
+
+def walk_as_flow_run(body: Callable[[W], object], prepare: Callable[[], W]) -> State[Any]:
+    """Does the body's work with the server following, and returns the flow run's final state.
+
+    `prepare` makes the work from a deployment's parameters. A command has made its own.
+    """
     caller = CALLER.get()
     try:
         with caller.waiting() if caller else nullcontext():
-            run = caller.run if caller else _prepare_deployed(config, overrides, force)
-            run.in_flow_run = True
-            run.observers.append(UiObserver(run))
-            run.walk(body)
+            if not caller:
+                _hide_secret_parameters()
+                _supersede_missed_ticks()
+            work = cast(W, caller.work) if caller else prepare()
+            show_in_ui(work)
+            work.walk(body)
     except Exception as error:
         shown = without_secrets(error)
         return Failed(message=str(shown), data=shown)
@@ -40,20 +44,18 @@ def walk_as_flow_run(body: Body, config: str, overrides: Overrides, force: str |
         if caller:
             return stopped()
         raise  # whatever started this process reports the cancellation
-    result = run.result()
-    decision = next(outcome.summary for outcome in result.stages if outcome.name == PROMOTE)
-    return Completed(message=decision, data=result.document())
+    return Completed(message=redact(work.conclusion()), data=work.document())
 
 
-def _prepare_deployed(config: str, overrides: Overrides, force: str | Sequence[str]) -> Run:
-    _hide_secret_parameters()
-    _supersede_missed_ticks()
-    return prepare(config or demo_config(), overrides, force)
+def show_in_ui(work: Work) -> None:
+    work.in_flow_run = True
+    if isinstance(work, Run):
+        work.observers.append(UiObserver(work))
 
 
 def run_name() -> str:
     if caller := CALLER.get():
-        return caller.run.config.name
+        return caller.work.config.name
     parameters = current()[1].parameters
     if not (config := parameters.get("config")):
         return "demo"

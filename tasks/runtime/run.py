@@ -200,6 +200,14 @@ class Run(Walk):
         stages = list((unreached | self._outcomes).values())
         return self._result.model_copy(update={"stages": stages, "warnings": self._result.warnings + self._warnings})
 
+    def document(self) -> dict[str, Any]:
+        return self.result().document()
+
+    def conclusion(self) -> str:
+        """The gate's decision, or what the last stage did in a flow that has no gate."""
+        last = self._outcomes.get(PROMOTE) or self.result().stages[-1]
+        return last.summary or last.reason
+
     def _emit(self, stage: str, event: Event) -> None:
         shown = redact_all(event) if "message" in event else event
         self._notify(lambda observer: observer.event(stage, shown))

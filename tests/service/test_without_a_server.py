@@ -79,7 +79,7 @@ def test_the_environment_comes_before_the_profile_and_a_dead_up_is_not_found(tmp
 def test_a_server_that_does_not_answer_is_done_without(toy, port, monkeypatch, capsys):
     monkeypatch.setenv("PREFECT_API_URL", f"http://me:hunter2@127.0.0.1:{port}/api")
     run = run_of(toy)
-    run_locally(run, toy, [], [])
+    run_locally("sequential-finetune", run, toy, [])
     assert run.result().promoted
     expected = f"The Prefect server at http://***@127.0.0.1:{port}/api does not answer; running without it.\n"
     assert capsys.readouterr().err == expected

@@ -1,0 +1,23 @@
+"""What a flow does its work with: one `Run`, or something that makes several, as a sweep does."""
+
+from collections.abc import Callable
+from typing import Any, Protocol, Self
+
+from stagetune.training.pipeline.config.schema import Config
+
+
+class Work(Protocol):
+    """Prepared and checked, by the command that starts the flow or else from a deployment's parameters."""
+
+    config: Config
+    in_flow_run: bool
+
+    def walk(self, body: Callable[[Self], object]) -> None: ...
+
+    def warn(self, message: str) -> None: ...
+
+    def document(self) -> dict[str, Any]:
+        """The command's JSON. After a failure, as much of it as there is."""
+
+    def conclusion(self) -> str:
+        """A line for the flow run's final state."""
