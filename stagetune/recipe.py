@@ -1,5 +1,6 @@
 """What a user's own recipe is written against. Importing this loads no torch; `stagetune.trainer` has that half."""
 
+from stagetune.training.files.output import writing
 from stagetune.training.pipeline.bootstrap import probability_better
 from stagetune.training.pipeline.card import write_card
 from stagetune.training.pipeline.config.schema import Config, Section, Training
@@ -30,4 +31,5 @@ __all__ = [
     "probe_keys",
     "training_keys",
     "write_card",
+    "writing",
 ]

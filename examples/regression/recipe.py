@@ -29,6 +29,7 @@ from stagetune.recipe import (
     probability_better,
     probe_keys,
     training_keys,
+    writing,
 )
 
 
@@ -119,10 +120,8 @@ class Regression(Recipe[RegressionConfig]):
 
     def predict(self, model: Path, request: PredictRequest) -> None:
         text = json.dumps(Regressor(model).predict(json.loads(Path(request.input).read_bytes())).tolist())
-        if request.output:
-            request.output.write_text(text)
-        else:
-            print(text)
+        with writing(request.output) as output:
+            output.write(f"{text}\n".encode())
 
 
 RECIPE = Regression()

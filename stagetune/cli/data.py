@@ -60,6 +60,7 @@ def init(
     output: Annotated[Path | None, typer.Option("--output", "-o", help="By default named after the data.")] = None,
 ) -> None:
     """Write a short commented config that suits the data."""
+    from stagetune.training.files.output import protect_place, writing
     from stagetune.training.pipeline.config.values import is_url
 
     paths, overrides = split_overrides(data)
@@ -67,12 +68,13 @@ def init(
     file = output or Path(f"{_stem(paths[0])}.yaml")
     if file.exists():
         raise InputError("it already exists", place=str(file), fix="choose another name with -o FILE")
+    protect_place(file, config)
     seen_from_file = [p if is_url(p) or Path(p).is_absolute() else os.path.relpath(p, file.parent) for p in paths]
     path = json.dumps(seen_from_file[0] if len(paths) == 1 else seen_from_file, ensure_ascii=False)
     with _naming_the_recipe(chosen.name == _DEFAULT_RECIPE):
         text = chosen.suggest(config, path)
-    file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_text(text, encoding="utf-8")
+    with writing(file) as stream:
+        stream.write(text.encode())
     console().print(f"Wrote {file}:\n\n{printable(text)}\nNext: {command_line('run', str(file))}")
 
 

@@ -60,6 +60,7 @@ def predict(
         accepted = ", ".join(_flag(name) for name in sorted(found.recipe.predict_options))
         cause = f"a {found.recipe.name} model does not take this option"
         raise InputError(cause, place=_flag(foreign[0]), fix=f"its options are {accepted}")
+    found.recipe.protect([output, save_paths, plot], [model, found.folder, source], found.config)
     settings = (
         found.config.model_dump(exclude_unset=True) if found.config else apply_overrides({}, parse_overrides(overrides))
     )

@@ -1,21 +1,27 @@
-"""Where `predict` writes, for every recipe: the checks before any work is done, and the writer."""
+"""How every command writes outside the store: the checks before any work is done, and writers that leave no half."""
 
 import codecs
 import os
 import shutil
 import sys
 import tempfile
+import uuid
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 from stagetune.training.files.packing import ARCHIVES, COMPRESSED
 from stagetune.training.files.records import JSON_LINES
-from stagetune.training.pipeline.errors import InputError
+from stagetune.training.pipeline.card import CARD_FILE
+from stagetune.training.pipeline.config.schema import Config
+from stagetune.training.pipeline.config.values import is_url
+from stagetune.training.pipeline.errors import InputError, StagetuneError, is_disk_full
 from stagetune.training.pipeline.sources.listing import list_files
+from stagetune.training.store.layout import is_in_a_store
 
 _FORMATS = (".csv", ".tsv", ".json", ".parquet", ".xlsx", *JSON_LINES, *COMPRESSED, *ARCHIVES)
+_WRITTEN_TO = {"runtime", "tracking", "deliver", "forecast"}  # any other section's paths are read
 
 
 def check_format(output: Path | None, suffixes: Collection[str], fix: str, *, or_plain: bool = False) -> None:
@@ -28,9 +34,14 @@ def protect_inputs(
     outputs: Iterable[Path | None],
     locations: Iterable[str | Path | None],
     is_earlier_output: Callable[[Path], bool] = lambda _: False,
+    config: Config | None = None,
 ) -> None:
-    """No output may replace another, or a file at these locations, unless it is an earlier output in their folder."""
+    """No output may replace another, a model's file, or a file at these locations or at any that the config reads.
+
+    Name the config's own file among the `locations`. An earlier output that only lies in their folder may be replaced.
+    """
     inputs = [str(location) for location in locations if location and location != "-"]
+    inputs += [path for _, path in _paths_read(config)]
     taken = set()
     for output in filter(None, outputs):
         if output.is_dir():
@@ -38,46 +49,126 @@ def protect_inputs(
         if output.resolve() in taken:
             raise InputError("two outputs have this name", place=str(output), fix="choose another name for one")
         taken.add(output.resolve())
-        for location in inputs if output.is_file() else ():
-            is_read = any(_is_same(output, file.url) for file in list_files(location))
-            if is_read and (_is_same(output, location) or not is_earlier_output(output)):
-                raise InputError("the output would replace an input", place=str(output), fix="choose another name")
+        protect_place(output, config)
+        if not output.is_file():
+            continue
+        is_named = any(_is_same(output, location) for location in inputs)
+        if is_named or (any(_holds(location, output) for location in inputs) and not is_earlier_output(output)):
+            raise InputError("the output would replace an input", place=str(output), fix="choose another name")
+        if _is_in_a_model(output.resolve()) and not is_earlier_output(output):
+            raise InputError("the output would replace a model's file", place=str(output), fix="choose another folder")
+
+
+def protect_place(output: Path, config: Config | None = None) -> None:
+    """For a file or a folder, even a new one: it may not go among a store's files, or change a starting model."""
+    real = output.resolve()
+    if is_in_a_store(real):
+        raise InputError("this place belongs to the store", place=str(output), fix="choose one outside it")
+    for key, path in _paths_read(config):
+        if key.endswith(".init") and real.is_relative_to(Path(path).resolve()):
+            raise InputError(f"the output would change {key}", place=str(output), fix="choose another folder")
+
+
+def _paths_read(config: Config | None) -> Iterator[tuple[str, str]]:
+    """By key. Validation has made every local path absolute, in a user's own recipe too."""
+
+    def below(key: str, value: object) -> Iterator[tuple[str, str]]:
+        if isinstance(value, dict | list):
+            for name, item in value.items() if isinstance(value, dict) else enumerate(value):
+                yield from below(f"{key}.{name}".removeprefix("."), item)
+        elif isinstance(value, str) and (path := Path(value.removeprefix("file://"))).is_absolute() and path.name:
+            yield key, str(path)
+
+    return below("", config.model_dump(mode="json", exclude=_WRITTEN_TO) if config else None)
+
+
+def _holds(location: str, output: Path) -> bool:
+    location = location.removeprefix("file://")
+    if is_url(location):
+        return False
+    try:
+        return any(_is_same(output, file.url) for file in list_files(location))
+    except InputError:  # a config's data may be gone, or unreadable in part, and its model still be of use
+        return output.resolve().is_relative_to(os.path.realpath(location))
 
 
 def _is_same(output: Path, location: str) -> bool:
-    path = Path(location.removeprefix("file://")).expanduser()
-    return os.path.isfile(path) and output.samefile(path)  # noqa: PTH113 (a URL can be too long for Path)
+    path = os.path.expanduser(location.removeprefix("file://"))  # noqa: PTH111 (Path refuses some URLs and prompts)
+    return os.path.isfile(path) and output.samefile(path)  # noqa: PTH113
+
+
+def _is_in_a_model(file: Path) -> bool:
+    if any((folder / CARD_FILE).is_file() for folder in file.parents[:2]):
+        return True
+    weights = (found for pattern in ("*.safetensors", "pytorch_model*.bin") for found in file.parent.glob(pattern))
+    return file.with_name("config.json").is_file() and any(weights)
 
 
 @contextmanager
 def writing(path: Path | None) -> Iterator[IO[bytes]]:
-    """To standard output if there is no path. A file is made or replaced only once the block has succeeded.
+    """To standard output if there is no path. A file appears, or replaces the old one, whole or not at all.
 
     A .csv file gets a byte-order mark unless it is all ASCII, since Excel would misread it without one.
     """
-    if path is None:
-        yield sys.stdout.buffer
-        sys.stdout.buffer.flush()
-        return
+    with _errors_named(path or "standard output"):
+        if path is None:
+            yield sys.stdout.buffer
+            sys.stdout.buffer.flush()
+        elif path.exists() and not path.is_file():  # a pipe or a device
+            with path.open("wb") as stream:
+                yield stream
+        else:
+            with _replacing(path.resolve()) as stream:
+                yield stream
+                stream.seek(0)
+                if path.suffix.lower() == ".csv" and not all(map(bytes.isascii, stream)):
+                    stream.seek(0)
+                    content = stream.read().removeprefix(codecs.BOM_UTF8)
+                    stream.seek(0)
+                    stream.writelines((codecs.BOM_UTF8, content))
+
+
+@contextmanager
+def writing_folder(path: Path) -> Iterator[Path]:
+    """Yields an empty folder, which takes this name once the block has succeeded."""
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise InputError("it already exists", place=str(path), fix="name a new or empty folder")
+    target = path.resolve()
+    with _errors_named(path):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".partial-") as hidden:
+            (partial := Path(hidden, target.name)).mkdir()
+            yield partial
+            partial.replace(target)
+
+
+@contextmanager
+def _replacing(target: Path) -> Iterator[IO[bytes]]:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f".{uuid.uuid4().hex}.partial")  # hidden, so never data
     try:
-        _try_to_open(path)
-        with tempfile.TemporaryFile() as finished:
-            yield finished
-            finished.seek(0)
-            marked = path.suffix.lower() == ".csv" and not all(map(bytes.isascii, finished))
-            finished.seek(0)
-            with path.open("wb") as output:
-                output.write(codecs.BOM_UTF8 if marked else b"")
-                shutil.copyfileobj(finished, output)
+        with partial.open("x+b") as stream:
+            with suppress(FileNotFoundError):
+                target.open("r+b").close()  # a rename would not ask whether the file is read-only
+                with suppress(PermissionError):  # some network drives have no modes
+                    shutil.copymode(target, partial)
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def _errors_named(place: Path | str) -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise
     except OSError as error:
+        if is_disk_full(error):
+            fix = "free some space there, or choose another place"
+            raise StagetuneError("cannot be written: the disk is full", place=str(place), fix=fix) from None
         fix = "close any program that has it open, or choose another place"
-        raise InputError(f"cannot be written: {error.strerror}", place=str(path), fix=fix) from None
-
-
-def _try_to_open(path: Path) -> None:
-    """So as to fail before the work, and not after it."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    is_new = not path.exists()
-    path.open("ab").close()
-    if is_new:
-        path.resolve().unlink()
+        raise InputError(f"cannot be written: {error.strerror or error}", place=str(place), fix=fix) from None

@@ -1,12 +1,14 @@
 """Copies a run's tokenizer and predictor to folders outside the store, where other tools expect them."""
 
-import os
 import shutil
+from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
 
+from stagetune.training.files.output import protect_place, writing
 from stagetune.training.forecasting.config import Delivery
-from stagetune.training.pipeline.errors import StagetuneError
+from stagetune.training.pipeline.config.schema import Config
+from stagetune.training.pipeline.errors import InputError, StagetuneError
 from stagetune.training.pipeline.hashing import digest_stream
 
 _RECEIPT = ".stagetune-delivered"
@@ -15,12 +17,15 @@ _RECEIPT = ".stagetune-delivered"
 _WEIGHTS = "model.safetensors"
 
 
-def deliver(model: Path, wanted: Delivery) -> list[str]:
+def deliver(model: Path, wanted: Delivery, config: Config | None = None) -> list[str]:
     """Returns the folders that now hold this model's parts."""
+    if wanted.tokenizer and wanted.predictor and Path(wanted.tokenizer).resolve() == Path(wanted.predictor).resolve():
+        cause = "the tokenizer and the predictor would replace each other"
+        raise InputError(cause, place="deliver", fix="give each a folder, and run it again: the models are kept")
     filled = []
     for part, folder in (("tokenizer", wanted.tokenizer), ("predictor", wanted.predictor)):
         try:
-            if folder is not None and _copy(model / part, Path(folder), wanted.skip_existing):
+            if folder is not None and _copy(model / part, Path(folder), wanted.skip_existing, config):
                 filled.append(folder)
         except OSError as error:
             raise StagetuneError(
@@ -41,13 +46,14 @@ def holds_foreign_model(folder: Path) -> bool:
     return holds_model(folder) and not (receipt.is_file() and _digest(folder / _WEIGHTS) in receipt.read_text())
 
 
-def _copy(source: Path, folder: Path, skip_existing: bool) -> bool:
+def _copy(source: Path, folder: Path, skip_existing: bool, config: Config | None) -> bool:
     digests = {file.name: _digest(file) for file in sorted(source.iterdir())}
     present = {name: _digest(folder / name) for name in digests if (folder / name).is_file()}
     if present == digests:
         return True
     if holds_foreign_model(folder) and skip_existing:
         return False
+    protect_place(folder, config)
     if holds_foreign_model(folder) or (present and not (folder / _RECEIPT).is_file()):
         names = (f"{folder.name}.previous{f'-{number}' if number > 1 else ''}" for number in count(1))
         aside = next(path for name in names if not (path := folder.with_name(name)).exists())
@@ -55,16 +61,15 @@ def _copy(source: Path, folder: Path, skip_existing: bool) -> bool:
         for name in present:
             (folder / name).rename(aside / name)
         present.clear()
-    folder.mkdir(parents=True, exist_ok=True)
     # Both digests, so that whichever weights a crash leaves here are known as ours.
-    (folder / _RECEIPT).write_text(f"{digests[_WEIGHTS]}\n{present.get(_WEIGHTS, '')}")
-    for name in digests:
-        partial = folder / f".{name}.{os.getpid()}"
-        try:
-            shutil.copyfile(source / name, partial)
-            partial.replace(folder / name)
-        finally:
-            partial.unlink(missing_ok=True)
+    with writing(folder / _RECEIPT) as receipt:
+        receipt.write(f"{digests[_WEIGHTS]}\n{present.get(_WEIGHTS, '')}".encode())
+    with ExitStack() as stack:  # no file is replaced until all are written
+        for name in digests:
+            copy = stack.enter_context(writing(folder / name))
+            with (source / name).open("rb") as original:
+                shutil.copyfileobj(original, copy)
+            copy.flush()
     return True
 
 

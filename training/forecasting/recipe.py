@@ -1,10 +1,12 @@
 """Forecasts of price bars, by a network of any family."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
+from stagetune.training.forecasting.bars.results import holds_results, protect_prices
 from stagetune.training.forecasting.bars.settings import READER_VERSION, READING_KEYS, is_price_file
 from stagetune.training.forecasting.config import RECIPE_NAME, ForecastConfig
 from stagetune.training.forecasting.families import FAMILIES
@@ -35,7 +37,8 @@ class Forecasting(Recipe[ForecastConfig]):
     }
 
     def data(self, config: ForecastConfig, resolver: Resolver) -> dict[str, Source]:
-        return {"data": resolver.files(config.data.path, keep=is_price_file)}
+        is_output = partial(holds_results, settings=config.data)
+        return {"data": resolver.files(config.data.path, keep=is_price_file, is_output=is_output)}
 
     def stages(
         self, config: ForecastConfig, data: Mapping[str, Source], resolver: Resolver, parent: Source | None
@@ -120,6 +123,11 @@ class Forecasting(Recipe[ForecastConfig]):
 
         return suggest(config, path)
 
+    def protect(
+        self, outputs: Sequence[Path | None], inputs: Sequence[str | Path], config: ForecastConfig | None
+    ) -> None:
+        protect_prices(outputs, inputs, config)
+
     def import_config(
         self, document: Mapping[str, Any], overrides: Mapping[str, Any], file: Path
     ) -> dict[str, Any] | None:
@@ -129,7 +137,7 @@ class Forecasting(Recipe[ForecastConfig]):
         from stagetune.training.forecasting.delivery import deliver
 
         wanted = run.config.deliver
-        return deliver(run.folder("calibrate"), wanted) if wanted.tokenizer or wanted.predictor else []
+        return deliver(run.folder("calibrate"), wanted, run.config) if wanted.tokenizer or wanted.predictor else []
 
     def write_demo(self, folder: Path) -> Path:
         from stagetune.training.forecasting.demo import write_demo

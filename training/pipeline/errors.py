@@ -35,13 +35,17 @@ _DISK_FULL = ("No space left on device", "Disk quota exceeded", "File too large"
 _OUT_OF_MEMORY = ("CUDA out of memory", "can't allocate memory", "CUBLAS_STATUS_ALLOC_FAILED", "std::bad_alloc")
 
 
+def is_disk_full(error: BaseException) -> bool:
+    return any(sign in str(error) for sign in _DISK_FULL)
+
+
 def explain(error: Exception) -> StagetuneError:
     """Any exception as one of ours. Libraries wrap these conditions in their own types, so the text is what tells."""
     if isinstance(error, StagetuneError):
         return error
     text = f"{type(error).__name__}: {error}"
     explained: StagetuneError
-    if any(sign in text for sign in _DISK_FULL):
+    if is_disk_full(error):
         explained = StagetuneError(
             "the disk is full; nothing already stored is harmed",
             place=str(getattr(error, "filename", None) or "runtime.store"),

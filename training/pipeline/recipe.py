@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, cast
 
+from stagetune.training.files.output import protect_inputs
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.job import C
 from stagetune.training.pipeline.scores import Comparison, Metric
@@ -140,6 +141,10 @@ class Recipe(ABC, Generic[C]):
     def predict(self, model: Path, request: PredictRequest) -> None:
         """The `predict` command."""
         raise self._lacks("predict")
+
+    def protect(self, outputs: Sequence[Path | None], inputs: Sequence[str | Path], config: C | None) -> None:
+        """Refuses outputs that would replace these inputs, what the config reads, a model or part of a store."""
+        protect_inputs(outputs, inputs, config=config)
 
     def import_config(
         self, document: Mapping[str, Any], overrides: Mapping[str, Any], file: Path

@@ -2,11 +2,11 @@
 
 import json
 import shutil
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from stagetune.training.files.output import protect_place, writing_folder
 from stagetune.training.pipeline.card import CARD_FILE, read_card
 from stagetune.training.pipeline.config.loading import Recipes, load_config
 from stagetune.training.pipeline.config.overrides import Overrides
@@ -50,12 +50,9 @@ def locate_model(
 def export_model(found: FoundModel, target: Path) -> None:
     """A copy that outlives the store, with the version's lineage in its card. It appears whole or not at all."""
     assert found.version is not None and found.config is not None
-    if target.exists() and (target.is_file() or any(target.iterdir())):
-        raise InputError("it already exists", place=str(target), fix="name a new or empty folder")
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".export-") as partial:
-        copy = shutil.copytree(found.folder, Path(partial, "model"), ignore=shutil.ignore_patterns(LOG_FOLDER))
+    protect_place(target, found.config)
+    with writing_folder(target) as copy:
+        shutil.copytree(found.folder, copy, ignore=shutil.ignore_patterns(LOG_FOLDER), dirs_exist_ok=True)
         lineage = {"name": found.config.name, **found.version.model_dump(mode="json", exclude={"model", "stages"})}
         card = {**(read_card(copy) or {}), "version": lineage}
         (copy / CARD_FILE).write_text(json.dumps(card, indent=1, ensure_ascii=False), encoding="utf-8")
-        copy.replace(target)

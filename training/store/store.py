@@ -9,11 +9,11 @@ from stagetune.training.pipeline.config.values import is_url
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.hashing import digest_json
 from stagetune.training.store.artifacts import Artifacts
+from stagetune.training.store.layout import FORMAT_FILE
 from stagetune.training.store.leases import Leases
 from stagetune.training.store.storage import LocalStorage, RemoteStorage, Storage
 
 STORE_FORMAT = 1
-_FORMAT_FILE = "stagetune-store.json"
 _OWN_FOLDERS = ("artifacts", "work", "names", "leases", "cache")
 
 
@@ -45,12 +45,12 @@ class Store:
         taken = [folder for folder in _OWN_FOLDERS if self.storage.children(folder)]
         if taken and not self._check_format():
             raise InputError(
-                f"it has a folder named {taken[0]} but no {_FORMAT_FILE}, so it is not a store",
+                f"it has a folder named {taken[0]} but no {FORMAT_FILE}, so it is not a store",
                 place=self.storage.address(""),
                 fix="point runtime.store at a new or empty folder",
             )
         try:
-            self.storage.create(_FORMAT_FILE, json.dumps({"format": STORE_FORMAT}).encode())
+            self.storage.create(FORMAT_FILE, json.dumps({"format": STORE_FORMAT}).encode())
         except (FileNotFoundError, PermissionError, NotADirectoryError) as error:
             fix = "create the bucket, or set runtime.store to a place you may write to"
             raise InputError(f"cannot be written to: {error}", place=self.storage.address(""), fix=fix) from error
@@ -58,15 +58,15 @@ class Store:
 
     def owns(self, location: str) -> bool:
         folders = [self.storage.address(folder) for folder in _OWN_FOLDERS] + [str(self.cache)]
-        return location == self.storage.address(_FORMAT_FILE) or location.startswith(tuple(f"{f}/" for f in folders))
+        return location == self.storage.address(FORMAT_FILE) or location.startswith(tuple(f"{f}/" for f in folders))
 
     def names(self) -> list[str]:
         return self.storage.children("names")
 
     def _check_format(self) -> bool:
-        place = self.storage.address(_FORMAT_FILE)
+        place = self.storage.address(FORMAT_FILE)
         try:
-            found = int(json.loads(self.storage.read(_FORMAT_FILE))["format"])
+            found = int(json.loads(self.storage.read(FORMAT_FILE))["format"])
         except (FileNotFoundError, NotADirectoryError):
             return False
         except (ValueError, KeyError, TypeError):

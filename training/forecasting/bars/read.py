@@ -10,14 +10,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from stagetune.training.files.packing import Readable, in_memory
-from stagetune.training.forecasting.bars.containers.opening import tables
 from stagetune.training.forecasting.bars.containers.typed import frame_table
 from stagetune.training.forecasting.bars.dataset import Dataset
-from stagetune.training.forecasting.bars.layout.header import find_layout
 from stagetune.training.forecasting.bars.parse_cache import Parser, ParseUnit, units
+from stagetune.training.forecasting.bars.results import is_earlier_output
 from stagetune.training.forecasting.bars.settings import FIELDS, Reading, is_price_file
 from stagetune.training.forecasting.bars.summary import warnings
-from stagetune.training.forecasting.bars.table_reader import is_forecast
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.redaction import redact
 from stagetune.training.pipeline.sources.listing import list_files
@@ -53,10 +51,7 @@ def price_files(location: str) -> tuple[Sequence[Readable], list[str]]:
 
 
 def holds_a_forecast(path: Path) -> bool:
-    try:
-        return all(is_forecast(find_layout(table, {})) for table in tables(list_files(str(path))[0], Reading()))
-    except InputError:
-        return False
+    return is_earlier_output(path)
 
 
 @contextmanager

@@ -21,6 +21,7 @@ from stagetune.training.forecasting.bars.layout.header import find_layout
 from stagetune.training.forecasting.bars.layout.names import key
 from stagetune.training.forecasting.bars.layout.table_layout import TableLayout
 from stagetune.training.forecasting.bars.quality import repaired
+from stagetune.training.forecasting.bars.results import is_results
 from stagetune.training.forecasting.bars.settings import PRICES, Reading
 from stagetune.training.forecasting.bars.spill import UNNAMED, ParsedTable, Spill
 from stagetune.training.pipeline.errors import InputError
@@ -42,15 +43,11 @@ class AmbiguousDates(InputError):
     """The other tables of the same archive."""
 
 
-def is_forecast(layout: TableLayout) -> bool:
-    """Whether `predict` wrote this table: a forecast, or its sampled paths."""
-    names = [key(name) for name in layout.names]
-    return "closeq05" in names or names[:3] == ["symbol", "path", "timestamp"]
-
-
 def read_table(table: RawTable, settings: Reading, spill: Spill) -> ParsedTable:
+    if is_results(table, settings):
+        return ParsedTable(table.name, {}, passed_over="it is a forecast, or its scores")
     layout = find_layout(table, settings.columns or {})
-    if is_forecast(layout):
+    if "closeq05" in map(key, layout.names):  # someone has put a title above it
         return ParsedTable(table.name, {}, passed_over="it is a forecast")
     numbers = NumberReader(settings.decimal, table.separator)
     times = TimeReader(settings.date_order, settings.timezone, layout.columns.when.utc)

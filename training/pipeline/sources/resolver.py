@@ -19,6 +19,8 @@ from stagetune.training.pipeline.sources.source import Source, SourceFile
 
 _READERS = 8
 
+Test = Callable[[SourceFile], bool]
+
 
 def changed_files(files: Sequence[SourceFile]) -> list[SourceFile]:
     """Since they were resolved. Reads one again only if its stamp cannot vouch for it."""
@@ -45,12 +47,18 @@ class Resolver:
         except (OSError, ValueError, TypeError):
             self._known = {}
 
-    def files(self, *locations: str, keep: Callable[[SourceFile], bool] = lambda _: True) -> Source:
-        """The files at these locations, in order, that `keep` accepts. The digest covers names and contents."""
+    def files(self, *locations: str, keep: Test = lambda _: True, is_output: Test | None = None) -> Source:
+        """The files at these locations, in order, that `keep` accepts. The digest covers names and contents.
+
+        `is_output` reads a file to tell whether a command wrote it, which makes it no data. Answers are remembered.
+        """
         listed = [file for location in locations for file in list_files(location)]
         if not any(map(self._is_stored, locations)):  # a store inside the data's folder is not data
             listed = [file for file in listed if not self._is_stored(file.url)]
         files = self._with_digests([file for file in listed if keep(file)])
+        if is_output:
+            with ThreadPoolExecutor(_READERS) as pool:
+                files = tuple(compress(files, pool.map(lambda file: self._is_data(file, is_output), files)))
         if not files:
             raise InputError(
                 f"none of its {len(listed)} files is of a kind that this recipe reads",
@@ -89,6 +97,13 @@ class Resolver:
             raise InputError(f"there is no folder {init}", place=key, fix="name a folder, a Hub id or scratch:PRESET")
         listed = self.files(init)
         return Source(listed.digest, label=f"folder {listed.digest[:8]}", parts=listed.parts, folder=lambda: folder)
+
+    def _is_data(self, file: SourceFile, is_output: Test) -> bool:
+        entry = f"kind of {file.digest}"
+        # Only "data" is remembered: leaving a file out may depend on the settings for reading it.
+        if entry in self._known or not is_output(file):
+            self._used[entry] = "data"
+        return entry in self._used
 
     def _with_digests(self, files: Sequence[SourceFile]) -> tuple[SourceFile, ...]:
         with ThreadPoolExecutor(_READERS) as pool:
