@@ -100,7 +100,7 @@ class Attempts:
             key=self._key.digest,
             entry=stage.entry,
             config_type=f"{type(plan.config).__module__}:{type(plan.config).__qualname__}",
-            config=plan.config.model_dump(mode="json"),
+            config=(stage.config or plan.config).model_dump(mode="json"),
             reads=stage.reads,
             cache=plan.cache,
             jobs=plan.store.cache / "jobs",

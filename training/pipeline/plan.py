@@ -60,7 +60,7 @@ class Plan:
         self._resolver.remember()
 
     def settings(self, stage: Stage) -> dict[str, Any]:
-        settings = select(self.config, stage.reads)
+        settings = select(stage.config or self.config, stage.reads)
         if ":" in self.config.recipe:  # two users' recipes may read the same keys and files
             settings["recipe"] = self.config.recipe
         return settings | hardware.describe(self.config.runtime) if stage.name == PROBE else settings

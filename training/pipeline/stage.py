@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 
-from stagetune.training.pipeline.config.schema import Training
+from stagetune.training.pipeline.config.schema import Config, Training
 from stagetune.training.pipeline.sources.source import Source
 
 PROBE = "probe-batch-size"
@@ -11,6 +11,7 @@ VALIDATE = "validate"
 VALIDATE_INITIAL = "validate-initial"
 VALIDATE_CHAMPION = "validate-champion"
 PROMOTE = "promote"
+REFIT = "refit"
 PRUNE = "prune-checkpoints"
 
 
@@ -33,6 +34,9 @@ class Stage:
 
     name: str = ""
     """`Stages` gives each the name of its task."""
+
+    config: Config | None = None
+    """Read in place of the run's config."""
 
     @property
     def kind(self) -> str:
@@ -64,6 +68,12 @@ class Stages:
 
     initial: Stage | None = None
     """Makes a model folder of a pretrained start, which the run's model then has to beat."""
+
+    refit: Stage | None = None
+    """Makes the copy of the champion that is served, and notes its "trained_until".
+
+    The flow puts the champion's folder in its input "model", and the champion's own settings in its `config`.
+    """
 
     def __post_init__(self) -> None:
         for slot in fields(self):

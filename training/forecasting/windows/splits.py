@@ -1,6 +1,7 @@
 """Where the validation and test splits start. The times are the same for every symbol."""
 
 from collections.abc import Sequence
+from datetime import datetime
 
 import numpy as np
 import pandas as pd
@@ -53,11 +54,22 @@ def _start(size: float | str, calendar: Times, end: int, auto: int) -> int:
         return max(0, end - round(size * len(calendar)))
     if size == "auto" or end == 0:
         return max(0, end - auto)
-    known = pd.DatetimeIndex(calendar[:end])
-    if span := SPAN.fullmatch(size):
-        try:
-            before = known[-1] - pd.DateOffset(**{_UNITS[span[2]]: int(span[1])})
-        except (OverflowError, ValueError):  # further back than a timestamp can go
-            return 0
-        return int((known <= before).sum())
-    return int((known < pd.Timestamp(size)).sum())
+    if SPAN.fullmatch(size):
+        return span_start(calendar[:end], size)
+    return int((pd.DatetimeIndex(calendar[:end]) < pd.Timestamp(size)).sum())
+
+
+def span_start(calendar: Times, span: str | None) -> int:
+    """The place where the calendar's last `span` starts. Without a span, that is all of it."""
+    if not span or not len(calendar):
+        return 0
+    return int(np.searchsorted(calendar, np.datetime64(span_before(calendar[-1].item(), span), "us"), side="right"))
+
+
+def span_before(moment: datetime, span: str) -> datetime:
+    count, unit = SPAN.findall(span)[0]
+    try:
+        earlier: datetime = (pd.Timestamp(moment) - pd.DateOffset(**{_UNITS[unit]: int(count)})).to_pydatetime()
+    except (OverflowError, ValueError):  # further back than a timestamp can go
+        return datetime.min
+    return earlier
