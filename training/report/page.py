@@ -1,6 +1,5 @@
 """Writes the report: one self-contained page, and its pictures again as files for other viewers."""
 
-import base64
 import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 from stagetune.training.pipeline.recipe import Findings, Recipe
 from stagetune.training.report.curves import METRICS_FILE, loss_curves
+from stagetune.training.report.layout import Callout, Page
 from stagetune.training.report.panel import Panel, Table
 from stagetune.training.report.standings import Standings, comparison_table
 from stagetune.training.store.artifacts import Manifest
@@ -25,8 +25,6 @@ def write_report(
     stages: Mapping[str, Manifest],
     folder: Callable[[str], Path],
 ) -> None:
-    import jinja2
-
     trained = {name: manifest for name, manifest in stages.items() if METRICS_FILE in manifest.files}
     curves = [loss_curves(name, folder(name), manifest.notes) for name, manifest in trained.items()]
     panels = [*filter(None, curves), *findings.panels]
@@ -34,25 +32,37 @@ def write_report(
     for manifest in stages.values():
         settings |= {role: given.label for role, given in manifest.cache_key.inputs.items() if given.label}
 
-    template = Path(__file__).with_name("page.html.jinja").read_text(encoding="utf-8")
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
-    page = environment.from_string(template).render(
-        recipe=recipe,
-        standings=standings,
-        sentences=standings.sentences(recipe),
+    callouts = [
+        Callout(standings.comparisons[rival].verdict, sentence, standings.comparisons[rival].detail)
+        for rival, sentence in standings.sentences(recipe).items()
+    ]
+    outcome = "It is the champion." if standings.is_champion else "It was not promoted."
+    continued = f" · continued from version {standings.parent}" if standings.parent else ""
+    page = Page(
+        title=f"{standings.name}, version {standings.version}",
+        subtitle=f"Stagetune report · recipe {recipe.name}{continued}",
+        callouts=[*callouts, Callout("decision", outcome, standings.decision)],
+        warnings=standings.warnings,
         facts=findings.facts,
-        comparison=comparison_table(recipe, standings.metrics),
-        meanings={metric.label: metric.meaning for metric in recipe.metrics.values()},
-        panels=panels,
+        panels=[_comparison(recipe, standings), *panels],
         settings=Table(["Setting", "Value"], [[key, str(value)] for key, value in sorted(settings.items())]),
     )
-    (output / REPORT_FILE).write_text(page, encoding="utf-8")
+    (output / REPORT_FILE).write_text(page.html(), encoding="utf-8")
 
     figures = {f"figure-{number}.png": panel for number, panel in enumerate(panels, 1) if panel.png}
     for name, panel in figures.items():
         (output / name).write_bytes(panel.png or b"")
     (output / _FIGURES_FILE).write_text(json.dumps({name: [p.title, p.text] for name, p in figures.items()}))
+
+
+def _comparison(recipe: Recipe[Any], standings: Standings) -> Panel:
+    text = f"Every column is scored on the same samples of the {standings.split} split."
+    if standings.split == "validation":
+        text += " There is no test split, and this one also chose the model, so these scores flatter it."
+    if "baseline" in standings.metrics:
+        text += f" The baseline is {recipe.baseline_label}."
+    meanings = {metric.label: metric.meaning for metric in recipe.metrics.values()}
+    return Panel("Comparison", text, comparison_table(recipe, standings.metrics), meanings=meanings)
 
 
 def read_figures(report: Path) -> list[Panel]:

@@ -1,7 +1,7 @@
 """The pieces that recipes contribute to reports and to `inspect`. All text is shown as text, never as markup."""
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -24,6 +24,9 @@ class Panel:
     text: str = ""
     table: Table | None = None
     png: bytes | None = None
+
+    meanings: Mapping[str, str] | None = None
+    """Set for a table of scores, whose numbers are aligned: a line to show under each label that needs one."""
 
 
 @contextmanager
