@@ -37,8 +37,8 @@ def load(model: str | Path, *, version: int | None = None, device: str = "auto")
     from stagetune.training.registry.locate import locate_model
 
     found = locate_model(RECIPES, model, version)
-    if found.config:
-        return found.recipe.load_for(found.config, found.folder, device)
+    if found.config and found.version:
+        return found.recipe.load_for(found.config, found.folder, device, found.version.number)
     return found.recipe.load(found.folder, device)
 
 

@@ -73,7 +73,8 @@ def predict(
     if found.version:
         role = " (the starting model, not fine-tuned)" if found.version.is_initial else ""
         screen.print(f"Using version {found.version.number}{role}.")
-    request = PredictRequest(source, output, options, data, lambda line: screen.print(printable(line)))
+    number = found.version.number if found.version else None
+    request = PredictRequest(source, output, options, data, lambda line: screen.print(printable(line)), number)
     found.recipe.predict(found.folder, request)
 
 

@@ -76,7 +76,7 @@ def test_calibrate(small_model):
     assert digest({"card": json.dumps(card).encode()}) == "49c007bf141eeac7"
     assert fitted["widths"]["90"][0][-1] == pytest.approx(17.542, rel=3e-2)
     means = [np.mean(values) for values in (fitted["stretch"], fitted["blend"], *fitted["widths"].values())]
-    assert means == pytest.approx([12.896, 0.0112, 8.3127, 19.669], rel=3e-2)
+    assert means == pytest.approx([12.896, 0.0112, 8.3127, 19.669, 24.089], rel=3e-2)
 
 
 def test_validate(small_run):
@@ -86,6 +86,9 @@ def test_validate(small_run):
     origins = {key: json.dumps(kept[key]).encode() for key in ("split", "reach", "times", "places")}
     assert digest(origins) == "01a3718cf3c2dbe1"
     baseline = {"crps": 0.0058793, "mae": 0.0080934, "coverage_50": 0.4375, "coverage_90": 0.8625}
+    for metrics in (scores["baseline"], scores["metrics"]):
+        assert metrics.pop("coverage_98") >= metrics["coverage_90"]
+        metrics.pop("coverage_98_raw", None)
     assert scores["baseline"] == pytest.approx(baseline, rel=1e-5)
     errors = {"crps": 0.008556, "mae": 0.011891, "reconstruction": 2.0704, "token_loss": 2.1264}
     shares = {"coverage_50": 0.4625, "coverage_90": 0.9, "coverage_50_raw": 0.0375, "coverage_90_raw": 0.05}

@@ -16,12 +16,14 @@ from pydantic import BaseModel
 
 Floats = NDArray[np.float64]
 
-QUANTILES = (5, 25, 50, 75, 95)
-BANDS = {50: (1, 3), 90: (0, 4)}
+QUANTILES = (1, 5, 25, 50, 75, 95, 99)
+MEDIAN = QUANTILES.index(50)
+BANDS = {50: (2, 4), 90: (1, 5), 98: (0, 6)}
 """Each band's ends, as places in QUANTILES."""
 
 PATH_COUNTS = (16, 8, 4, 2, 1)
 _LEAST_BLEND = 0.01
+_OUTER_WIDTH = 1.67  # the 98% band over the 90% band, for Student's t with 5 degrees of freedom
 _STRETCHES = 2.0 ** (np.arange(-16, 33) / 8)
 
 
@@ -95,10 +97,12 @@ class Calibration(BaseModel):
             half_width = _for_steps(self._widths_for(band, count), steps) * spread
             quantiles[low] -= half_width
             quantiles[high] += half_width
-        return quantiles
+        return np.sort(quantiles, 0)
 
     def _widths_for(self, band: int, count: int) -> list[float]:
         """The paths' noise adds to a width's square in proportion to 1 / count, which also gives its limit."""
+        if band not in self.widths:  # a card may have no 98% band
+            return [_OUTER_WIDTH * width for width in self._widths_for(90, count)]
         squares = np.square(self.widths[band])
         noise = (squares[2].sum() / max(squares[0].sum(), 1e-12) - 1) / (PATH_COUNTS[0] / PATH_COUNTS[2] - 1)
         by_step = np.vstack([squares[0] * np.clip(1 - noise, 0.5, 1), squares]).T

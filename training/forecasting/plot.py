@@ -46,7 +46,8 @@ def draw_fans(fans: Sequence[Fan], kind: str = "png") -> bytes:
             quantiles = [[fan.closes[-1], *values] for values in fan.quantiles]
             axes.plot(np.arange(1 - len(fan.closes), 1), fan.closes, color=INK, linewidth=1, label="close")
             axes.plot(ahead, quantiles[QUANTILES.index(50)], color=ACCENT, label="median")
-            for band, (low, high) in BANDS.items():
+            for band in (50, 90):
+                low, high = BANDS[band]
                 shade, label = (ACCENT, 0.3 if band == 50 else 0.13), f"{band}% band"
                 axes.fill_between(ahead, quantiles[low], quantiles[high], facecolor=shade, label=label)
             if fan.outcome:

@@ -51,14 +51,14 @@ class Forecasting(Recipe[ForecastConfig]):
         windows = after("cache-data", "build-buckets")
         calibrate = Stage(
             f"{_HERE}.scoring.calibrate:calibrate",
-            version=2,
+            version=3,
             reads=("seed", "validate.origins", "data.timezone"),
             inputs={**windows, "tokenizer": "finetune-tokenizer", "predictor": "finetune-predictor"},
             torchrun=True,
         )
         validate = Stage(
             f"{_HERE}.scoring.validate:validate",
-            version=2,
+            version=3,
             reads=("seed", "validate"),
             inputs={**windows, "model": "calibrate"},
             torchrun=True,
@@ -149,10 +149,10 @@ class Forecasting(Recipe[ForecastConfig]):
 
         return Forecaster(model, device)
 
-    def load_for(self, config: ForecastConfig, model: Path, device: str) -> LoadedModel:
+    def load_for(self, config: ForecastConfig, model: Path, device: str, version: int) -> LoadedModel:
         from stagetune.training.forecasting.predicting.forecaster import Forecaster
 
-        return Forecaster(model, device, config.data.model_dump(exclude_unset=True))
+        return Forecaster(model, device, config.data.model_dump(exclude_unset=True), version)
 
     def predict(self, model: Path, request: PredictRequest) -> None:
         from stagetune.training.forecasting.predicting.command import predict

@@ -48,6 +48,9 @@ class PredictRequest:
     tell: Callable[[str], None]
     """Shows a line on standard error."""
 
+    version: int | None = None
+    """The model's number in the registry, when MODEL is a config."""
+
 
 @dataclass(frozen=True)
 class Inspection:
@@ -134,7 +137,7 @@ class Recipe(ABC, Generic[C]):
     def load(self, model: Path, device: str = "auto") -> LoadedModel:
         raise self._lacks("load")
 
-    def load_for(self, config: C, model: Path, device: str) -> LoadedModel:
+    def load_for(self, config: C, model: Path, device: str, version: int) -> LoadedModel:
         """`load` for a model that was named by its config, which may say how inputs are read."""
         return self.load(model, device)
 

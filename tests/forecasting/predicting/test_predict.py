@@ -60,7 +60,12 @@ def test_bars_come_out_valid_and_repairs_are_counted():
 
 def test_many_symbols_with_quantiles_and_paths(small_model):
     forecast, paths = stagetune.load(small_model).predict(panel(), horizon=4, paths=300, return_paths=True)
-    assert list(forecast) == ["symbol", "timestamp", *FIELDS, *QUANTILE_COLUMNS]
+    quantiles = [f"close_q{level}" for level in ("05", 25, 50, 75, 95, "01", 99)]
+    provenance = ["origin", "step", "last_close", "version", "flags"]
+    assert list(forecast) == ["symbol", "timestamp", *FIELDS, *quantiles, *provenance]
+    assert forecast.step.tolist() == [1, 2, 3, 4] * 3
+    assert (forecast.origin == "2024-12-31").all() and forecast.version.isna().all()
+    assert forecast.last_close[::4].tolist() == panel().groupby("symbol").close.last().tolist()
     assert forecast.symbol.tolist() == ["AAA"] * 4 + ["BBB"] * 4 + ["NEW"] * 4
     assert forecast.timestamp[:4].tolist() == pd.bdate_range("2025-01-01", periods=4).tolist()
     assert (np.diff(forecast[QUANTILE_COLUMNS]) > 0).all()
@@ -156,6 +161,7 @@ def test_python_and_the_command_both_follow_the_configs_data_settings(small_run,
     forecast = stagetune.load(config).predict(pd.read_csv(tmp_path / "series.csv"))
     result = command(config, tmp_path / "series.csv")
     assert "Using version 1." in result.stderr
+    assert forecast.version.tolist() == table(result).version.tolist() == [1]
     wanted = stagetune.load(small_run[0]).predict(bars.assign(close=bars.open), horizon=1)
     assert forecast.close.tolist() == pytest.approx(wanted.close.tolist()) == table(result).close.tolist()
     with pytest.raises(InputError, match="not a pandas DataFrame"):

@@ -27,6 +27,7 @@ def test_the_baseline_is_calibrated_on_a_random_walk(rng):
     scores = baseline_scores(np.full((20_000, 1), 2.0), rng.normal(0, 2, (20_000, 1)))
     means = {name: values.mean() for name, values in scores.items()}
     expected = {"crps": 2 / np.pi**0.5, "mae": 2 * (2 / np.pi) ** 0.5, "coverage_50": 0.5, "coverage_90": 0.9}
+    expected["coverage_98"] = 0.98
     assert means == pytest.approx(expected, rel=0.02)
 
 
@@ -45,7 +46,7 @@ def test_calibrated_bands_hold_for_any_number_of_paths(rng, confidence):
         assert scores["coverage_50"].mean() == pytest.approx(0.5, abs=0.05)
     assert abs(scores["coverage_90_raw"].mean() - 0.9) > 0.06
     closes, walk, outcomes = simulated(rng, 1, confidence)
-    low, *_, high = calibration.quantiles(closes, walk)
+    _, low, *_, high, _ = calibration.quantiles(closes, walk)
     assert np.mean((low <= outcomes) & (outcomes <= high)) == pytest.approx(0.9, abs=0.02)
 
 

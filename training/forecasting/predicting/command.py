@@ -28,7 +28,7 @@ def predict(model: Path, request: PredictRequest) -> None:
     protect_inputs([request.output, save_paths, plot], [request.input, at], is_earlier_output=holds_a_forecast)
     if request.input == "-" and sys.stdin.isatty():
         raise InputError("there are no bars to forecast from", fix="name a price file or folder after the model")
-    forecaster = Forecaster(model, given.pop("device", "auto"), request.data)
+    forecaster = Forecaster(model, given.pop("device", "auto"), request.data, request.version)
     settings, options = forecaster.reading, Options.of(given)
 
     times = None if at is None else times_in_file(at, settings)

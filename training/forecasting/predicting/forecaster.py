@@ -22,9 +22,11 @@ from stagetune.training.forecasting.predicting.timetable import future_times
 from stagetune.training.forecasting.windows.index import format_time
 from stagetune.training.forecasting.windows.origins import CLOSE, typical_move
 from stagetune.training.forecasting.windows.splits import Times
+from stagetune.training.pipeline.card import read_card
 from stagetune.training.pipeline.errors import InputError
 
 QUANTILE_COLUMNS = [f"close_q{quantile:02}" for quantile in QUANTILES]
+_COLUMNS = ["symbol", "timestamp", *FIELDS, *QUANTILE_COLUMNS[1:-1], QUANTILE_COLUMNS[0], QUANTILE_COLUMNS[-1]]
 
 
 @dataclass(frozen=True)
@@ -35,8 +37,11 @@ class Forecast:
 
 
 class Forecaster:
-    def __init__(self, folder: Path, device: str = "auto", data: Mapping[str, Any] | None = None) -> None:
-        """`data` is what the user has set in a config's data section."""
+    def __init__(
+        self, folder: Path, device: str = "auto", data: Mapping[str, Any] | None = None, version: int | None = None
+    ) -> None:
+        """`data` is what the user has set in a config's data section. An exported folder knows its own `version`."""
+        self.version = version or (read_card(folder) or {}).get("version", {}).get("number")
         self._network = load_network(folder, resolve_device(device))
         card = self._network.card
         self.reading = _data_settings({"timezone": card.timezone, "horizon": card.horizon, **(data or {})})
@@ -84,8 +89,22 @@ class Forecaster:
 
         table = _table(histories, means[:, None], repair=not options.raw).drop(columns="path")
         table[QUANTILE_COLUMNS] = quantiles.reshape(len(QUANTILES), -1).T
+        table = table[_COLUMNS].assign(**self._provenance(histories))
         table.attrs["notes"] = notes
         return Forecast(histories, table, None if kept is None else _table(histories, kept, repair=not options.raw))
+
+    def _provenance(self, histories: Sequence[History]) -> dict[str, Any]:
+        """The columns that say where each row came from."""
+        steps, used = len(histories[0].future), self._network.card.lineage.used_until
+        origins = np.array([history.times[-1] for history in histories])
+        flags = ["seen" if used and origin.item() < used else "" for origin in origins]
+        return {
+            "origin": np.repeat(origins, steps),
+            "step": np.tile(np.arange(1, steps + 1), len(histories)),
+            "last_close": np.repeat([history.values[-1, CLOSE] for history in histories], steps),
+            "version": pd.Series(self.version, range(steps * len(histories)), "Int64"),
+            "flags": np.repeat(flags, steps),
+        }
 
     def _histories(
         self, bars: pd.DataFrame, options: Options, at: Times | None, network: Network, notes: list[str]
