@@ -15,10 +15,12 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from stagetune.training.engine.kernels import use_fast_linear_layers
+from stagetune.training.engine.lora import add_adapters, keep_frozen_in_bf16
 from stagetune.training.engine.memory import make_room
 from stagetune.training.engine.objective import Draw, Loss, Objective
 from stagetune.training.engine.randomness import derive_seed
 from stagetune.training.engine.world import World
+from stagetune.training.pipeline.config.schema import Lora
 
 Flags = Callable[[], Sequence[bool]]
 """Asked late in the step, and shared between the ranks in the same message as the loss."""
@@ -26,12 +28,13 @@ Flags = Callable[[], Sequence[bool]]
 
 @dataclass(frozen=True)
 class Tuning:
-    """The optimizer's settings. The defaults serve the probe, which sees none of them."""
+    """What trains, and the optimizer's settings. Their defaults serve the probe, which sees only `lora`."""
 
     rate: Callable[[str], float] = lambda _: 1e-8
     betas: tuple[float, float] = (0.9, 0.999)
     weight_decay: float = 0.1
     clip: float = 1.0
+    lora: Lora | None = None
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,12 @@ class _LossModule(nn.Module):
         return self._objective.loss(self.model, batch[0]())
 
 
+def seeded_model(objective: Objective[Any, Any], seed: int) -> nn.Module:
+    torch.manual_seed(derive_seed(seed, "model"))
+    model: nn.Module = objective.build_model()
+    return model
+
+
 class Learner:
     def __init__(
         self, objective: Objective[Any, Any], world: World, seed: int, tuning: Tuning, *, compiled: bool = False
@@ -67,8 +76,12 @@ class Learner:
         self._objective = objective
         self._world = world
         self._clip = tuning.clip or math.inf
-        torch.manual_seed(derive_seed(seed, "model"))
-        self.model: nn.Module = objective.build_model().to(world.device)
+        self.model = seeded_model(objective, seed)
+        if tuning.lora:
+            add_adapters(objective.lora_scope(self.model), tuning.lora)
+            if world.precision == "bf16":
+                keep_frozen_in_bf16(self.model)
+        self.model.to(world.device)
         use_fast_linear_layers(self.model)
         groups = [
             {"params": learned, "peak": tuning.rate(group.rate_key), "weight_decay": tuning.weight_decay * group.decay}

@@ -111,6 +111,10 @@ class Objective(ABC, Generic[Model, Batch]):
         """Frozen parameters and empty groups are dropped."""
         return split_by_decay(list(model.parameters()))
 
+    def lora_scope(self, model: Model) -> nn.Module:
+        """The part that `lora` freezes and adapts. The rest trains in full."""
+        return model
+
     def heaviest(self, bucket: Bucket, count: int) -> Ids | None:
         """For the probe: `count` ids that need the most memory, where a bucket's samples differ."""
         return None

@@ -11,6 +11,7 @@ import torch
 from stagetune.training.engine.buckets import Bucket, global_batch
 from stagetune.training.engine.checkpoint import learned_tensors
 from stagetune.training.engine.learner import Learner, Tuning
+from stagetune.training.engine.lora import lora_of
 from stagetune.training.engine.memory import SAFETY, Gauge, gauge_for
 from stagetune.training.engine.objective import Draw, Objective
 from stagetune.training.engine.world import World
@@ -28,7 +29,7 @@ def probe(job: Job[Any], world: World, models: Mapping[str, tuple[Objective[Any,
     """The whole body of a probe stage. `models` is by config section."""
     gauge = gauge_for(world, job.config.runtime)
     own = {
-        section: _Prober(job, world, gauge, section, objective).sizes(settings)
+        section: _Prober(job, world, gauge, section, objective, settings).sizes()
         for section, (objective, settings) in models.items()
     }
     ranks = world.gather(own)
@@ -55,10 +56,19 @@ def micro_batch(job: Job[Any], section: str, bucket: Bucket) -> int:
 
 
 class _Prober:
-    def __init__(self, job: Job[Any], world: World, gauge: Gauge, section: str, objective: Objective[Any, Any]) -> None:
+    def __init__(
+        self,
+        job: Job[Any],
+        world: World,
+        gauge: Gauge,
+        section: str,
+        objective: Objective[Any, Any],
+        settings: Training,
+    ) -> None:
         self._job, self._world, self._gauge, self._section, self._objective = job, world, gauge, section, objective
+        self._settings = settings
         # Each rank probes alone: one that ran out of memory in a collective call would leave the others hanging.
-        self._learner = Learner(objective, World(world.device, world.precision), 0, Tuning())
+        self._learner = Learner(objective, World(world.device, world.precision), 0, Tuning(lora=lora_of(settings)))
         weights = sum(tensor.nbytes for tensor in learned_tensors(self._learner.model).values())
         on_cpu = world.device.type == "cpu"
         # DDP keeps one more copy of the gradients.
@@ -67,12 +77,13 @@ class _Prober:
         if self._resting > self._limit:
             raise self._too_large("with its optimizer", self._resting)
 
-    def sizes(self, settings: Training) -> dict[str, int]:
+    def sizes(self) -> dict[str, int]:
         buckets = [bucket for bucket in self._objective.buckets if bucket.size]
         sizes = {}
         for done, bucket in enumerate(buckets):
             self._job.progress(done, len(buckets), self._section)
-            sizes[bucket.name] = self._largest(bucket, math.ceil(global_batch(settings, bucket) / self._world.size))
+            most = math.ceil(global_batch(self._settings, bucket) / self._world.size)
+            sizes[bucket.name] = self._largest(bucket, most)
         return sizes
 
     def _largest(self, bucket: Bucket, most: int) -> int:

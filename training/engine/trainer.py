@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NoReturn
 
 import torch
@@ -18,7 +19,8 @@ from torch import Tensor
 from stagetune.training.engine.buckets import Bucket, Sampler
 from stagetune.training.engine.checkpoint import Checkpointer, Execution, Progress, learned_tensors, restore, snapshot
 from stagetune.training.engine.evaluation import evaluate
-from stagetune.training.engine.learner import Learner, StepResult, Tuning
+from stagetune.training.engine.learner import Learner, StepResult, Tuning, seeded_model
+from stagetune.training.engine.lora import add_adapters, lora_of, save_and_merge
 from stagetune.training.engine.objective import Draw, Objective
 from stagetune.training.engine.probe import micro_batch
 from stagetune.training.engine.randomness import derive_seed
@@ -51,7 +53,8 @@ class _Trainer:
         self.seed = derive_seed(job.config.seed, section)
         self.sampler = Sampler(objective.buckets, settings, self.seed)
         self.total = self.sampler.total_steps
-        tuning = Tuning(lambda key: getattr(settings, key), settings.betas, settings.weight_decay, settings.clip)
+        self.lora = lora_of(settings)
+        tuning = Tuning(partial(getattr, settings), settings.betas, settings.weight_decay, settings.clip, self.lora)
         self.learner = Learner(objective, world, self.seed, tuning, compiled=job.config.runtime.compile)
         self.checkpointer = Checkpointer(job, world, self.learner)
         self.progress = Progress()
@@ -223,6 +226,17 @@ class _Trainer:
     def _is_among_best(self, score: float | None) -> bool:
         return score in sorted(self.progress.signed_scores)[: self.job.config.retention.best]
 
+    def _export(self) -> None:
+        model = self.learner.model
+        if self.lora:
+            model = seeded_model(self.objective, self.seed)  # again, since training may have rounded it to bf16
+            adapters = add_adapters(self.objective.lora_scope(model), self.lora)
+            restore(model, learned_tensors(self.learner.model))
+            save_and_merge(adapters, self.job.output)
+            if self.job.presets:
+                self.job.warn(f"{self.section}.lora froze random weights. Remove it, or start from a trained model.")
+        self.objective.export(model.eval(), self.job.output)
+
     def _finish(self) -> None:
         progress, monitor = self.progress, self.objective.monitor
         if self.total and not progress.best:
@@ -232,7 +246,7 @@ class _Trainer:
         best = progress.best or progress.start
         if progress.best:
             restore(self.learner.model, self.best_weights)
-        self.objective.export(self.learner.model.eval(), self.job.output)
+        self._export()
         log = self.job.output / METRICS_FILE
         log.parent.mkdir(exist_ok=True)
         log.write_text("".join(json.dumps(row) + "\n" for row in progress.history), encoding="utf-8")

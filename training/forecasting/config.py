@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, PositiveInt, ValidationInfo, field_
 
 from stagetune.training.forecasting.bars.settings import BarSettings
 from stagetune.training.forecasting.families import DEFAULT_PREDICTOR, family_of
-from stagetune.training.pipeline.config.schema import Config, Positive, Section, Training
+from stagetune.training.pipeline.config.schema import AdaptableTraining, Config, Positive, Section, Training
 from stagetune.training.pipeline.config.values import SCRATCH, Location, is_url
 
 RECIPE_NAME = "kronos"
@@ -112,7 +112,7 @@ class TokenizerTraining(ModelTraining):
     part = "tokenizer"
 
 
-class PredictorTraining(ModelTraining):
+class PredictorTraining(ModelTraining, AdaptableTraining):
     part = "predictor"
 
 

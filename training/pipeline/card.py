@@ -1,6 +1,7 @@
 """stagetune.json: what makes a folder of weights a Stagetune model."""
 
 import json
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +9,18 @@ from stagetune.training.pipeline.errors import InputError
 
 CARD_FILE = "stagetune.json"
 CARD_FORMAT = 1
+ADAPTER_FOLDER = "adapter"  # beside merged weights that were tuned with LoRA
 
 
 def write_card(folder: Path, recipe: str, **fields: object) -> None:
     card = {"format": CARD_FORMAT, "recipe": recipe, **fields}
     (folder / CARD_FILE).write_text(json.dumps(card, indent=1, sort_keys=True, ensure_ascii=False), encoding="utf-8")
+
+
+def copy_adapter(trained: Path, folder: Path) -> None:
+    """For a stage that writes a trained model's weights again."""
+    if (trained / ADAPTER_FOLDER).is_dir():
+        shutil.copytree(trained / ADAPTER_FOLDER, folder / ADAPTER_FOLDER, copy_function=shutil.copyfile)
 
 
 def read_card(folder: Path) -> dict[str, Any] | None:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, field_validator, model_validator
@@ -16,6 +16,8 @@ ScheduleName = Literal["one-cycle", "cosine", "linear", "constant", "polynomial"
 
 ALTERNATIVES = {"steps": "epochs", "epochs": "steps", "batch_size": "batch_tokens", "batch_tokens": "batch_size"}
 """Keys that say the same thing in two ways: giving one sets the other's default aside."""
+
+_HIGHEST_ADAPTER_RATE = 1e-3
 
 
 class Section(BaseModel):
@@ -63,6 +65,40 @@ class Training(Section):
             if getattr(self, key) is not None and getattr(self, other) is not None:
                 raise ValueError(f"{key} and {other} are both set; keep one")
         return self
+
+
+class Lora(Section):
+    rank: PositiveInt = 16
+    alpha: Positive | None = None  # by default twice the rank
+    dropout: Share = 0.0
+    targets: list[str] | None = Field(None, min_length=1)  # how layers' names end; by default every linear layer
+
+    @field_validator("targets", mode="before")
+    @classmethod
+    def _listed(cls, given: object) -> object:
+        return [name.strip() for name in given.split(",")] if isinstance(given, str) else given
+
+
+class AdaptableTraining(Training):
+    """For a model that may train LoRA adapters in place of its own weights."""
+
+    lora: Lora | None = None
+
+    adapter_rate_key: ClassVar[str] = "learning_rate"
+
+    @field_validator("lora", mode="before")
+    @classmethod
+    def _on_or_off(cls, given: object) -> object:
+        return {} if given is True else None if given is False else given
+
+    @model_validator(mode="before")
+    @classmethod
+    def _rate_for_adapters(cls, given: object) -> object:
+        key = cls.adapter_rate_key
+        if not isinstance(given, dict) or given.get("lora") in (None, False) or given.get(key) is not None:
+            return given
+        rate = cls.defaults(given["init"] if isinstance(given.get("init"), str) else None)[key]
+        return given | {key: max(rate, min(float(f"{10 * rate:.3g}"), _HIGHEST_ADAPTER_RATE))}
 
 
 class Promote(Section):

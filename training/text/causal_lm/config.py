@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
 
-from stagetune.training.pipeline.config.schema import NonNegative, Section, Training
+from stagetune.training.pipeline.config.schema import AdaptableTraining, NonNegative, Section
 from stagetune.training.pipeline.config.values import SCRATCH, ModelLocation
 from stagetune.training.text.causal_lm.presets import BPE, CHARACTERS, PRESETS, Preset
 from stagetune.training.text.splits import Locations, TextConfig, TextSplit
@@ -71,7 +71,7 @@ class TokenizerSettings(Section):
         return init
 
 
-class PredictorSettings(Training):
+class PredictorSettings(AdaptableTraining):
     architecture: dict[str, JsonValue] | None = None  # replaces values in the model's transformers config
     gradient_checkpointing: bool = False
     trust_remote_code: bool = False

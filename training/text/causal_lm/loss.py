@@ -75,6 +75,8 @@ class _LinearCrossEntropy(torch.autograd.Function):
                 total -= torch.log_softmax(buffer, 1, out=buffer).gather(1, wanted).sum()
                 by_logits = buffer.exp_().scatter_(1, wanted, buffer.gather(1, wanted) - 1).to(dtype)
                 by_hidden[start : start + _ROWS] = linear(by_logits, matrix.T)
+                if not context.needs_input_grad[1]:  # frozen
+                    continue
                 if by_weight is None:
                     by_weight = (by_logits.T @ rows).to(weight.dtype)
                 elif dtype == weight.dtype:
@@ -85,7 +87,7 @@ class _LinearCrossEntropy(torch.autograd.Function):
         return total
 
     @staticmethod
-    def backward(context: Any, *outer: Tensor) -> tuple[Tensor, Tensor, None]:
+    def backward(context: Any, *outer: Tensor) -> tuple[Tensor, Tensor | None, None]:
         by_hidden, by_weight = context.gradients
         del context.gradients  # so that autograd can keep them without a copy
-        return by_hidden.mul_(outer[0]), by_weight.mul_(outer[0]), None
+        return by_hidden.mul_(outer[0]), None if by_weight is None else by_weight.mul_(outer[0]), None

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
-from stagetune.training.pipeline.config.schema import Positive, Section, Share, Training
+from stagetune.training.pipeline.config.schema import AdaptableTraining, Positive, Section, Share
 from stagetune.training.pipeline.config.values import SCRATCH
 from stagetune.training.text.splits import Locations, TextConfig, TextSplit
 
@@ -38,7 +38,7 @@ class Data(Section):
     max_types: PositiveInt = 20  # of each kind, in one prompt
 
 
-class PredictorSettings(Training):
+class PredictorSettings(AdaptableTraining):
     encoder_learning_rate: Positive
     freeze_encoder: bool = False
     hidden_size: PositiveInt
@@ -49,6 +49,8 @@ class PredictorSettings(Training):
     type_dropout: Share = 0.1
     max_top_k: PositiveInt = 54
     add_top_k: NonNegativeInt = 10
+
+    adapter_rate_key = "encoder_learning_rate"
 
     @classmethod
     def defaults(cls, init: str | None) -> dict[str, Any]:
@@ -62,6 +64,8 @@ class PredictorSettings(Training):
     def _can_be_built(self) -> Self:
         if self.init.startswith(SCRATCH) and self.init.removeprefix(SCRATCH) not in PRESETS:
             raise ValueError(f"{self.init} is not a preset; choose {', '.join(SCRATCH + name for name in PRESETS)}")
+        if self.lora and self.freeze_encoder:
+            raise ValueError("lora adapts the encoder, and freeze_encoder leaves it as it is; keep one")
         if self.hidden_size % 2 or self.hidden_size % self.graph_heads:
             raise ValueError(f"hidden_size must be even and a multiple of graph_heads ({self.graph_heads})")
         return self

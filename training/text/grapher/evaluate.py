@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagetune.training.engine.world import World
-from stagetune.training.pipeline.card import write_card
+from stagetune.training.pipeline.card import copy_adapter, write_card
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.scores import Scores
 from stagetune.training.text.grapher.baseline import Lookup
@@ -73,6 +73,7 @@ def calibrate(job: Job[GrapherConfig], world: World) -> None:
         return
     thresholds, scores = tune_thresholds(found, gold, model.schema)
     model.write(job.output)
+    copy_adapter(job.inputs["model"], job.output)
     write_card(job.output, "grapher", thresholds=thresholds.model_dump())
     job.note(
         summary=f"thresholds {thresholds.entity:g} for entities and {thresholds.relation:g} for relations",

@@ -81,6 +81,10 @@ class GraphObjective(Objective[Grapher, tuple[Inputs, Gold]]):
         encoder = split_by_decay(list(model.encoder.parameters()), "encoder_learning_rate")
         return [*split_by_decay(list(model.heads.parameters())), *encoder]
 
+    def lora_scope(self, model: Grapher) -> torch.nn.Module:
+        encoder: torch.nn.Module = model.encoder
+        return encoder
+
     def heaviest(self, bucket: Bucket, count: int) -> Ids:
         return np.zeros(count, np.int64)
 
