@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagetune.training.forecasting.bars.cells.dates import DAY
+from stagetune.training.forecasting.bars.cutoff import ALL_LATER
 from stagetune.training.forecasting.bars.pieces import (
     Piece,
     find_pieces,
@@ -60,7 +61,8 @@ class Dataset:
         if not self._pieces:
             table = self.tables[0] if self.tables else ParsedTable("data.path", {})
             cause = f"there are no bars: {why_empty(table)}"
-            raise InputError(cause, place=table.name, fix="check that the export worked, and that this is the file")
+            fix = "check that the export worked, and that this is the file"
+            raise InputError(cause, place=table.name, fix="set a later one" if table.passed_over == ALL_LATER else fix)
 
     @property
     def symbols(self) -> list[str]:

@@ -1,6 +1,8 @@
 """The settings that say how price files are read, and which files are price files."""
 
 import re
+from contextlib import suppress
+from datetime import date, datetime, time, timedelta
 from typing import Literal, get_args
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -40,6 +42,27 @@ class Reading(Section):
     decimal: Literal["point", "comma"] | None = None
     encoding: str | None = None
     trust_pickle: bool = False
+    until: str | None = None  # a day, which counts to its end, or a time on the bars' clock
+
+    @property
+    def cutoff(self) -> int | None:
+        """The last microsecond at which a bar exists."""
+        if self.until is None:
+            return None
+        moment = datetime.fromisoformat(self.until if "T" in self.until else f"{self.until}T{time.max}")
+        if moment.tzinfo and self.timezone:
+            moment = moment.astimezone(ZoneInfo(self.timezone))
+        return (moment.replace(tzinfo=None) - datetime(1970, 1, 1)) // timedelta(microseconds=1)
+
+    @field_validator("until", mode="before")
+    @classmethod
+    def _day_or_time(cls, until: object) -> str | None:
+        if until is None:
+            return None
+        for kind in (date, datetime):
+            with suppress(ValueError):
+                return kind.fromisoformat(str(until).strip()).isoformat()
+        raise ValueError("write a day (2024-01-31) or a time (2024-01-31 16:00)")
 
     @field_validator("columns", mode="before")
     @classmethod

@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 from stagetune.training.files.spreadsheet import from_text
 from stagetune.training.forecasting.bars.cells.ambiguity import BadCell, StartOver, shown
 from stagetune.training.forecasting.bars.cells.numbers import NumberReader, count_numbers, is_blank, tidy
-from stagetune.training.forecasting.bars.cells.times import UNREAD, TimeReader, day_from_parts
+from stagetune.training.forecasting.bars.cells.times import UNREAD, TimeReader
 from stagetune.training.forecasting.bars.containers.table import Batch, RawTable
 from stagetune.training.forecasting.bars.containers.typed import Typed
+from stagetune.training.forecasting.bars.cutoff import ALL_LATER, first_rows_until
 from stagetune.training.forecasting.bars.layout.header import find_layout
 from stagetune.training.forecasting.bars.layout.names import key
 from stagetune.training.forecasting.bars.layout.table_layout import TableLayout
@@ -49,6 +50,8 @@ def read_table(table: RawTable, settings: Reading, spill: Spill) -> ParsedTable:
     layout = find_layout(table, settings.columns or {})
     if "closeq05" in map(key, layout.names):  # someone has put a title above it
         return ParsedTable(table.name, {}, passed_over="it is a forecast")
+    if rows := first_rows_until(table, layout, settings):
+        layout = find_layout(table, settings.columns or {}, [*layout.above, *rows])
     numbers = NumberReader(settings.decimal, table.separator)
     times = TimeReader(settings.date_order, settings.timezone, layout.columns.when.utc)
     if not table.has_names:
@@ -56,15 +59,22 @@ def read_table(table: RawTable, settings: Reading, spill: Spill) -> ParsedTable:
         numbers.preview(row[column] for row in layout.sample for column in prices)
     while True:
         try:
-            return _TableReader(table, layout, numbers, times, spill).read()
+            return _TableReader(table, layout, numbers, times, spill, settings).read()
         except StartOver:
             spill.drop_table()
 
 
 class _TableReader:
     def __init__(
-        self, table: RawTable, layout: TableLayout, numbers: NumberReader, times: TimeReader, spill: Spill
+        self,
+        table: RawTable,
+        layout: TableLayout,
+        numbers: NumberReader,
+        times: TimeReader,
+        spill: Spill,
+        settings: Reading,
     ) -> None:
+        self._cutoff = settings.cutoff
         self._table = table
         self._layout = layout
         self._numbers = numbers
@@ -74,6 +84,7 @@ class _TableReader:
         self._labels = pa.array([], pa.string())
         self._codes = np.empty(0, np.int32)
         self._seen_bars = False
+        self._has_later = False
         self._stray_text: InputError | None = None  # a line of text, which is fine unless more bars follow it
 
     def read(self) -> ParsedTable:
@@ -100,6 +111,8 @@ class _TableReader:
             raise undecided
         parsed = ParsedTable(table.name, layout.describe(), header, self._times.order, dict(+self._counts))
         self._spill.finish_table(parsed)
+        if self._has_later and not parsed.rows:
+            parsed.passed_over = ALL_LATER
         if parsed.rows >= 10 and 2 * self._counts["high_below_low"] > parsed.rows:
             raise InputError(
                 f"the high is below the low in most bars, so {parsed.columns['high']} is probably not the high",
@@ -114,12 +127,13 @@ class _TableReader:
         return self._table.name if row is None else self._table.place(row)
 
     def _read_batch(self, batch: Batch) -> None:
-        columns, when = batch.columns, self._layout.columns.when
-        dates = columns[when.date[0]] if len(when.date) == 1 else day_from_parts([columns[part] for part in when.date])
-        if not len(dates):
+        columns = batch.columns
+        if not len(times := self._times.read_row_times(columns, self._layout.columns.when)):
             return
-        times = self._times.read(dates, None if when.clock is None else columns[when.clock])
         rows = self._rows_with_bars(batch, times == UNREAD)
+        if self._cutoff is not None and (later := times > self._cutoff).any():
+            self._has_later = True
+            rows = np.flatnonzero(~later & (times != UNREAD))
         if rows is not None:
             columns, times = {number: column.take(rows) for number, column in columns.items()}, times[rows]
         try:

@@ -1,6 +1,6 @@
 """Columns of dates and times, read as microseconds on the local clock."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,8 +29,9 @@ from stagetune.training.forecasting.bars.cells.numeric_times import (
     within_range,
 )
 from stagetune.training.forecasting.bars.cells.zones import converted
+from stagetune.training.forecasting.bars.layout.table_layout import TimeColumns
 
-__all__ = ["UNREAD", "TimeReader", "day_from_parts"]
+__all__ = ["UNREAD", "TimeReader"]
 
 _Zoned = tuple[Micros, NDArray[np.intp] | int]
 """Times as they are written, and the number of each one's zone, or of all."""
@@ -65,6 +66,13 @@ class TimeReader:
                 np.where(times == UNREAD, UNREAD, times - times % DAY), self._clocks(_as_text(clocks))
             )
         return self._in_timezone(times, zones, self._timezone) if self._timezone else times
+
+    def read_row_times(self, columns: Mapping[int, Any], when: TimeColumns) -> Micros:
+        parts = [columns[part] for part in when.date]
+        if not len(parts[0]):
+            return np.empty(0, np.int64)
+        dates = parts[0] if len(parts) == 1 else _day_from_parts(parts)
+        return self.read(dates, None if when.clock is None else columns[when.clock])
 
     def ambiguity(self) -> tuple[str, list[str]] | None:
         """Once the table is read: a date that could still be two days, and the orders that fit."""
@@ -196,7 +204,7 @@ def _either(rows: Any, chosen: _Zoned, others: _Zoned) -> _Zoned:
     return np.where(rows, chosen[0], others[0]), np.where(rows, chosen[1], others[1])
 
 
-def day_from_parts(parts: Sequence[Any]) -> Any:
+def _day_from_parts(parts: Sequence[Any]) -> Any:
     """Columns of year, month and day, and perhaps hour and minute, as one column of text."""
     year, month, day, *clock = (pc.replace_substring_regex(_as_text(part), r"\.0$", "") for part in parts)
     days = pc.binary_join_element_wise(year, month, day, "-")

@@ -24,7 +24,7 @@ class Typed:
         self.symbol = symbol
         self._batches = batches
         first = next(iter(batches(HEAD_ROWS, range(len(names)))), None)
-        columns = [] if first is None else [_texts(column[:HEAD_ROWS]) for column in first.columns]
+        columns = [] if first is None else [texts(column[:HEAD_ROWS]) for column in first.columns]
         self.head: Sequence[Row] = [names, *zip(*columns, strict=True)]
 
     def place(self, row: int) -> str:
@@ -119,14 +119,14 @@ def _plain(column: Any) -> Any:
         return pa.array([text[:100] for text in _python_texts(column)], pa.string())
 
 
-def _texts(column: Any) -> list[str]:
+def texts(column: Any) -> list[str]:
     column = _plain(column)
     if pa.types.is_duration(column.type):
         return _python_texts(column)
     if pa.types.is_timestamp(column.type):
         column = column.cast(pa.timestamp(column.type.unit))
-    texts: list[str] = column.cast(pa.string()).fill_null("").to_pylist()
-    return texts
+    cells: list[str] = column.cast(pa.string()).fill_null("").to_pylist()
+    return cells
 
 
 def _python_texts(column: Any) -> list[str]:

@@ -22,24 +22,24 @@ _SYMBOL_ROWS = ("ticker", "tickers", "symbol", "symbols")
 _EXTRA_HEADER_ROWS = 3
 
 
-def find_layout(table: RawTable, chosen: Chosen) -> TableLayout:
-    """`chosen` is `data.columns`."""
-    rows = table.head
+def find_layout(table: RawTable, chosen: Chosen, head: Sequence[Row] | None = None) -> TableLayout:
+    """`chosen` is `data.columns`. `head` stands in for the table's first rows."""
+    rows = head or table.head
     header = 0 if table.has_names else _find_header(rows, chosen)
     first_bar = next((index for index, row in enumerate(rows) if _is_bar(row)), None) if header is None else None
     try:
         if header is not None:
-            return _with_header(table, header, chosen)
+            return _with_header(table, rows, header, chosen)
         if first_bar is None:
             if (header := next((index for index, row in enumerate(rows) if _names_a_price(row)), None)) is not None:
-                return _with_header(table, header, chosen)
+                return _with_header(table, rows, header, chosen)
             cause = "found neither a header with open, high, low and close nor a row with a date and prices"
             raise InputError(cause, fix="if it is not a price file, move it or leave it out with a glob in data.path")
         width, sample = _sample(rows[first_bar:])
         above = rows[first_bar - 1] if first_bar else []
         is_numbered = all(isinstance(chosen.get(role), int) for role in PRICES)
         if sum(not is_blank(cell) and not is_number(cell) for cell in above) >= max(4, width - 1) and not is_numbered:
-            return _with_header(table, header := first_bar - 1, chosen)
+            return _with_header(table, rows, header := first_bar - 1, chosen)
         # A first bar with a bad date or blank prices must not pass for a title. Column numbers are a header of sorts.
         while first_bar and _is_damaged_bar(rows[first_bar - 1], width):
             first_bar -= 1
@@ -124,8 +124,8 @@ def _sample(rows: Sequence[Row]) -> tuple[int, list[Row]]:
     return width, sample
 
 
-def _with_header(table: RawTable, header: int, chosen: Chosen) -> TableLayout:
-    rows, start = table.head, header + 1
+def _with_header(table: RawTable, rows: Sequence[Row], header: int, chosen: Chosen) -> TableLayout:
+    start = header + 1
     while not table.has_names and start < min(len(rows), header + 1 + _EXTRA_HEADER_ROWS):
         if not _continues_header(rows[start]):
             break

@@ -49,13 +49,16 @@ class ColumnRoles:
 
     symbol: int | None = None
 
+    also: Sequence[int] = ()
+    """Columns to be read although they have no role."""
+
     @property
     def numbers(self) -> list[int]:
         return sorted({column for series in self.series for column in series.columns.values()})
 
     @property
     def used(self) -> list[int]:
-        return sorted({*self.when.columns, *self.numbers, *([] if self.symbol is None else [self.symbol])})
+        return sorted({*self.when.columns, *self.numbers, *self.also, *([] if self.symbol is None else [self.symbol])})
 
 
 @dataclass(frozen=True)
