@@ -21,6 +21,7 @@ def main() -> None:
             "kronos_speed": ["--upstream", given.upstream] if given.upstream else "--upstream PATH",
             "causal_lm_speed": [],
             "rerun": [],
+            "start_up": [],
             "scaling": [],
             "ingest": [scratch],
             "precision": [given.bars] if given.bars else "--bars PATH",

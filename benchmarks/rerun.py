@@ -23,6 +23,17 @@ STAGETUNE = [sys.executable, "-m", "stagetune"]
 _SETTLING_SECONDS = 2  # a server goes on recording a run's events after its process has ended
 
 
+def on_its_own(folder: str) -> dict[str, str]:
+    """An environment that knows no Prefect server."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")} | {
+        "STAGETUNE_HOME": f"{folder}/stagetune",
+        "PREFECT_HOME": f"{folder}/prefect",
+        "PREFECT_PROFILES_PATH": f"{folder}/prefect/profiles.toml",
+        "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+        "DO_NOT_TRACK": "1",
+    }
+
+
 def timed(command: Sequence[str], environment: Mapping[str, str]) -> float:
     time.sleep(_SETTLING_SECONDS if "PREFECT_API_URL" in environment else 0)
     start = time.perf_counter()
@@ -53,13 +64,7 @@ def main() -> None:
     rounds = parser.parse_args().rounds
     print(f"{hardware.processor()}, {hardware.cores()} cores. Medians of {rounds}.")
     with tempfile.TemporaryDirectory() as folder:
-        alone = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")} | {
-            "STAGETUNE_HOME": f"{folder}/stagetune",
-            "PREFECT_HOME": f"{folder}/prefect",
-            "PREFECT_PROFILES_PATH": f"{folder}/prefect/profiles.toml",
-            "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
-            "DO_NOT_TRACK": "1",
-        }
+        alone = on_its_own(folder)
         config = str(RECIPES["kronos"].write_demo(Path(folder)))
         rerun = [*STAGETUNE, "run", config]
         print(f"{'the demo, from nothing':28}{timed(rerun, alone):6.2f}s", flush=True)

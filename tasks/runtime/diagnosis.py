@@ -3,7 +3,7 @@
 import re
 import signal
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from stagetune.training.pipeline.errors import InputError, OutOfMemoryError, StagetuneError, TransientError
@@ -11,6 +11,8 @@ from stagetune.training.pipeline.launch import FAILURE_FILE, Failure
 from stagetune.training.pipeline.redaction import redact
 
 OUTPUT_FILE = "output.log"
+_OOM_FILE = "oom-kill"
+_SLURM_OOM = re.compile(r"Detected \d+ oom[-_]kill event|task \d+: Out Of Memory")
 _ERROR_TYPES = {error.__name__: error for error in (InputError, OutOfMemoryError, TransientError)}
 _TAIL_LINES = 8
 _RESERVED_BYTES = 1 << 15
@@ -21,7 +23,18 @@ def reserve_room_for_failure(folder: Path) -> None:
     (folder / FAILURE_FILE.format(rank=0)).write_text(" " * _RESERVED_BYTES)
 
 
-def oom_kills() -> int:
+@contextmanager
+def noting_oom_kills(folder: Path) -> Iterator[None]:
+    """For the machine that the workers run on."""
+    before = _oom_kills()
+    try:
+        yield
+    finally:
+        if _oom_kills() > before:
+            (folder / _OOM_FILE).touch()
+
+
+def _oom_kills() -> int:
     """How many processes the kernel has killed for memory since it booted."""
     with suppress(OSError):
         if match := re.search(r"^oom_kill (\d+)", Path("/proc/vmstat").read_text(), re.MULTILINE):
@@ -29,10 +42,11 @@ def oom_kills() -> int:
     return 0
 
 
-def diagnose(folder: Path, status: int, kernel_killed: bool) -> StagetuneError:
+def diagnose(folder: Path, status: int) -> StagetuneError:
     output = redact((folder / OUTPUT_FILE).read_text(encoding="utf-8", errors="replace"))
     failures = sorted(_failures(folder), key=lambda failure: (failure.secondhand, failure.time))
     signals = [int(number) for number in re.findall(r"exitcode\s*: -(\d+)", output)] + [-status] * (status < 0)
+    kernel_killed = signal.SIGKILL in signals and folder / _OOM_FILE in folder.iterdir()  # NFS looks again to list
     again = "run the same command again; it resumes from the newest checkpoint"
 
     error: StagetuneError
@@ -42,7 +56,7 @@ def diagnose(folder: Path, status: int, kernel_killed: bool) -> StagetuneError:
         blame = f"rank {first.rank}: " if kind is StagetuneError and first.rank else ""
         error = kind(blame + first.cause, place=first.place, fix=first.fix or again)
         output = first.traceback
-    elif signal.SIGKILL in signals and kernel_killed:
+    elif kernel_killed or _SLURM_OOM.search(output):
         error = OutOfMemoryError("the kernel killed a worker for lack of memory", fix="lower runtime.memory_limit")
     elif signals:
         error = TransientError(f"a process of the job was killed by {signal.Signals(signals[0]).name}", fix=again)

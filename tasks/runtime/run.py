@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from stagetune.tasks.runtime.attempts import Attempts
+from stagetune.tasks.runtime.job_process import warm_torchrun
 from stagetune.tasks.runtime.walk import Artifact, Body, Effect, Preview, Walk
 from stagetune.training.pipeline.errors import InputError, explain
 from stagetune.training.pipeline.job import Event
@@ -56,7 +57,7 @@ class Run(Walk):
     def walk(self, body: Body) -> None:
         """While it lasts, the collector leaves this run's artifacts alone."""
         self._start(body)
-        with self.plan.store.leases.hold(self._record.lease):
+        with self.plan.store.leases.hold(self._record.lease), warm_torchrun():
             try:
                 parent = self.lineup.parent.number if self.lineup and self.lineup.parent else None
                 self._notify(lambda observer: observer.run_started(self.plan, parent))

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 from stagetune.tasks.runtime import torchrun
+from stagetune.tasks.runtime.diagnosis import noting_oom_kills
 from stagetune.training.pipeline.config.schema import Runtime
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.launch import SPEC_FILE
@@ -28,10 +29,10 @@ def command(folder: Path, runtime: Runtime, stage: str) -> list[str]:
     options = {"job-name": f"stagetune-{stage}", **(runtime.slurm or {})}
     flags = [f"--{name}" if value is True else f"--{name}={value}" for name, value in options.items() if value]
     layout = [f"--nodes={runtime.nodes}", f"--ntasks={runtime.nodes}", "--ntasks-per-node=1", "--kill-on-bad-exit=1"]
-    return ["srun", *flags, *layout, sys.executable, "-P", "-m", __name__, str(folder)]
+    return ["srun", *flags, *layout, sys.executable, "-u", "-P", "-m", __name__, str(folder)]
 
 
-def _first_node_address(folder: Path, node: int) -> tuple[str, str]:
+def _rendezvous(folder: Path, node: int) -> list[str]:
     """The first node picks a free port, and tells the others through the job's folder."""
     file = folder / _ADDRESS_FILE
     if node == 0:
@@ -45,7 +46,8 @@ def _first_node_address(folder: Path, node: int) -> tuple[str, str]:
             sys.exit("the first node did not start")
         time.sleep(0.2)
     host, port = file.read_text().split()
-    return host, port
+    here = socket.gethostname()
+    return [f"--node-rank={node}", f"--master-addr={host}", f"--master-port={port}", f"--local-addr={here}"]
 
 
 def main() -> None:
@@ -53,14 +55,9 @@ def main() -> None:
     if not folder.is_dir():
         sys.exit(f"node {node} cannot see {folder}: the store, or runtime.cache, must be on a shared file system")
     runtime = Runtime.model_validate(json.loads((folder / SPEC_FILE).read_bytes())["config"]["runtime"])
-    host, port = _first_node_address(folder, node)
-    rendezvous = [
-        f"--node-rank={node}",
-        f"--master-addr={host}",
-        f"--master-port={port}",
-        f"--local-addr={socket.gethostname()}",
-    ]
-    os.execve(sys.executable, torchrun.command(folder, runtime, rendezvous), torchrun.environment(runtime))
+    os.environ.update(torchrun.environment(runtime))  # in time, since neither torch nor NumPy has been imported
+    with noting_oom_kills(folder):
+        torchrun.run_job(folder, _rendezvous(folder, node) if runtime.nodes > 1 else None)
 
 
 if __name__ == "__main__":

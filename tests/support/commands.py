@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
@@ -49,7 +50,7 @@ def job_processes(folder):
     found = []
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            if any(word.startswith(str(folder)) and "/jobs/" in word for word in process.cmdline()):
+            if any(word.startswith(str(folder)) and "jobs" in Path(word).parts for word in process.cmdline()):
                 found.append(process)
     return found
 

@@ -1,4 +1,4 @@
-"""What torchrun starts: `python -m stagetune.training.engine.worker JOB_FOLDER`.
+"""The script that torchrun runs in each process of a job, with the job's folder as its argument.
 
 torchrun's own exit status says little, so a worker tells its launcher through files in the job's folder: the main
 rank appends events, every rank shows that it is alive, and a rank that fails leaves its own account.
@@ -6,6 +6,7 @@ rank appends events, every rank shows that it is alive, and a rank that fails le
 
 import gc
 import json
+import multiprocessing
 import os
 import signal
 import sys
@@ -14,9 +15,7 @@ import traceback
 from datetime import timedelta
 from pathlib import Path
 
-import psutil
-
-from stagetune.training.engine.lifeline import signal_on_parent_death
+from stagetune.training.engine.lifeline import STOP_SIGNALS, signal_on_parent_death
 from stagetune.training.pipeline.config.values import seconds
 from stagetune.training.pipeline.errors import explain
 from stagetune.training.pipeline.job import Event
@@ -24,6 +23,7 @@ from stagetune.training.pipeline.launch import ALIVE_FILE, EVENTS_FILE, FAILURE_
 from stagetune.training.pipeline.redaction import redact
 
 _SIGNS_OF_A_LOST_PEER = ("gloo", "NCCL", "DistBackendError", "DistNetworkError", "DistStoreError")
+_GIVE_WAY_SECONDS = 5
 
 
 class _Reporter:
@@ -86,24 +86,27 @@ def _account(error: Exception, rank: int) -> Failure:
 
 def main() -> None:
     signal_on_parent_death(signal.SIGKILL)()
-    if "torch.distributed.run" not in psutil.Process(os.getppid()).cmdline():
+    if (torchrun := multiprocessing.parent_process()) is None or torchrun.pid != os.getppid():
         sys.exit("the launcher died while this worker was starting")
+    for number in STOP_SIGNALS:  # a fork has torchrun's handlers
+        signal.signal(number, signal.SIG_DFL)
     folder, rank = Path(sys.argv[1]), int(os.environ["RANK"])
-    status = 1
     try:
         reporter = _Reporter(folder, rank)
         reporter.emit({"kind": "alive"})
         _work(JobSpec.model_validate_json((folder / SPEC_FILE).read_bytes()), reporter, rank)
-        status = 0
+        return
     except Exception as error:
         traceback.print_exc()
+        failure = _account(error, rank)
         # The launcher filled this file in advance, and it is written over in place, so a full disk can be reported.
         with (folder / FAILURE_FILE.format(rank=rank)).open("r+" if rank == 0 else "w", encoding="utf-8") as file:
-            file.write(_account(error, rank).model_dump_json())
-    finally:
-        sys.stdout.flush()
-        sys.stderr.flush()
-        os._exit(status)  # tearing down the process group would wait for ranks that may be gone
+            file.write(failure.model_dump_json())
+        if failure.secondhand:  # torchrun names only the first worker that it finds dead, and then stops the others
+            time.sleep(_GIVE_WAY_SECONDS)
+    except BaseException:  # torchrun would wait for ever for the result of a worker that exits with status 0
+        traceback.print_exc()
+    os._exit(1)  # tearing down the process group would wait for ranks that may be gone
 
 
 if __name__ == "__main__":

@@ -1,0 +1,76 @@
+"""The torchrun that a run keeps warm, seen from outside."""
+
+import ipaddress
+import json
+import sys
+
+import psutil
+import pytest
+
+from stagetune.tasks.runtime.launcher import launch
+from tests.support.commands import command, job_processes
+from tests.support.runs import Recorder, run_inline
+from tests.support.toy import write_toy
+
+
+@pytest.fixture(scope="module")
+def seen(tmp_path_factory):
+    """For each job of one run with two workers: its torchrun, and the addresses that the job listens on."""
+    folder, jobs = tmp_path_factory.mktemp("watched"), {}
+
+    def look(stage, event):
+        if event["kind"] != "note" or stage in jobs or not (found := job_processes(folder)):
+            return
+        (torchrun,) = [process for process in found if process.ppid() == psutil.Process().pid]
+        jobs[stage] = (torchrun.pid, listening(torchrun))
+
+    def listening(process):
+        return {socket.laddr.ip for socket in process.net_connections() if socket.status == psutil.CONN_LISTEN}
+
+    run_inline(write_toy(folder), "runtime.processes=2", launcher=launch, observers=[Recorder(look)])
+    assert not job_processes(folder)
+    return jobs
+
+
+def test_the_jobs_of_a_run_share_one_import_of_torch(seen):
+    assert len(seen) > 1
+    assert len({pid for pid, _ in seen.values()}) == 1
+
+
+def test_on_one_node_the_rendezvous_listens_on_loopback_only(seen):
+    addresses = set().union(*(addresses for _, addresses in seen.values()))
+    assert addresses
+    assert all(ipaddress.ip_address(address).is_loopback for address in addresses), addresses
+
+
+BEFORE_A_FORK = """
+import json, sys, torch
+from stagetune.tasks.runtime.torchrun import import_for_workers
+from stagetune.training.pipeline.config.schema import Runtime
+started = []
+torch.backends.cuda.is_built = lambda: True
+torch.cuda._lazy_init = lambda: started.append("CUDA")
+import_for_workers("stagetune.training.text.causal_lm.recipe:RECIPE", Runtime())
+print(json.dumps(started + [name for name in sys.modules if name.startswith("stagetune.training.text")]))
+"""
+
+
+def test_where_cuda_may_be_used_nothing_that_could_start_it_runs_before_the_fork():
+    assert json.loads(command(program=(sys.executable, "-c", BEFORE_A_FORK)).stdout) == []
+
+
+AS_ON_WINDOWS = """
+import platform, signal, sys
+platform.system = lambda: "Windows"
+del signal.SIGUSR1
+sys.modules["fcntl"] = None
+from stagetune.cli.main import main
+main()
+"""
+
+
+@pytest.mark.parametrize("name", ["run", "up"])
+def test_windows_is_refused_with_a_way_out(toy, name):
+    said = command(name, toy, program=(sys.executable, "-c", AS_ON_WINDOWS), status=2).stderr
+    assert "WSL" in said
+    assert "Traceback" not in said
