@@ -4,7 +4,6 @@ Each has a session of its own. Ctrl-C comes only here, so a run is told once, sa
 Cancelled to a server that is still there.
 """
 
-import fcntl
 import ipaddress
 import os
 import signal
@@ -126,6 +125,8 @@ def _set_prefect_apart(password: str | None) -> None:
 @contextmanager
 def _only_up() -> Iterator[int]:
     """The children hold the lock too, so after kill -9 the next `up` waits until they have gone."""
+    import fcntl  # not at the top, where Windows would fail before it is told why
+
     deadline = time.monotonic() + _STOP_SECONDS
     with (service_folder() / "up.lock").open("w") as lock:
         while True:
