@@ -9,6 +9,7 @@ from stagetune.tasks.runtime.tracking import CometTracker, check_comet
 from stagetune.tasks.runtime.walk import Preview
 from stagetune.training.pipeline.config.loading import load_config
 from stagetune.training.pipeline.config.overrides import Overrides
+from stagetune.training.pipeline.demo import place_demo
 from stagetune.training.pipeline.observer import Observer
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.recipes import RECIPES
@@ -23,7 +24,7 @@ def prepare(
     recipe, settings = load_config(RECIPES, config, overrides)
     check_comet(settings)
     plan = Plan(recipe, settings)
-    run = Run(plan, Lineup(plan), launch, observers, [force] if isinstance(force, str) else force)
+    run = Run(plan, Lineup(plan, config), launch, observers, [force] if isinstance(force, str) else force)
     if settings.tracking.comet:
         run.observers.insert(0, CometTracker(run, settings.tracking.comet))  # first, so the others see its warnings
     return run
@@ -37,4 +38,4 @@ def preview(config: str | Path, overrides: Overrides) -> Preview:
 def demo_config() -> Path:
     """What a deployment runs when it has no config. It is written once, so edits to it stay."""
     folder = user_folder().absolute() / "demo"
-    return next(folder.glob("*.yaml"), None) or RECIPES["kronos"].write_demo(folder)
+    return next(folder.glob("*.yaml"), None) or place_demo(RECIPES["kronos"], folder)

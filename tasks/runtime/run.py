@@ -8,7 +8,7 @@ from typing import Any
 from stagetune.tasks.runtime.attempts import Attempts
 from stagetune.tasks.runtime.job_process import warm_torchrun
 from stagetune.tasks.runtime.walk import Artifact, Body, Effect, Preview, Walk
-from stagetune.training.pipeline.errors import InputError, explain
+from stagetune.training.pipeline.errors import InputError, StagetuneError, explain
 from stagetune.training.pipeline.job import Event
 from stagetune.training.pipeline.keys import CacheKey
 from stagetune.training.pipeline.launch import Launcher
@@ -17,9 +17,10 @@ from stagetune.training.pipeline.outcome import EVERY_TIME, INTERRUPTED, Outcome
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.pipeline.recipe import Finished
 from stagetune.training.pipeline.redaction import redact, redact_all
-from stagetune.training.pipeline.stage import PROMOTE, PRUNE, Stage
+from stagetune.training.pipeline.stage import CACHE_DATA, PROMOTE, PRUNE, Stage
 from stagetune.training.registry.gate import Decision
-from stagetune.training.registry.lineup import Lineup
+from stagetune.training.registry.lineup import Lineup, VersionLost
+from stagetune.training.registry.namesakes import check_namesakes
 from stagetune.training.report.page import REPORT_FILE
 from stagetune.training.report.standings import Standings
 from stagetune.training.store.artifacts import Manifest
@@ -30,7 +31,7 @@ from stagetune.training.store.runs import RunRecord
 
 
 class InputDamaged(Exception):
-    """A stage found an earlier one's files damaged. The store has marked them, so a second walk rebuilds them."""
+    """A stage found its input damaged. A second walk rebuilds it, or does without a version that was set aside."""
 
 
 class Run(Walk):
@@ -65,14 +66,19 @@ class Run(Walk):
                     with suppress(InputDamaged):
                         body(self)
                         break
+                    self.outline = self._preview(body)  # which rivals are scored may have changed
             except BaseException as error:
                 self._result.error = redact(str(explain(error))) if isinstance(error, Exception) else INTERRUPTED
                 raise
             finally:
+                self._mark_stopped()
                 self._notify(lambda observer: observer.run_finished(self.result()))
 
+    def _preview(self, body: Body) -> list[str]:
+        return [outcome.name for outcome in Preview(self.plan, self.lineup).walk(body)]
+
     def _start(self, body: Body) -> None:
-        outline = [outcome.name for outcome in Preview(self.plan, self.lineup).walk(body)]
+        outline = self._preview(body)
         if unknown := sorted(self._force - {"all", *outline}):
             fix = f"choose all, or from: {', '.join(name for name in outline if name not in (PROMOTE, PRUNE))}"
             raise InputError(f"this run has no stage {unknown[0]!r}", place="force", fix=fix)
@@ -91,6 +97,9 @@ class Run(Walk):
                 self._compute(stage, key, before, probed)
             elif found.manifest != self.done.get(stage.name):  # on a second walk, the first one's outcome stands
                 self._keep(stage, found.manifest, "cached", found.reason)
+            lineup = self.lineup if stage.name == CACHE_DATA else None
+            if lineup and (warning := check_namesakes(self.plan, lineup, self.done[stage.name])):
+                self.warn(warning)
         return before.followed_by(self._outcomes[stage.name], self.done[stage.name])
 
     def _compute(self, stage: Stage, key: CacheKey, before: Artifact, probed: bool) -> None:
@@ -141,6 +150,11 @@ class Run(Walk):
                 self._mended.add(damaged)
                 self._emit(damaged, {"kind": "log", "message": f"{raw.place} is damaged; running {damaged} again."})
                 raise InputDamaged(f"{damaged} has to be run again first") from None
+            if isinstance(raw, VersionLost) and self.lineup:
+                self.warn(self.lineup.set_aside(raw.number))
+                self._take_lineup()
+                self._outcomes[name] = Outcome(name=name, status="skipped", reason=raw.cause)
+                raise InputDamaged(raw.cause) from None
             error = explain(raw)
             error.place = error.place or name
             self._outcomes[name] = Outcome(name=name, status="failed", reason=redact(error.cause))
@@ -186,9 +200,17 @@ class Run(Walk):
         self._record.finished = True
         self.plan.runs.save(self._record)
 
+    def _mark_stopped(self) -> None:
+        """Unfinished work is kept for a week from now, however long ago the run began."""
+        if self._record.keys and not self._record.finished:
+            self._record.stopped = time.time()
+            with suppress(OSError, StagetuneError):  # then the collector does it
+                self.plan.runs.save(self._record)
+
     def warn(self, message: str) -> None:
         """About this run alone, so it is in the result and not in the report."""
-        self._warnings.append(redact(message))
+        if redact(message) not in self._warnings:
+            self._warnings.append(redact(message))
 
     @property
     def has_news(self) -> bool:

@@ -46,6 +46,10 @@ class Walk(ABC):
         """Without a lineup it can train and score, and never reads or writes the registry."""
         self.plan, self.recipe, self.config = plan, plan.recipe, plan.config
         self.lineup = lineup
+        self._take_lineup()
+
+    def _take_lineup(self) -> None:
+        plan, lineup = self.plan, self.lineup
         self.champion = lineup.model_of(lineup.champion) if lineup and lineup.champion else None
         self.stages = plan.stages(lineup.model_of(lineup.parent) if lineup and lineup.parent else None)
 

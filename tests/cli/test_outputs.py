@@ -1,9 +1,6 @@
 """What commands write replaces nothing of the user's, appears whole, and is not taken for data."""
 
-import resource
 import shutil
-import signal
-from contextlib import contextmanager
 from pathlib import Path
 
 import pandas as pd
@@ -16,6 +13,7 @@ from stagetune.training.forecasting.bars.read import read_bars
 from stagetune.training.pipeline.errors import explain
 from tests.forecasting.case import CASE
 from tests.forecasting.made_up import walk
+from tests.support.disk import disk_full_after
 from tests.support.runs import plan_of, ran, run_inline
 
 
@@ -25,18 +23,6 @@ def command(*arguments):
 
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
-@contextmanager
-def disk_full_after(size):
-    """The kernel's limit on a file's size, which stops a write part-way as a full disk does."""
-    limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-        signal.signal(signal.SIGXFSZ, handler)
 
 
 @pytest.fixture(scope="module")
@@ -144,3 +130,16 @@ def test_results_saved_among_the_prices_are_not_new_data(prices):
 
     walk(50).assign(weight=1.0, net_return=0.0).to_csv("data/CCC.csv", index=False)
     assert plan_of(prices).preview()[0].reason == "data: CCC.csv added"
+
+
+def test_the_demo_replaces_no_file_and_keeps_edits(tmp_path, monkeypatch):
+    monkeypatch.setattr("stagetune.cli.running._run", lambda *_: None)
+    (mine := tmp_path / "GOOG.csv").write_text("mine")
+    with pytest.raises(InputError, match="would replace"):
+        command("demo", "--folder", tmp_path)
+    assert contents(tmp_path) == {mine: b"mine"}
+    mine.unlink()
+    command("demo", "--folder", tmp_path)
+    (config := tmp_path / "demo-kronos.yaml").write_text("edited")
+    command("demo", "--folder", tmp_path)
+    assert config.read_text() == "edited"

@@ -28,9 +28,9 @@ def launch_inline(spec, emit):
 class Planned(Plan):
     """A plan, with what a run would meet and do."""
 
-    def __init__(self, recipe, config):
+    def __init__(self, recipe, config, file=None):
         super().__init__(recipe, config)
-        self.lineup = Lineup(self)
+        self.lineup = Lineup(self, file)
         self.registry, self.champion = self.lineup.registry, self.lineup.champion
         self.walk = Preview(self, self.lineup)
 
@@ -39,7 +39,7 @@ class Planned(Plan):
 
 
 def plan_of(config, *overrides, committed=False):
-    plan = Planned(*load_config(RECIPES, config, overrides))
+    plan = Planned(*load_config(RECIPES, config, overrides), config)
     if committed:
         plan.commit()
     return plan

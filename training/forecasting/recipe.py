@@ -1,6 +1,7 @@
 """Forecasts of price bars, by a network of any family."""
 
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -23,6 +24,7 @@ _HERE = "stagetune.training.forecasting"
 class Forecasting(Recipe[ForecastConfig]):
     name = RECIPE_NAME
     config_type = ForecastConfig
+    topic = "symbol"
     baseline_label = "a random walk"
     predict_options = frozenset({*Options.model_fields, "at", "plot", "save_paths", "device"})
     metrics: ClassVar[Mapping[str, Metric]] = {
@@ -102,6 +104,9 @@ class Forecasting(Recipe[ForecastConfig]):
         from stagetune.training.forecasting.scoring.evaluation import compare
 
         return compare(challenger, incumbent)
+
+    def topics(self, read: Callable[[str], bytes]) -> set[str]:
+        return set(json.loads(read("symbols.json"))["symbols"])
 
     def findings(self, run: Finished[ForecastConfig]) -> Findings:
         from stagetune.training.forecasting.scoring.report import findings

@@ -103,6 +103,9 @@ class Recipe(ABC, Generic[C]):
     baseline_label: ClassVar[str] = "the baseline"
     predict_options: ClassVar[frozenset[str]] = frozenset()
 
+    topic: ClassVar[str | None] = None
+    """What `topics` lists, such as "symbol"."""
+
     @abstractmethod
     def data(self, config: C, resolver: Resolver) -> dict[str, Source]:
         """The user's data, by role."""
@@ -117,6 +120,10 @@ class Recipe(ABC, Generic[C]):
     @abstractmethod
     def compare(self, challenger: Path, incumbent: Path) -> Comparison:
         """The paired test, on the outputs of two validate stages that differ only in their model."""
+
+    def topics(self, read: Callable[[str], bytes]) -> set[str]:
+        """What the data is about, to tell two projects with one name. `read` gives a file of cache-data."""
+        return set()
 
     def findings(self, run: Finished[C]) -> Findings:
         """The recipe's part of the report."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, fields, replace
 from stagetune.training.pipeline.config.schema import Config, Training
 from stagetune.training.pipeline.sources.source import Source
 
+CACHE_DATA = "cache-data"
 PROBE = "probe-batch-size"
 VALIDATE = "validate"
 VALIDATE_INITIAL = "validate-initial"

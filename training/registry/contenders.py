@@ -14,8 +14,10 @@ from stagetune.training.store.records import now
 
 
 def contenders_of(run: Finished[Any], lineup: Lineup) -> Contenders:
+    model = _contender(run, lineup, VALIDATE, run.stages.model)  # first, since rebuilding it may mend the champion
+    lineup.check_champion()
     return Contenders(
-        model=_contender(run, lineup, VALIDATE, run.stages.model),
+        model=model,
         initial=_contender(run, lineup, VALIDATE_INITIAL, run.stages.initial.name) if run.stages.initial else None,
         champion=_contender(run, lineup, VALIDATE_CHAMPION, None) if lineup.champion else None,
         scored_by=run.manifests[VALIDATE].key,
@@ -49,5 +51,6 @@ def _version(run: Finished[Any], lineup: Lineup, validate: str, model: str, numb
         config=redact_all(run.config.model_dump(mode="json", exclude={"runtime", "tracking"})),
         parent=lineup.parent.number if lineup.parent else None,
         metrics=Scores.read(run.folder(validate)).metrics,
+        config_file=str(lineup.config_file) if lineup.config_file else None,
         is_initial=is_initial,
     )

@@ -1,17 +1,27 @@
 """The registered versions that a run starts from and competes with, as they stood when it began."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.pipeline.sources.source import Source
 from stagetune.training.registry.registry import Change, Parent, Registry, State, Version
+from stagetune.training.store.records import DamagedError
+
+
+class VersionLost(DamagedError):
+    """The champion or the parent cannot be read. A run sets it aside, and goes on without it."""
+
+    number: int
 
 
 class Lineup:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, config_file: str | Path | None = None) -> None:
         """Writes nothing."""
         self._plan = plan
+        self.config_file = Path(config_file).expanduser().resolve() if config_file else None
         self.registry = Registry(plan.store.storage, plan.config.name)
         state = self.registry.state()
         self._check_recipe(state)
@@ -21,13 +31,32 @@ class Lineup:
     def model_of(self, version: Version) -> Source:
         def folder() -> Path:
             artifacts = self._plan.store.artifacts
-            return artifacts.open(artifacts.find(version.model))
+            with _needing(version):
+                return artifacts.open(artifacts.find(version.model))
 
         return Source(version.model.digest, label=f"version {version.number}", folder=folder)
 
     def commit(self) -> None:
         """Records a warm start's parent, so that a rerun on the same data does not start from its own result."""
         self.registry.change(self._record_parent)
+
+    def check_champion(self) -> None:
+        """Its scores may be cached although its files are gone, and then it must not keep a sound model out."""
+        if self.champion:
+            with _needing(self.champion):
+                self._plan.store.artifacts.find(self.champion.model)
+
+    def set_aside(self, number: int) -> str:
+        """Takes a damaged version out of the lineup, and returns a warning that says so."""
+        self.registry.change(lambda state: None if number in state.lost else Change(lost=number))
+        state = self.registry.state()
+        self.champion, self.parent = state.champion, self._parent(state)
+        self.commit()
+        rival = f"version {self.champion.number} as the champion" if self.champion else "no champion"
+        return (
+            f"Version {number} is missing or damaged, so it was set aside and this run went on with {rival}. "
+            f"If you restore its files, `stagetune models promote CONFIG {number}` brings it back."
+        )
 
     def _check_recipe(self, state: State) -> None:
         first, recipe = state.versions.get(1), self._plan.recipe
@@ -51,3 +80,13 @@ class Lineup:
         if not self._plan.config.warm_start or digest in state.parents:
             return None
         return Change(parent=Parent(data_digest=digest, version=self.parent.number if self.parent else None))
+
+
+@contextmanager
+def _needing(version: Version) -> Iterator[None]:
+    try:
+        yield
+    except DamagedError as error:
+        lost = VersionLost(f"version {version.number} is missing or damaged", place=error.place, fix=error.fix)
+        lost.number = version.number
+        raise lost from None

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.scores import Comparison
-from stagetune.training.store.artifacts import Ref
+from stagetune.training.store.artifacts import Artifacts, Ref
 from stagetune.training.store.records import DamagedError, encode, now, read_record
 from stagetune.training.store.storage import Storage
 
@@ -29,6 +29,9 @@ class Version(BaseModel):
     config: dict[str, Any]
     parent: int | None
     metrics: dict[str, float]
+
+    config_file: str | None = None
+    """Where its config was, to tell another config that happens to have the same name."""
 
     is_initial: bool = False
     """The pretrained starting model, registered because fine-tuning did not beat it."""
@@ -73,6 +76,9 @@ class Change(BaseModel):
     parent: Parent | None = None
     retired: list[int] = []
 
+    lost: int | None = None
+    """A version that a run needed and found damaged."""
+
 
 @dataclass
 class State:
@@ -81,6 +87,9 @@ class State:
     """Every version ever registered, retired ones too."""
 
     retired: set[int] = field(default_factory=set)
+    lost: set[int] = field(default_factory=set)
+    """Set aside as damaged, but retained: once restored from a backup, a person may promote them."""
+
     champions: list[int] = field(default_factory=list)
     """Champions in order; a rollback removes the last."""
 
@@ -104,7 +113,7 @@ class State:
         return [version for number, version in self.versions.items() if number not in self.retired]
 
     def with_digest(self, digest: str) -> Version | None:
-        return next((version for version in self.retained if version.model.digest == digest), None)
+        return next((v for v in self.retained if v.model.digest == digest and v.number not in self.lost), None)
 
     def judgements_of(self, version: Version) -> list[Judgement]:
         """Newest first. They follow the weights, so retraining or recalibrating the same ones earns no new hearing."""
@@ -125,6 +134,7 @@ class State:
             self.judgements.append(event.judged)
         if (champion := event.new_champion) is not None:
             self.champions = [*(number for number in self.champions if number != champion), champion]
+            self.lost.discard(champion)
             self.rolled_back.discard(self.versions[champion].identity)
         if event.rolled_back:
             self.rolled_back.add(self.versions[self.champions.pop()].identity)
@@ -134,8 +144,13 @@ class State:
             self.parents[event.parent.data_digest] = event.parent.version
         if event.retired:
             self.retired.update(event.retired)
-            self.champions = [number for number in self.champions if number not in self.retired]
-            self.parents = {data: number for data, number in self.parents.items() if number not in self.retired}
+        if event.lost:
+            self.lost.add(event.lost)
+            self.judgements = [past for past in self.judgements if past.challenger != event.lost]
+        if event.retired or event.lost:
+            gone = self.retired | self.lost
+            self.champions = [number for number in self.champions if number not in gone]
+            self.parents = {data: number for data, number in self.parents.items() if number not in gone}
 
 
 class Registry:
@@ -177,6 +192,7 @@ class Registry:
         raise InputError(cause, place=self._name, fix=fix if numbers else "train one with `stagetune run CONFIG`")
 
     def promote(self, number: int) -> None:
+        self._check_files(self.version(number))
         self.change(lambda state: None if state.champion is self.version(number) else Change(new_champion=number))
 
     def roll_back(self) -> None:
@@ -184,9 +200,21 @@ class Registry:
             if state.rollback_target is None:
                 fix = "`stagetune models list CONFIG` shows the versions, and `models promote` takes any of them"
                 raise InputError("there is no earlier champion to go back to", place=self._name, fix=fix)
+            self._check_files(state.rollback_target)
             return Change(rolled_back=True)
 
         self.change(decide)
+
+    def _check_files(self, version: Version) -> None:
+        artifacts = Artifacts(self._storage)
+        try:
+            artifacts.open(artifacts.find(version.model))
+        except DamagedError as error:
+            raise DamagedError(
+                f"version {version.number} is missing or damaged, so the champion is unchanged",
+                place=error.place,
+                fix="restore it from a backup, or choose another with `stagetune models promote CONFIG N`",
+            ) from None
 
     def _next_path(self) -> str:
         return f"{self._folder}/{self._state.events + 1:06d}.json"

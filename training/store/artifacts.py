@@ -14,10 +14,11 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from stagetune.training.pipeline.hashing import digest_json
+from stagetune.training.pipeline.hashing import digest_json, file_stamps
 from stagetune.training.pipeline.job import LOG_FOLDER
 from stagetune.training.pipeline.keys import CacheKey
 from stagetune.training.store import bundle
+from stagetune.training.store.layout import KEY
 from stagetune.training.store.records import DamagedError, encode, now, read_record, try_record
 from stagetune.training.store.storage import Storage
 
@@ -75,12 +76,14 @@ def _manifest_path(kind: str, key: str, generation: int) -> str:
 class Artifacts:
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
-        self._verified: set[str] = set()
+        self._verified: dict[str, object] = {}  # by folder: the stamps of its files when their digests were right
 
     def homes(self) -> list[tuple[str, str]]:
         """Every (kind, key)."""
         children = self._storage.children
-        return [(kind, key) for kind in children("artifacts") for key in children(f"artifacts/{kind}")]
+        return [
+            (kind, key) for kind in children("artifacts") for key in children(f"artifacts/{kind}") if KEY.fullmatch(key)
+        ]
 
     def generations(self, kind: str, key: str) -> dict[int, Manifest | None]:
         """Newest first. None stands for a manifest that cannot be read."""
@@ -108,13 +111,13 @@ class Artifacts:
 
     def open(self, manifest: Manifest, *, fresh: bool = False) -> Path:
         """The files on this machine, digests checked. Damage is recorded, so that the next lookup misses."""
-        if fresh or manifest.folder not in self._verified:
+        if fresh or self._verified.get(manifest.folder) != self._stamps(manifest):
             try:
                 bundle.fetch(self._storage, manifest.folder, manifest.files, fresh=fresh)
             except DamagedError as error:
                 self._storage.write(_marker(manifest), str(error.place).rpartition(f"{manifest.attempt}/")[2].encode())
                 raise
-            self._verified.add(manifest.folder)
+            self._verified[manifest.folder] = self._stamps(manifest)
         return self._storage.local(manifest.folder)
 
     def begin(self, cache_key: CacheKey) -> Path:
@@ -141,7 +144,7 @@ class Artifacts:
             created=now(),
         )
         if self._storage.create(manifest.path, encode(manifest)):
-            self._verified.add(folder)
+            self._verified[folder] = self._stamps(manifest)
         else:
             self._storage.delete(folder)
         return read_record(self._storage, manifest.path, Manifest)
@@ -151,6 +154,9 @@ class Artifacts:
         path = _manifest_path(kind, key, generation)
         self._storage.delete(path.removesuffix("json") + "damaged")
         self._storage.delete(path)
+
+    def _stamps(self, manifest: Manifest) -> object:
+        return file_stamps(self._storage.local(manifest.folder) / name for name in manifest.files)
 
     def _problem(self, manifest: Manifest) -> str | None:
         if missing := bundle.first_missing(self._storage, manifest.folder, manifest.files):

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from stagetune.training.pipeline.config.schema import Retention
 from stagetune.training.store import bundle
+from stagetune.training.store.layout import CHECKPOINT
 from stagetune.training.store.records import DamagedError, encode, try_record
 from stagetune.training.store.storage import Storage
 
@@ -36,7 +37,8 @@ class Checkpoints:
 
     def listed(self) -> dict[str, Checkpoint | None]:
         """By folder, newest first. None stands for one that was never finished, or whose index is damaged."""
-        folders = [f"{self._work}/{name}" for name in reversed(self._storage.children(self._work))]
+        names = filter(CHECKPOINT.fullmatch, reversed(self._storage.children(self._work)))
+        folders = [f"{self._work}/{name}" for name in names]
         return {folder: try_record(self._storage, f"{folder}/{_INDEX}", Checkpoint) for folder in folders}
 
     def save(self, step: int, signed_score: float | None, write: Callable[[Path], None]) -> None:

@@ -1,18 +1,22 @@
 """The one collector, behind both prune-checkpoints and `store gc`.
 
 It keeps whatever can be reached from a retained version, a name's latest finished run, a live run, or a run that
-stopped in the last week (so that it can still be resumed). It deletes the rest.
+stopped in the last week (so that it can still be resumed). It deletes the rest of what the store wrote, and
+nothing with a name of any other shape.
 """
 
 import time
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 
 from stagetune.training.pipeline.config.schema import Config
+from stagetune.training.pipeline.errors import StagetuneError, is_disk_full
 from stagetune.training.registry.registry import Change, Registry, State
 from stagetune.training.store.artifacts import Ref, home
 from stagetune.training.store.checkpoints import Checkpoints
-from stagetune.training.store.runs import Runs
+from stagetune.training.store.layout import ATTEMPT, JOB, KEY, WORK
+from stagetune.training.store.records import DamagedError
+from stagetune.training.store.runs import RunRecord, Runs
 from stagetune.training.store.storage import remove
 from stagetune.training.store.store import Store
 
@@ -26,9 +30,16 @@ class Freed:
     size: int = 0
     retired: list[int] = field(default_factory=list)
 
+    unreadable: list[str] = field(default_factory=list)
+    """Other names whose registry is damaged. Any artifact may be theirs, so none is deleted."""
+
     def describe(self, verb: str = "freed") -> str:
         amount = f"{verb} {self.size / 2**20:,.1f} MB" if self.paths else "nothing to free"
-        return f"{amount}; versions retired: {', '.join(map(str, self.retired))}" if self.retired else amount
+        if self.retired:
+            amount += f"; versions retired: {', '.join(map(str, self.retired))}"
+        if self.unreadable:
+            amount += f"; all artifacts kept, as the registry of {', '.join(self.unreadable)} is damaged"
+        return amount
 
 
 def wait_for_collector(store: Store) -> None:
@@ -41,16 +52,29 @@ def collect(store: Store, config: Config, *, dry_run: bool = False) -> Freed:
     if not store.exists:
         return Freed()
     with nullcontext() if dry_run else store.leases.hold(_LEASE):
-        return _Collector(store, config, dry_run).sweep()
+        freed = Freed()
+        # Retiring versions takes an event. If the disk is too full for that, first free what takes no writing.
+        for _ in range(2):
+            try:
+                _Collector(store, config, dry_run, freed).sweep()
+                return freed
+            except OSError as error:
+                if not is_disk_full(error):
+                    raise
+                _Collector(store, config, dry_run, freed, may_retire=False).sweep()
+    cause = f"{freed.describe()}, but the disk is too full to record that old versions are retired"
+    raise StagetuneError(cause, place=store.storage.address(""), fix="free a few KB by hand, and run it again")
 
 
 class _Collector:
-    def __init__(self, store: Store, config: Config, dry_run: bool) -> None:
+    def __init__(self, store: Store, config: Config, dry_run: bool, freed: Freed, may_retire: bool = True) -> None:
         self._store = store
         self._storage = store.storage
         self._config = config
         self._dry_run = dry_run
-        self._freed = Freed()
+        self._freed = freed
+        self._may_retire = may_retire
+        freed.retired, freed.unreadable = [], []
         self._live = store.leases.live()
         self._refs: set[Ref] = set()
         self._open_keys: set[str] = set()  # of runs that are going on or may be resumed: any generation is kept
@@ -58,19 +82,23 @@ class _Collector:
         self._own_keys: set[str] = set()  # of the config's latest run, whose retention settings are known
         self._latest_keys: set[str] = set()
 
-    def sweep(self) -> Freed:
+    def sweep(self) -> None:
         for name in self._store.names():
-            self._mark_versions(name, in_use=self._mark_runs(name))
+            try:
+                self._mark_versions(name, in_use=self._mark_runs(name))
+            except DamagedError:
+                if name == self._config.name:
+                    raise
+                self._freed.unreadable.append(name)
         for kind, key in self._store.artifacts.homes():
             if key not in self._busy_keys:
                 self._sweep_artifact(kind, key)
-        for work in self._storage.children("work"):
+        for work in filter(WORK.fullmatch, self._storage.children("work")):
             if (key := work.partition("-")[0]) not in self._busy_keys:
                 self._sweep_work(f"work/{work}", key)
         if not self._dry_run:
             self._store.leases.drop_dead()
             self._sweep_cache()
-        return self._freed
 
     def _mark_runs(self, name: str) -> set[str]:
         """Returns the digests that the name's latest and live runs use."""
@@ -84,7 +112,7 @@ class _Collector:
                 self._refs.update(record.stages.values())
                 self._latest_keys.update(record.keys)
                 in_use |= {ref.digest for ref in record.stages.values()}
-            if not record.finished and (is_live or time.time() - record.started < _RESUMABLE_SECONDS):
+            if not record.finished and (is_live or time.time() - self._stopped(runs, record) < _RESUMABLE_SECONDS):
                 self._open_keys.update(record.keys)
                 self._busy_keys.update(record.keys if is_live else ())
             elif record is not latest and not is_live and not self._dry_run:
@@ -93,6 +121,15 @@ class _Collector:
             self._own_keys.update(latest.keys)
         return in_use
 
+    def _stopped(self, runs: Runs, record: RunRecord) -> float:
+        """For a run that left no trace of when it ended, the week starts now."""
+        if record.stopped is None:
+            record.stopped = self._store.leases.last_renewed(record.lease) or time.time()
+            if not self._dry_run:
+                with suppress(OSError):  # on a full disk, the next collection does it
+                    runs.save(record)
+        return record.stopped
+
     def _mark_versions(self, name: str, in_use: set[str]) -> None:
         registry = Registry(self._storage, name)
 
@@ -100,7 +137,7 @@ class _Collector:
             self._freed.retired = state.surplus(self._config.retention.models, in_use)
             return Change(retired=self._freed.retired) if self._freed.retired and not self._dry_run else None
 
-        if name == self._config.name:
+        if name == self._config.name and self._may_retire:
             registry.change(retire)
         for version in registry.state().retained:
             if name != self._config.name or version.number not in self._freed.retired:
@@ -110,15 +147,18 @@ class _Collector:
         folder = home(kind, key)
         generations = self._store.artifacts.generations(kind, key)
         wanted = {n: m for n, m in generations.items() if m and (key in self._open_keys or m.ref in self._refs)}
+        if generations and self._freed.unreadable:
+            return
         if not wanted and None in generations.values() and any(ref.key == key for ref in self._refs):
             return  # the manifest is damaged, but the files are still wanted and may be recovered by hand
         kept = {manifest.attempt for manifest in wanted.values()}
-        attempts = [name for name in self._storage.children(folder) if "." not in name]
+        attempts = filter(ATTEMPT.fullmatch, self._storage.children(folder))
         for generation in () if self._dry_run else generations.keys() - wanted.keys():
             self._store.artifacts.withdraw(kind, key, generation)
         for attempt in sorted(set(attempts) - kept):
             self._delete(f"{folder}/{attempt}")
-        if not wanted and not self._dry_run:
+        is_empty = not wanted and self._storage.local(folder).is_dir() and not self._storage.children(folder)
+        if is_empty and not self._dry_run:
             self._storage.delete(folder)
 
     def _sweep_work(self, work: str, key: str) -> None:
@@ -144,7 +184,7 @@ class _Collector:
         copies = [*cache.glob("store/artifacts/*/*"), *cache.glob("store/work/*")]
         for paths, keep in ((copies, wanted), (list(cache.glob("jobs/*")), self._busy_keys)):
             for path in paths:
-                if path.name.partition("-")[0] not in keep:
+                if (KEY.fullmatch(path.name) or JOB.fullmatch(path.name)) and path.name.partition("-")[0] not in keep:
                     remove(path)
 
     def _delete(self, folder: str) -> None:

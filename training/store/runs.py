@@ -15,6 +15,9 @@ class RunRecord(BaseModel):
     started: float = Field(default_factory=time.time)
     finished: bool = False
 
+    stopped: float | None = None
+    """When an unfinished run ended. If it could not say so itself, the collector does."""
+
     keys: list[str] = []
     """Every key that the run has looked up or worked on. Each is written here before it is used."""
 

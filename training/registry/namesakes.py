@@ -1,0 +1,58 @@
+"""Two configs with one name share its versions. That is meant only if they are about the same data."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from stagetune.training.pipeline.errors import InputError
+from stagetune.training.pipeline.plan import Plan
+from stagetune.training.pipeline.stage import CACHE_DATA
+from stagetune.training.registry.lineup import Lineup
+from stagetune.training.store.artifacts import Manifest
+from stagetune.training.store.records import DamagedError
+
+
+def check_namesakes(plan: Plan, lineup: Lineup, data: Manifest) -> str | None:
+    """Refuses data with nothing in common with any version's, if another config that still exists made them all.
+
+    So a config may be moved, and its data may drift or be replaced. Returns a warning if no symbol is left.
+    """
+    versions = [version for version in reversed(lineup.registry.state().retained) if CACHE_DATA in version.stages]
+    if any(version.stages[CACHE_DATA].digest == data.digest for version in versions):
+        return None
+
+    def earlier() -> Iterator[set[str]]:
+        for version in versions:
+            with suppress(DamagedError, FileNotFoundError, ValueError, KeyError):
+                yield _topics(plan, plan.store.artifacts.find(version.stages[CACHE_DATA]))
+
+    own, compared = _topics(plan, data), False
+    for theirs in earlier():
+        if own & theirs:
+            return None
+        compared = True
+    if not compared:
+        return None
+
+    name, ours, topic = plan.config.name, lineup.config_file, plan.recipe.topic
+    files = [Path(version.config_file) for version in versions if version.config_file]
+    # Without symbols to go by, new data is no sign of a slip, unless the name merely follows from the file's.
+    others = (file for file in files if ours and file.is_file() and (topic or file.stem == ours.stem == name))
+    if ours not in files and (other := next(others, None)):
+        raise InputError(
+            f"{name!r} in this store belongs to {other}, whose data has no {topic or 'file'} in common with this",
+            place="name",
+            fix="give this config a `name:` of its own. If it takes over from that one, move that file away",
+        )
+    if topic is None:
+        return None
+    return (
+        f"No {topic} in this data was in that of any earlier version of {name!r}, yet they compete for one champion. "
+        "If it is another project, give it a `name:` of its own."
+    )
+
+
+def _topics(plan: Plan, data: Manifest) -> set[str]:
+    if plan.recipe.topic:  # one small file, where `open` would fetch and check all the data
+        return plan.recipe.topics(lambda name: plan.store.storage.read(f"{data.folder}/{name}"))
+    return {digest for given in data.cache_key.inputs.values() for digest in given.parts.values()}
