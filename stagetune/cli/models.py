@@ -39,6 +39,8 @@ def _role(state: "State", version: "Version") -> str:
         return "champion"
     if version is state.rollback_target:
         return "rollback target"
+    if version.number in state.lost:
+        return "damaged"
     if version.identity in state.rolled_back:
         return "rolled back"
     return "former champion" if version.number in state.champions else "not promoted"

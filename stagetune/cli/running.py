@@ -1,6 +1,8 @@
 """The commands `run`, `plan` and `demo`."""
 
 import os
+import re
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -23,6 +25,11 @@ if TYPE_CHECKING:
     from stagetune.tasks.runtime.work import Work
 
 _UPSTREAM = "Flags of upstream Kronos's script"
+_SKIPS = {
+    "--skip-tokenizer": "tokenizer.steps=0",
+    "--skip-basemodel": "predictor.steps=0",
+    "--skip-existing": "deliver.skip_existing=true",
+}
 
 
 def run(
@@ -51,9 +58,15 @@ def run(
     words = [word for word in (config_option, config, *(overrides or [])) if word is not None]
     if not words:
         raise InputError("no config was named", fix="run `stagetune run CONFIG`; `stagetune init DATA` writes one")
-    skips = ["tokenizer.steps=0"] * skip_tokenizer + ["predictor.steps=0"] * skip_basemodel
-    skips += ["deliver.skip_existing=true"] * skip_existing
-    _run(words[0], words[1:] + skips, force or [], as_json)
+    flags = list(compress(_SKIPS, (skip_tokenizer, skip_basemodel, skip_existing)))
+    try:
+        _run(words[0], words[1:] + [_SKIPS[flag] for flag in flags], force or [], as_json)
+    except InputError as error:
+        for flag in flags if error.cause == "unknown key" else ():
+            if re.match(rf"{re.escape(error.place or '')}[.=]", f"override {_SKIPS[flag]}"):
+                cause = "this flag comes from upstream Kronos's script, and this config's recipe has no use for it"
+                raise InputError(cause, place=flag, fix="leave it out: a run always skips what is done") from None
+        raise
 
 
 def plan(config: ConfigArgument, overrides: OverrideArguments = None, as_json: JsonOption = False) -> None:
@@ -79,11 +92,11 @@ def demo(
 ) -> None:
     """Run the whole pipeline on a toy-sized model, offline, with no set-up."""
     from stagetune.training.pipeline.config.loading import recipe_named
+    from stagetune.training.pipeline.demo import place_demo
     from stagetune.training.recipes import RECIPES
 
     chosen = recipe_named(RECIPES, recipe, "demo")
-    folder.mkdir(parents=True, exist_ok=True)
-    config = os.path.relpath(chosen.write_demo(folder.absolute()))
+    config = os.path.relpath(place_demo(chosen, folder.absolute()))
     _run(config, [], [], as_json)
     console(stderr=as_json).print(
         "\nThis is a toy-sized model: it shows the pipeline, not what a real model can do.\n"

@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from stagetune.training.pipeline.errors import InputError, OutOfMemoryError, TransientError, explain
@@ -12,11 +13,12 @@ from stagetune.training.pipeline.job import Event
 from stagetune.training.pipeline.keys import CacheKey
 from stagetune.training.pipeline.launch import Emit, JobSpec, Launcher
 from stagetune.training.pipeline.plan import Plan
-from stagetune.training.pipeline.sources.resolver import changed_files
 from stagetune.training.pipeline.sources.source import Source
+from stagetune.training.pipeline.sources.watch import Watch
 from stagetune.training.pipeline.stage import PROBE, Stage
 from stagetune.training.store.artifacts import Manifest
-from stagetune.training.store.checkpoints import work_folder
+from stagetune.training.store.checkpoints import Checkpoints, work_folder
+from stagetune.training.store.records import DamagedError
 from stagetune.training.store.storage import remove
 
 _LONGEST_PAUSE = 30
@@ -33,7 +35,8 @@ class Attempts:
         self._probe = probe
         self._emit = emit
         given = {**stage.inputs, **({PROBE: PROBE} if probe and PROBE in done else {})}
-        self._folders = {role: plan.store.artifacts.open(done[n]) for role, n in given.items() if isinstance(n, str)}
+        self._upstream = {role: done[name] for role, name in given.items() if isinstance(name, str)}
+        self._folders = self._open_upstream()
         self.resumed_from_step: int | None = None
 
     def until_done(self, launcher: Launcher, generation: int) -> Manifest:
@@ -61,8 +64,13 @@ class Attempts:
     def _attempt(self, launcher: Launcher, generation: int, shrink: int) -> Manifest:
         notes: dict[str, Any] = {}
         warnings: list[str] = []
+        started_well = False
 
         def collect(event: Event) -> None:
+            nonlocal started_well
+            if event["kind"] == "step" and not started_well:  # the starting model has been read
+                watch.check(strictly=True)
+                started_well = True
             if event["kind"] == "note":
                 notes.update(event["facts"])
             elif event["kind"] == "warning" and event["message"] not in warnings:
@@ -71,24 +79,39 @@ class Attempts:
                 self.resumed_from_step = event["step"]
             self._emit(event)
 
+        watch = Watch(source for source in self._stage.inputs.values() if isinstance(source, Source))
         spec = self._spec(generation, shrink)
+        checkpoints = Checkpoints(self._plan.store.storage, spec.work)
+        earlier = checkpoints.listed()
+
+        def check_sources() -> None:
+            try:
+                watch.check(strictly=not started_well)
+            except (InputError, DamagedError):
+                remove(spec.cache)
+                for folder in () if started_well else checkpoints.listed().keys() - earlier.keys():
+                    checkpoints.delete(folder)
+                raise
+
         try:
-            if self._stage.torchrun:
-                launcher(spec, collect)
-            else:
-                spec.function()(spec.job(collect))
-            self._check_data_held_still(spec)
-        except BaseException:
+            self._launch(launcher, spec, collect)
+            check_sources()
+            self._open_upstream()
+        except BaseException as error:
             remove(spec.output)
+            if not started_well and (isinstance(error, Exception) or checkpoints.listed() != earlier):
+                check_sources()  # a file that was being replaced may be the real cause
             raise
         return self._plan.store.artifacts.publish(self._key, generation, spec.output, notes, warnings)
 
-    def _check_data_held_still(self, spec: JobSpec) -> None:
-        """Otherwise the new bytes would be stored under the old bytes' key, and served whenever those come back."""
-        if changed := changed_files([file for files in spec.files.values() for file in files]):
-            remove(spec.cache)
-            fix = "run the same command again"
-            raise InputError("it changed while it was being read", place=changed[0].name, fix=fix)
+    def _launch(self, launcher: Launcher, spec: JobSpec, emit: Emit) -> None:
+        if self._stage.torchrun:
+            launcher(spec, emit)
+        else:
+            spec.function()(spec.job(emit))
+
+    def _open_upstream(self) -> dict[str, Path]:
+        return {role: self._plan.store.artifacts.open(manifest) for role, manifest in self._upstream.items()}
 
     def _spec(self, generation: int, shrink: int) -> JobSpec:
         plan, stage = self._plan, self._stage

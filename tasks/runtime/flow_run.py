@@ -11,6 +11,7 @@ from prefect.client.schemas.objects import State, StateType
 from prefect.states import Cancelled, Completed, Failed
 
 from stagetune.tasks.runtime.caller import CALLER
+from stagetune.tasks.runtime.failure_logs import log_once
 from stagetune.tasks.runtime.run import Run
 from stagetune.tasks.runtime.server import current
 from stagetune.tasks.runtime.ui import UiObserver
@@ -39,6 +40,7 @@ def walk_as_flow_run(body: Callable[[W], object], prepare: Callable[[], W]) -> S
             work.walk(body)
     except Exception as error:
         shown = without_secrets(error)
+        log_once(shown)
         return Failed(message=str(shown), data=shown)
     except BaseException:
         if caller:

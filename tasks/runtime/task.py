@@ -8,9 +8,10 @@ from typing import Any, Concatenate, ParamSpec, cast
 from prefect import Task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State
-from prefect.states import Completed
+from prefect.states import Completed, Failed
 from prefect.utilities.engine import link_state_to_task_run_result
 
+from stagetune.tasks.runtime.failure_logs import task_log_silent
 from stagetune.tasks.runtime.flow_run import stopped, without_secrets
 from stagetune.tasks.runtime.run import InputDamaged
 from stagetune.tasks.runtime.walk import Artifact, Walk
@@ -49,7 +50,8 @@ class _StageTask(Task[..., Any]):
             return Completed(name=_STATE_NAMES[artifact.outcome.status], message=redact(artifact.outcome.reason))
 
         task = Task(shown, name=self.name, task_run_name=self.name, **_OPTIONS)
-        state = task(run, *artifacts, **by_name, return_state=True)
+        with task_log_silent(when=lambda: bool(ended) and isinstance(ended[-1], InputError)):  # the flow tells it
+            state = task(run, *artifacts, **by_name, return_state=True)
         if isinstance(result := ended[-1] if ended else state.result(), BaseException):
             raise result
         link_state_to_task_run_result(state, result)  # so that Prefect draws an edge to each task it is passed to
@@ -63,7 +65,8 @@ def _state_after(error: BaseException) -> State[Any]:
         return stopped()
     # Prefect logs what a task raises, with all its causes, so it gets a copy that is safe to show.
     shown = without_secrets(error)
-    if not isinstance(error, InputError):
-        details = traceback.format_exception(error.__cause__) if error.__cause__ else getattr(error, "__notes__", [])
-        shown.add_note(redact("".join(["\n", *details])))
+    if isinstance(error, InputError):
+        return Failed(message=str(shown), data=shown)
+    details = traceback.format_exception(error.__cause__) if error.__cause__ else getattr(error, "__notes__", [])
+    shown.add_note(redact("".join(["\n", *details])))
     raise shown from None

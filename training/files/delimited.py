@@ -17,11 +17,18 @@ Row = tuple[int, list[str]]
 """A line number and its cells."""
 
 SAMPLE_ROWS = 500
+MOST_COLUMNS = 50_000
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab")
 DELIMITERS = "\t;|,"  # of two that fit equally well, the one rarer in sentences and numbers
 OPEN_QUOTE = "a quote opens here and is not closed, or a cell is over 128 KB long"
 QUOTE_FIX = "put the cell in quotes and double the quotes inside it"
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\n')
+
+
+def check_width(columns: int, place: str) -> None:
+    if columns > MOST_COLUMNS:
+        fix = "check that this is the right file and that it has line breaks, or split it into several"
+        raise InputError(f"{columns:,} columns, and at most {MOST_COLUMNS:,} are read", place=place, fix=fix)
 
 
 def split_rows(lines: Iterable[str], delimiter: str, name: str, first: int = 1, strict: bool = False) -> Iterator[Row]:
@@ -30,6 +37,8 @@ def split_rows(lines: Iterable[str], delimiter: str, name: str, first: int = 1, 
     number = first
     try:
         for cells in reader:
+            if len(cells) > MOST_COLUMNS:
+                check_width(len(cells), f"{name}, line {number}")
             yield number, cells
             number = first + reader.line_num
     except csv.Error as error:
@@ -49,9 +58,12 @@ def find_delimiter(file: Readable, encoding: str | None) -> str | None:
     """None for a file with one sentence a line. Sentences are full of commas, so only a table's name allows those."""
     with open_text(file, encoding) as text:
         lines = list(islice((line for line in text if line.strip()), SAMPLE_ROWS))
+    is_table = plain_name(file.name).lower().endswith(TABLE_SUFFIXES)
+    for line in lines if is_table else ():
+        check_width(max(map(line.count, DELIMITERS)) + 1, file.name)
     if sum("\t" in line.strip() for line in lines) > len(lines) / 2:
         return "\t"
-    if not plain_name(file.name).lower().endswith(TABLE_SUFFIXES):
+    if not is_table:
         return None
     if lines and (hint := _EXCEL_HINT.fullmatch(lines[0])):
         return hint[1]
@@ -75,6 +87,8 @@ def read_rows(file: Readable, delimiter: str, encoding: str | None) -> Iterator[
         plain = ((number, line.removesuffix("\n").split("\t")) for number, line in enumerate(text, 1))
         unpadded = (padding.sub("", line) for line in text)
         for number, cells in split_rows(unpadded, delimiter, file.name, strict=True) if quoted else plain:
+            if len(cells) > MOST_COLUMNS:
+                check_width(len(cells), f"{file.name}, line {number}")
             is_hint = number == 1 and cells[:1] in (["sep="], [f"sep={delimiter}"])
             if not is_hint and any(cell.strip("\x1a \t") for cell in cells):
                 yield number, cells

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import IO, Any, TextIO
 
+from stagetune.training.files.delimited import check_width
 from stagetune.training.files.packing import Readable, first_bytes, open_bytes, plain_name, random_access
 from stagetune.training.files.text import LONGEST_LINE, open_text
 from stagetune.training.pipeline.errors import InputError
@@ -44,6 +45,7 @@ def open_parquet(stream: IO[bytes], name: str) -> Iterator[Any]:
     with random_access(stream) as seekable:
         with _parquet_errors(name):
             parquet = pq.ParquetFile(seekable, buffer_size=_CHUNK, pre_buffer=False)
+        check_width(parquet.metadata.num_columns, name)
         yield parquet
 
 

@@ -1,11 +1,12 @@
 """Starting models on the Hugging Face Hub, pinned to the revision that a run saw when it began."""
 
+import re
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from stagetune.training.pipeline.errors import InputError, StagetuneError
-from stagetune.training.pipeline.hashing import digest_json
+from stagetune.training.pipeline.hashing import digest_json, digest_stream, file_stamps
 from stagetune.training.pipeline.sources.source import Source
 
 _TIMEOUT_SECONDS = 5
@@ -17,11 +18,27 @@ _OTHER_WAYS = "name a local folder that holds the model, or scratch:PRESET to tr
 def hub_source(init: str, key: str, weights: bool = True) -> Source:
     repository, _, revision = init.partition("@")
     commit = _commit(repository, revision or "main", key)
+    download = cache(lambda: _download(repository, commit, key, weights))
     return Source(
         digest_json([repository, commit] if weights else [repository, commit, "without weights"]),
         label=f"{repository}@{commit[:8]}",
-        folder=cache(lambda: _download(repository, commit, key, weights)),
+        folder=lambda: _unaltered(download()),
     )
+
+
+def _unaltered(snapshot: Path) -> Path:
+    """The Hub's cache links each large file to a blob named by its SHA-256, and never looks at it again."""
+    for file, stamp in file_stamps(filter(Path.is_symlink, snapshot.iterdir())).items():
+        if re.fullmatch(r"[0-9a-f]{64}", expected := file.readlink().name) and _digest(file, stamp) != expected:
+            fix = f"delete {file.resolve()}, and run it again to fetch it afresh"
+            raise InputError("this copy is not what the Hub sent", place=str(file), fix=fix)
+    return snapshot
+
+
+@cache
+def _digest(file: Path, _stamp: object) -> str:
+    with file.open("rb") as stream:
+        return digest_stream(stream)
 
 
 def _commit(repository: str, revision: str, key: str) -> str:

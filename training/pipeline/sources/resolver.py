@@ -22,6 +22,10 @@ _READERS = 8
 Test = Callable[[SourceFile], bool]
 
 
+def changed_since_start(name: str) -> InputError:
+    return InputError("it changed while it was being read", place=name, fix="run the same command again")
+
+
 def changed_files(files: Sequence[SourceFile]) -> list[SourceFile]:
     """Since they were resolved. Reads one again only if its stamp cannot vouch for it."""
     with ThreadPoolExecutor(_READERS) as pool:
@@ -96,7 +100,14 @@ class Resolver:
         if not folder.is_dir():
             raise InputError(f"there is no folder {init}", place=key, fix="name a folder, a Hub id or scratch:PRESET")
         listed = self.files(init)
-        return Source(listed.digest, label=f"folder {listed.digest[:8]}", parts=listed.parts, folder=lambda: folder)
+
+        def unchanged() -> Path:
+            if (current := self.files(init)).digest != listed.digest:
+                differing = sorted(name for name, _ in set(current.parts.items()) ^ set(listed.parts.items()))
+                raise changed_since_start(str(folder.joinpath(*differing[:1])))
+            return folder
+
+        return Source(listed.digest, label=f"folder {listed.digest[:8]}", parts=listed.parts, folder=unchanged)
 
     def _is_data(self, file: SourceFile, is_output: Test) -> bool:
         entry = f"kind of {file.digest}"
@@ -111,7 +122,7 @@ class Resolver:
 
     def _with_digest(self, file: SourceFile) -> SourceFile:
         identity = digest_json([file.url, file.stamp])  # hashed, since a URL may hold a secret
-        digest = self._known.get(identity) if file.stamp else None
+        digest = (self._known.get(identity) or self._used.get(identity)) if file.stamp else None
         if digest is None:
             try:
                 with file.open() as stream:

@@ -55,4 +55,4 @@ class Source:
     preset: str | None = None
 
     folder: Callable[[], Path] | None = None
-    """Brings a model onto this machine. Called only when a stage that needs it runs."""
+    """Brings a model onto this machine, and raises if it is not the one that `digest` names. Stages call it."""

@@ -16,7 +16,15 @@ from typing import IO, Any
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
-from stagetune.training.files.delimited import DELIMITERS, OPEN_QUOTE, QUOTE_FIX, split_rows, trial_split
+from stagetune.training.files.delimited import (
+    DELIMITERS,
+    MOST_COLUMNS,
+    OPEN_QUOTE,
+    QUOTE_FIX,
+    check_width,
+    split_rows,
+    trial_split,
+)
 from stagetune.training.files.text import count_lines, utf8_blocks
 from stagetune.training.forecasting.bars.cells.ambiguity import shown
 from stagetune.training.forecasting.bars.cells.dates import looks_like_time
@@ -51,6 +59,10 @@ class Delimited:
         lines = _first_lines(first)
         if not first or first.isspace():
             raise InputError("the file is empty", place=name, fix="fetch it again, or remove it")
+        for number, line in enumerate(lines, 1):
+            if len(line) >= MOST_COLUMNS:  # before any separator is tried, which takes time for every cell
+                check_width(max(map(line.count, _SEPARATORS)) + 1, self._at(number))
+                check_width(len(line.split()), self._at(number))
         if _is_wrapped(lines):
             self._is_wrapped, lines = True, _first_lines(_unwrapped(first))
         self.separator = _separator(lines)
