@@ -2,14 +2,14 @@
 
 import re
 from datetime import date, datetime
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, ValidationInfo, field_validator, model_validator
 
 from stagetune.training.forecasting.bars.settings import BarSettings
 from stagetune.training.forecasting.families import DEFAULT_PREDICTOR, family_of
 from stagetune.training.pipeline.config.schema import AdaptableTraining, Config, Positive, Section, Training
-from stagetune.training.pipeline.config.values import SCRATCH, Location, is_url
+from stagetune.training.pipeline.config.values import SCRATCH, Location, is_url, locate_model
 
 RECIPE_NAME = "kronos"
 """What configs, stores and model cards call this recipe."""
@@ -91,9 +91,17 @@ class ModelTraining(Training):
             return given | {"learning_rate": family_of(init).defaults(cls.part, init, fresh=True)["learning_rate"]}
         return given
 
+    @model_validator(mode="before")
+    @classmethod
+    def _locate_first(cls, given: object, info: ValidationInfo) -> object:
+        """The defaults follow a folder's contents. Validators of this kind run from the last to the first."""
+        return given | {"init": locate_model(given.get("init"), info)} if isinstance(given, dict) else given
+
     @field_validator("init")
     @classmethod
     def _known_preset(cls, init: str) -> str:
+        if cls.part not in family_of(init).parts:
+            raise ValueError(f"this model has no {cls.part}; name it as predictor.init")
         presets = [SCRATCH + name for name in family_of(init).parts[cls.part]]
         if init.startswith(SCRATCH) and init not in presets:
             raise ValueError(f"there is no such preset; choose {', '.join(presets)}")
@@ -113,7 +121,14 @@ class TokenizerTraining(ModelTraining):
 
 
 class PredictorTraining(ModelTraining, AdaptableTraining):
+    loss: Literal["all", "horizon"] | None = None  # the bars that Kronos is trained on; by default all
+
     part = "predictor"
+
+    @field_validator("loss")
+    @classmethod
+    def _default_has_one_key(cls, loss: str | None) -> str | None:
+        return None if loss == "all" else loss
 
 
 class Validation(Section):
@@ -140,15 +155,30 @@ class ForecastConfig(Config):
     data: DataSettings
     # The predictor comes first, since the tokenizer's default follows it.
     predictor: PredictorTraining = Field(default={}, validate_default=True)
-    tokenizer: TokenizerTraining = Field(default={}, validate_default=True)
+    tokenizer: TokenizerTraining | None = Field(default={}, validate_default=True)
     validation: Validation = Field(default_factory=Validation, alias="validate")
     deliver: Delivery = Field(default_factory=Delivery)
 
     @field_validator("tokenizer", mode="before")
     @classmethod
     def _partner_by_default(cls, given: object, info: ValidationInfo) -> object:
-        if not isinstance(given, dict) or given.get("init") is not None:
-            return given
         # A faulty predictor section has an error of its own.
         predictor = info.data["predictor"].init if "predictor" in info.data else DEFAULT_PREDICTOR
+        if "tokenizer" not in family_of(predictor).parts:
+            return None  # and no error, so that one config serves both families
+        given = {} if given is None else given
+        if not isinstance(given, dict) or given.get("init") is not None:
+            return given
         return given | {"init": family_of(predictor).tokenizer_for(predictor)}
+
+    @field_validator("deliver")
+    @classmethod
+    def _only_its_own_parts(cls, deliver: Delivery, info: ValidationInfo) -> Delivery:
+        if deliver.tokenizer and "tokenizer" in info.data and info.data["tokenizer"] is None:
+            raise ValueError("this predictor has no tokenizer; remove deliver.tokenizer")
+        return deliver
+
+    @property
+    def parts(self) -> dict[str, ModelTraining]:
+        """The sections of the models that its family trains, in order."""
+        return {part.part: part for part in (self.tokenizer, self.predictor) if part}

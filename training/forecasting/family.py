@@ -40,13 +40,16 @@ class Family(ABC):
     metrics: ClassVar[Mapping[str, Metric]]
     """Describes `Network.held_out_losses`."""
 
+    alternatives: ClassVar[str] = ""
+    """What to start from when its published weights cannot be fetched."""
+
     @abstractmethod
     def defaults(self, part: str, init: str, fresh: bool) -> dict[str, Any]:
         """The training settings for whatever the user left out."""
 
-    @abstractmethod
     def tokenizer_for(self, predictor: str) -> str:
         """The default `tokenizer.init` for this `predictor.init`. A ValueError says why there is none."""
+        raise ValueError(f"{type(self).__name__} has no tokenizer")
 
     @abstractmethod
     def objective(self, part: str, data: TrainingData, starts: Mapping[str, Start]) -> Objective[Any, Any]:

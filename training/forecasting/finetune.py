@@ -27,7 +27,8 @@ def finetune_tokenizer(job: Job[ForecastConfig], world: World) -> None:
 
 
 def finetune_predictor(job: Job[ForecastConfig], world: World) -> None:
-    _finetune(job, world, "predictor", earlier={"tokenizer": Start(job.inputs["finetune-tokenizer"])})
+    tokenizer = job.inputs.get("finetune-tokenizer")
+    _finetune(job, world, "predictor", earlier={"tokenizer": Start(tokenizer)} if tokenizer else {})
 
 
 def objectives(job: Job[ForecastConfig], world: World) -> dict[str, tuple[Objective[Any, Any], Training]]:
@@ -60,4 +61,5 @@ def _start(job: Job[ForecastConfig], part: str) -> Start:
 def _training_data(job: Job[ForecastConfig], world: World) -> TrainingData:
     bars, buckets = Bars(job.inputs["cache-data"]), job.inputs["build-buckets"]
     held_out = Windows(bars, buckets, "validation", HELD_OUT_WINDOWS)
-    return TrainingData(Windows(bars, buckets, "train"), held_out, world.device)
+    loss = getattr(job.config.predictor, "loss", None)  # the tokenizer's stage does not read it
+    return TrainingData(Windows(bars, buckets, "train"), held_out, world.device, horizon_only=loss == "horizon")

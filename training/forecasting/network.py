@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
@@ -67,6 +67,9 @@ class Network(ABC):
     context: int
     """The most bars that it sees at once."""
 
+    has_paths: ClassVar[bool] = True
+    """Whether its samples are paths drawn at random. If not, `Sampling` means nothing to it."""
+
     @abstractmethod
     def forecast(self, batch: Sequence[History], samples: int, seed: int, sampling: Sampling) -> Distribution:
         """The histories are equally long, and so are their futures."""
@@ -86,6 +89,14 @@ class Network(ABC):
     @abstractmethod
     def save(self, folder: Path) -> None:
         """Writes a folder for each of the family's parts."""
+
+    def sample_count(self, asked: int) -> int:
+        """How many samples to ask `forecast` for, given the user's number of paths."""
+        return asked
+
+    def quantile_caveats(self) -> list[str]:
+        """What to know when `Distribution.quantiles` is served as it is."""
+        return []
 
     def with_context(self, context: int | None) -> Self:
         changed = copy(self)

@@ -68,19 +68,19 @@ def _typed(config: ForecastConfig) -> dict[str, Any]:
     """The settings that were given to `init`, which the config must keep."""
     plain: dict[str, Any] = {"name": "data", "data": {"path": config.data.path}}
     plain["predictor"] = {"init": config.predictor.init}
-    if config.tokenizer.init != _default_tokenizer(plain):
+    if config.tokenizer and config.tokenizer.init != _default_tokenizer(plain):
         plain["tokenizer"] = {"init": config.tokenizer.init}
     defaults = flatten(ForecastConfig.model_validate(plain))
     typed = {key: value for key, value in flatten(config).items() if value not in (None, defaults.get(key))}
     typed |= {
         f"data.{key}": getattr(config.data, key) for key in {"lookback", "horizon"} & config.data.model_fields_set
     }
-    return typed | ({"tokenizer.init": config.tokenizer.init} if "tokenizer" in plain else {})
+    return typed | ({"tokenizer.init": plain["tokenizer"]["init"]} if "tokenizer" in plain else {})
 
 
 def _default_tokenizer(settings: dict[str, Any]) -> str | None:
     try:
-        return ForecastConfig.model_validate(settings).tokenizer.init
+        return ForecastConfig.model_validate(settings).parts["tokenizer"].init
     except ValueError:
         return None
 

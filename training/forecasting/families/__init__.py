@@ -2,14 +2,15 @@
 
 from pathlib import Path
 
+from stagetune.training.forecasting.families.chronos.family import CHRONOS, is_chronos
 from stagetune.training.forecasting.families.kronos.family import DEFAULT_PREDICTOR, KRONOS
 from stagetune.training.forecasting.family import Family
 
 __all__ = ["DEFAULT_PREDICTOR", "FAMILIES", "family_of"]
 
-FAMILIES: tuple[Family, ...] = (KRONOS,)
+FAMILIES: tuple[Family, ...] = (KRONOS, CHRONOS)
 
 
 def family_of(model: Path | str) -> Family:
-    """The family of an `init`, a preset or a model's folder. So far there is one, which refuses any other's."""
-    return KRONOS
+    """The family of an `init`, a preset or a model's folder. Kronos refuses what belongs to neither."""
+    return CHRONOS if is_chronos(model) else KRONOS

@@ -61,3 +61,6 @@ class TrainingData:
     train: Windows
     held_out: Windows
     device: torch.device
+
+    horizon_only: bool = False
+    """Whether the predictor's loss leaves out the lookback, in a family that would score it."""

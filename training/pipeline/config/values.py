@@ -35,7 +35,7 @@ def _locate(value: object, info: ValidationInfo) -> object:
     return str(value) if is_url(value) else _absolute(value, info)
 
 
-def _locate_model(value: object, info: ValidationInfo) -> object:
+def locate_model(value: object, info: ValidationInfo) -> object:
     if not isinstance(value, str) or value.startswith(SCRATCH):
         return value
     folder = _absolute(value, info)
@@ -60,5 +60,5 @@ def size_in_bytes(size: str) -> int:
 Location = Annotated[str, BeforeValidator(_locate)]
 """A file, folder, glob or fsspec URL. Absolute once validated."""
 
-ModelLocation = Annotated[str, BeforeValidator(_locate_model)]
+ModelLocation = Annotated[str, BeforeValidator(locate_model)]
 """A Hub id (with an optional @revision), an absolute folder once validated, or scratch:PRESET."""

@@ -40,3 +40,17 @@ def test_a_bar_after_the_lookback_changes_nothing_before_it(tmp_path, training):
     for (before, after), (jumped_before, jumped_after) in zip(plain, jumped, strict=True):
         assert torch.equal(before, jumped_before)
         assert not torch.equal(after, jumped_after)
+
+
+def test_the_loss_can_leave_out_the_lookback(tmp_path):
+    windows = Built(tmp_path, [DAYS], lookback=24, horizon=6).windows("train")
+    draw = Draw(windows.buckets[0], np.array([0, 5]), 0, 0.0)
+    whole, horizon = (
+        PredictorObjective(TrainingData(windows, windows, CPU, only), Start(PARITY), load_tokenizer(PARITY))
+        for only in (False, True)
+    )
+    model = whole.build_model().eval()
+    coarse, fine = token_losses(model, whole.batch(draw))
+    loss = horizon.loss(model, horizon.batch(draw))
+    assert (loss.weight, coarse.shape) == (2 * 7, (2, 30))
+    torch.testing.assert_close(loss.total, (coarse + fine)[:, -7:].sum() / 2)

@@ -46,6 +46,10 @@ class Kronos(Family):
         "reconstruction": Metric("Reconstruction", "the tokenizer's squared error on normalised bars", ".4g", False),
         "token_loss": Metric("Token loss", "nats a token; not comparable across tokenizers", ".4g", False, False),
     }
+    alternatives = (
+        "Without Kronos's weights, set predictor.init to scratch:tiny, or to a pretrained amazon/chronos-bolt-tiny, "
+        "amazon/chronos-bolt-small or amazon/chronos-2 after pip install 'stagetune[chronos]'"
+    )
 
     def defaults(self, part: str, init: str, fresh: bool) -> dict[str, Any]:
         if init == f"{SCRATCH}tiny":
@@ -67,7 +71,8 @@ class Kronos(Family):
             return predictor
         raise ValueError(
             f"set tokenizer.init to the tokenizer that {predictor} was trained with: "
-            "it cannot be guessed, and a wrong one would fit and give meaningless forecasts"
+            "it cannot be guessed, and a wrong one would fit and give meaningless forecasts. "
+            "If it is a Chronos model with another name, download it and name the folder"
         )
 
     def objective(self, part: str, data: TrainingData, starts: Mapping[str, Start]) -> Objective[Any, Any]:

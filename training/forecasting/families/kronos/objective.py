@@ -1,7 +1,8 @@
 """The two training objectives.
 
-Training scores every position of a window, as upstream does. Held-out losses score only the bars after the lookback:
-the lookback may lie in an earlier split, and its own statistics have gone into its normalisation.
+Training scores every position of a window, as upstream does, unless `predictor.loss` is `horizon`. Held-out losses
+score only the bars after the lookback: that may lie in an earlier split, and its own statistics have gone into its
+normalisation.
 """
 
 from collections.abc import Mapping
@@ -77,6 +78,9 @@ class TokenBatch:
     uniform: Tensor | None
     """For sampling the coarse token that the fine head is told. None tells it the true one."""
 
+    unscored: int = 0
+    """How many bars after the first are only read."""
+
 
 class PredictorObjective(Objective[TokenPredictor, TokenBatch]):
     def __init__(self, data: TrainingData, start: Start, tokenizer: Tokenizer) -> None:
@@ -90,7 +94,8 @@ class PredictorObjective(Objective[TokenPredictor, TokenBatch]):
     def batch(self, draw: Draw) -> TokenBatch:
         windows = normalised(self._data.train.gather(draw.bucket, draw.ids), self._data.device)
         numbers = torch.from_numpy(uniform(draw.seed, draw.ids, draw.bucket.length - 1))
-        return TokenBatch(self._encode(windows), windows.calendar, numbers.to(self._data.device))
+        unscored = windows.lookback - 1 if self._data.horizon_only else 0
+        return TokenBatch(self._encode(windows), windows.calendar, numbers.to(self._data.device), unscored)
 
     def loss(self, model: TokenPredictor, batch: TokenBatch) -> Loss:
         coarse, fine = token_losses(model, batch)
@@ -112,13 +117,13 @@ class PredictorObjective(Objective[TokenPredictor, TokenBatch]):
 
 
 def token_losses(model: TokenPredictor, batch: TokenBatch) -> tuple[Tensor, Tensor]:
-    """The coarse and the fine cross-entropy of every bar but the first."""
+    """The coarse and the fine cross-entropy of every scored bar."""
     targets = batch.tokens[:, 1:]
     hidden = model(batch.tokens[:, :-1], batch.calendar[:, :-1])
     coarse = F.log_softmax(model.coarse_head(hidden), -1, dtype=torch.float32)
     told = targets.coarse if batch.uniform is None else draw(coarse.detach().exp(), batch.uniform)
     fine = F.log_softmax(model.fine_logits(hidden, told), -1, dtype=torch.float32)
-    return _surprise(coarse, targets.coarse), _surprise(fine, targets.fine)
+    return _surprise(coarse, targets.coarse)[:, batch.unscored :], _surprise(fine, targets.fine)[:, batch.unscored :]
 
 
 def _surprise(log_odds: Tensor, targets: Tensor) -> Tensor:
@@ -126,8 +131,8 @@ def _surprise(log_odds: Tensor, targets: Tensor) -> Tensor:
 
 
 def held_out_token_losses(model: TokenPredictor, tokens: Tokens, windows: Inputs) -> Tensor:
-    coarse, fine = token_losses(model, TokenBatch(tokens, windows.calendar, None))
-    return (coarse + fine)[:, windows.lookback - 1 :] / 2
+    coarse, fine = token_losses(model, TokenBatch(tokens, windows.calendar, None, windows.lookback - 1))
+    return (coarse + fine) / 2
 
 
 def reconstruction_errors(model: Tokenizer, tokens: Tokens, windows: Inputs) -> Tensor:

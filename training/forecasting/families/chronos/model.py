@@ -1,0 +1,117 @@
+"""Loads the package's two kinds of model, and gives them one way to be called."""
+
+import math
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors import SafetensorError
+from torch import Tensor, nn
+
+from stagetune.training.engine.quiet import quiet
+from stagetune.training.forecasting.bars.settings import FIELDS
+from stagetune.training.forecasting.calibration import Floats
+from stagetune.training.forecasting.family import part_folder
+from stagetune.training.pipeline.errors import InputError
+
+_HIGH, _LOW, _CLOSE, _VOLUME = map(FIELDS.index, ("high", "low", "close", "volume"))
+
+
+class Model(nn.Module):
+    """Bars are [series, position, column], and forecasts [series, level, step] of the close; both are in prices."""
+
+    def __init__(self, pipeline: Any) -> None:
+        super().__init__()
+        self._pipeline = pipeline
+        self.inner = pipeline.model
+        self.levels: list[float] = pipeline.quantiles
+        self.context: int = pipeline.model_context_length
+
+    def forward(self, bars: Floats, steps: int) -> Tensor:
+        """One pass with gradients, which reaches `steps` ahead or as far as the model can."""
+        raise NotImplementedError
+
+    def predict(self, bars: Floats, steps: int) -> Tensor:
+        """The package's own procedure, which feeds its quantiles back in to reach further."""
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "We recommend keeping prediction length")
+            return self._predict(bars, steps)
+
+    def _predict(self, bars: Floats, steps: int) -> Tensor:
+        raise NotImplementedError
+
+    def save(self, folder: Path) -> None:
+        with quiet():
+            self.inner.save_pretrained(folder)
+
+
+class _Bolt(Model):
+    """Sees the closes alone."""
+
+    def forward(self, bars: Floats, steps: int) -> Tensor:
+        closes = torch.tensor(bars[..., _CLOSE], dtype=torch.float32, device=self.inner.device)
+        quantiles: Tensor = self.inner(context=closes).quantile_preds
+        return quantiles[..., :steps]
+
+    def _predict(self, bars: Floats, steps: int) -> Tensor:
+        quantiles: Tensor = self._pipeline.predict(torch.tensor(bars[..., _CLOSE], dtype=torch.float32), steps)
+        return quantiles
+
+
+class _Chronos2(Model):
+    """Each series is a group of its own, of close, volume and range, so that no symbol sees another."""
+
+    def forward(self, bars: Floats, steps: int) -> Tensor:
+        groups, shape = self._groups(bars).to(self.inner.device), self.inner.chronos_config
+        count, size, _ = groups.shape
+        quantiles: Tensor = self.inner(
+            context=groups.flatten(0, 1),
+            group_ids=torch.arange(count, device=groups.device).repeat_interleave(size),
+            num_output_patches=min(math.ceil(steps / shape.output_patch_size), shape.max_output_patches),
+        ).quantile_preds
+        return quantiles[::size, :, :steps]
+
+    def _predict(self, bars: Floats, steps: int) -> Tensor:
+        return torch.stack([group[0] for group in self._pipeline.predict(self._groups(bars), steps)])
+
+    @staticmethod
+    def _groups(bars: Floats) -> Tensor:
+        rows = bars[..., _CLOSE], bars[..., _VOLUME], bars[..., _HIGH] - bars[..., _LOW]
+        return torch.tensor(np.stack(rows, 1), dtype=torch.float32)
+
+
+def load_model(start: Path, fresh: bool = False) -> Model:
+    """In fp32 on the CPU. With `fresh`, only the folder's architecture."""
+    try:
+        from chronos import Chronos2Model, Chronos2Pipeline, ChronosBoltPipeline
+        from chronos.chronos_bolt import ChronosBoltModelForForecasting
+    except ImportError as error:
+        fix = "pip install 'stagetune[chronos]'"
+        raise InputError(f"Chronos needs the chronos-forecasting package ({error})", fix=fix) from None
+    kinds = {
+        "ChronosBoltModelForForecasting": (ChronosBoltModelForForecasting, ChronosBoltPipeline, _Bolt),
+        "Chronos2Model": (Chronos2Model, Chronos2Pipeline, _Chronos2),
+    }
+    folder = part_folder(start, "predictor")
+    try:
+        with quiet():
+            architecture = (Chronos2Model.config_class.get_config_dict(folder)[0].get("architectures") or [None])[0]
+            if architecture not in kinds:
+                raise ValueError(f"its architecture is {architecture}")
+            network, pipeline, kind = kinds[architecture]
+            return kind(
+                pipeline(network(network.config_class.from_pretrained(folder)) if fresh else _read(network, folder))
+            )
+    except (OSError, ValueError, TypeError, RuntimeError, SafetensorError) as error:
+        reason = str(error).strip().partition("\n")[0]
+        fix = "name a whole Chronos-Bolt or Chronos-2 model, such as amazon/chronos-bolt-small or amazon/chronos-2"
+        raise InputError(f"this Chronos model cannot be used: {reason}", place=str(folder), fix=fix) from error
+
+
+def _read(network: Any, folder: Path) -> Any:
+    model, report = network.from_pretrained(folder, dtype=torch.float32, output_loading_info=True)
+    if missing := sorted(report["missing_keys"]):  # transformers would fill them with random numbers and go on
+        raise ValueError(f"{len(missing)} weights are missing, such as {missing[0]}")
+    return model

@@ -1,0 +1,73 @@
+"""A Chronos model as a `Network`: it gives quantiles of the close, and no paths."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from stagetune.training.engine.kernels import use_fast_linear_layers
+from stagetune.training.forecasting.calibration import PATH_COUNTS, QUANTILES, Floats
+from stagetune.training.forecasting.card import Card
+from stagetune.training.forecasting.families.chronos.model import load_model
+from stagetune.training.forecasting.families.chronos.objective import quantile_losses
+from stagetune.training.forecasting.network import Distribution, History, Network, Sampling
+from stagetune.training.forecasting.windows.batches import WindowBatch
+from stagetune.training.forecasting.windows.origins import CLOSE
+
+
+class ChronosNetwork(Network):
+    has_paths = False
+
+    def __init__(self, folder: Path, card: Card, device: torch.device) -> None:
+        self._model = load_model(folder).to(device).eval().requires_grad_(False)
+        use_fast_linear_layers(self._model)
+        super().__init__(card, device, context=self._model.context)
+
+    def sample_count(self, asked: int) -> int:
+        return PATH_COUNTS[0]
+
+    def forecast(self, batch: Sequence[History], samples: int, seed: int, sampling: Sampling) -> Distribution:
+        """The samples are evenly spaced quantiles. Random draws would only add noise to a known distribution."""
+        bars = np.stack([history.values[-self.context :] for history in batch])
+        own = np.sort(self._model.predict(bars, len(batch[0].future)).double().numpy(), axis=1)
+        closes = self._at((np.arange(samples) + 0.5) / samples, own)
+        return Distribution(self._at(np.divide(QUANTILES, 100), own).swapaxes(0, 1), _whole_bars(bars, closes))
+
+    def quantile_caveats(self) -> list[str]:
+        low, *_, high = self._model.levels
+        if low <= QUANTILES[0] / 100:
+            return []
+        return [f"This model's own quantiles run from {low:.0%} to {high:.0%}; the columns beyond repeat those."]
+
+    def longest_history(self, steps: int) -> int:
+        return self.context
+
+    def bytes_needed(self, length: int, samples: int, steps: int) -> int:
+        width: int = self._model.inner.config.d_ff
+        return 8 * width * (length + steps + 64)
+
+    def held_out_losses(self, windows: WindowBatch) -> dict[str, torch.Tensor]:
+        return {"quantile_loss": quantile_losses(self._model, windows)}
+
+    def save(self, folder: Path) -> None:
+        self._model.save(folder / "predictor")
+
+    def _at(self, levels: ArrayLike, own: Floats) -> Floats:
+        """[history, level, step]. As in the package: linear between the model's levels, and flat beyond them."""
+        known = self._model.levels
+        between: Floats = np.array([np.interp(levels, known, one) for one in np.eye(len(known))]).T @ own
+        return between
+
+
+def _whole_bars(seen: Floats, closes: Floats) -> Floats:
+    """Each opens at the close before it, and has the history's mean wicks, volume and amount."""
+    last = np.broadcast_to(seen[:, -1, CLOSE, None, None], (*closes.shape[:2], 1))
+    opens = np.concatenate([last, closes[..., :-1]], -1)
+    open_, high, low, close, *_ = np.moveaxis(seen, -1, 0)
+    upper = (high - np.maximum(open_, close)).mean(1)[:, None, None]
+    lower = (np.minimum(open_, close) - low).mean(1)[:, None, None]
+    prices = np.stack([opens, np.maximum(opens, closes) + upper, np.minimum(opens, closes) - lower, closes], -1)
+    traded = seen[..., CLOSE + 1 :].mean(1)[:, None, None]
+    return np.concatenate([prices, np.broadcast_to(traded, (*closes.shape, traded.shape[-1]))], -1)

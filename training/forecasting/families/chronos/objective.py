@@ -1,0 +1,62 @@
+"""The pinball loss of the close over the horizon.
+
+The package's own loss is in units of the lookback's price range, so a trend makes a window count for less. Here the
+unit is the spread of a random walk, so every window and every step counts alike.
+"""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stagetune.training.engine.buckets import Bucket
+from stagetune.training.engine.objective import Draw, Loss, Objective
+from stagetune.training.engine.randomness import Ids
+from stagetune.training.forecasting.calibration import walk_spread
+from stagetune.training.forecasting.families.chronos.model import Model, load_model
+from stagetune.training.forecasting.family import Start
+from stagetune.training.forecasting.windows.batches import TrainingData, WindowBatch
+from stagetune.training.forecasting.windows.origins import CLOSE, typical_move
+
+
+class QuantileObjective(Objective[Model, WindowBatch]):
+    def __init__(self, data: TrainingData, start: Start) -> None:
+        self._data, self._start = data, start
+        self.buckets, self.held_out = data.train.buckets, data.held_out.buckets
+
+    def build_model(self) -> Model:
+        return load_model(Path(self._start.model), self._start.fresh)
+
+    def lora_scope(self, model: Model) -> torch.nn.Module:
+        inner: torch.nn.Module = model.inner  # so that the adapter fits the package's own model
+        return inner
+
+    def batch(self, draw: Draw) -> WindowBatch:
+        return self._data.train.gather(draw.bucket, draw.ids)
+
+    def loss(self, model: Model, batch: WindowBatch) -> Loss:
+        losses = quantile_losses(model, batch)
+        return Loss(losses.sum(), losses.numel())
+
+    def evaluate(self, model: Model, bucket: Bucket, ids: Ids) -> Mapping[str, float]:
+        losses = quantile_losses(model, self._data.held_out.gather(bucket, ids))
+        return {"loss": losses.double().sum().item(), "weight": losses.numel()}
+
+    def export(self, model: Model, folder: Path) -> None:
+        model.save(folder)
+
+
+def quantile_losses(model: Model, windows: WindowBatch) -> Tensor:
+    """[window, step]. A window whose lookback is flat has no unit, and scores 0."""
+    seen = windows.values[:, : windows.lookback]
+    ahead = windows.values[:, windows.lookback : -1, CLOSE]  # a window is one bar longer than its horizon needs
+    quantiles = model(seen, ahead.shape[1])
+    steps = quantiles.shape[-1]
+    errors = quantiles.new_tensor(ahead[:, None, :steps]) - quantiles
+    levels = quantiles.new_tensor(model.levels)[:, None]
+    units = walk_spread(np.array([typical_move(closes) for closes in seen[..., CLOSE]]), steps)
+    pinball = torch.maximum(levels * errors, (levels - 1) * errors).mean(1)
+    losses: Tensor = pinball / quantiles.new_tensor(np.where(units > 0, units, np.inf))
+    return losses
