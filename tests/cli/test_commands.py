@@ -92,3 +92,8 @@ def test_the_python_api_reruns_and_predicts(tmp_path):
     assert stagetune.plan(config, {"predictor.steps": 13})["stages"][4]["reason"] == "predictor.steps: 12 -> 13"
     bars = pd.read_csv(tmp_path / "data/AAA.csv")
     assert stagetune.load(config).predict(bars).equals(stagetune.load(first.model).predict(bars))
+
+
+def test_upstreams_flags_are_refused_by_name_where_they_mean_nothing(toy):
+    refused = command("run", toy, "--skip-basemodel", "--skip-existing", status=2)
+    assert "--skip-existing: this flag comes from upstream" in refused.stderr

@@ -200,6 +200,23 @@ def test_a_failed_stage_shows_its_real_cause_and_no_secret(up, two_runs, message
     eventually(lambda: any(text.startswith("bars failed: finetune-predictor") for text in messages))
 
 
+@pytest.mark.parametrize(
+    ("override", "cause"),
+    [("predictor.step=5", "override predictor.step: unknown key"), ("data.path=broken.csv", "broken.csv, line 3: ")],
+)
+def test_bad_input_is_one_error_with_its_cause_and_fix(up, override, cause):
+    (up.folder / "broken.csv").write_text("date,open,high,low,close\n2024-01-02,1,2,1,2\n2024-01-03,1,2,oops,2\n")
+    overrides = json.dumps([override.replace("broken", str(up.folder / "broken"))])
+    arguments = ("deployment", "run", "sequential-finetune/default", "--watch", "-p", f"overrides={overrides}")
+    watched = up.prefect(*arguments, status=1, env={"COLUMNS": "400"}).stdout
+    run = up.ended({"id": re.search(r"UUID: (\S+)", watched)[1]})
+    assert re.match(rf"{cause}.*\nFix: ", run["state"]["message"])
+    for text in (watched, up.log(run, containing="Finished in state")):
+        assert (text.count(cause), text.count("Fix: ")) == (1, 1), text
+        assert "Traceback" not in text
+        assert "\\n" not in text
+
+
 def test_run_finds_up_and_a_new_prefect_home_reruns_nothing(up, two_runs):
     process, run = run_here(up, "--json")
     done = finish(process)
