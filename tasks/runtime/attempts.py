@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from stagetune.training.pipeline.errors import InputError, OutOfMemoryError, TransientError, explain
+from stagetune.training.pipeline.errors import InputError, OutOfMemoryError, StagetuneError, TransientError, explain
 from stagetune.training.pipeline.hashing import digest_json
 from stagetune.training.pipeline.job import Event
 from stagetune.training.pipeline.keys import CacheKey
@@ -41,13 +41,15 @@ class Attempts:
 
     def until_done(self, launcher: Launcher, generation: int) -> Manifest:
         shrink = remembered = self._remembered_shrink()
-        retries = 0
+        retries = furthest = 0
         while True:
             try:
                 manifest = self._attempt(launcher, generation, shrink)
                 break
             except Exception as raw:
                 error = explain(raw)
+                if isinstance(error, TransientError) and (step := self._saved_step(generation)) > furthest:
+                    retries, furthest = 0, step  # a long stage may need any number of Slurm's time limits
                 if isinstance(error, OutOfMemoryError) and self._probe:
                     shrink *= 2  # ends when the engine refuses to go below one sample
                     self._say("Out of memory; starting again from the newest checkpoint with half the micro-batch.")
@@ -135,6 +137,12 @@ class Attempts:
             micro_batch_shrink=shrink,
             output=plan.store.artifacts.begin(self._key),
         )
+
+    def _saved_step(self, generation: int) -> int:
+        with suppress(OSError, StagetuneError):  # the store may be what has failed
+            saved = Checkpoints(self._plan.store.storage, work_folder(self._key.digest, generation)).listed()
+            return max((checkpoint.step for checkpoint in saved.values() if checkpoint), default=0)
+        return 0
 
     def _shrink_path(self) -> str:
         """Remembered for this stage's shapes on this hardware, whatever the data, so next week's run knows too."""

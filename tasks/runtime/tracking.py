@@ -12,6 +12,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -33,6 +34,10 @@ _PATIENCE_SECONDS = 30
 _PATIENCE_WHEN_STOPPED = 5
 _SLOWEST_UPLOAD = 1e6  # bytes a second
 
+# Comet throttles an experiment above 12,000 values a minute. Steps and validations get at most 4,600 each.
+_VALUES_A_SECOND = 60
+_VALUES_AT_ONCE = 1000
+
 
 def check_comet(config: Config) -> None:
     if not (comet := config.tracking.comet):
@@ -52,6 +57,18 @@ def _has_logged_in() -> bool:
     return bool(saved.get("comet", "api_key", fallback=""))
 
 
+class _Allowance:
+    def __init__(self) -> None:
+        self._left, self._as_of = float(_VALUES_AT_ONCE), time.monotonic()
+
+    def grants(self, values: int) -> bool:
+        now = time.monotonic()
+        self._left, self._as_of = min(self._left + (now - self._as_of) * _VALUES_A_SECOND, _VALUES_AT_ONCE), now
+        if granted := self._left > 0:
+            self._left -= values
+        return granted
+
+
 class CometTracker(Observer):
     def __init__(self, run: Run, settings: Comet) -> None:
         self._run = run
@@ -60,12 +77,15 @@ class CometTracker(Observer):
         self._open_work: str | None = None
         self._journal: _Journal | None = None
         self._is_broken = False
+        self._allowances = {"step": _Allowance(), "validation": _Allowance()}
 
     def stage_started(self, stage: str, work: str, reason: str) -> None:
         self._work[stage] = work
 
     def event(self, stage: str, event: Event) -> None:
-        if event["kind"] in ("step", "validation"):
+        if not (allowance := self._allowances.get(event["kind"])):
+            return
+        if self._settings.offline or allowance.grants(len(event["metrics"])) or event["step"] == event.get("total"):
             prefix = "train" if event["kind"] == "step" else "validation"
             metrics = {f"{prefix}/{name}": value for name, value in event["metrics"].items()}
             self._write(stage, self._work[stage], {"metrics": metrics, "step": event["step"]})

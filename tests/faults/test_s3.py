@@ -2,16 +2,20 @@
 
 import shutil
 import signal
+from contextlib import ExitStack
 from pathlib import Path
 
-import fsspec
 import pytest
+from werkzeug import Response
 
 import stagetune
+from stagetune.training.pipeline.filesystems import filesystem
+from stagetune.training.store.storage import RemoteStorage
 from stagetune.training.store.verify import verify
 from tests.support.commands import command
 from tests.support.runs import flip_a_byte, interrupted_at, plan_of, ran, run_inline, stage
 from tests.support.s3 import SECRET
+from tests.support.serving import serving
 from tests.support.toy import write_rows
 
 TRAINING = "finetune-predictor"
@@ -24,7 +28,7 @@ def bucket(new_bucket):
 
 @pytest.fixture
 def s3():
-    return fsspec.filesystem("s3", use_listings_cache=False)
+    return filesystem("s3://")[0]
 
 
 @pytest.fixture
@@ -77,6 +81,31 @@ def test_the_first_writer_wins(toy, machine):
     storage = plan_of(toy, *machine("a"), committed=True).store.storage
     assert [storage.create("x.json", b"first"), storage.create("x.json", b"second")] == [True, False]
     assert storage.read("x.json") == b"first"
+
+
+@pytest.fixture
+def refusing(bucket, tmp_path, monkeypatch, s3):
+    """A store whose server holds "first", and answers every write with an error in fewer words than Amazon's."""
+
+    def storage(status, code):
+        refusal = Response(f"<Error><Code>{code}</Code><Message>No.</Message></Error>", status)
+        server = serving(lambda request: refusal if request.method == "PUT" else Response("first"))
+        monkeypatch.setenv("AWS_ENDPOINT_URL", stack.enter_context(server))
+        s3.clear_instance_cache()
+        return RemoteStorage(f"{bucket}/store", tmp_path)
+
+    with ExitStack() as stack:
+        yield storage
+    s3.clear_instance_cache()
+
+
+def test_a_lost_race_is_known_by_its_status_alone(refusing):
+    assert refusing(412, "PreconditionFailed").create("x.json", b"second") is False
+
+
+def test_a_server_without_conditional_writes_is_not_blamed_on_the_network(refusing):
+    with pytest.raises(stagetune.InputError, match="conditional writes"):
+        refusing(501, "NotImplemented").create("x.json", b"second")
 
 
 def test_a_passing_outage_is_retried(toy, machine, monkeypatch, s3):

@@ -5,7 +5,9 @@ import json
 import socket
 import zipfile
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -131,6 +133,28 @@ def test_online_the_metrics_reach_the_server(toy, monkeypatch):
     assert received["/clientlib/batch/logger/experiment/metric"].count(b'"train/loss"') == 20
     assert b"predictor.steps" in received["/clientlib/batch/logger/experiment/parameter"]
     assert archives(toy.parent) == []
+
+
+@pytest.mark.parametrize(("steps_a_second", "offline"), [(2, False), (200, False), (200, True)])
+def test_only_steps_too_quick_for_comets_rate_limit_are_thinned(toy, monkeypatch, steps_a_second, offline):
+    run = run_of(toy, f"tracking.comet.offline={offline}")
+    clock, sent, total = SimpleNamespace(now=0.0), [], 150 * steps_a_second
+    monkeypatch.setattr(tracking, "time", SimpleNamespace(monotonic=lambda: clock.now), raising=False)
+    tracker = tracking.CometTracker(run, run.plan.config.tracking.comet)
+    monkeypatch.setattr(tracker, "_write", lambda stage, work, entry: sent.append((clock.now, entry)))
+    tracker.stage_started("finetune-predictor", "work", "")
+    for step in range(1, total + 1):
+        clock.now, event = step / steps_a_second, {"step": step, "metrics": dict.fromkeys("abcdefgh", 1.0)}
+        tracker.event("finetune-predictor", event | {"kind": "step", "total": total})
+        tracker.event("finetune-predictor", event | {"kind": "validation"})
+
+    steps = [entry["step"] for _, entry in sent if "train/a" in entry["metrics"]]
+    if offline or steps_a_second == 2:
+        assert len(sent) == 2 * total
+    else:
+        assert max(sum(8 for at, _ in sent if start <= at <= start + 60) for start in range(90)) < 12_000
+        assert max(later - earlier for earlier, later in pairwise(steps)) < steps_a_second
+    assert steps[-1] == total
 
 
 def test_in_an_outage_the_run_ends_and_leaves_an_archive(toy, monkeypatch):

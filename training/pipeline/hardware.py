@@ -4,6 +4,7 @@ import os
 import platform
 import shutil
 import subprocess
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
@@ -14,7 +15,8 @@ import psutil
 from stagetune.training.pipeline.config.schema import Runtime
 from stagetune.training.pipeline.config.values import size_in_bytes
 
-_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_CGROUP_LIMITS = {"": "/sys/fs/cgroup{}/memory.max", "memory": "/sys/fs/cgroup/memory{}/memory.limit_in_bytes"}
+"""By controller: version 2 names none."""
 
 
 @cache
@@ -55,10 +57,22 @@ def memory_limit(runtime: Runtime) -> int:
     if runtime.memory_limit != "auto":
         return size_in_bytes(runtime.memory_limit)
     limits = [psutil.virtual_memory().total]
-    for path in _CGROUP_LIMITS:
+    for path in _cgroup_limit_files():
         with suppress(OSError, ValueError):
-            limits.append(int(Path(path).read_text()))
+            limits.append(int(path.read_text()))
     return min(limits)
+
+
+def _cgroup_limit_files() -> Iterator[Path]:
+    """Of this process's groups and all above them: Slurm limits the job, some levels above each of its tasks."""
+    groups = dict.fromkeys(_CGROUP_LIMITS, "/")
+    with suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            groups |= dict.fromkeys(controllers.split(","), group)
+    for controller, file in _CGROUP_LIMITS.items():
+        own = Path(groups[controller])
+        yield from (Path(file.format(group)) for group in (own, *own.parents))
 
 
 def describe(runtime: Runtime) -> dict[str, object]:

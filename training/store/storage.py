@@ -11,11 +11,12 @@ import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
+from http import HTTPStatus
 from pathlib import Path
 from typing import TypeVar
 
 from stagetune.training.pipeline.errors import InputError, TransientError, explain
-from stagetune.training.pipeline.filesystems import filesystem
+from stagetune.training.pipeline.filesystems import filesystem, http_status, is_denial
 from stagetune.training.pipeline.redaction import redact
 
 T = TypeVar("T")
@@ -194,7 +195,12 @@ class RemoteStorage(Storage):
             except (FileNotFoundError, FileExistsError):
                 raise
             except Exception as error:  # every back end has errors of its own
-                if isinstance(error, PermissionError) or "Credentials" in type(error).__name__:
+                if http_status(error) == HTTPStatus.PRECONDITION_FAILED:  # s3fs knows only Amazon's wording of it
+                    raise FileExistsError(path) from error
+                if http_status(error) == HTTPStatus.NOT_IMPLEMENTED:
+                    fix = "use a server that supports conditional writes (If-None-Match)"
+                    raise InputError(redact(str(error)), place=self._shown, fix=fix) from error
+                if is_denial(error):
                     fix = "check the credentials in the environment, and their rights to the store"
                     raise InputError(redact(str(error)), place=self._shown, fix=fix) from error
                 if (explained := explain(error)).cause.startswith("the disk is full"):
