@@ -61,3 +61,18 @@ def test_secrets_are_hidden(monkeypatch):
     monkeypatch.setenv("SOME_API_KEY", "hunter2hunter2")
     text = "key hunter2hunter2, s3://id:se/cret@bucket/a, https://host:8443/a@b.csv?sig=abc and a@b.example"
     assert redact(text) == "key ***, s3://***@bucket/a, https://host:8443/a@b.csv?*** and a@b.example"
+
+
+@pytest.mark.parametrize(
+    ("text", "fix"),
+    [
+        ("predictor: {gradient_accumulation_steps: 4}", "predictor.batch_size: it is the whole batch"),
+        ("num_train_epochs: 3", "predictor.epochs"),
+        ("recipe: causal-lm\npredictor: {lora: {r: 8}}", "predictor.lora.rank"),
+        ("recipe: causal-lm\nmax_seq_length: 8", "data.context"),
+        ("recipe: translation\nmax_seq_length: 8", "data.max_length"),
+    ],
+)
+def test_another_tools_key_is_answered_with_ours(tmp_path, text, fix):
+    with pytest.raises(stagetune.InputError, match=f"here that is {fix}"):
+        load(tmp_path, text)

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from stagetune.training.pipeline.config.document import line_of, read_document
+from stagetune.training.pipeline.config.foreign_keys import our_key_for
 from stagetune.training.pipeline.config.overrides import Overrides, apply_overrides, parse_overrides
 from stagetune.training.pipeline.config.schema import Config
 from stagetune.training.pipeline.errors import InputError
@@ -112,6 +113,8 @@ def _suggestion(keys: list[str], config_type: type[BaseModel]) -> str:
     siblings = [key[-1] for key in known if key[:-1] == keys[:-1]]
     if elsewhere := [".".join(key) for key in known if key[-1] == keys[-1].rpartition(".")[2]]:
         return f"did you mean {' or '.join(elsewhere)}?"
+    if ours := our_key_for(keys[-1], [".".join(key) for key in known]):
+        return ours
     if nearest := difflib.get_close_matches(keys[-1].lower(), siblings, n=1):
         return f"did you mean {'.'.join([*keys[:-1], nearest[0]])}?"
     return f"the keys here are: {', '.join(siblings)}"
