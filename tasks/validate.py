@@ -5,28 +5,31 @@ from dataclasses import replace
 from stagetune.tasks.runtime.task import stage_task
 from stagetune.tasks.runtime.walk import Artifact, Walk
 from stagetune.training.pipeline.sources.source import Source
-from stagetune.training.pipeline.stage import VALIDATE_CHAMPION, VALIDATE_INITIAL, Stage
+from stagetune.training.pipeline.stage import RIVAL, VALIDATE, VALIDATE_CHAMPION, VALIDATE_INITIAL, Stage
 
 
 @stage_task
 def validate(run: Walk, model: Artifact) -> Artifact:
     """Scores this run's model, and the recipe's baseline beside it."""
-    return run.produce(run.stages.validate, model)
+    return run.produce(_scoring(run, VALIDATE, run.stages.model, model), model)
 
 
 @stage_task
 def validate_initial(run: Walk, initial: Artifact) -> Artifact:
     """Scores the untouched pretrained start."""
     assert run.stages.initial is not None
-    return run.produce(_scoring(run, VALIDATE_INITIAL, run.stages.initial.name), initial)
+    return run.produce(_scoring(run, VALIDATE_INITIAL, run.stages.initial.name, initial), initial)
 
 
 @stage_task
 def validate_champion(run: Walk, model: Artifact) -> Artifact:
     """Scores the champion afresh, on the data that `model` is scored on."""
     assert run.champion is not None
-    return run.produce(_scoring(run, VALIDATE_CHAMPION, run.champion), model)
+    return run.produce(_scoring(run, VALIDATE_CHAMPION, run.champion, model), model)
 
 
-def _scoring(run: Walk, name: str, model: str | Source) -> Stage:
-    return replace(run.stages.validate, name=name, inputs={**run.stages.validate.inputs, "model": model})
+def _scoring(run: Walk, name: str, model: str | Source, before: Artifact) -> Stage:
+    trained = before.manifests.get(run.stages.model)
+    rival = run.lineup.rival(trained) if run.lineup and trained else None
+    inputs = {**run.stages.validate.inputs, "model": model, **({RIVAL: rival} if rival else {})}
+    return replace(run.stages.validate, name=name, inputs=inputs)

@@ -17,7 +17,7 @@ from stagetune.training.pipeline.outcome import EVERY_TIME, INTERRUPTED, Outcome
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.pipeline.recipe import Finished
 from stagetune.training.pipeline.redaction import redact, redact_all
-from stagetune.training.pipeline.stage import CACHE_DATA, PROMOTE, PRUNE, Stage
+from stagetune.training.pipeline.stage import CACHE_DATA, PROMOTE, PRUNE, VALIDATE, Stage
 from stagetune.training.registry.gate import Decision
 from stagetune.training.registry.lineup import Lineup, VersionLost
 from stagetune.training.registry.namesakes import check_namesakes
@@ -193,6 +193,7 @@ class Run(Walk):
         self._result.verdict = standings.verdict(self.recipe)
         self._result.metrics = standings.metrics
         self._result.versus = {name: comparison.verdict for name, comparison in standings.comparisons.items()}
+        self._result.seen = finished.notes[VALIDATE].get("seen")
         self._result.warnings = standings.warnings
 
     def mark_finished(self) -> None:

@@ -10,6 +10,7 @@ from stagetune.training.pipeline.errors import InputError
 CARD_FILE = "stagetune.json"
 CARD_FORMAT = 1
 ADAPTER_FOLDER = "adapter"  # beside merged weights that were tuned with LoRA
+ADAPTER_CONFIG = "adapter_config.json"
 
 
 def write_card(folder: Path, recipe: str, **fields: object) -> None:

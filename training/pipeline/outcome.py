@@ -36,8 +36,12 @@ class RunResult(BaseModel):
     verdict: list[str] = []
     metrics: dict[str, dict[str, float]] = {}
     versus: dict[str, Verdict] = {}
+
+    seen: int | None = None
+    """For text: the held-out samples that were not scored, because a contender had learnt from them."""
+
     warnings: list[str] = []
     error: str | None = None
 
     def document(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude=None if self.error else {"error"})
+        return self.model_dump(mode="json", exclude={key for key in ("error", "seen") if getattr(self, key) is None})

@@ -14,6 +14,7 @@ VALIDATE_CHAMPION = "validate-champion"
 PROMOTE = "promote"
 REFIT = "refit"
 PRUNE = "prune-checkpoints"
+RIVAL = "rival"  # the role of an input
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from stagetune.training.pipeline.errors import InputError
+from stagetune.training.pipeline.hashing import digest_json
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.pipeline.sources.source import Source
+from stagetune.training.registry.ancestry import KeepsFingerprints, lineage_of, rival_of
 from stagetune.training.registry.registry import Change, Parent, Registry, State, Version
+from stagetune.training.store.artifacts import Manifest
 from stagetune.training.store.records import DamagedError
 
 
@@ -30,11 +33,23 @@ class Lineup:
 
     def model_of(self, version: Version) -> Source:
         def folder() -> Path:
-            artifacts = self._plan.store.artifacts
+            recipe, artifacts = self._plan.recipe, self._plan.store.artifacts
             with _needing(version):
-                return artifacts.open(artifacts.find(version.model))
+                stored = artifacts.open(artifacts.find(version.model))
+            if not isinstance(recipe, KeepsFingerprints) or (stored / recipe.fingerprints_file).is_file():
+                return stored
+            scratch = self._plan.cache / "models" / digest_json(str(stored))[:24]
+            return recipe.with_fingerprints(stored, lineage_of(version, self.registry.state(), artifacts), scratch)
 
         return Source(version.model.digest, label=f"version {version.number}", folder=folder)
+
+    def rival(self, model: Manifest) -> Source | None:
+        """The contender that may have learnt from held-out samples that `model` has not."""
+        recipe, artifacts = self._plan.recipe, self._plan.store.artifacts
+        if not (self.champion and isinstance(recipe, KeepsFingerprints)):
+            return None
+        rival = rival_of(model, self.champion, self.registry.state(), artifacts, recipe.fingerprints_file)
+        return self.model_of(rival) if rival else None
 
     def commit(self) -> None:
         """Records a warm start's parent, so that a rerun on the same data does not start from its own result."""
