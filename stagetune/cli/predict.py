@@ -53,7 +53,7 @@ def predict(
     from stagetune.training.pipeline.config.overrides import apply_overrides, parse_overrides
     from stagetune.training.pipeline.recipe import PredictRequest
     from stagetune.training.recipes import RECIPES
-    from stagetune.training.registry.locate import locate_model
+    from stagetune.training.registry.locate import introduction, locate_model
 
     found = locate_model(RECIPES, model, version, overrides)
     if foreign := sorted(options.keys() - found.recipe.predict_options):
@@ -70,9 +70,8 @@ def predict(
         )
     data = {key: value for key, value in settings.get("data", {}).items() if key != "path"}
     screen = console(stderr=True)
-    if found.version:
-        role = " (the starting model, not fine-tuned)" if found.version.is_initial else ""
-        screen.print(f"Using version {found.version.number}{role}.")
+    if line := introduction(found):
+        screen.print(printable(line), soft_wrap=True)
     number = found.version.number if found.version else None
     request = PredictRequest(source, output, options, data, lambda line: screen.print(printable(line)), number)
     found.recipe.predict(found.folder, request)

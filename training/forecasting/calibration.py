@@ -9,6 +9,7 @@ split. A few paths give a noisier median and spread than many, so widths are fit
 """
 
 import math
+from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,7 @@ Floats = NDArray[np.float64]
 
 QUANTILES = (1, 5, 25, 50, 75, 95, 99)
 MEDIAN = QUANTILES.index(50)
+NORMAL_SCORES = np.array([NormalDist().inv_cdf(quantile / 100) for quantile in QUANTILES])
 BANDS = {50: (2, 4), 90: (1, 5), 98: (0, 6)}
 """Each band's ends, as places in QUANTILES."""
 
@@ -25,6 +27,19 @@ PATH_COUNTS = (16, 8, 4, 2, 1)
 _LEAST_BLEND = 0.01
 _OUTER_WIDTH = 1.67  # the 98% band over the 90% band, for Student's t with 5 degrees of freedom
 _STRETCHES = 2.0 ** (np.arange(-16, 33) / 8)
+
+
+def quantile_columns(prefix: str = "close") -> list[str]:
+    return [f"{prefix}_q{quantile:02}" for quantile in QUANTILES]
+
+
+def between_quantiles(score: float) -> Floats:
+    """Weights on QUANTILES that give the quantile at another normal score. They are exact for a normal."""
+    below = int(np.clip(np.searchsorted(NORMAL_SCORES, score) - 1, 0, len(QUANTILES) - 2))
+    share = (score - NORMAL_SCORES[below]) / (NORMAL_SCORES[below + 1] - NORMAL_SCORES[below])
+    weights = np.zeros(len(QUANTILES))
+    weights[below : below + 2] = 1 - share, share
+    return weights
 
 
 def walk_spread(moves: Floats, steps: int) -> Floats:
@@ -79,22 +94,22 @@ class Calibration(BaseModel):
             errors = np.concatenate([np.abs(outcomes - np.median(g, 1)) / _spread(g, walk, blend) for g in groups])
             for band in BANDS:
                 level = min(1, math.ceil((origins + 1) * band / 100) / origins)
-                widths[band].append(_rounded(np.quantile(errors, level, axis=0)))
+                widths[band].append(rounded(np.quantile(errors, level, axis=0)))
         # Mildest first, so that a tie leaves the paths alone.
         candidates = _STRETCHES[np.argsort(np.abs(np.log(_STRETCHES)), kind="stable")]
         scores = np.array([fair_crps(closes, outcomes, stretch).mean(0) for stretch in candidates])
-        return cls(stretch=_rounded(candidates[scores.argmin(0)]), blend=_rounded(blend), widths=widths)
+        return cls(stretch=rounded(candidates[scores.argmin(0)]), blend=rounded(blend), widths=widths)
 
     def stretch_for(self, steps: int) -> Floats:
-        return _for_steps(self.stretch, steps)
+        return for_steps(self.stretch, steps)
 
     def quantiles(self, closes: Floats, walk: Floats) -> Floats:
         """[quantile, origin, step]."""
         _, count, steps = closes.shape
-        spread = _spread(closes, walk, _for_steps(self.blend, steps))
+        spread = _spread(closes, walk, for_steps(self.blend, steps))
         quantiles: Floats = np.repeat(np.median(closes, 1)[None], len(QUANTILES), 0)
         for band, (low, high) in BANDS.items():
-            half_width = _for_steps(self._widths_for(band, count), steps) * spread
+            half_width = for_steps(self._widths_for(band, count), steps) * spread
             quantiles[low] -= half_width
             quantiles[high] += half_width
         return np.sort(quantiles, 0)
@@ -114,9 +129,9 @@ def _spread(closes: Floats, walk: Floats, blend: Floats) -> Floats:
     return spread
 
 
-def _for_steps(values: list[float], steps: int) -> Floats:
+def for_steps(values: list[float], steps: int) -> Floats:
     return np.array(values)[np.minimum(np.arange(steps), len(values) - 1)]
 
 
-def _rounded(values: Floats) -> list[float]:
+def rounded(values: Floats) -> list[float]:
     return [float(f"{value:.5g}") for value in values]

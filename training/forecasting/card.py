@@ -5,9 +5,11 @@ from typing import Self
 
 from pydantic import BaseModel, ValidationError
 
+from stagetune.training.forecasting.blend import Blend
 from stagetune.training.forecasting.calibration import Calibration
 from stagetune.training.forecasting.config import RECIPE_NAME
 from stagetune.training.forecasting.lineage import Lineage
+from stagetune.training.forecasting.volatility import Volatility
 from stagetune.training.pipeline.card import CARD_FILE, read_card, write_card
 from stagetune.training.pipeline.errors import InputError
 
@@ -20,7 +22,9 @@ class Card(BaseModel):
     clip: float = 5.0
     timezone: str | None = None  # the clock that its calendar features were on
     bar_sizes: list[int] = []  # of the symbols that it was calibrated on, in microseconds
-    calibration: Calibration | None = None
+    calibration: Calibration | None = None  # of the network's own bands
+    volatility: Volatility | None = None
+    blend: Blend | None = None  # of the two; without one, the network is served alone
     lineage: Lineage = Lineage(pretrained=True)
 
     def history_length(self, available: int) -> int:

@@ -131,6 +131,10 @@ class PredictorTraining(ModelTraining, AdaptableTraining):
         return None if loss == "all" else loss
 
 
+class Calibrating(Section):
+    blend: bool = True  # with the volatility model; false serves the network alone
+
+
 class Validation(Section):
     origins: PositiveInt = 500
     paths: Annotated[int, Field(ge=2)] = 20
@@ -156,6 +160,7 @@ class ForecastConfig(Config):
     # The predictor comes first, since the tokenizer's default follows it.
     predictor: PredictorTraining = Field(default={}, validate_default=True)
     tokenizer: TokenizerTraining | None = Field(default={}, validate_default=True)
+    calibrate: Calibrating = Field(default_factory=Calibrating)
     validation: Validation = Field(default_factory=Validation, alias="validate")
     deliver: Delivery = Field(default_factory=Delivery)
 

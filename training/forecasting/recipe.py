@@ -13,7 +13,7 @@ from stagetune.training.forecasting.config import RECIPE_NAME, ForecastConfig
 from stagetune.training.forecasting.families import FAMILIES
 from stagetune.training.forecasting.predicting.options import Options
 from stagetune.training.pipeline.recipe import Findings, Finished, Inspection, LoadedModel, PredictRequest, Recipe
-from stagetune.training.pipeline.scores import Comparison, Metric
+from stagetune.training.pipeline.scores import Comparison, Metric, Scores
 from stagetune.training.pipeline.sources.resolver import Resolver
 from stagetune.training.pipeline.sources.source import Source
 from stagetune.training.pipeline.stage import Stage, Stages, after, probe_keys, training_keys
@@ -26,15 +26,24 @@ class Forecasting(Recipe[ForecastConfig]):
     config_type = ForecastConfig
     topic = "symbol"
     baseline_label = "a random walk"
+    other_contenders: ClassVar[Mapping[str, tuple[str, str]]] = {
+        "volatility": ("Volatility model", "the volatility model"),
+        "network": ("Network alone", "the network alone"),
+    }
     predict_options = frozenset({*Options.model_fields, "at", "plot", "save_paths", "device"})
     metrics: ClassVar[Mapping[str, Metric]] = {
+        "pinball": Metric("Pinball loss", "error of the 5, 25, 50, 75 and 95% quantiles of returns", ".4g", False),
         "crps": Metric("CRPS", "error of the whole forecast distribution of returns", higher_is_better=False),
         "mae": Metric("MAE", "error of the median return, over all steps of the horizon", higher_is_better=False),
         "hit_rate": Metric("Direction", "how often up or down was right at the horizon's end", ".1%", True),
         "coverage_50": Metric("50% band holds", "share of outcomes inside it; 50% is right", ".1%"),
         "coverage_90": Metric("90% band holds", "share of outcomes inside it; 90% is right", ".1%"),
+        "below_01": Metric("Below the 1% line", "share of outcomes; 1% is right", ".1%"),
+        "above_99": Metric("Above the 99% line", "share of outcomes; 1% is right", ".1%"),
         "ic": Metric("IC", "correlation of forecast and actual returns across symbols, by date", ".3f", True),
         "rank_ic": Metric("Rank IC", "the same for their ranks", ".3f", True),
+        "rank_ic_low": Metric("Rank IC, at least", "the low end of its 90% interval", ".3f"),
+        "rank_ic_high": Metric("Rank IC, at most", "the high end", ".3f"),
         **{name: metric for family in FAMILIES for name, metric in family.metrics.items()},
     }
 
@@ -53,14 +62,14 @@ class Forecasting(Recipe[ForecastConfig]):
         windows = after("cache-data", "build-buckets")
         calibrate = Stage(
             f"{_HERE}.scoring.calibrate:calibrate",
-            version=3,
-            reads=("seed", "validate.origins", "data.timezone"),
+            version=4,
+            reads=("seed", "calibrate", "validate.origins", "data.timezone"),
             inputs={**windows, "tokenizer": "finetune-tokenizer", "predictor": "finetune-predictor"},
             torchrun=True,
         )
         validate = Stage(
             f"{_HERE}.scoring.validate:validate",
-            version=3,
+            version=4,
             reads=("seed", "validate"),
             inputs={**windows, "model": "calibrate"},
             torchrun=True,
@@ -158,6 +167,11 @@ class Forecasting(Recipe[ForecastConfig]):
         from stagetune.training.forecasting.predicting.forecaster import Forecaster
 
         return Forecaster(model, device, config.data.model_dump(exclude_unset=True), version)
+
+    def introduce(self, model: Path, scores: Scores | None) -> str:
+        from stagetune.training.forecasting.predicting.caveats import introduction
+
+        return introduction(model, scores)
 
     def predict(self, model: Path, request: PredictRequest) -> None:
         from stagetune.training.forecasting.predicting.command import predict

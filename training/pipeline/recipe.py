@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, cast
 from stagetune.training.files.output import protect_inputs
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.job import C
-from stagetune.training.pipeline.scores import Comparison, Metric
+from stagetune.training.pipeline.scores import Comparison, Metric, Scores
 from stagetune.training.pipeline.sources.resolver import Resolver
 from stagetune.training.pipeline.sources.source import Source
 from stagetune.training.pipeline.stage import Stages
@@ -101,6 +101,9 @@ class Recipe(ABC, Generic[C]):
     """The metrics that tables show, the one that decides promotion first."""
 
     baseline_label: ClassVar[str] = "the baseline"
+    other_contenders: ClassVar[Mapping[str, tuple[str, str]]] = {}
+    """For each of `Scores.others`: its column's heading, and its name in a sentence."""
+
     predict_options: ClassVar[frozenset[str]] = frozenset()
 
     topic: ClassVar[str | None] = None
@@ -147,6 +150,10 @@ class Recipe(ABC, Generic[C]):
     def load_for(self, config: C, model: Path, device: str, version: int) -> LoadedModel:
         """`load` for a model that was named by its config, which may say how inputs are read."""
         return self.load(model, device)
+
+    def introduce(self, model: Path, scores: Scores | None) -> str:
+        """A sentence that `predict` shows first. `scores` are from when the model was registered, if it was."""
+        return ""
 
     def predict(self, model: Path, request: PredictRequest) -> None:
         """The `predict` command."""

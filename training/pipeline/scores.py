@@ -11,6 +11,7 @@ VERDICT_CONFIDENCE = 0.95
 
 SplitName = Literal["train", "validation", "test"]
 Verdict = Literal["better", "worse", "unclear"]
+_PHRASES = {"better": "is better than", "worse": "is worse than", "unclear": "cannot be told apart from"}
 
 
 @dataclass(frozen=True)
@@ -33,11 +34,25 @@ class Comparison(BaseModel):
     detail: str
     """A sentence for people: the size of the difference and the evidence, or why there was no test."""
 
+    change: float | None = None
+    """In the deciding metric, as a share of the second model's: -0.03 is 3% lower."""
+
+    interval: tuple[float, float] | None = None
+    """For `change`. Each end holds with VERDICT_CONFIDENCE."""
+
+    headline: str | None = None
+    """Takes the place of "This model is better than ..."."""
+
     @property
     def verdict(self) -> Verdict:
         if self.probability is None or 1 - VERDICT_CONFIDENCE < self.probability < VERDICT_CONFIDENCE:
             return "unclear"
         return "better" if self.probability >= VERDICT_CONFIDENCE else "worse"
+
+    @property
+    def phrase(self) -> str:
+        """What stands between the two models' names in a sentence."""
+        return "could not be tested against" if self.probability is None else _PHRASES[self.verdict]
 
 
 class Scores(BaseModel):
@@ -47,6 +62,11 @@ class Scores(BaseModel):
 
     baseline: dict[str, float] | None = None
     versus_baseline: Comparison | None = None
+
+    others: dict[str, dict[str, float]] = {}
+    """Further columns of the table, by the names in `Recipe.other_contenders`."""
+
+    versus_others: dict[str, Comparison] = {}
 
     def write(self, folder: Path) -> None:
         (folder / SCORES_FILE).write_text(self.model_dump_json(indent=1), encoding="utf-8")

@@ -39,7 +39,7 @@ def _contender(run: Finished[Any], lineup: Lineup, validate: str, model: str | N
 
 
 def _version(run: Finished[Any], lineup: Lineup, validate: str, model: str, number: int) -> Version:
-    is_initial = validate == VALIDATE_INITIAL
+    is_initial, scores = validate == VALIDATE_INITIAL, Scores.read(run.folder(validate))
     return Version(
         number=number,
         recipe=run.plan.recipe.name,
@@ -50,7 +50,9 @@ def _version(run: Finished[Any], lineup: Lineup, validate: str, model: str, numb
         facts={} if is_initial else dict(run.findings.facts),
         config=redact_all(run.config.model_dump(mode="json", exclude={"runtime", "tracking"})),
         parent=lineup.parent.number if lineup.parent else None,
-        metrics=Scores.read(run.folder(validate)).metrics,
+        metrics=scores.metrics,
+        split=scores.split,
+        versus_baseline=scores.versus_baseline,
         config_file=str(lineup.config_file) if lineup.config_file else None,
         is_initial=is_initial,
     )

@@ -14,7 +14,10 @@ from stagetune.training.pipeline.config.schema import Config
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.job import LOG_FOLDER
 from stagetune.training.pipeline.recipe import Recipe
+from stagetune.training.pipeline.scores import Scores
+from stagetune.training.pipeline.stage import VALIDATE, VALIDATE_INITIAL
 from stagetune.training.registry.registry import Registry, Version
+from stagetune.training.store.records import DamagedError
 from stagetune.training.store.store import Store
 
 
@@ -45,6 +48,27 @@ def locate_model(
     if name not in recipes:
         raise InputError(f"this version has no recipe {name!r}", place=str(path / CARD_FILE), fix="upgrade Stagetune")
     return FoundModel(recipes[name], path.absolute())
+
+
+def introduction(found: FoundModel) -> str:
+    """One line on which model this is, and how good. An exported folder has its record in its card."""
+    record = found.version.model_dump() if found.version else (read_card(found.folder) or {}).get("version")
+    if not record:
+        return found.recipe.introduce(found.folder, None)
+    role = " (the starting model, not fine-tuned)" if record.get("is_initial") else ""
+    scores = Scores.model_validate(record) if record.get("split") else _stored_scores(found)
+    return f"Using version {record['number']}{role}. {found.recipe.introduce(found.folder, scores)}".strip()
+
+
+def _stored_scores(found: FoundModel) -> Scores | None:
+    """For a version whose record has no verdict."""
+    if found.config is None or found.version is None:
+        return None
+    artifacts, stages = Store(found.config.runtime).artifacts, found.version.stages
+    try:
+        return Scores.read(artifacts.open(artifacts.find(stages.get(VALIDATE) or stages[VALIDATE_INITIAL])))
+    except DamagedError:
+        return None
 
 
 def export_model(found: FoundModel, target: Path) -> None:

@@ -5,7 +5,7 @@ An event is added by exclusive create, so two writers cannot both act on the sam
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -29,6 +29,10 @@ class Version(BaseModel):
     config: dict[str, Any]
     parent: int | None
     metrics: dict[str, float]
+
+    split: Literal["test", "validation"] | None = None
+    versus_baseline: Comparison | None = None
+    """With `metrics`, from its validate stage. Its `change` is the version's skill, where the recipe measures one."""
 
     config_file: str | None = None
     """Where its config was, to tell another config that happens to have the same name."""

@@ -56,7 +56,9 @@ def write_report(
 
 
 def _comparison(recipe: Recipe[Any], standings: Standings) -> Panel:
-    text = f"Every column is scored on the same samples of the {standings.split} split."
+    text = (
+        f"Every column is scored on the same samples of the {standings.split} split, unless a warning says otherwise."
+    )
     if standings.split == "validation":
         text += " There is no test split, and this one also chose the model, so these scores flatter it."
     if "baseline" in standings.metrics:

@@ -12,7 +12,6 @@ from stagetune.training.registry.gate import Contenders, Decision
 from stagetune.training.registry.lineup import Lineup
 from stagetune.training.report.panel import Table
 
-_PHRASES = {"better": "is better than", "worse": "is worse than", "unclear": "cannot be told apart from"}
 _HEADINGS = {"model": "This model", "baseline": "Baseline", "initial": "Starting model", "champion": "Champion"}
 
 
@@ -40,13 +39,12 @@ class Standings(BaseModel):
         """One for each comparison."""
         names = {
             "baseline": recipe.baseline_label,
+            **{contender: name for contender, (_, name) in recipe.other_contenders.items()},
             "initial": "its starting model",
             "champion": f"the champion it met (version {self.rival})",
         }
         return {
-            contender: f"This model could not be tested against {names[contender]}."
-            if comparison.probability is None
-            else f"This model {_PHRASES[comparison.verdict]} {names[contender]}."
+            contender: comparison.headline or f"This model {comparison.phrase} {names[contender]}."
             for contender, comparison in self.comparisons.items()
         }
 
@@ -70,6 +68,8 @@ def standings_of(run: Finished[Any], lineup: Lineup, contenders: Contenders, dec
         warnings=list(dict.fromkeys(warnings)),
     )
     standings.add("baseline", scores.baseline, scores.versus_baseline)
+    for other, metrics in scores.others.items():
+        standings.add(other, metrics, scores.versus_others.get(other))
     if initial := contenders.initial:
         standings.add("initial", initial.metrics, initial.comparison)
     champion, judgement = contenders.champion, decision.judgement
@@ -90,4 +90,5 @@ def comparison_table(recipe: Recipe[Any], metrics: Mapping[str, Mapping[str, flo
 
     names = [name for name in recipe.metrics if name in metrics["model"]]
     rows = [[recipe.metrics[name].label, *(cell(contender, name) for contender in metrics)] for name in names]
-    return Table(["Metric", *(_HEADINGS[contender] for contender in metrics)], rows)
+    headings = _HEADINGS | {contender: heading for contender, (heading, _) in recipe.other_contenders.items()}
+    return Table(["Metric", *(headings[contender] for contender in metrics)], rows)

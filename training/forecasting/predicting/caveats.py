@@ -1,15 +1,32 @@
-"""Reasons to trust a forecast less than the model's report suggests."""
+"""What `predict` says of its model, and reasons to trust a forecast less than the model's report suggests."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
 
 from stagetune.training.forecasting.bars.spacing import describe, measure
 from stagetune.training.forecasting.card import Card
 from stagetune.training.forecasting.network import History, Sampling
+from stagetune.training.forecasting.scoring.significance import in_words
 from stagetune.training.forecasting.windows.index import format_time
+from stagetune.training.pipeline.scores import Scores
 
 _LONG_WEEKEND = np.timedelta64(4, "D")
+
+
+def introduction(model: Path, scores: Scores | None) -> str:
+    card = Card.read(model)
+    said = []
+    if card.lineage.trained_until:
+        said.append(f"It learnt from bars up to {format_time(card.lineage.trained_until)}.")
+    elif card.lineage.used_until:
+        said.append(f"It was calibrated on bars up to {format_time(card.lineage.used_until)}.")
+    if scores and (versus := scores.versus_baseline):
+        size = f": pinball loss {in_words(versus.change, versus.interval)}" if versus.change else ""
+        bars = "test bars" if scores.split == "test" else "validation bars, which flatter it,"
+        said.append(f"On {bars} it {versus.phrase} a random walk{size}.")
+    return " ".join(said)
 
 
 def caveats(card: Card, histories: Sequence[History], sampling: Sampling) -> Iterator[str]:
@@ -28,7 +45,9 @@ def caveats(card: Card, histories: Sequence[History], sampling: Sampling) -> Ite
 def _unlike_calibration(card: Card, histories: Sequence[History], sampling: Sampling) -> Iterator[str]:
     if (steps := len(histories[0].future)) > card.horizon:
         yield f"The model was trained and calibrated for {card.horizon} bars ahead, not {steps}."
-    if sampling != Sampling():
+    if sampling != Sampling() and card.blend and not card.blend.uses_network:
+        yield "The network has no weight in this forecast, so its sampling does not matter; --raw gives it alone."
+    elif sampling != Sampling():
         yield "The bands were calibrated with the default sampling, and may not hold with this one."
     if short := sum(len(history.times) < min(card.lookbacks, default=0) for history in histories):
         yield f"{short} of {len(histories)} histories have under the {min(card.lookbacks)} bars of the lookback."

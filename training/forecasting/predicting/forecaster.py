@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,20 +13,21 @@ from pydantic import ValidationError
 from stagetune.training.engine.world import resolve_device
 from stagetune.training.forecasting.bars.read import bars_from_frame
 from stagetune.training.forecasting.bars.settings import FIELDS
-from stagetune.training.forecasting.calibration import QUANTILES, Floats, stretched, walk_spread
+from stagetune.training.forecasting.calibration import QUANTILES, Floats, quantile_columns
 from stagetune.training.forecasting.config import DataSettings
-from stagetune.training.forecasting.network import Distribution, History, Network, Sampling, load_network
+from stagetune.training.forecasting.network import History, Sampling, load_network
 from stagetune.training.forecasting.predicting.caveats import caveats
 from stagetune.training.forecasting.predicting.given_times import times_in_list
 from stagetune.training.forecasting.predicting.options import Options
+from stagetune.training.forecasting.predicting.serving import serve
 from stagetune.training.forecasting.predicting.timetable import future_times
 from stagetune.training.forecasting.windows.index import format_time
-from stagetune.training.forecasting.windows.origins import CLOSE, typical_move
+from stagetune.training.forecasting.windows.origins import CLOSE
 from stagetune.training.forecasting.windows.splits import Times
 from stagetune.training.pipeline.card import read_card
 from stagetune.training.pipeline.errors import InputError
 
-QUANTILE_COLUMNS = [f"close_q{quantile:02}" for quantile in QUANTILES]
+QUANTILE_COLUMNS = quantile_columns()
 _COLUMNS = ["symbol", "timestamp", *FIELDS, *QUANTILE_COLUMNS[1:-1], QUANTILE_COLUMNS[0], QUANTILE_COLUMNS[-1]]
 
 
@@ -67,23 +69,24 @@ class Forecaster:
         """`bars` is as `read_bars` gives it."""
         network = self._network.with_context(options.max_context)
         notes: list[str] = []
-        histories = self._histories(bars, options, at, network, notes)
+        known = self._histories(bars, options, at, notes)
+        histories = known if options.raw else [network.trimmed(history) for history in known]
         steps = len(histories[0].future)
         count = 1 if options.greedy else options.paths
-        sampling = _sampling(options)
         if not options.raw:
-            notes += caveats(network.card, histories, sampling)
+            notes += caveats(network.card, histories, _sampling(options))
 
-        means, quantiles = (
-            np.empty((len(histories), steps, len(FIELDS))),
-            np.empty((len(QUANTILES), len(histories), steps)),
-        )
+        means = np.empty((len(histories), steps, len(FIELDS)))
+        quantiles = np.empty((len(QUANTILES), len(histories), steps))
         kept = np.empty((len(histories), count, steps, len(FIELDS))) if keep_paths else None
         for places in network.batches(histories, count):
             batch = [histories[place] for place in places]
-            made = network.forecast(batch, count, options.seed, sampling)
-            quantiles[:, places] = made.quantiles if options.raw else self._calibrate(made, batch)
-            means[places] = made.samples.mean(1)
+            ask = partial(network.forecast, batch, network.sample_count(count), options.seed, _sampling(options))
+            if options.raw:
+                made = ask()
+            else:
+                made = serve(network.card, ask, batch, [known[place] for place in places], count, options.seed)
+            quantiles[:, places], means[places] = made.quantiles, made.samples.mean(1)
             if kept is not None:
                 kept[places] = made.samples
 
@@ -106,9 +109,7 @@ class Forecaster:
             "flags": np.repeat(flags, steps),
         }
 
-    def _histories(
-        self, bars: pd.DataFrame, options: Options, at: Times | None, network: Network, notes: list[str]
-    ) -> list[History]:
+    def _histories(self, bars: pd.DataFrame, options: Options, at: Times | None, notes: list[str]) -> list[History]:
         steps = options.horizon or (self.reading.horizon if at is None else len(at))
         if at is not None and steps > len(at):
             raise InputError(f"it has {len(at)} timestamps, and the horizon is {steps}", place="at", fix="list more")
@@ -125,27 +126,12 @@ class Forecaster:
                     place="at",
                     fix="list only times after the last bar, or cut the input short",
                 )
-            history = History(symbol, times, values, future_times(times, steps) if at is None else at[:steps])
-            histories.append(history if options.raw else network.trimmed(history))
+            histories.append(History(symbol, times, values, future_times(times, steps) if at is None else at[:steps]))
         if not histories:
             raise InputError("no symbol has two bars to forecast from", fix="give a longer history")
         if single:
             notes.append(f"Left out for having only one bar: {', '.join(single)}.")
         return histories
-
-    def _calibrate(self, made: Distribution, batch: Sequence[History]) -> Floats:
-        """Returns the quantiles, and spreads the paths in place. Their mean stays where it is."""
-        paths, quantiles = made.samples, made.quantiles
-        if calibration := self._network.card.calibration:
-            closes = paths[..., CLOSE].copy()
-            moves = np.array([typical_move(history.values[:, CLOSE]) for history in batch])
-            quantiles = calibration.quantiles(closes, walk_spread(moves, closes.shape[2]))
-            paths[..., : CLOSE + 1] += (stretched(closes, calibration.stretch_for(closes.shape[2])) - closes)[..., None]
-        for place, history in enumerate(batch):
-            paths[place][..., ~history.values.any(0)] = 0  # a series without volume has none in future
-            if history.values[:, CLOSE].min() > 0:
-                quantiles[:, place] = quantiles[:, place].clip(0)
-        return quantiles
 
 
 def _data_settings(data: Mapping[str, Any]) -> DataSettings:

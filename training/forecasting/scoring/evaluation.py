@@ -1,64 +1,66 @@
-"""What validate keeps beside its scores: enough to compare two models, and to draw the report."""
+"""What validate keeps beside its scores: every forecast with its outcome, and what the gate and the report need."""
 
 from datetime import datetime
 from pathlib import Path
 from typing import Literal, Self
 
-import numpy as np
-from numpy.typing import NDArray
+import pandas as pd
 from pydantic import BaseModel
 
+from stagetune.training.forecasting.calibration import quantile_columns
 from stagetune.training.forecasting.lineage import Lineage
 from stagetune.training.forecasting.plot import Fan
-from stagetune.training.forecasting.scoring.significance import compare_crps
+from stagetune.training.forecasting.scoring.scorecard import Scorecard
 from stagetune.training.forecasting.windows.index import format_time
 from stagetune.training.pipeline.scores import Comparison
 
-_FILE = "forecasts.json"
+_FILE, _TABLE = "forecasts.json", "forecasts.parquet"
 
 
 class Evaluation(BaseModel):
     split: Literal["test", "validation"]
     lineage: Lineage
-    reach: int
 
-    times: list[datetime]
-    places: list[int]
-    crps: list[float]
-    """These three have one entry for each origin."""
+    origins: int
+    left_out: int
+    """How many of the origins are not in the table or the scores, because the model had used their bars."""
 
-    by_step: dict[str, list[float]] = {}
-    baseline_by_step: dict[str, list[float]] = {}
     fans: list[Fan] = []
 
-    def write(self, folder: Path) -> None:
+    def write(self, folder: Path, table: pd.DataFrame) -> None:
         (folder / _FILE).write_text(self.model_dump_json(), encoding="utf-8")
+        table.to_parquet(folder / _TABLE, index=False)
 
     @classmethod
     def read(cls, folder: Path) -> Self:
         return cls.model_validate_json((folder / _FILE).read_bytes())
 
-    def versus(self, their_crps: NDArray[np.float64], used_until: datetime | None) -> Comparison:
-        """The test, on the origins later than `used_until`."""
-        unseen = np.array([used_until is None or time > used_until for time in self.times])
-        if used_until and not unseen.any():
-            advice = "set data.split.test" if self.split == "validation" else "newer bars are needed"
-            return Comparison(
-                probability=None,
-                detail=f"Bars up to {format_time(used_until)} were used to train, choose or calibrate one of the "
-                f"models or an ancestor, and no forecast starts later, so there is no fair test; {advice}.",
-            )
-        ours, places = np.array(self.crps), np.array(self.places)
-        comparison = compare_crps(ours[unseen], their_crps[unseen], places[unseen], self.reach)
-        if used_until and not unseen.all():
-            comparison.detail += (
-                f" The {(~unseen).sum():,} up to {format_time(used_until)} are left out: those bars were used."
-            )
-        return comparison
+    def no_test(self, used_until: datetime) -> Comparison:
+        advice = "set data.split.test" if self.split == "validation" else "newer bars are needed"
+        return Comparison(
+            probability=None,
+            detail=f"Bars up to {format_time(used_until)} were used to train, choose or calibrate one of the "
+            f"models or an ancestor, and no forecast starts later, so there is no fair test; {advice}.",
+        )
+
+    def noting_left_out(self, comparison: Comparison, kept: int, used_until: datetime | None) -> Comparison:
+        if not used_until or kept == self.origins:
+            return comparison
+        note = f" The {self.origins - kept:,} up to {format_time(used_until)} are left out: those bars were used."
+        return comparison.model_copy(update={"detail": comparison.detail + note})
+
+
+def read_forecasts(folder: Path) -> pd.DataFrame:
+    return pd.read_parquet(folder / _TABLE)
 
 
 def compare(challenger: Path, incumbent: Path) -> Comparison:
+    """On the origins that are later than every bar that either model used."""
     ours, theirs = Evaluation.read(challenger), Evaluation.read(incumbent)
-    if (ours.times, ours.places) != (theirs.times, theirs.places):
-        raise ValueError("the two models were scored on different origins")
-    return ours.versus(np.array(theirs.crps), (ours.lineage | theirs.lineage).used_until)
+    keys, used_until = ["symbol", "origin", "step"], (ours.lineage | theirs.lineage).used_until
+    rival = read_forecasts(incumbent)[keys + quantile_columns()].set_axis(keys + quantile_columns("rival"), axis=1)
+    both = read_forecasts(challenger).merge(rival, on=keys)
+    if used_until and (both := both[both["origin"] > used_until]).empty:
+        return ours.no_test(used_until)
+    scorecard = Scorecard(both)
+    return ours.noting_left_out(scorecard.compare("model", "rival"), scorecard.forecasts, used_until)

@@ -1,58 +1,71 @@
-"""Scores of forecast returns. Each is [origin, step] until it is averaged."""
+"""Scores of forecast returns, a row at a time. `quantiles` maps each level that is known, in percent, to its values."""
 
-import math
+from collections.abc import Iterator, Mapping
 from statistics import NormalDist
 
 import numpy as np
 import pandas as pd
 
 from stagetune.training.engine.randomness import Ids
-from stagetune.training.forecasting.calibration import (
-    BANDS,
-    QUANTILES,
-    Calibration,
-    Floats,
-    fair_crps,
-    sample_quantiles,
-)
+from stagetune.training.forecasting.calibration import BANDS, QUANTILES, Floats, between_quantiles
 
+PINBALL_QUANTILES = (5, 25, 50, 75, 95)
+BREACHES = {"below_01": 1, "below_05": 5, "above_95": 95, "above_99": 99}
 _FEWEST_SYMBOLS = 5  # on one date, for a correlation across them
+_CRPS_SCORES = np.linspace(-3.6, 3.6, 25)  # in standard deviations of a normal
 
 
-def model_scores(paths: Floats, walk: Floats, outcomes: Floats, calibration: Calibration | None) -> dict[str, Floats]:
-    raw = sample_quantiles(paths)
-    stretch = calibration.stretch_for(paths.shape[2]) if calibration else 1.0
-    return {
-        "crps": fair_crps(paths, outcomes, stretch),
-        "mae": np.abs(np.median(paths, 1) - outcomes),
-        **_coverage(calibration.quantiles(paths, walk) if calibration else raw, outcomes),
-        **{f"{name}_raw": inside for name, inside in _coverage(raw, outcomes).items()},
-    }
+def pinball(quantiles: Mapping[int, Floats], outcomes: Floats) -> Floats:
+    losses = sum(_loss(quantiles[level], outcomes, level / 100) for level in PINBALL_QUANTILES)
+    return np.asarray(losses) / len(PINBALL_QUANTILES)
 
 
-def baseline_scores(spread: Floats, outcomes: Floats) -> dict[str, Floats]:
-    """A driftless walk's returns are normal around zero, so its scores are exact."""
-    z = outcomes / spread
-    crps = z * np.vectorize(math.erf)(z / math.sqrt(2)) + math.sqrt(2 / math.pi) * np.exp(-(z**2) / 2)
-    quantiles = np.array([NormalDist().inv_cdf(quantile / 100) * spread for quantile in QUANTILES])
-    return {"crps": spread * (crps - math.pi**-0.5), "mae": np.abs(outcomes), **_coverage(quantiles, outcomes)}
+def _loss(quantile: Floats, outcomes: Floats, level: float) -> Floats:
+    errors = outcomes - quantile
+    loss: Floats = np.maximum(level * errors, (level - 1) * errors)
+    return loss
 
 
-def direction_scores(forecasts: Floats, outcomes: Floats, dates: Ids) -> dict[str, float]:
-    """From each origin's return over the whole horizon. What cannot be computed is left out."""
-    scores = {}
-    if (moved := outcomes != 0).any():
-        scores["hit_rate"] = float(np.mean(np.sign(forecasts[moved]) == np.sign(outcomes[moved])))
-    by_date = pd.DataFrame({"forecast": forecasts, "outcome": outcomes}).groupby(dates)
-    panels = [panel for _, panel in by_date if len(panel) >= _FEWEST_SYMBOLS and panel.nunique().min() > 1]
-    if panels:
-        for name, method in (("ic", "pearson"), ("rank_ic", "spearman")):
-            scores[name] = float(np.mean([panel.corr(method).iloc[0, 1] for panel in panels]))
-    return scores
+def row_scores(quantiles: Mapping[int, Floats], outcomes: Floats) -> Iterator[tuple[str, np.ndarray]]:
+    """Those that the known levels allow."""
+    if quantiles.keys() >= set(PINBALL_QUANTILES):
+        yield "pinball", pinball(quantiles, outcomes)
+    if quantiles.keys() >= set(QUANTILES):
+        yield "crps", _crps(np.stack([quantiles[level] for level in QUANTILES]), outcomes)
+    yield "mae", np.abs(outcomes - quantiles[50])
+    for band, places in BANDS.items():
+        low, high = (QUANTILES[place] for place in places)
+        if low in quantiles and high in quantiles:
+            yield f"coverage_{band}", (quantiles[low] <= outcomes) & (outcomes <= quantiles[high])
+    for name, level in BREACHES.items():
+        if level in quantiles:
+            yield name, outcomes < quantiles[level] if level < 50 else outcomes > quantiles[level]
 
 
-def _coverage(quantiles: Floats, outcomes: Floats) -> dict[str, Floats]:
-    return {
-        f"coverage_{band}": ((quantiles[low] <= outcomes) & (outcomes <= quantiles[high])).astype(np.float64)
-        for band, (low, high) in BANDS.items()
-    }
+def _crps(quantiles: Floats, outcomes: Floats) -> Floats:
+    """Twice the pinball loss, averaged over every level."""
+    weights = np.exp(-(_CRPS_SCORES**2) / 2)
+    crps = np.zeros(len(outcomes))
+    for score, weight in zip(_CRPS_SCORES, 2 * weights / weights.sum(), strict=True):
+        crps += weight * _loss(between_quantiles(score) @ quantiles, outcomes, NormalDist().cdf(score))
+    return crps
+
+
+def hit_rate(forecasts: Floats, outcomes: Floats) -> float:
+    """Among the outcomes that moved. A forecast of no change counts half."""
+    return float(np.mean(1 + np.sign(forecasts * outcomes)[outcomes != 0]) / 2)
+
+
+def correlations(forecasts: Floats, outcomes: Floats, dates: Ids) -> pd.DataFrame | None:
+    """`ic` and `rank_ic` for each date that has enough symbols. Forecasts that are all alike get 0."""
+    wide = np.bincount(dates)[dates] >= _FEWEST_SYMBOLS
+    if not wide.any():
+        return None
+    pairs = pd.DataFrame({"forecast": forecasts[wide], "outcome": outcomes[wide]}, dates[wide])
+
+    def by_date(pairs: pd.DataFrame) -> pd.Series:
+        centred = pairs - pairs.groupby(level=0).transform("mean")
+        sizes = np.sqrt(centred.pow(2).groupby(level=0).sum().prod(axis=1))
+        return (centred.prod(axis=1).groupby(level=0).sum() / sizes).fillna(0)
+
+    return pd.DataFrame({"ic": by_date(pairs), "rank_ic": by_date(pairs.groupby(level=0).rank())})

@@ -1,19 +1,27 @@
 """The forecasting recipe's part of the report, and the warnings that need several stages or today's date."""
 
+from collections.abc import Iterator
 from datetime import datetime, timedelta
 
 from stagetune.training.forecasting.calibration import BANDS
 from stagetune.training.forecasting.config import ForecastConfig
 from stagetune.training.forecasting.families import family_of
 from stagetune.training.forecasting.plot import draw_fans
-from stagetune.training.forecasting.scoring.evaluation import Evaluation
+from stagetune.training.forecasting.scoring.evaluation import Evaluation, read_forecasts
+from stagetune.training.forecasting.scoring.panels import skill_panels
+from stagetune.training.forecasting.scoring.scorecard import Scorecard
 from stagetune.training.forecasting.windows.index import WindowIndex, format_time
 from stagetune.training.pipeline.recipe import Findings, Finished
 from stagetune.training.pipeline.scores import Scores
-from stagetune.training.pipeline.stage import VALIDATE, VALIDATE_INITIAL
-from stagetune.training.report.panel import ACCENT, INK, MUTED, SECOND, Panel, Table, figure, png
+from stagetune.training.pipeline.stage import VALIDATE, VALIDATE_CHAMPION, VALIDATE_INITIAL
+from stagetune.training.report.panel import Panel, Table
 
 _GRACE = timedelta(days=2)  # bars are in an unknown time zone, and arrive late
+_CONTENDERS = {
+    VALIDATE: "An ancestor of this model",
+    VALIDATE_INITIAL: "The starting model",
+    VALIDATE_CHAMPION: "The champion",
+}
 
 
 def findings(run: Finished[ForecastConfig]) -> Findings:
@@ -30,13 +38,16 @@ def findings(run: Finished[ForecastConfig]) -> Findings:
         "Data": f"{symbols}, {sum(period.bars for period in periods):,} bars",
         "Data period": f"{format_time(periods[0].first)} to {format_time(periods[-1].last)}",
     }
+    data = [_splits(index), repairs_panel(run.notes["cache-data"])]
+    if not evaluation.fans:
+        return Findings(facts, data)
     samples = Panel(
         "Forecasts against what happened",
         f"Evenly spaced through the {evaluation.split} period, not chosen for how they turned out.",
         png=draw_fans(evaluation.fans),
     )
-    panels = [samples, _calibration(run, evaluation), _splits(index), repairs_panel(run.notes["cache-data"])]
-    return Findings(facts, panels)
+    skill = skill_panels(Scorecard(read_forecasts(run.folder(VALIDATE))))
+    return Findings(facts, [samples, *skill, _calibration(run), *data])
 
 
 def warnings(run: Finished[ForecastConfig]) -> list[str]:
@@ -48,11 +59,7 @@ def warnings(run: Finished[ForecastConfig]) -> list[str]:
             "There is no test split. The scores come from the validation split, which also chose the model and fitted "
             "its bands, so they flatter it. Set data.split.test."
         )
-    elif (used := evaluation.lineage.used_until) and used >= scored.first:
-        found.append(
-            f"An ancestor of this model used bars up to {format_time(used)}, which reaches into the test period. "
-            "The table flatters it; the verdicts leave those forecasts out."
-        )
+    found += _partial_columns(run)
     scores = Scores.read(run.folder(VALIDATE))
     initial = Scores.read(run.folder(VALIDATE_INITIAL)) if VALIDATE_INITIAL in run.notes else None
     found += family_of(run.config.predictor.init).warnings(evaluation.lineage, scored.first, scores, initial)
@@ -65,34 +72,30 @@ def warnings(run: Finished[ForecastConfig]) -> list[str]:
     return found
 
 
-def _calibration(run: Finished[ForecastConfig], evaluation: Evaluation) -> Panel:
+def _partial_columns(run: Finished[ForecastConfig]) -> Iterator[str]:
+    for stage, who in _CONTENDERS.items():
+        if stage in run.notes and (evaluation := Evaluation.read(run.folder(stage))).left_out:
+            assert evaluation.lineage.used_until
+            kept = evaluation.origins - evaluation.left_out
+            column = f"has only the {kept:,} later forecasts, of {evaluation.origins:,}" if kept else "is empty"
+            yield (
+                f"{who} used bars up to {format_time(evaluation.lineage.used_until)}, which reaches into the "
+                f"{evaluation.split} period. Its column {column}; a verdict compares only forecasts that both have."
+            )
+
+
+def _calibration(run: Finished[ForecastConfig]) -> Panel:
     scores, fitted = Scores.read(run.folder(VALIDATE)), run.notes["calibrate"]
-    splits = {"validation (fitted here)": fitted["coverage"]} | (
-        {"test": scores.metrics} if evaluation.split == "test" else {}
-    )
-    rows = [
-        [f"{band}% band", split, f"{values[f'coverage_{band}_raw']:.1%}", f"{values[f'coverage_{band}']:.1%}"]
-        for band in BANDS
-        for split, values in splits.items()
-    ]
-    steps = range(1, len(evaluation.by_step["crps"]) + 1)
-    with figure(height=2.8) as drawing:
-        held, error = drawing.subplots(1, 2)
-        held.axhline(0.9, color=INK, linewidth=0.8, linestyle="--")
-        held.plot(steps, evaluation.by_step["coverage_90"], ".-", color=ACCENT, label="calibrated")
-        held.plot(steps, evaluation.by_step["coverage_90_raw"], ".-", color=SECOND, label="before calibration")
-        held.set(title=f"Outcomes inside the 90% band ({evaluation.split})", ylim=(0, 1.02))
-        held.yaxis.set_major_formatter("{x:.0%}")
-        error.plot(steps, evaluation.by_step["crps"], ".-", color=ACCENT, label="this model")
-        error.plot(steps, evaluation.baseline_by_step["crps"], ".-", color=MUTED, label="random walk")
-        error.set(title=f"CRPS of returns, lower is better ({evaluation.split})", ylim=(0, None))
-        for axes in (held, error):
-            axes.set_xlabel("bars ahead")
-            axes.locator_params(axis="x", integer=True)
-            axes.legend(loc="lower right")
-        picture = png(drawing)
-    text = f"The share of outcomes that each band held, fitted on {fitted['origins']:,} validation forecasts."
-    return Panel("Calibration", text, Table(["Band", "Split", "Before", "After"], rows), picture)
+    columns = {
+        "The network, raw": {name.removesuffix("_raw"): v for name, v in scores.metrics.items() if "_raw" in name},
+        "The network, calibrated": scores.others["network"],
+        "Volatility model": scores.others["volatility"],
+        "Served": scores.metrics,
+    }
+    rows = [[f"{band}% band", *(f"{held[f'coverage_{band}']:.1%}" for held in columns.values())] for band in BANDS]
+    text = f"Fitted on {fitted['origins']:,} validation forecasts, which gave {fitted['summary']}. "
+    text += f"The table has the share of {scores.split} outcomes that each band held."
+    return Panel("Calibration", text, Table(["Band", *columns], rows), meanings={})
 
 
 def _splits(index: WindowIndex) -> Panel:

@@ -1,24 +1,27 @@
-"""The validate stage: scores any forecasting model on the config's held-out origins, beside a random walk."""
+"""The validate stage: scores any forecasting model on the config's held-out origins, beside both baselines."""
 
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import torch
 
 from stagetune.training.engine.buckets import Bucket
 from stagetune.training.engine.randomness import Ids
 from stagetune.training.engine.world import World
 from stagetune.training.forecasting.bars.arrays import Bars
-from stagetune.training.forecasting.calibration import Calibration, Floats, sample_quantiles
+from stagetune.training.forecasting.calibration import BANDS, Floats, quantile_columns
+from stagetune.training.forecasting.card import Card
 from stagetune.training.forecasting.config import ForecastConfig
 from stagetune.training.forecasting.network import Network, load_network
 from stagetune.training.forecasting.plot import Fan
 from stagetune.training.forecasting.scoring.evaluation import Evaluation
-from stagetune.training.forecasting.scoring.metrics import baseline_scores, direction_scores, model_scores
+from stagetune.training.forecasting.scoring.outcomes import with_outcomes
 from stagetune.training.forecasting.scoring.rolling import RollingForecasts, rolling_forecasts
+from stagetune.training.forecasting.scoring.scorecard import Scorecard
+from stagetune.training.forecasting.scoring.verdict import network_verdict
 from stagetune.training.forecasting.windows.batches import HELD_OUT_WINDOWS, Windows
 from stagetune.training.forecasting.windows.index import WindowIndex
-from stagetune.training.forecasting.windows.origins import CLOSE
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.scores import Scores
 
@@ -35,32 +38,68 @@ def validate(job: Job[ForecastConfig], world: World) -> None:
     if not world.is_main:
         return
 
-    card, origins = network.card, made.origins
-    ours = model_scores(made.paths, made.walk, made.outcomes, card.calibration)
-    baseline = baseline_scores(made.baseline, made.outcomes)
+    card = network.card
+    # Without a test split every model has used the scored bars to choose and to calibrate, and the run says so.
+    used_until = card.lineage.used_until if split == "test" else card.lineage.trained_until
+    fair = made.origins.later_than(used_until)
+    closes = _closes(made, card)
+    table = with_outcomes(_table(made, closes, fair), bars, index.lookbacks[-1], card.volatility)
     evaluation = Evaluation(
         split=split,
         lineage=card.lineage,
-        reach=origins.reach,
-        times=origins.times.tolist(),
-        places=origins.places.tolist(),
-        crps=ours["crps"].mean(1).tolist(),
-        by_step={name: values.mean(0).tolist() for name, values in ours.items()},
-        baseline_by_step={name: values.mean(0).tolist() for name, values in baseline.items()},
-        fans=_fans(made, card.calibration),
+        origins=len(fair),
+        left_out=int((~fair).sum()),
+        fans=_fans(made, closes["close"], np.flatnonzero(fair)),
     )
-    evaluation.write(job.output)
+    evaluation.write(job.output, table)
+    if used_until and not fair.any():
+        Scores(split=split, metrics={}, versus_baseline=evaluation.no_test(used_until)).write(job.output)
+        job.note(summary="no scores: the model has used all these bars")
+        return
 
-    versus = evaluation.versus(baseline["crps"].mean(1), card.lineage.used_until if split == "test" else None)
-    direction = direction_scores(np.median(made.paths[..., -1], 1), made.outcomes[:, -1], origins.places)
-    scores = Scores(
+    scorecard = Scorecard(table)
+    others = dict(scorecard.metrics)
+    ours, baseline = others.pop("model"), others.pop("baseline")
+    if not used_until or used_until < index.periods[split].first:
+        ours = ours | losses
+    Scores(
         split=split,
-        metrics={name: float(values.mean()) for name, values in ours.items()} | direction | losses,
-        baseline={name: float(values.mean()) for name, values in baseline.items()},
-        versus_baseline=versus,
-    )
-    scores.write(job.output)
-    job.note(summary=f"CRPS {ours['crps'].mean():.4g}, random walk {baseline['crps'].mean():.4g}")
+        metrics=ours | _raw_coverage(made, fair),
+        baseline=baseline,
+        versus_baseline=evaluation.noting_left_out(scorecard.versus["baseline"], scorecard.forecasts, used_until),
+        others=others,
+        versus_others={"volatility": network_verdict(scorecard, card.blend)} if card.volatility else {},
+    ).write(job.output)
+    job.note(summary=f"pinball loss {ours['pinball']:.4g}, random walk {baseline['pinball']:.4g}")
+
+
+def _closes(made: RollingForecasts, card: Card) -> dict[str, Floats]:
+    """[quantile, origin, step], by the prefix of their columns: what `predict` serves, and the network alone."""
+    served = alone = made.network(card.calibration)
+    if card.blend and card.volatility:
+        served = card.blend.quantiles(made.volatility(card.volatility), alone).clip(-1)
+    return {"close": made.last_closes * (1 + served), "network": made.last_closes * (1 + alone)}
+
+
+def _table(made: RollingForecasts, closes: dict[str, Floats], kept: np.ndarray) -> pd.DataFrame:
+    places, steps = np.nonzero(np.broadcast_to(kept[:, None], made.outcomes.shape))
+    columns = {
+        "symbol": np.array([history.symbol for history in made.histories])[places],
+        "origin": made.origins.times[places],
+        "step": steps + 1,
+        "last_close": made.last_closes[places, 0],
+    }
+    for prefix, quantiles in closes.items():
+        columns |= zip(quantile_columns(prefix), quantiles[:, places, steps], strict=True)
+    return pd.DataFrame(columns)
+
+
+def _raw_coverage(made: RollingForecasts, kept: np.ndarray) -> dict[str, float]:
+    raw, outcomes = made.raw[:, kept], made.outcomes[kept]
+    return {
+        f"coverage_{band}_raw": float(np.mean((raw[low] <= outcomes) & (outcomes <= raw[high])))
+        for band, (low, high) in BANDS.items()
+    }
 
 
 @torch.inference_mode()
@@ -80,12 +119,8 @@ def _held_out_losses(job: Job[ForecastConfig], world: World, network: Network, w
     return {name: float(np.divide(*np.sum([row[name] for row in rows], 0))) for name in rows[0]}
 
 
-def _fans(made: RollingForecasts, calibration: Calibration | None) -> list[Fan]:
+def _fans(made: RollingForecasts, quantiles: Floats, places: Ids) -> list[Fan]:
     """Evenly spaced through the period, however well or badly they turned out."""
-    quantiles = calibration.quantiles(made.paths, made.walk) if calibration else sample_quantiles(made.paths)
-    fans = []
-    for place in np.unique(np.linspace(0, len(made.outcomes) - 1, _FANS).astype(int)):
-        history = made.histories[place]
-        last = history.values[-1, CLOSE]
-        fans.append(Fan.of(history, last * (1 + quantiles[:, place]), last * (1 + made.outcomes[place])))
-    return fans
+    shown = places[np.linspace(0, len(places) - 1, min(_FANS, len(places))).astype(int)]
+    outcomes = made.last_closes * (1 + made.outcomes)
+    return [Fan.of(made.histories[place], quantiles[:, place], outcomes[place]) for place in shown]

@@ -3,18 +3,21 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stagetune.training.engine.randomness import Ids, uniform
+from stagetune.training.engine.randomness import Ids, derive_seed, uniform
 from stagetune.training.forecasting.bars.arrays import Bars
+from stagetune.training.forecasting.bars.spacing import measure
 from stagetune.training.forecasting.windows.index import WindowIndex, index_file
 from stagetune.training.forecasting.windows.splits import Times, trading_calendar
 from stagetune.training.pipeline.scores import SplitName
 
 CLOSE = 3
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio, whose multiples are the most evenly spread
 _FEWEST_DATES = 40  # the test needs many dates more than it needs many symbols on each
 
 
@@ -31,6 +34,9 @@ class Origins:
 
     reach: int
     """How many places of the calendar a horizon spans."""
+
+    def later_than(self, time: datetime | None) -> NDArray[np.bool_]:
+        return self.times > np.datetime64(time or datetime.min)
 
 
 def scorable_rows(bars: Bars, index: Ids, lookbacks: Sequence[int], horizon: int) -> Iterator[Ids]:
@@ -49,19 +55,26 @@ def scorable_rows(bars: Bars, index: Ids, lookbacks: Sequence[int], horizon: int
 
 
 def choose_origins(bars: Bars, buckets: Path, split: SplitName, wanted: int) -> Origins:
-    """Evenly spaced dates, with about as many symbols on each."""
+    """Evenly spread dates, with about as many symbols on each.
+
+    A date's rank follows from its timestamp alone, and a symbol's from that and its name. So when the split moves on by
+    a week, nearly all the origins that are still inside it are chosen again.
+    """
     index = WindowIndex.read(buckets)
     shortest = np.load(index_file(buckets, split, index.lookbacks[0]))
     rows = np.concatenate(list(scorable_rows(bars, shortest, index.lookbacks, index.horizon)))
     dates, date_of = np.unique(bars.times[rows], return_inverse=True)
     date_count = min(len(dates), wanted, max(_FEWEST_DATES, math.ceil(wanted * len(dates) / len(rows))))
-    on_chosen_date = np.isin(date_of, np.linspace(0, len(dates) - 1, date_count).round())
-    rows, date_of = rows[on_chosen_date], date_of[on_chosen_date]
+    ticks = dates.view(np.int64) // (measure(dates.view(np.int64)).size or 1)
+    rank = (ticks.astype(np.uint64) * _GOLDEN).argsort(kind="stable").argsort()[date_of]
+    rows, rank = rows[rank < date_count], rank[rank < date_count]
 
-    by_date = np.lexsort((uniform(0, rows, 1)[:, 0], date_of))
-    rows, date_of = rows[by_date], date_of[by_date]
-    turn = np.arange(len(rows)) - np.searchsorted(date_of, date_of)
-    rows = rows[np.lexsort((uniform(1, date_of, 1)[:, 0], turn))[:wanted]]
+    names = np.array([derive_seed(symbol) for symbol in bars.symbols])
+    identities = names[np.searchsorted(bars.offsets, rows, side="right") - 1] ^ bars.times[rows].view(np.int64)
+    by_date = np.lexsort((uniform(0, identities, 1)[:, 0], rank))
+    rows, rank = rows[by_date], rank[by_date]
+    turn = np.arange(len(rows)) - np.searchsorted(rank, rank)
+    rows = rows[np.lexsort((rank, turn))[:wanted]]
     rows = rows[np.lexsort((rows, bars.times[rows]))]
 
     inside = shortest[shortest[:, 1] > 0] + [index.lookbacks[0], index.horizon]

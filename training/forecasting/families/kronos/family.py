@@ -94,7 +94,7 @@ class Kronos(Family):
                 "cutoff of about June 2024. A model that descends from them may have seen these bars, which would "
                 "flatter it."
             )
-        if initial and scores.split == "test":
+        if initial and scores.split == "test" and "reconstruction" in initial.metrics.keys() & scores.metrics.keys():
             before, after = initial.metrics["reconstruction"], scores.metrics["reconstruction"]
             if after > before:
                 found.append(

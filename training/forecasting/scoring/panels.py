@@ -1,0 +1,100 @@
+"""A scorecard's groups, as tables and plots."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from stagetune.training.forecasting.scoring.scorecard import Scorecard
+from stagetune.training.forecasting.scoring.significance import INTERVAL
+from stagetune.training.report.panel import ACCENT, INK, MUTED, SECOND, Panel, Table, figure, png
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_WORST = 5
+_ESTIMATES = {
+    "skill": ("Skill over a random walk", "+.1%"),
+    "skill_volatility": ("Over the volatility model", "+.1%"),
+    "rank_ic": ("Rank IC", "+.2f"),
+}
+_BREACHES = {"below_01": "Below 1%", "below_05": "Below 5%", "above_95": "Above 95%", "above_99": "Above 99%"}
+
+
+def skill_panels(scorecard: Scorecard) -> list[Panel]:
+    steps, regimes, symbols = (scorecard.by(key) for key in ("step", "volatility", "symbol"))
+    about = f"Skill is the share of a baseline's loss that the forecast saves, with its {INTERVAL}."
+    panels = [
+        Panel("By step", about, png=draw_groups(steps, "bars ahead")),
+        Panel(
+            "By volatility regime",
+            "Each symbol's forecasts in thirds, by the volatility of the lookback at their origins.",
+            group_table(regimes),
+            meanings={},
+        ),
+    ]
+    if len(symbols) > 1:
+        text = (
+            f"The least skill, and the most breaches of one side, among {len(symbols):,} symbols. With few forecasts "
+        )
+        text += "each, some look bad by chance; `stagetune score` and more `validate.origins` tell which."
+        panels.append(Panel("The worst symbols", text, group_table(_worst(symbols)), meanings={}))
+    return panels
+
+
+def _worst(symbols: pd.DataFrame) -> pd.DataFrame:
+    breaches = symbols.filter(["below_05", "above_95"]).max(axis=1).dropna()
+    chosen = symbols["skill"].nsmallest(_WORST).index.union(breaches.nlargest(_WORST).index)
+    return symbols.loc[chosen].sort_values("skill")
+
+
+def group_table(groups: pd.DataFrame) -> Table:
+    """From `Scorecard.by`."""
+    key = groups.columns[0]
+    columns = {key.capitalize(): groups[key].map(str), "Forecasts": groups["forecasts"].map("{:,}".format)}
+    for name, (heading, style) in _ESTIMATES.items():
+        if name in groups and groups[name].fillna(0).any():
+            ends = groups.reindex(columns=[name, f"{name}_low", f"{name}_high"]).to_numpy()
+            columns[heading] = [_with_interval(*values, style) for values in ends]
+    columns |= {heading: groups[name].map("{:.1%}".format) for name, heading in _BREACHES.items() if name in groups}
+    return Table(list(columns), [list(row) for row in zip(*columns.values(), strict=True)])
+
+
+def _with_interval(value: float, low: float, high: float, style: str) -> str:
+    if np.isnan(value):
+        return ""
+    return f"{value:{style}}" + (f" ({low:{style}} to {high:{style}})" if low < high else "")
+
+
+def draw_groups(groups: pd.DataFrame, label: str) -> bytes:
+    """Skill and breaches along the groups of `Scorecard.by`, which are steps or months."""
+    places, has_bands = np.arange(len(groups)), "below_05" in groups and "above_95" in groups
+    with figure(height=2.9) as drawing:
+        plots = drawing.subplots(1, 1 + has_bands, squeeze=False)[0]
+        _draw_skill(plots[0], groups)
+        if has_bands:
+            plots[1].axhline(0.05, color=INK, linewidth=0.8, linestyle="--")
+            plots[1].plot(places, groups["below_05"], ".-", color=ACCENT, label="below")
+            plots[1].plot(places, groups["above_95"], ".-", color=SECOND, label="above")
+            plots[1].set(title="Outcomes outside the 90% band; 5% a side is right")
+            plots[1].set_ylim(0, max(0.1, plots[1].get_ylim()[1]))
+        ticks = places[:: -(-len(groups) // (10 if groups.columns[0] == "step" else 5))]
+        for axes in plots:
+            axes.set_xticks(ticks, groups.iloc[ticks, 0].map(str))
+            axes.set_xlabel(label)
+            axes.yaxis.set_major_formatter("{x:.1%}")
+            axes.legend()
+        return png(drawing)
+
+
+def _draw_skill(axes: "Axes", groups: pd.DataFrame) -> None:
+    axes.axhline(0, color=INK, linewidth=0.8, linestyle="--")
+    for name, colour, rival in (
+        ("skill", ACCENT, "a random walk"),
+        ("skill_volatility", MUTED, "the volatility model"),
+    ):
+        if name in groups:
+            axes.plot(groups[name].to_numpy(), ".-", color=colour, label=f"over {rival}")
+            ends = groups[f"{name}_low"], groups[f"{name}_high"]
+            axes.fill_between(np.arange(len(groups)), *ends, facecolor=colour, alpha=0.15)
+    axes.set_title("Skill, higher is better")

@@ -1,0 +1,29 @@
+"""What the network added to the volatility model, in plain words."""
+
+from stagetune.training.forecasting.blend import Blend
+from stagetune.training.forecasting.scoring.scorecard import Scorecard
+from stagetune.training.forecasting.scoring.significance import in_words
+from stagetune.training.pipeline.scores import Comparison
+
+_BLENDED = {
+    "better": "The network improves on the volatility model.",
+    "worse": "The network makes the volatility model worse.",
+    "unclear": "What the network adds to the volatility model cannot be told from nothing.",
+}
+
+
+def network_verdict(scorecard: Scorecard, blend: Blend | None) -> Comparison:
+    """The served forecast against the volatility model, which is the whole of what the network can be credited with."""
+    versus = scorecard.versus["volatility"]
+    if blend is None:
+        return versus.model_copy(update={"detail": f"It is the network alone. {versus.detail}"})
+    alone = scorecard.compare("network", "volatility")
+    by_itself = f"The network alone has a pinball loss {in_words(alone.change or 0, alone.interval)}."
+    if blend.uses_network:
+        headline = None if versus.probability is None else _BLENDED[versus.verdict]
+        detail = f"It has a weight of {blend.centre:.0%} in the centre and {blend.spread:.0%} in the spread. "
+        detail += versus.detail
+    else:
+        headline = "The network adds nothing: this forecast is the volatility model's."
+        detail = "The validation split gave no evidence for giving it weight."
+    return versus.model_copy(update={"headline": headline, "detail": f"{detail} {by_itself}"})
