@@ -4,7 +4,7 @@ import json
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -74,16 +74,22 @@ def copy_initial(job: Job[RegressionConfig]) -> None:
     shutil.copytree(job.inputs["predictor.init"], job.output, dirs_exist_ok=True, ignore=shutil.ignore_patterns("_log"))
 
 
-def validate(job: Job[RegressionConfig]) -> None:
-    rows = np.load(job.inputs["cache-data"] / "rows.npy")[-job.config.data.held_out :]
+def rank(job: Job[RegressionConfig]) -> None:
+    validate(job, "validation")
+
+
+def validate(job: Job[RegressionConfig], split: Literal["test", "validation"] = "test") -> None:
+    rows, count = np.load(job.inputs["cache-data"] / "rows.npy"), job.config.data.held_out
+    rows = rows[-count:] if split == "test" else rows[-2 * count : -count]
     errors = (Regressor(job.inputs["model"]).predict(rows[:, :3]) - rows[:, 3]) ** 2
     np.save(job.output / "errors.npy", errors)
-    Scores(split="test", metrics={"loss": float(errors.mean())}).write(job.output)
+    Scores(split=split, metrics={"loss": float(errors.mean())}).write(job.output)
 
 
 class Regression(Recipe[RegressionConfig]):
     name = f"{__name__}:RECIPE"
     config_type = RegressionConfig
+    rank_entry = f"{__name__}:rank"
     metrics: ClassVar = {"loss": Metric("Loss", "Mean squared error.", higher_is_better=False)}
 
     def data(self, config: RegressionConfig, resolver: Resolver) -> dict[str, Source]:

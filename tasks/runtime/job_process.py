@@ -116,9 +116,12 @@ _WARM: ContextVar[WarmTorchrun | None] = ContextVar("warm", default=None)
 
 
 @contextmanager
-def warm_torchrun() -> Iterator[WarmTorchrun]:
-    """The jobs inside the outermost such block, which come one after another, share a torchrun that ends with it."""
-    if outer := _WARM.get():
+def warm_torchrun(*, own: bool = False) -> Iterator[WarmTorchrun]:
+    """The jobs inside the outermost such block, which come one after another, share a torchrun that ends with it.
+
+    A thread whose jobs run beside others asks for its `own`.
+    """
+    if (outer := _WARM.get()) and not own:
         yield outer
         return
     token = _WARM.set(warm := WarmTorchrun())

@@ -21,12 +21,14 @@ def prepare(
     config: str | Path, overrides: Overrides, force: str | Sequence[str], observers: Sequence[Observer] = ()
 ) -> Run:
     """Raises InputError for whatever can be seen to be wrong before any work is done."""
-    recipe, settings = load_config(RECIPES, config, overrides)
-    check_comet(settings)
-    plan = Plan(recipe, settings)
-    run = Run(plan, Lineup(plan, config), launch, observers, [force] if isinstance(force, str) else force)
-    if settings.tracking.comet:
-        run.observers.insert(0, CometTracker(run, settings.tracking.comet))  # first, so the others see its warnings
+    plan = Plan(*load_config(RECIPES, config, overrides))
+    return tracked(Run(plan, Lineup(plan, config), launch, observers, [force] if isinstance(force, str) else force))
+
+
+def tracked(run: Run) -> Run:
+    check_comet(run.config)
+    if comet := run.config.tracking.comet:
+        run.observers.insert(0, CometTracker(run, comet))  # first, so the others see its warnings
     return run
 
 

@@ -49,7 +49,8 @@ class _StageTask(Task[..., Any]):
                 return Completed(name="Skipped", message="this recipe has no such stage")
             return Completed(name=_STATE_NAMES[artifact.outcome.status], message=redact(artifact.outcome.reason))
 
-        task = Task(shown, name=self.name, task_run_name=self.name, **_OPTIONS)
+        title = f"{run.label}: {self.name}" if run.label else self.name
+        task = Task(shown, name=self.name, task_run_name=title, **_OPTIONS)
         with task_log_silent(when=lambda: bool(ended) and isinstance(ended[-1], InputError)):  # the flow tells it
             state = task(run, *artifacts, **by_name, return_state=True)
         if isinstance(result := ended[-1] if ended else state.result(), BaseException):

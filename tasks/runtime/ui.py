@@ -26,11 +26,34 @@ _BAR_SECONDS = 15  # each update is an event, which the server keeps and `--watc
 _LAST_UPDATE_SECONDS = 5
 
 
-class UiObserver(Observer):
+class UiLog(Observer):
+    """Log lines alone: all that a trial or a fold shows."""
+
+    def __init__(self, label: str) -> None:
+        self._prefix = f"{label}, " if label else ""
+        self._narrator = Narrator(_LINE_SECONDS)
+
+    def stage_started(self, stage: str, work: str, reason: str) -> None:
+        self._narrator = Narrator(_LINE_SECONDS)
+        get_run_logger().info(redact(f"{self._prefix}{stage}: running ({reason})"))
+
+    def event(self, stage: str, event: Event) -> None:
+        if line := self._narrator.line(event):
+            logger = get_run_logger()
+            (logger.warning if event["kind"] == "warning" else logger.info)(f"{self._prefix}{stage}: {line}")
+
+    def stage_finished(self, outcome: Outcome) -> None:
+        if outcome.status in ("cached", "skipped"):
+            get_run_logger().info(redact(f"{self._prefix}{outcome.name}: {outcome.status} ({outcome.reason})"))
+        elif outcome.summary:
+            get_run_logger().info(redact(f"{self._prefix}{outcome.name}: {outcome.summary}"))
+
+
+class UiObserver(UiLog):
     def __init__(self, run: Run) -> None:
+        super().__init__(run.label)
         self._run = run
         self._client, self._flow_run = current()
-        self._narrator = Narrator(_LINE_SECONDS)
         self._finished_stages: set[str] = set()
         self._bar = _ProgressBar(artifact_key(run.plan.config.name, "progress"))
 
@@ -40,25 +63,19 @@ class UiObserver(Observer):
             get_run_logger().info(f"Continuing from version {parent}.")
 
     def stage_started(self, stage: str, work: str, reason: str) -> None:
-        self._narrator = Narrator(_LINE_SECONDS)
-        get_run_logger().info(redact(f"{stage}: running ({reason})"))
+        super().stage_started(stage, work, reason)
         self._advance(0, stage)
 
     def event(self, stage: str, event: Event) -> None:
-        if line := self._narrator.line(event):
-            logger = get_run_logger()
-            (logger.warning if event["kind"] == "warning" else logger.info)(f"{stage}: {line}")
+        super().event(stage, event)
         if event["kind"] == "step":
             details = f"{stage}, step {event['step']}/{event['total']}: {step_details(event)}"
             self._advance(event["step"] / event["total"], details)
 
     def stage_finished(self, outcome: Outcome) -> None:
+        super().stage_finished(outcome)
         if outcome.status != "failed":
             self._finished_stages.add(outcome.name)
-        if outcome.status in ("cached", "skipped"):
-            get_run_logger().info(redact(f"{outcome.name}: {outcome.status} ({outcome.reason})"))
-        elif outcome.summary:
-            get_run_logger().info(redact(f"{outcome.name}: {outcome.summary}"))
 
     def run_finished(self, result: RunResult) -> None:
         if not result.error:

@@ -5,7 +5,7 @@ import json
 import re
 import string
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,9 @@ from stagetune.training.pipeline.hashing import digest_json
 from stagetune.training.pipeline.outcome import RunResult
 from stagetune.training.pipeline.recipe import Recipe
 from stagetune.training.pipeline.redaction import redact
+from stagetune.training.report.layout import Page
 from stagetune.training.report.page import read_figures
+from stagetune.training.report.panel import Panel, Table
 from stagetune.training.report.standings import comparison_table
 
 _ENTITIES = {ord(mark): f"&#{ord(mark)};" for mark in string.punctuation if mark not in ",%'?;/"} | {ord("\n"): " "}
@@ -33,24 +35,43 @@ def artifact_key(name: str, title: str) -> str:
 
 
 def result_artifacts(recipe: Recipe[Any], result: RunResult) -> Iterator[ArtifactCreate]:
-    def artifact(title: str, kind: str, data: str, description: str) -> ArtifactCreate:
-        return ArtifactCreate(
-            key=artifact_key(result.name, title), type=kind, data=data, description=as_text(description)
-        )
-
     assert result.report is not None
-    for panel in read_figures(Path(result.report)):
-        picture = f"![{as_text(panel.title)}](data:image/png;base64,{base64.b64encode(panel.png or b'').decode()})"
-        yield artifact(panel.title, "markdown", f"### {as_text(panel.title)}\n\n{picture}", panel.text)
-
+    yield from (_picture(result.name, panel) for panel in read_figures(Path(result.report)))
     table = comparison_table(recipe, result.metrics)
-    rows = [dict(zip(table.header, row, strict=True)) for row in table.rows]
-    yield artifact("comparison", "table", json.dumps(rows), "Every contender, scored on the same held-out data.")
+    yield _table(result.name, "comparison", table, "Every contender, scored on the same held-out data.")
+    places = f"Report  {result.report}\nModel   {result.model}"
+    yield _verdict(result.name, f"Version {result.version}", result.verdict, result.warnings, places)
 
+
+def page_artifacts(name: str, page: Page, report: Path) -> Iterator[ArtifactCreate]:
+    for panel in page.panels:
+        if panel.png:
+            yield _picture(name, panel)
+        if panel.table:
+            yield _table(name, f"{panel.title} table", panel.table, panel.text)
+    sentences = [f"{callout.headline} {callout.detail}" for callout in page.callouts]
+    yield _verdict(name, as_text(page.title), sentences, page.warnings, f"Report  {report}")
+
+
+def _picture(name: str, panel: Panel) -> ArtifactCreate:
+    picture = f"![{as_text(panel.title)}](data:image/png;base64,{base64.b64encode(panel.png or b'').decode()})"
+    return _artifact(name, panel.title, "markdown", f"### {as_text(panel.title)}\n\n{picture}", panel.text)
+
+
+def _table(name: str, title: str, table: Table, description: str) -> ArtifactCreate:
+    rows = [dict(zip(table.header, row, strict=True)) for row in table.rows]
+    return _artifact(name, title, "table", json.dumps(rows), description)
+
+
+def _verdict(name: str, heading: str, sentences: Sequence[str], warnings: Sequence[str], places: str) -> ArtifactCreate:
     paragraphs = [
-        f"### Version {result.version}",
-        *map(as_text, result.verdict),
-        *(f"**Warning:** {as_text(warning)}" for warning in result.warnings),
-        textwrap.indent(f"Report  {result.report}\nModel   {result.model}", "    "),  # a code block, which scrolls
+        f"### {heading}",
+        *map(as_text, sentences),
+        *(f"**Warning:** {as_text(warning)}" for warning in warnings),
+        textwrap.indent(places, "    "),  # a code block, which scrolls
     ]
-    yield artifact("verdict", "markdown", "\n\n".join(paragraphs), result.verdict[-1])
+    return _artifact(name, "verdict", "markdown", "\n\n".join(paragraphs), sentences[-1])
+
+
+def _artifact(name: str, title: str, kind: str, data: str, description: str) -> ArtifactCreate:
+    return ArtifactCreate(key=artifact_key(name, title), type=kind, data=data, description=as_text(description))

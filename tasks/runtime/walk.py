@@ -42,6 +42,9 @@ class Walk(ABC):
     in_flow_run = False
     """Whether a Prefect server follows it. If not, tasks are plain calls."""
 
+    label = ""
+    """Tells it from the other runs of a sweep or a replay, as in "trial 3"."""
+
     def __init__(self, plan: Plan, lineup: Lineup | None = None) -> None:
         """Without a lineup it can train and score, and never reads or writes the registry."""
         self.plan, self.recipe, self.config = plan, plan.recipe, plan.config

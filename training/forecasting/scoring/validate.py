@@ -1,6 +1,7 @@
 """The validate stage: scores any forecasting model on the config's held-out origins, beside both baselines."""
 
 from functools import partial
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -29,9 +30,13 @@ _FANS = 6
 _BARS_AT_ONCE = 2048
 
 
-def validate(job: Job[ForecastConfig], world: World) -> None:
+def rank(job: Job[ForecastConfig], world: World) -> None:
+    validate(job, world, "validation")
+
+
+def validate(job: Job[ForecastConfig], world: World, split: Literal["test", "validation"] | None = None) -> None:
     bars, index = Bars(job.inputs["cache-data"]), WindowIndex.read(job.inputs["build-buckets"])
-    split = index.scored_split
+    split = split or index.scored_split
     network = load_network(job.inputs["model"], world.device)
     losses = _held_out_losses(job, world, network, Windows(bars, job.inputs["build-buckets"], split, HELD_OUT_WINDOWS))
     made = rolling_forecasts(job, world, network, split, job.config.validation.paths)

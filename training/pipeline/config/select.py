@@ -14,7 +14,7 @@ from pydantic import BaseModel
 Model = TypeVar("Model", bound=BaseModel)
 
 
-def _selected(key: str, reads: Sequence[str]) -> bool:
+def is_selected(key: str, reads: Sequence[str]) -> bool:
     def covers(entry: str) -> bool:
         return key == entry or key.startswith(f"{entry}.")
 
@@ -37,7 +37,7 @@ def flatten(section: BaseModel, prefix: str = "") -> dict[str, Any]:
 
 def select(config: BaseModel, reads: Sequence[str]) -> dict[str, Any]:
     """The selected settings. Unset ones are left out, so that a new optional key does not change old cache keys."""
-    return {key: value for key, value in flatten(config).items() if value is not None and _selected(key, reads)}
+    return {key: value for key, value in flatten(config).items() if value is not None and is_selected(key, reads)}
 
 
 def restrict(section: Model, reads: Sequence[str], prefix: str = "") -> Model:
@@ -46,6 +46,6 @@ def restrict(section: Model, reads: Sequence[str], prefix: str = "") -> Model:
     for attribute, key, value in _fields(section, prefix):
         if isinstance(value, BaseModel):
             copy.__dict__[attribute] = restrict(value, reads, f"{key}.")
-        elif not _selected(key, reads):
+        elif not is_selected(key, reads):
             del copy.__dict__[attribute]
     return copy
