@@ -15,6 +15,7 @@ from typing import IO, Any, Protocol
 
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.redaction import redact
+from stagetune.training.pipeline.sources.listing import is_hidden
 
 ALWAYS_UNPACKS = 256 << 20
 LARGEST_RATIO = 200
@@ -25,7 +26,7 @@ ARCHIVES = (".zip", ".tar", ".tgz")
 _COMPRESSED_START = re.compile(  # the groups have fsspec's names for the codecs
     rb"(?P<gzip>\x1f\x8b)|(?P<bz2>BZh.(?:1AY&SY|\x17rE8P\x90))|(?P<xz>\xfd7zXZ\x00)|(?P<zstd>\x28\xb5\x2f\xfd)"
 )
-_CLUTTER = re.compile(r"(^|/)(\.|~\$|(__MACOSX|Thumbs\.db)(/|$))")
+_CLUTTER = ("__MACOSX", "Thumbs.db")
 _UNPACK = "unpack it, and name the file or the folder"
 _UTF8_NAMES = 0x800
 
@@ -191,7 +192,7 @@ def _members(file: Readable, entries: Iterable[tuple[str, int, Any]], extract: C
     return [
         Member(f"{file.name}/{posixpath.normpath(path)}", size, partial(open_entry, entry))
         for path, size, entry in entries
-        if not _CLUTTER.search(posixpath.normpath(path))
+        if not any(is_hidden(part) or part in _CLUTTER for part in posixpath.normpath(path).split("/"))
     ]
 
 

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import re
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from stagetune.training.pipeline.errors import InputError
 LONGEST_LINE = 256 << 20
 _BLOCK = 1 << 20
 _SAMPLE = 1 << 16
+_NOT_TEXT = re.compile("[\x01-\x08\x0e-\x19\x1c-\x1e\ue000-\uf7ff\ufffd]")
 _RESAVE = "save the file as UTF-8"
 
 
@@ -110,15 +112,29 @@ def _transcoded(stream: IO[bytes], name: str, encoding: str | None) -> Iterator[
 
 def _encoding_at_start(head: bytes, name: str, named: str | None) -> str | None:
     if not named and head.count(0, 0, 1024) > 2:
-        if (wide := detect(head[:_SAMPLE], WIDE)) not in WIDE:
-            raise InputError("this is not a text file", place=name, fix="check that it is the right file")
+        wide = detect(head[:_SAMPLE], WIDE)
+        if wide not in WIDE or _is_binary(head, wide):
+            raise _binary(name)
         return wide
+    if not named and not head[:1024].isascii() and _is_binary(head, "latin-1"):
+        raise _binary(name)
     try:
         "".encode(named or "utf-8")
     except LookupError:
         fix = "use a name such as utf-8, gbk or cp1252"
         raise InputError(f"there is no encoding {named!r}", place=name, fix=fix) from None
     return named
+
+
+def _is_binary(head: bytes, encoding: str) -> bool:
+    """Text may have a stray control character, but not one in every fifty."""
+    start = head[:1024].decode(encoding, "replace")
+    return len(_NOT_TEXT.findall(start)) > 2 + len(start) / 50
+
+
+def _binary(name: str) -> InputError:
+    fix = "check that it is the right file; if it is, export it as text from the program that wrote it"
+    return InputError("this is a binary file, not a text file", place=name, fix=fix)
 
 
 def _encoding_of(block: bytes, following: bytes) -> str:

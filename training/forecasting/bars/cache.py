@@ -7,7 +7,7 @@ from filelock import FileLock
 from stagetune.training.forecasting.bars.arrays import Bars, writing_bars
 from stagetune.training.forecasting.bars.dataset import Dataset
 from stagetune.training.forecasting.bars.parse_cache import Parser, units
-from stagetune.training.forecasting.bars.summary import check_columns_were_found, notes, warnings
+from stagetune.training.forecasting.bars.summary import check_columns_were_found, notes, unused_columns, warnings
 from stagetune.training.pipeline.job import Job
 
 __all__ = ["Bars", "cache_data"]
@@ -22,7 +22,7 @@ def cache_data(job: Job[Any]) -> None:
         parsed = parser.parse(wanted)
         if parser.parsed_anew < len(wanted):
             job.log(f"parsed {parser.parsed_anew:,} of {len(wanted):,} files; the others were unchanged")
-        dataset = Dataset(parsed)
+        dataset = Dataset(parsed, job.config.data)
         check_columns_were_found(dataset, job.config.data)
         symbols = len(dataset.symbols)
         with writing_bars(job.output) as writer:
@@ -36,5 +36,7 @@ def cache_data(job: Job[Any]) -> None:
         table.name for table in dataset.tables if table.rows and not {"volume", "amount"} & set(table.columns)
     ]:
         job.log(f"{silent[0]} has no column known as a volume, so it is 0; data.columns can name one")
+    if unused := unused_columns(dataset):
+        job.log(f"columns not used: {', '.join(unused[:12])}{', ...' * (len(unused) > 12)}")
     for warning in warnings(dataset):
         job.warn(warning)

@@ -1,7 +1,7 @@
 """Joins the parsed files into one series for each symbol: in order, each time once, and measured."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
@@ -11,6 +11,9 @@ from numpy.typing import NDArray
 
 from stagetune.training.forecasting.bars.cells.dates import DAY
 from stagetune.training.forecasting.bars.cutoff import ALL_LATER
+from stagetune.training.forecasting.bars.instruments import side_series
+from stagetune.training.forecasting.bars.mending import judge
+from stagetune.training.forecasting.bars.nights import true_times
 from stagetune.training.forecasting.bars.pieces import (
     Piece,
     find_pieces,
@@ -20,7 +23,7 @@ from stagetune.training.forecasting.bars.pieces import (
     read_values,
 )
 from stagetune.training.forecasting.bars.quality import RULES, Values, likely_splits
-from stagetune.training.forecasting.bars.settings import FIELDS
+from stagetune.training.forecasting.bars.settings import FIELDS, Reading
 from stagetune.training.forecasting.bars.spacing import measure
 from stagetune.training.forecasting.bars.spill import Parsed, ParsedTable
 from stagetune.training.pipeline.errors import InputError
@@ -49,11 +52,18 @@ def _shown(micros: int) -> str:
 class Dataset:
     """`series`, `repairs` and `examples` are complete once `chunks` has been read to its end."""
 
-    def __init__(self, parsed: Sequence[Parsed]) -> None:
+    def __init__(self, parsed: Sequence[Parsed], settings: Reading) -> None:
+        self.settings = settings
         self.tables = [table for each in parsed for table in each.tables]
+        for table in side_series(self.tables):
+            table.rows, table.counts, table.passed_over = 0, {}, "it holds mark prices or funding rates, not trades"
+        self._rebases = bool(settings.adjust and settings.until)
+        self._needs_a_look = self._rebases or any(table.needs_a_look for table in self.tables)
         self.series: list[SeriesFacts] = []
         self.repairs = dict.fromkeys(RULES, 0)
         self.examples: dict[str, str] = {}
+        self.closed: dict[str, list[int]] = {}
+        """By symbol: the times of its dropped filler, where too few bars are left to show when it trades."""
         for table in self.tables:
             for rule, count in table.counts.items():
                 self._count(rule, count, table.name)
@@ -81,7 +91,7 @@ class Dataset:
         """Yields (symbol, times, values), by symbol and then by time."""
         others = {}
         for symbol in self.symbols:
-            times, chunks = self._ordered(symbol)
+            times, chunks = self._mended(symbol)
             spacing = measure(times)
             others[symbol] = spacing.other_sizes
             if spacing.after_longest_gap is not None:
@@ -106,15 +116,27 @@ class Dataset:
             self.repairs[rule] += count
             self.examples.setdefault(rule, example)
 
-    def _ordered(self, symbol: str) -> tuple[NDArray[np.int64], Iterator[Values]]:
+    def _mended(self, symbol: str) -> tuple[NDArray[np.int64], Iterator[Values]]:
+        times, read = self._ordered(symbol)
+        mending = judge(times, read() if self._needs_a_look else None, self._rebases)
+        for rule, bars in mending.found.items():
+            self._count(rule, int(np.count_nonzero(bars)), f"{symbol} at {_shown(times[np.argmax(bars)])}")
+        if "filler_bars" in mending.found and times[-1] - times[0] < 14 * DAY:
+            self.closed[symbol] = times[mending.found["filler_bars"]].tolist()
+        return times if (kept := mending.kept) is None else times[kept], mending.applied(read())
+
+    def _ordered(self, symbol: str) -> tuple[NDArray[np.int64], Callable[[], Iterator[Values]]]:
         pieces = self._pieces[symbol]
         times = _one_stamp_a_day(pieces, read_times(pieces))
         if (times[1:] > times[:-1]).all():
-            return times, map(read_values, in_chunks(pieces))
+            return times, lambda: map(read_values, in_chunks(pieces))
         if len(kept := _of_one_size(pieces)) < len(pieces):
             pieces = self._pieces[symbol] = kept
             self._count("mixed_bar_sizes", len(times) - sum(run.rows for _, run in kept), symbol)
             times = read_times(pieces)
+        written, times = times, true_times(times)
+        if written is not times and len(moved := np.flatnonzero(written != times)):
+            self._count("night_bars", len(moved), f"{symbol} at {_shown(written[moved[0]])}")
         order = np.argsort(times, kind="stable")
         times.sort()
         repeated = np.flatnonzero(times[1:] == times[:-1])
@@ -122,7 +144,7 @@ class Dataset:
             self._count("duplicate_timestamps", len(repeated), f"{symbol} at {_shown(times[repeated[0]])}")
             self._refuse_conflicts(symbol, order[repeated], order[repeated + 1], times[repeated], len(times))
             times, order = np.delete(times, repeated), np.delete(order, repeated)
-        return times, gathered(pieces, order)
+        return times, lambda: gathered(pieces, order)
 
     def _refuse_conflicts(
         self, symbol: str, dropped: NDArray[np.intp], kept: NDArray[np.intp], times: NDArray[np.int64], rows: int
@@ -176,6 +198,8 @@ def _of_one_size(pieces: list[Piece]) -> list[Piece]:
 
 
 def why_empty(table: ParsedTable) -> str:
+    if "zero_bars" in table.counts:
+        return "its prices are zeros, as in a file of funding rates"
     return table.passed_over or ("every bar has a blank cell" if table.counts else "it has a header and no rows")
 
 

@@ -53,10 +53,10 @@ def _layouts(dataset: Dataset) -> list[dict[str, Any]]:
     files = defaultdict(list)
     for table in dataset.tables:
         if table.rows:
-            files[tuple(table.columns.items()), table.date_order].append(table.name)
+            files[tuple(table.columns.items()), table.date_order, tuple(table.unused)].append(table.name)
     return [
-        {"columns": dict(columns), "date_order": order, "files": list(dict.fromkeys(names))}
-        for (columns, order), names in files.items()
+        {"columns": dict(columns), "date_order": order, "unused": list(unused), "files": list(dict.fromkeys(names))}
+        for (columns, order, unused), names in files.items()
     ]
 
 
@@ -92,5 +92,8 @@ def _columns_panel(layouts: Sequence[dict[str, Any]]) -> Panel:
             parts[0] += f" ({layout['date_order']})"
         if "amount" not in columns:
             parts.append("amount: volume × mean price" if "volume" in columns else "no volume")
-        rows.append([files[0] if len(files) == 1 else counted(len(files), "file"), ", ".join(parts)])
-    return Panel("Columns", table=Table(["In", "Read as"], _shortened(rows)))
+        where = files[0] if len(files) == 1 else counted(len(files), "file")
+        rows.append(
+            [where, ", ".join(parts), ", ".join(layout["unused"][:12]) + ", ..." * (len(layout["unused"]) > 12)]
+        )
+    return Panel("Columns", table=Table(["In", "Read as", "Not used"], _shortened(rows)))

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from stagetune.training.forecasting.bars.instruments import name_instruments
 from stagetune.training.forecasting.bars.quality import Values
-from stagetune.training.forecasting.bars.settings import FIELDS
-from stagetune.training.forecasting.bars.spill import TIME_BYTES, Parsed, ParsedTable, RowRun, Spill
+from stagetune.training.forecasting.bars.spill import PART, WORD_BYTES, Parsed, ParsedTable, RowRun, Spill
 from stagetune.training.forecasting.bars.symbols import name_tables
 
 Piece = tuple[Path, RowRun]
@@ -26,18 +26,23 @@ def find_pieces(parsed: Sequence[Parsed]) -> tuple[dict[str, list[Piece]], dict[
     names = iter(name_tables([table for _, table in tables if table.is_unnamed]))
     pieces: dict[str, list[Piece]] = defaultdict(list)
     sources: dict[str, list[str]] = defaultdict(list)
+    order: dict[Path, int] = {}
+    width = max((table.width for _, table in tables), default=0)
 
     def runs_of(file: Parsed, table: ParsedTable) -> tuple[list[str], NDArray[np.int64]]:
         symbols, runs = file.runs(table)
-        symbols = [next(names)] if table.is_unnamed else symbols
+        if table.is_unnamed:
+            name = next(names)
+            symbols = [name + label for label in symbols]
         for symbol in symbols:
             if len(sources[symbol]) < 3:
                 sources[symbol].append(table.name)
         return symbols, runs
 
     def add(path: Path, symbols: Sequence[str], runs: NDArray[np.int64]) -> None:
-        for code, *run in runs.tolist():
-            pieces[symbols[code]].append((path, RowRun(*run)))
+        order.setdefault(path, len(order))
+        for code, times_at, values_at, rows in runs.tolist():
+            pieces[symbols[code]].append((path, RowRun(times_at, values_at, rows, width)))
 
     for number, (is_scattered, group) in enumerate(groupby(tables, key=lambda pair: _is_scattered(pair[1]))):
         if not is_scattered:
@@ -49,9 +54,15 @@ def find_pieces(parsed: Sequence[Parsed]) -> tuple[dict[str, list[Piece]], dict[
         with joined.path.open("wb") as stream:
             spill = Spill(stream, lambda: None)
             for file, table in group:
-                _copy(file.path, *runs_of(file, table), spill)
+                _copy(file.path, *runs_of(file, table), spill, width)
             spill.finish_table(joined.tables[0])
         add(joined.path, *joined.runs(joined.tables[0]))
+    if any(PART in label for label in pieces):
+        for label, symbol in name_instruments(list(pieces), lambda label: read_times(pieces[label])).items():
+            if label != symbol:
+                sources[symbol] += sources.pop(label)
+                pieces[symbol] += pieces.pop(label)
+                pieces[symbol].sort(key=lambda piece: (order[piece[0]], piece[1].times_at))
     return pieces, sources
 
 
@@ -60,16 +71,16 @@ def _is_scattered(table: ParsedTable) -> bool:
     return runs > 1 and table.rows < _SHORT_RUN * runs
 
 
-def _copy(path: Path, symbols: Sequence[str], runs: NDArray[np.int64], spill: Spill) -> None:
+def _copy(path: Path, symbols: Sequence[str], runs: NDArray[np.int64], spill: Spill, width: int) -> None:
     renumbered = np.array([spill.code(symbol) for symbol in symbols], np.int32)
     for start in range(0, len(runs), _RUNS_AT_ONCE):
-        words = np.memmap(path, np.int64, "r", shape=path.stat().st_size // TIME_BYTES)
+        words = np.memmap(path, np.int64, "r", shape=path.stat().st_size // WORD_BYTES)
         part = runs[start : start + _RUNS_AT_ONCE]
         codes, times_at, values_at, _ = np.repeat(part, part[:, -1], axis=0).T
         within = np.arange(len(codes)) - np.repeat(np.cumsum(part[:, -1]) - part[:, -1], part[:, -1])
-        first_values = values_at // TIME_BYTES + len(FIELDS) * within
-        values = words[first_values[:, None] + np.arange(len(FIELDS))].view(np.float64)
-        spill.add(renumbered[codes], words[times_at // TIME_BYTES + within], values)
+        first_values = values_at // WORD_BYTES + width * within
+        values = words[first_values[:, None] + np.arange(width)].view(np.float64)
+        spill.add(renumbered[codes], words[times_at // WORD_BYTES + within], values)
 
 
 def in_chunks(pieces: Sequence[Piece]) -> Iterator[list[Piece]]:
@@ -99,7 +110,7 @@ def read_times(pieces: Sequence[Piece]) -> NDArray[np.int64]:
 
 
 def read_values(pieces: Sequence[Piece]) -> Values:
-    values = np.empty((sum(run.rows for _, run in pieces), len(FIELDS)))
+    values = np.empty((sum(run.rows for _, run in pieces), pieces[0][1].width))
     _fill(values, pieces, "values_at")
     return values
 

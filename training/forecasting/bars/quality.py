@@ -8,8 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagetune.training.forecasting.bars.settings import PRICES
+from stagetune.training.forecasting.bars.spill import ParsedTable
+from stagetune.training.pipeline.errors import InputError
 
 SPLIT_JUMP = 1.4  # a little under the smallest usual split, three for two
+SPIKE = 3
+NEEDS_A_LOOK = "needs_a_look"
+"""Counted beside the rules: bars that only their neighbours can judge."""
 
 
 @dataclass(frozen=True)
@@ -27,9 +32,18 @@ RULES = {
     "non_positive_prices": Rule("Bars with a price at or below zero", "kept; no return is scored there"),
     "gaps": Rule("Gaps, other than nights and weekends", "left unfilled"),
     "likely_splits": Rule(
-        "Jumps between bars like an unadjusted split", "kept; use adjusted prices if they are splits"
+        "Jumps between bars like an unadjusted split",
+        "kept; if they are splits, set data.adjust or use adjusted prices",
     ),
     "mixed_bar_sizes": Rule("Bars of another size than most", "kept, unless they overlap the same symbol's other bars"),
+    "zero_bars": Rule("Bars written as zeros, as on a suspended day", "dropped"),
+    "filler_bars": Rule("Flat bars without volume while the market was closed", "dropped"),
+    "idle_bars": Rule("Flat bars without volume, three or more in a row", "kept, as a time without trades"),
+    "live_rows": Rule("Last rows off the grid of their bars, like a live quote", "dropped"),
+    "cut_lines": Rule("Last lines that look cut short", "dropped; if the line is whole, put a line end after it"),
+    "spikes": Rule(f"Bars with a spike, one price over {SPIKE} times another", "kept; correct them if they are slips"),
+    "swapped_volumes": Rule("Bars whose volume and amount have changed places", "changed back"),
+    "night_bars": Rule("Night bars dated by their trading day", "moved to the evening before it"),
 }
 
 Values = NDArray[np.float64]
@@ -38,11 +52,21 @@ Values = NDArray[np.float64]
 def repaired(
     columns: Mapping[str, Values], volume_in_quote: bool, counts: Counter[str]
 ) -> tuple[NDArray[np.bool_] | None, Values]:
-    """Which bars are kept (None for all), and their six values."""
+    """Which bars are kept (None for all), and their six values, then the factor if there is an `adj_close`."""
     opens, highs, lows, closes = (columns[role] for role in PRICES)
     with np.errstate(all="ignore"):
         mean = (opens + highs + lows + closes) / 4
-        if not (whole := np.isfinite(mean)).all():
+        whole = np.isfinite(mean)
+        factors = [columns["adj_close"] / closes] if "adj_close" in columns else []
+        if factors:
+            factors[0][columns["adj_close"] == closes] = 1
+            whole &= np.isfinite(factors[0]) & (factors[0] > 0)
+        if not highs.all():
+            zeros = (highs == 0) & (lows == 0) & ((opens == 0) | (closes == 0))
+            zeros &= ~(np.asarray(columns.get("volume", columns.get("amount", 0))) > 0)
+            counts["zero_bars"] += int(np.count_nonzero(zeros))
+            whole &= ~zeros
+        if not whole.all():
             kept = {role: values[whole] for role, values in columns.items()}
             return whole, repaired(kept, volume_in_quote, counts)[1]
         if swapped := np.count_nonzero(highs < lows):
@@ -50,7 +74,9 @@ def repaired(
             highs, lows = np.maximum(highs, lows), np.minimum(highs, lows)
         bottom, top = np.minimum(opens, closes), np.maximum(opens, closes)
         counts["outside_high_low"] += int(np.count_nonzero((bottom < lows) | (top > highs)))
-        counts["non_positive_prices"] += int(np.count_nonzero((bottom <= 0) | (lows <= 0)))
+        bottom, top = np.minimum(bottom, lows, out=bottom), np.maximum(top, highs, out=top)
+        counts["non_positive_prices"] += int(np.count_nonzero(bottom <= 0))
+        counts["spikes"] += int(np.count_nonzero(is_spike(bottom, top)))
         volumes, amounts = columns.get("volume"), columns.get("amount")
         if volumes is None and amounts is not None and volume_in_quote:
             volumes = np.where(mean > 0, amounts / mean, 0)
@@ -63,7 +89,32 @@ def repaired(
             amounts = volumes * mean
         if not (known := np.isfinite(amounts)).all():
             amounts = np.where(known, amounts, np.nan_to_num(volumes * mean))
-    return None, np.stack([opens, highs, lows, closes, volumes, amounts], axis=1)
+        if not volumes.all():
+            counts[NEEDS_A_LOOK] += int(np.count_nonzero((highs == lows) & (volumes == 0)))
+        if "amount" in columns and ((amounts < volumes) == (mean > 1)).any():
+            counts[NEEDS_A_LOOK] += int(np.count_nonzero(is_about(volumes, amounts * mean)))
+    return None, np.stack([opens, highs, lows, closes, volumes, amounts, *factors], axis=1)
+
+
+def refuse_misread(table: ParsedTable) -> None:
+    """A flaw in most bars is a flaw of the columns."""
+    most = {rule for rule, count in table.counts.items() if table.rows >= 10 and 2 * count > table.rows}
+    fix = "correct the header, or say which column is which with data.columns"
+    if "high_below_low" in most:
+        cause = f"the high is below the low in most bars, so {table.columns['high']} is probably not the high"
+        raise InputError(cause, place=table.name, fix=fix)
+    if "outside_high_low" in most:
+        names = ", ".join(table.columns[role] for role in PRICES)
+        cause = f"most bars open or close outside their own range, so {names} do not belong together"
+        raise InputError(cause, place=table.name, fix=f"{fix}; for adjusted prices, set data.adjust: true instead")
+
+
+def is_spike(lowest: Values, highest: Values) -> NDArray[np.bool_]:
+    return (highest > SPIKE * lowest) & (lowest > 0)
+
+
+def is_about(values: Values, others: Values) -> NDArray[np.bool_]:
+    return (values > 0.8 * others) & (values < 1.25 * others)
 
 
 def likely_splits(opens: Values, previous_closes: Values) -> NDArray[np.intp]:

@@ -29,7 +29,7 @@ Tell = Callable[[str], None]
 def read_bars(location: str, settings: Reading | None = None, tell: Tell | None = None) -> "pd.DataFrame":
     """The columns are symbol, timestamp and the six values, sorted by the first two. "-" is standard input.
 
-    `tell` is given a line for each quality rule that applied.
+    `tell` is given a line for each quality rule that applied. `attrs["closed"]` is `Dataset.closed`.
     """
     files = [in_memory("stdin", sys.stdin.buffer.read())] if location == "-" else price_files(location)[0]
     return _frame(units(files), settings, tell)
@@ -38,6 +38,8 @@ def read_bars(location: str, settings: Reading | None = None, tell: Tell | None 
 def bars_from_frame(frame: "pd.DataFrame", settings: Reading | None = None, tell: Tell | None = None) -> "pd.DataFrame":
     """`read_bars` for a DataFrame, whose times may be its index. Without a symbol column the symbol is "series"."""
     bars = _frame([ParseUnit("the DataFrame", [], lambda _: [frame_table("the DataFrame", frame)])], settings, tell)
+    if closed := bars.attrs["closed"].pop("the DataFrame", None):
+        bars.attrs["closed"]["series"] = closed
     return bars.assign(symbol=bars["symbol"].replace("the DataFrame", "series"))
 
 
@@ -57,7 +59,8 @@ def holds_a_forecast(path: Path) -> bool:
 @contextmanager
 def temporary_dataset(wanted: Sequence[ParseUnit], settings: Reading | None) -> Iterator[Dataset]:
     with tempfile.TemporaryDirectory(prefix="stagetune-") as folder:
-        yield Dataset(Parser(Path(folder), settings or Reading()).parse(wanted))
+        settings = settings or Reading()
+        yield Dataset(Parser(Path(folder), settings).parse(wanted), settings)
 
 
 def _frame(wanted: Sequence[ParseUnit], settings: Reading | None, tell: Tell | None) -> "pd.DataFrame":
@@ -68,10 +71,12 @@ def _frame(wanted: Sequence[ParseUnit], settings: Reading | None, tell: Tell | N
     if tell:
         for warning in warnings(dataset):
             tell(warning)
-    return pd.DataFrame(
+    bars = pd.DataFrame(
         {
             "symbol": np.repeat(np.array(symbols, dtype=object), [len(chunk) for chunk in times]),
             "timestamp": np.concatenate(times),
             **dict(zip(FIELDS, np.concatenate(values).T, strict=True)),
         }
     )
+    bars.attrs["closed"] = dataset.closed
+    return bars

@@ -9,27 +9,34 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from pydantic import PositiveInt, field_validator
 
 from stagetune.training.files.packing import Readable, plain_name
+from stagetune.training.forecasting.bars.glance import starts_like_bars
 from stagetune.training.pipeline.config.schema import Section
 from stagetune.training.pipeline.config.values import Location
 
-READER_VERSION = 2
+READER_VERSION = 3
 """The version of cache-data and of its per-file cache. Bump it when any file would be read differently."""
 
-Role = Literal["timestamp", "time", "symbol", "open", "high", "low", "close", "volume", "amount"]
+Role = Literal["timestamp", "time", "symbol", "open", "high", "low", "close", "volume", "amount", "adj_close"]
 PRICES: tuple[Role, ...] = ("open", "high", "low", "close")
 FIELDS: tuple[Role, ...] = (*PRICES, "volume", "amount")
+OFF = "none"
+"""In `data.columns`: no column has this role."""
 
 QLIB_FIELD = re.compile(r"(?P<root>.*/)?features/(?P<symbol>[^/]+)/(?P<field>[^/.]+)\.(?P<size>\w+)\.bin")
 QLIB_CALENDAR = re.compile(r"(?P<root>.*/)?calendars/(?P<size>\w+)\.txt")
 _NOT_DATA = re.compile(
     r"""
-    \.(md|rst|ya?ml|toml|ini|cfg|json|lock|log|py|pyc|ipynb|r|sh|bat|ps1|sql|html?|pdf|docx?|pptx?|png|jpe?g|gif|svg
-      |checksum|md5|sha\d*|crc|bak|tmp|part|crdownload|lnk|url|bin|safetensors|pt|npy)$
-    | (^|/)(readme|licen[cs]e|copying|changelog|notes|requirements|说明)([._ -][^/]*)?$
+    \.(md|rst|ya?ml|toml|ini|cfg|lock|log|pyc|ipynb|ps1|sql|html?|pdf|docx?|pptx?|png|jpe?g|gif|svg
+      |checksum|md5|sha\d*|crc|bak|tmp|part|crdownload|lnk|url|bin|safetensors|npy)$
     | (^|/)(makefile|dockerfile|sha\d*sums|_success|_metadata|_common_metadata)$
     | (^|/)instruments/[^/]+\.txt$
     """,
     re.VERBOSE | re.IGNORECASE,
+)
+
+_SELDOM_DATA = re.compile(  # also exchanges, classes of shares and symbols
+    r"\.(json|py|r|sh|bat|pt)$|(^|/)(readme|licen[cs]e|copying|changelog|notes|requirements|说明)([._ -][^/]*)?$",
+    re.IGNORECASE,
 )
 
 
@@ -42,6 +49,7 @@ class Reading(Section):
     decimal: Literal["point", "comma"] | None = None
     encoding: str | None = None
     trust_pickle: bool = False
+    adjust: bool | None = None  # None for false, which leaves it out of the stages' keys
     until: str | None = None  # a day, which counts to its end, or a time on the bars' clock
 
     @property
@@ -53,6 +61,16 @@ class Reading(Section):
         if moment.tzinfo and self.timezone:
             moment = moment.astimezone(ZoneInfo(self.timezone))
         return (moment.replace(tzinfo=None) - datetime(1970, 1, 1)) // timedelta(microseconds=1)
+
+    @property
+    def chosen(self) -> dict[Role, int | str]:
+        """`columns`, without the roles that it turns off."""
+        return {role: choice for role, choice in (self.columns or {}).items() if choice != OFF}
+
+    @field_validator("adjust")
+    @classmethod
+    def _true_or_unset(cls, adjust: bool | None) -> bool | None:
+        return adjust or None
 
     @field_validator("until", mode="before")
     @classmethod
@@ -75,7 +93,10 @@ class Reading(Section):
             columns = {role: name for name, role in columns.items()}
         if unknown := [key for key in columns if key not in roles]:
             raise ValueError(f"{unknown[0]!r} is not one of {', '.join(get_args(Role))}")
-        return {roles[key]: name for key, name in columns.items()} or None
+        off = [roles[key] for key, name in columns.items() if name is None or name is False or str(name).lower() == OFF]
+        if needed := [role for role in off if role in ("timestamp", *PRICES)]:
+            raise ValueError(f"{needed[0]} cannot be turned off, since every bar needs one")
+        return {roles[key]: name for key, name in columns.items()} | dict.fromkeys(off, OFF) or None
 
     @field_validator("timezone")
     @classmethod
@@ -106,4 +127,5 @@ def is_price_file(file: Readable) -> bool:
     """False only for what is known not to be data, so that an unreadable price file is refused and not passed over."""
     if qlib := QLIB_FIELD.fullmatch(file.name):
         return qlib["field"] in (*FIELDS, "money")
-    return not _NOT_DATA.search(plain_name(file.name))
+    name = plain_name(file.name)
+    return not _NOT_DATA.search(name) and (not _SELDOM_DATA.search(name) or starts_like_bars(file))

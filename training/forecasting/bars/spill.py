@@ -18,7 +18,10 @@ from numpy.typing import NDArray
 UNNAMED = ""
 """The symbol of bars that are named after their file."""
 
-TIME_BYTES, VALUE_BYTES = 8, 48
+PART = "\x1f"
+"""In a symbol's label: comes before each of its series, exchange and so on."""
+
+WORD_BYTES = 8
 _RUN_BYTES = 32
 _GROUP_ROWS = 1 << 20
 _END = struct.Struct("<QQI")
@@ -30,6 +33,7 @@ class RowRun(NamedTuple):
     times_at: int
     values_at: int
     rows: int
+    width: int
 
 
 @dataclass
@@ -42,6 +46,15 @@ class ParsedTable:
     passed_over: str = ""
     is_unnamed: bool = False
     rows: int = 0
+    unused: list[str] = field(default_factory=list)
+    can_adjust: bool = False
+    has_volume: bool = False
+
+    needs_a_look: bool = False
+    """Some bars can only be judged beside their neighbours."""
+
+    width: int = 6
+    """Values in a row. A seventh is the factor that adjusts the prices."""
 
     index: tuple[int, int, int] = (0, 0, 0)
     """Where its runs are, how many there are, and the length of the symbols after them."""
@@ -56,7 +69,7 @@ class Parsed:
     tables: list[ParsedTable]
 
     def runs(self, table: ParsedTable) -> tuple[list[str], NDArray[np.int64]]:
-        """The symbols, and for each run its symbol's number and the fields of `RowRun`.
+        """The symbols, and for each run its symbol's number and the first three fields of `RowRun`.
 
         They stay on disk until asked for: a file for each day, with a row for each symbol, has as many runs as bars.
         """
@@ -85,6 +98,10 @@ class Spill:
         self._held_rows = 0
         self._bounds: list[int] = []
 
+    @property
+    def _is_unnamed(self) -> bool:
+        return any(label.partition(PART)[0] == UNNAMED for label in self._symbols)
+
     def code(self, symbol: str) -> int:
         return self._symbols.setdefault(symbol, len(self._symbols))
 
@@ -108,7 +125,7 @@ class Spill:
         if self._runs:
             runs, symbols = np.concatenate(self._runs), json.dumps(list(self._symbols)).encode()
             table.index = (self._stream.tell(), len(runs), len(symbols))
-            table.rows, table.is_unnamed = int(runs[:, -1].sum()), UNNAMED in self._symbols
+            table.rows, table.is_unnamed = int(runs[:, -1].sum()), self._is_unnamed
             self._put(runs.tobytes() + symbols + b" " * (-len(symbols) % 8))
         table.first, table.last = min(self._bounds, default=0), max(self._bounds, default=0)
         self._start, self._sum_at_start = self._stream.tell(), self._sum
@@ -133,8 +150,8 @@ class Spill:
         self, codes: NDArray[Any], edges: NDArray[Any], times: NDArray[np.int64], values: NDArray[np.float64]
     ) -> None:
         times_at, starts = self._stream.tell(), edges[:-1]
-        values_at = times_at + TIME_BYTES * len(times)
-        runs = [codes, times_at + TIME_BYTES * starts, values_at + VALUE_BYTES * starts, edges[1:] - starts]
+        values_at = times_at + WORD_BYTES * len(times)
+        runs = [codes, times_at + WORD_BYTES * starts, values_at + values[0].nbytes * starts, edges[1:] - starts]
         self._runs.append(np.array(runs, np.int64).T)
         self._put(np.ascontiguousarray(times).data)
         self._put(values.data)

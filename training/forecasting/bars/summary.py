@@ -7,10 +7,12 @@ from typing import Any
 from stagetune.training.forecasting.bars.dataset import Dataset, why_empty
 from stagetune.training.forecasting.bars.layout.names import key
 from stagetune.training.forecasting.bars.quality import RULES
-from stagetune.training.forecasting.bars.settings import Reading
+from stagetune.training.forecasting.bars.settings import PRICES, Reading
 from stagetune.training.forecasting.bars.spacing import describe
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.report.panel import Panel, Table
+
+_FIXED_POINT = 1e6
 
 
 def counted(count: int, thing: str) -> str:
@@ -31,11 +33,33 @@ def notes(dataset: Dataset) -> dict[str, Any]:
         "last_bar": last,
         "repairs": dataset.repairs,
         "repair_examples": dataset.examples,
+        "doubts": doubts(dataset),
     }
 
 
 def passed_over(dataset: Dataset) -> dict[str, str]:
     return {table.name: why_empty(table) for table in dataset.tables if not table.rows}
+
+
+def unused_columns(dataset: Dataset) -> list[str]:
+    return list(dict.fromkeys(name for table in dataset.tables if table.rows for name in table.unused))
+
+
+def doubts(dataset: Dataset) -> list[str]:
+    """What was read as it stands, and may mean something else."""
+    lines = []
+    for series in dataset.series:
+        prices = [bar[role] for bar in (series.first, series.last) for role in PRICES]
+        if all(price >= _FIXED_POINT and price % 1 == 0 for price in prices):
+            lines.append(
+                f"Prices are large whole numbers (such as {series.symbol} at {prices[-1]:,.0f}). If they are"
+                " fixed-point, forecasts come in the same units: divide them by the vendor's scale, such as 1e9"
+            )
+            break
+    if dataset.settings.adjust and (plain := [each for each in dataset.tables if each.rows and not each.can_adjust]):
+        count = counted(len(plain), "file")
+        lines.append(f"data.adjust found no adjusted close in {count} (such as {plain[0].name}); read as they are")
+    return lines
 
 
 def warnings(dataset: Dataset) -> list[str]:
@@ -45,14 +69,14 @@ def warnings(dataset: Dataset) -> list[str]:
         if count
     ]
     if empty := passed_over(dataset):
-        name, why = next(iter(empty.items()))
-        lines.append(f"{counted(len(empty), 'file')} gave no bars (such as {name}: {why})")
+        reasons = "; ".join(f"{name}: {why}" for name, why in list(empty.items())[:3])
+        lines.append(f"{counted(len(empty), 'file')} gave no bars (such as {reasons})")
     spellings = defaultdict(list)
     for symbol in dataset.symbols:
         spellings[symbol.casefold().rstrip(".")].append(symbol)
     if alike := next((symbols for symbols in spellings.values() if len(symbols) > 1), None):
         lines.append(f"Symbols spelt almost alike are read as different ones (such as {' and '.join(alike)})")
-    return lines
+    return lines + doubts(dataset)
 
 
 def repairs_panel(notes: Mapping[str, Any]) -> Panel:
@@ -63,14 +87,21 @@ def repairs_panel(notes: Mapping[str, Any]) -> Panel:
         for rule, count in notes["repairs"].items()
         if count and rule in RULES
     ]
+    text = " ".join(f"{doubt}." for doubt in notes.get("doubts", ()))
     if not rows:
-        return Panel("Data quality", "No duplicates, blanks, impossible bars, gaps, likely splits or mixed bar sizes.")
-    return Panel("Data quality", table=Table(["Found", "Count", "What was done", "Such as"], rows))
+        clean = "No duplicates, blanks, impossible bars, gaps, likely splits or mixed bar sizes."
+        return Panel("Data quality", f"{clean} {text}".strip())
+    return Panel("Data quality", text, table=Table(["Found", "Count", "What was done", "Such as"], rows))
 
 
 def check_columns_were_found(dataset: Dataset, settings: Reading) -> None:
     """A name in `data.columns` need not be in every file, but one that is in none is a slip."""
-    for role, name in (settings.columns or {}).items():
+    if settings.adjust and not any(table.can_adjust for table in dataset.tables):
+        fix = "name it with data.columns: {adj_close: NAME}, or remove data.adjust"
+        raise InputError("no file has an adjusted close", place="data.adjust", fix=fix)
+    for role, name in settings.chosen.items():
+        if role == "adj_close" and not settings.adjust:
+            continue
         read = {table.columns.get(role) for table in dataset.tables}
         if isinstance(name, str) and key(name) not in {key(each) for each in read if each}:
             fix = "check its spelling against the header, or remove it"

@@ -16,7 +16,9 @@ from stagetune.training.files.packing import plain_name
 from stagetune.training.forecasting.bars.cells.dates import DAY, parse_moment
 from stagetune.training.forecasting.bars.spill import ParsedTable
 
-_SUFFIX = re.compile(r"(\.(csv|tsv|tab|txt|dat|prn|asc|xls[xm]?|parquet|pq|snappy|feather|arrow|pkl|pickle))+$", re.I)
+_SUFFIX = re.compile(
+    r"(\.(csv|tsv|tab|txt|dat|prn|asc|xls[xm]?|parquet|pq|snappy|feather|arrow|pkl|pickle|json))+$", re.I
+)
 _YEAR, _MONTH, _DAY = r"(?:19|20)\d\d", r"(?:0[1-9]|1[0-2])", r"(?:0[1-9]|[12]\d|3[01])"
 _ALWAYS = re.compile(
     rf"(?<![0-9A-Za-z])(?:{_YEAR}([-_.]?){_MONTH}\1{_DAY}(?:[T_ ]?\d{{4}}(?:\d\d)?(?![-_.]\d\d[-_.]))?"  # a day
@@ -58,6 +60,7 @@ def _undated(table: ParsedTable) -> tuple[tuple[str, ...], bool]:
         bare = _PERIOD.sub(lambda match: _without_period(match, table), _ALWAYS.sub("", stem))
         if bare != stem:
             was_dated, bare = True, re.sub(r"([-_ .])[-_ .]+", r"\1", bare).strip("-_ .").removesuffix("_to")
+            bare = "." * stem.startswith(".") + bare  # as in the index .DJI
         bare = re.sub(r"^[a-z_]+=|^(Symbol|Ticker)=", "", bare)  # a partition such as symbol=AAPL, but not GC=F
         is_nameless = _NAMELESS.fullmatch(bare) and (was_dated or (parts and not bare.isdecimal()))
         if bare and not is_nameless and bare not in parts[-1:]:

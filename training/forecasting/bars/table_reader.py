@@ -4,26 +4,27 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from stagetune.training.files.spreadsheet import from_text
 from stagetune.training.forecasting.bars.cells.ambiguity import BadCell, StartOver, shown
-from stagetune.training.forecasting.bars.cells.numbers import NumberReader, count_numbers, is_blank, tidy
+from stagetune.training.forecasting.bars.cells.numbers import NumberReader, count_numbers, is_blank
 from stagetune.training.forecasting.bars.cells.times import UNREAD, TimeReader
 from stagetune.training.forecasting.bars.containers.table import Batch, RawTable
 from stagetune.training.forecasting.bars.containers.typed import Typed
 from stagetune.training.forecasting.bars.cutoff import ALL_LATER, first_rows_until
+from stagetune.training.forecasting.bars.labels import Labels
+from stagetune.training.forecasting.bars.last_line import is_cut
 from stagetune.training.forecasting.bars.layout.header import find_layout
 from stagetune.training.forecasting.bars.layout.names import key
-from stagetune.training.forecasting.bars.layout.table_layout import TableLayout
-from stagetune.training.forecasting.bars.quality import repaired
+from stagetune.training.forecasting.bars.layout.table_layout import PriceColumns, TableLayout
+from stagetune.training.forecasting.bars.quality import NEEDS_A_LOOK, Values, refuse_misread, repaired
 from stagetune.training.forecasting.bars.results import is_results
-from stagetune.training.forecasting.bars.settings import PRICES, Reading
+from stagetune.training.forecasting.bars.settings import FIELDS, PRICES, Reading
 from stagetune.training.forecasting.bars.spill import UNNAMED, ParsedTable, Spill
 from stagetune.training.pipeline.errors import InputError
 
@@ -52,6 +53,8 @@ def read_table(table: RawTable, settings: Reading, spill: Spill) -> ParsedTable:
         return ParsedTable(table.name, {}, passed_over="it is a forecast")
     if rows := first_rows_until(table, layout, settings):
         layout = find_layout(table, settings.columns or {}, [*layout.above, *rows])
+    if settings.adjust:
+        layout = replace(layout, columns=layout.columns.adjusting())
     numbers = NumberReader(settings.decimal, table.separator)
     times = TimeReader(settings.date_order, settings.timezone, layout.columns.when.utc)
     if not table.has_names:
@@ -81,8 +84,9 @@ class _TableReader:
         self._times = times
         self._spill = spill
         self._counts: Counter[str] = Counter()
-        self._labels = pa.array([], pa.string())
-        self._codes = np.empty(0, np.int32)
+        self._labels = Labels(layout.columns, spill)
+        self._adjusts = bool(settings.adjust)
+        self._has_volume = False
         self._seen_bars = False
         self._has_later = False
         self._stray_text: InputError | None = None  # a line of text, which is fine unless more bars follow it
@@ -109,16 +113,27 @@ class _TableReader:
             )
             undecided.header = header
             raise undecided
-        parsed = ParsedTable(table.name, layout.describe(), header, self._times.order, dict(+self._counts))
+        return self._finished(header)
+
+    def _finished(self, header: str) -> ParsedTable:
+        layout = self._layout
+        needs_a_look = self._counts.pop(NEEDS_A_LOOK, 0) > 0
+        parsed = ParsedTable(
+            self._table.name,
+            layout.describe(),
+            header,
+            self._times.order,
+            dict(+self._counts),
+            unused=layout.unused(),
+            can_adjust=any(series.adjusted is not None for series in layout.columns.series),
+            has_volume=self._has_volume,
+            needs_a_look=needs_a_look,
+            width=len(FIELDS) + self._adjusts,
+        )
         self._spill.finish_table(parsed)
         if self._has_later and not parsed.rows:
             parsed.passed_over = ALL_LATER
-        if parsed.rows >= 10 and 2 * self._counts["high_below_low"] > parsed.rows:
-            raise InputError(
-                f"the high is below the low in most bars, so {parsed.columns['high']} is probably not the high",
-                place=table.name,
-                fix="correct the header, or say which column is which with data.columns",
-            )
+        refuse_misread(parsed)
         return parsed
 
     def _place_of(self, cell: str) -> str:
@@ -130,14 +145,15 @@ class _TableReader:
         columns = batch.columns
         if not len(times := self._times.read_row_times(columns, self._layout.columns.when)):
             return
-        rows = self._rows_with_bars(batch, times == UNREAD)
+        rows, last = self._rows_with_bars(batch, times == UNREAD), len(times) - 1
         if self._cutoff is not None and (later := times > self._cutoff).any():
             self._has_later = True
             rows = np.flatnonzero(~later & (times != UNREAD))
         if rows is not None:
             columns, times = {number: column.take(rows) for number, column in columns.items()}, times[rows]
         try:
-            self._read_bars(columns, times)
+            ends_open = batch.ends_open and len(times) > 0 and (rows is None or rows[-1] == last)
+            self._read_bars(columns, times, ends_open)
         except BadCell as error:
             error.row = error.row if rows is None else int(rows[error.row])
             raise
@@ -186,22 +202,36 @@ class _TableReader:
             return key("".join(cells.values())) == key(above[0])
         return all(key(cell) == key(above[column] if column < len(above) else "") for column, cell in cells.items())
 
-    def _read_bars(self, columns: Mapping[int, Any], times: NDArray[np.int64]) -> None:
+    def _read_bars(self, columns: Mapping[int, Any], times: NDArray[np.int64], ends_open: bool) -> None:
         layout = self._layout.columns
-        symbols = None if layout.symbol is None else self._symbol_codes(columns[layout.symbol])
         own_symbol = self._table.symbol if isinstance(self._table, Typed) else None
         for series in layout.series:
+            symbol = series.symbol or own_symbol or UNNAMED
+            codes = self._labels.codes(columns, symbol)
             values = {role: self._read_numbers(columns, role, column) for role, column in series.columns.items()}
-            if symbols is not None and (symbols < 0).any():
-                values["close"] = np.where(symbols < 0, np.nan, values["close"])
-            kept, bars = repaired(values, series.volume_in_quote, self._counts)
-            if kept is not None:
-                # In a wide table, a symbol's cells are all blank whenever only the others traded.
-                present = ~np.isnan([values[role] for role in PRICES]).all(axis=0) | (len(layout.series) == 1)
-                self._counts["blank_cells"] += int(np.count_nonzero(present & ~kept))
-            rows = slice(None) if kept is None else kept
-            codes = self._spill.code(series.symbol or own_symbol or UNNAMED) if symbols is None else symbols[rows]
-            self._spill.add(codes, times[rows], bars)
+            rows = slice(len(times))
+            if ends_open and is_cut(self._layout, series, columns, times, values):
+                self._counts["cut_lines"] += 1
+                rows = slice(-1)
+            values = {role: column[rows] for role, column in values.items()}
+            self._add(series, codes if isinstance(codes, int) else codes[rows], times[rows], values)
+
+    def _add(
+        self, series: PriceColumns, codes: int | NDArray[np.int32], times: NDArray[np.int64], values: dict[str, Values]
+    ) -> None:
+        if self._adjusts:
+            values.setdefault("adj_close", values["close"])
+        if not isinstance(codes, int) and (codes < 0).any():
+            values["close"] = np.where(codes < 0, np.nan, values["close"])
+        zeros = self._counts["zero_bars"]
+        kept, bars = repaired(values, series.volume_in_quote, self._counts)
+        if kept is not None:
+            # In a wide table, a symbol's cells are all blank whenever only the others traded.
+            present = ~np.isnan([values[role] for role in PRICES]).all(axis=0) | (len(self._layout.columns.series) == 1)
+            self._counts["blank_cells"] += int(np.count_nonzero(present & ~kept)) - (self._counts["zero_bars"] - zeros)
+            codes, times = codes if isinstance(codes, int) else codes[kept], times[kept]
+        self._has_volume = self._has_volume or bool(bars[:, FIELDS.index("volume")].any())
+        self._spill.add(codes, times, bars)
 
     def _read_numbers(self, columns: Mapping[int, Any], role: str, column: int) -> NDArray[np.float64]:
         try:
@@ -211,17 +241,3 @@ class _TableReader:
         except pa.ArrowException:
             cause = f"{self._layout.name(column)} holds {columns[column].type} values, not numbers"
             raise BadCell(0, cause, f"name the right column with data.columns: {{{role}: NAME}}") from None
-
-    def _symbol_codes(self, column: Any) -> NDArray[np.int32]:
-        """Each row's number for its symbol, or -1 where that is blank."""
-        if not pa.types.is_dictionary(column.type):
-            column = pc.dictionary_encode(column.cast(pa.string()).fill_null(""))
-        places = pc.index_in(column.dictionary, self._labels)
-        if places.null_count:
-            new = column.dictionary.filter(places.is_null())
-            names = [tidy(from_text(label)) for label in new.to_pylist()]
-            codes = np.array([self._spill.code(name) if name else -1 for name in names], np.int32)
-            self._labels, self._codes = pa.concat_arrays([self._labels, new]), np.concatenate([self._codes, codes])
-            places = pc.index_in(column.dictionary, self._labels)
-        found: NDArray[np.int32] = self._codes[places.to_numpy()][column.indices.to_numpy()]
-        return found

@@ -16,6 +16,9 @@ from stagetune.training.pipeline.redaction import redact
 from stagetune.training.pipeline.sources.source import SourceFile
 
 _CLUTTER = ("__MACOSX", "__pycache__", "Thumbs.db", "desktop.ini")
+_DOTTED_SYMBOL = re.compile(  # an index, such as .DJI or .SPX_daily.csv
+    r"\.[A-Z][A-Z0-9]+(([-_ ][^.]*)?(\.(?i:csv|tsv|txt|json|xlsx|parquet|feather|zip|gz|bz2|xz|zst))+)?"
+)
 _COPY_NUMBER = re.compile(r" ?\((\d{1,3})\)(?=(?:\.\w+)+$)")
 _CLOCK_TICK = 2.0  # seconds; a file written this recently could change again without its times moving
 
@@ -43,8 +46,12 @@ def _name_and_copy(file: SourceFile) -> tuple[str, int]:
     return _COPY_NUMBER.sub("", file.name), int(copy[1]) if copy else -1
 
 
+def is_hidden(part: str) -> bool:
+    return part.startswith((".", "~$")) and not _DOTTED_SYMBOL.fullmatch(part)
+
+
 def _is_clutter(name: str) -> bool:
-    return any(part.startswith((".", "~$")) or part.endswith("~") or part in _CLUTTER for part in name.split("/"))
+    return any(is_hidden(part) or part.endswith("~") or part in _CLUTTER for part in name.split("/"))
 
 
 def _fixed_part(pattern: str) -> str:

@@ -9,6 +9,7 @@ import re
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import IO, Any
@@ -91,6 +92,12 @@ class Delimited:
                 yield from batches
 
     def _parse(self, line: int, block: bytes, layout: TableLayout, mark: str | None) -> list[Batch]:
+        batches = self._batches_of(line, block, layout, mark)
+        if batches and not block.endswith((b"\n", b'"')):
+            batches[-1] = replace(batches[-1], ends_open=True)
+        return batches
+
+    def _batches_of(self, line: int, block: bytes, layout: TableLayout, mark: str | None) -> list[Batch]:
         block = _unwrapped(block) if self._is_wrapped else block
         if line < (start := self._lines[len(layout.above)]):
             line, block = start, block[sum(map(len, islice(io.BytesIO(block), start - line))) :]
@@ -133,8 +140,7 @@ class Delimited:
         types = dict.fromkeys(layout.columns.used, pa.string())
         if mark:
             types |= dict.fromkeys(layout.columns.numbers, pa.float64()) | _time_type(layout)
-        if layout.columns.symbol is not None:
-            types[layout.columns.symbol] = pa.dictionary(pa.int32(), pa.string()) if mark else pa.string()
+            types |= dict.fromkeys(layout.columns.labels, pa.dictionary(pa.int32(), pa.string()))
         try:
             table = arrow_csv.read_csv(
                 pa.py_buffer(block),

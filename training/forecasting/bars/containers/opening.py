@@ -12,10 +12,12 @@ from stagetune.training.files.packing import (
 )
 from stagetune.training.files.records import PARQUET_START
 from stagetune.training.forecasting.bars.containers.delimited import Delimited
+from stagetune.training.forecasting.bars.containers.json_rows import json_table
 from stagetune.training.forecasting.bars.containers.qlib import find_instruments
 from stagetune.training.forecasting.bars.containers.table import RawTable
 from stagetune.training.forecasting.bars.containers.typed import feather_table, parquet_table, pickled_tables
 from stagetune.training.forecasting.bars.containers.workbook import Sheet, sheets
+from stagetune.training.forecasting.bars.glance import is_json_of_bars
 from stagetune.training.forecasting.bars.layout.header import find_layout
 from stagetune.training.forecasting.bars.settings import Reading, is_price_file
 from stagetune.training.pipeline.errors import InputError
@@ -52,7 +54,7 @@ def tables(file: Readable, settings: Reading, depth: int = 0) -> Iterator[RawTab
 
 
 def _tables_in(name: str, stream: IO[bytes], settings: Reading) -> Iterator[RawTable]:
-    start = first_bytes(stream)
+    start = first_bytes(stream, 2048)
     for mark, kind in _NOT_READ.items():
         if start.lstrip().lower().startswith(mark.lower()):
             raise InputError(f"this is {kind}", place=name, fix="export the bars as CSV, Parquet or xlsx")
@@ -66,6 +68,8 @@ def _tables_in(name: str, stream: IO[bytes], settings: Reading) -> Iterator[RawT
     elif start.startswith(b"ARROW1"):
         with random_access(stream) as seekable:
             yield feather_table(name, seekable)
+    elif is_json_of_bars(start):
+        yield json_table(name, stream, settings.encoding)
     else:
         yield Delimited(name, stream, settings.encoding)
 

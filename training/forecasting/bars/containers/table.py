@@ -23,6 +23,9 @@ class Batch:
     place: Callable[[int], str]
     """Where one of its rows is in the file. It may be slow: it is for messages."""
 
+    ends_open: bool = False
+    """Its last row ends a text file without a line end, so it may have been cut short."""
+
 
 class RawTable(Protocol):
     name: str

@@ -1,14 +1,16 @@
 """What the first bars say about their columns."""
 
 from collections.abc import Sequence
-from itertools import islice
-from math import isnan
+from itertools import islice, pairwise
+from math import isnan, log
 from statistics import median
 
 from stagetune.training.forecasting.bars.cells.numbers import approximate, is_blank
 from stagetune.training.forecasting.bars.layout.table_layout import Row
 
 _ENOUGH = 30
+_FEWEST = 5
+_UNRELATED = log(1.25)
 
 
 def cells(sample: Sequence[Row], column: int, limit: int | None = None) -> list[str]:
@@ -37,6 +39,26 @@ def price_ratio(sample: Sequence[Row], volume: int, amount: int, close: int) -> 
 
 def is_worth(sample: Sequence[Row], volume: int, amount: int, close: int, lot: int = 1) -> bool:
     return 0.8 < (price_ratio(sample, volume, amount, close) or 0) / lot < 1.25
+
+
+def follows_volume(sample: Sequence[Row], volume: int, amount: int, close: int) -> bool | None:
+    """Whether the two rise and fall together, in any unit and with adjusted prices too. None if nothing shows it."""
+    first = values(sample[:_FEWEST], volume, amount, close)
+    if len(first) == _FEWEST and max(ratios := [a / (v * c) for v, a, c in first]) < 1.05 * min(ratios):
+        return True
+    rows, traded = values(sample[:_ENOUGH], volume, amount, close), values(sample[:_ENOUGH], volume, close)
+    if not rows or len(traded) < _FEWEST:
+        return None
+    if 2 * len(rows) <= len(traded):
+        return False
+    with_price, without = [log(a / (v * c)) for v, a, c in rows], [log(a / v) for v, a, _ in rows]
+    return any(median(abs(b - a) for a, b in pairwise(ratios)) < _UNRELATED for ratios in (with_price, without))
+
+
+def is_priced_within_range(sample: Sequence[Row], volume: int, amount: int, low: int, high: int) -> bool:
+    """Whether the amount over the volume is a price that each of the first bars reached."""
+    rows = ([approximate(row[column]) for column in (volume, amount, low, high)] for row in sample[:_ENOUGH])
+    return all(0 < 0.999 * count * bottom <= worth <= 1.001 * count * top for count, worth, bottom, top in rows)
 
 
 def share_of_bars(sample: Sequence[Row], prices: Sequence[int]) -> float:

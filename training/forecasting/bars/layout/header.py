@@ -10,11 +10,12 @@ from stagetune.training.forecasting.bars.cells.ambiguity import shown
 from stagetune.training.forecasting.bars.cells.dates import looks_like_time, parse_clock
 from stagetune.training.forecasting.bars.cells.numbers import count_numbers, is_blank, is_number, tidy
 from stagetune.training.forecasting.bars.containers.table import RawTable
+from stagetune.training.forecasting.bars.layout.adjusted import adjusted_close
 from stagetune.training.forecasting.bars.layout.headerless import columns_by_content
-from stagetune.training.forecasting.bars.layout.names import Meaning, key, recognise
+from stagetune.training.forecasting.bars.layout.names import CURRENCIES, Meaning, key, recognise
 from stagetune.training.forecasting.bars.layout.roles import CHOSEN, columns_by_name
-from stagetune.training.forecasting.bars.layout.table_layout import Row, TableLayout
-from stagetune.training.forecasting.bars.settings import FIELDS, PRICES, Role
+from stagetune.training.forecasting.bars.layout.table_layout import ColumnRoles, Row, TableLayout
+from stagetune.training.forecasting.bars.settings import FIELDS, OFF, PRICES, Role
 from stagetune.training.pipeline.errors import InputError
 
 Chosen = Mapping[Role, int | str]
@@ -24,7 +25,12 @@ _EXTRA_HEADER_ROWS = 3
 
 def find_layout(table: RawTable, chosen: Chosen, head: Sequence[Row] | None = None) -> TableLayout:
     """`chosen` is `data.columns`. `head` stands in for the table's first rows."""
-    rows = head or table.head
+    off = [role for role, choice in chosen.items() if choice == OFF]
+    layout = _find(table, head or table.head, {role: choice for role, choice in chosen.items() if role not in off})
+    return replace(layout, columns=layout.columns.without(off)) if off else layout
+
+
+def _find(table: RawTable, rows: Sequence[Row], chosen: Chosen) -> TableLayout:
     header = 0 if table.has_names else _find_header(rows, chosen)
     first_bar = next((index for index, row in enumerate(rows) if _is_bar(row)), None) if header is None else None
     try:
@@ -140,11 +146,28 @@ def _with_header(table: RawTable, rows: Sequence[Row], header: int, chosen: Chos
     if len(columns.series) == 1 and columns.symbol is None:
         close = columns.series[0].columns["close"]
         symbol = next((tidy(row[close]) for row in others if key(row[0]) in _SYMBOL_ROWS and row[close]), None)
+        if symbol is None and start > header + 1 and not others[0][columns.when.date[0]].strip():
+            symbol = None if _is_a_unit(others[0][close]) else tidy(others[0][close])
         if symbol and all(row[column] == row[close] for row in others[:1] for column in columns.numbers):
             columns = replace(columns, series=[replace(columns.series[0], symbol=symbol)])
+    columns = _with_adjusted_closes(columns, names, others, numbered.get("adj_close"))
     if width <= columns.used[-1]:
         width, sample = len(names), []
     return TableLayout(columns, names, rows[:start], sample, width)
+
+
+def _is_a_unit(cell: str) -> bool:
+    return not key(cell) or key(cell) in CURRENCIES or not re.fullmatch(r"[A-Z0-9^.=:/&_-]+", tidy(cell))
+
+
+def _with_adjusted_closes(columns: ColumnRoles, names: Row, others: Sequence[Row], chosen: int | None) -> ColumnRoles:
+    if len(columns.series) > 1:
+        labels = [_spread(row) for row in others]
+        found = [adjusted_close(_spread(names), labels, one, is_wide=True) for one in columns.series]
+    else:
+        found = [adjusted_close(names, [], columns.series[0], is_wide=False) if chosen is None else chosen]
+    series = [replace(one, adjusted=column) for one, column in zip(columns.series, found, strict=True)]
+    return replace(columns, series=series)
 
 
 def _fitted(row: Row, width: int) -> Row:

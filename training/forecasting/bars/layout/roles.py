@@ -3,15 +3,15 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from stagetune.training.forecasting.bars.layout.evidence import cells, is_worth, mostly_positive, price_ratio
+from stagetune.training.forecasting.bars.cells.dates import looks_like_time
+from stagetune.training.forecasting.bars.cells.numbers import is_number
+from stagetune.training.forecasting.bars.layout.evidence import cells
 from stagetune.training.forecasting.bars.layout.names import (
     CURRENCIES,
-    PERHAPS_AMOUNTS,
-    TICKS,
     Candidates,
     Meaning,
     key,
-    recognise,
+    variant_kind,
 )
 from stagetune.training.forecasting.bars.layout.table_layout import (
     ColumnRoles,
@@ -20,6 +20,7 @@ from stagetune.training.forecasting.bars.layout.table_layout import (
     missing,
 )
 from stagetune.training.forecasting.bars.layout.time_columns import find_time_columns
+from stagetune.training.forecasting.bars.layout.volumes import volume_and_amount
 from stagetune.training.forecasting.bars.settings import FIELDS, PRICES, Role
 from stagetune.training.pipeline.errors import InputError
 
@@ -29,8 +30,6 @@ CHOSEN = -1
 _VERSIONS = ("mid", "bid", "b", "ask", "a", "usd", "adj", "adjusted", "qfq", "hfq", "前复权", "后复权")
 """Where several sets of prices are of one symbol, the first of these is read."""
 
-_FIRST_DOUBTFUL = min(name.rank for word in PERHAPS_AMOUNTS if (name := recognise(word)))
-
 
 def columns_by_name(
     names: Row, meanings: Sequence[Meaning | None], sample: Sequence[Row], chosen: Mapping[Role, int]
@@ -39,13 +38,22 @@ def columns_by_name(
     for column, meaning in sorted(((c, m) for c, m in enumerate(meanings) if m), key=lambda pair: pair[1].rank):
         found[meaning.role].append((column, meaning))
     series = _wide_series(found) or [_single_series(names, found, sample, chosen)]
-    when = find_time_columns(
-        names, found, sample, chosen, taken={column for one in series for column in one.columns.values()}
-    )
+    taken = {column for one in series for column in one.columns.values()}
+    symbols = [column for column, _ in found["symbol"] if cells(sample, column, 1)] or _initialled(names, sample)
+    when = find_time_columns(names, found, sample, chosen, taken, chosen.get("symbol", next(iter(symbols), None)))
     if len(series) > 1:
         return ColumnRoles(when, series)
-    filled = (column for column, _ in found["symbol"] if cells(sample, column, 1) and column not in when.columns)
-    return ColumnRoles(when, series, chosen.get("symbol", next(filled, None)))
+    symbol = chosen.get("symbol", next((column for column in symbols if column not in when.columns), None))
+    spare = [column for column in range(len(names)) if column not in (*taken, *when.columns, symbol)]
+    variants = {kind: column for column in reversed(spare) if (kind := variant_kind(names[column])) is not None}
+    return ColumnRoles(when, series, symbol, variants)
+
+
+def _initialled(names: Row, sample: Sequence[Row]) -> list[int]:
+    """Where names are single letters, a capital S or T over text is the symbol or the ticker."""
+    lettered = [column for letter in "ST" for column, name in enumerate(names) if name.strip() == letter]
+    texts = {column: cells(sample, column, 3) for column in lettered}
+    return [c for c, own in texts.items() if own and not any(is_number(cell) or looks_like_time(cell) for cell in own)]
 
 
 def _sets(found: Candidates) -> dict[str, dict[str, int]]:
@@ -86,7 +94,7 @@ def _single_series(names: Row, found: Candidates, sample: Sequence[Row], chosen:
     if absent := [role for role in PRICES if role not in columns]:
         raise missing(absent, names)
     _refuse_rivals(names, columns, sample, chosen)
-    volume, amount, in_quote = _volume_and_amount(names, found, sample, version or "", columns["close"])
+    volume, amount, in_quote = volume_and_amount(names, found, sample, version or "", columns)
     for role, column in (("volume", chosen.get("volume", volume)), ("amount", chosen.get("amount", amount))):
         if column is not None:
             columns[role] = column
@@ -105,35 +113,3 @@ def _refuse_rivals(names: Row, prices: Mapping[str, int], sample: Sequence[Row],
         "the prices appear several times with different values, and nothing says whose they are",
         fix="put a row of symbols above the names, or pick one set by number: data.columns: {open: 2, high: 3, ...}",
     )
-
-
-def _volume_and_amount(
-    names: Row, found: Candidates, sample: Sequence[Row], version: str, close: int
-) -> tuple[int | None, int | None, bool]:
-    def fitting(role: str) -> list[tuple[int, Meaning]]:
-        fits = [pair for pair in found[role] if pair[1].qualifier == version or not pair[1].is_another_thing]
-        return sorted(fits, key=lambda pair: pair[1].qualifier != version)
-
-    volumes = [column for column, _ in fitting("volume")]
-    in_quote = [
-        column for column, name in fitting("volume") if key(name.qualifier) in CURRENCIES and name.qualifier != version
-    ]
-    volume = next((column for column in volumes if column not in in_quote), None)
-    amount = None
-    if len(volumes) > 1:
-        # "Volume BTC" beside "Volume": the one that is worth the other at the bar's price is the amount.
-        pairs = [(a, b) for a in volumes[:4] for b in volumes[:4] if a != b and is_worth(sample, a, b, close)]
-        if len(pairs) == 1:
-            volume, amount = pairs[0]
-        elif volume is not None and not mostly_positive(sample, volume):
-            volume = next((column for column in volumes if key(names[column]) in TICKS), volume)
-    for column, name in fitting("amount"):
-        if name.rank < _FIRST_DOUBTFUL or _could_be_amount(sample, volume, column, close):
-            return volume, column, "vol" in key(names[column])
-    return volume, next(iter(in_quote), None) if amount is None else amount, True
-
-
-def _could_be_amount(sample: Sequence[Row], volume: int | None, amount: int, close: int) -> bool:
-    """In any unit down to India's crore, which is ten million."""
-    ratio = None if volume is None else price_ratio(sample, volume, amount, close)
-    return ratio is not None and ratio > 5e-8

@@ -1,7 +1,7 @@
 """What is known about a table once its first rows have been seen."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from stagetune.training.forecasting.bars.cells.ambiguity import shown
 from stagetune.training.pipeline.errors import InputError
@@ -39,6 +39,9 @@ class PriceColumns:
     symbol: str | None = None
     volume_in_quote: bool = False
 
+    adjusted: int | None = None
+    """The adjusted close. It joins `columns` only if it is to be read."""
+
 
 @dataclass(frozen=True)
 class ColumnRoles:
@@ -49,6 +52,9 @@ class ColumnRoles:
 
     symbol: int | None = None
 
+    variants: Mapping[int, int] = field(default_factory=dict)
+    """By their place in `names.VARIANTS`: the columns that may tell a symbol's instruments apart."""
+
     also: Sequence[int] = ()
     """Columns to be read although they have no role."""
 
@@ -57,8 +63,32 @@ class ColumnRoles:
         return sorted({column for series in self.series for column in series.columns.values()})
 
     @property
+    def labels(self) -> list[int]:
+        return [*([] if self.symbol is None else [self.symbol]), *self.variants.values()]
+
+    @property
     def used(self) -> list[int]:
-        return sorted({*self.when.columns, *self.numbers, *self.also, *([] if self.symbol is None else [self.symbol])})
+        return sorted({*self.when.columns, *self.numbers, *self.also, *self.labels})
+
+    def without(self, roles: Collection[str]) -> "ColumnRoles":
+        series = [
+            replace(
+                one,
+                columns={role: column for role, column in one.columns.items() if role not in roles},
+                volume_in_quote=one.volume_in_quote and "volume" not in roles,
+                adjusted=None if "adj_close" in roles else one.adjusted,
+            )
+            for one in self.series
+        ]
+        when = replace(self.when, clock=None) if "time" in roles else self.when
+        return ColumnRoles(when, series) if "symbol" in roles else replace(self, when=when, series=series)
+
+    def adjusting(self) -> "ColumnRoles":
+        series = [
+            one if one.adjusted is None else replace(one, columns=one.columns | {"adj_close": one.adjusted})
+            for one in self.series
+        ]
+        return replace(self, series=series)
 
 
 @dataclass(frozen=True)
@@ -78,6 +108,11 @@ class TableLayout:
 
     def name(self, column: int) -> str:
         return (self.names[column].strip() if column < len(self.names) else "") or f"column {column + 1}"
+
+    def unused(self) -> list[str]:
+        used = {*self.columns.used} - {*self.columns.variants.values()}
+        spare = [column for column in range(self.width) if column not in used]
+        return [self.name(column) for column in spare if any(row[column].strip() for row in self.sample)]
 
     def describe(self) -> dict[str, str]:
         """The column that each role is read from."""

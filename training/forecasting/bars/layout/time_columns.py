@@ -2,8 +2,17 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 
-from stagetune.training.forecasting.bars.cells.dates import MINUTE, looks_like_time, parse_clock, parse_moment
+from stagetune.training.forecasting.bars.cells.dates import (
+    DAY,
+    HOUR,
+    MINUTE,
+    SECOND,
+    looks_like_time,
+    parse_clock,
+    parse_moment,
+)
 from stagetune.training.forecasting.bars.cells.numbers import tidy
 from stagetune.training.forecasting.bars.layout.evidence import cells
 from stagetune.training.forecasting.bars.layout.names import Candidates, key
@@ -13,10 +22,17 @@ from stagetune.training.forecasting.bars.settings import Role
 _UTC = re.compile(r"(utc|gmt)(?![+-])", re.IGNORECASE)
 _TIME_OF_DAY = re.compile(r"time|hour|hhmm|zeit|ora$|heure|czas|время|[时時]")  # a "Day" of 5 is not five o'clock
 _END_OF_BAR = re.compile(r"close|end|eob|update|creat|expir|download|high|low")
+_GRAINS = (DAY, HOUR // 2, 5 * MINUTE, MINUTE, SECOND)
+_FEWEST = 5
 
 
 def find_time_columns(
-    names: Row, found: Candidates, sample: Sequence[Row], chosen: Mapping[Role, int], taken: set[int]
+    names: Row,
+    found: Candidates,
+    sample: Sequence[Row],
+    chosen: Mapping[Role, int],
+    taken: set[int],
+    symbol: int | None,
 ) -> TimeColumns:
     named = sorted(found["timestamp"], key=lambda pair: bool(pair[1].qualifier))
     candidates = [column for column, _ in named if column not in taken]
@@ -34,12 +50,21 @@ def find_time_columns(
     if not dates:
         raise missing(["timestamp"], names)
     openings = [column for column in dates if not _END_OF_BAR.search(key(names[column]))] or dates
-    date = max(openings, key=lambda column: _detail(sample, column)) if len(openings) > 1 else openings[0]
+    if "timestamp" not in chosen and len(names) > len(taken) + 1 and _grain(sample[:_FEWEST], openings[0]) < MINUTE:
+        spare = [column for column in range(len(names)) if column not in (*taken, *dates, symbol)]
+        spare = [c for c in spare if not _END_OF_BAR.search(key(names[c])) and _holds_times(sample, c)]
+        openings += [
+            column for column in spare if _grain(sample, column) >= MINUTE and _is_index(names, sample, column)
+        ]
+    date = max(openings, key=lambda column: _detail(sample, column, symbol)) if len(openings) > 1 else openings[0]
     others = [column for column in (*candidates, *(column for column, _ in found["hour"])) if column != date]
     clock_column = chosen.get("time")
     if clock_column is None and others and not _has_clock(sample, date):
         clocks = (c for c in others if _TIME_OF_DAY.search(key(names[c])) and holds_clocks(sample, c))
         clock_column = next((c for c in clocks if not _END_OF_BAR.search(key(names[c]))), None)
+        is_daily = clock_column is not None and _told_apart(sample, date, symbol) == len(sample) >= _FEWEST
+        if is_daily and clock_column is not None and _grain(sample, clock_column) <= MINUTE:  # each day's last trade
+            clock_column = None
     return TimeColumns((date,), clock_column, any(_UTC.search(names[c]) for c in (date, clock_column) if c is not None))
 
 
@@ -76,10 +101,30 @@ def _has_clock(sample: Sequence[Row], column: int) -> bool:
     )
 
 
-def _detail(sample: Sequence[Row], column: int) -> tuple[int, bool, bool, bool]:
-    """The best column tells the most bars apart. Among equals, text is on the local clock and an epoch is not."""
+def _told_apart(sample: Sequence[Row], column: int, symbol: int | None) -> int:
+    return len({(row[column].strip(), symbol is None or row[symbol]) for row in sample if row[column].strip()})
+
+
+def _time_of_day(cell: str) -> int:
+    if moment := parse_moment(cell) or parse_clock(cell):
+        return moment.clock
+    digits = cell.partition(".")[0]
+    if not digits.isdecimal() or not 10 <= len(digits) <= 19 or digits.startswith(("19", "20")):
+        return 0
+    return int(digits.ljust(16, "0")[:16]) % DAY if len(digits) % 3 == 1 else 0
+
+
+def _grain(sample: Sequence[Row], column: int) -> int:
+    """The coarsest grid that most of its times keep to. A bar's time has one, and a last trade's has none."""
+    steps = [b - a for a, b in pairwise(_time_of_day(tidy(cell)) for cell in cells(sample, column, 30))]
+    return next((grain for grain in _GRAINS if sum(step % grain == 0 for step in steps) >= 0.8 * len(steps)), 0)
+
+
+def _detail(sample: Sequence[Row], column: int, symbol: int | None) -> tuple[int, int, bool, bool, bool]:
+    """The best column tells the most bars apart, on a grid. Then text wins, being on the local clock."""
     texts = [tidy(cell) for cell in cells(sample, column)]
     first = parse_moment(texts[0]) if texts else None
     is_plain = first is not None and len(set(first.days.values())) == 1 and len(first.days) == 3
     is_round = first is not None and not first.clock % MINUTE  # 23:59:59 is the end of a bar
-    return len(set(texts)), is_round, bool(is_round and first and first.clock), is_plain
+    has_clock = bool(is_round and first and first.clock)
+    return _told_apart(sample, column, symbol), min(_grain(sample, column), HOUR // 2), is_round, has_clock, is_plain

@@ -1,0 +1,51 @@
+"""`data.adjust`: the four prices times Adj Close over Close."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from stagetune.training.pipeline.config.loading import load_config
+from stagetune.training.recipes import RECIPES
+from tests.forecasting.bars.support import as_csv, assert_same, made_up, read, refusal, repairs, write
+from tests.forecasting.bars.test_cache import run, suggested
+
+PRICES = ["open", "high", "low", "close"]
+ADJUSTED = made_up(60, level=36)
+FACTORS = np.where(np.arange(60) < 30, 0.25, 1)
+TRADED = ADJUSTED.assign(**ADJUSTED[PRICES].div(FACTORS, axis=0), **{"Adj Close": ADJUSTED.close})
+
+
+@pytest.mark.parametrize("name", ["Adj Close", "adjclose", "5. adjusted close", "close_adj", "ACME.Adjusted"])
+def test_a_split_is_taken_out_only_on_request(tmp_path, name):
+    path = write(tmp_path / "x.csv", TRADED[::-1].rename(columns={"Adj Close": name}).to_csv(index=False))
+    assert_same(read(path, adjust=True), ADJUSTED)
+    assert_same(read(path, adjust=False), TRADED)
+    assert (repairs(path), repairs(path, adjust=True)) == ({"likely_splits": 1}, {})
+
+
+def test_each_symbol_of_a_wide_or_long_table_has_its_own_factors(tmp_path):
+    frames = {"A": TRADED, "B": ADJUSTED.assign(**{"Adj Close": ADJUSTED.close})}
+    wide = pd.concat({name: bars.set_index("timestamp") for name, bars in frames.items()}, axis=1)
+    long = pd.concat(bars.assign(symbol=name) for name, bars in frames.items()).sort_values("timestamp")
+    for text in (wide.to_csv(), wide.swaplevel(axis=1).sort_index(axis=1).to_csv(), long.to_csv(index=False)):
+        assert_same(read(write(tmp_path / "x.csv", text), adjust=True), pd.concat([ADJUSTED] * 2))
+
+
+def test_a_later_dividend_does_not_reach_back_before_until(tmp_path):
+    until = str(TRADED.timestamp[44].date())
+    write(tmp_path / "data/A.csv", TRADED[:45].to_csv(index=False))
+    before, _ = run(tmp_path, adjust=True, until=until)
+    restated = (TRADED["Adj Close"] * np.where(TRADED.index < 50, 0.98731, 1)).round(6)
+    write(tmp_path / "data/A.csv", TRADED.assign(**{"Adj Close": restated}).to_csv(index=False))
+    assert run(tmp_path, adjust=True, until=until)[0] == before
+    assert_same(read(tmp_path / "data", adjust=True, until=until), ADJUSTED[:45])
+
+
+def test_init_adjusts_where_it_can_unless_told_not_to(tmp_path):
+    write(tmp_path / "data/A.csv", as_csv(ADJUSTED))
+    assert not load_config(RECIPES, suggested(tmp_path))[1].data.adjust
+    assert "no file has an adjusted close" in refusal(tmp_path / "data", adjust=True)
+    write(tmp_path / "data/B.csv", TRADED.to_csv(index=False))
+    assert load_config(RECIPES, suggested(tmp_path))[1].data.adjust
+    assert not load_config(RECIPES, suggested(tmp_path, "data.adjust=false"))[1].data.adjust
+    assert "no adjusted close in 1 file" in run(tmp_path, adjust=True)[1]["warning"]["message"]

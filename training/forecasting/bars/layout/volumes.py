@@ -1,0 +1,85 @@
+"""Chooses the volume and the amount. A name is only a guess: an amount is about the volume times the price."""
+
+from collections.abc import Mapping, Sequence
+from math import log10
+
+from stagetune.training.forecasting.bars.layout.evidence import (
+    cells,
+    follows_volume,
+    is_priced_within_range,
+    is_worth,
+    mostly_positive,
+    price_ratio,
+)
+from stagetune.training.forecasting.bars.layout.names import (
+    CURRENCIES,
+    PERHAPS_AMOUNTS,
+    TICKS,
+    Candidates,
+    Meaning,
+    key,
+    recognise,
+)
+from stagetune.training.forecasting.bars.layout.table_layout import Row
+
+_FIRST_DOUBTFUL = min(name.rank for word in PERHAPS_AMOUNTS if (name := recognise(word)))
+_ENOUGH_TO_OVERRULE = 10
+
+
+def volume_and_amount(
+    names: Row, found: Candidates, sample: Sequence[Row], version: str, prices: Mapping[str, int]
+) -> tuple[int | None, int | None, bool]:
+    """Their columns, and whether the amount is a volume in the quote currency."""
+
+    def fitting(role: str) -> list[tuple[int, Meaning]]:
+        fits = [pair for pair in found[role] if pair[1].qualifier == version or not pair[1].is_another_thing]
+        return sorted(fits, key=lambda pair: pair[1].qualifier != version)
+
+    close, meanings, amounts = prices["close"], dict(fitting("volume")), fitting("amount")
+    volumes = list(meanings)
+    in_quote = [c for c, name in meanings.items() if key(name.qualifier) in CURRENCIES and name.qualifier != version]
+    volume = next((column for column in volumes if column not in in_quote), None)
+    amount = None
+    if len(volumes) > 1:
+        # "Volume BTC" beside "Volume": the one that is worth the other at the bar's price is the amount.
+        pairs = [(a, b) for a in volumes[:4] for b in volumes[:4] if a != b and is_worth(sample, a, b, close)]
+        if len(pairs) == 1:
+            volume, amount = pairs[0]
+        elif volume is not None and not mostly_positive(sample, volume):
+            volume = next((column for column in volumes if key(names[column]) in TICKS), volume)
+    if amount is None and amounts and (volume is None or meanings[volume].qualifier not in ("", version)):
+        unknown = [column for column, name in enumerate(names) if not recognise(name) and column not in prices.values()]
+        others = [column for column in (*volumes, *unknown) if column not in in_quote]
+        volume = next((column for column in others if _is_paid_for(sample, column, amounts[0][0], close)), volume)
+    for column, name in amounts:
+        if volume is not None and _are_reversed(sample, volume, column, prices):
+            return column, volume, False
+        if _could_be_amount(sample, volume, column, close, name):
+            return volume, column, "vol" in key(names[column])
+    return volume, next(iter(in_quote), None) if amount is None else amount, True
+
+
+def _is_paid_for(sample: Sequence[Row], volume: int, amount: int, close: int) -> bool:
+    """Whether the amount is this column's worth, in some round unit."""
+    ratio = price_ratio(sample, volume, amount, close) if len(sample) >= _ENOUGH_TO_OVERRULE else None
+    return ratio is not None and abs(log10(ratio) - round(log10(ratio))) < 0.01
+
+
+def _are_reversed(sample: Sequence[Row], volume: int, amount: int, prices: Mapping[str, int]) -> bool:
+    """Some exchanges call the number of coins the amount, and their worth the volume."""
+    bounds = prices["low"], prices["high"]
+    return (
+        len(sample) >= _ENOUGH_TO_OVERRULE
+        and is_priced_within_range(sample, amount, volume, *bounds)
+        and not _is_paid_for(sample, volume, amount, prices["close"])
+    )
+
+
+def _could_be_amount(sample: Sequence[Row], volume: int | None, amount: int, close: int, name: Meaning) -> bool:
+    if name.rank >= _FIRST_DOUBTFUL:  # in any unit down to India's crore, which is ten million
+        return volume is not None and (price_ratio(sample, volume, amount, close) or 0) > 5e-8
+    follows = None if volume is None else follows_volume(sample, volume, amount, close)
+    if follows is None and volume is not None and name.qualifier and key(name.qualifier) not in CURRENCIES:
+        return mostly_positive(sample, amount) or not mostly_positive(sample, volume)
+    # Some exports fill the amount with one number, for want of the real one.
+    return follows is not False or (not name.qualifier and len(set(cells(sample, amount))) == 1)
