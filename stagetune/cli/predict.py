@@ -50,6 +50,7 @@ def predict(
     given = {name: value for name, value in locals().items() if value is not None and value is not False}
     options = {name: value for name, value in given.items() if name not in _GENERAL}
 
+    from stagetune.training.files.output import is_read_by
     from stagetune.training.pipeline.config.overrides import apply_overrides, parse_overrides
     from stagetune.training.pipeline.recipe import PredictRequest
     from stagetune.training.recipes import RECIPES
@@ -72,9 +73,14 @@ def predict(
     screen = console(stderr=True)
     if line := introduction(found):
         screen.print(printable(line), soft_wrap=True)
+    theirs = found.version.config_file if found.version else None
+    if theirs and Path(theirs).is_file() and not Path(model).expanduser().samefile(theirs):
+        screen.print(printable(f"It was trained by {theirs}, which has the same name and store."))
     number = found.version.number if found.version else None
     request = PredictRequest(source, output, options, data, lambda line: screen.print(printable(line)), number)
     found.recipe.predict(found.folder, request)
+    if output and found.config and not found.recipe.skips_own_outputs and is_read_by(found.config, output):
+        request.tell(f"{output} lies among the config's data, so the next run may train on it. Move it elsewhere.")
 
 
 def _flag(name: str) -> str:

@@ -74,6 +74,18 @@ def test_no_recipe_writes_over_data_a_config_a_model_or_the_store(toy, monkeypat
         assert command("predict", toy, "in.json", "-o", "out.json").exit_code == 0
 
 
+def test_predict_tells_of_an_output_among_the_data_and_of_another_configs_model(toy, monkeypatch):
+    monkeypatch.chdir(toy.parent)
+    run_inline(toy)
+    Path("in.json").write_text("[[1, 2, 3]]")
+    assert len(command("predict", toy, "in.json", "-o", "out.json").stderr.splitlines()) == 1
+    Path("data").mkdir()
+    shutil.copy(toy, "other.yaml")
+    told = command("predict", "other.yaml", "in.json", "name=toy", "data.path=data", "-o", "data/out.json").stderr
+    assert "the next run may train on it" in told
+    assert f"trained by {toy}" in told
+
+
 @pytest.mark.parametrize(
     "overrides", [["deliver.predictor=shapes"], ["deliver.predictor=out", "deliver.tokenizer=out"]]
 )

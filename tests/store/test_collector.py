@@ -66,15 +66,15 @@ def test_gc_makes_room_on_a_disk_where_not_one_byte_can_be_written(toy):
 
 def test_versions_are_retired_once_there_is_room_to_say_so(toy, monkeypatch):
     models = [Path(run_inline(toy, f"predictor.steps={steps}").model) for steps in (20, 2, 3)]
-    (stray := models[0].with_name("0123456789ab")).mkdir()
     plan = plan_of(toy, "retention.models=1")
     create = plan.store.storage.create
 
     def create_if_there_is_room(*arguments):
-        if stray.exists():
+        if models[1].exists():
             raise OSError(28, "No space left on device")
         return create(*arguments)
 
     monkeypatch.setattr(plan.store.storage, "create", create_if_there_is_room)
     assert collect(plan.store, plan.config).retired == [2]
     assert [model.exists() for model in models] == [True, False, True]
+    assert verify(plan.store).problems == []

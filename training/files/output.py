@@ -69,6 +69,10 @@ def protect_place(output: Path, config: Config | None = None) -> None:
             raise InputError(f"the output would change {key}", place=str(output), fix="choose another folder")
 
 
+def is_read_by(config: Config, file: Path) -> bool:
+    return file.is_file() and any(_holds(path, file) for _, path in _paths_read(config))
+
+
 def _paths_read(config: Config | None) -> Iterator[tuple[str, str]]:
     """By key. Validation has made every local path absolute, in a user's own recipe too."""
 

@@ -24,12 +24,18 @@ def deliver(model: Path, wanted: Delivery, config: Config | None = None) -> list
         raise InputError(cause, place="deliver", fix="give each a folder, and run it again: the models are kept")
     filled = []
     for part, folder in (("tokenizer", wanted.tokenizer), ("predictor", wanted.predictor)):
+        if folder is None:
+            continue
+        is_there = holds_model(Path(folder)) and _digest(Path(folder, _WEIGHTS)) == _digest(model / part / _WEIGHTS)
+        if not is_there and not (wanted.skip_existing and holds_foreign_model(Path(folder))):
+            protect_place(Path(folder), config)
         try:
-            if folder is not None and _copy(model / part, Path(folder), wanted.skip_existing, config):
+            if _copy(model / part, Path(folder), wanted.skip_existing):
                 filled.append(folder)
-        except OSError as error:
+        except (OSError, StagetuneError) as error:
+            cause = error.strerror if isinstance(error, OSError) else error.cause.removeprefix("cannot be written: ")
             raise StagetuneError(
-                f"the {part} cannot be copied here: {error.strerror}",
+                f"the {part} cannot be copied here: {cause}",
                 place=folder,
                 fix="name a folder that you may write to, and run it again: the trained models are kept",
             ) from None
@@ -46,14 +52,13 @@ def holds_foreign_model(folder: Path) -> bool:
     return holds_model(folder) and not (receipt.is_file() and _digest(folder / _WEIGHTS) in receipt.read_text())
 
 
-def _copy(source: Path, folder: Path, skip_existing: bool, config: Config | None) -> bool:
+def _copy(source: Path, folder: Path, skip_existing: bool) -> bool:
     digests = {file.name: _digest(file) for file in sorted(source.iterdir())}
     present = {name: _digest(folder / name) for name in digests if (folder / name).is_file()}
     if present == digests:
         return True
     if holds_foreign_model(folder) and skip_existing:
         return False
-    protect_place(folder, config)
     if holds_foreign_model(folder) or (present and not (folder / _RECEIPT).is_file()):
         names = (f"{folder.name}.previous{f'-{number}' if number > 1 else ''}" for number in count(1))
         aside = next(path for name in names if not (path := folder.with_name(name)).exists())

@@ -24,6 +24,7 @@ _HERE = "stagetune.training.forecasting"
 class Forecasting(Recipe[ForecastConfig]):
     name = RECIPE_NAME
     config_type = ForecastConfig
+    skips_own_outputs = True
     topic = "symbol"
     baseline_label = "a random walk"
     other_contenders: ClassVar[Mapping[str, tuple[str, str]]] = {

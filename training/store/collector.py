@@ -10,7 +10,7 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 
 from stagetune.training.pipeline.config.schema import Config
-from stagetune.training.pipeline.errors import StagetuneError, is_disk_full
+from stagetune.training.pipeline.errors import is_disk_full
 from stagetune.training.registry.registry import Change, Registry, State
 from stagetune.training.store.artifacts import Ref, home
 from stagetune.training.store.checkpoints import Checkpoints
@@ -53,27 +53,25 @@ def collect(store: Store, config: Config, *, dry_run: bool = False) -> Freed:
         return Freed()
     with nullcontext() if dry_run else store.leases.hold(_LEASE):
         freed = Freed()
-        # Retiring versions takes an event. If the disk is too full for that, first free what takes no writing.
-        for _ in range(2):
-            try:
-                _Collector(store, config, dry_run, freed).sweep()
-                return freed
-            except OSError as error:
-                if not is_disk_full(error):
-                    raise
-                _Collector(store, config, dry_run, freed, may_retire=False).sweep()
-    cause = f"{freed.describe()}, but the disk is too full to record that old versions are retired"
-    raise StagetuneError(cause, place=store.storage.address(""), fix="free a few KB by hand, and run it again")
+        try:
+            _Collector(store, config, dry_run, freed).sweep()
+        except OSError as error:
+            if not is_disk_full(error):
+                raise
+            # No room for the event that retires old versions: delete their files first, and then record it.
+            _Collector(store, config, dry_run, freed, records=False).sweep()
+            _Collector(store, config, dry_run, freed).sweep()
+        return freed
 
 
 class _Collector:
-    def __init__(self, store: Store, config: Config, dry_run: bool, freed: Freed, may_retire: bool = True) -> None:
+    def __init__(self, store: Store, config: Config, dry_run: bool, freed: Freed, records: bool = True) -> None:
         self._store = store
         self._storage = store.storage
         self._config = config
         self._dry_run = dry_run
         self._freed = freed
-        self._may_retire = may_retire
+        self._records = records and not dry_run
         freed.retired, freed.unreadable = [], []
         self._live = store.leases.live()
         self._refs: set[Ref] = set()
@@ -135,9 +133,9 @@ class _Collector:
 
         def retire(state: State) -> Change | None:
             self._freed.retired = state.surplus(self._config.retention.models, in_use)
-            return Change(retired=self._freed.retired) if self._freed.retired and not self._dry_run else None
+            return Change(retired=self._freed.retired) if self._freed.retired and self._records else None
 
-        if name == self._config.name and self._may_retire:
+        if name == self._config.name:
             registry.change(retire)
         for version in registry.state().retained:
             if name != self._config.name or version.number not in self._freed.retired:
