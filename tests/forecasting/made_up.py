@@ -7,6 +7,9 @@ import numpy as np
 import pandas as pd
 import yaml
 
+from stagetune.training.forecasting.bars.arrays import Bars, writing_bars
+from stagetune.training.forecasting.bars.settings import FIELDS
+
 PARITY = Path(__file__).parent / "families/kronos/parity"
 
 
@@ -60,3 +63,11 @@ def write_smallest_shapes(folder):
     for part, keys in own.items():
         (folder / part).mkdir(parents=True, exist_ok=True)
         (folder / part / "config.json").write_text(json.dumps(shared | keys))
+
+
+def cached(folder, frames):
+    """The frames, by symbol, as cache-data would leave them."""
+    with writing_bars(folder) as writer:
+        for symbol, frame in frames.items():
+            writer.add(symbol, frame.timestamp.to_numpy(), frame.reindex(columns=FIELDS, fill_value=0).to_numpy())
+    return Bars(folder)

@@ -8,6 +8,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -72,7 +73,9 @@ def test_finetune(small_run, part, metric, loss, norm, other_files):
 
 def test_calibrate(small_model):
     card = json.loads((small_model / "stagetune.json").read_text())
-    fitted = card.pop("calibration")
+    fitted, volatility = card.pop("calibration"), card.pop("volatility")
+    assert card.pop("blend") == {"centre": 0, "spread": 0, "width": [1]}
+    assert [np.sum(volatility["weights"]), volatility["shape"][-1][-1]] == pytest.approx([2.3728, 3.1285], rel=1e-4)
     assert digest({"card": json.dumps(card).encode()}) == "49c007bf141eeac7"
     assert fitted["widths"]["90"][0][-1] == pytest.approx(17.542, rel=3e-2)
     means = [np.mean(values) for values in (fitted["stretch"], fitted["blend"], *fitted["widths"].values())]
@@ -82,21 +85,13 @@ def test_calibrate(small_model):
 def test_validate(small_run):
     _, result = small_run
     folder = Path(stage(result, "validate").path)
-    kept, scores = (json.loads((folder / name).read_text()) for name in ("forecasts.json", "scores.json"))
-    origins = {key: json.dumps(kept[key]).encode() for key in ("split", "reach", "times", "places")}
-    assert digest(origins) == "01a3718cf3c2dbe1"
-    baseline = {"crps": 0.0058793, "mae": 0.0080934, "coverage_50": 0.4375, "coverage_90": 0.8625}
-    for metrics in (scores["baseline"], scores["metrics"]):
-        assert metrics.pop("coverage_98") >= metrics["coverage_90"]
-        metrics.pop("coverage_98_raw", None)
-    assert scores["baseline"] == pytest.approx(baseline, rel=1e-5)
-    errors = {"crps": 0.008556, "mae": 0.011891, "reconstruction": 2.0704, "token_loss": 2.1264}
-    shares = {"coverage_50": 0.4625, "coverage_90": 0.9, "coverage_50_raw": 0.0375, "coverage_90_raw": 0.05}
-    assert scores["metrics"] == {
-        **{name: pytest.approx(value, rel=1e-2) for name, value in errors.items()},
-        **{name: pytest.approx(value, abs=0.03) for name, value in (shares | {"hit_rate": 0.525}).items()},
-    }
-    assert scores["versus_baseline"]["probability"] == pytest.approx(0.011, abs=0.005)
+    kept, scores = pd.read_parquet(folder / "forecasts.parquet"), json.loads((folder / "scores.json").read_text())
+    assert digest({"origins": kept[["symbol", "origin", "step"]].to_csv().encode()}) == "e8b82b74deb2d408"
+    exact = [metrics[name] for metrics in (scores["baseline"], scores["metrics"]) for name in ("pinball", "crps")]
+    assert exact == pytest.approx([0.0021986, 0.0049627, 0.0021891, 0.0049543], rel=1e-4)
+    sampled = [scores["others"]["network"][name] for name in ("pinball", "crps", "mae")]
+    assert sampled == pytest.approx([0.0035523, 0.008097, 0.011544], rel=1e-2)
+    assert scores["versus_baseline"]["probability"] == pytest.approx(0.5545, abs=0.005)
 
 
 @pytest.mark.usefixtures("blank_charts")
@@ -119,4 +114,4 @@ def test_calibrate_and_validate_exactly_given_the_forecasts(tmp_path, monkeypatc
     for metric in ("reconstruction", "token_loss"):
         del read["validate/scores.json"]["metrics"][metric]
     found = [digest({name: json.dumps(content).encode()}) for name, content in read.items()]
-    assert found == ["a3025ecd028ce297", "eaaa1dad1107d300", "0c48b082a15a3159"]
+    assert found == ["5f29f00b24dceab8", "310cbd9f119c0ccf", "6bc17a7a30d5d463"]

@@ -3,9 +3,13 @@
 import json
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
+import stagetune
 from stagetune.training.forecasting.bars.arrays import Bars
+from stagetune.training.forecasting.calibration import quantile_columns
 from stagetune.training.forecasting.network import History
 from tests.forecasting.made_up import planted_cycle, walk, write_config, write_data
 from tests.support.paths import shared
@@ -38,7 +42,16 @@ def test_a_planted_cycle_is_found_and_a_damaged_challenger_is_rejected(tmp_path)
     config = tiny(tmp_path, 160, lookback=34, horizon=8)
     first = run_inline(config)
     assert first.metrics["model"]["mae"] <= 0.3 * first.metrics["baseline"]["mae"]
-    assert (first.versus, first.promoted) == ({"baseline": "better"}, True)
+    assert (first.versus, first.promoted) == ({"baseline": "better", "volatility": "better"}, True)
+    assert first.metrics["model"]["pinball"] <= 1.05 * first.metrics["network"]["pinball"]
+    assert first.verdict[1].startswith("The network improves on the volatility model.")
+
+    # What `predict` serves is what was scored.
+    scored = pd.read_parquet(Path(stage(first, "validate").path, "forecasts.parquet"))[-8:]
+    known = planted_cycle().query("timestamp <= @scored.origin.max()").assign(symbol="cycle")
+    served, paths = stagetune.load(config).predict(known, return_paths=True)
+    np.testing.assert_allclose(served[quantile_columns()], scored[quantile_columns()], rtol=1e-5)
+    np.testing.assert_allclose(paths.groupby("timestamp").close.median(), served.close_q50, rtol=1e-4)
 
     damage = ("predictor.steps=5", "predictor.learning_rate=1")
     damaged = run_inline(config, *damage)
@@ -50,7 +63,8 @@ def test_random_walks_are_not_beaten(tmp_path, monkeypatch):
     write_data(tmp_path, {f"W{seed}": walk(1500, seed) for seed in range(4)})
     config = tiny(tmp_path, 80, origins=300, lookback=8, horizon=4)
     result = run_inline(config)
-    assert result.versus["baseline"] != "better"
+    assert result.versus["volatility"] != "better"
+    assert result.metrics["network"]["pinball"] > result.metrics["volatility"]["pinball"]
     assert "resampled in" in result.verdict[0]
 
     # A model that is merely bad would pass too. This one is good enough to profit from a leak of one bar.
@@ -61,7 +75,7 @@ def test_random_walks_are_not_beaten(tmp_path, monkeypatch):
         return History(symbol, times, bars.values[first : first + len(values)], future)
 
     monkeypatch.setattr("stagetune.training.forecasting.scoring.rolling.History", one_bar_late)
-    assert run_inline(config, force=["calibrate", "validate"]).versus["baseline"] == "better"
+    assert run_inline(config, force=["calibrate", "validate"]).versus["volatility"] == "better"
 
 
 def test_stocknet_is_learned_and_its_band_holds(tmp_path):
@@ -70,6 +84,7 @@ def test_stocknet_is_learned_and_its_band_holds(tmp_path):
     assert fall(result, "finetune-predictor") < 0.7
     assert 0.85 <= result.metrics["model"]["coverage_90"] <= 0.95
     assert {"ic", "rank_ic"} <= set(result.metrics["model"])
+    assert result.metrics["model"]["pinball"] <= 1.003 * result.metrics["volatility"]["pinball"]
 
 
 def test_gold_is_learned(tmp_path):

@@ -60,7 +60,7 @@ def test_test_bars_reach_neither_the_weights_nor_the_bands(small_run, tmp_path):
 def test_a_pretrained_start_is_scored_beside_the_model_with_its_warnings(tmp_path):
     config = pretrained(tmp_path, end="2023-12-29", tokenizer={"steps": 2, "learning_rate": 3})
     result = run_inline(config)
-    assert set(result.versus) == {"baseline", "initial"}
+    assert set(result.versus) == {"baseline", "volatility", "initial"}
     assert warned(result, "cutoff of about June 2024")
     assert warned(result, "reconstruction worse on test bars")
     assert ran(run_inline(config, "predictor.learning_rate=2e-5"))[0] == "finetune-predictor"
@@ -81,7 +81,7 @@ def test_a_champion_with_other_windows_is_scored_on_the_new_origins(tmp_path):
     run_inline(config, "data.horizon=1")
     result = run_inline(config, "data.lookback=[8,20]")
     assert stage(result, "validate-champion").status == "ran"
-    assert "resampled in 14 blocks" in result.verdict[1]
+    assert "resampled in 14 blocks" in result.verdict[2]
     assert card(result)["lookbacks"] == [8, 20]
 
 
@@ -90,8 +90,33 @@ def test_bars_that_the_champion_used_are_left_out_of_the_comparison(tmp_path):
     run_inline(config, "data.split.test=0.1")
     result = run_inline(config, "data.split.test=0.2", "validate.origins=1000")
     assert "on 116 forecasts from 58 dates" in result.verdict[0]
-    assert "on 56 forecasts from 28 dates" in result.verdict[1]
-    assert "The 60 up to 2024-11-19 are left out" in result.verdict[1]
+    assert "on 56 forecasts from 28 dates" in result.verdict[2]
+    assert "The 60 up to 2024-11-19 are left out" in result.verdict[2]
+    assert warned(result, "Its column has only the 56 later forecasts, of 116")
+    kept = pd.read_parquet(Path(stage(result, "validate-champion").path, "forecasts.parquet"))
+    assert kept.origin.min() > pd.Timestamp("2024-11-19")
+    assert result.metrics["champion"]["mae"] == pytest.approx(
+        (abs(kept.outcome - kept.close_q50) / kept.last_close).mean()
+    )
+    assert "reconstruction" not in result.metrics["champion"]
+
+
+def test_a_champion_that_used_every_bar_has_no_scores(tmp_path):
+    config = CASE.write(tmp_path)
+    run_inline(config, "data.split.test=0")
+    result = run_inline(config)
+    assert (result.metrics["champion"], result.versus["champion"]) == ({}, "unclear")
+    assert warned(
+        result, "The champion used bars up to 2024-12-31, which reaches into the test period. Its column is empty"
+    )
+
+
+def test_without_the_blend_the_network_is_served_alone(small_run, tmp_path):
+    blended, alone = small_run[1], run_inline(CASE.write(tmp_path), "calibrate.blend=false")
+    assert blended.verdict[1].startswith("The network adds nothing")
+    assert blended.metrics["model"]["pinball"] == pytest.approx(alone.metrics["volatility"]["pinball"])
+    assert alone.metrics["model"]["pinball"] == blended.metrics["network"]["pinball"]
+    assert alone.verdict[1].startswith("This model is worse than the volatility model. It is the network alone.")
 
 
 def test_without_a_test_split_it_says_so_and_no_champion_is_replaced(tmp_path):
@@ -101,7 +126,7 @@ def test_without_a_test_split_it_says_so_and_no_champion_is_replaced(tmp_path):
     assert warned(result, "There is no test split")
     assert "resampled in" in result.verdict[0]
     assert (result.versus["champion"], result.promoted) == ("unclear", False)
-    assert "set data.split.test" in result.verdict[1]
+    assert "set data.split.test" in result.verdict[2]
 
 
 def test_a_warm_start_continues_from_the_champion_and_inherits_what_it_used(tmp_path):
@@ -120,6 +145,7 @@ def test_lineage_follows_a_model_that_is_named_as_init(small_model, tmp_path):
     result = run_inline(pretrained(tmp_path, end="2024-10-31", predictor={"init": "exported", "steps": 1}))
     assert card(result)["lineage"]["used_until"].startswith("2024-11-19")
     assert result.versus == {"baseline": "unclear", "initial": "unclear"}
+    assert result.metrics["model"] == {}
 
 
 @pytest.mark.parametrize(("end", "stale"), [("2024-12-31", True), (date.today(), False)])

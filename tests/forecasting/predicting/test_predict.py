@@ -1,4 +1,6 @@
 import io
+import json
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -22,6 +24,13 @@ def command(*arguments, stdin=None):
 
 def table(result):
     return pd.read_csv(io.StringIO(result.stdout), parse_dates=["timestamp"])
+
+
+def with_blend(model, folder, blend):
+    copy = shutil.copytree(model, folder / "model")
+    card = json.loads((copy / "stagetune.json").read_text())
+    (copy / "stagetune.json").write_text(json.dumps(card | {"blend": blend}))
+    return copy
 
 
 def panel():
@@ -77,12 +86,49 @@ def test_many_symbols_with_quantiles_and_paths(small_model):
     ]
 
 
-def test_a_forecast_depends_on_its_seed_and_lookback_and_not_on_its_company(small_model):
-    model, bars = stagetune.load(small_model), panel()
+def test_a_forecast_depends_on_its_seed_and_lookback_and_not_on_its_company(small_model, tmp_path):
+    model, bars = stagetune.load(with_blend(small_model, tmp_path, None)), panel()
     own = bars[bars.symbol == "BBB"]
     together, alone = model.predict(bars).query("symbol == 'BBB'"), model.predict(own[-12:])
     np.testing.assert_allclose(together.close_q95, alone.close_q95, rtol=1e-5)
     assert not np.allclose(model.predict(own, seed=1).close, alone.close, rtol=1e-5)
+
+
+@pytest.mark.parametrize("weight", [0, 0.5])
+def test_a_blends_quantiles_bars_and_paths_agree_and_stay_above_zero(small_model, tmp_path, weight):
+    model = stagetune.load(with_blend(small_model, tmp_path, {"centre": weight, "spread": weight}))
+    bars = pd.concat([panel(), walk(40, step=1.5).assign(symbol="WILD")])
+    forecast, paths = model.predict(bars, paths=400, return_paths=True)
+    closes = paths.groupby(["symbol", "timestamp"]).close
+    np.testing.assert_allclose(closes.mean(), forecast.close)
+    for level in (5, 50, 95):
+        np.testing.assert_allclose(closes.quantile(level / 100)[:6], forecast[f"close_q{level:02}"][:6], rtol=1e-3)
+    assert min(forecast.close_q01.min(), paths.low.min()) >= 0
+    assert paths.attrs["repaired_bars"] == 0
+    first, second = (paths.close[paths.symbol == "AAA"].to_numpy()[step::2] for step in (0, 1))
+    assert np.corrcoef(first, second)[0, 1] > 0.5
+    alone = model.predict(bars[bars.symbol == "BBB"], paths=400)
+    np.testing.assert_allclose(forecast.query("symbol == 'BBB'").close_q95, alone.close_q95, rtol=1e-5)
+
+
+def test_a_network_without_weight_is_not_run(small_model, monkeypatch):
+    model = stagetune.load(small_model)
+    monkeypatch.delattr("stagetune.training.forecasting.families.kronos.network.generate")
+    forecast = model.predict(walk(40), temperature=2)
+    assert forecast.close_q50.equals(forecast.last_close)
+    assert "The network has no weight" in forecast.attrs["notes"][0]
+    with pytest.raises(NameError):
+        model.predict(walk(40), raw=True)
+
+
+def test_the_first_line_says_which_model_it_is_and_how_good_even_after_export(small_run, tmp_path):
+    config, result = small_run
+    CliRunner().invoke(app, ["models", "export", str(config), str(tmp_path / "out")], catch_exceptions=False)
+    change = result.metrics["model"]["pinball"] / result.metrics["baseline"]["pinball"] - 1
+    for model in (config, tmp_path / "out"):
+        line = command(model, HISTORY).stderr.splitlines()[0]
+        assert line.startswith("Using version 1. It learnt from bars up to 2024-10-08. On test bars it ")
+        assert f"a random walk: pinball loss {abs(change):.1%}" in line
 
 
 def test_one_path_and_a_series_without_volume_or_sign_still_get_bands(small_model):

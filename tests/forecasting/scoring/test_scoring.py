@@ -3,15 +3,36 @@
 import numpy as np
 import pytest
 
-from stagetune.training.forecasting.calibration import PATH_COUNTS, Calibration, fair_crps, stretched
-from stagetune.training.forecasting.scoring.metrics import baseline_scores, direction_scores, model_scores
-from stagetune.training.forecasting.scoring.significance import compare_crps
+from stagetune.training.forecasting.calibration import (
+    NORMAL_SCORES,
+    PATH_COUNTS,
+    QUANTILES,
+    Calibration,
+    fair_crps,
+    sample_quantiles,
+    stretched,
+)
+from stagetune.training.forecasting.scoring.metrics import correlations, hit_rate, row_scores
+from stagetune.training.forecasting.scoring.significance import Blocks, compare_losses
 from stagetune.training.pipeline.config.schema import Promote
 
 
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+def scores_of(quantiles, outcomes):
+    rows = row_scores(dict(zip(QUANTILES, quantiles.reshape(len(QUANTILES), -1), strict=True)), outcomes.ravel())
+    return {name: values.reshape(outcomes.shape) for name, values in rows}
+
+
+def baseline_scores(spread, outcomes):
+    return scores_of(np.multiply.outer(NORMAL_SCORES, spread), outcomes)
+
+
+def compare_crps(ours, theirs, places, reach):
+    return compare_losses(ours, theirs, Blocks(places, reach))
 
 
 @pytest.mark.parametrize(("paths", "stretch"), [(2, 1), (20, 1), (3, 2.5), (20, 2.5), (20, 0.5)])
@@ -28,7 +49,7 @@ def test_the_baseline_is_calibrated_on_a_random_walk(rng):
     means = {name: values.mean() for name, values in scores.items()}
     expected = {"crps": 2 / np.pi**0.5, "mae": 2 * (2 / np.pi) ** 0.5, "coverage_50": 0.5, "coverage_90": 0.9}
     expected["coverage_98"] = 0.98
-    assert means == pytest.approx(expected, rel=0.02)
+    assert {name: means[name] for name in expected} == pytest.approx(expected, rel=0.02)
 
 
 def simulated(rng, paths, confidence, origins=2000):
@@ -41,10 +62,12 @@ def simulated(rng, paths, confidence, origins=2000):
 def test_calibrated_bands_hold_for_any_number_of_paths(rng, confidence):
     calibration = Calibration.fit(*simulated(rng, PATH_COUNTS[0], confidence))
     for paths in (2, 5, 20, 200):
-        scores = model_scores(*simulated(rng, paths, confidence), calibration)
+        closes, walk, outcomes = simulated(rng, paths, confidence)
+        scores = scores_of(calibration.quantiles(closes, walk), outcomes)
+        assert scores["coverage_98"].mean() == pytest.approx(0.98, abs=0.015)
         assert scores["coverage_90"].mean() == pytest.approx(0.9, abs=0.035)
         assert scores["coverage_50"].mean() == pytest.approx(0.5, abs=0.05)
-    assert abs(scores["coverage_90_raw"].mean() - 0.9) > 0.06
+    assert abs(scores_of(sample_quantiles(closes), outcomes)["coverage_90"].mean() - 0.9) > 0.06
     closes, walk, outcomes = simulated(rng, 1, confidence)
     _, low, *_, high, _ = calibration.quantiles(closes, walk)
     assert np.mean((low <= outcomes) & (outcomes <= high)) == pytest.approx(0.9, abs=0.02)
@@ -53,11 +76,13 @@ def test_calibrated_bands_hold_for_any_number_of_paths(rng, confidence):
 def test_direction_and_correlations():
     outcomes = np.array([-2, -1, 1, 2, 30, 0, 1, 2, 3, 4.0])
     forecasts = np.array([-2, -1, 1, 2, 3, 4, 3, 2, 1, -1.0])
-    scores = direction_scores(forecasts, outcomes, np.repeat([0, 1], 5))
-    assert scores["hit_rate"] == pytest.approx(8 / 9)
+    scores = correlations(forecasts, outcomes, np.repeat([0, 1], 5)).mean()
+    assert hit_rate(forecasts, outcomes) == pytest.approx(8 / 9)
     assert scores["rank_ic"] == pytest.approx(0)
     assert scores["ic"] < -0.1
-    assert set(direction_scores(forecasts, outcomes, np.arange(10))) == {"hit_rate"}
+    assert correlations(forecasts, outcomes, np.arange(10)) is None
+    assert hit_rate(0 * forecasts, outcomes) == 0.5
+    assert (correlations(0 * forecasts, outcomes, np.repeat([0, 1], 5)) == 0).all(axis=None)
 
 
 def pair_of_models(rng, dates, symbols, horizon, edge=0.0):
@@ -75,8 +100,7 @@ def pair_of_models(rng, dates, symbols, horizon, edge=0.0):
 
 
 @pytest.mark.parametrize(("dates", "symbols", "horizon"), [(100, 4, 10), (150, 1, 5)])
-def test_the_default_gate_promotes_under_a_tenth_of_equally_good_models(rng, monkeypatch, dates, symbols, horizon):
-    monkeypatch.setattr("stagetune.training.pipeline.bootstrap.RESAMPLES", 200)
+def test_the_default_gate_promotes_under_a_tenth_of_equally_good_models(rng, dates, symbols, horizon):
     odds = np.array([compare_crps(*pair_of_models(rng, dates, symbols, horizon)).probability for _ in range(300)])
     assert np.mean(odds >= Promote().confidence) < 0.1
     assert np.mean(odds >= 0.5) == pytest.approx(0.5, abs=0.1)

@@ -87,7 +87,8 @@ def test_origins_cover_the_split_and_avoid_prices_without_returns(tmp_path):
     built = Built(tmp_path, [DAYS] * 30, dip, lookback=10, horizon=5)
     origins = choose_origins(built.bars, built.folder, "test", 400)
     days, counts = np.unique(origins.rows % 1000, return_counts=True)
-    assert (len(set(origins.rows)), days[0], days[-1], set(counts)) == (400, 900, 994, {10})
+    assert (len(set(origins.rows)), set(counts)) == (400, {10})
+    assert days[0] >= 900 and days[-1] <= 994 and np.sort(np.diff([899, *days, 995]))[-2] <= 3
     assert not ((days >= 945) & (days < 960)).any()
     assert len(set(origins.symbols)) == 30
 
@@ -95,3 +96,12 @@ def test_origins_cover_the_split_and_avoid_prices_without_returns(tmp_path):
 def test_a_split_without_any_returns_is_refused(tmp_path):
     with pytest.raises(InputError, match="closes that are above zero"):
         Built(tmp_path, [DAYS], lambda values: np.negative(values, out=values))
+
+
+def test_next_weeks_origins_are_this_weeks_and_the_new_dates(tmp_path):
+    weeks = []
+    for end, symbols in ((990, 29), (997, 30)):
+        built = Built(tmp_path / str(end), [DAYS[:end]] * symbols, horizon=5, split={"validation": 0.1, "test": "200d"})
+        origins = choose_origins(built.bars, built.folder, "test", 400)
+        weeks.append(set(zip(origins.symbols, origins.times, strict=True)))
+    assert len(weeks[0] & weeks[1]) >= 360
