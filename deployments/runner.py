@@ -1,4 +1,7 @@
-"""`python -m stagetune.deployments.runner SPEC...`: registers `up`'s deployments, and runs them one at a time."""
+"""`python -m stagetune.deployments.runner own|shared SPEC...`: registers deployments, and runs them one at a time.
+
+The server is `up`'s own, or one that is shared with other people, whose runs are none of this process's business.
+"""
 
 import asyncio
 import os
@@ -14,16 +17,18 @@ from prefect.client.orchestration import SyncPrefectClient, get_client
 from prefect.client.schemas import filters
 from prefect.client.schemas.objects import StateType
 from prefect.events.clients import get_events_subscriber
-from prefect.events.filters import EventFilter, EventNameFilter
+from prefect.events.filters import EventFilter, EventNameFilter, EventRelatedFilter
 from prefect.runner import Runner
 from prefect.states import Crashed
 
 from stagetune.deployments.connection import problem_with
 from stagetune.deployments.definitions import HEARTBEAT_SECONDS, TAG, deployment, watch_for_dead_runs
 from stagetune.deployments.specs import DeploymentSpec, listing
+from stagetune.training.pipeline.redaction import redact
 
 _UNFINISHED = [StateType.PENDING, StateType.RUNNING, StateType.CANCELLING]
 _TOLD_STATES = ("Running", "Completed", "Failed", "Cancelled", "Crashed")
+_SHARED_POLL_SECONDS = 10  # Prefect's default; Prefect Cloud limits the rate of requests
 
 
 def _clear_up_after_the_last_time(client: SyncPrefectClient, specs: list[DeploymentSpec]) -> None:
@@ -60,8 +65,17 @@ def _welcome(url: str, specs: list[DeploymentSpec]) -> str:
     )
 
 
-async def _tell_of_runs(since: datetime) -> None:
-    changes = EventFilter(event=EventNameFilter(name=[f"prefect.flow-run.{name}" for name in _TOLD_STATES]))
+def _shared_welcome(url: str, specs: list[DeploymentSpec]) -> str:
+    return (
+        f"Serving for {redact(url)}:\n\n{listing(specs)}\n\n"
+        f"Start a run from another terminal:\n  {specs[0].command}\n\nCtrl-C stops it.\n"
+    )
+
+
+async def _tell_of_runs(whose: EventRelatedFilter | None) -> None:
+    since = datetime.now(UTC)
+    names = EventNameFilter(name=[f"prefect.flow-run.{name}" for name in _TOLD_STATES])
+    changes = EventFilter(event=names, related=whose)
     async with get_events_subscriber(changes) as events:
         async for event in events:
             if event.occurred < since:
@@ -75,8 +89,15 @@ async def _tell_of_runs(since: datetime) -> None:
                 await asyncio.to_thread(_crash_unfinished_stages, UUID(event.resource.id.rpartition(".")[2]))
 
 
-async def _run_until_sigterm(runner: Runner) -> None:
-    telling = asyncio.create_task(_tell_of_runs(datetime.now(UTC)))
+async def _keep_telling_of_runs(whose: EventRelatedFilter | None) -> None:
+    while True:
+        with suppress(Exception):  # the server may be restarting
+            await _tell_of_runs(whose)
+        await asyncio.sleep(_SHARED_POLL_SECONDS)
+
+
+async def _run_until_sigterm(runner: Runner, whose: EventRelatedFilter | None) -> None:
+    telling = asyncio.create_task(_keep_telling_of_runs(whose))
     await runner.start()
     telling.cancel()
 
@@ -84,7 +105,7 @@ async def _run_until_sigterm(runner: Runner) -> None:
 def main() -> None:
     # Sent if `up` is killed. The server goes too, and a polite stop would spend minutes trying to reach it.
     signal.signal(signal.SIGUSR1, lambda *_: os.killpg(os.getpid(), signal.SIGKILL))
-    specs = [DeploymentSpec.model_validate_json(argument) for argument in sys.argv[1:]]
+    shared, specs = sys.argv[1] == "shared", [DeploymentSpec.model_validate_json(spec) for spec in sys.argv[2:]]
     url = os.environ["PREFECT_API_URL"]
     while problem_with(url):  # if the server dies instead, `up` stops this process
         time.sleep(0.5)
@@ -92,18 +113,19 @@ def main() -> None:
     runner = Runner(
         "stagetune",
         limit=1,
-        query_seconds=1,
+        query_seconds=_SHARED_POLL_SECONDS if shared else 1,
         prefetch_seconds=0,
         heartbeat_seconds=HEARTBEAT_SECONDS,
         pause_on_shutdown=False,  # so that a tick missed while `up` was stopped is made up for
     )
-    with get_client(sync_client=True) as client:
-        _clear_up_after_the_last_time(client, specs)
-        watch_for_dead_runs(client)
-    for one in specs:
-        runner.add_deployment(deployment(one))
-    print(_welcome(url, specs), flush=True)
-    asyncio.run(_run_until_sigterm(runner))
+    if not shared:
+        with get_client(sync_client=True) as client:
+            _clear_up_after_the_last_time(client, specs)
+            watch_for_dead_runs(client)
+    ids = [runner.add_deployment(deployment(one)) for one in specs]
+    print((_shared_welcome if shared else _welcome)(url, specs), flush=True)
+    ours = EventRelatedFilter(id=[f"prefect.deployment.{one}" for one in ids])
+    asyncio.run(_run_until_sigterm(runner, ours if shared else None))
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from stagetune.cli.common import printable
+from stagetune.training.pipeline.errors import InputError
 
 
 def up(
@@ -25,9 +26,16 @@ def up(
 
 def deploy(
     configs: Annotated[list[str], typer.Argument(metavar="CONFIG...", help="Each becomes a deployment.")],
-    pool: Annotated[str, typer.Option(metavar="NAME", help="The work pool whose workers will run them.")],
+    pool: Annotated[str | None, typer.Option(metavar="NAME", help="The work pool whose workers will run them.")] = None,
+    serve: Annotated[bool, typer.Option("--serve", help="Run them here until Ctrl-C, with no pool.")] = False,
 ) -> None:
     """Register deployments with an existing Prefect server."""
-    from stagetune.deployments.deploy import deploy_to_pool
+    if serve == (pool is not None):
+        fix = "give --pool NAME for a pool's workers, or --serve for this machine"
+        raise InputError("say where the runs are to take place, in one way", place="deploy", fix=fix)
+    from stagetune.deployments.deploy import deploy_to_pool, serve_here
 
-    print(printable(deploy_to_pool(configs, pool)))
+    if pool is None:
+        serve_here(configs)
+    else:
+        print(printable(deploy_to_pool(configs, pool)))

@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -15,7 +15,7 @@ import httpx
 import yaml
 
 from tests.forecasting.case import CASE
-from tests.support.commands import REAL, command, start, wait_until
+from tests.support.commands import REAL, command, job_processes, start, wait_until
 
 PREFECT = (sys.executable, "-m", "prefect")
 FINAL = ("COMPLETED", "FAILED", "CANCELLED", "CRASHED")
@@ -126,6 +126,46 @@ class Up:
     def artifacts(self, run):
         found = self.call("POST", "/artifacts/filter", {"flow_runs": {"id": {"any_": [run["id"]]}}})
         return {artifact["key"]: artifact for artifact in found}
+
+
+QUICK_RENEWALS = """
+import pathlib, sys
+if "prefect.engine" in sys.orig_argv:
+    from prefect.concurrency import _leases
+    _leases._RENEWAL_FRACTION, _leases._RENEWAL_MAX_ATTEMPTS = 0.003, 1
+    handle = _leases._handle_lease_renewal_failure
+    _leases._handle_lease_renewal_failure = lambda *given: (handle(*given), pathlib.Path("lease-lost").touch())
+"""
+
+
+@contextmanager
+def served(up, config):
+    """`deploy --serve`, whose runs renew their leases every second. Yields the file with its output."""
+    site, said = up.folder / "site", up.folder / "served.txt"
+    site.mkdir()
+    (site / "sitecustomize.py").write_text(QUICK_RENEWALS)
+    env = os.environ | up.env | up.terminal | {"PYTHONPATH": f"{site}:{os.environ['PYTHONPATH']}"}
+    with said.open("w") as output:
+        process = subprocess.Popen([*REAL, "deploy", config, "--serve"], env=env, cwd=up.folder, stdout=output)
+    try:
+        eventually(lambda: "Ctrl-C" in said.read_text() or process.poll() is not None)
+        yield said
+    finally:
+        process.send_signal(signal.SIGINT)
+        assert process.wait(120) == 0
+
+
+def goes_on_without_its_lease(folder):
+    """Whether the run that `served` started takes many more steps, once Prefect has given its lease up."""
+
+    def steps():
+        with suppress(FileNotFoundError):
+            return sum(file.read_text().count('"step", ') for file in folder.glob(".stagetune/**/jobs/*/events.jsonl"))
+
+    eventually((folder / "lease-lost").exists)
+    wanted = (steps() or 0) + 200
+    eventually(lambda: not job_processes(folder) or (steps() or 0) > wanted)
+    return bool(job_processes(folder))
 
 
 @contextmanager

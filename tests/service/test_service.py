@@ -20,7 +20,7 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from tests.forecasting.made_up import bars_around
-from tests.service.harness import Up, eventually, web_server, write_config
+from tests.service.harness import Up, eventually, goes_on_without_its_lease, served, web_server, write_config
 from tests.support.commands import REAL, command, finish, job_processes, stages_of, wait_until
 from tests.support.paths import ROOT
 
@@ -314,6 +314,20 @@ def test_a_process_worker_runs_what_deploy_and_prefect_yaml_register(up, two_run
     for run in map(up.ended, runs):
         assert (run["name"], run["state_name"], run["work_pool_name"]) == ("team", "Completed", "gpus")
         assert states(up.stages(run))["finetune-predictor"] == "Cached"
+
+
+def test_served_with_no_pool_a_run_outlives_the_loss_of_its_lease(up, two_runs):
+    config = write_config(up.folder, "served.yaml", tracking={})
+    with served(up, config) as said:
+        run = up.submit("served", overrides=ENDLESS)
+        training(up, run)
+        lease = up.runs(id={"any_": [run["id"]]})[0]["state"]["state_details"]["deployment_concurrency_lease_id"]
+        up.call("POST", "/v2/concurrency_limits/decrement-with-lease", {"lease_id": lease})
+        assert goes_on_without_its_lease(up.folder)
+    assert up.ended(run)["state_name"] == "Cancelled"
+    assert not job_processes(up.folder)
+    assert "served: Running" in said.read_text()
+    assert not up.deployment("bars")["paused"]  # which is someone else's
 
 
 @pytest.fixture(scope="module")
