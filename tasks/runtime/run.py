@@ -47,6 +47,7 @@ class Run(Walk):
         self.observers = list(observers)
         self.done: dict[str, Manifest] = {}
         self.outline: list[str] = []  # the names of all its stages, in order, once it has started
+        self.standings: Standings | None = None  # once the gate has decided
         self._launcher = launcher
         self._force = set(force)
         self._record = RunRecord()
@@ -139,6 +140,12 @@ class Run(Walk):
             self._outcomes[name] = Outcome(name=name, status="ran", reason=EVERY_TIME, summary=effect(self, before))
         return before.followed_by(self._outcomes[name])
 
+    def then(self, effect: Callable[["Run", Artifact], None], done: Artifact) -> Artifact:
+        assert done.outcome is not None
+        with self._step(done.outcome.name, done):
+            effect(self, done)
+        return done
+
     @contextmanager
     def _step(self, name: str, before: Artifact) -> Iterator[None]:
         """Times the stage, records a failure, and shows the outcome if there is a new one."""
@@ -190,6 +197,7 @@ class Run(Walk):
         self._record.stages["report"] = report.ref
         self._result.model = str(finished.folder(self.stages.model))
         self._result.report = str(self.plan.store.artifacts.open(report) / REPORT_FILE)
+        self._result.trained_until = standings.trained_until
         self._result.verdict = standings.verdict(self.recipe)
         self._result.metrics = standings.metrics
         self._result.versus = {name: comparison.verdict for name, comparison in standings.comparisons.items()}

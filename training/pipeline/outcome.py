@@ -33,6 +33,9 @@ class RunResult(BaseModel):
     promoted: bool = False
     """Whether this very run made its model the champion."""
 
+    trained_until: str | None = None
+    """The last bar that the served model learnt from."""
+
     verdict: list[str] = []
     metrics: dict[str, dict[str, float]] = {}
     versus: dict[str, Verdict] = {}

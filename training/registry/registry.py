@@ -67,6 +67,16 @@ class Parent(BaseModel):
     version: int | None
 
 
+class Copy(BaseModel):
+    """What is served for a version: its model, refitted through the newest bar. It is never judged or continued."""
+
+    version: int
+    trained_until: str | None = None
+
+    model: Ref | None = None
+    """None goes back to serving the version itself."""
+
+
 class Change(BaseModel):
     """One event of the log. All of it happens together."""
 
@@ -79,6 +89,7 @@ class Change(BaseModel):
     rolled_back: bool = False
     parent: Parent | None = None
     retired: list[int] = []
+    refitted: Copy | None = None
 
     lost: int | None = None
     """A version that a run needed and found damaged."""
@@ -99,6 +110,9 @@ class State:
 
     rolled_back: set[str] = field(default_factory=set)
     """Identities that only a person may promote again."""
+
+    copies: dict[int, Copy] = field(default_factory=dict)
+    """By version: its newest, if it has one."""
 
     judgements: list[Judgement] = field(default_factory=list)
     parents: dict[str, int | None] = field(default_factory=dict)
@@ -146,6 +160,9 @@ class State:
         if event.parent:
             self.parents.pop(event.parent.data_digest, None)
             self.parents[event.parent.data_digest] = event.parent.version
+        if copy := event.refitted:
+            self.copies.pop(copy.version, None)
+            self.copies |= {copy.version: copy} if copy.model else {}
         if event.retired:
             self.retired.update(event.retired)
         if event.lost:
@@ -198,6 +215,12 @@ class Registry:
     def promote(self, number: int) -> None:
         self._check_files(self.version(number))
         self.change(lambda state: None if state.champion is self.version(number) else Change(new_champion=number))
+
+    def serve(self, copy: Copy) -> None:
+        def decide(state: State) -> Change | None:
+            return None if state.copies.get(copy.version, Copy(version=copy.version)) == copy else Change(refitted=copy)
+
+        self.change(decide)
 
     def roll_back(self) -> None:
         def decide(state: State) -> Change:

@@ -6,17 +6,19 @@ from typing import Any
 
 from stagetune.training.pipeline.keys import CacheKey, Input
 from stagetune.training.pipeline.recipe import Finished
-from stagetune.training.pipeline.stage import PROBE, VALIDATE_CHAMPION
+from stagetune.training.pipeline.stage import PROBE, REFIT, VALIDATE_CHAMPION
 from stagetune.training.report.page import REPORT_VERSION, write_report
 from stagetune.training.report.standings import Standings
 from stagetune.training.store.artifacts import Manifest
 from stagetune.training.store.records import DamagedError
 
+_NOT_THE_MODELS = (PROBE, VALIDATE_CHAMPION, REFIT)
+
 
 def publish_report(run: Finished[Any], standings: Standings, pin: Callable[[str], None]) -> Manifest:
     """`pin` keeps a key from the collector."""
     artifacts = run.plan.store.artifacts
-    shown = {name: manifest for name, manifest in run.manifests.items() if name not in (PROBE, VALIDATE_CHAMPION)}
+    shown = {name: manifest for name, manifest in run.manifests.items() if name not in _NOT_THE_MODELS}
     key = CacheKey(
         kind="report",
         version=REPORT_VERSION,

@@ -29,6 +29,10 @@ class Standings(BaseModel):
     rival: int | None = None
     """The version in the champion's column."""
 
+    trained_until: str | None = None
+    served: str | None = None
+    """Says which copy is served, when that is a refitted one."""
+
     def add(self, contender: str, metrics: dict[str, float] | None, comparison: Comparison | None) -> None:
         if metrics is not None:
             self.metrics[contender] = metrics
@@ -50,7 +54,7 @@ class Standings(BaseModel):
 
     def verdict(self, recipe: Recipe[Any]) -> list[str]:
         compared = [f"{words} {self.comparisons[rival].detail}" for rival, words in self.sentences(recipe).items()]
-        return [*compared, self.decision]
+        return [*compared, self.decision, *filter(None, [self.served])]
 
 
 def standings_of(run: Finished[Any], lineup: Lineup, contenders: Contenders, decision: Decision) -> Standings:

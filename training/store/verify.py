@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from stagetune.training.registry.registry import Registry
-from stagetune.training.store.artifacts import home
+from stagetune.training.registry.registry import Registry, State, Version
+from stagetune.training.store.artifacts import Ref, home
 from stagetune.training.store.checkpoints import Checkpoints
+from stagetune.training.store.ledger import Ledger
 from stagetune.training.store.records import DamagedError
 from stagetune.training.store.store import Store
 
@@ -34,6 +35,7 @@ def verify(store: Store) -> Verification:
                     found.problems.append(f"{error.place}: {error.cause}")
     for name in store.names():
         found.problems += _registry_problems(store, name)
+        found.problems += Ledger(store.storage, name).verify()
     return found
 
 
@@ -61,8 +63,15 @@ def _registry_problems(store: Store, name: str) -> Iterator[str]:
         yield f"{error.place}: {error.cause}"
         return
     for version in versions:
-        try:
-            store.artifacts.find(version.model)
-        except DamagedError:
-            if version.number not in registry.state().retired:
-                yield f"{name}, version {version.number}: its model is missing or damaged"
+        for what, model in _models(registry.state(), version).items():
+            try:
+                store.artifacts.find(model)
+            except DamagedError:
+                if model in _models(registry.state(), version).values():
+                    yield f"{name}, version {version.number}: its {what} is missing or damaged"
+
+
+def _models(state: State, version: Version) -> dict[str, Ref]:
+    copy = state.copies.get(version.number)
+    models = {"model": version.model} | ({"refitted copy": copy.model} if copy and copy.model else {})
+    return {} if version.number in state.retired else models

@@ -65,10 +65,21 @@ class Scorecard:
         """The model against each baseline."""
         return {rival: self.compare("model", rival) for rival in BASELINES if rival in self.rows}
 
+    @cached_property
+    def blocks(self) -> Blocks:
+        return self._blocks(self._all)
+
+    def interval_of(self, metric: str) -> tuple[float, float] | None:
+        """Of one of the model's scores that is a mean over rows. None if there are too few dates."""
+        if self.blocks.count < FEWEST_BLOCKS:
+            return None
+        low, high = interval(self.blocks.ratios(self.rows["model"][metric], np.ones(len(self.table))))
+        return max(0.0, low), high
+
     def compare(self, ours: str, theirs: str) -> Comparison:
         basis = f" on {self.forecasts:,} forecasts from {len(pd.unique(self._places)):,} dates"
         losses = self.rows[ours][self.loss], self.rows[theirs][self.loss]
-        return compare_losses(*losses, self._blocks(self._all), _LABELS[self.loss], basis)
+        return compare_losses(*losses, self.blocks, _LABELS[self.loss], basis)
 
     def by(self, key: str) -> pd.DataFrame:
         """The model's scores for each month, volatility regime, or value of a column such as `symbol` or `step`.

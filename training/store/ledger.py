@@ -1,0 +1,86 @@
+"""What a name's models have forecast: an append-only log, names/<name>/ledger/000001.json and on. It is never pruned.
+
+An entry's table is stored first, under its digest, and the entry is then added by exclusive create. So a kill leaves a
+whole entry or none, and of two writers the loser looks again.
+"""
+
+import hashlib
+from collections.abc import Callable
+from datetime import datetime
+
+from pydantic import BaseModel, Field
+
+from stagetune.training.store.records import DamagedError, encode, now, read_record
+from stagetune.training.store.storage import Storage
+
+
+class Entry(BaseModel):
+    time: str = Field(default_factory=now)
+    version: int
+
+    first: datetime
+    last: datetime
+    """The range of its origins."""
+
+    scheduled: bool = False
+
+    promised: dict[str, float] = {}
+    """The version's held-out scores, with `change`, that of its loss from the baseline's, if it is known."""
+
+    table: str = ""
+    """The sha256 of a Parquet file."""
+
+
+class Ledger:
+    def __init__(self, storage: Storage, name: str) -> None:
+        self._storage = storage
+        self._folder = f"names/{name}/ledger"
+        self._entries: dict[int, Entry | None] = {}
+        self.problems: list[str] = []  # what was passed over as damaged; it must not stop new forecasts
+
+    def entries(self) -> list[Entry]:
+        """As of now, oldest first."""
+        names = self._storage.children(self._folder)
+        for number in sorted({int(name[:-5]) for name in names if name[:-5].isdigit()} - self._entries.keys()):
+            try:
+                self._entries[number] = read_record(self._storage, self._entry_path(number), Entry)
+            except DamagedError:
+                self._entries[number] = None
+                self._note_damage(self._entry_path(number))
+        return list(filter(None, self._entries.values()))
+
+    def table(self, entry: Entry) -> bytes | None:
+        path = self._table_path(entry.table)
+        try:
+            if hashlib.sha256(content := self._storage.read(path)).hexdigest() == entry.table:
+                return content
+        except FileNotFoundError:
+            pass
+        self._note_damage(path)
+        return None
+
+    def add(self, make: Callable[[list[Entry]], tuple[Entry, bytes] | None]) -> Entry | None:
+        """Appends what `make` finds to be new beside the entries so far, asking again if someone else got in first."""
+        while made := make(self.entries()):
+            entry, content = made
+            entry.table = hashlib.sha256(content).hexdigest()
+            self._storage.write(self._table_path(entry.table), content)
+            if self._storage.create(self._entry_path(max(self._entries, default=0) + 1), encode(entry)):
+                return entry
+        return None
+
+    def verify(self) -> list[str]:
+        for entry in self.entries():
+            self.table(entry)
+        return self.problems
+
+    def _entry_path(self, number: int) -> str:
+        return f"{self._folder}/{number:06d}.json"
+
+    def _table_path(self, digest: str) -> str:
+        return f"{self._folder}/tables/{digest}.parquet"
+
+    def _note_damage(self, path: str) -> None:
+        problem = f"{self._storage.address(path)}: these recorded forecasts are damaged; restore them from a backup"
+        if problem not in self.problems:
+            self.problems.append(problem)
