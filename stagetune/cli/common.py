@@ -22,6 +22,9 @@ OverrideArguments = Annotated[
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document; all else goes to stderr.")]
 VersionOption = Annotated[int | None, typer.Option("--version", help="A registered version, instead of the champion.")]
+HeldOutOption = Annotated[
+    bool, typer.Option("--held-out", help="The model that the gate judged, instead of its refitted copy.")
+]
 
 PARTIAL_RESULT: dict[str, object] = {}
 """What a command that fails has to show under --json, beside the error."""

@@ -137,9 +137,12 @@ class _Collector:
 
         if name == self._config.name:
             registry.change(retire)
-        for version in registry.state().retained:
+        state = registry.state()
+        for version in state.retained:
             if name != self._config.name or version.number not in self._freed.retired:
                 self._refs.update(version.stages.values())
+                if (copy := state.copies.get(version.number)) and copy.model:
+                    self._refs.add(copy.model)
 
     def _sweep_artifact(self, kind: str, key: str) -> None:
         folder = home(kind, key)
