@@ -59,6 +59,8 @@ class Walk(ABC):
     def produce(self, stage: Stage | None, *upstream: Artifact | None, micro_batch: Artifact | None = None) -> Artifact:
         """The stage's artifact, from the store if it is there. `micro_batch` stays out of its key."""
         before = Artifact.joining(*upstream, micro_batch)
+        if stage and stage.needless:
+            return self.skip(stage, stage.needless, before)
         return self._produce(stage, before, probed=micro_batch is not None) if stage else before
 
     def skip(self, stage: Stage | None, reason: str, *upstream: Artifact) -> Artifact:

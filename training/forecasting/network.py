@@ -15,6 +15,7 @@ from stagetune.training.engine.randomness import derive_seed
 from stagetune.training.forecasting.calibration import Floats
 from stagetune.training.forecasting.card import Card
 from stagetune.training.forecasting.families import family_of
+from stagetune.training.forecasting.family import part_folder
 from stagetune.training.forecasting.windows.batches import WindowBatch
 from stagetune.training.forecasting.windows.splits import Times
 from stagetune.training.pipeline.errors import InputError
@@ -122,7 +123,7 @@ class Network(ABC):
 
 def load_network(folder: Path, device: torch.device) -> Network:
     family = family_of(folder)
-    if missing := [part for part in family.parts if not (folder / part).is_dir()]:
+    if len(family.parts) > 1 and (missing := [part for part in family.parts if not (folder / part).is_dir()]):
         fix = f"name a model folder, which holds {' and '.join(f'{part}/' for part in family.parts)}"
         raise InputError(f"there is no {missing[0]} folder in it", place=str(folder), fix=fix)
-    return family.load({part: folder / part for part in family.parts}, Card.read(folder), device)
+    return family.load({part: part_folder(folder, part) for part in family.parts}, Card.read(folder), device)

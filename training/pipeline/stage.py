@@ -41,6 +41,9 @@ class Stage:
     config: Config | None = None
     """Read in place of the run's config."""
 
+    needless: str = ""
+    """Why this config has no use for the stage, which then shows as skipped."""
+
     @property
     def kind(self) -> str:
         """The name in the key. The starting model and the champion share stages, and so scores, with any model."""

@@ -31,7 +31,7 @@ def introduction(model: Path, scores: Scores | None) -> str:
 
 def caveats(card: Card, histories: Sequence[History], sampling: Sampling) -> Iterator[str]:
     if card.calibration is None:
-        yield "This model has no calibration: its bands are quantiles of the paths, and are usually too narrow."
+        yield "This model has no calibration: its bands are the network's own, and are usually too narrow."
     else:
         yield from _unlike_calibration(card, histories, sampling)
     newest = max(history.times[-1] for history in histories)

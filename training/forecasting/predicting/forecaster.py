@@ -68,7 +68,9 @@ class Forecaster:
     def forecast(self, bars: pd.DataFrame, options: Options, at: Times | None, keep_paths: bool) -> Forecast:
         """`bars` is as `read_bars` gives it."""
         network = self._network.with_context(options.max_context)
-        notes: list[str] = []
+        if not network.has_paths:
+            _refuse_path_options(options, keep_paths and (options.raw or network.card.blend is None))
+        notes = network.quantile_caveats() if options.raw or network.card.calibration is None else []
         known = self._histories(bars, options, at, notes)
         histories = known if options.raw else [network.trimmed(history) for history in known]
         steps = len(histories[0].future)
@@ -141,6 +143,15 @@ def _data_settings(data: Mapping[str, Any]) -> DataSettings:
         problem = error.errors()[0]
         fix = f"correct it; the keys are {', '.join(DataSettings.model_fields)}"
         raise InputError(problem["msg"], place=f"data.{problem['loc'][0]}", fix=fix) from None
+
+
+def _refuse_path_options(options: Options, wants_its_paths: bool) -> None:
+    cause = "this network gives quantiles, and samples no paths"
+    if given := options.model_dump(include={"greedy", "temperature", "top_p", "top_k"}, exclude_defaults=True):
+        raise InputError(cause, place=next(iter(given)), fix="leave the option out: it needs a Kronos model")
+    if wants_its_paths:
+        fix = "a blended forecast has paths: use a model trained with calibrate.blend=true, without raw"
+        raise InputError(cause, place="save_paths", fix=fix)
 
 
 def _sampling(options: Options) -> Sampling:

@@ -11,6 +11,7 @@ _DECILES = [level / 10 for level in range(1, 10)]
 def _write(folder, model, pipeline, own, **more):
     torch.manual_seed(0)
     config = model.config_class(**_SIZES, **more, chronos_config=_PATCHES | own, chronos_pipeline_class=pipeline)
+    config.initializer_factor = 0.3
     model(config).save_pretrained(folder)
     return folder
 
@@ -27,7 +28,7 @@ def bolt(tmp_path_factory):
 def chronos2(tmp_path_factory):
     levels = sorted([0.01, 0.05, 0.25, 0.75, 0.95, 0.99, *_DECILES])
     own = {"output_patch_size": 4, "max_output_patches": 2, "quantiles": levels, "use_arcsinh": True}
-    return _write(tmp_path_factory.mktemp("two"), Chronos2Model, "Chronos2Pipeline", own, initializer_factor=1.0)
+    return _write(tmp_path_factory.mktemp("two"), Chronos2Model, "Chronos2Pipeline", own)
 
 
 @pytest.fixture(params=["bolt", "chronos2"])

@@ -26,6 +26,7 @@ class Model(nn.Module):
         super().__init__()
         self._pipeline = pipeline
         self.inner = pipeline.model
+        self.inner._input_embed_layer = "shared"  # peft asks for the input embeddings, which Bolt does not name
         self.levels: list[float] = pipeline.quantiles
         self.context: int = pipeline.model_context_length
 

@@ -13,8 +13,8 @@ from stagetune.training.forecasting.card import Card
 from stagetune.training.forecasting.families.chronos.model import load_model
 from stagetune.training.forecasting.families.chronos.objective import quantile_losses
 from stagetune.training.forecasting.network import Distribution, History, Network, Sampling
+from stagetune.training.forecasting.paths import whole_bars
 from stagetune.training.forecasting.windows.batches import WindowBatch
-from stagetune.training.forecasting.windows.origins import CLOSE
 
 
 class ChronosNetwork(Network):
@@ -33,7 +33,7 @@ class ChronosNetwork(Network):
         bars = np.stack([history.values[-self.context :] for history in batch])
         own = np.sort(self._model.predict(bars, len(batch[0].future)).double().numpy(), axis=1)
         closes = self._at((np.arange(samples) + 0.5) / samples, own)
-        return Distribution(self._at(np.divide(QUANTILES, 100), own).swapaxes(0, 1), _whole_bars(bars, closes))
+        return Distribution(self._at(np.divide(QUANTILES, 100), own).swapaxes(0, 1), whole_bars(bars, closes))
 
     def quantile_caveats(self) -> list[str]:
         low, *_, high = self._model.levels
@@ -59,15 +59,3 @@ class ChronosNetwork(Network):
         known = self._model.levels
         between: Floats = np.array([np.interp(levels, known, one) for one in np.eye(len(known))]).T @ own
         return between
-
-
-def _whole_bars(seen: Floats, closes: Floats) -> Floats:
-    """Each opens at the close before it, and has the history's mean wicks, volume and amount."""
-    last = np.broadcast_to(seen[:, -1, CLOSE, None, None], (*closes.shape[:2], 1))
-    opens = np.concatenate([last, closes[..., :-1]], -1)
-    open_, high, low, close, *_ = np.moveaxis(seen, -1, 0)
-    upper = (high - np.maximum(open_, close)).mean(1)[:, None, None]
-    lower = (np.minimum(open_, close) - low).mean(1)[:, None, None]
-    prices = np.stack([opens, np.maximum(opens, closes) + upper, np.minimum(opens, closes) - lower, closes], -1)
-    traded = seen[..., CLOSE + 1 :].mean(1)[:, None, None]
-    return np.concatenate([prices, np.broadcast_to(traded, (*closes.shape, traded.shape[-1]))], -1)
