@@ -135,6 +135,7 @@ def test_results_saved_among_the_prices_are_not_new_data(prices):
         table.to_parquet(f"data/{name}.parquet", index=False)
         for suffix in (".csv", ".csv.gz", ""):
             table.to_csv(f"data/{name}{suffix}", index=False)
+    Path("data/titled.csv").write_text("Next week\n\n" + Path("data/next.csv").read_text())
     theirs.to_csv("data/excel.txt", index=False, sep="\t", encoding="utf-16")
     for _ in range(2):  # the second run goes by what the first remembered
         assert ran(run_inline(prices, "warm_start=true")) == []

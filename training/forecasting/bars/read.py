@@ -13,7 +13,6 @@ from stagetune.training.files.packing import Readable, in_memory
 from stagetune.training.forecasting.bars.containers.typed import frame_table
 from stagetune.training.forecasting.bars.dataset import Dataset
 from stagetune.training.forecasting.bars.parse_cache import Parser, ParseUnit, units
-from stagetune.training.forecasting.bars.results import is_earlier_output
 from stagetune.training.forecasting.bars.settings import FIELDS, Reading, is_price_file
 from stagetune.training.forecasting.bars.summary import warnings
 from stagetune.training.pipeline.errors import InputError
@@ -50,10 +49,6 @@ def price_files(location: str) -> tuple[Sequence[Readable], list[str]]:
         cause = f"found no price file, only {', '.join(file.name for file in listed[:3])}"
         raise InputError(cause, place=redact(location), fix="use CSV, Parquet, xlsx or a Qlib folder")
     return files, [file.name for file in listed if not is_price_file(file)]
-
-
-def holds_a_forecast(path: Path) -> bool:
-    return is_earlier_output(path)
 
 
 @contextmanager

@@ -23,16 +23,19 @@ _SCORE_COLUMNS = ("crps", "pinball", "mae", "net_return", "gross_return", "weigh
 """A user may keep such a column beside the prices, so these mark only a table that has no bars."""
 
 _MAY_BE_RESULTS = re.compile("|".join([*_FORECAST_COLUMNS, *_SCORE_COLUMNS, "path"]))
+_TITLE_ROWS = 10
 _IMAGES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 
 
 def is_results(table: "RawTable", settings: Reading) -> bool:
     """Whether it is a forecast, sampled paths, scores or a backtest."""
-    names = [key(name) for name in table.head[0]] if table.head else []
+    # Someone may have put a title above it in a spreadsheet.
+    header = next((row for row in table.head[:_TITLE_ROWS] if _MAY_BE_RESULTS.search(",".join(row))), [])
+    names = [key(name) for name in header]
     if any(key(column) in names for column in _FORECAST_COLUMNS) or names[:3] == _PATH_COLUMNS:
         return True
     has_scores = any(key(column) in names for column in _SCORE_COLUMNS)
-    roles = {meaning.role for meaning in map(recognise, table.head[0]) if meaning} if has_scores else set()
+    roles = {meaning.role for meaning in map(recognise, header) if meaning}
     return has_scores and len(roles.intersection(PRICES)) < 2 and not _has_bars(table, settings)
 
 
@@ -66,7 +69,7 @@ def protect_prices(
 def _header(file: Readable) -> str:
     with open_bytes(file) as stream:
         if not (start := first_bytes(stream, 2048)).startswith(PARQUET_START):
-            return start.replace(b"\0", b"").decode("latin-1").partition("\n")[0]
+            return start.replace(b"\0", b"").decode("latin-1")
         with open_parquet(stream, file.name) as parquet:
             return ",".join(parquet.schema.names)
 

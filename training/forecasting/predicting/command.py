@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from stagetune.training.files.output import check_format, protect_inputs, writing
+from stagetune.training.files.output import check_format, writing
 from stagetune.training.files.spreadsheet import as_text
-from stagetune.training.forecasting.bars.read import holds_a_forecast, read_bars
+from stagetune.training.forecasting.bars.read import read_bars
+from stagetune.training.forecasting.bars.results import protect_prices
 from stagetune.training.forecasting.bars.summary import counted
 from stagetune.training.forecasting.plot import MOST_FANS, Fan, draw_fans
 from stagetune.training.forecasting.predicting.forecaster import QUANTILE_COLUMNS, Forecast, Forecaster
@@ -25,7 +26,7 @@ def predict(model: Path, request: PredictRequest) -> None:
     at, plot, save_paths = (given.pop(name, None) for name in ("at", "plot", "save_paths"))
     for path, suffixes in ((request.output, _TABLES), (save_paths, _TABLES), (plot, _IMAGES)):
         check_format(path, suffixes, f"name a {suffixes[0]} or {suffixes[1]} file")
-    protect_inputs([request.output, save_paths, plot], [request.input, at], is_earlier_output=holds_a_forecast)
+    protect_prices([request.output, save_paths, plot], [request.input, at])
     if request.input == "-" and sys.stdin.isatty():
         raise InputError("there are no bars to forecast from", fix="name a price file or folder after the model")
     forecaster = Forecaster(model, given.pop("device", "auto"), request.data, request.version)
