@@ -67,6 +67,10 @@ class Walk(ABC):
         before = Artifact.joining(*upstream)
         return before.followed_by(self._skip(stage.name, reason)) if stage else before
 
+    def then(self, effect: Callable[["Run", Artifact], None], done: Artifact) -> Artifact:
+        """What follows from a stage's artifact, stored or new, in the registry. A preview leaves it out."""
+        return done
+
     @abstractmethod
     def every_time(self, name: str, effect: Effect, *upstream: Artifact) -> Artifact:
         """A stage that the store cannot answer for."""

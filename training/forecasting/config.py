@@ -8,7 +8,15 @@ from pydantic import BeforeValidator, Field, PositiveInt, ValidationInfo, field_
 
 from stagetune.training.forecasting.bars.settings import BarSettings
 from stagetune.training.forecasting.families import DEFAULT_PREDICTOR, family_of
-from stagetune.training.pipeline.config.schema import AdaptableTraining, Config, Positive, Section, Training
+from stagetune.training.pipeline.config.schema import (
+    AdaptableTraining,
+    Config,
+    Positive,
+    Promote,
+    Schedule,
+    Section,
+    Training,
+)
 from stagetune.training.pipeline.config.values import SCRATCH, Location, is_url, locate_model
 
 RECIPE_NAME = "kronos"
@@ -36,7 +44,14 @@ def _split_size(value: object) -> object:
     return share
 
 
+def _span(value: object) -> object:
+    if not (span := SPAN.fullmatch(str(value).strip().lower())) or not int(span[1]):
+        raise ValueError("write a span such as 90min, 12h, 30d, 12w, 6mo or 3y")
+    return span[1] + span[2]
+
+
 SplitSize = Annotated[float | str, BeforeValidator(_split_size)]
+Span = Annotated[str, BeforeValidator(_span)]
 
 
 class TimeSplit(Section):
@@ -57,6 +72,7 @@ class DataSettings(BarSettings):
     horizon: PositiveInt = 10
     clip: Positive = 5.0  # standard deviations
     split: TimeSplit = Field(default_factory=TimeSplit)
+    train_window: Span | None = None  # measured back from the last bar that is trained on
 
     @field_validator("lookback", mode="before")
     @classmethod
@@ -155,6 +171,24 @@ class Delivery(Section):
         return folder
 
 
+class Promotion(Promote):
+    refit: bool = False
+    max_age: Span | None = None
+
+
+class Forecasts(Schedule):
+    """The deployment that writes and records the champion's forecast."""
+
+    output: Location | None = None  # a folder, or a file to replace each time; without it, they are only recorded
+
+    @field_validator("output")
+    @classmethod
+    def _is_local(cls, output: str | None) -> str | None:
+        if output and is_url(output):
+            raise ValueError("name a folder or a file on this machine")
+        return output
+
+
 class ForecastConfig(Config):
     data: DataSettings
     # The predictor comes first, since the tokenizer's default follows it.
@@ -163,6 +197,8 @@ class ForecastConfig(Config):
     calibrate: Calibrating = Field(default_factory=Calibrating)
     validation: Validation = Field(default_factory=Validation, alias="validate")
     deliver: Delivery = Field(default_factory=Delivery)
+    promote: Promotion = Field(default_factory=Promotion)
+    forecast: Forecasts | None = None
 
     @field_validator("tokenizer", mode="before")
     @classmethod

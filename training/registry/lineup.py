@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from stagetune.training.pipeline.config.schema import Config
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.hashing import digest_json
 from stagetune.training.pipeline.plan import Plan
@@ -50,6 +51,12 @@ class Lineup:
             return None
         rival = rival_of(model, self.champion, self.registry.state(), artifacts, recipe.fingerprints_file)
         return self.model_of(rival) if rival else None
+
+    def config_of(self, version: Version) -> Config:
+        """The settings that it was trained with, on this run's hardware."""
+        config = self._plan.config
+        here = config.model_dump(mode="json", include={"runtime", "retention", "precision"})
+        return type(config).model_validate(version.config | here)
 
     def commit(self) -> None:
         """Records a warm start's parent, so that a rerun on the same data does not start from its own result."""
