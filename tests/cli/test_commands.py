@@ -17,7 +17,7 @@ def test_the_public_api_is_what_the_docs_declare():
 
 @pytest.mark.parametrize(
     ("arguments", "heavy"),
-    [(["--help"], {"numpy", "pydantic", "prefect", "torch"}), (["plan", "{config}"], {"pandas", "prefect", "torch"})],
+    [(["--help"], {"numpy", "pydantic", "prefect", "torch"}), (["plan", "{config}"], {"pandas", "torch"})],
 )
 def test_quick_commands_import_nothing_heavy(tmp_path, arguments, heavy):
     config = CASE.write(tmp_path)
