@@ -13,7 +13,7 @@ from pathlib import Path
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--upstream", type=Path, help="a checkout of shiyu-coder/Kronos, for kronos_speed")
-    parser.add_argument("--bars", type=Path, help="real price files, for precision")
+    parser.add_argument("--bars", type=Path, help="real price files, for precision and the forecasts' skill")
     given = parser.parse_args()
     failed = []
     with tempfile.TemporaryDirectory() as scratch:
@@ -24,6 +24,8 @@ def main() -> None:
             "start_up": [],
             "scaling": [],
             "ingest": [scratch],
+            "volatility": [given.bars] if given.bars else "--bars PATH",
+            "forecast_skill": [given.bars] if given.bars else "--bars PATH",
             "precision": [given.bars] if given.bars else "--bars PATH",
         }
         for name, arguments in benchmarks.items():
