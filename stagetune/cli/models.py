@@ -63,7 +63,8 @@ def list_versions(config: ConfigArgument, overrides: OverrideArguments = None, a
     if not state.retained:
         console().print("No model is registered yet; `stagetune run CONFIG` trains one.")
         return
-    name, metric = next(iter(recipe.metrics.items()))
+    scored = [it for it in recipe.metrics.items() if any(it[0] in version.metrics for version in state.retained)]
+    name, metric = next(iter(scored or recipe.metrics.items()))
     fact = next(iter(state.retained[-1].facts or state.retained[0].facts), "")
     rows = [
         [
@@ -117,6 +118,8 @@ def export(
     ] = None,
     version: VersionOption = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="The same as FOLDER.")] = None,
+    dtype: Annotated[str | None, typer.Option(help="For a text model: bf16 or fp16 halves its size.")] = None,
+    adapter: Annotated[bool, typer.Option("--adapter", help="Only the LoRA adapter, in peft's format.")] = False,
 ) -> None:
     """Copy the champion out of the store, as a folder that stands alone."""
     from stagetune.training.recipes import RECIPES
@@ -127,5 +130,7 @@ def export(
     if found.config is None or found.version is None or len(named) + (output is not None) > 1:
         raise InputError("export takes a config and one folder", fix="run `stagetune models export CONFIG FOLDER`")
     target = output or Path(named[0] if named else f"{found.config.name}-v{found.version.number}")
-    export_model(found, target.absolute())
-    console().print(f"Version {found.version.number} is in {target}")
+    export_model(found, target.absolute(), dtype, adapter)
+    console().print(f"{'The adapter of version' if adapter else 'Version'} {found.version.number} is in {target}")
+    if adapter and (parent := found.version.parent):
+        console().print(f"It goes on top of version {parent}, which it continued: export that with --version {parent}.")

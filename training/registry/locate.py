@@ -16,6 +16,7 @@ from stagetune.training.pipeline.job import LOG_FOLDER
 from stagetune.training.pipeline.recipe import Recipe
 from stagetune.training.pipeline.scores import Scores
 from stagetune.training.pipeline.stage import VALIDATE, VALIDATE_INITIAL
+from stagetune.training.registry.exporting import ExportOptions, FinishesExports, adapter_base, copy_adapter_alone
 from stagetune.training.registry.registry import Registry, Version
 from stagetune.training.store.records import DamagedError
 from stagetune.training.store.store import Store
@@ -71,12 +72,22 @@ def _stored_scores(found: FoundModel) -> Scores | None:
         return None
 
 
-def export_model(found: FoundModel, target: Path) -> None:
+def export_model(found: FoundModel, target: Path, dtype: str | None = None, adapter: bool = False) -> None:
     """A copy that outlives the store, with the version's lineage in its card. It appears whole or not at all."""
     assert found.version is not None and found.config is not None
     protect_place(target, found.config)
+    if dtype and not isinstance(found.recipe, FinishesExports):
+        cause = f"a {found.recipe.name} model is exported with the weights that it was calibrated and scored with"
+        raise InputError(cause, place="--dtype", fix="leave the option out")
     with writing_folder(target) as copy:
-        shutil.copytree(found.folder, copy, ignore=shutil.ignore_patterns(LOG_FOLDER), dirs_exist_ok=True)
-        lineage = {"name": found.config.name, **found.version.model_dump(mode="json", exclude={"model", "stages"})}
-        card = {**(read_card(copy) or {}), "version": lineage}
-        (copy / CARD_FILE).write_text(json.dumps(card, indent=1, ensure_ascii=False), encoding="utf-8")
+        if adapter:
+            copy_adapter_alone(found.folder, copy, adapter_base(found.config.name, found.version))
+        else:
+            # Without the files' modes: safetensors writes weights that only their owner may read.
+            without_logs = shutil.ignore_patterns(LOG_FOLDER)
+            shutil.copytree(found.folder, copy, ignore=without_logs, copy_function=shutil.copyfile, dirs_exist_ok=True)
+            lineage = {"name": found.config.name, **found.version.model_dump(mode="json", exclude={"model", "stages"})}
+            card = {**(read_card(copy) or {}), "version": lineage}
+            (copy / CARD_FILE).write_text(json.dumps(card, indent=1, ensure_ascii=False), encoding="utf-8")
+        if isinstance(found.recipe, FinishesExports):
+            found.recipe.finish_export(found.folder, copy, ExportOptions(dtype, adapter))

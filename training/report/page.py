@@ -12,7 +12,7 @@ from stagetune.training.report.panel import Panel, Table
 from stagetune.training.report.standings import Standings, comparison_table
 from stagetune.training.store.artifacts import Manifest
 
-REPORT_VERSION = 1
+REPORT_VERSION = 2
 REPORT_FILE = "report.html"
 _FIGURES_FILE = "figures.json"
 
@@ -41,7 +41,7 @@ def write_report(
     page = Page(
         title=f"{standings.name}, version {standings.version}",
         subtitle=f"Stagetune report · recipe {recipe.name}{continued}",
-        callouts=[*callouts, Callout("decision", outcome, standings.decision)],
+        callouts=[Callout("decision", outcome, standings.decision), *callouts],
         warnings=standings.warnings,
         facts=findings.facts,
         panels=[_comparison(recipe, standings), *panels],

@@ -12,7 +12,7 @@ class Overlap:
 
     def __init__(self, files: Files, unit: str) -> None:
         self._named = named_as_held_out(training_files(files))
-        self._unit = unit
+        self.unit = unit
         self._samples: dict[str, Counter[int]] = {split: Counter() for split in ("train", *HELD_OUT)}
 
     def add(self, split: str, sample: Hashable) -> None:
@@ -27,7 +27,7 @@ class Overlap:
         for earlier, split in (("train", "validation"), ("train", "test"), ("validation", "test")):
             samples = self._samples[split]
             if shared := sum(count for digest, count in samples.items() if digest in self._samples[earlier]):
-                yield f"The {earlier} split also has {shared:,} of the {samples.total():,} {split} {self._unit}."
+                yield f"The {earlier} split also has {shared:,} of the {samples.total():,} {split} {self.unit}."
 
 
 def some(names: Sequence[str]) -> str:

@@ -1,6 +1,7 @@
 """What the text recipes have in common. Each one's folder holds these modules, imported when a command needs them:
 
 data/files.py   find_files(data)
+data/corpus.py  marks(folder, split)
 inspection.py   inspect(data, files), suggest(data, files)
 scoring.py      compare(challenger, incumbent)
 report.py       findings(run)
@@ -8,25 +9,36 @@ predict.py      load(model, device), predict(model, request)
 demo.py         write_demo(folder)
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
+from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.recipe import Findings, Finished, Inspection, LoadedModel, PredictRequest, Recipe
-from stagetune.training.pipeline.scores import Comparison
+from stagetune.training.pipeline.scores import Comparison, Scores
 from stagetune.training.pipeline.sources.resolver import Resolver
 from stagetune.training.pipeline.sources.source import Source
+from stagetune.training.pipeline.stage import VALIDATE
+from stagetune.training.registry.ancestry import Ancestor
+from stagetune.training.registry.exporting import ExportOptions
 from stagetune.training.text.data_files import Entries, Files
 from stagetune.training.text.inspection import Suggestion, hold_out_by_name
-from stagetune.training.text.splits import TextConfig
+from stagetune.training.text.splits import FINGERPRINTS_FILE, TextConfig
 
 C = TypeVar("C", bound=TextConfig)
 R = TypeVar("R")
 
 
+def with_a_past(**models: Source | None) -> dict[str, Source]:
+    """As further inputs of a stage that reads their fingerprints: the models that are not fresh."""
+    return {role: model for role, model in models.items() if model and not model.preset}
+
+
 class TextRecipe(Recipe[C]):
     tokenizes_first = True
+    fingerprints_file: ClassVar[str] = FINGERPRINTS_FILE
 
     def entry(self, function: str) -> str:
         """The full name of a "module:function" in the recipe's folder."""
@@ -49,10 +61,30 @@ class TextRecipe(Recipe[C]):
         return suggestion.config_text(self.name, path, held_out, config.data.encoding)
 
     def compare(self, challenger: Path, incumbent: Path) -> Comparison:
+        if not Scores.read(challenger).metrics:
+            return Comparison(probability=None, detail="Nothing is left to score that no contender has seen.")
         return self._function("scoring:compare", Comparison)(challenger, incumbent)
 
     def findings(self, run: Finished[C]) -> Findings:
-        return self._function("report:findings", Findings)(run)
+        scores = Scores.read(run.folder(VALIDATE))
+        found = self._function("report:findings", Findings)(run) if scores.metrics else Findings()
+        seen = run.notes[VALIDATE]["seen"]
+        left_out = {"Left out": f"{seen:,} {scores.split} samples that a contender had learnt from"} if seen else {}
+        return replace(found, facts={**found.facts, **left_out})
+
+    def with_fingerprints(self, model: Path, lineage: Iterable[Ancestor], scratch: Path) -> Path:
+        from stagetune.training.text.leaks import with_fingerprints
+
+        return with_fingerprints(model, lineage, resolve_name(self.entry("data.corpus:marks")), scratch)
+
+    def finish_export(self, model: Path, copy: Path, options: ExportOptions) -> None:
+        if options.adapter:
+            cause = f"a {self.name} model also trains layers of its own, which an adapter leaves out"
+            raise InputError(cause, place="--adapter", fix="export the whole model")
+        if options.dtype:
+            from stagetune.training.text.weights import cast_weights
+
+            cast_weights(copy, options.dtype)
 
     def write_demo(self, folder: Path) -> Path:
         return self._function("demo:write_demo", Path)(folder)

@@ -12,6 +12,7 @@ from stagetune.training.pipeline.scores import SplitName
 
 SPLITS: tuple[SplitName, ...] = ("train", "validation", "test")
 HELD_OUT = SPLITS[1:]
+FINGERPRINTS_FILE = "fingerprints.json"
 
 
 def _share_or_paths(value: object) -> object:

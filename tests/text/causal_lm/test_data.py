@@ -171,7 +171,8 @@ def test_remote_and_local_sources_mix(tmp_path):
     with fsspec.open(f"memory://{tmp_path.name}/web/a.jsonl.gz", "wb") as file:
         file.write(gzip.compress(JSON_LINES))
     sources = inspected(path={"books": tmp_path / "a.txt", "web": f"memory://{tmp_path.name}/web"})["sources"]
-    assert (sources["books"]["train"]["documents"], sources["web"]["train"]["documents"]) == (1, 3)
+    web = [part["documents"] for split, part in sources["web"].items() if split != "opening"]
+    assert (sources["books"]["train"]["documents"], sum(web)) == (1, 3)
 
 
 def test_the_suggested_config_holds_out_files_named_after_a_split(tmp_path):

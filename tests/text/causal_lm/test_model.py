@@ -16,7 +16,8 @@ from stagetune.training.text.causal_lm.demo import fable
 from stagetune.training.text.causal_lm.kernels import use_fast_kernels
 from stagetune.training.text.causal_lm.loss import NextTokenLoss
 from stagetune.training.text.causal_lm.model import load_model, recompute_activations, save_model, starting_model
-from stagetune.training.text.causal_lm.tokenizer import END_OF_TEXT, Encoder, train_characters
+from stagetune.training.text.causal_lm.preparation import train_characters
+from stagetune.training.text.causal_lm.tokenizer import END_OF_TEXT, Encoder
 
 SIZES = {"hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 1, "num_attention_heads": 2}
 SMALL = {**SIZES, "num_key_value_heads": 1}
@@ -163,7 +164,7 @@ def test_a_models_own_code_runs_only_when_allowed(published, encoder, tmp_path, 
         load_model(folder)
     assert not marker.exists()
 
-    save_model(load_model(folder, trust_remote_code=True), encoder, 8, tmp_path / "result")
+    save_model(load_model(folder, trust_remote_code=True), encoder, tmp_path / "result", folder, context=8)
     assert marker.exists()
     assert (tmp_path / "result/own.py").is_file()
 

@@ -1,8 +1,10 @@
 import pytest
 import yaml
 
+from stagetune.training.engine.schedules import rate_schedule
 from stagetune.training.pipeline.config.loading import load_config
 from stagetune.training.pipeline.errors import InputError
+from stagetune.training.text.grapher.config import REFERENCE_ENCODER, SMALL_ENCODER
 from stagetune.training.text.grapher.recipe import RECIPE
 
 # Every key of GraphER's config, with values that differ from this recipe's defaults.
@@ -78,6 +80,23 @@ def test_graphers_own_config_is_accepted(load, tmp_path):
     assert load(THEIRS, "predictor.steps=9") == load(ours | {"runtime": {"store": "logs"}, "retention": {"latest": 3}})
     assert load(THEIRS).predictor.steps == 500
     assert load(THEIRS).data.path == [str(tmp_path / "data" / "news.json")]
+
+
+def test_graphers_polynomial_schedule_is_a_straight_line(load):
+    share = rate_schedule(load(THEIRS | {"scheduler_type": "polynomial", "warmup_ratio": 0}).predictor, 99)
+    assert share(49) == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize(("width", "like"), [(384, SMALL_ENCODER), (768, REFERENCE_ENCODER), (48, "scratch:tiny")])
+def test_a_saved_model_gets_the_defaults_of_its_encoder(load, tmp_path, width, like):
+    (tmp_path / "news-v1").mkdir()
+    (tmp_path / "news-v1/grapher.json").write_text("{}")
+    (tmp_path / "news-v1/config.json").write_text(f'{{"hidden_size": {width}}}')
+    saved, named = (
+        load({"recipe": "grapher", "data": {"path": "a.json"}, "predictor": {"init": init}}).predictor
+        for init in ("news-v1", like)
+    )
+    assert saved.model_dump(exclude={"init"}) == named.model_dump(exclude={"init"})
 
 
 def test_freezing_and_continuing(load):

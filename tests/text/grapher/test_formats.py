@@ -4,7 +4,7 @@ import pytest
 
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.text.grapher.data.examples import Entity, Example, Relation
-from stagetune.training.text.grapher.data.formats import parse
+from stagetune.training.text.grapher.data.formats import OFFSETS, parse
 from stagetune.training.text.grapher.data.schema import Schema
 
 WORDS = ["Marie", "Curie", "lived", "in", "Paris"]
@@ -23,12 +23,30 @@ DYGIE = {
     "ner": [[], [[2, 3, "person"], [6, 6, "town"]]],
     "relations": [[], [[2, 3, 6, 6, "lives_in"]]],
 }
+GLINER = {"tokenized_text": WORDS, "ner": GRAPHER["entities"], "relations": GRAPHER["relations"]}
+TEXT = " ".join(WORDS)
+LISTED = {"text": TEXT, "label": [[0, 12, "person"], [21, 26, "town"]], "relations": GRAPHER["relations"]}
+NAMED = {
+    "text": TEXT,
+    "tokens": [{"text": word} for word in WORDS],
+    "spans": [{"start": 0, "end": 11, "label": "person"}, {"start": 21, "end": 26, "type": "town", "text": "Paris"}],
+    "relations": SPERT["relations"],
+}
 
 
-@pytest.mark.parametrize(("record", "name"), [(GRAPHER, "GraphER"), (SPERT, "SpERT"), (DYGIE, "DyGIE")])
+@pytest.mark.parametrize(
+    ("record", "name"),
+    [(GRAPHER, "GraphER"), (SPERT, "SpERT"), (DYGIE, "DyGIE"), (GLINER, "GLiNER"), (LISTED, OFFSETS), (NAMED, OFFSETS)],
+)
 def test_every_format_gives_the_same_example(record, name):
     found, examples = parse(record, "here")
     assert (found, examples[-1]) == (name, EXAMPLE)
+
+
+def test_an_entity_inside_a_word_cuts_it():
+    (example,) = parse({"text": "A Paris-based 公司", "entities": [[2, 7, "town"], [14, 16, "firm"]]}, "here")[1]
+    assert example.words == ["A", "Paris", "-based", "公", "司"]
+    assert example.entities == [Entity(1, 2, "town"), Entity(3, 5, "firm")]
 
 
 def test_the_stored_form_is_spert():
@@ -55,14 +73,19 @@ def test_numbers_that_a_table_turned_into_floats_or_text_are_read():
         (GRAPHER | {"tokenized_text": "Marie Curie"}, "not a list"),
         (GRAPHER | {"tokenized_text": ["in", 1903]}, "not a word"),
         (GRAPHER | {"tokens": WORDS}, "unclear whether"),
-        ({"tokenized_text": WORDS, "ner": []}, "entities is missing"),
+        ({"tokenized_text": WORDS}, "entities is missing"),
+        ({"tokenized_text": WORDS, "ner": [[4, 5, "town"]]}, "out of range"),
+        ({"text": TEXT}, "entities is missing"),
+        ({"text": TEXT, "entities": [[21, 27, "town"]]}, "the text has 26 characters"),
+        ({"text": TEXT, "entities": [[5, 6, "town"]]}, "covers no words"),
+        ({"text": TEXT, "spans": [{"start": 0, "end": 4, "label": "a", "text": "Marie"}]}, 'point to "Mari"'),
         (SPERT | {"entities": GRAPHER["entities"]}, "unclear whether"),
         (SPERT | {"entities": [{"start": 4, "end": 4, "type": "town"}]}, "covers no words"),
         (SPERT | {"entities": [{"start": 4, "end": 6, "type": "town"}]}, "out of range"),
         (DYGIE | {"ner": [[], [[0, 1, "person"]]]}, "out of range"),
         (DYGIE | {"ner": [[], [[2, 3, "person"]]]}, r"points to \[6, 6\], which is no entity"),
         (DYGIE | {"ner": [[]]}, "2 sentences have 1 lists"),
-        ({"text": "Marie Curie"}, "none of the known formats"),
+        ({"body": "Marie Curie"}, "none of the known formats"),
         ([1, 2], "none of the known formats"),
     ],
 )

@@ -101,7 +101,7 @@ def test_a_pretrained_encoder_gains_the_markers(tmp_path):
     ("change", "message"),
     [
         ({"entities": [[0, 99, "town"]]}, r"train\.json, line 1, record 1: entity \[0, 99, \"town\"\] is out of range"),
-        ({"relations": []}, "none of the 5 training sentences has a relation"),
+        ({"entities": [], "relations": []}, "none of the 5 training sentences has an entity"),
     ],
 )
 def test_bad_data_stops_the_run(tmp_path, change, message):

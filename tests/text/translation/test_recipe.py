@@ -31,6 +31,7 @@ def test_the_demo_learns_to_translate(demo):
 
 def test_a_starting_model_is_scored_and_a_damaged_challenger_is_rejected(model, tmp_path):
     config = case.write(tmp_path)
+    case.write_pairs(tmp_path / "data/pairs.tsv", sentences(3400)[3000:])  # the model has seen the first 3,000
     config.write_text("recipe: translation\ndata: {path: data/pairs.tsv, split: {test: 0.2}}\nvalidate: {beam: 1}\n")
     result = run_inline(config, f"predictor.init={model}", "predictor.steps=2", "predictor.learning_rate=1", NO_PROBE)
     assert result.metrics["initial"]["bleu"] > 95

@@ -1,7 +1,7 @@
 """The settings of the causal-lm recipe."""
 
 import re
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
 
@@ -12,10 +12,13 @@ from stagetune.training.text.splits import Locations, TextConfig, TextSplit
 
 NAME = "causal-lm"
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M"
+DEFAULT_CHAT_MODEL = f"{DEFAULT_MODEL}-Instruct"
 ONLY_SOURCE = "text"
 """The name of the source when `data.path` names none."""
 
 _PRETRAINED_CONTEXT = 512
+
+Format = Literal["auto", "text", "chat"]
 
 
 def _named(path: object) -> object:
@@ -34,6 +37,8 @@ class Data(Section):
     path: Annotated[dict[str, Locations], BeforeValidator(_named), Field(min_length=1)]
     weights: dict[str, NonNegative] | None = None  # by default each source counts by its size
     text_field: Annotated[list[str], BeforeValidator(_listed)] = Field(default=["text"], min_length=1)
+    format: Format = "auto"
+    loss: Literal["answers", "all"] = "answers"  # of a chat's tokens
     encoding: str | None = None
     context: Annotated[int, Field(ge=2)] = _PRETRAINED_CONTEXT
     split: TextSplit = Field(default_factory=TextSplit)

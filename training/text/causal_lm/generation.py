@@ -1,4 +1,4 @@
-"""Continuing a prompt."""
+"""Continuing a prompt, and answering a chat."""
 
 from typing import Annotated
 
@@ -7,7 +7,9 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from stagetune.training.engine.quiet import quiet
 from stagetune.training.pipeline.config.schema import NonNegative, Section
-from stagetune.training.text.causal_lm.model import LanguageModel, longest_context
+from stagetune.training.text.causal_lm.chat.records import Chat
+from stagetune.training.text.causal_lm.chat.template import Template
+from stagetune.training.text.causal_lm.model import LanguageModel, longest_context, own_stops
 from stagetune.training.text.causal_lm.tokenizer import Encoder
 
 
@@ -24,19 +26,30 @@ class Sampling(Section):
 def complete(model: LanguageModel, encoder: Encoder, prompt: str, sampling: Sampling) -> str:
     """The text that follows the prompt, up to the end of the document."""
     given = encoder.opening + encoder.encode([prompt])[0] or [encoder.boundary]
-    with quiet(), torch.random.fork_rng([model.device] if model.device.type == "cuda" else []):
-        torch.manual_seed(sampling.seed)
-        tokens = _extend(model, encoder, given, sampling)
+    tokens = _generate(model, encoder, given, sampling, encoder.end)
     # Decoded together, since some tokenizers drop the space at the start of a text.
     return encoder.decode(tokens)[len(encoder.decode(given)) :]
 
 
-def _extend(model: LanguageModel, encoder: Encoder, given: list[int], sampling: Sampling) -> list[int]:
+def answer(model: LanguageModel, template: Template, chat: Chat, sampling: Sampling) -> str:
+    """The assistant's next message."""
+    given = template.prompt(chat)
+    tokens = _generate(model, template.encoder, given, sampling, template.end_of_turn)
+    return template.encoder.decode(tokens[len(given) :])
+
+
+def _generate(model: LanguageModel, encoder: Encoder, given: list[int], sampling: Sampling, stop: int) -> list[int]:
+    with quiet(), torch.random.fork_rng([model.device] if model.device.type == "cuda" else []):
+        torch.manual_seed(sampling.seed)
+        return _extend(model, encoder, given, sampling, [stop, encoder.end, *own_stops(model)])
+
+
+def _extend(
+    model: LanguageModel, encoder: Encoder, given: list[int], sampling: Sampling, stops: list[int]
+) -> list[int]:
     """When the context is full, it goes on from the last three quarters of it."""
     tokens, wanted = list(given), len(given) + sampling.max_new_tokens
     limit = min(sampling.max_context or wanted, longest_context(model) or wanted)
-    own_stops = model.generation_config.eos_token_id or []
-    stops = [encoder.end, *([own_stops] if isinstance(own_stops, int) else own_stops)]
     padding = list(range(encoder.size, model.get_input_embeddings().num_embeddings))  # rows that stand for no text
     drawn = {"temperature": sampling.temperature, "top_p": sampling.top_p, "top_k": sampling.top_k, "do_sample": True}
     while len(tokens) < wanted:

@@ -17,28 +17,36 @@ _ROWS = 512
 
 
 class NextTokenLoss:
-    """For rows of context + 1 tokens. Build it while the model is in fp32 on the CPU."""
+    """For rows of context + 1 tokens. Build it while the model is in fp32 on the CPU.
+
+    `wanted` marks the tokens that count, and only those reach the output layer. By default all do but each row's first.
+    """
 
     def __init__(self, model: LanguageModel) -> None:
         self.fused = _ends_in_a_plain_layer(model)
 
-    def total(self, model: LanguageModel, tokens: Tensor) -> Tensor:
+    def total(self, model: LanguageModel, tokens: Tensor, wanted: Tensor | None = None) -> Tensor:
         if not self.fused:
-            return self.each(model, tokens).sum()
+            return self.each(model, tokens, wanted).sum()
+        hidden, targets = (_only(it, wanted) for it in (_hidden(model, tokens[:, :-1]), tokens[:, 1:].flatten()))
         total: Tensor = _LinearCrossEntropy.apply(  # type: ignore[no-untyped-call]
-            _hidden(model, tokens[:, :-1]), model.get_output_embeddings().weight, tokens[:, 1:].flatten()
+            hidden, model.get_output_embeddings().weight, targets
         )
         return total
 
-    def each(self, model: LanguageModel, tokens: Tensor) -> Tensor:
+    def each(self, model: LanguageModel, tokens: Tensor, wanted: Tensor | None = None) -> Tensor:
         """Every target's loss in nats, flattened."""
-        inputs, targets = tokens[:, :-1], tokens[:, 1:].flatten()
+        inputs, targets = tokens[:, :-1], _only(tokens[:, 1:].flatten(), wanted)
         if self.fused:
-            logits = map(model.get_output_embeddings(), _hidden(model, inputs).split(_ROWS))
+            logits = map(model.get_output_embeddings(), _only(_hidden(model, inputs), wanted).split(_ROWS))
         else:
-            logits = model(input_ids=inputs, use_cache=False).logits.flatten(0, 1).split(_ROWS)
+            logits = _only(model(input_ids=inputs, use_cache=False).logits.flatten(0, 1), wanted).split(_ROWS)
         pairs = zip(logits, targets.split(_ROWS), strict=True)
-        return torch.cat([functional.cross_entropy(rows.float(), wanted, reduction="none") for rows, wanted in pairs])
+        return torch.cat([functional.cross_entropy(rows.float(), right, reduction="none") for rows, right in pairs])
+
+
+def _only(rows: Tensor, wanted: Tensor | None) -> Tensor:
+    return rows if wanted is None else rows[wanted[:, 1:].flatten()]
 
 
 def _hidden(model: LanguageModel, inputs: Tensor) -> Tensor:

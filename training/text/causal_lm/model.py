@@ -14,9 +14,12 @@ from stagetune.training.pipeline.card import write_card
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.job import Job
 from stagetune.training.text.causal_lm.config import NAME, CausalLMConfig
+from stagetune.training.text.causal_lm.data.corpus import Corpus
+from stagetune.training.text.causal_lm.portable import mend_config
 from stagetune.training.text.causal_lm.presets import PRESETS, Preset
 from stagetune.training.text.causal_lm.pretrained import loading
 from stagetune.training.text.causal_lm.tokenizer import Encoder
+from stagetune.training.text.fingerprints import inherit
 
 LanguageModel = Any
 """A transformers model with a language-modelling head. Those share no type that mypy can follow."""
@@ -87,11 +90,18 @@ def recompute_activations(model: LanguageModel) -> None:
         raise InputError(str(error), place="predictor.gradient_checkpointing", fix="set it to false") from None
 
 
-def save_model(model: LanguageModel, encoder: Encoder, context: int, folder: Path) -> None:
+def save_model(model: LanguageModel, encoder: Encoder, folder: Path, origin: Path | None, **card: object) -> None:
+    """`origin` is the starting model, if its config still describes this one."""
     with quiet():
         model.save_pretrained(folder)
+    mend_config(folder, origin)
     encoder.save(folder)
-    write_card(folder, NAME, context=context)
+    write_card(folder, NAME, **card)
+
+
+def own_stops(model: LanguageModel) -> list[int]:
+    stops = model.generation_config.eos_token_id
+    return [stops] if isinstance(stops, int) else list(stops or [])
 
 
 def prepare_initial(job: Job[CausalLMConfig]) -> None:
@@ -102,7 +112,8 @@ def prepare_initial(job: Job[CausalLMConfig]) -> None:
         if file.is_file() and file.suffix in wanted:
             shutil.copyfile(file, job.output / file.name)
     Encoder(job.inputs["tokenizer"], job.config.predictor.trust_remote_code).save(job.output)
-    write_card(job.output, NAME, context=job.config.data.context)
+    inherit(job.output, start)
+    write_card(job.output, NAME, context=job.config.data.context, **Corpus(job.inputs["text"]).card_fields())
     job.note(summary="the starting model, unchanged")
 
 

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +11,17 @@ from pydantic import ValidationError
 
 from stagetune.training.engine.world import resolve_device
 from stagetune.training.files.output import check_format
-from stagetune.training.files.records import JSON_LINES
+from stagetune.training.files.records import JSON_LINES, read_records
 from stagetune.training.files.text import open_text
+from stagetune.training.pipeline.card import read_card
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.recipe import PredictRequest, only_texts
 from stagetune.training.pipeline.redaction import redact
+from stagetune.training.text.causal_lm.chat.records import PAIRS, Chat, chat_keys, read_chat
+from stagetune.training.text.causal_lm.chat.template import Template
 from stagetune.training.text.causal_lm.config import Data
 from stagetune.training.text.causal_lm.data.documents import DocumentReader
-from stagetune.training.text.causal_lm.generation import Sampling, complete
+from stagetune.training.text.causal_lm.generation import Sampling, answer, complete
 from stagetune.training.text.causal_lm.model import LanguageModel, load_model
 from stagetune.training.text.causal_lm.tokenizer import Encoder
 from stagetune.training.text.predict import Results, input_files, write_results
@@ -26,32 +30,53 @@ from stagetune.training.text.predict import Results, input_files, write_results
 _LIKE_A_FILE = re.compile(r"\w+://\S+|\S*\.(txt|md|jsonl?|ndjson|parquet|pq|csv|gz|bz2|xz|zst|zip)", re.IGNORECASE)
 
 
+Prompt = str | Chat
+
+
 class Generator:
-    """Continues prompts. The model is read on first use, once it is known whether its own code may run."""
+    """Continues prompts, or answers them if the model learnt from chats.
+
+    The model is read on first use, once it is known whether its own code may run.
+    """
 
     def __init__(self, folder: Path, device: str = "auto") -> None:
         self._folder = folder
         self._device = resolve_device(device)
         self._loaded: tuple[LanguageModel, Encoder] | None = None
+        card = read_card(folder) or {}
+        self.chats: bool = card.get("chat", False)
+        self.system: str | None = card.get("system")
 
-    def predict(self, prompts: str | Sequence[str], *, trust_remote_code: bool = False, **options: Any) -> Any:
-        """The continuation of one prompt, or a list for several. Each prompt takes the next seed.
+    def predict(self, prompts: str | Sequence[Any], *, trust_remote_code: bool = False, **options: Any) -> Any:
+        """The continuation or answer of one prompt, or a list for several. Each prompt takes the next seed.
 
+        A prompt is a text, or a list of messages with a role and content.
         Options: max_new_tokens, temperature, top_p, top_k, greedy, seed and max_context.
         """
-        if isinstance(prompts, str):
+        given = [] if isinstance(prompts, str) else list(prompts)
+        if isinstance(prompts, str) or (given and isinstance(given[0], Mapping)):
             return self.predict([prompts], trust_remote_code=trust_remote_code, **options)[0]
-        return list(self.stream(only_texts(prompts), _sampling(options), trust_remote_code))
+        texts = only_texts("" if isinstance(it, list) else it for it in given)
+        read = [
+            read_chat({"messages": it}, f"item {at}").unanswered() if isinstance(it, list) else texts[at]
+            for at, it in enumerate(given)
+        ]
+        return list(self.stream(read, _sampling(options), trust_remote_code))
 
-    def stream(self, prompts: Sequence[str], sampling: Sampling, trust_remote_code: bool) -> Iterable[str]:
+    def stream(self, prompts: Sequence[Prompt], sampling: Sampling, trust_remote_code: bool) -> Iterable[str]:
         if self._loaded is None:
             model = load_model(self._folder, trust_remote_code, place=str(self._folder))
             self._loaded = model.to(self._device), Encoder(self._folder, trust_remote_code, place=str(self._folder))
+        seeded = enumerate(prompts, sampling.seed)
+        return (self._reply(prompt, sampling.model_copy(update={"seed": seed})) for seed, prompt in seeded)
+
+    def _reply(self, prompt: Prompt, sampling: Sampling) -> str:
+        assert self._loaded is not None
         model, encoder = self._loaded
-        return (
-            complete(model, encoder, prompt, sampling.model_copy(update={"seed": seed}))
-            for seed, prompt in enumerate(prompts, sampling.seed)
-        )
+        if isinstance(prompt, str) and not self.chats:
+            return complete(model, encoder, prompt, sampling)
+        chat = Chat.asking(prompt) if isinstance(prompt, str) else prompt
+        return answer(model, Template(encoder), chat.under(self.system), sampling)
 
 
 load = Generator
@@ -71,24 +96,32 @@ def predict(folder: Path, request: PredictRequest) -> None:
     check_format(request.output, [".json", ".csv", *JSON_LINES], fix, or_plain=True)
     options = dict(request.options)
     device, trust_remote_code = options.pop("device", "auto"), options.pop("trust_remote_code", False)
-    sampling, prompts = _sampling(options), _read_prompts(request)
-    pairs = zip(prompts, Generator(folder, device).stream(prompts, sampling, trust_remote_code), strict=True)
+    sampling, generator = _sampling(options), Generator(folder, device)
+    prompts = _read_prompts(request, generator.chats)
+    if generator.system:
+        request.tell(
+            f"Where a prompt has no system message, it gets that of the training chats: {generator.system!r:.80}"
+        )
+    shown = (prompt if isinstance(prompt, str) else prompt.messages[-1]["content"] for prompt in prompts)
+    pairs = zip(shown, generator.stream(prompts, sampling, trust_remote_code), strict=True)
     results = ({"prompt": prompt, "completion": completion} for prompt, completion in pairs)
-    write_results(request.output, results, _as_paragraphs, ["prompt", "completion"])
+    write_results(request.output, results, partial(_as_paragraphs, not generator.chats), ["prompt", "completion"])
 
 
-def _read_prompts(request: PredictRequest) -> list[str]:
+def _read_prompts(request: PredictRequest, chats: bool) -> list[Prompt]:
     """The input is a prompt as typed, or files of prompts."""
     typed = request.input
     if not (typed == "-" or os.path.exists(typed) or _LIKE_A_FILE.fullmatch(typed)):  # noqa: PTH110 (too long for Path)
         return [typed]
     fields = request.data.get("text_field") or Data.model_fields["text_field"].default
     wanted = ["prompt", *([fields] if isinstance(fields, str) else fields)]
-    prompts: list[str] = []
+    prompts: list[Prompt] = []
     for file, encoding in input_files(request):
-        reader = DocumentReader(wanted, encoding)
-        if reader.has_records(file):
-            prompts += reader.texts(file)
+        reader = DocumentReader([*wanted, *("question", "instruction") * chats], encoding, "text")
+        if chats and reader.has_records(file):
+            prompts += (_question(record, place, wanted) for place, record in read_records(file, encoding))
+        elif reader.has_records(file):
+            prompts += (record.text for record in reader.records(file))
         else:
             with open_text(file, encoding) as lines:
                 prompts += (line.removesuffix("\n") for line in lines if line.strip())
@@ -98,6 +131,14 @@ def _read_prompts(request: PredictRequest) -> list[str]:
     return prompts
 
 
-def _as_paragraphs(results: Results) -> Iterator[str]:
+def _question(record: object, place: str, fields: Sequence[str]) -> Chat:
+    """A record in any training format, less its last answer."""
+    if isinstance(record, Mapping) and not chat_keys(record) and not any(record.get(asked) for asked, _ in PAIRS):
+        record = next((record[name] for name in fields if name in record), record)
+    chat = read_chat({"prompt": record} if isinstance(record, str) else record, place)
+    return Chat.from_json(chat.unanswered().to_json().encode(errors="replace").decode())
+
+
+def _as_paragraphs(with_prompts: bool, results: Results) -> Iterator[str]:
     for number, result in enumerate(results):
-        yield ("\n" if number else "") + f"{result['prompt']}{result['completion']}\n"
+        yield ("\n" if number else "") + f"{result['prompt'] * with_prompts}{result['completion']}\n"

@@ -1,14 +1,19 @@
 """The causal-lm recipe's stages."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
 from typing import ClassVar
 
+from stagetune.training.pipeline.card import ADAPTER_CONFIG
+from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.scores import Metric
 from stagetune.training.pipeline.sources.resolver import Resolver
 from stagetune.training.pipeline.sources.source import Source
 from stagetune.training.pipeline.stage import Stage, Stages, probe_keys, training_keys
+from stagetune.training.registry.exporting import ExportOptions
 from stagetune.training.text.causal_lm.config import NAME, CausalLMConfig
-from stagetune.training.text.recipe import TextRecipe
+from stagetune.training.text.recipe import TextRecipe, with_a_past
 
 _TRUST = "predictor.trust_remote_code"
 
@@ -18,7 +23,7 @@ class CausalLM(TextRecipe[CausalLMConfig]):
     config_type = CausalLMConfig
     metrics: ClassVar[Mapping[str, Metric]] = {
         "bits_per_byte": Metric(
-            "Bits per byte", "how surprising the held-out text is; fair between tokenizers", ".3f", False
+            "Bits per byte", "the loss on held-out text, or on a chat's answers; fair between tokenizers", ".3f", False
         ),
         "loss": Metric("Loss", "nats a token; depends on the tokenizer", ".3f", False, comparable=False),
         "perplexity": Metric("Perplexity", "e to the power of the loss", ".2f", False, comparable=False),
@@ -41,33 +46,42 @@ class CausalLM(TextRecipe[CausalLMConfig]):
     def stages(
         self, config: CausalLMConfig, data: Mapping[str, Source], resolver: Resolver, parent: Source | None
     ) -> Stages:
-        assert config.tokenizer.init is not None
-        init = parent or resolver.model(config.predictor.init, "predictor.init")
-        own_tokenizer = parent is not None or config.tokenizer.init == config.predictor.init
-        tokenizer = init if own_tokenizer else resolver.model(config.tokenizer.init, "tokenizer.init", weights=False)
+        base = _base(config, resolver, is_optional=parent is not None)
+        init, tokenizer = (parent, parent) if parent else base or (None, None)
+        assert init is not None and tokenizer is not None
         training: dict[str, str | Source] = {"tokens": "finetune-tokenizer", "buckets": "build-buckets", "init": init}
-        initial = Stage(
-            self.entry("model:prepare_initial"),
-            version=1,
-            reads=("data.context", _TRUST),
-            inputs={"init": init, "tokenizer": tokenizer},
-            name="prepare-initial",
+        initial, past = None, with_a_past(init=init)
+        if base and not base[0].preset:  # after a warm start too, so that what has been forgotten shows
+            past |= with_a_past(base=base[0] if parent else None)
+            initial = Stage(
+                self.entry("model:prepare_initial"),
+                version=2,
+                reads=("data.context", _TRUST),
+                inputs={"init": base[0], "tokenizer": base[1], "text": "cache-data"},
+                name="prepare-initial",
+            )
+        reading = (
+            "data.text_field",
+            "data.format",
+            "data.encoding",
+            "data.split",
+            *config.data.split.keys_with_paths(),
         )
         return Stages(
             cache_data=Stage(
                 self.entry("data.corpus:cache_data"),
-                version=1,
-                reads=("data.text_field", "data.encoding", "data.split", *config.data.split.keys_with_paths()),
+                version=2,
+                reads=reading,
                 inputs=data,
             ),
             finetune_tokenizer=Stage(
-                self.entry("tokenizer:finetune_tokenizer"),
-                version=1,
+                self.entry("preparation:finetune_tokenizer"),
+                version=2,
                 reads=("tokenizer.vocab_size", _TRUST),
-                inputs={"text": "cache-data", "tokenizer": tokenizer},
+                inputs={"text": "cache-data", "tokenizer": tokenizer, **with_a_past(init=init)},
             ),
             build_buckets=Stage(
-                self.entry("data.buckets:build_buckets"),
+                self.entry("preparation:build_buckets"),
                 version=1,
                 reads=("data.context", "data.weights"),
                 inputs={"tokens": "finetune-tokenizer"},
@@ -75,26 +89,52 @@ class CausalLM(TextRecipe[CausalLMConfig]):
             probe_batch_size=Stage(
                 self.entry("objective:probe_batch_size"),
                 version=1,
-                reads=probe_keys("predictor"),
+                reads=(*probe_keys("predictor"), "data.loss"),
                 inputs=training,
                 torchrun=True,
             ),
             finetune_predictor=Stage(
                 self.entry("objective:finetune_predictor"),
-                version=2,
-                reads=training_keys("predictor"),
+                version=3,
+                reads=(*training_keys("predictor"), "data.loss"),
                 inputs=training,
                 torchrun=True,
             ),
             validate=Stage(
                 self.entry("evaluate:validate"),
-                version=1,
+                version=2,
                 reads=("validate", "data.weights", _TRUST),
-                inputs={"text": "cache-data", "model": "finetune-predictor"},
+                inputs={"text": "cache-data", "model": "finetune-predictor", **past},
                 torchrun=True,
             ),
-            initial=None if parent or init.preset else initial,
+            initial=initial,
         )
+
+    def finish_export(self, model: Path, copy: Path, options: ExportOptions) -> None:
+        from stagetune.training.text.causal_lm import portable
+
+        if options.adapter:
+            portable.copy_tokenizer(model, copy)
+            with portable.editing(copy / ADAPTER_CONFIG) as adapter:
+                adapter["task_type"] = "CAUSAL_LM"
+        else:  # for a model that an earlier release stored
+            portable.mend_tokenizer(copy)
+            portable.mend_config(copy)
+        super().finish_export(model, copy, replace(options, adapter=False))
+
+
+def _base(config: CausalLMConfig, resolver: Resolver, is_optional: bool) -> tuple[Source, Source] | None:
+    """The model that the config names, and its tokenizer. A warm start can go on without them."""
+    assert config.tokenizer.init is not None
+    try:
+        model = resolver.model(config.predictor.init, "predictor.init")
+        if config.tokenizer.init == config.predictor.init:
+            return model, model
+        return model, resolver.model(config.tokenizer.init, "tokenizer.init", weights=False)
+    except InputError:
+        if is_optional:
+            return None
+        raise
 
 
 RECIPE = CausalLM()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 from stagetune.training.pipeline.recipe import Findings, Finished
 from stagetune.training.pipeline.stage import VALIDATE, VALIDATE_CHAMPION, VALIDATE_INITIAL
@@ -9,37 +10,53 @@ from stagetune.training.report.panel import Panel, Table
 from stagetune.training.text.causal_lm.config import CausalLMConfig
 from stagetune.training.text.causal_lm.scoring import Results, SourceResult
 
+_LONGEST_CELL = 600
 _CONTENDERS = {VALIDATE: "This model", VALIDATE_INITIAL: "Starting model", VALIDATE_CHAMPION: "Champion"}
 
 
 def findings(run: Finished[CausalLMConfig]) -> Findings:
     results = {label: Results.read(run.folder(stage)) for stage, label in _CONTENDERS.items() if stage in run.notes}
-    ours, training = results[_CONTENDERS[VALIDATE]], run.notes["finetune-predictor"]
-    facts = {
-        "Context": f"{run.config.data.context:,} tokens",
-        "Vocabulary": f"{run.notes['finetune-tokenizer']['vocabulary']:,} tokens",
-        "Held-out text scored": f"{sum(sum(source.size) for source in ours.sources.values()):,} bytes",
+    ours, tokenizer = results[_CONTENDERS[VALIDATE]], run.notes["finetune-tokenizer"]
+    scored = f"{sum(sum(source.size) for source in ours.sources.values()):,} bytes"
+    facts = {"Context": f"{run.config.data.context:,} tokens", "Vocabulary": f"{tokenizer['vocabulary']:,} tokens"}
+    samples = [_samples(results, ours)] if ours.samples else []
+    if not ours.chats:
+        panels = [_by_source(results, ours), _text_mix(run.notes["finetune-predictor"]), *samples]
+        return Findings({**facts, "Held-out text scored": scored}, panels)
+    buckets = run.notes["build-buckets"]
+    facts |= {
+        "Held-out answers scored": scored,
+        "Chat template": tokenizer["template"],
+        "Training answers cut short": f"{buckets['cut_answers']:,}",
     }
+    mix = [[name, f"{it['chats']:,}", f"{it['an_epoch']:,}"] for name, it in buckets["sources"].items()]
+    training = Panel("Training mix", table=Table(["Source", "Chats", "In an epoch"], mix))
+    return Findings(facts, [*samples, _by_source(results, ours), training])
+
+
+def _text_mix(training: Mapping[str, Any]) -> Panel:
     mix = [
         [name, f"{training['tokens_by_source'][name]:,}", f"{training['shares'][name]:.1%}", f"{passes:.3g}"]
         for name, passes in training["passes"].items()
     ]
-    panels = [
-        _by_source(results, ours),
-        Panel(
-            "Training mix",
-            "Passes are those of the whole run; the best checkpoint may have come earlier.",
-            Table(["Source", "Tokens", "Share of training", "Passes"], mix),
-        ),
-    ]
-    if ours.samples:
-        rows = [
-            [samples[0].prompt, *(sample.completion for sample in samples)]
-            for samples in zip(*(each.samples for each in results.values()), strict=True)
-        ]
-        text = "How each model goes on from the same prompt, sampled with the same seed."
-        panels.append(Panel("Samples", text, Table(["Prompt", *results], rows)))
-    return Findings(facts, panels)
+    text = "Passes are those of the whole run; the best checkpoint may have come earlier."
+    return Panel("Training mix", text, Table(["Source", "Tokens", "Share of training", "Passes"], mix))
+
+
+def _samples(results: Mapping[str, Results], ours: Results) -> Panel:
+    columns = {"Prompt": [sample.prompt for sample in ours.samples]}
+    if ours.samples[0].reference is not None:
+        columns["Reference"] = [sample.reference or "" for sample in ours.samples]
+    columns |= {label: [sample.completion for sample in each.samples] for label, each in results.items()}
+    rows = [[_shortened(cell) for cell in row] for row in zip(*columns.values(), strict=True)]
+    text = "How each model goes on from the same prompt, sampled with the same seed."
+    if ours.chats:
+        text = "How each model begins to answer, always taking the likeliest token."
+    return Panel("Samples", text, Table(list(columns), rows))
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST_CELL else f"{text[:_LONGEST_CELL]} …"
 
 
 def _by_source(results: Mapping[str, Results], ours: Results) -> Panel:
@@ -49,7 +66,7 @@ def _by_source(results: Mapping[str, Results], ours: Results) -> Panel:
         baseline = sum(source.baseline_nats) / sum(source.size) / math.log(2)
         rows.append([name, "Byte trigram counts", f"{baseline:.3f}", "", ""])
     return Panel(
-        "Held-out text by source",
+        f"Held-out {'answers' if ours.chats else 'text'} by source",
         "Lower is better. Between models with different tokenizers, compare only bits per byte.",
         Table(["Source", "Model", "Bits per byte", "Loss", "Perplexity"], rows),
     )

@@ -4,8 +4,9 @@ Passages are cut from the text and not from tokens, so two models with different
 """
 
 import math
+from dataclasses import replace
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from pydantic import BaseModel
@@ -38,11 +39,21 @@ class SourceResult(BaseModel):
 class Sample(BaseModel):
     prompt: str
     completion: str
+    reference: str | None = None
+
+
+class Scored(NamedTuple):
+    """An entry for each passage, or for each prompt of chats."""
+
+    texts: list[str]
+    nats: list[float]
+    tokens: list[int]
 
 
 class Results(BaseModel):
     sources: dict[str, SourceResult]
     samples: list[Sample] = []
+    chats: bool = False
 
     def write(self, folder: Path) -> None:
         (folder / _FILE).write_text(self.model_dump_json(), encoding="utf-8")
@@ -73,10 +84,14 @@ def _bits(totals: Totals) -> float:
     return float(totals[0]) / math.log(2)
 
 
-def compare_columns(first: Totals, second: Totals) -> Comparison:
-    test = PairedTest("Bits per byte", _bits, "passages", 10, format=".3f", higher_is_better=False, in_blocks=True)
-    return test.compare(first[:, None], second[:, None])
+_PASSAGES = PairedTest("Bits per byte", _bits, "passages", 10, format=".3f", higher_is_better=False, in_blocks=True)
+_ANSWERS = replace(_PASSAGES, label="Loss on the answers, in bits per byte,", unit="prompts", in_blocks=False)
+
+
+def compare_columns(first: Totals, second: Totals, chats: bool = False) -> Comparison:
+    return (_ANSWERS if chats else _PASSAGES).compare(first[:, None], second[:, None])
 
 
 def compare(challenger: Path, incumbent: Path) -> Comparison:
-    return compare_columns(Results.read(challenger).column("nats"), Results.read(incumbent).column("nats"))
+    ours, theirs = Results.read(challenger), Results.read(incumbent)
+    return compare_columns(ours.column("nats"), theirs.column("nats"), ours.chats)

@@ -1,11 +1,14 @@
 """The recipe's settings."""
 
+import json
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, TypeAdapter, ValidationInfo, model_validator
 
 from stagetune.training.pipeline.config.schema import AdaptableTraining, Positive, Section, Share
-from stagetune.training.pipeline.config.values import SCRATCH
+from stagetune.training.pipeline.config.values import SCRATCH, ModelLocation
 from stagetune.training.text.splits import Locations, TextConfig, TextSplit
 
 REFERENCE_ENCODER = "microsoft/deberta-v3-base"
@@ -27,6 +30,15 @@ PRESETS = {
 _REFERENCE = {"steps": 30_000, "learning_rate": 5e-5, "encoder_learning_rate": 1e-5, "hidden_size": 768, "ffn_mul": 4}
 _SMALL = {"epochs": 10, "learning_rate": 1e-3, "encoder_learning_rate": 2e-4, "hidden_size": 256, "ffn_mul": 2}
 _FRESH = {"steps": 300, "learning_rate": 5e-3, "encoder_learning_rate": 3e-3, "hidden_size": 48, "ffn_mul": 2}
+_TINY_WIDTH, _SMALL_WIDTH = PRESETS["tiny"]["hidden_size"], 384  # of the encoder; the second is MiniLM's
+
+
+def _saved_encoder_width(folder: Path) -> int | None:
+    """None unless this recipe saved the folder, whose name then says nothing of its encoder."""
+    with suppress(OSError, ValueError, KeyError, TypeError):  # loading it will say what is wrong
+        if folder.is_absolute() and (folder / SETTINGS_FILE).is_file():
+            return int(json.loads((folder / "config.json").read_bytes())["hidden_size"])
+    return None
 
 
 class Data(Section):
@@ -58,7 +70,16 @@ class PredictorSettings(AdaptableTraining):
         shared = {"init": init, "batch_size": 8, "warmup": 0.1, "weight_decay": 0.01}
         if init.startswith(SCRATCH):
             return shared | _FRESH
+        if width := _saved_encoder_width(Path(init)):
+            return shared | (_FRESH if width <= _TINY_WIDTH else _SMALL if width <= _SMALL_WIDTH else _REFERENCE)
         return shared | (_SMALL if "minilm" in init.lower() else _REFERENCE)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _locate_before_the_defaults(cls, given: object, info: ValidationInfo) -> object:
+        if not (isinstance(given, dict) and isinstance(given.get("init"), str)):
+            return given
+        return given | {"init": TypeAdapter(ModelLocation).validate_python(given["init"], context=info.context)}
 
     @model_validator(mode="after")
     def _can_be_built(self) -> Self:

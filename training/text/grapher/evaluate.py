@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,25 +12,35 @@ from numpy.typing import NDArray
 from stagetune.training.engine.world import World
 from stagetune.training.pipeline.card import copy_adapter, write_card
 from stagetune.training.pipeline.job import Job
-from stagetune.training.pipeline.scores import Scores
+from stagetune.training.text.fingerprints import Fingerprints
 from stagetune.training.text.grapher.baseline import Lookup
 from stagetune.training.text.grapher.config import GrapherConfig
 from stagetune.training.text.grapher.data.buckets import count_unreachable, describe_unreachable
+from stagetune.training.text.grapher.data.corpus import example_marks, unseen_validation
 from stagetune.training.text.grapher.data.examples import Example, read_examples
 from stagetune.training.text.grapher.data.schema import Schema
-from stagetune.training.text.grapher.extraction.decode import LOWEST_THRESHOLD, Candidates, Thresholds, decode
+from stagetune.training.text.grapher.extraction.decode import (
+    LOWEST_THRESHOLD,
+    Candidates,
+    Extraction,
+    Thresholds,
+    decode,
+)
 from stagetune.training.text.grapher.extraction.reader import Reader
 from stagetune.training.text.grapher.model.folder import SavedModel
 from stagetune.training.text.grapher.scoring import (
     COUNTS_FILE,
+    ENTITY_COUNTS_FILE,
     TASKS,
     Labelled,
     by_type,
     compare_counts,
+    compare_entity_counts,
     count,
     metrics,
     total,
 )
+from stagetune.training.text.leaks import Screen
 
 _GRID = [round(LOWEST_THRESHOLD * step, 2) for step in range(1, round(1 / LOWEST_THRESHOLD))]
 
@@ -39,7 +50,7 @@ def tune_thresholds(
 ) -> tuple[Thresholds, dict[str, float]]:
     """The entity threshold with the best entity F1, then the same for relations. A tie goes to the one nearer 0.5."""
     thresholds, best = Thresholds(), {}
-    for task in ("entity", "relation"):
+    for task in schema.tasks:
         trials = {
             value: thresholds.model_copy(update={task: value}) for value in sorted(_GRID, key=lambda it: abs(it - 0.5))
         }
@@ -67,64 +78,78 @@ def _read(
 def calibrate(job: Job[GrapherConfig], world: World) -> None:
     # A starting model is asked about this data's types, whatever it was trained on.
     model = replace(SavedModel.read(job.inputs["model"]), schema=Schema.read(job.inputs["cache-data"]))
-    gold = list(read_examples(job.inputs["cache-data"], "validation"))
+    gold = list(unseen_validation(job))
     found, _ = _read(job, world, model, gold)
     if not world.is_main:
         return
     thresholds, scores = tune_thresholds(found, gold, model.schema)
     model.write(job.output)
     copy_adapter(job.inputs["model"], job.output)
+    tuned_on = Fingerprints(validated=Fingerprints.read(job.inputs["cache-data"]).validated)
+    (Fingerprints.read(job.inputs["model"]) | tuned_on).write(job.output)
     write_card(job.output, "grapher", thresholds=thresholds.model_dump())
     job.note(
-        summary=f"thresholds {thresholds.entity:g} for entities and {thresholds.relation:g} for relations",
+        summary=f"thresholds {thresholds.entity:g} for entities"
+        + (f" and {thresholds.relation:g} for relations" if model.schema.relation_types else ""),
         thresholds=thresholds.model_dump(),
         validation=scores,
     )
 
 
-def _metrics(pairs: Sequence[tuple[Labelled, Labelled]]) -> dict[str, float]:
-    return metrics({task: total(pairs, task) for task in TASKS})
+def _metrics(pairs: Sequence[tuple[Labelled, Labelled]], schema: Schema) -> dict[str, float]:
+    return metrics({task: total(pairs, task) for task in (TASKS if schema.relation_types else schema.tasks)})
 
 
-def _relation_counts(pairs: Sequence[tuple[Labelled, Labelled]]) -> NDArray[np.float64]:
-    return np.array([count(*pair, "relation") for pair in pairs], np.float64)
+def _counts(pairs: Sequence[tuple[Labelled, Labelled]], schema: Schema) -> NDArray[np.float64]:
+    return np.array([count(*pair, schema.tasks[-1]) for pair in pairs], np.float64)
 
 
 def validate(job: Job[GrapherConfig], world: World) -> None:
     data, model = job.inputs["cache-data"], SavedModel.read(job.inputs["model"])
-    test = list(read_examples(data, "test"))
-    gold = test or list(read_examples(data, "validation"))
-    found, unreachable = _read(job, world, model, gold)
+    schema, test = Schema.read(data), list(read_examples(data, "test"))
+    whole = test or list(read_examples(data, "validation"))
+    found, unreachable = _read(job, world, model, whole)
     if not world.is_main:
         return
     thresholds = Thresholds.read(job.inputs["model"])
-    extractions = [decode(candidates, thresholds, model.schema) for candidates in found]
+    published = list(zip((decode(candidates, thresholds, model.schema) for candidates in found), whole, strict=True))
+    screen = Screen(job, data, "test" if test else "validation", example_marks)
+    ours = [(extraction, example) for extraction, example in published if screen.keeps(example)]
+    if not ours:
+        screen.write()
+        return
+
     lookup = Lookup(read_examples(data, "train"))
-    ours = list(zip(extractions, gold, strict=True))
-    baseline = [(lookup.label(example.words), example) for example in gold]
-    scores = Scores(
-        split="test" if test else "validation",
-        metrics=_metrics(ours),
-        baseline=_metrics(baseline),
-        versus_baseline=compare_counts(_relation_counts(ours), _relation_counts(baseline)),
+    baseline = [(lookup.label(example.words), example) for _, example in ours]
+    scores = _metrics(ours, schema)
+    if screen.seen:
+        scores |= {f"published_{task}_f1": total(published, task).f1 for task in schema.tasks}
+    file, compare = (
+        (COUNTS_FILE, compare_counts) if schema.relation_types else (ENTITY_COUNTS_FILE, compare_entity_counts)
     )
-    scores.write(job.output)
-    np.save(job.output / COUNTS_FILE, _relation_counts(ours))
+    figures = ", ".join(f"{task} F1 {scores[f'{task}_f1']:.1f}" for task in schema.tasks)
+    screen.write(
+        f"{figures} on {len(ours):,} {screen.split} sentences",
+        scores,
+        _metrics(baseline, schema),
+        compare(_counts(ours, schema), _counts(baseline, schema)),
+    )
+    np.save(job.output / file, _counts(ours, schema))
+    _write_details(job.output, ours)
+    if lost := describe_unreachable(unreachable, model.network.search.max_width):
+        job.warn(f"Counted as misses in the {screen.split} split: {lost}.")
+    job.note(sentences=len(ours), unreachable=unreachable)
+
+
+def _write_details(folder: Path, pairs: Sequence[tuple[Extraction, Example]]) -> None:
     types = {
         task: {
             name: {**counts._asdict(), "precision": counts.precision, "recall": counts.recall, "f1": counts.f1}
-            for name, counts in by_type(ours, task).items()
+            for name, counts in by_type(pairs, task).items()
         }
         for task in TASKS
     }
-    (job.output / "by_type.json").write_text(json.dumps(types, indent=1, ensure_ascii=False), encoding="utf-8")
-    lines = (Example(example.words, list(it.entities), list(it.relations)).to_line() for it, example in ours)
-    (job.output / "predictions.jsonl").write_bytes("".join(lines).encode())
-    if lost := describe_unreachable(unreachable, model.network.search.max_width):
-        job.warn(f"Counted as misses in the {scores.split} split: {lost}.")
-    job.note(
-        summary=f"entity F1 {scores.metrics['entity_f1']:.1f}, relation F1 {scores.metrics['relation_f1']:.1f} "
-        f"on {len(gold):,} {scores.split} sentences",
-        sentences=len(gold),
-        unreachable=unreachable,
-    )
+    (folder / "by_type.json").write_text(json.dumps(types, indent=1, ensure_ascii=False), encoding="utf-8")
+    lines = (Example(example.words, list(it.entities), list(it.relations)).to_line() for it, example in pairs)
+    (folder / "predictions.jsonl").write_bytes("".join(lines).encode())
+    (folder / "gold.jsonl").write_bytes("".join(example.to_line() for _, example in pairs).encode())

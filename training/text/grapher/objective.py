@@ -15,6 +15,7 @@ from stagetune.training.engine.trainer import train
 from stagetune.training.engine.world import World
 from stagetune.training.pipeline.config.schema import Training
 from stagetune.training.pipeline.job import Job
+from stagetune.training.text.fingerprints import inherit
 from stagetune.training.text.grapher.config import SETTINGS_FILE, GrapherConfig
 from stagetune.training.text.grapher.data.buckets import Sample, Samples
 from stagetune.training.text.grapher.extraction.decode import Thresholds, decode
@@ -26,8 +27,6 @@ from stagetune.training.text.grapher.model.loss import loss_terms
 from stagetune.training.text.grapher.model.network import Architecture, Grapher, Search
 from stagetune.training.text.grapher.scoring import Counts, total
 from stagetune.training.text.grapher.tokenizer import Vocabulary
-
-_WATCHED = ("entity", "relation")
 
 
 def choose_types(
@@ -52,7 +51,8 @@ class GraphObjective(Objective[Grapher, tuple[Inputs, Gold]]):
         self._start = job.start("init")
         self._settings = job.config.predictor
         self._world = world
-        self._samples = Samples(job.inputs["build-buckets"])
+        self._data = job.inputs["build-buckets"]
+        self._samples = Samples(self._data)
         self._vocabulary = Vocabulary.read(job.inputs["finetune-tokenizer"])
         self._limits = self._samples.index.limits
         self.buckets = self._samples.index.train
@@ -97,6 +97,8 @@ class GraphObjective(Objective[Grapher, tuple[Inputs, Gold]]):
         examples = [sample.example.within(len(sample.text.firsts), limits.max_width) for sample in samples]
 
         def chosen(kind: str, names: Sequence[str]) -> list[list[str]]:
+            if not names:
+                return [[] for _ in examples]
             draws = uniform(derive_seed(seed, kind), ids, 3 * len(names))
             golds = ({label.type for label in getattr(example, kind)} for example in examples)
             return [choose_types(names, *row, limits.max_types, dropout) for row in zip(golds, draws, strict=True)]
@@ -120,14 +122,16 @@ class GraphObjective(Objective[Grapher, tuple[Inputs, Gold]]):
         reader = Reader(self._saved(model), schema.entity_types, schema.relation_types, self._world)
         found = [decode(it, Thresholds(), schema) for it in reader.read_batch([sample.text for sample in samples])]
         pairs = list(zip(found, (sample.example for sample in samples), strict=True))
-        return {f"{task} {name}": it for task in _WATCHED for name, it in total(pairs, task)._asdict().items()}
+        return {f"{task} {name}": it for task in schema.tasks for name, it in total(pairs, task)._asdict().items()}
 
     def summarise(self, sums: Mapping[str, float]) -> dict[str, float]:
-        scores = {f"{task}_f1": Counts(*(sums[f"{task} {name}"] for name in Counts._fields)).f1 for task in _WATCHED}
+        tasks = self._samples.schema.tasks
+        scores = {f"{task}_f1": Counts(*(sums[f"{task} {name}"] for name in Counts._fields)).f1 for task in tasks}
         return {"mean_f1": sum(scores.values()) / len(scores), **scores}
 
     def export(self, model: Grapher, folder: Path) -> None:
         self._saved(model).write(folder)
+        inherit(folder, self._data)
 
     def _saved(self, model: Grapher) -> SavedModel:
         return SavedModel(

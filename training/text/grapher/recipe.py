@@ -11,7 +11,9 @@ from stagetune.training.pipeline.sources.source import Source
 from stagetune.training.pipeline.stage import Stage, Stages, after, probe_keys, training_keys
 from stagetune.training.text.grapher import upstream
 from stagetune.training.text.grapher.config import SETTINGS_FILE, GrapherConfig
-from stagetune.training.text.recipe import TextRecipe
+from stagetune.training.text.recipe import TextRecipe, with_a_past
+
+_WITH_SEEN = "with the sentences that were seen in training, as papers report it"
 
 
 class GrapherRecipe(TextRecipe[GrapherConfig]):
@@ -27,6 +29,8 @@ class GrapherRecipe(TextRecipe[GrapherConfig]):
         "entity_f1": Metric("Entity F1", "the span and its type are right", ".1f", True),
         "entity_precision": Metric("Entity precision", "the share of predicted entities that are right", ".1f", True),
         "entity_recall": Metric("Entity recall", "the share of gold entities that were found", ".1f", True),
+        "published_relation_f1": Metric("Relation F1, whole split", _WITH_SEEN, ".1f", True),
+        "published_entity_f1": Metric("Entity F1, whole split", _WITH_SEEN, ".1f", True),
     }
     baseline_label = "looking up the training labels"
     predict_options = frozenset({"entity_types", "relation_types", "device"})
@@ -35,26 +39,27 @@ class GrapherRecipe(TextRecipe[GrapherConfig]):
         self, config: GrapherConfig, data: Mapping[str, Source], resolver: Resolver, parent: Source | None
     ) -> Stages:
         init = parent or resolver.model(config.predictor.init, "predictor.init")
+        past = with_a_past(init=init)
         prepared = {**after("finetune-tokenizer", "build-buckets"), "init": init}
         calibrate = Stage(
             self.entry("evaluate:calibrate"),
-            version=1,
+            version=2,
             reads=("precision",),
-            inputs={**after("cache-data"), "model": "finetune-predictor"},
+            inputs={**after("cache-data"), "model": "finetune-predictor", **past},
             torchrun=True,
         )
         validate = Stage(
             self.entry("evaluate:validate"),
-            version=1,
+            version=2,
             reads=("precision",),
-            inputs={**after("cache-data"), "model": "calibrate"},
+            inputs={**after("cache-data"), "model": "calibrate", **past},
             torchrun=True,
         )
         has_score = parent is None and SETTINGS_FILE in init.parts  # a bare encoder extracts nothing
         return Stages(
             cache_data=Stage(
                 self.entry("data.corpus:cache_data"),
-                version=1,
+                version=2,
                 reads=("data.encoding", "data.split", *config.data.split.keys_with_paths()),
                 inputs=data,
             ),
@@ -65,9 +70,9 @@ class GrapherRecipe(TextRecipe[GrapherConfig]):
             ),
             build_buckets=Stage(
                 self.entry("data.buckets:build_buckets"),
-                version=1,
+                version=2,
                 reads=("data.max_length", "data.max_width", "data.max_types"),
-                inputs=after("cache-data", "finetune-tokenizer"),
+                inputs={**after("cache-data", "finetune-tokenizer"), **past},
             ),
             probe_batch_size=Stage(
                 self.entry("objective:probe_batch_size"),
@@ -78,7 +83,7 @@ class GrapherRecipe(TextRecipe[GrapherConfig]):
             ),
             finetune_predictor=Stage(
                 self.entry("objective:finetune_predictor"),
-                version=1,
+                version=2,
                 reads=training_keys("predictor"),
                 inputs=prepared,
                 torchrun=True,

@@ -57,26 +57,31 @@ def _sample_row(predicted: Example, gold: Example) -> list[str]:
     return [shortened(gold), *("; ".join(listed(gold, relations)) for relations in (right, wrong, missed))]
 
 
+def _entity_row(predicted: Example, gold: Example) -> list[str]:
+    ours, theirs = set(predicted.entities), set(gold.entities)
+    return [
+        shortened(gold),
+        *("; ".join(listed(gold, sorted(it))) for it in (ours & theirs, ours - theirs, theirs - ours)),
+    ]
+
+
 def findings(run: Finished[GrapherConfig]) -> Findings:
     folder, training = run.folder(VALIDATE), run.notes["cache-data"]["splits"]["train"]
     split, thresholds = Scores.read(folder).split, run.notes["calibrate"]["thresholds"]
     types = json.loads((folder / "by_type.json").read_bytes())
-    pairs = zip(read_examples(folder, "predictions"), read_examples(run.folder("cache-data"), split), strict=True)
-    related = (pair for pair in pairs if pair[0].relations or pair[1].relations)
-    samples = Table(
-        ["Sentence", "Right", "Wrong", "Missed"], [_sample_row(*pair) for pair in islice(related, _SAMPLES)]
-    )
-    return Findings(
-        facts={
-            "Trained on": f"{training['sentences']:,} sentences, with {len(training['entities'])} entity "
-            f"and {len(training['relations'])} relation types",
-            "Scored on": f"{run.notes[VALIDATE]['sentences']:,} {split} sentences",
-            "Thresholds": f"{thresholds['entity']:g} for entities and {thresholds['relation']:g} for relations, "
-            "chosen on the validation split",
-        },
-        panels=[
-            _type_panel("Entities by type", types["entity"]),
-            _type_panel("Relations by type", types["relation"]),
-            Panel("Sample relations", f"The first {split} sentences with a gold or a predicted relation.", samples),
-        ],
-    )
+    pairs = zip(read_examples(folder, "predictions"), read_examples(folder, "gold"), strict=True)
+    panels = [_type_panel("Entities by type", types["entity"])]
+    chosen, labels, row = f"{thresholds['entity']:g} for entities", "entities", _entity_row
+    if training["relations"]:
+        panels.append(_type_panel("Relations by type", types["relation"]))
+        chosen, labels, row = f"{chosen} and {thresholds['relation']:g} for relations", "relations", _sample_row
+    labelled = (pair for pair in pairs if any(getattr(side, labels) for side in pair))
+    samples = Table(["Sentence", "Right", "Wrong", "Missed"], [row(*pair) for pair in islice(labelled, _SAMPLES)])
+    panels.append(Panel(f"Sample {labels}", f"The first {split} sentences with gold or predicted {labels}.", samples))
+    facts = {
+        "Trained on": f"{training['sentences']:,} sentences, with {len(training['entities'])} entity "
+        f"and {len(training['relations'])} relation types",
+        "Scored on": f"{run.notes[VALIDATE]['sentences']:,} {split} sentences",
+        "Thresholds": f"{chosen}, chosen on the validation split",
+    }
+    return Findings(facts, panels)

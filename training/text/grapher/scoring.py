@@ -6,6 +6,7 @@ entities too. Every gold label counts, whether or not the model could reach it.
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -19,6 +20,9 @@ TASKS = ("entity", "relation", "strict_relation")
 
 COUNTS_FILE = "relation_counts.npy"
 """Correct, predicted and gold relations, a row for each held-out sentence."""
+
+ENTITY_COUNTS_FILE = "entity_counts.npy"
+"""In its place, for data without relations."""
 
 
 class Labelled(Protocol):
@@ -80,14 +84,18 @@ def metrics(totals: Mapping[str, Counts]) -> dict[str, float]:
     return {f"{task}_{measure}": getattr(counts, measure) for task, counts in totals.items() for measure in measures}
 
 
-compare_counts = PairedTest(
+_RELATIONS = PairedTest(
     "Relation F1",
     lambda totals: Counts(*totals).f1,
     "sentences with a relation",
     fewest=10,
     count=lambda counts: int(np.count_nonzero(counts[:, 2])),
-).compare
+)
+compare_counts = _RELATIONS.compare
+compare_entity_counts = replace(_RELATIONS, label="Entity F1", unit="sentences with an entity").compare
 
 
 def compare(challenger: Path, incumbent: Path) -> Comparison:
+    if (challenger / ENTITY_COUNTS_FILE).is_file():
+        return compare_entity_counts(np.load(challenger / ENTITY_COUNTS_FILE), np.load(incumbent / ENTITY_COUNTS_FILE))
     return compare_counts(np.load(challenger / COUNTS_FILE), np.load(incumbent / COUNTS_FILE))

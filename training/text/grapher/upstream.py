@@ -30,6 +30,7 @@ _RENAMED = {
     "root_dir": "runtime.store",
     "save_total_limit": "retention.latest",
 }
+_SCHEDULES = {"inverse_sqrt": "inverse-sqrt", "polynomial": "linear"}  # its polynomial has the power 1
 _FIXED = {"span_mode": "markerV0", "scorer": "dot", "subtoken_pooling": "first"}
 _COMBINED = ("prev_path", "fine_tune", "freeze_token_rep", "random_drop", "max_ent_types", "max_rel_types")
 # Types are always shuffled here, and GraphER itself never uses the other four.
@@ -55,8 +56,8 @@ def import_config(document: Mapping[str, Any], file: Path) -> dict[str, Any] | N
             raise InputError(f"{key}: {value} is not a whole number", place=str(file), fix=f"set {key}: 20")
 
     settings = {ours: document[theirs] for theirs, ours in _RENAMED.items() if theirs in document}
-    if settings.get("predictor.schedule") == "inverse_sqrt":
-        settings["predictor.schedule"] = "inverse-sqrt"
+    if (schedule := str(settings.get("predictor.schedule"))) in _SCHEDULES:
+        settings["predictor.schedule"] = _SCHEDULES[schedule]
     if str(document.get("prev_path")).lower() != "none":
         settings["predictor.init"] = document["prev_path"]
     if document.get("freeze_token_rep") or not document.get("fine_tune", True):

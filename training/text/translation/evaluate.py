@@ -9,9 +9,9 @@ import torch
 
 from stagetune.training.engine.world import World
 from stagetune.training.pipeline.job import Job
-from stagetune.training.pipeline.scores import Scores
+from stagetune.training.text.leaks import Screen
 from stagetune.training.text.translation.config import TranslationConfig
-from stagetune.training.text.translation.data.corpus import Corpus
+from stagetune.training.text.translation.data.corpus import Corpus, pair_marks
 from stagetune.training.text.translation.objective import Batch, token_sums
 from stagetune.training.text.translation.report import TRANSLATIONS_FILE
 from stagetune.training.text.translation.scoring import STATISTICS_FILE, Scorer, compare_statistics
@@ -25,10 +25,14 @@ _CHUNK = 256
 def validate(job: Job[TranslationConfig], world: World) -> None:
     settings, corpus = job.config.validation, Corpus.load(job.inputs["cache-data"])
     split = corpus.scored_split
-    count = corpus.counts[split]
-    size = min(count, settings.pairs)
-    chosen = {number * count // size for number in range(size)}
-    pairs = [pair for index, pair in enumerate(corpus.pairs(split)) if index in chosen]
+    screen = Screen(job, corpus.folder, split, pair_marks)
+    unseen = list(filter(screen.keeps, corpus.pairs(split)))
+    size = min(len(unseen), settings.pairs)
+    pairs = [unseen[number * len(unseen) // size] for number in range(size)]
+    if not pairs:
+        if world.is_main:
+            screen.write()
+        return
     translator = Translator(job.inputs["model"], world.device)
     translations, sums = _translate(job, world, translator, pairs)
     if not world.is_main:
@@ -39,12 +43,12 @@ def validate(job: Job[TranslationConfig], world: World) -> None:
     if sums["weight"]:
         metrics |= {name: sums[name] / sums["weight"] for name in ("loss", "accuracy")}
     baseline, copied = scorer.score([source for source, _ in pairs])
-    Scores(
-        split=split,
-        metrics={name: value for name, value in metrics.items() if np.isfinite(value)},
-        baseline=baseline,
-        versus_baseline=compare_statistics(statistics, copied),
-    ).write(job.output)
+    screen.write(
+        f"BLEU {metrics['bleu']:.1f}, chrF {metrics['chrf']:.1f} on {len(pairs):,} {split} pairs",
+        {name: value for name, value in metrics.items() if np.isfinite(value)},
+        baseline,
+        compare_statistics(statistics, copied),
+    )
     np.save(job.output / STATISTICS_FILE, statistics)
     with (job.output / TRANSLATIONS_FILE).open("w", encoding="utf-8") as lines:
         for (source, reference), translation in zip(pairs, translations, strict=True):
@@ -52,11 +56,7 @@ def validate(job: Job[TranslationConfig], world: World) -> None:
             lines.write(json.dumps(record, ensure_ascii=False) + "\n")
     if translator.tokenizers.lowercase and not settings.lowercase:
         job.warn("The model writes lower case and is scored with case. Set validate.lowercase=true to ignore case.")
-    job.note(
-        pairs=len(pairs),
-        signature=scorer.signature,
-        summary=f"BLEU {metrics['bleu']:.1f}, chrF {metrics['chrf']:.1f} on {len(pairs):,} {split} pairs",
-    )
+    job.note(pairs=len(pairs), signature=scorer.signature)
 
 
 def _translate(

@@ -7,6 +7,7 @@ from typing import Any
 from stagetune.training.pipeline.card import CARD_FILE, read_card
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.job import Job
+from stagetune.training.text.splits import FINGERPRINTS_FILE
 from stagetune.training.text.translation.config import TranslationConfig
 
 RECIPE_NAME = "translation"
@@ -15,15 +16,22 @@ TOKENIZER_FILES = ("source-tokenizer.json", "target-tokenizer.json")
 MODEL_FILES = (CARD_FILE, WEIGHTS_FILE, *TOKENIZER_FILES)
 
 
-def check_model_folder(folder: Path, place: str | None = None) -> dict[str, Any]:
-    """Returns the card."""
+def check_card(folder: Path, place: str | None = None) -> dict[str, Any]:
     card = read_card(folder)
     if card is None or card["recipe"] != RECIPE_NAME:
         raise InputError(
-            "this is not a model of the translation recipe",
+            "this is not a model of the translation recipe, which trains its own LSTM and cannot continue another "
+            "tool's model, such as T5 or Marian",
             place=place or str(folder),
-            fix="name a folder written by `stagetune models export` for a translation config",
+            fix="name a folder written by `stagetune models export` for a translation config"
+            + (", or a preset such as scratch:small" if place else ""),
         )
+    return card
+
+
+def check_model_folder(folder: Path, place: str | None = None) -> dict[str, Any]:
+    """Returns the card."""
+    card = check_card(folder, place)
     if missing := [name for name in MODEL_FILES if not (folder / name).is_file()]:
         raise InputError(f"the model lacks {', '.join(missing)}", place=place or str(folder), fix="export it again")
     return card
@@ -34,4 +42,6 @@ def copy_starting_model(job: Job[TranslationConfig]) -> None:
     check_model_folder(job.inputs["init"], "predictor.init")
     for name in MODEL_FILES:
         shutil.copyfile(job.inputs["init"] / name, job.output / name)
+    if (fingerprints := job.inputs["init"] / FINGERPRINTS_FILE).is_file():
+        shutil.copyfile(fingerprints, job.output / FINGERPRINTS_FILE)
     job.note(summary="the starting model as it is")

@@ -18,6 +18,7 @@ from stagetune.training.engine.world import World
 from stagetune.training.pipeline.card import write_card
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.scores import SplitName
+from stagetune.training.text.fingerprints import inherit
 from stagetune.training.text.translation.config import PRESETS, PredictorSettings, TranslationConfig
 from stagetune.training.text.translation.data.buckets import Shards
 from stagetune.training.text.translation.folder import RECIPE_NAME
@@ -71,7 +72,8 @@ class TranslationObjective(Objective[Seq2Seq, Batch]):
         self._settings = job.config.predictor
         self._start = job.start("init")
         self._tokenizers = job.inputs["finetune-tokenizer"]
-        self._shards = Shards(job.inputs["build-buckets"])
+        self._data = job.inputs["build-buckets"]
+        self._shards = Shards(self._data)
         self._device = world.device
         self.buckets, self.held_out = self._buckets("train"), self._buckets("validation")
 
@@ -112,6 +114,7 @@ class TranslationObjective(Objective[Seq2Seq, Batch]):
     def export(self, model: Seq2Seq, folder: Path) -> None:
         model.save(folder)
         copy_tokenizers(self._tokenizers, folder)
+        inherit(folder, self._data)
         data = {key: self._shards.index[key] for key in ("languages", "max_length", "single_sentences")}
         write_card(folder, RECIPE_NAME, width=model.width, layers=model.layers, **data)
 

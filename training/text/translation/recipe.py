@@ -7,9 +7,9 @@ from stagetune.training.pipeline.scores import Metric
 from stagetune.training.pipeline.sources.resolver import Resolver
 from stagetune.training.pipeline.sources.source import Source
 from stagetune.training.pipeline.stage import Stage, Stages, after, probe_keys, training_keys
-from stagetune.training.text.recipe import TextRecipe
+from stagetune.training.text.recipe import TextRecipe, with_a_past
 from stagetune.training.text.translation.config import TranslationConfig
-from stagetune.training.text.translation.folder import RECIPE_NAME
+from stagetune.training.text.translation.folder import RECIPE_NAME, check_card
 
 
 class TranslationRecipe(TextRecipe[TranslationConfig]):
@@ -30,31 +30,35 @@ class TranslationRecipe(TextRecipe[TranslationConfig]):
         self, config: TranslationConfig, data: Mapping[str, Source], resolver: Resolver, parent: Source | None
     ) -> Stages:
         init = parent or resolver.model(config.predictor.init, "predictor.init")
+        if not (parent or init.preset):  # without fetching the weights, so that `plan` can say so
+            small_files = resolver.model(config.predictor.init, "predictor.init", weights=False).folder
+            assert small_files is not None
+            check_card(small_files(), "predictor.init")
         reading = ("data", "!data.path", "!data.max_length", *config.data.split.keys_with_paths())
         tokenizing = (("tokenizer",), after("cache-data")) if init.preset else ((), {"init": init})
         training = {**after("build-buckets", "finetune-tokenizer"), "init": init}
-        scoring = {"model": "finetune-predictor", **after("cache-data")}
-        initial = Stage(self.entry("folder:copy_starting_model"), 1, inputs={"init": init})
+        scoring = {"model": "finetune-predictor", **after("cache-data"), **with_a_past(init=init)}
+        initial = Stage(self.entry("folder:copy_starting_model"), 2, inputs={"init": init})
         return Stages(
-            cache_data=Stage(self.entry("data.corpus:cache_data"), 2, reading, data),
+            cache_data=Stage(self.entry("data.corpus:cache_data"), 3, reading, data),
             finetune_tokenizer=Stage(self.entry("tokenizer:finetune_tokenizer"), 1, *tokenizing),
             build_buckets=Stage(
                 self.entry("data.buckets:build_buckets"),
-                2,
+                3,
                 ("data.max_length",),
-                after("cache-data", "finetune-tokenizer"),
+                {**after("cache-data", "finetune-tokenizer"), **with_a_past(init=init)},
             ),
             probe_batch_size=Stage(
                 self.entry("objective:probe_batch_size"), 1, probe_keys("predictor"), training, torchrun=True
             ),
             finetune_predictor=Stage(
                 self.entry("objective:finetune_predictor"),
-                2,
+                3,
                 training_keys("predictor"),
                 training,
                 torchrun=True,
             ),
-            validate=Stage(self.entry("evaluate:validate"), 2, ("validate",), scoring, torchrun=True),
+            validate=Stage(self.entry("evaluate:validate"), 3, ("validate",), scoring, torchrun=True),
             initial=None if parent or init.preset else initial,
         )
 

@@ -1,4 +1,4 @@
-"""The build-buckets stage, and which window of which source a sample is.
+"""The mix of running text, and which window of which source a sample is.
 
 An epoch has as many samples as all sources have windows, and each source fills its weight's share of them. A source
 deals out all its windows before it repeats one, across epochs too, and every pass cuts them at other places.
@@ -63,7 +63,7 @@ def portions(streams: list[Stream], context: int, weights: Mapping[str, float] |
     return [Portion(stream=each, windows=windows[each.source], samples=samples[each.source]) for each in streams]
 
 
-def build_buckets(job: Job[CausalLMConfig]) -> None:
+def build_windows(job: Job[CausalLMConfig]) -> None:
     data, tokens = job.config.data, job.inputs["tokens"]
     mix = Mix(
         context=data.context,

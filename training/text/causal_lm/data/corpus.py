@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,13 @@ from pydantic import BaseModel, TypeAdapter
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.scores import SplitName
+from stagetune.training.text.causal_lm.chat.records import Chat
 from stagetune.training.text.causal_lm.config import CausalLMConfig, Data
 from stagetune.training.text.causal_lm.data.documents import DocumentReader
 from stagetune.training.text.causal_lm.data.files import HELD_OUT_FILES, source_names
 from stagetune.training.text.causal_lm.data.pieces import Piece, cut, split_pieces
 from stagetune.training.text.data_files import Files
+from stagetune.training.text.fingerprints import Fingerprints, Marks, text_marks
 from stagetune.training.text.overlap import Overlap
 from stagetune.training.text.splits import HELD_OUT, SPLITS
 
@@ -39,6 +42,7 @@ class Part(BaseModel):
 
     documents: int = 0
     characters: int = 0
+    chats: bool = False
 
 
 _PARTS = TypeAdapter(list[Part])
@@ -48,7 +52,7 @@ class Tally:
     """Reads the files, counting what goes into each part."""
 
     def __init__(self, data: Data, files: Files) -> None:
-        self._reader = DocumentReader(data.text_field, data.encoding)
+        self._reader = DocumentReader(data.text_field, data.encoding, data.format)
         self._shares = data.split.shares()
         self._files = files
         self._parts: dict[tuple[str, SplitName], Part] = {}
@@ -57,25 +61,32 @@ class Tally:
         self._overlap = Overlap(files, "lines")
 
     @property
+    def chats(self) -> bool:
+        return self._reader.found == "chat"
+
+    @property
     def parts(self) -> list[Part]:
         return sorted(self._parts.values(), key=lambda part: (part.source, SPLITS.index(part.split)))
 
-    def pieces(self) -> Iterator[tuple[Part, Piece]]:
+    def pieces(self, checked: bool = True) -> Iterator[tuple[Part, Piece]]:
+        """Unless `checked`, a held-out split may come out empty."""
         given = [split for split in HELD_OUT if split in self._files]
-        reader = DocumentReader(self._reader.fields, self._reader.encoding)  # its repairs are counted below
+        reader = replace(self._reader, repairs=Counter(), unread=Counter())  # those are counted below
         for split in given:
             for _, piece in split_pieces(reader, self._files[split], {}):
-                self._note_lines(split, piece)
+                self._note_overlap(split, piece, reader)
         for role, source in self.sources.items():
             for split, piece in split_pieces(self._reader, self._files[role], self._shares):
                 if given and split == "train":
-                    self._note_lines(split, piece)
+                    self._note_overlap(split, piece, self._reader)
                 yield self._count(source, split, piece), piece
         owner = HELD_OUT_FILES if len(self.sources) > 1 else next(iter(self.sources.values()))
         for split in given:
             for _, piece in split_pieces(self._reader, self._files[split], {}):
                 yield self._count(owner, split, piece), piece
-        self._require_text()
+        self._require_training_text()
+        if checked:
+            self._require_held_out_text()
 
     def warnings(self) -> list[str]:
         empty = [
@@ -84,31 +95,43 @@ class Tally:
             for split in SPLITS
             if self._shares.get(split) and (source, split) not in self._parts
         ]
-        return [*self._overlap.warnings(), *empty]
+        return [*self._reader.warnings(), *self._overlap.warnings(), *empty]
 
-    def _note_lines(self, split: SplitName, piece: Piece) -> None:
-        """By line, since a held-out file may be an excerpt of a training document."""
+    def _note_overlap(self, split: SplitName, piece: Piece, reader: DocumentReader) -> None:
+        """Text goes by line, since a held-out file may be an excerpt of a training document."""
+        if reader.found == "chat":
+            self._overlap.unit = "prompts"
+            self._overlap.add(split, Chat.from_json(piece.text).identity)
+            return
         for line in map(str.strip, piece.text.split("\n")):
             if len(line) >= _TELLING_LINE:
                 self._overlap.add(split, line)
 
     def _count(self, source: str, split: SplitName, piece: Piece) -> Part:
         if (source, split) not in self._parts:
-            self._parts[source, split] = Part(source=source, split=split, stem=f"{len(self._parts)}-{split}")
+            stem = f"{len(self._parts)}-{split}"
+            self._parts[source, split] = Part(source=source, split=split, stem=stem, chats=self.chats)
         part = self._parts[source, split]
         part.documents += piece.last
         part.characters += len(piece.text)
         return part
 
-    def _require_text(self) -> None:
+    def _require_training_text(self) -> None:
         for source in self.sources.values():
             if (source, "train") not in self._parts:
                 fix = "check that its files are not empty, and that data.text_field names the text"
+                fix = "check that its chats have answers, and that their prompts differ" if self.chats else fix
                 raise InputError(f"the source '{source}' has no text to train on", place="data.path", fix=fix)
+
+    def _require_held_out_text(self) -> None:
         for split in ("validation", "test") if "test" in self._files else ("validation",):
             if not any(part.split == split for part in self.parts):
-                fix = "raise its share, or name files that hold text"
-                raise InputError(f"the {split} split has no text", place=f"data.split.{split}", fix=fix)
+                cause = f"the {split} split has no text"
+                if split in self._shares:
+                    whole = "chats, and those with the same prompt stay together" if self.chats else "documents"
+                    cause += f": there are too few to hold any out ({sum(it.documents for it in self.parts):,} {whole})"
+                fix = "add data, raise its share, or name files that hold text"
+                raise InputError(cause, place=f"data.split.{split}", fix=fix)
 
 
 class _PartWriter:
@@ -147,10 +170,13 @@ def cache_data(job: Job[CausalLMConfig]) -> None:
             if read >> 20 > before >> 20:
                 job.progress(min(read, size), size, "reading")  # roughly: a character is not a byte
     (job.output / _INDEX).write_bytes(_PARTS.dump_json(tally.parts, indent=1))
+    job.progress(size, size, "fingerprinting")
+    Fingerprints.of(job.output, marks).write(job.output)
     for warning in tally.warnings():
         job.warn(warning)
     held_out = sum(part.characters for part in tally.parts if part.split != "train")
-    job.note(summary=f"{read:,} characters, {held_out / read:.0%} held out", repairs=dict(tally.repairs))
+    amount = f"{sum(part.documents for part in tally.parts):,} chats" if tally.chats else f"{read:,} characters"
+    job.note(summary=f"{amount}, {held_out / read:.0%} held out", repairs=dict(tally.repairs))
 
 
 class Corpus:
@@ -159,9 +185,19 @@ class Corpus:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._parts = _PARTS.validate_json((folder / _INDEX).read_bytes())
+        self.chats = self._parts[0].chats
 
     def parts(self, *splits: SplitName) -> list[Part]:
         return [part for part in self._parts if part.split in splits]
+
+    def card_fields(self) -> dict[str, Any]:
+        """For a model of these chats: the system message that all of them have, if they do."""
+        if not self.chats:
+            return {}
+        pieces = (piece for part in self.parts("train") for batch in self.batches(part) for piece in batch)
+        systems = (Chat.from_json(piece.text).system for piece in pieces)
+        first = next(systems)
+        return {"chat": True, "system": first if first and all(it == first for it in systems) else None}
 
     def batches(self, part: Part) -> Iterator[list[Piece]]:
         """A few million characters at a time."""
@@ -173,14 +209,20 @@ class Corpus:
     def passages(self, part: Part, characters: int) -> Iterator[Piece]:
         """The whole part in short passages or, if it is too long, about `characters` in evenly spaced stretches.
 
-        A passage that follows a gap counts as the start of a document.
+        A passage that follows a gap counts as the start of a document. A chat is one passage.
         """
         stretches = min(_STRETCHES, max(1, characters // (4 * PASSAGE_LENGTH)))
         position, after_gap = 0, False
         for batch in self.batches(part):
             for piece in batch:
-                for passage in cut([piece.text], PASSAGE_LENGTH, piece.first, piece.last):
+                for passage in [piece] if part.chats else cut([piece.text], PASSAGE_LENGTH, piece.first, piece.last):
                     wanted = position * stretches % part.characters < characters
                     if wanted:
                         yield passage._replace(first=passage.first or after_gap)
                     position, after_gap = position + len(passage.text), not wanted
+
+
+def marks(folder: Path, split: SplitName) -> Iterator[Marks]:
+    corpus = Corpus(folder)
+    texts = (piece.text for part in corpus.parts(split) for batch in corpus.batches(part) for piece in batch)
+    return (Chat.from_json(text).marks() if corpus.chats else text_marks(text) for text in texts)

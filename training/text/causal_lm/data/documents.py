@@ -1,4 +1,4 @@
-"""Users' files as documents: a text file is one, and so is each JSON or Parquet record."""
+"""Users' files as documents: a text file is one, and so is each JSON or Parquet record, be it text or a chat."""
 
 import json
 import re
@@ -6,11 +6,14 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 from stagetune.training.files.packing import Readable, members, plain_name
 from stagetune.training.files.records import holds_records, read_records
 from stagetune.training.files.text import open_text
 from stagetune.training.pipeline.errors import InputError
+from stagetune.training.text.causal_lm.chat.records import SHAPES, chat_keys, read_chat
+from stagetune.training.text.causal_lm.config import Format
 
 Document = Callable[[], Iterable[str]]
 """Streams the text in blocks, afresh on each call, so that a file may be larger than memory."""
@@ -26,13 +29,34 @@ def is_paperwork(name: str) -> bool:
     return bool(_PAPERWORK.search(name))
 
 
+@dataclass(frozen=True)
+class Record:
+    """A document that is never cut between splits."""
+
+    text: str
+    """A chat's is its JSON."""
+
+    identity: str
+    """Decides its split."""
+
+    def __call__(self) -> Iterable[str]:
+        return (self.text,)
+
+
 @dataclass
 class DocumentReader:
     fields: Sequence[str]
     """Where a record keeps its text: the first of these that it has."""
 
     encoding: str | None = None
+    format: Format = "auto"
     repairs: Counter[str] = field(default_factory=Counter)
+
+    found: Format = "auto"
+    """What has been read so far."""
+
+    unread: Counter[str] = field(default_factory=Counter)
+    """Records that were read as text, by the further fields that they may have been meant for."""
 
     def documents(self, files: Iterable[Readable]) -> Iterator[Document]:
         for file in files:
@@ -41,8 +65,9 @@ class DocumentReader:
                     yield from self.documents(member for member in inside if not is_paperwork(member.name))
                     continue
             if self.has_records(file):
-                yield from (partial(tuple, [text]) for text in self.texts(file))
+                yield from self.records(file)
             elif any(block.strip() for block in self._blocks(file)):
+                self._settle("text", file.name)
                 yield partial(self._blocks, file)
             else:
                 self.repairs["empty_documents_skipped"] += 1
@@ -59,20 +84,63 @@ class DocumentReader:
         with open_text(file, self.encoding, longest_line=None) as text:
             first_line = text.readline(_BLOCK).strip()
         try:  # JSON Lines under another name
-            return first_line.startswith("{") and any(name in json.loads(first_line) for name in self.fields)
+            record = json.loads(first_line) if first_line.startswith("{") else {}
         except (ValueError, RecursionError):
             return False
+        return any(name in record for name in self.fields) or bool(chat_keys(record))
 
-    def texts(self, file: Readable) -> Iterator[str]:
-        """The text of each record."""
+    def records(self, file: Readable) -> Iterator[Record]:
         for place, record in read_records(file, self.encoding):
-            text, broken = _SURROGATE.subn("\ufffd", self._text_of(record, place))
-            if broken:
-                self.repairs["broken_characters_replaced"] += broken
-            if text.strip():
-                yield text
+            if self._is_chat(record):
+                self._settle("chat", place)
+                chat = read_chat(self._renamed(record), place)
+                if chat.answers:
+                    yield Record(self._mended(chat.to_json()), chat.identity)
+                else:
+                    self.repairs["chats_without_an_answer_skipped"] += 1
+            elif (text := self._mended(self._text_of(record, place))).strip():
+                self._settle("text", place)
+                yield Record(text, text)
             else:
                 self.repairs["empty_documents_skipped"] += 1
+
+    def warnings(self) -> Iterator[str]:
+        for names, count in self.unread.items():
+            yield (
+                f"Records read as text, without their {names}: {count:,}. Only the first field of data.text_field "
+                "that a record has is read. To train on answers, set data.format to chat."
+            )
+
+    def _is_chat(self, record: Any) -> bool:
+        """Unless it has a text field of its own. Naming a chat's fields as `text_field` still means the chat."""
+        if self.format != "auto":
+            return self.format == "chat"
+        if not (keys := chat_keys(record)):
+            return False
+        return set(keys) <= set(self.fields) or all(record.get(name) is None for name in self.fields)
+
+    def _renamed(self, record: object) -> object:
+        """Two text fields may name a prompt and its answer."""
+        if not isinstance(record, dict) or len(self.fields) != 2 or set(self.fields) <= set(chat_keys(record)):
+            return record
+        asked, answered = self.fields
+        return (
+            {"prompt": record[asked], "completion": record[answered]} if record.keys() >= {asked, answered} else record
+        )
+
+    def _settle(self, kind: Format, place: str) -> None:
+        if self.format == "chat" != kind:
+            raise InputError("plain text holds no chats", place=place, fix=f"write JSON records with {SHAPES}")
+        if self.found not in ("auto", kind):
+            cause = "this is a chat, after plain text" if kind == "chat" else "this is plain text, after chats"
+            raise InputError(cause, place=place, fix="train on one kind at a time; data.format can say which")
+        self.found = kind
+
+    def _mended(self, text: str) -> str:
+        text, broken = _SURROGATE.subn("\ufffd", text)
+        if broken:
+            self.repairs["broken_characters_replaced"] += broken
+        return text
 
     def _blocks(self, file: Readable) -> Iterator[str]:
         with open_text(file, self.encoding, longest_line=None) as text:
@@ -90,7 +158,7 @@ class DocumentReader:
                 f"there is no field {' or '.join(map(repr, self.fields))}; "
                 f"the fields found are {', '.join(map(repr, list(record)[:30])) or 'none'}",
                 place=place,
-                fix="set data.text_field to the one that holds the text",
+                fix=f"set data.text_field to the one that holds the text; a chat has {SHAPES}",
             )
         if not isinstance(text := record[name], str | None):
             raise InputError(
@@ -98,4 +166,7 @@ class DocumentReader:
                 place=place,
                 fix="store each document as one string, or set data.text_field to a field that does",
             )
+        meant = [*self.fields, *(chat_keys(record) if self.format == "auto" else ())]
+        if unread := [other for other in dict.fromkeys(meant) if other != name and record.get(other)]:
+            self.unread[" and ".join(map(repr, unread))] += 1
         return text or ""

@@ -2,20 +2,21 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from itertools import chain, groupby, islice
 from operator import itemgetter
 from typing import NamedTuple
 
 from stagetune.training.files.packing import Readable
 from stagetune.training.pipeline.scores import SplitName
-from stagetune.training.text.causal_lm.data.documents import Document, DocumentReader
+from stagetune.training.text.causal_lm.data.documents import Document, DocumentReader, Record
 from stagetune.training.text.splits import SPLITS, split_of
 
 PIECE_LENGTH = 1 << 16
 
 MANY_DOCUMENTS = 100
-"""With fewer, a share of whole documents would often be none, so each document gives up its end instead."""
+"""With fewer, a share of whole documents would often be none, so each text file gives up its end instead."""
+
+_FEW_FILES, _SHORTEST_CUT = 10, 4000  # among more files, the ends of shorter ones would be many scraps
 
 # Places where tokenizers start a new token anyway, best first.
 _SEAMS = (re.compile(r"(?<=\S)(?= \S)"), re.compile(r"(?<=[^\W_])(?=[\s，。、！？])"))
@@ -44,11 +45,16 @@ def cut(blocks: Iterable[str], length: int, first: bool = True, last: bool = Tru
 def split_pieces(
     reader: DocumentReader, files: Sequence[Readable], shares: Mapping[str, float]
 ) -> Iterator[tuple[SplitName, Piece]]:
-    counter = replace(reader, repairs=reader.repairs.copy())
-    few = any(shares.values()) and sum(1 for _ in islice(counter.documents(files), MANY_DOCUMENTS)) < MANY_DOCUMENTS
+    counter = DocumentReader(reader.fields, reader.encoding, reader.format)
+    count = sum(1 for _ in islice(counter.documents(files), MANY_DOCUMENTS)) if any(shares.values()) else MANY_DOCUMENTS
     for document in reader.documents(files):
-        blocks = _by_position(document, shares) if few else _by_content(document, shares)
-        for split, part in groupby(blocks, itemgetter(0)):
+        if isinstance(document, Record):
+            split = split_of(document.identity, shares)
+            pieces = [Piece(document.text, True, True)] if reader.found == "chat" else cut(document(), PIECE_LENGTH)
+            yield from ((split, piece) for piece in pieces)
+            continue
+        is_cut = count < _FEW_FILES or (count < MANY_DOCUMENTS and sum(map(len, document())) >= _SHORTEST_CUT)
+        for split, part in groupby((_by_position if is_cut else _by_content)(document, shares), itemgetter(0)):
             yield from ((split, piece) for piece in cut((block for _, block in part), PIECE_LENGTH))
 
 

@@ -3,10 +3,8 @@
 The test split stays out, so that changing it never retrains a model.
 """
 
-import math
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -19,14 +17,15 @@ from pydantic import BaseModel
 from stagetune.training.engine.buckets import Bucket
 from stagetune.training.engine.randomness import Ids
 from stagetune.training.pipeline.job import Job
+from stagetune.training.text.fingerprints import inherit
 from stagetune.training.text.grapher.config import GrapherConfig
+from stagetune.training.text.grapher.data.corpus import unseen_validation
 from stagetune.training.text.grapher.data.examples import Example, read_examples
 from stagetune.training.text.grapher.data.schema import Schema
 from stagetune.training.text.grapher.tokenizer import Text, Vocabulary
+from stagetune.training.text.lengths import bucket_edges
 
 _INDEX_FILE = "buckets.json"
-_GROWTH = 1.2  # from one bucket's length to the next
-_FEWEST = 32  # a thinner bucket would give the same small batch every epoch
 _HELD_OUT = 2000  # validation sentences scored during training
 _CHUNK = 4096
 _COLUMNS = pa.schema(
@@ -97,22 +96,10 @@ def describe_unreachable(counts: Counter[str], width: int) -> str:
     return "; ".join(f"{label}: {counts[key]:,}" for key, label in parts.items() if counts[key])
 
 
-def bucket_edges(lengths: Sequence[int]) -> list[int]:
-    """The longest length in each bucket, rising."""
-    ordered = sorted(lengths)
-    edges, start = [], 0
-    while start < len(ordered):
-        reach = max(math.ceil(ordered[start] * _GROWTH), ordered[min(start + _FEWEST, len(ordered)) - 1])
-        start = bisect_left(ordered, reach + 1)
-        if len(ordered) - start < _FEWEST // 2:
-            start = len(ordered)
-        edges.append(ordered[start - 1])
-    return edges
-
-
 def _tokenize(job: Job[GrapherConfig], split: str, vocabulary: Vocabulary, room: int) -> tuple[pa.Table, Counter[str]]:
     data = job.config.data
-    examples = read_examples(job.inputs["cache-data"], split)
+    corpus = job.inputs["cache-data"]
+    examples = read_examples(corpus, split) if split == "train" else unseen_validation(job)
     unreachable: Counter[str] = Counter()
     chunks = []
     while chunk := list(islice(examples, _CHUNK)):
@@ -149,6 +136,7 @@ def build_buckets(job: Job[GrapherConfig]) -> None:
     index = Index(limits=limits, train=buckets("train"), validation=buckets("validation"))
     (job.output / _INDEX_FILE).write_text(index.model_dump_json(indent=1))
     schema.write(job.output)
+    inherit(job.output, job.inputs["cache-data"], job.inputs.get("init"))
     if lost := describe_unreachable(unreachable["train"], data.max_width):
         job.warn(f"Left out of training: {lost}.")
     real = sum(lengths["train"]) + prompt * len(lengths["train"])

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 from stagetune.training.files.records import read_records
@@ -10,11 +11,13 @@ from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.scores import SplitName
 from stagetune.training.text.data_files import Files
+from stagetune.training.text.fingerprints import Fingerprints, Marks, record_marks
 from stagetune.training.text.grapher.config import Data, GrapherConfig
 from stagetune.training.text.grapher.data.examples import Example, read_examples
-from stagetune.training.text.grapher.data.formats import parse
+from stagetune.training.text.grapher.data.formats import OFFSETS, cuts_a_word, parse
 from stagetune.training.text.grapher.data.schema import Schema
 from stagetune.training.text.grapher.words import spelled_out
+from stagetune.training.text.leaks import Screen
 from stagetune.training.text.overlap import Overlap, some
 from stagetune.training.text.splits import HELD_OUT, SPLITS, split_of
 
@@ -28,6 +31,7 @@ class Corpus:
         self._encoding = data.encoding
         self._texts: dict[str, list[int]] = {split: [] for split in SPLITS}
         self.formats: Counter[str] = Counter()
+        self.cut_words = 0
         self.repairs = {"empty_sentences": 0, "repeated_labels": 0}
         self.entity_types: dict[str, Counter[str]] = {split: Counter() for split in SPLITS}
         self.relation_types: dict[str, Counter[str]] = {split: Counter() for split in SPLITS}
@@ -37,6 +41,7 @@ class Corpus:
             for file in self._files.get(role, ()):
                 for place, record in read_records(file, self._encoding):
                     name, examples = parse(record, place)
+                    self.cut_words += name == OFFSETS and cuts_a_word(record["text"], examples[0])
                     self.formats[name] += 1
                     # A document's sentences share names, so they go to the same split.
                     text = " ".join(word for example in examples for word in example.words)
@@ -70,11 +75,11 @@ class Corpus:
         """Why no model can be trained."""
         if not self.size("train"):
             yield InputError("no sentences are left to train on", place="data.path", fix="add data, or hold out less")
-        elif not self.relation_types["train"]:
+        elif not self.entity_types["train"]:
             yield InputError(
-                f"none of the {self.size('train')} training sentences has a relation",
+                f"none of the {self.size('train')} training sentences has an entity",
                 place="data.path",
-                fix="list each record's relations under the key relations",
+                fix="list each record's entities under the key entities",
             )
         elif not self.size("validation"):
             yield InputError(
@@ -86,13 +91,20 @@ class Corpus:
     def warnings(self) -> Iterator[str]:
         if not self.size("test"):
             yield "There is no test split. Scores come from the validation split, which also chose the thresholds."
+        if self.entity_types["train"] and not self.relation_types["train"]:
+            yield "No training sentence has anything under the key relations, so the model learns entities alone."
+        if self.cut_words:
+            yield (
+                f"Records with an entity that begins or ends inside a word: {self.cut_words:,}. `predict` finds only "
+                "whole words. Check that offsets count characters from 0, and that ends are exclusive."
+            )
         overlap = Overlap(self._files, "sentences")
         for split in reversed(SPLITS):
             for text in self._texts[split]:
                 overlap.add(split, text)
         yield from overlap.warnings()
         for split in HELD_OUT:
-            if self.size(split) and not self.relation_types[split]:
+            if self.size(split) and self.relation_types["train"] and not self.relation_types[split]:
                 yield f"The {split} split has no relations, so its relation scores say nothing."
             for types in (self.entity_types, self.relation_types):
                 if unseen := sorted(types[split].keys() - types["train"].keys()):
@@ -103,6 +115,19 @@ class Corpus:
                 readings[tuple(spelled_out(name))].append(name)
             if alike := [" and ".join(names) for names in readings.values() if len(names) > 1]:
                 yield f"These types read the same to the model; merge or rename them: {some(alike)}."
+
+
+def example_marks(example: Example) -> Marks:
+    return record_marks(" ".join(example.words))
+
+
+def marks(folder: Path, split: SplitName) -> Iterator[Marks]:
+    return map(example_marks, read_examples(folder, split))
+
+
+def unseen_validation(job: Job[GrapherConfig]) -> Iterator[Example]:
+    corpus = job.inputs["cache-data"]
+    return Screen(job, corpus, "validation", example_marks).for_choosing(lambda: read_examples(corpus, "validation"))
 
 
 def cache_data(job: Job[GrapherConfig]) -> None:
@@ -117,6 +142,7 @@ def cache_data(job: Job[GrapherConfig]) -> None:
         job.warn(warning)
     schema = Schema.of(read_examples(job.output, "train"))
     schema.write(job.output)
+    Fingerprints.of(job.output, marks).write(job.output)
     job.note(
         summary=f"{' / '.join(f'{corpus.size(split):,}' for split in SPLITS)} sentences, "
         f"{len(schema.entity_types)} entity and {len(schema.relation_types)} relation types",

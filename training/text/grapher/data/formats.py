@@ -1,19 +1,27 @@
-"""Records in GraphER's, SpERT's and DyGIE's formats.
+"""Records in GraphER's, GLiNER's, SpERT's and DyGIE's formats, and text with character offsets.
 
 Their span ends differ, so a record is read only when both its keys and the shape of its labels name one format.
 """
 
 import json
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.text.grapher.data.examples import Entity, Example, Relation
+from stagetune.training.text.grapher.words import find_words
 
+OFFSETS = "character offsets"
 _FORMATS = {"tokenized_text": "GraphER", "tokens": "SpERT", "sentences": "DyGIE"}
+_OFFSET_KEYS = {"label": "type", "start_offset": "start", "end_offset": "end"}
 _LAYOUTS = {
     "GraphER": "GraphER records have tokenized_text, entities [start, end, type] with inclusive ends, "
     "and relations [head, tail, type] that index entities from 0",
+    "GLiNER": "GLiNER records have tokenized_text and ner [start, end, type] with inclusive ends",
+    OFFSETS: "Records with text have entities {start, end, type} or [start, end, type] that count characters from 0, "
+    "with exclusive ends, and may have relations {head, tail, type} that index entities from 0",
     "SpERT": "SpERT records have tokens, entities {start, end, type} with exclusive ends, "
     "and relations {head, tail, type} that index entities from 0",
     "DyGIE": "DyGIE documents have sentences and, for each, a list in ner of [start, end, type] and one in relations "
@@ -28,11 +36,14 @@ class _Fault(Exception):
 def parse(record: object, place: str) -> tuple[str, list[Example]]:
     """The name of the record's format, and its sentences."""
     keys = [key for key in _FORMATS if isinstance(record, Mapping) and record.get(key) is not None]
+    if isinstance(record, Mapping) and isinstance(record.get("text"), str) and not _has_words(record, keys):
+        keys = ["text"]
     if not isinstance(record, Mapping) or not keys:
         raise InputError(
             f"{_shown(record)} is in none of the known formats",
             place=place,
-            fix="give each record its words under tokenized_text (GraphER), tokens (SpERT) or sentences (DyGIE)",
+            fix="give each record its text under text, or its words under tokenized_text (GraphER, GLiNER), "
+            "tokens (SpERT) or sentences (DyGIE)",
         )
     if len(keys) > 1:
         raise InputError(
@@ -40,12 +51,23 @@ def parse(record: object, place: str) -> tuple[str, list[Example]]:
             place=place,
             fix=f"keep one. {_LAYOUTS[_FORMATS[keys[0]]]}. {_LAYOUTS[_FORMATS[keys[1]]]}",
         )
-    name = _FORMATS[keys[0]]
+    name = _FORMATS.get(keys[0], OFFSETS)
+    if name == "GraphER" and record.get("ner") is not None and not record.get("entities"):
+        name, record = "GLiNER", {**record, "entities": record["ner"]}
     try:
+        if name == OFFSETS:
+            return name, [_by_characters(record)]
         return name, _document(record) if name == "DyGIE" else [_sentence(record, keys[0])]
     except _Fault as fault:
         known_as = next((f" ({key} {record[key]})" for key in ("doc_key", "orig_id", "id") if key in record), "")
         raise InputError(str(fault), place=place + known_as, fix=f"correct the record. {_LAYOUTS[name]}") from None
+
+
+def _has_words(record: Mapping[str, Any], keys: Sequence[str]) -> bool:
+    """Prodigy's tokens are objects, beside offsets that count characters."""
+    return any(
+        not isinstance(record[key], list) or not any(isinstance(it, Mapping) for it in record[key]) for key in keys
+    )
 
 
 def _sentence(record: Mapping[str, Any], key: str) -> Example:
@@ -55,9 +77,13 @@ def _sentence(record: Mapping[str, Any], key: str) -> Example:
     for item in _list(record.get("entities"), "entities"):
         start, end, kind = _named(item, "start", "end", "type") if is_spert else _listed(item, 3)
         entities.append(_entity(item, _index(start, item), _index(end, item) + (not is_spert), kind, range(len(words))))
+    return Example(words, entities, _relations(record, entities, named=is_spert))
+
+
+def _relations(record: Mapping[str, Any], entities: Sequence[Entity], named: bool) -> list[Relation]:
     relations = []
     for item in _list(record.get("relations") or [], "relations"):
-        *ends, kind = _named(item, "head", "tail", "type") if is_spert else _listed(item, 3)
+        *ends, kind = _named(item, "head", "tail", "type") if named else _listed(item, 3)
         head, tail = (_index(end, item) for end in ends)
         for index in (head, tail):
             if not 0 <= index < len(entities):
@@ -65,7 +91,39 @@ def _sentence(record: Mapping[str, Any], key: str) -> Example:
                     f"relation {_shown(item)} points to entity {index}, and there are {len(entities)} entities"
                 )
         relations.append(Relation(entities[head], entities[tail], _type(kind, item)))
-    return Example(words, entities, relations)
+    return relations
+
+
+def _by_characters(record: Mapping[str, Any]) -> Example:
+    """Words are cut as `predict` cuts them, and also wherever an entity begins or ends."""
+    text, labels = _encodable(record["text"]), []
+    key = next((key for key in ("entities", "spans", "label", "labels") if record.get(key) is not None), "entities")
+    for item in _list(record.get(key), key):
+        fields = {_OFFSET_KEYS.get(name, name): it for name, it in item.items()} if isinstance(item, Mapping) else {}
+        first, last, kind = _named(fields, "start", "end", "type") if fields else _listed(item, 3)
+        start, end = _index(first, item), _index(last, item)
+        if start < 0 or end > len(text):
+            raise _Fault(f"entity {_shown(item)} is out of range: the text has {len(text)} characters")
+        if isinstance(quoted := fields.get("text"), str) and _encodable(quoted).strip() != text[start:end].strip():
+            raise _Fault(f"the offsets of entity {_shown(item)} point to {_shown(text[start:end])}")
+        labels.append((item, start, end, kind))
+    cuts = {edge for _, *edges, _ in labels for edge in edges}
+    words = [
+        piece
+        for start, end in find_words(text)
+        for piece in pairwise([start, *(at for at in range(start + 1, end) if at in cuts), end])
+    ]
+    starts = [start for start, _ in words]
+    entities = [
+        _entity(item, bisect_left(starts, start), bisect_left(starts, end), kind, range(len(words)))
+        for item, start, end, kind in labels
+    ]
+    named = any(isinstance(item, Mapping) for item in _list(record.get("relations") or [], "relations"))
+    return Example([text[start:end] for start, end in words], entities, _relations(record, entities, named))
+
+
+def cuts_a_word(text: str, example: Example) -> bool:
+    return len(example.words) > len(find_words(text))
 
 
 def _document(record: Mapping[str, Any]) -> list[Example]:

@@ -32,6 +32,11 @@ class Schema(BaseModel):
 
     abbreviations: list[str] = []
 
+    @property
+    def tasks(self) -> tuple[str, ...]:
+        """What there is to learn. The last decides promotion."""
+        return ("entity", "relation") if self.relation_types else ("entity",)
+
     @classmethod
     def of(cls, examples: Iterable[Example]) -> Self:
         entity_types: set[str] = set()

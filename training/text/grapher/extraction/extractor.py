@@ -24,9 +24,8 @@ def _names(given: Names, trained: Sequence[str], option: str) -> list[str]:
     spelling = {name.casefold(): name for name in trained}
     typed = [name.strip() for name in (given.split(",") if isinstance(given, str) else given) if name.strip()]
     if not typed:
-        raise InputError(
-            "no type is named", place=option, fix=f"name at least one, such as {trained[0]}, or leave it out"
-        )
+        example = f", such as {trained[0]}" if trained else ""
+        raise InputError("no type is named", place=option, fix=f"name at least one{example}, or leave it out")
     return list(dict.fromkeys(name if name in trained else spelling.get(name.casefold(), name) for name in typed))
 
 
@@ -82,6 +81,8 @@ class Extractor:
         return sorted({*entities} - {*self.entity_types} | {*relations} - {*self.relation_types})
 
     def _wanted(self, entity_types: Names, relation_types: Names) -> tuple[list[str], list[str]]:
+        if relation_types is not None and not self.relation_types:
+            raise InputError("this model learnt entities alone", place="relation_types", fix="leave the option out")
         entities = _names(entity_types, self.entity_types, "entity_types")
         return entities, _names(relation_types, self.relation_types, "relation_types")
 

@@ -17,10 +17,12 @@ from numpy.typing import NDArray
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.scores import SplitName
+from stagetune.training.text.fingerprints import inherit
+from stagetune.training.text.leaks import Screen
 from stagetune.training.text.translation.config import TranslationConfig
-from stagetune.training.text.translation.data.corpus import Corpus
+from stagetune.training.text.translation.data.corpus import Corpus, pair_marks
 from stagetune.training.text.translation.data.ranges import Integers, assign, plan_shapes
-from stagetune.training.text.translation.text import split_sentences
+from stagetune.training.text.translation.text import Pair, split_sentences
 from stagetune.training.text.translation.tokenizer import PAD, Tokenizers, encode
 
 SHARD_ROWS = 1 << 16
@@ -58,14 +60,17 @@ class Shards:
 class _Encoded:
     """A split's pairs within the length limit. Their ids wait in a file, so memory holds only the lengths."""
 
-    def __init__(self, job: Job[TranslationConfig], corpus: Corpus, split: SplitName, scratch: IO[bytes]) -> None:
+    def __init__(
+        self, job: Job[TranslationConfig], pairs: Iterator[Pair], split: SplitName, scratch: IO[bytes]
+    ) -> None:
         tokenizers = Tokenizers.load(job.inputs["finetune-tokenizer"])
         self.dtype = np.dtype("<u2" if max(tokenizers.sizes) <= 1 << 16 else "<u4")
-        limit, total = job.config.data.max_length, corpus.counts[split]
-        pairs, lengths = corpus.pairs(split), []
-        for done in range(0, total, _CHUNK):
-            job.progress(done, total, split)
-            sources, targets = zip(*islice(pairs, _CHUNK), strict=True)
+        limit, total, lengths = job.config.data.max_length, 0, []
+        expected = Corpus.load(job.inputs["cache-data"]).counts[split]
+        while chunk := list(islice(pairs, _CHUNK)):
+            job.progress(total, expected, split)
+            total += len(chunk)
+            sources, targets = zip(*chunk, strict=True)
             encoded = zip(encode(tokenizers.source, sources), encode(tokenizers.target, targets), strict=True)
             kept = [side for pair in encoded if max(map(len, pair)) <= limit for side in pair]
             scratch.write(np.array([token for side in kept for token in side], self.dtype).tobytes())
@@ -115,7 +120,9 @@ def build_buckets(job: Job[TranslationConfig]) -> None:
     corpus = Corpus.load(job.inputs["cache-data"])
     job.cache.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryFile(dir=job.cache) as first, tempfile.TemporaryFile(dir=job.cache) as second:
-        train, validation = _Encoded(job, corpus, "train", first), _Encoded(job, corpus, "validation", second)
+        train = _Encoded(job, corpus.pairs("train"), "train", first)
+        screen = Screen(job, corpus.folder, "validation", pair_marks)
+        validation = _Encoded(job, screen.for_choosing(lambda: corpus.pairs("validation")), "validation", second)
         shapes = plan_shapes(train.lengths)
         buckets = _write(job.output, "train", train, np.arange(len(train.lengths)), shapes)
         count = len(validation.lengths)
@@ -125,6 +132,8 @@ def build_buckets(job: Job[TranslationConfig]) -> None:
     index = {"languages": corpus.languages, "max_length": limit, "shard_rows": SHARD_ROWS}
     index["single_sentences"] = _holds_single_sentences(corpus)
     (job.output / _INDEX_FILE).write_text(json.dumps(index | {"train": buckets, "validation": held_out}, indent=1))
+
+    inherit(job.output, corpus.folder, job.inputs.get("init"))
 
     slots = sum(bucket["pairs"] * sum(bucket["shape"]) for bucket in buckets.values())
     padding = 1 - int(train.lengths.sum()) / slots

@@ -14,6 +14,7 @@ from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.scores import SplitName
 from stagetune.training.text.data_files import Files
+from stagetune.training.text.fingerprints import Fingerprints, Marks, record_marks
 from stagetune.training.text.overlap import Overlap
 from stagetune.training.text.splits import HELD_OUT, SPLITS, split_of
 from stagetune.training.text.translation.config import Data, TranslationConfig
@@ -51,6 +52,14 @@ class Corpus:
     def pairs(self, split: SplitName) -> Iterator[Pair]:
         with (self.folder / f"{split}.jsonl").open("rb") as lines:
             yield from ((source, target) for source, target in map(json.loads, lines))
+
+
+def pair_marks(pair: Pair) -> Marks:
+    return record_marks(*pair)
+
+
+def marks(folder: Path, split: SplitName) -> Iterator[Marks]:
+    return map(pair_marks, Corpus.load(folder).pairs(split))
 
 
 @dataclass
@@ -116,6 +125,7 @@ def cache_data(job: Job[TranslationConfig]) -> None:
     languages, counts = splitter.reader.languages, splitter.counts
     facts = _Facts(languages=languages, scripts=(script_of(sources), script_of(targets)), counts=counts)
     (job.output / _CORPUS_FILE).write_text(facts.model_dump_json(indent=1), encoding="utf-8")
+    Fingerprints.of(job.output, marks).write(job.output)
     sizes = f"{counts['train']:,} training, {counts['validation']:,} validation and {counts['test']:,} test pairs"
     job.note(
         languages=languages,

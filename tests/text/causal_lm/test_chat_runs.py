@@ -1,0 +1,139 @@
+"""Whole runs on chats."""
+
+import json
+import shutil
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+import stagetune
+from stagetune.training.pipeline.config.loading import load_config
+from stagetune.training.pipeline.recipe import PredictRequest
+from stagetune.training.recipes import RECIPES
+from stagetune.training.text.causal_lm.chat.records import Chat
+from stagetune.training.text.causal_lm.chat.samples import Samples
+from stagetune.training.text.causal_lm.recipe import RECIPE
+from tests.support.runs import Recorder, ran, run_inline, stage
+from tests.text.causal_lm.chats import ANSWER, CHATML, questions, turns, write_records
+from tests.text.causal_lm.test_data import configured
+
+SYSTEM = "Hi"
+
+
+def write(folder, init, **predictor):
+    for seed, (name, count) in enumerate({"a": 60, "b": 5, "c": 12}.items()):
+        chats = ({"messages": turns(question, ANSWER, system=SYSTEM)} for question in questions(count, seed))
+        write_records(folder / f"{name}.jsonl", chats)
+    settings = {
+        "recipe": "causal-lm",
+        "data": {"path": "a.jsonl", "context": 96, "split": {"validation": "b.jsonl", "test": "c.jsonl"}},
+        "predictor": {"init": str(init), "steps": 2, "batch_size": 8, "validate_every": 100, **predictor},
+    }
+    (folder / "chat.yaml").write_text(json.dumps(settings))
+    return folder / "chat.yaml"
+
+
+@pytest.fixture(scope="module")
+def base(published, tmp_path_factory):
+    """Its template ends a turn with a token that its config does not know as an end."""
+    folder, tokenizer = tmp_path_factory.mktemp("base"), AutoTokenizer.from_pretrained(published)
+    tokenizer.add_special_tokens({"additional_special_tokens": ["<|im_start|>", "<|im_end|>"]})
+    tokenizer.chat_template = CHATML
+    tokenizer.save_pretrained(folder)
+    config = AutoModelForCausalLM.from_pretrained(published).config
+    config.update({"n_positions": 128, "n_embd": 32, "initializer_range": 0.05})
+    torch.manual_seed(0)
+    AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def tuned(base, tmp_path_factory):
+    config = write(tmp_path_factory.mktemp("tuned"), base, steps=80, learning_rate=0.01)
+    return SimpleNamespace(config=config, result=run_inline(config))
+
+
+def test_the_model_gives_the_taught_answer_and_stops_here_and_in_transformers(tuned):
+    model, question = stagetune.load(tuned.config), questions(1, 9)[0]
+    assert model.predict(question, greedy=True) == ANSWER
+    assert model.predict(turns(question), greedy=True) == ANSWER
+    tokenizer = AutoTokenizer.from_pretrained(tuned.result.model)
+    asked = tokenizer.apply_chat_template(
+        turns(question, system=SYSTEM), add_generation_prompt=True, return_tensors="pt"
+    )
+    written = AutoModelForCausalLM.from_pretrained(tuned.result.model).generate(**asked, max_new_tokens=30)
+    assert tokenizer.decode(written[0, asked["input_ids"].shape[1] :]) == f"{ANSWER}<|im_end|>"
+
+
+def test_the_gate_reads_the_loss_on_the_answers(tuned, base):
+    model, tokenizer = AutoModelForCausalLM.from_pretrained(base), AutoTokenizer.from_pretrained(base)
+    count, losses = len(tokenizer(f"{ANSWER}<|im_end|>\n")["input_ids"]), []
+    for question in questions(12, 2):
+        tokens = tokenizer.apply_chat_template(turns(question, ANSWER, system=SYSTEM), return_tensors="pt")["input_ids"]
+        labels = tokens.clone()
+        labels[:, :-count] = -100
+        losses.append(model(tokens, labels=labels).loss.item())
+    result = tuned.result
+    assert result.metrics["initial"]["loss"] == pytest.approx(sum(losses) / 12, rel=1e-5)
+    assert (result.versus["initial"], result.promoted, result.seen) == ("better", True, 0)
+    page = Path(result.report).read_text()
+    assert page.index("It is the champion.") < page.index("This model is better")
+    assert "<th>Prompt</th><th>Reference</th><th>This model</th><th>Starting model</th>" in page
+    assert f"<td>{ANSWER}</td><td>{ANSWER}</td>" in page
+    assert ran(run_inline(tuned.config)) == []
+
+
+def test_predict_reads_records_and_ignores_their_answers(tuned, tmp_path):
+    first, second, third = questions(3, 9)
+    write_records(tmp_path / "in.jsonl", [{"messages": turns(first, "No.")}, {"question": second}, third])
+    told = []
+    request = PredictRequest(str(tmp_path / "in.jsonl"), tmp_path / "out.json", {"greedy": True}, {}, told.append)
+    RECIPE.predict(Path(tuned.result.model), request)
+    expected = [{"prompt": prompt, "completion": ANSWER} for prompt in (first, second, third)]
+    assert json.loads((tmp_path / "out.json").read_text()) == expected
+    assert repr(SYSTEM) in told[-1]
+
+
+def test_the_untouched_base_stays_in_the_table_after_a_warm_start(tuned, tmp_path):
+    config = shutil.copytree(tuned.config.parent, tmp_path / "copy") / tuned.config.name
+    write_records(config.parent / "a.jsonl", ({"prompt": it, "completion": "No."} for it in questions(20, 5)))
+    result = run_inline(config, "warm_start=true", "predictor.steps=2", "validate.prompts=[]")
+    assert result.metrics["initial"] == tuned.result.metrics["initial"]
+    assert result.metrics["champion"] == tuned.result.metrics["model"]
+
+
+@pytest.mark.parametrize("loss", ["answers", "all"])
+def test_cut_answers_are_counted_and_the_loss_takes_the_tokens_asked_for(base, tmp_path, loss):
+    config, recorder = write(tmp_path, base, steps=1, batch_size=9), Recorder()
+    said = [("Why?", "So."), ("Why not?", "z" * 200), ("z" * 200, "So.")]
+    write_records(tmp_path / "a.jsonl", [{"messages": turns(*it)} for it in said])
+    result = run_inline(config, f"data.loss={loss}", "validate.prompts=[]", observers=[recorder])
+    assert any("(96 tokens): 2. " in it and "keeping no answer: 1." in it for it in result.warnings)
+    samples = Samples(*(Path(stage(result, it).path) for it in ("finetune-tokenizer", "build-buckets")), "train")
+    batch = samples.read(samples.buckets[0], torch.arange(2).numpy())
+    expected = batch.is_answer.sum() if loss == "answers" else batch.is_real.sum() - 2
+    assert batch.tokens.shape == (2, 97)
+    assert recorder.of_kind("step")[0]["metrics"]["tokens"] == expected
+
+
+def test_a_fresh_model_learns_from_weighted_sources_and_keeps_its_template(tmp_path):
+    config = write(tmp_path, "scratch:tiny", architecture={"num_hidden_layers": 1, "hidden_size": 16})
+    write_records(tmp_path / "d.jsonl", [{"question": it, "answer": "No."} for it in questions(10, 7)])
+    sources = {"many": str(tmp_path / "a.jsonl"), "few": str(tmp_path / "d.jsonl")}
+    result = run_inline(
+        config, f"data.path={json.dumps(sources)}", "data.weights={many: 1, few: 1}", "validate.prompts=[]"
+    )
+    assert stage(result, "build-buckets").summary.startswith("120 chats")
+    rendered = AutoTokenizer.from_pretrained(result.model).apply_chat_template(turns("Q", "A"), tokenize=False)
+    assert rendered == Chat(turns("Q", "A")).transcript() + "<|endoftext|>"
+
+
+def test_init_suggests_an_adapter_on_a_chat_model(tmp_path):
+    write(tmp_path, "unused")
+    (tmp_path / "new.yaml").write_text(RECIPE.suggest(configured(data={"path": tmp_path / "a.jsonl"}), "a.jsonl"))
+    config = load_config(RECIPES, tmp_path / "new.yaml")[1]
+    assert (config.data.format, config.predictor.lora.rank, config.data.split.test) == ("chat", 16, 0.25)
+    assert config.predictor.init.endswith("-Instruct")

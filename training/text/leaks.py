@@ -1,0 +1,113 @@
+"""Keeps what any contender has learnt from out of validation and out of the scores."""
+
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Generic, Literal, TypeVar
+
+import numpy as np
+
+from stagetune.training.pipeline.card import read_card
+from stagetune.training.pipeline.job import Job
+from stagetune.training.pipeline.scores import Comparison, Scores
+from stagetune.training.pipeline.stage import RIVAL
+from stagetune.training.registry.ancestry import Ancestor
+from stagetune.training.text.fingerprints import Fingerprints, Hashes, Marker, Marks
+
+Sample = TypeVar("Sample")
+
+_MODELS = ("init", "base", RIVAL)
+_FEWEST_PHRASES = 3
+_REMEDY = "Add new data, or name held-out files that no version has seen."
+
+
+def _among(hashes: Hashes, known: Hashes) -> np.ndarray[Any, np.dtype[np.bool_]]:
+    return known.searchsorted(hashes, "right") > known.searchsorted(hashes)
+
+
+class Screen(Generic[Sample]):
+    """Judges held-out samples by this run's corpus, and by the models among the job's inputs."""
+
+    def __init__(
+        self, job: Job[Any], corpus: Path, split: Literal["validation", "test"], marks: Callable[[Sample], Marks]
+    ) -> None:
+        others = Fingerprints()
+        for role in job.inputs.keys() & _MODELS:
+            others |= Fingerprints.read(job.inputs[role])
+        self._job, self._marks, self._complete = job, marks, others.complete
+        self._own = Fingerprints.read(corpus).barred_from(split)
+        self._all = np.union1d(self._own, others.barred_from(split))
+        self.split = split
+        self.seen = self.total = 0
+
+    def has_seen(self, sample: Sample) -> bool:
+        verbatim, phrases = self._marks(sample)
+        if 2 * _among(verbatim, self._all).sum() >= len(verbatim):
+            return True
+        telling = phrases[~_among(phrases, self._own)]  # the others are the corpus's stock phrases
+        return bool(_among(telling, self._all).sum() >= max(_FEWEST_PHRASES, len(telling) / 3))
+
+    def keeps(self, sample: Sample) -> bool:
+        """Counts it too."""
+        seen = self.has_seen(sample)
+        self.total += 1
+        self.seen += seen
+        return not seen
+
+    def for_choosing(self, read: Callable[[], Iterable[Sample]]) -> Iterator[Sample]:
+        """The validation samples. If none is new it gives them all, since the test split still judges the choice."""
+        if all(map(self.has_seen, read())):
+            self._job.warn(
+                "This model or an ancestor has trained on all the validation data, "
+                f"so validation favours learning by heart. {_REMEDY}"
+            )
+            yield from read()
+        else:
+            yield from filter(self.keeps, read())
+
+    def write(
+        self,
+        summary: str = "nothing to score",
+        metrics: dict[str, float] | None = None,
+        baseline: dict[str, float] | None = None,
+        versus_baseline: Comparison | None = None,
+    ) -> None:
+        """Ends a validate stage. Without arguments, for one that had no sample left."""
+        job, counted = self._job, f"{self.seen:,} of the {self.total:,} {self.split} samples"
+        if metrics is None:
+            job.warn(f"Nothing was scored: a contender had already learnt from {counted}. {_REMEDY}")
+        elif 2 * self.seen > self.total:
+            job.warn(f"Little is left to score: a contender had already learnt from {counted}. {_REMEDY}")
+        if not self._complete:
+            job.warn(
+                "A contender or an ancestor has no fingerprints of its training data, so these scores may include "
+                "samples that it has seen. Trust them only if the held-out data is newer than that model."
+            )
+        scores = Scores(split=self.split, metrics=metrics or {}, baseline=baseline, versus_baseline=versus_baseline)
+        scores.write(job.output)
+        job.note(summary=f"{summary}; {self.seen:,} left out as seen" if self.seen else summary, seen=self.seen)
+
+
+def with_fingerprints(model: Path, lineage: Iterable[Ancestor], marker: Marker, target: Path) -> Path:
+    """For a model stored without them: a folder of links to its files, with those of the corpora still kept."""
+    if target.is_dir():
+        return target
+    found = Fingerprints()
+    for ancestor in lineage:
+        if ancestor.corpus:
+            found |= Fingerprints.of(ancestor.corpus, marker)
+        elif not ancestor.version.is_initial:
+            found |= Fingerprints(complete=False)
+        start = Path(ancestor.version.config["predictor"]["init"])
+        if ancestor.version.parent is None and start.is_absolute() and (not start.is_dir() or read_card(start)):
+            found |= Fingerprints(complete=False)  # the folder may have changed since
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=target.parent) as partial:
+        (folder := Path(partial, "model")).mkdir()
+        for file in model.iterdir():
+            (folder / file.name).symlink_to(file)
+        found.write(folder)
+        with suppress(OSError):  # another run was quicker
+            folder.rename(target)
+    return target

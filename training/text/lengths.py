@@ -1,0 +1,21 @@
+"""Grouping samples of like length, so that a batch needs little padding."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Sequence
+
+_GROWTH = 1.2  # from one bucket's length to the next
+_FEWEST = 32  # a thinner bucket would give the same small batch every epoch
+
+
+def bucket_edges(lengths: Sequence[int]) -> list[int]:
+    """The longest length in each bucket, rising."""
+    ordered = sorted(lengths)
+    edges, start = [], 0
+    while start < len(ordered):
+        reach = max(math.ceil(ordered[start] * _GROWTH), ordered[min(start + _FEWEST, len(ordered)) - 1])
+        start = bisect_left(ordered, reach + 1)
+        if len(ordered) - start < _FEWEST // 2:
+            start = len(ordered)
+        edges.append(ordered[start - 1])
+    return edges
