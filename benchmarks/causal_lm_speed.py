@@ -69,7 +69,6 @@ class Clock(transformers.TrainerCallback):
 
 
 def prepare(start: str, context: int, batch: int, folder: Path) -> Job[Any]:
-    """Runs the data stages, and returns the training stage's job."""
     demo = RECIPES["causal-lm"].write_demo(folder)
     sources = yaml.safe_load(demo.read_bytes())["data"]["path"]
     settings = {
@@ -79,7 +78,12 @@ def prepare(start: str, context: int, batch: int, folder: Path) -> Job[Any]:
         "runtime": {"micro_batch": batch, "checkpoint_every": "1d"},
     }
     demo.write_text(yaml.safe_dump(settings), encoding="utf-8")
-    run = run_until("build-buckets", demo, {})
+    return training_job(demo)
+
+
+def training_job(config: Path) -> Job[Any]:
+    """Runs the data stages, and returns the training stage's job."""
+    run, folder = run_until("build-buckets", config, {}), config.parent
     init = run.stages.finetune_predictor.inputs["init"]
     assert isinstance(init, Source)
     roles = {"tokens": "finetune-tokenizer", "buckets": "build-buckets"}
