@@ -83,7 +83,7 @@ def import_for_workers(entry: str, runtime: Runtime) -> None:
 @contextmanager
 def _store_on_loopback() -> Iterator[int]:
     """torchrun's own store listens on every interface. Given the port of one in its process, it shares that one."""
-    from torch.distributed import TCPStore
+    from torch.distributed import TCPStore  # type: ignore[attr-defined]
 
     listener = socket.create_server((_LOOPBACK, 0))
     port = listener.getsockname()[1]
