@@ -98,11 +98,25 @@ def demo(
     chosen = recipe_named(RECIPES, recipe, "demo")
     config = os.path.relpath(place_demo(chosen, folder.absolute()))
     _run(config, [], [], as_json)
+    if "plot" in chosen.predict_options:
+        _demo_forecast(config, folder, as_json)
     console(stderr=as_json).print(
         "\nThis is a toy-sized model: it shows the pipeline, not what a real model can do.\n"
         f"See every stage skipped:  {command_line('run', config)}\n"
         f"Start on your own data:   {command_line('init', 'DATA', '--recipe', recipe)}"
     )
+
+
+def _demo_forecast(config: str, folder: Path, as_json: bool) -> None:
+    from stagetune.cli.predict import predict
+    from stagetune.training.pipeline.config.loading import load_config
+    from stagetune.training.recipes import RECIPES
+
+    bars = os.path.relpath(load_config(RECIPES, config, [])[1].model_dump()["data"]["path"])
+    table, plot = folder / "forecast.csv", folder / "forecast.png"
+    typed = command_line("predict", config, bars, "-o", str(table), "--plot", str(plot))
+    console(stderr=as_json).print(f"\n$ {typed}", style="bold", soft_wrap=True)
+    predict(config, bars, output=table, plot=plot)
 
 
 def _run(config: str, overrides: list[str], force: list[str], as_json: bool) -> None:

@@ -59,10 +59,8 @@ class Blend(BaseModel):
         blend = cls(centre=centre, spread=spread)
         if blend.uses_network:
             # Where the volatility model's bands were off by themselves, mending them is not the network's doing.
-            needed, anyway = (
-                _needed_width(q, outcomes, 90) for q in (blend.quantiles(volatility, network), volatility)
-            )
-            blend.width = rounded(needed / anyway ** (1 - spread))
+            anyway = _needed_width(volatility, outcomes, 90) ** (1 - spread)
+            blend.width = rounded(_needed_width(blend.quantiles(volatility, network), outcomes, 90) / anyway)
         return blend
 
 

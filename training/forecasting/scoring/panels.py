@@ -35,16 +35,17 @@ def skill_panels(scorecard: Scorecard) -> list[Panel]:
     ]
     if len(symbols) > 1:
         text = (
-            f"The least skill, and the most breaches of one side, among {len(symbols):,} symbols. With few forecasts "
+            f"The least skill, and the most breaches of one side, among {len(symbols):,} symbols. "
+            "Some look bad by chance, the more so the fewer forecasts they have."
         )
-        text += "each, some look bad by chance; `stagetune score` and more `validate.origins` tell which."
         panels.append(Panel("The worst symbols", text, group_table(_worst(symbols)), meanings={}))
     return panels
 
 
 def _worst(symbols: pd.DataFrame) -> pd.DataFrame:
-    breaches = symbols.filter(["below_05", "above_95"]).max(axis=1).dropna()
-    chosen = symbols["skill"].nsmallest(_WORST).index.union(breaches.nlargest(_WORST).index)
+    evidence = np.sqrt(symbols["forecasts"])  # or those with the fewest forecasts would fill the table
+    breaches = (symbols.filter(["below_05", "above_95"]).max(axis=1) - 0.05) * evidence
+    chosen = (symbols["skill"] * evidence).nsmallest(_WORST).index.union(breaches.dropna().nlargest(_WORST).index)
     return symbols.loc[chosen].sort_values("skill")
 
 

@@ -36,7 +36,7 @@ class Blocks:
 
     @property
     def widening(self) -> float:
-        """How much the bootstrap understates the uncertainty. Uncorrected, it passes 10 to 15% of ties."""
+        """How much the bootstrap understates the uncertainty. Uncorrected, it passes over 10% of ties."""
         overlap = 1 / (1 - (self._reach**2 - 1) / (3 * self._reach * self._length))  # with the next block's bars
         z = NormalDist().inv_cdf(VERDICT_CONFIDENCE)
         student = 1 + (z**2 + 1) / (4 * (self.count - 1))  # t over z, to first order
