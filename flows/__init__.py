@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from prefect import Flow
 
 FINETUNE = "sequential-finetune"
+SWEEP = "sweep"
+WALK_FORWARD = "walk-forward"
 
 
 def flow_named(name: str) -> "Flow[..., Any]":

@@ -80,7 +80,7 @@ class TerminalObserver(Observer):
             self._bar = None
 
 
-def _short(path: str) -> str:
+def short_path(path: str) -> str:
     return os.path.relpath(path) if Path(path).is_relative_to(Path.cwd()) else path
 
 
@@ -97,7 +97,7 @@ def print_summary(
 
     # Only these overrides decide which registry the next command looks in.
     kept = [word for word in overrides if word.startswith(("name=", "runtime.store=")) and "@" not in word]
-    lines = {"Report": _short(result.report or ""), "Model": _short(result.model or "")}
+    lines = {"Report": short_path(result.report or ""), "Model": short_path(result.model or "")}
     if result.champion is not None:
         lines["Next"] = command_line("predict", config, "INPUT", *kept)
     if result.champion != result.version:

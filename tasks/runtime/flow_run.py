@@ -13,8 +13,10 @@ from prefect.states import Cancelled, Completed, Failed
 from stagetune.tasks.runtime.caller import CALLER
 from stagetune.tasks.runtime.failure_logs import log_once
 from stagetune.tasks.runtime.run import Run
+from stagetune.tasks.runtime.series import Series
 from stagetune.tasks.runtime.server import current
 from stagetune.tasks.runtime.ui import UiObserver
+from stagetune.tasks.runtime.ui_series import UiSeries
 from stagetune.tasks.runtime.work import Work
 from stagetune.training.pipeline.config.loading import load_config
 from stagetune.training.pipeline.errors import StagetuneError, explain
@@ -53,6 +55,8 @@ def show_in_ui(work: Work) -> None:
     work.in_flow_run = True
     if isinstance(work, Run):
         work.observers.append(UiObserver(work))
+    elif isinstance(work, Series):
+        work.observers.append(UiSeries())
 
 
 def run_name() -> str:

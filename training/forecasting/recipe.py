@@ -12,6 +12,7 @@ from stagetune.training.forecasting.bars.settings import READER_VERSION, READING
 from stagetune.training.forecasting.config import RECIPE_NAME, ForecastConfig
 from stagetune.training.forecasting.families import FAMILIES
 from stagetune.training.forecasting.predicting.options import Options
+from stagetune.training.pipeline.config.select import select
 from stagetune.training.pipeline.recipe import Findings, Finished, Inspection, LoadedModel, PredictRequest, Recipe
 from stagetune.training.pipeline.scores import Comparison, Metric, Scores
 from stagetune.training.pipeline.sources.resolver import Resolver
@@ -27,6 +28,8 @@ class Forecasting(Recipe[ForecastConfig]):
     skips_own_outputs = True
     topic = "symbol"
     baseline_label = "a random walk"
+    test_label = "test bars"
+    rank_entry = f"{_HERE}.scoring.validate:rank"
     other_contenders: ClassVar[Mapping[str, tuple[str, str]]] = {
         "volatility": ("Volatility model", "the volatility model"),
         "network": ("Network alone", "the network alone"),
@@ -50,7 +53,14 @@ class Forecasting(Recipe[ForecastConfig]):
 
     def data(self, config: ForecastConfig, resolver: Resolver) -> dict[str, Source]:
         is_output = partial(holds_results, settings=config.data)
-        return {"data": resolver.files(config.data.path, keep=is_price_file, is_output=is_output)}
+        source = resolver.files(config.data.path, keep=is_price_file, is_output=is_output)
+        if config.data.until:  # so that no key, parent or version depends on later bars
+            from stagetune.training.forecasting.bars.until_digest import digest_of_bars
+
+            question = [READER_VERSION, source.digest, select(config, READING_KEYS)]
+            digest = resolver.remembered(question, partial(digest_of_bars, source.files or (), config.data))
+            source = replace(source, digest=digest)
+        return {"data": source}
 
     def stages(
         self, config: ForecastConfig, data: Mapping[str, Source], resolver: Resolver, parent: Source | None
@@ -117,6 +127,11 @@ class Forecasting(Recipe[ForecastConfig]):
 
     def topics(self, read: Callable[[str], bytes]) -> set[str]:
         return set(json.loads(read("symbols.json"))["symbols"])
+
+    def shares_test(self, ours: Mapping[str, str], theirs: Mapping[str, str]) -> bool:
+        periods = [facts.get("Test period") or facts.get("Validation period", "") for facts in (ours, theirs)]
+        firsts, _, lasts = zip(*(period.partition(" to ") for period in periods), strict=True)
+        return max(firsts) <= min(lasts)
 
     def findings(self, run: Finished[ForecastConfig]) -> Findings:
         from stagetune.training.forecasting.scoring.report import findings

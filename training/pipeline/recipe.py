@@ -104,6 +104,11 @@ class Recipe(ABC, Generic[C]):
     other_contenders: ClassVar[Mapping[str, tuple[str, str]]] = {}
     """For each of `Scores.others`: its column's heading, and its name in a sentence."""
 
+    test_label: ClassVar[str] = "test samples"
+
+    rank_entry: ClassVar[str | None] = None
+    """"module:function" that does what the validate stage does, on the validation split. A sweep needs it."""
+
     predict_options: ClassVar[frozenset[str]] = frozenset()
 
     skips_own_outputs: ClassVar[bool] = False
@@ -130,6 +135,10 @@ class Recipe(ABC, Generic[C]):
     def topics(self, read: Callable[[str], bytes]) -> set[str]:
         """What the data is about, to tell two projects with one name. `read` gives a file of cache-data."""
         return set()
+
+    def shares_test(self, ours: Mapping[str, str], theirs: Mapping[str, str]) -> bool:
+        """Whether two versions, given by their `Findings.facts`, were tested on some of the same samples."""
+        return True  # what is held out stays so as the data grows
 
     def findings(self, run: Finished[C]) -> Findings:
         """The recipe's part of the report."""

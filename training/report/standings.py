@@ -10,6 +10,7 @@ from stagetune.training.pipeline.scores import Comparison, Scores
 from stagetune.training.pipeline.stage import VALIDATE
 from stagetune.training.registry.gate import Contenders, Decision
 from stagetune.training.registry.lineup import Lineup
+from stagetune.training.registry.registry import State
 from stagetune.training.report.panel import Table
 
 _HEADINGS = {"model": "This model", "baseline": "Baseline", "initial": "Starting model", "champion": "Champion"}
@@ -66,7 +67,7 @@ def standings_of(run: Finished[Any], lineup: Lineup, contenders: Contenders, dec
         version=decision.version,
         is_champion=decision.champion == decision.version,
         parent=lineup.parent.number if lineup.parent else None,
-        decision=decision.reason,
+        decision=f"{decision.reason} {_tries(run.plan.recipe, lineup.registry.state(), decision.version)}",
         split=scores.split,
         metrics={"model": scores.metrics},
         warnings=list(dict.fromkeys(warnings)),
@@ -85,6 +86,19 @@ def standings_of(run: Finished[Any], lineup: Lineup, contenders: Contenders, dec
         standings.add("champion", judgement.champion_metrics, judgement.comparison)
         standings.rival = judgement.champion
     return standings
+
+
+def _tries(recipe: Recipe[Any], state: State, number: int) -> str:
+    """The gate's confidence is for one try. Retired versions count too, since they had theirs."""
+    ours = state.versions[number]
+    others = [version for version in state.versions.values() if not version.is_initial]
+    tried = {ours.model.digest} | {it.model.digest for it in others if recipe.shares_test(ours.facts, it.facts)}
+    if len(tried) == 1:
+        return f"1 model has been tried on these {recipe.test_label}: this one."
+    return (
+        f"{len(tried)} models have been tried on these {recipe.test_label} or some of them; "
+        "each try adds to the chance that one passes by luck."
+    )
 
 
 def comparison_table(recipe: Recipe[Any], metrics: Mapping[str, Mapping[str, float]]) -> Table:

@@ -66,10 +66,14 @@ def span_start(calendar: Times, span: str | None) -> int:
     return int(np.searchsorted(calendar, np.datetime64(span_before(calendar[-1].item(), span), "us"), side="right"))
 
 
-def span_before(moment: datetime, span: str) -> datetime:
+def span_offset(span: str, times: int = 1) -> pd.DateOffset:
     count, unit = SPAN.findall(span)[0]
+    return pd.DateOffset(**{_UNITS[unit]: times * int(count)})
+
+
+def span_before(moment: datetime, span: str) -> datetime:
     try:
-        earlier: datetime = (pd.Timestamp(moment) - pd.DateOffset(**{_UNITS[unit]: int(count)})).to_pydatetime()
+        earlier: datetime = (pd.Timestamp(moment) - span_offset(span)).to_pydatetime()
     except (OverflowError, ValueError):  # further back than a timestamp can go
         return datetime.min
     return earlier

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -82,12 +83,18 @@ class Resolver:
             self._models[init, weights] = self._resolve_model(init, key, weights)
         return self._models[init, weights]
 
+    def remembered(self, question: object, answer: Callable[[], str]) -> str:
+        """For a digest that is slow to work out. `question` is JSON, and holds all that it depends on."""
+        entry = digest_json(question)
+        self._used[entry] = self._used.get(entry) or self._known.get(entry) or answer()
+        return self._used[entry]
+
     def remember(self) -> None:
         """Saves the digests of this run's files. Losing them only costs time."""
         if self._used != self._known:
             with contextlib.suppress(OSError):
                 self._memory.parent.mkdir(parents=True, exist_ok=True)
-                partial = self._memory.with_suffix(f".{os.getpid()}")
+                partial = self._memory.with_suffix(f".{os.getpid()}-{threading.get_ident()}")
                 partial.write_text(json.dumps(self._used))
                 partial.replace(self._memory)
 

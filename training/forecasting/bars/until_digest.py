@@ -1,0 +1,25 @@
+"""What names the data when `data.until` is set: the bars that are left, and not the files that hold them."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+
+import numpy as np
+
+from stagetune.training.forecasting.bars.arrays import TIME, VALUE
+from stagetune.training.forecasting.bars.parse_cache import units
+from stagetune.training.forecasting.bars.read import temporary_dataset
+from stagetune.training.forecasting.bars.settings import Reading
+from stagetune.training.pipeline.sources.source import SourceFile
+
+
+def digest_of_bars(files: Sequence[SourceFile], settings: Reading) -> str:
+    """One hash for each array, since where the reader ends a chunk may depend on later rows."""
+    times_hash, values_hash = hashlib.sha256(), hashlib.sha256()
+    rows: dict[str, int] = {}
+    with temporary_dataset(units(files), settings) as dataset:
+        for symbol, times, values in dataset.chunks():
+            rows[symbol] = rows.get(symbol, 0) + len(times)
+            times_hash.update(np.asarray(times, TIME).tobytes())
+            values_hash.update(np.asarray(values, VALUE).tobytes())
+    return hashlib.sha256(json.dumps([rows, times_hash.hexdigest(), values_hash.hexdigest()]).encode()).hexdigest()
