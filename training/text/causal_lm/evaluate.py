@@ -105,9 +105,13 @@ def _scorer(job: Job[CausalLMConfig], world: World, chats: bool) -> Scorer | Ans
     )
 
 
-def validate(job: Job[CausalLMConfig], world: World) -> None:
+def rank(job: Job[CausalLMConfig], world: World) -> None:
+    validate(job, world, use_test=False)
+
+
+def validate(job: Job[CausalLMConfig], world: World, use_test: bool = True) -> None:
     settings, corpus = job.config.validation, Corpus(job.inputs["text"])
-    unseen = Unseen(job, "test" if corpus.parts("test") else "validation")
+    unseen = Unseen(job, "test" if use_test and corpus.parts("test") else "validation")
     parts = corpus.parts(unseen.screen.split)
     held_out = {part.source: kept for part in parts if (kept := unseen.for_scoring(part, settings.characters))}
     if not held_out:

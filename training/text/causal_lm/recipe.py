@@ -21,6 +21,7 @@ _TRUST = "predictor.trust_remote_code"
 class CausalLM(TextRecipe[CausalLMConfig]):
     name = NAME
     config_type = CausalLMConfig
+    rank_entry = f"{__package__}.evaluate:rank"
     metrics: ClassVar[Mapping[str, Metric]] = {
         "bits_per_byte": Metric(
             "Bits per byte", "the loss on held-out text, or on a chat's answers; fair between tokenizers", ".3f", False

@@ -104,9 +104,13 @@ def _counts(pairs: Sequence[tuple[Labelled, Labelled]], schema: Schema) -> NDArr
     return np.array([count(*pair, schema.tasks[-1]) for pair in pairs], np.float64)
 
 
-def validate(job: Job[GrapherConfig], world: World) -> None:
+def rank(job: Job[GrapherConfig], world: World) -> None:
+    validate(job, world, use_test=False)
+
+
+def validate(job: Job[GrapherConfig], world: World, use_test: bool = True) -> None:
     data, model = job.inputs["cache-data"], SavedModel.read(job.inputs["model"])
-    schema, test = Schema.read(data), list(read_examples(data, "test"))
+    schema, test = Schema.read(data), list(read_examples(data, "test")) if use_test else []
     whole = test or list(read_examples(data, "validation"))
     found, unreachable = _read(job, world, model, whole)
     if not world.is_main:

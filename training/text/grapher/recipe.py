@@ -19,6 +19,7 @@ _WITH_SEEN = "with the sentences that were seen in training, as papers report it
 class GrapherRecipe(TextRecipe[GrapherConfig]):
     name = "grapher"
     config_type = GrapherConfig
+    rank_entry = f"{__package__}.evaluate:rank"
     metrics: ClassVar[Mapping[str, Metric]] = {
         "relation_f1": Metric("Relation F1", "both spans, in order, and the relation's type are right", ".1f", True),
         "relation_precision": Metric(

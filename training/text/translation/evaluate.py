@@ -22,9 +22,13 @@ from stagetune.training.text.translation.translator import Translator, batches
 _CHUNK = 256
 
 
-def validate(job: Job[TranslationConfig], world: World) -> None:
+def rank(job: Job[TranslationConfig], world: World) -> None:
+    validate(job, world, use_test=False)
+
+
+def validate(job: Job[TranslationConfig], world: World, use_test: bool = True) -> None:
     settings, corpus = job.config.validation, Corpus.load(job.inputs["cache-data"])
-    split = corpus.scored_split
+    split = corpus.scored_split if use_test else "validation"
     screen = Screen(job, corpus.folder, split, pair_marks)
     unseen = list(filter(screen.keeps, corpus.pairs(split)))
     size = min(len(unseen), settings.pairs)

@@ -15,6 +15,7 @@ from stagetune.training.text.translation.folder import RECIPE_NAME, check_card
 class TranslationRecipe(TextRecipe[TranslationConfig]):
     name = RECIPE_NAME
     config_type = TranslationConfig
+    rank_entry = f"{__package__}.evaluate:rank"
     metrics: ClassVar[Mapping[str, Metric]] = {
         "bleu": Metric("BLEU", "word n-grams shared with the reference, 0 to 100", ".1f", higher_is_better=True),
         "chrf": Metric("chrF", "character n-grams shared with the reference, 0 to 100", ".1f", higher_is_better=True),
