@@ -4,7 +4,7 @@ READY := .venv/.ready
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 APT_INSTALL = $(SUDO) apt-get update -qq && $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends
 
-.PHONY: install demo test lint soak service-test slurm-test gpu-check benchmark browser
+.PHONY: install demo test lint soak service-test chat-test slurm-test gpu-check benchmark browser
 
 install: $(READY)
 
@@ -30,6 +30,9 @@ soak: $(READY)
 
 service-test: $(READY)
 	$(BIN)/pytest -m slow tests/service
+
+chat-test: $(READY)
+	$(BIN)/pytest -m slow tests/slow/test_chat_model.py
 
 slurm-test: $(READY)
 	which slurmctld slurmd srun munged ip >/dev/null || { $(APT_INSTALL) slurmctld slurmd slurm-client munge iproute2; }
