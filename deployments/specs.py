@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from stagetune.flows import FINETUNE
+from stagetune.flows import FINETUNE, FORECAST
 from stagetune.tasks.runtime.tracking import check_comet
 from stagetune.training.pipeline.config.loading import load_config
 from stagetune.training.pipeline.config.schema import Config, Schedule
@@ -45,18 +45,19 @@ def read_specs(paths: Sequence[str], *, runs_here: bool) -> list[DeploymentSpec]
             raise InputError(cause, place=f"{path}, name", fix="give each config its own name")
         if config.name.endswith(".py"):
             raise InputError("Prefect would drop the .py", place=f"{path}, name", fix="set another name")
-        if config.schedule:
-            _check_schedule(config.schedule, path)
         if runs_here:
             check_comet(config)
         for flow, schedule in _flows_of(config).items():
+            if schedule:
+                _check_schedule(schedule, f"{path}, {'forecast' if flow == FORECAST else 'schedule'}.cron")
             spec = DeploymentSpec(flow=flow, name=config.name, config=file, schedule=schedule)
             specs[spec.full_name] = spec
     return list(specs.values())
 
 
 def _flows_of(config: Config) -> dict[str, Schedule | None]:
-    return {FINETUNE: config.schedule}
+    forecast = getattr(config, "forecast", None)
+    return {FINETUNE: config.schedule} | ({FORECAST: forecast} if isinstance(forecast, Schedule) else {})
 
 
 def listing(deployments: Sequence[DeploymentSpec]) -> str:
@@ -68,11 +69,11 @@ def listing(deployments: Sequence[DeploymentSpec]) -> str:
     )
 
 
-def _check_schedule(schedule: Schedule, path: str) -> None:
+def _check_schedule(schedule: Schedule, place: str) -> None:
     from prefect.client.schemas.schedules import CronSchedule
 
     try:
         CronSchedule(cron=schedule.cron)
     except ValueError:
         fix = 'give minute, hour, day, month and weekday, such as "0 6 * * 6" for Saturdays at 06:00'
-        raise InputError(f"{schedule.cron!r} is not a cron line", place=f"{path}, schedule.cron", fix=fix) from None
+        raise InputError(f"{schedule.cron!r} is not a cron line", place=place, fix=fix) from None

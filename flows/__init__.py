@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from prefect import Flow
 
 FINETUNE = "sequential-finetune"
+FORECAST = "forecast"
 SWEEP = "sweep"
 WALK_FORWARD = "walk-forward"
 

@@ -13,6 +13,7 @@ from stagetune.tasks.finetune_tokenizer import finetune_tokenizer
 from stagetune.tasks.probe_batch_size import probe_batch_size
 from stagetune.tasks.promote import promote
 from stagetune.tasks.prune_checkpoints import prune_checkpoints
+from stagetune.tasks.refit import refit
 from stagetune.tasks.runtime.flow_run import run_name, walk_as_flow_run
 from stagetune.tasks.runtime.preparation import demo_config, prepare
 from stagetune.tasks.runtime.walk import Artifact, Walk
@@ -42,7 +43,10 @@ def pipeline(run: Walk) -> None:
         scores.append(validate_initial(run, prepare_initial(run, model)))
     if run.champion:
         scores.append(validate_champion(run, model))
-    prune_checkpoints(run, promote(run, scores))
+    winner = promote(run, scores)
+    if run.stages.refit:  # serve a copy that has learnt from the held-out bars too
+        winner = refit(run, winner)
+    prune_checkpoints(run, winner)
 
 
 @flow(name="sequential-finetune", flow_run_name=run_name, persist_result=False, retries=0)

@@ -1,6 +1,7 @@
 """The Python API. Imports wait until a function is called, so that `import stagetune` and `--help` are instant."""
 
 import sys
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -31,15 +32,38 @@ def plan(config: str | Path, overrides: Overrides = None) -> dict[str, Any]:
     return preview(config, overrides).document(pipeline)
 
 
-def load(model: str | Path, *, version: int | None = None, device: str = "auto") -> Any:
-    """An object with a `predict` method, for a model folder or for a config's champion (or its `version`)."""
+def load(model: str | Path, *, version: int | None = None, device: str = "auto", held_out: bool = False) -> Any:
+    """An object with a `predict` method, for a model folder or for a config's champion (or its `version`).
+
+    That is the version's refitted copy if it has one, unless `held_out` asks for the model that the gate judged.
+    """
     from stagetune.training.recipes import RECIPES
     from stagetune.training.registry.locate import locate_model
 
-    found = locate_model(RECIPES, model, version)
+    found = locate_model(RECIPES, model, version, held_out=held_out)
+    if found.warning:
+        warnings.warn(found.warning, stacklevel=2)
     if found.config and found.version:
         return found.recipe.load_for(found.config, found.folder, device, found.version.number)
     return found.recipe.load(found.folder, device)
+
+
+def score(
+    config: str | Path, forecasts: Any = (), overrides: Overrides = None, *, by: str | None = None
+) -> dict[str, Any]:
+    """Sets forecasts against the config's bars, and returns what `stagetune score --json` prints.
+
+    `forecasts` is a file, a folder or a DataFrame, or a list of them; by default, what was recorded. `by` is symbol,
+    step, month or volatility.
+    """
+    from stagetune.training.forecasting.live import score as scoring
+    from stagetune.training.pipeline.config.loading import load_config
+    from stagetune.training.pipeline.plan import Plan
+    from stagetune.training.recipes import RECIPES
+
+    listed = forecasts if isinstance(forecasts, list | tuple) else [] if forecasts is None else [forecasts]
+    sources = [str(source) if isinstance(source, Path) else source for source in listed]
+    return scoring.score(Plan(*load_config(RECIPES, config, overrides)), sources, by).document
 
 
 def _flow_runner() -> Callable[..., dict[str, Any]]:

@@ -7,6 +7,7 @@ import typer
 
 from stagetune.cli.common import (
     ConfigArgument,
+    HeldOutOption,
     JsonOption,
     OverrideArguments,
     VersionOption,
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     from stagetune.training.registry.registry import Registry, State, Version
 
 app = typer.Typer(help="List, promote, roll back and export registered models.", no_args_is_help=True)
+
+_TRAINED_UNTIL = "Last bar trained on"
 
 
 def _open(config: str, overrides: list[str] | None) -> tuple["Recipe[Any]", "Registry"]:
@@ -46,6 +49,23 @@ def _role(state: "State", version: "Version") -> str:
     return "former champion" if version.number in state.champions else "not promoted"
 
 
+def _skill(version: "Version") -> float | None:
+    """The share of the baseline's loss that it saved."""
+    versus = version.versus_baseline
+    return None if versus is None or versus.change is None else 0 - versus.change
+
+
+def _against_baseline(version: "Version") -> str:
+    skill, verdict = _skill(version), version.versus_baseline.verdict if version.versus_baseline else ""
+    return verdict if skill is None else f"{skill:+.1%} ({verdict})"
+
+
+def _trained_until(state: "State", version: "Version") -> str | None:
+    """Of what is served for it."""
+    copy, own = state.copies.get(version.number), version.facts.get(_TRAINED_UNTIL, "")
+    return copy.trained_until if copy else own if own[:1].isdigit() else None
+
+
 @app.command("list")
 def list_versions(config: ConfigArgument, overrides: OverrideArguments = None, as_json: JsonOption = False) -> None:
     """Show the versions, their lineage and their scores."""
@@ -55,7 +75,13 @@ def list_versions(config: ConfigArgument, overrides: OverrideArguments = None, a
     state = registry.state()
     if as_json:
         versions = [
-            {"version": v.number, "role": _role(state, v), **v.model_dump(exclude={"number", "model", "stages"})}
+            {
+                "version": v.number,
+                "role": _role(state, v),
+                "skill": _skill(v),
+                "trained_until": _trained_until(state, v),
+                **v.model_dump(exclude={"number", "model", "stages"}),
+            }
             for v in state.retained
         ]
         print_json({"champion": state.champion.number if state.champion else None, "versions": versions})
@@ -67,17 +93,20 @@ def list_versions(config: ConfigArgument, overrides: OverrideArguments = None, a
     name, metric = next(iter(scored or recipe.metrics.items()))
     fact = next(iter(state.retained[-1].facts or state.retained[0].facts), "")
     rows = [
-        [
-            str(version.number),
-            _role(state, version),
-            version.created[:16].replace("T", " "),
-            f"{version.metrics[name]:{metric.format}}" if name in version.metrics else "",
-            str(version.parent or ""),
-            "the starting model" if version.is_initial else version.facts.get(fact, ""),
-        ]
+        {
+            "Version": str(version.number),
+            "Role": _role(state, version),
+            "Created (UTC)": version.created[:16].replace("T", " "),
+            metric.label: f"{version.metrics[name]:{metric.format}}" if name in version.metrics else "",
+            "Skill over baseline": _against_baseline(version),
+            "Parent": str(version.parent or ""),
+            fact: "the starting model" if version.is_initial else version.facts.get(fact, ""),
+        }
+        | ({"Refitted through": _trained_until(state, version) or ""} if version.number in state.copies else {})
         for version in state.retained
     ]
-    print_table(console(), Table(["Version", "Role", "Created (UTC)", metric.label, "Parent", fact], rows))
+    header = list(max(rows, key=len))
+    print_table(console(), Table(header, [[row.get(heading, "") for heading in header] for row in rows]))
     console().print(
         "Each score is on that version's own held-out data; a run's report compares like with like.", style="dim"
     )
@@ -118,6 +147,7 @@ def export(
     ] = None,
     version: VersionOption = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="The same as FOLDER.")] = None,
+    held_out: HeldOutOption = False,
     dtype: Annotated[str | None, typer.Option(help="For a text model: bf16 or fp16 halves its size.")] = None,
     adapter: Annotated[bool, typer.Option("--adapter", help="Only the LoRA adapter, in peft's format.")] = False,
 ) -> None:
@@ -126,11 +156,15 @@ def export(
     from stagetune.training.registry.locate import export_model, locate_model
 
     named, overrides = split_overrides(words or [])
-    found = locate_model(RECIPES, config, version, overrides)
+    found = locate_model(RECIPES, config, version, overrides, held_out or adapter)  # a refitted copy has none
     if found.config is None or found.version is None or len(named) + (output is not None) > 1:
         raise InputError("export takes a config and one folder", fix="run `stagetune models export CONFIG FOLDER`")
     target = output or Path(named[0] if named else f"{found.config.name}-v{found.version.number}")
     export_model(found, target.absolute(), dtype, adapter)
     console().print(f"{'The adapter of version' if adapter else 'Version'} {found.version.number} is in {target}")
+    if found.copy:
+        console().print("It is the refitted copy that is served; --held-out gives the model that the gate judged.")
+    if found.warning:
+        console().print(found.warning)
     if adapter and (parent := found.version.parent):
         console().print(f"It goes on top of version {parent}, which it continued: export that with --version {parent}.")

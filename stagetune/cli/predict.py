@@ -5,11 +5,11 @@ from typing import Annotated, Any
 
 import typer
 
-from stagetune.cli.common import OverrideArguments, VersionOption, console, printable
+from stagetune.cli.common import HeldOutOption, OverrideArguments, VersionOption, console, printable
 from stagetune.training.pipeline.errors import InputError
 
 _KRONOS, _SAMPLING, _TEXT = "kronos", "Sampling (kronos, causal-lm)", "Text recipes"
-_GENERAL = ("model", "source", "overrides", "output", "version")
+_GENERAL = ("model", "source", "overrides", "output", "version", "held_out")
 
 
 def _option(text: str, panel: str, *names: str, **limits: Any) -> Any:
@@ -22,6 +22,7 @@ def predict(
     overrides: OverrideArguments = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="By default standard output.")] = None,
     version: VersionOption = None,
+    held_out: HeldOutOption = False,
     device: Annotated[str | None, typer.Option(help="auto, cpu, cuda or cuda:N.")] = None,
     horizon: Annotated[int | None, _option("Bars to forecast.", _KRONOS, min=1)] = None,
     paths: Annotated[int | None, _option("Paths to sample for each symbol.", _KRONOS, min=1)] = None,
@@ -29,6 +30,7 @@ def predict(
     max_context: Annotated[int | None, _option("The most bars or tokens seen at once.", _SAMPLING, min=1)] = None,
     plot: Annotated[Path | None, _option("Draw history and a fan to this image.", _KRONOS)] = None,
     save_paths: Annotated[Path | None, _option("Also write every sampled path to this file.", _KRONOS)] = None,
+    record: Annotated[bool, _option("Also keep the forecast in the store, for `score`.", _KRONOS, "--record")] = False,
     raw: Annotated[
         bool, _option("Upstream's procedure: no calibration, repair or trimming.", _KRONOS, "--raw")
     ] = False,
@@ -56,7 +58,7 @@ def predict(
     from stagetune.training.recipes import RECIPES
     from stagetune.training.registry.locate import introduction, locate_model
 
-    found = locate_model(RECIPES, model, version, overrides)
+    found = locate_model(RECIPES, model, version, overrides, held_out)
     if foreign := sorted(options.keys() - found.recipe.predict_options):
         accepted = ", ".join(_flag(name) for name in sorted(found.recipe.predict_options))
         cause = f"a {found.recipe.name} model does not take this option"
@@ -76,8 +78,12 @@ def predict(
     theirs = found.version.config_file if found.version else None
     if theirs and Path(theirs).is_file() and not Path(model).expanduser().samefile(theirs):
         screen.print(printable(f"It was trained by {theirs}, which has the same name and store."))
+    if found.warning:
+        screen.print(found.warning)
     number = found.version.number if found.version else None
-    request = PredictRequest(source, output, options, data, lambda line: screen.print(printable(line)), number)
+    request = PredictRequest(
+        source, output, options, data, lambda line: screen.print(printable(line)), number, found.config
+    )
     found.recipe.predict(found.folder, request)
     if output and found.config and not found.recipe.skips_own_outputs and is_read_by(found.config, output):
         request.tell(f"{output} lies among the config's data, so the next run may train on it. Move it elsewhere.")

@@ -13,11 +13,19 @@ from stagetune.training.forecasting.config import RECIPE_NAME, ForecastConfig
 from stagetune.training.forecasting.families import FAMILIES
 from stagetune.training.forecasting.predicting.options import Options
 from stagetune.training.pipeline.config.select import select
-from stagetune.training.pipeline.recipe import Findings, Finished, Inspection, LoadedModel, PredictRequest, Recipe
+from stagetune.training.pipeline.recipe import (
+    Findings,
+    Finished,
+    Freshness,
+    Inspection,
+    LoadedModel,
+    PredictRequest,
+    Recipe,
+)
 from stagetune.training.pipeline.scores import Comparison, Metric, Scores
 from stagetune.training.pipeline.sources.resolver import Resolver
 from stagetune.training.pipeline.sources.source import Source
-from stagetune.training.pipeline.stage import Stage, Stages, after, probe_keys, training_keys
+from stagetune.training.pipeline.stage import PROMOTE, Stage, Stages, after, probe_keys, training_keys
 
 _HERE = "stagetune.training.forecasting"
 
@@ -34,7 +42,7 @@ class Forecasting(Recipe[ForecastConfig]):
         "volatility": ("Volatility model", "the volatility model"),
         "network": ("Network alone", "the network alone"),
     }
-    predict_options = frozenset({*Options.model_fields, "at", "plot", "save_paths", "device"})
+    predict_options = frozenset({*Options.model_fields, "at", "plot", "save_paths", "record", "device"})
     metrics: ClassVar[Mapping[str, Metric]] = {
         "pinball": Metric("Pinball loss", "error of the 5, 25, 50, 75 and 95% quantiles of returns", ".4g", False),
         "crps": Metric("CRPS", "error of the whole forecast distribution of returns", higher_is_better=False),
@@ -85,15 +93,23 @@ class Forecasting(Recipe[ForecastConfig]):
             inputs={**windows, "model": "calibrate"},
             torchrun=True,
         )
+        buckets = Stage(
+            f"{_HERE}.windows.buckets:build_buckets",
+            version=1,
+            reads=("data.lookback", "data.horizon", "data.clip", "data.split", "data.train_window"),
+            inputs=after("cache-data"),
+        )
+        refit = Stage(
+            f"{_HERE}.refit:refit",
+            version=1,
+            reads=(*buckets.reads, *training_keys("predictor"), *calibrate.reads),
+            inputs={**after("cache-data"), "model": PROMOTE},
+            torchrun=True,
+        )
         is_pretrained = not parent and config.tokenizer.pretrained and config.predictor.pretrained
         return Stages(
             cache_data=Stage(f"{_HERE}.bars.cache:cache_data", READER_VERSION, READING_KEYS, inputs=data),
-            build_buckets=Stage(
-                f"{_HERE}.windows.buckets:build_buckets",
-                version=1,
-                reads=("data.lookback", "data.horizon", "data.clip", "data.split"),
-                inputs=after("cache-data"),
-            ),
+            build_buckets=buckets,
             probe_batch_size=Stage(
                 f"{_HERE}.finetune:probe_batch_size",
                 version=1,
@@ -118,6 +134,7 @@ class Forecasting(Recipe[ForecastConfig]):
             calibrate=calibrate,
             validate=validate,
             initial=replace(calibrate, inputs={**windows, **tokenizer, **predictor}) if is_pretrained else None,
+            refit=refit if config.promote.refit else None,
         )
 
     def compare(self, challenger: Path, incumbent: Path) -> Comparison:
@@ -142,6 +159,11 @@ class Forecasting(Recipe[ForecastConfig]):
         from stagetune.training.forecasting.scoring.report import warnings
 
         return warnings(run)
+
+    def freshness(self, run: Finished[ForecastConfig], served: Callable[[], Path]) -> Freshness:
+        from stagetune.training.forecasting.freshness import freshness
+
+        return freshness(run, served())
 
     def inspect(self, config: ForecastConfig) -> Inspection:
         from stagetune.training.forecasting.bars.inspect import inspect
@@ -182,7 +204,7 @@ class Forecasting(Recipe[ForecastConfig]):
     def load_for(self, config: ForecastConfig, model: Path, device: str, version: int) -> LoadedModel:
         from stagetune.training.forecasting.predicting.forecaster import Forecaster
 
-        return Forecaster(model, device, config.data.model_dump(exclude_unset=True), version)
+        return Forecaster(model, device, config.data.model_dump(exclude_unset=True), version, config.promote.max_age)
 
     def introduce(self, model: Path, scores: Scores | None) -> str:
         from stagetune.training.forecasting.predicting.caveats import introduction

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, cast
 
 from stagetune.training.files.output import protect_inputs
+from stagetune.training.pipeline.config.schema import Config
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.job import C
 from stagetune.training.pipeline.scores import Comparison, Metric, Scores
@@ -51,6 +52,9 @@ class PredictRequest:
     version: int | None = None
     """The model's number in the registry, when MODEL is a config."""
 
+    config: Config | None = None
+    """When MODEL is one."""
+
 
 @dataclass(frozen=True)
 class Inspection:
@@ -86,6 +90,14 @@ class Findings:
 
     panels: Sequence[Panel] = ()
     """Shown after the comparison table and the loss curves."""
+
+
+@dataclass(frozen=True)
+class Freshness:
+    trained_until: str | None = None
+    """The last bar that the served model learnt from."""
+
+    warnings: Sequence[str] = ()
 
 
 class Recipe(ABC, Generic[C]):
@@ -188,6 +200,10 @@ class Recipe(ABC, Generic[C]):
     def warnings(self, run: Finished[C]) -> list[str]:
         """Warnings that depend on today or on several stages, so that no manifest can hold them. Must be quick."""
         return []
+
+    def freshness(self, run: Finished[C], served: Callable[[], Path]) -> Freshness:
+        """How the model in service stands, which may not be this run's. `served` gives its folder."""
+        return Freshness()
 
     def _lacks(self, method: str) -> InputError:
         return InputError(f"{self.name} cannot do this", place="recipe", fix=f"give its class a method `{method}`")

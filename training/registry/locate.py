@@ -17,7 +17,7 @@ from stagetune.training.pipeline.recipe import Recipe
 from stagetune.training.pipeline.scores import Scores
 from stagetune.training.pipeline.stage import VALIDATE, VALIDATE_INITIAL
 from stagetune.training.registry.exporting import ExportOptions, FinishesExports, adapter_base, copy_adapter_alone
-from stagetune.training.registry.registry import Registry, Version
+from stagetune.training.registry.registry import Copy, Registry, Version
 from stagetune.training.store.records import DamagedError
 from stagetune.training.store.store import Store
 
@@ -29,21 +29,27 @@ class FoundModel:
     config: Config | None = None
     version: Version | None = None
 
+    copy: Copy | None = None
+    """Set when `folder` is the version's refitted copy."""
+
+    warning: str | None = None
+
 
 def locate_model(
-    recipes: Recipes, model: str | Path, version: int | None = None, overrides: Overrides = None
+    recipes: Recipes, model: str | Path, version: int | None = None, overrides: Overrides = None, held_out: bool = False
 ) -> FoundModel:
+    """A version is its refitted copy, if it has one, unless `held_out` asks for the model that was judged."""
     path = Path(model).expanduser()
     if path.is_file():
         _, config = load_config(recipes, path, overrides)
         store = Store(config.runtime)
-        chosen = Registry(store.storage, config.name).version(version)
-        return FoundModel(
-            recipes[chosen.recipe], store.artifacts.open(store.artifacts.find(chosen.model)), config, chosen
-        )
+        registry = Registry(store.storage, config.name)
+        chosen = registry.version(version)
+        copy = None if held_out else registry.state().copies.get(chosen.number)
+        return open_version(recipes[chosen.recipe], config, store, chosen, copy)
     if not path.is_dir():
         raise InputError("there is no such config or model folder", place=str(model), fix="check the path")
-    if version is not None:
+    if version is not None or held_out:
         raise InputError("a model folder has no versions", place=str(model), fix="name the config instead")
     name = (read_card(path) or {}).get("recipe", "kronos")  # upstream's Kronos folders have no card
     if name not in recipes:
@@ -57,6 +63,8 @@ def introduction(found: FoundModel) -> str:
     if not record:
         return found.recipe.introduce(found.folder, None)
     role = " (the starting model, not fine-tuned)" if record.get("is_initial") else ""
+    if found.copy or record.get("refitted"):
+        role = " (refitted; the scores are its held-out twin's)"
     scores = Scores.model_validate(record) if record.get("split") else _stored_scores(found)
     return f"Using version {record['number']}{role}. {found.recipe.introduce(found.folder, scores)}".strip()
 
@@ -70,6 +78,20 @@ def _stored_scores(found: FoundModel) -> Scores | None:
         return Scores.read(artifacts.open(artifacts.find(stages.get(VALIDATE) or stages[VALIDATE_INITIAL])))
     except DamagedError:
         return None
+
+
+def open_version(recipe: Recipe[Any], config: Config, store: Store, version: Version, copy: Copy | None) -> FoundModel:
+    """A copy can be made again, so the loss of one stops nothing."""
+    artifacts, warning = store.artifacts, None
+    if copy and copy.model:
+        try:
+            return FoundModel(recipe, artifacts.open(artifacts.find(copy.model)), config, version, copy)
+        except DamagedError:
+            warning = (
+                f"The refitted copy of version {version.number} is missing or damaged, so its held-out twin stands in. "
+                "A run with promote.refit=true makes the champion's again."
+            )
+    return FoundModel(recipe, artifacts.open(artifacts.find(version.model)), config, version, warning=warning)
 
 
 def export_model(found: FoundModel, target: Path, dtype: str | None = None, adapter: bool = False) -> None:
@@ -87,7 +109,7 @@ def export_model(found: FoundModel, target: Path, dtype: str | None = None, adap
             without_logs = shutil.ignore_patterns(LOG_FOLDER)
             shutil.copytree(found.folder, copy, ignore=without_logs, copy_function=shutil.copyfile, dirs_exist_ok=True)
             lineage = {"name": found.config.name, **found.version.model_dump(mode="json", exclude={"model", "stages"})}
-            card = {**(read_card(copy) or {}), "version": lineage}
+            card = {**(read_card(copy) or {}), "version": lineage | {"refitted": found.copy is not None}}
             (copy / CARD_FILE).write_text(json.dumps(card, indent=1, ensure_ascii=False), encoding="utf-8")
         if isinstance(found.recipe, FinishesExports):
             found.recipe.finish_export(found.folder, copy, ExportOptions(dtype, adapter))

@@ -37,11 +37,15 @@ def write_report(
         for rival, sentence in standings.sentences(recipe).items()
     ]
     outcome = "It is the champion." if standings.is_champion else "It was not promoted."
+    decisions = [Callout("decision", outcome, standings.decision)]
+    if standings.served:
+        twins = "Every score here is of a held-out model, which the gate and warm starts go on using."
+        decisions.append(Callout("decision", standings.served, twins))
     continued = f" · continued from version {standings.parent}" if standings.parent else ""
     page = Page(
         title=f"{standings.name}, version {standings.version}",
         subtitle=f"Stagetune report · recipe {recipe.name}{continued}",
-        callouts=[Callout("decision", outcome, standings.decision), *callouts],
+        callouts=[*decisions, *callouts],
         warnings=standings.warnings,
         facts=findings.facts,
         panels=[_comparison(recipe, standings), *panels],

@@ -49,10 +49,11 @@ def suggest(config: ForecastConfig, path: str) -> str:
         ),
         ("data", "horizon", horizon, "bars that it forecasts"),
         ("predictor", "init", config.predictor.init, "a Hub id, a folder, or scratch:tiny to try things offline"),
+        ("promote", "refit", True, "serve a copy of the champion that has learnt from the newest bars"),
     ]
     if "adjust" not in config.data.model_fields_set and any(table.can_adjust for table in dataset.tables):
         lines.insert(0, ("data", "adjust", True, "scales prices by Adj Close / Close, for splits and dividends"))
-    sections: dict[str, list[str]] = {"data": [f"  path: {path}"], "predictor": []}
+    sections: dict[str, list[str]] = {"data": [f"  path: {path}"], "predictor": [], "promote": []}
     for section, key, value, comment in lines:
         line = f"  {key}: {_yaml(typed.pop(f'{section}.{key}', value))}"
         sections[section].append(f"{line:<32}  # {comment}")
@@ -77,6 +78,7 @@ def _typed(config: ForecastConfig) -> dict[str, Any]:
     typed |= {
         f"data.{key}": getattr(config.data, key) for key in {"lookback", "horizon"} & config.data.model_fields_set
     }
+    typed |= {"promote.refit": config.promote.refit} if "refit" in config.promote.model_fields_set else {}
     return typed | ({"tokenizer.init": plain["tokenizer"]["init"]} if "tokenizer" in plain else {})
 
 

@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from typing import cast
 
 import pandas as pd
 
@@ -10,12 +11,17 @@ from stagetune.training.files.spreadsheet import as_text
 from stagetune.training.forecasting.bars.read import read_bars
 from stagetune.training.forecasting.bars.results import protect_prices
 from stagetune.training.forecasting.bars.summary import counted
+from stagetune.training.forecasting.config import ForecastConfig
+from stagetune.training.forecasting.live.recording import record
 from stagetune.training.forecasting.plot import MOST_FANS, Fan, draw_fans
 from stagetune.training.forecasting.predicting.forecaster import QUANTILE_COLUMNS, Forecast, Forecaster
 from stagetune.training.forecasting.predicting.given_times import times_in_file
 from stagetune.training.forecasting.predicting.options import Options
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.recipe import PredictRequest
+from stagetune.training.registry.registry import Registry
+from stagetune.training.store.ledger import Ledger
+from stagetune.training.store.store import Store
 
 _TABLES = (".csv", ".parquet", ".pq", ".txt", "")
 _IMAGES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
@@ -29,7 +35,11 @@ def predict(model: Path, request: PredictRequest) -> None:
     protect_prices([request.output, save_paths, plot], [request.input, at])
     if request.input == "-" and sys.stdin.isatty():
         raise InputError("there are no bars to forecast from", fix="name a price file or folder after the model")
-    forecaster = Forecaster(model, given.pop("device", "auto"), request.data, request.version)
+    config = cast(ForecastConfig | None, request.config)
+    if (is_recorded := given.pop("record", False)) and not config:
+        raise InputError("a model folder has no ledger", place="--record", fix="name the config instead")
+    max_age = config.promote.max_age if config else None
+    forecaster = Forecaster(model, given.pop("device", "auto"), request.data, request.version, max_age)
     settings, options = forecaster.reading, Options.of(given)
 
     times = None if at is None else times_in_file(at, settings)
@@ -37,9 +47,11 @@ def predict(model: Path, request: PredictRequest) -> None:
     for note in made.table.attrs["notes"]:
         request.tell(note)
 
-    _write_table(request.output, made.table)
+    write_table(request.output, made.table)
+    if config and is_recorded:
+        _record(config, made, request)
     if made.paths is not None:
-        _write_table(save_paths, made.paths)
+        write_table(save_paths, made.paths)
     if plot:
         with writing(plot) as output:
             output.write(draw_fans(_fans(made), plot.suffix[1:].lower()))
@@ -50,7 +62,19 @@ def predict(model: Path, request: PredictRequest) -> None:
     request.tell(f"Forecast {size}{f' into {request.output}' if request.output else ''}{repairs}.")
 
 
-def _write_table(path: Path | None, table: pd.DataFrame) -> None:
+def _record(config: ForecastConfig, made: Forecast, request: PredictRequest) -> None:
+    storage = Store(config.runtime).storage
+    ledger = Ledger(storage, config.name)
+    new = record(ledger, made.table, Registry(storage, config.name).version(request.version))
+    for problem in ledger.problems:
+        request.tell(problem)
+    known = len(made.histories) - new
+    request.tell(
+        f"Recorded {counted(new, 'forecast')}" + (f"; for {known:,} the first record stands." if known else ".")
+    )
+
+
+def write_table(path: Path | None, table: pd.DataFrame) -> None:
     with writing(path) as output:
         if path and path.suffix.lower() in (".parquet", ".pq"):
             output.write(table.to_parquet(index=False))

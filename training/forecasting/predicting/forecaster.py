@@ -15,6 +15,7 @@ from stagetune.training.forecasting.bars.read import bars_from_frame
 from stagetune.training.forecasting.bars.settings import FIELDS
 from stagetune.training.forecasting.calibration import QUANTILES, Floats, quantile_columns
 from stagetune.training.forecasting.config import DataSettings
+from stagetune.training.forecasting.freshness import age_warnings
 from stagetune.training.forecasting.network import History, Sampling, load_network
 from stagetune.training.forecasting.predicting.caveats import caveats
 from stagetune.training.forecasting.predicting.given_times import times_in_list
@@ -40,10 +41,16 @@ class Forecast:
 
 class Forecaster:
     def __init__(
-        self, folder: Path, device: str = "auto", data: Mapping[str, Any] | None = None, version: int | None = None
+        self,
+        folder: Path,
+        device: str = "auto",
+        data: Mapping[str, Any] | None = None,
+        version: int | None = None,
+        max_age: str | None = None,
     ) -> None:
         """`data` is what the user has set in a config's data section. An exported folder knows its own `version`."""
         self.version = version or (read_card(folder) or {}).get("version", {}).get("number")
+        self._max_age = max_age
         self._network = load_network(folder, resolve_device(device))
         card = self._network.card
         self.reading = _data_settings({"timezone": card.timezone, "horizon": card.horizon, **(data or {})})
@@ -77,6 +84,7 @@ class Forecaster:
         count = 1 if options.greedy else options.paths
         if not options.raw:
             notes += caveats(network.card, histories, _sampling(options))
+        notes += age_warnings(network.card.lineage, bars["timestamp"].max(), self._max_age)
 
         means = np.empty((len(histories), steps, len(FIELDS)))
         quantiles = np.empty((len(QUANTILES), len(histories), steps))

@@ -13,7 +13,7 @@ from stagetune.training.forecasting.bars.arrays import Bars
 from stagetune.training.forecasting.config import DataSettings, ForecastConfig
 from stagetune.training.forecasting.windows.index import Period, WindowIndex, format_time, index_file
 from stagetune.training.forecasting.windows.origins import scorable_rows
-from stagetune.training.forecasting.windows.splits import Times, split_starts, trading_calendar
+from stagetune.training.forecasting.windows.splits import Times, span_start, split_starts, trading_calendar
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.scores import SplitName
@@ -26,7 +26,8 @@ def build_buckets(job: Job[ForecastConfig]) -> None:
     offsets = np.asarray(bars.offsets, dtype=np.int64)
     series = [bars.times[first:end] for first, end in pairwise(offsets)]
     calendar = trading_calendar(series)
-    cuts = [0, *split_starts(series, calendar, data.split, data.horizon), len(calendar)]
+    validation, test = split_starts(series, calendar, data.split, data.horizon)
+    cuts = [span_start(calendar[:validation], data.train_window), validation, test, len(calendar)]
     edges = offsets[:-1, None] + np.array([_rows_before(times, calendar, cuts) for times in series])
 
     names: list[SplitName] = ["train", "validation"] if data.split.test == 0 else ["train", "validation", "test"]
@@ -36,7 +37,7 @@ def build_buckets(job: Job[ForecastConfig]) -> None:
         first, end = edges[:, number], edges[:, number + 1]
         times = calendar[cuts[number] : cuts[number + 1]]
         for lookback in data.lookbacks:
-            starts = np.maximum(offsets[:-1], first - lookback)
+            starts = first if name == "train" else np.maximum(offsets[:-1], first - lookback)
             indexes[name, lookback] = np.stack([starts, np.maximum(0, end - starts - lookback - data.horizon)], 1)
         windows = {lookback: int(indexes[name, lookback][:, 1].sum()) for lookback in data.lookbacks}
         if not any(windows.values()):
@@ -91,7 +92,8 @@ def _empty_split(name: SplitName, times: Times, most: int, calendar: Times, data
     if name == "train":
         need = f"{lookback + after:,} (lookback {lookback} + horizon {data.horizon} + 1)"
         shorter = f"set data.lookback to at most {most - after}, " if most - after >= 2 else ""
-        fix = f"{shorter}lower data.horizon, make the held-out splits smaller in data.split, or add history"
+        longer = "lengthen data.train_window, " if data.train_window else ""
+        fix = f"{longer}{shorter}lower data.horizon, make the held-out splits smaller in data.split, or add history"
     else:
         need = f"{after} (horizon {data.horizon} + 1) after a lookback of {lookback}"
         fix = f"make data.split.{name} larger or start it earlier, lower data.horizon, or add history"

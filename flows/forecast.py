@@ -1,0 +1,30 @@
+"""The champion's forecast, on a schedule of its own."""
+
+from typing import Any
+
+from prefect import flow
+from prefect.client.schemas.objects import State
+
+from stagetune.tasks.forecast import check_record, forecast_new_bars
+from stagetune.tasks.runtime.flow_run import run_name, walk_as_flow_run
+from stagetune.tasks.runtime.tick import Tick
+
+
+def pipeline(tick: Tick) -> None:
+    sent = forecast_new_bars(tick)
+    if tick.sent:
+        check_record(tick, sent)
+
+
+@flow(name="forecast", flow_run_name=run_name, persist_result=False, retries=0)
+def forecast(
+    config: str,
+    overrides: list[str] | dict[str, Any] | str = [],  # noqa: B006  (the run form would show None as a type to choose)
+) -> State[Any]:
+    """Writes and records the champion's forecast, if there is a new bar.
+
+    Args:
+        config: The path of a Stagetune config file, on the machine that runs the flow.
+        overrides: Settings to change for this run, each as KEY=VALUE.
+    """
+    return walk_as_flow_run(pipeline, lambda: Tick(config, overrides))

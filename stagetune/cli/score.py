@@ -1,0 +1,48 @@
+"""The command `score`."""
+
+from typing import Annotated
+
+import typer
+
+from stagetune.cli.common import (
+    ConfigArgument,
+    JsonOption,
+    console,
+    print_json,
+    print_table,
+    printable,
+    split_overrides,
+)
+
+
+def score(
+    config: ConfigArgument,
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[FORECASTS]... [KEY=VALUE]...", help="Files or folders; by default what was recorded."),
+    ] = None,
+    by: Annotated[str | None, typer.Option(help="symbol, step, month or volatility.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Set forecasts against the bars that have arrived since."""
+    screen = console(stderr=as_json)
+    with console(stderr=True).status("Scoring"):
+        from stagetune.training.forecasting.live import score as scoring
+        from stagetune.training.pipeline.config.loading import load_config
+        from stagetune.training.pipeline.plan import Plan
+        from stagetune.training.recipes import RECIPES
+
+        files, overrides = split_overrides(words or [])
+        scored = scoring.score(Plan(*load_config(RECIPES, config, overrides)), files, by)
+
+    screen.print("   ".join(f"{label}: {value}" for label, value in scored.page.facts.items()), end="\n\n")
+    for table in scored.tables:
+        print_table(screen, table)
+        screen.print()
+    for callout in scored.page.callouts:
+        screen.print(f"{callout.headline} {callout.detail}")
+    for warning in scored.page.warnings:
+        screen.print(f"Warning: {printable(warning)}", style="yellow")
+    screen.print(f"\nReport   {printable(scored.document['report'])}")
+    if as_json:
+        print_json(scored.document)

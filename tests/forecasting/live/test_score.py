@@ -1,0 +1,161 @@
+"""`score` on anyone's forecasts, and the warning that holds the record to the test."""
+
+import json
+from datetime import datetime
+from pathlib import Path
+from statistics import NormalDist
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+import stagetune
+from stagetune.cli.main import app
+from stagetune.training.forecasting.bars.settings import Reading
+from stagetune.training.forecasting.live.current import current_bars
+from stagetune.training.forecasting.live.promise import broken_promises
+from stagetune.training.forecasting.live.recording import record
+from stagetune.training.forecasting.live.tables import read_forecasts
+from stagetune.training.store.ledger import Ledger
+from tests.forecasting.live.by_hand import assert_agrees
+from tests.forecasting.made_up import walk, write_config, write_data
+from tests.support.runs import plan_of
+
+pytestmark = pytest.mark.usefixtures("blank_charts")
+
+BARS = {symbol: walk(260, seed) for seed, symbol in enumerate(["000001", "NA", "=B", "C", "D", "E"])}
+BARS["E"] = BARS["E"].drop([210, 211]).reset_index(drop=True)  # a halt, so that steps are not days
+CLOSES = {symbol: bars.set_index("timestamp").close for symbol, bars in BARS.items()}
+
+
+def forecasts(origins=range(-60, 0), width=0.01, lean=0.003):
+    rng = np.random.default_rng(0)
+    rows = [
+        {"symbol": symbol, "origin": closes.index[row], "step": step, "last_close": closes.iloc[row], "flags": ""}
+        | {
+            f"close_q{level:02}": closes.iloc[row]
+            * (1 + centre + NormalDist().inv_cdf(level / 100) * width * step**0.5)
+            for level in (1, 5, 25, 50, 75, 95, 99)
+        }
+        for symbol, closes in CLOSES.items()
+        for row in origins
+        for centre in [rng.normal(0, lean)]
+        for step in (1, 2)
+    ]
+    return pd.DataFrame(rows)
+
+
+@pytest.fixture
+def config(tmp_path):
+    write_data(tmp_path, BARS)
+    return write_config(tmp_path, data={"lookback": 40, "horizon": 2}, predictor={"init": "scratch:tiny"})
+
+
+def test_the_command_agrees_with_a_calculation_by_hand(config):
+    table, file = forecasts(), config.with_name("theirs.csv")
+    table.to_csv(file, index=False)
+    result = CliRunner().invoke(app, ["score", str(config), str(file), "--by", "symbol", "--json"])
+    document = json.loads(result.stdout)
+    rows = assert_agrees(document, table, CLOSES, 40)
+    assert (document["scored"], document["pending"]) == (6 * 58, 6 * 2)
+    assert {group["symbol"]: group["pinball"] for group in document["groups"]} == pytest.approx(
+        rows.groupby("symbol").pinball.mean().to_dict()
+    )
+    dates = [own for _, own in rows[rows.step == 2].groupby("origin") if len(own) >= 5]
+    ours = document["metrics"]["model"]
+    assert ours["rank_ic"] == pytest.approx(np.mean([own["median"].rank().corr(own.actual.rank()) for own in dates]))
+    assert all(ours[f"{name}_low"] < ours[name] < ours[f"{name}_high"] for name in ("rank_ic", "below_05"))
+    assert set(document["versus"]) == {"baseline", "volatility"}
+    assert all(words in Path(document["report"]).read_text() for words in ("Breaches", "By month", "Each symbol"))
+    assert "Pending: 12" in result.stderr
+
+
+def test_a_split_since_changes_no_score_and_a_median_alone_is_scored(config):
+    table = forecasts()[["symbol", "origin", "step", "last_close", "close_q50"]]
+    before = stagetune.score(config, table, by="volatility")
+    prices = ["open", "high", "low", "close"]
+    write_data(config.parent, {"C": BARS["C"].assign(**BARS["C"][prices] / 4)})
+    assert stagetune.score(config, table)["metrics"]["model"] == pytest.approx(before["metrics"]["model"])
+    assert "pinball" not in before["metrics"]["model"]
+    assert [group["volatility"] for group in before["groups"]] == ["calm", "usual", "turbulent"]
+
+
+def test_every_forecast_that_is_left_out_is_counted(config):
+    write_data(config.parent, {"D": BARS["D"][:-19]})
+    table = forecasts([-30, -20, -2])
+    table.loc[table.symbol == "C", "flags"] = "other seen"
+    table["symbol"] = table.symbol.replace("NA", "unknown")
+    table.loc[table.symbol == "=B", "origin"] -= pd.Timedelta(hours=1)
+    document = stagetune.score(config, [table, table.assign(close_q50=1e9)])
+    counts = {name: document[name] for name in ("scored", "pending", "delisted", "seen", "unmatched")}
+    assert counts == {"scored": 5, "pending": 2, "delisted": 2, "seen": 3, "unmatched": 6}
+    assert document["metrics"]["model"]["mae"] < 0.1
+    assert len(document["warnings"]) == 3
+
+    nothing = stagetune.score(config, forecasts([-1]))
+    assert (nothing["scored"], nothing["metrics"]) == (0, {})
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"sep": ";", "decimal": ",", "date_format": "%d.%m.%Y", "encoding": "utf-16"},
+        {"sep": "\t", "lineterminator": "\r\n", "date_format": "%m/%d/%Y", "index": True},
+    ],
+)
+def test_a_file_is_read_however_it_was_saved(tmp_path, options):
+    table = forecasts(range(-20, 0))
+    table.to_csv(tmp_path / "saved.csv", **{"index": False} | options)
+    table.to_parquet(tmp_path / "saved.parquet")
+    saved, exact = (read_forecasts([str(tmp_path / f"saved.{kind}")], Reading()) for kind in ("csv", "parquet"))
+    pd.testing.assert_frame_equal(saved, exact)
+    assert list(saved.symbol.unique()) == list(BARS)
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ("A,2024-01-02,1.5,10,11", "line 3.*step is not a whole number"),
+        ("A,2024-01-02,1,,11", "line 3.*last_close is not a number"),
+        ("A,soon,1,10,11", "line 3.*origin is not a date"),
+        (",2024-01-02,1,10,11", "line 3.*symbol is blank"),
+        ("A,03/04/2024,1,10,11", "could be day-first or month-first"),
+    ],
+)
+def test_a_bad_row_is_named(tmp_path, row, message):
+    (file := tmp_path / "bad.csv").write_text(f"symbol,origin,step,last_close,close_q50\nA,2024-01-01,1,10,11\n{row}\n")
+    with pytest.raises(stagetune.InputError, match=message):
+        read_forecasts([str(file)], Reading())
+
+
+def test_what_cannot_be_scored_says_what_to_do(config):
+    for arguments, message in (((), "--record"), ((config.parent / "data",), "no column symbol, origin, step")):
+        with pytest.raises(stagetune.InputError, match=message):
+            stagetune.score(config, *arguments)
+
+
+@pytest.mark.parametrize(
+    ("made", "promised", "words"),
+    [
+        ({"lean": 0}, (0.0, 0.9), []),
+        ({"lean": 0.01, "width": 0.015}, (0.0, 0.9), ["pinball"]),
+        ({"lean": 0.01, "width": 0.015}, (0.5, 0.9), []),
+        ({"lean": 0, "width": 0.004}, (0.5, 0.9), ["90% band"]),
+        ({"lean": 0}, (-0.3, 0.9), ["pinball"]),
+    ],
+)
+def test_the_record_is_held_to_what_the_test_promised(config, made, promised, words):
+    plan = plan_of(config, committed=True)
+    ledger = Ledger(plan.store.storage, plan.config.name)
+    versus = SimpleNamespace(change=promised[0])
+    record(
+        ledger,
+        forecasts(**made),
+        SimpleNamespace(number=1, metrics={"coverage_90": promised[1]}, versus_baseline=versus),
+    )
+    assert ledger.entries()[0].last == datetime(2024, 12, 31)
+    with current_bars(plan) as bars:
+        said = " ".join(broken_promises(ledger, bars, plan.config.data))
+    assert [word for word in ("pinball", "90% band") if word in said] == words

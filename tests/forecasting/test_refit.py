@@ -1,0 +1,216 @@
+"""The served copy: what it learns from, and that nothing else mistakes it for the model that was judged."""
+
+import json
+import shutil
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+import stagetune
+from stagetune.cli.main import app
+from stagetune.training.forecasting.bars.arrays import Bars
+from stagetune.training.forecasting.card import Card
+from stagetune.training.forecasting.windows.batches import Windows
+from stagetune.training.forecasting.windows.index import WindowIndex
+from stagetune.training.forecasting.windows.newest import index_newest
+from stagetune.training.recipes import RECIPES
+from stagetune.training.registry.locate import locate_model
+from stagetune.training.store.verify import verify
+from tests.forecasting.case import CASE
+from tests.forecasting.made_up import walk, write_data
+from tests.support.runs import Interruption, Recorder, files_of, flip_a_byte, plan_of, ran, run_inline, stage
+
+pytestmark = pytest.mark.usefixtures("blank_charts")
+
+BARS = {"AAA": walk(320, seed=1), "BBB": walk(280, seed=2)}
+LOSES, WINS = "promote.confidence=1", "promote.confidence=1e-9"
+
+
+def arrive(folder, weeks):
+    """Returns the newest bar's date."""
+    write_data(folder, {symbol: bars[: len(bars) - 20 + 5 * weeks] for symbol, bars in BARS.items()})
+    return str(BARS["AAA"].timestamp[299 + 5 * weeks].date())
+
+
+def served(config, **options):
+    return locate_model(RECIPES, config, **options).folder
+
+
+def weights(folder):
+    return Path(folder, "predictor/model.safetensors").read_bytes()
+
+
+def command(*words):
+    result = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result
+
+
+@pytest.fixture(scope="module")
+def first_week(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("refit")
+    config = CASE.write(folder)
+    config.write_text(config.read_text() + "promote: {refit: true}\n")
+    newest = arrive(folder, 0)
+    return config, newest, run_inline(config)
+
+
+@pytest.fixture
+def config(first_week, tmp_path):
+    """Its store has the first week's run."""
+    shutil.copytree(first_week[0].parent, tmp_path, dirs_exist_ok=True)
+    return tmp_path / first_week[0].name
+
+
+def test_the_copy_is_served_and_keeps_its_twins_calibration(first_week):
+    config, newest, result = first_week
+    copy, twin = served(config), served(config, held_out=True)
+    assert (str(twin), str(copy)) == (result.model, stage(result, "refit").path)
+    assert result.trained_until == str(Card.read(copy).lineage.trained_until.date()) == newest
+    assert weights(copy) != weights(twin)
+    assert Card.read(copy).model_dump(exclude={"lineage"}) == Card.read(twin).model_dump(exclude={"lineage"})
+    assert f"learnt from bars up to {newest}" in Path(result.report).read_text()
+
+
+def test_a_rerun_does_nothing_and_a_plan_says_so(config):
+    assert stage_in_plan(config)["status"] == "cached"
+    events = plan_of(config).registry.state().events
+    assert ran(run_inline(config)) == []
+    assert plan_of(config).registry.state().events == events
+    assert stage_in_plan(config, "seed=1")["status"] == "pending"
+    assert stage_in_plan(config, "promote.refit=false") is None
+
+
+def stage_in_plan(config, *overrides):
+    return next((each for each in stagetune.plan(config, overrides)["stages"] if each["name"] == "refit"), None)
+
+
+@pytest.mark.parametrize(("share", "span", "first_row"), [(0.01, None, 225), (1, None, 2), (1, "14w", 230)])
+def test_a_refit_takes_each_symbols_last_window_however_short_it_is(first_week, tmp_path, share, span, first_row):
+    bars, buckets = (Path(stage(first_week[2], name).path) for name in ("cache-data", "build-buckets"))
+    bars, index = Bars(bars), WindowIndex.read(buckets)
+    assert index_newest(bars, index, index.periods["train"].last, share, span, tmp_path / "index")
+    windows = Windows(bars, tmp_path / "index", "train")
+    rows = windows.rows(windows.buckets[0], np.arange(windows.buckets[0].size))
+    assert {299, 559} <= set(rows[:, -1])
+    assert ((rows[:, 0] < 300) == (rows[:, -1] < 300)).all()
+    assert len(set(rows[:, 0])) == len(rows)
+    assert abs(rows.min() - first_row) <= (0 if span else 2)
+
+
+def test_the_very_last_bar_reaches_the_copy_and_not_its_twin(config):
+    before = weights(served(config)), weights(served(config, held_out=True))
+    bars = pd.read_csv(file := config.parent / "data/AAA.csv")
+    bars.loc[len(bars) - 1, ["open", "high", "low", "close", "volume"]] *= 2
+    bars.to_csv(file, index=False)
+    run_inline(config)
+    assert weights(served(config)) != before[0]
+    assert weights(served(config, held_out=True)) == before[1]
+
+
+def test_a_champion_that_stays_is_renewed_with_its_own_settings(config, tmp_path_factory):
+    twin, last_week = served(config, held_out=True), served(config)
+    newest = arrive(config.parent, 1)
+    other = shutil.copytree(config.parent, tmp_path_factory.mktemp("other"), dirs_exist_ok=True) / config.name
+    result = run_inline(config, LOSES, "predictor.learning_rate=0.3", "data.lookback=8")
+    assert (result.version, result.champion, result.trained_until) == (2, 1, newest)
+    assert "resampled" in result.verdict[-3]
+    assert "calibration renewed" in stage(result, "refit").summary
+    assert Card.read(served(config)).calibration != Card.read(twin).calibration
+    assert files_of(result, "refit") == files_of(run_inline(other, LOSES), "refit")
+    assert served(config, held_out=True) == twin
+    assert not last_week.exists()
+
+
+def test_a_warm_start_continues_from_the_twin(config):
+    twin = weights(served(config, held_out=True))
+    arrive(config.parent, 1)
+    assert weights(run_inline(config, "warm_start=true", "predictor.steps=0").model) == twin
+
+
+def test_rollback_export_and_the_list_know_both_copies(config, first_week, tmp_path_factory):
+    old = weights(served(config))
+    newest = arrive(config.parent, 1)
+    assert run_inline(config, WINS, "retention.models=1").promoted
+    versions = json.loads(command("models", "list", config, "--json").stdout)["versions"]
+    assert [version["trained_until"] for version in versions] == [first_week[1], newest]
+    assert newest in command("models", "list", config).stdout
+
+    out = tmp_path_factory.mktemp("out")
+    command("models", "export", config, out / "copy")
+    command("models", "export", config, out / "twin", "--held-out")
+    assert weights(out / "copy") == weights(served(config)) != weights(out / "twin")
+    assert weights(out / "twin") == weights(served(config, held_out=True))
+
+    command("models", "rollback", config)
+    assert weights(served(config)) == old
+    again = run_inline(config, WINS)
+    assert (ran(again)[-1], again.champion, again.trained_until) == ("refit", 1, newest)
+    assert verify(plan_of(config).store).problems == []
+
+
+def test_an_interrupted_refit_resumes_to_the_same_bytes_while_the_old_copy_is_served(config, first_week):
+    def interrupt(stage, event):
+        if stage == "refit" and event["kind"] == "step" and event["step"] == 4:
+            raise Interruption
+
+    copy = served(config)
+    with pytest.raises(Interruption):
+        run_inline(config, "runtime.checkpoint_every=1", force=["refit"], observers=[Recorder(interrupt)])
+    assert served(config) == copy
+    resumed = run_inline(config, force=["refit"])
+    assert stage(resumed, "refit").resumed_from_step == 3
+    assert files_of(resumed, "refit") == files_of(first_week[2], "refit")
+
+
+def test_a_damaged_copy_gives_way_to_its_twin_until_the_next_run(config):
+    good = weights(served(config))
+    flip_a_byte(served(config) / "predictor/model.safetensors")
+    assert any("its refitted copy" in problem for problem in verify(plan_of(config).store).problems)
+    assert served(config) == served(config, held_out=True)
+    assert "twin stands in" in locate_model(RECIPES, config).warning
+    assert ran(run_inline(config)) == ["refit"]
+    assert weights(served(config)) == good
+
+
+def test_a_refit_that_harms_the_champion_is_not_served(config, monkeypatch):
+    monkeypatch.setattr("stagetune.training.forecasting.refit._RATE_SHARE", 3000)
+    result = run_inline(config, force=["refit"])
+    assert any("raised its loss" in warning for warning in result.warnings)
+    assert weights(served(config)) == weights(result.model)
+    assert result.trained_until == str(BARS["AAA"].timestamp[239].date())
+
+
+def test_without_refit_the_twin_is_served_and_its_age_is_measured_on_the_bars(config):
+    def warns(*overrides):
+        in_run = any("promote.max_age" in warning for warning in run_inline(config, *overrides).warnings)
+        assert ("promote.max_age" in command("predict", config, config.parent / "data", *overrides).stderr) == in_run
+        return in_run
+
+    assert not warns("promote.max_age=1d")
+    assert warns("promote.max_age=11w", "promote.refit=false")
+    assert not warns("promote.max_age=12w", "promote.refit=false")
+    assert served(config) == served(config, held_out=True)
+
+
+def test_bars_before_the_train_window_reach_no_weights(config):
+    numbers = count()
+
+    def train():
+        result = run_inline(config, "data.train_window=8w", f"name=window-{next(numbers)}")
+        return weights(result.model), weights(stage(result, "refit").path)
+
+    def double_the_close(row):
+        bars = pd.read_csv(file := config.parent / "data/AAA.csv")
+        bars.loc[row, ["high", "close"]] *= 2
+        bars.to_csv(file, index=False)
+
+    before = train()
+    double_the_close(199)  # the training split ends at row 239, and eight weeks have 40 bars
+    assert train() == before
+    double_the_close(200)
+    assert train()[0] != before[0]

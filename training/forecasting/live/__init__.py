@@ -1,0 +1,1 @@
+"""Forecasts after they have gone out: their record, and how they did."""
