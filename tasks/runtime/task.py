@@ -3,7 +3,7 @@
 import traceback
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec, cast
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 from prefect import Task
 from prefect.cache_policies import NO_CACHE
@@ -19,14 +19,15 @@ from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.redaction import redact
 
 P = ParamSpec("P")
+W = TypeVar("W")  # a `Walk`, or other work that has its `in_flow_run` and `label`
 _STATE_NAMES = {"ran": "Completed", "cached": "Cached", "skipped": "Skipped"}
 # The store alone knows what is done: Prefect's own cache would vouch for an artifact that has been deleted.
 _OPTIONS: dict[str, Any] = {"cache_policy": NO_CACHE, "persist_result": False, "retries": 0}
 
 
-def stage_task(function: Callable[Concatenate[Walk, P], Artifact]) -> Callable[Concatenate[Walk, P], Artifact]:
+def stage_task(function: Callable[Concatenate[W, P], Artifact]) -> Callable[Concatenate[W, P], Artifact]:
     task = _StageTask(function, name=function.__name__.replace("_", "-"), **_OPTIONS)
-    return cast(Callable[Concatenate[Walk, P], Artifact], task)
+    return cast(Callable[Concatenate[W, P], Artifact], task)
 
 
 class _StageTask(Task[..., Any]):

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 class Tick:
     in_flow_run = False
+    label = ""
 
     def __init__(self, file: str | Path, overrides: Overrides = None) -> None:
         recipe, config = load_config(RECIPES, file, overrides)
