@@ -21,6 +21,7 @@ class Card(BaseModel):
     horizon: int = 10
     clip: float = 5.0
     timezone: str | None = None  # the clock that its calendar features were on
+    adjust: bool = False  # whether it learnt from adjusted prices
     bar_sizes: list[int] = []  # of the symbols that it was calibrated on, in microseconds
     calibration: Calibration | None = None  # of the network's own bands
     volatility: Volatility | None = None

@@ -3,10 +3,10 @@
 import re
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
-from typing import Literal, get_args
+from typing import Annotated, Literal, get_args
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from pydantic import PositiveInt, field_validator
+from pydantic import PositiveInt, ValidatorFunctionWrapHandler, WrapValidator, field_validator
 
 from stagetune.training.files.packing import Readable, plain_name
 from stagetune.training.forecasting.bars.glance import starts_like_bars
@@ -22,6 +22,7 @@ FIELDS: tuple[Role, ...] = (*PRICES, "volume", "amount")
 OFF = "none"
 """In `data.columns`: no column has this role."""
 
+EXCHANGE_CODE = re.compile(r"[A-Z]{2,10}|24/[57]|us_futures")
 QLIB_FIELD = re.compile(r"(?P<root>.*/)?features/(?P<symbol>[^/]+)/(?P<field>[^/.]+)\.(?P<size>\w+)\.bin")
 QLIB_CALENDAR = re.compile(r"(?P<root>.*/)?calendars/(?P<size>\w+)\.txt")
 _NOT_DATA = re.compile(
@@ -116,8 +117,13 @@ class Reading(Section):
         return name
 
 
+def _code_or_file(value: object, as_location: ValidatorFunctionWrapHandler) -> object:
+    return value if isinstance(value, str) and EXCHANGE_CODE.fullmatch(value) else as_location(value)
+
+
 class BarSettings(Reading):
     path: Location
+    calendar: Annotated[Location, WrapValidator(_code_or_file)] | None = None  # only forecast times follow it
 
 
 READING_KEYS = tuple(f"data.{key}" for key in Reading.model_fields)

@@ -12,8 +12,6 @@ from stagetune.training.forecasting.scoring.significance import in_words
 from stagetune.training.forecasting.windows.index import format_time
 from stagetune.training.pipeline.scores import Scores
 
-_LONG_WEEKEND = np.timedelta64(4, "D")
-
 
 def introduction(model: Path, scores: Scores | None) -> str:
     card = Card.read(model)
@@ -34,12 +32,6 @@ def caveats(card: Card, histories: Sequence[History], sampling: Sampling) -> Ite
         yield "This model has no calibration: its bands are the network's own, and are usually too narrow."
     else:
         yield from _unlike_calibration(card, histories, sampling)
-    newest = max(history.times[-1] for history in histories)
-    if behind := [history for history in histories if history.future[0] + _LONG_WEEKEND < newest]:
-        yield (
-            f"{len(behind)} of {len(histories)} histories end well before the newest bar, of {format_time(newest)} "
-            f"(such as {behind[0].symbol}, at {format_time(behind[0].times[-1])})."
-        )
 
 
 def _unlike_calibration(card: Card, histories: Sequence[History], sampling: Sampling) -> Iterator[str]:
@@ -49,8 +41,6 @@ def _unlike_calibration(card: Card, histories: Sequence[History], sampling: Samp
         yield "The network has no weight in this forecast, so its sampling does not matter; --raw gives it alone."
     elif sampling != Sampling():
         yield "The bands were calibrated with the default sampling, and may not hold with this one."
-    if short := sum(len(history.times) < min(card.lookbacks, default=0) for history in histories):
-        yield f"{short} of {len(histories)} histories have under the {min(card.lookbacks)} bars of the lookback."
     sizes = {history.symbol: measure(history.times.view(np.int64)).size for history in histories}
     odd = [(symbol, size) for symbol, size in sizes.items() if size and size not in card.bar_sizes]
     if odd and card.bar_sizes:

@@ -17,12 +17,13 @@ from stagetune.training.forecasting.calibration import QUANTILES, Floats, quanti
 from stagetune.training.forecasting.config import DataSettings
 from stagetune.training.forecasting.freshness import age_warnings
 from stagetune.training.forecasting.network import History, Sampling, load_network
+from stagetune.training.forecasting.predicting.calendars import calendar_of
 from stagetune.training.forecasting.predicting.caveats import caveats
+from stagetune.training.forecasting.predicting.flags import flag_notes, flags_of
+from stagetune.training.forecasting.predicting.futures import plan_futures
 from stagetune.training.forecasting.predicting.given_times import times_in_list
 from stagetune.training.forecasting.predicting.options import Options
 from stagetune.training.forecasting.predicting.serving import serve
-from stagetune.training.forecasting.predicting.timetable import future_times
-from stagetune.training.forecasting.windows.index import format_time
 from stagetune.training.forecasting.windows.origins import CLOSE
 from stagetune.training.forecasting.windows.splits import Times
 from stagetune.training.pipeline.card import read_card
@@ -53,12 +54,14 @@ class Forecaster:
         self._max_age = max_age
         self._network = load_network(folder, resolve_device(device))
         card = self._network.card
-        self.reading = _data_settings({"timezone": card.timezone, "horizon": card.horizon, **(data or {})})
+        learnt = {"timezone": card.timezone, "adjust": card.adjust, "horizon": card.horizon}
+        self.reading = _data_settings({**learnt, **(data or {})})
+        self._calendar = calendar_of(self.reading)
 
     def predict(self, bars: pd.DataFrame, *, at: Any = None, return_paths: bool = False, **options: Any) -> Any:
         """Forecasts each symbol of a table of bars from its last bar.
 
-        `at` lists the future timestamps; by default they follow each symbol's own trading days and hours. The other
+        `at` lists the future timestamps, or a whole calendar; by default each symbol keeps its timetable. The other
         options are those of `stagetune predict`: horizon, paths, seed, max_context, greedy, raw, temperature, top_p and
         top_k. Returns a DataFrame with a row for each symbol and step, whose `attrs` hold "repaired_bars" and "notes".
         With `return_paths`, returns that and a second DataFrame with every sampled bar.
@@ -78,13 +81,15 @@ class Forecaster:
         if not network.has_paths:
             _refuse_path_options(options, keep_paths and (options.raw or network.card.blend is None))
         notes = network.quantile_caveats() if options.raw or network.card.calibration is None else []
-        known = self._histories(bars, options, at, notes)
+        known, stale = self._histories(bars, options, at, notes)
         histories = known if options.raw else [network.trimmed(history) for history in known]
         steps = len(histories[0].future)
         count = 1 if options.greedy else options.paths
         if not options.raw:
             notes += caveats(network.card, histories, _sampling(options))
         notes += age_warnings(network.card.lineage, bars["timestamp"].max(), self._max_age)
+        flags = flags_of(network.card, histories, stale)
+        notes += flag_notes(network.card, flags)
 
         means = np.empty((len(histories), steps, len(FIELDS)))
         quantiles = np.empty((len(QUANTILES), len(histories), steps))
@@ -102,46 +107,39 @@ class Forecaster:
 
         table = _table(histories, means[:, None], repair=not options.raw).drop(columns="path")
         table[QUANTILE_COLUMNS] = quantiles.reshape(len(QUANTILES), -1).T
-        table = table[_COLUMNS].assign(**self._provenance(histories))
+        table = table[_COLUMNS].assign(**self._provenance(histories, flags))
         table.attrs["notes"] = notes
         return Forecast(histories, table, None if kept is None else _table(histories, kept, repair=not options.raw))
 
-    def _provenance(self, histories: Sequence[History]) -> dict[str, Any]:
+    def _provenance(self, histories: Sequence[History], flags: Mapping[str, Sequence[str]]) -> dict[str, Any]:
         """The columns that say where each row came from."""
-        steps, used = len(histories[0].future), self._network.card.lineage.used_until
+        steps = len(histories[0].future)
         origins = np.array([history.times[-1] for history in histories])
-        flags = ["seen" if used and origin.item() < used else "" for origin in origins]
         return {
             "origin": np.repeat(origins, steps),
             "step": np.tile(np.arange(1, steps + 1), len(histories)),
             "last_close": np.repeat([history.values[-1, CLOSE] for history in histories], steps),
             "version": pd.Series(self.version, range(steps * len(histories)), "Int64"),
-            "flags": np.repeat(flags, steps),
+            "flags": np.repeat([" ".join(flags[history.symbol]) for history in histories], steps),
         }
 
-    def _histories(self, bars: pd.DataFrame, options: Options, at: Times | None, notes: list[str]) -> list[History]:
-        steps = options.horizon or (self.reading.horizon if at is None else len(at))
-        if at is not None and steps > len(at):
-            raise InputError(f"it has {len(at)} timestamps, and the horizon is {steps}", place="at", fix="list more")
-        histories, single = [], []
-        all_times, all_values = bars["timestamp"].to_numpy("datetime64[us]"), bars[list(FIELDS)].to_numpy()
-        for symbol, rows in bars.groupby("symbol", sort=False).indices.items():
-            times, values = all_times[rows[0] : rows[-1] + 1], all_values[rows[0] : rows[-1] + 1]
-            if len(times) < 2:
-                single.append(symbol)
-                continue
-            if at is not None and at[0] <= times[-1]:
-                raise InputError(
-                    f"it starts at {format_time(at[0])}, and {symbol} has bars up to {format_time(times[-1])}",
-                    place="at",
-                    fix="list only times after the last bar, or cut the input short",
-                )
-            histories.append(History(symbol, times, values, future_times(times, steps) if at is None else at[:steps]))
-        if not histories:
+    def _histories(
+        self, bars: pd.DataFrame, options: Options, at: Times | None, notes: list[str]
+    ) -> tuple[list[History], set[str]]:
+        """Each symbol's bars and future times, and the symbols that are stale."""
+        times, values = bars["timestamp"].to_numpy("datetime64[us]"), bars[list(FIELDS)].to_numpy()
+        groups = bars.groupby("symbol", sort=False).indices
+        spans = {symbol: slice(rows[0], rows[-1] + 1) for symbol, rows in groups.items() if len(rows) > 1}
+        if not spans:
             raise InputError("no symbol has two bars to forecast from", fix="give a longer history")
-        if single:
+        if single := [symbol for symbol in groups if symbol not in spans]:
             notes.append(f"Left out for having only one bar: {', '.join(single)}.")
-        return histories
+        known = {symbol: times[rows] for symbol, rows in spans.items()}
+        horizons = options.horizon, self.reading.horizon
+        futures = plan_futures(known, at, horizons, self._calendar, bars.attrs.get("closed", {}))
+        notes += futures.notes
+        histories = [History(name, times[rows], values[rows], futures.times[name]) for name, rows in spans.items()]
+        return histories, futures.stale
 
 
 def _data_settings(data: Mapping[str, Any]) -> DataSettings:

@@ -1,5 +1,6 @@
 """Future timestamps that the user lists, read by the same rules as the bars' own."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +17,16 @@ from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.sources.listing import list_files
 
 _PADDING = " \t\n\u00a0,;\"'"
+_LABEL = re.compile(r"""(?<=\d)["']?\s*[,;\t#]\s*["']?[^\W\d].*""")
 
 
 def times_in_file(path: Path, settings: Reading) -> Times:
-    """One a line. Blank lines, comments and a heading are passed over."""
+    """One a line. Blank lines, comments, a heading and a name after each are passed over."""
     if path.is_dir():
         raise InputError("this is a folder", place=str(path), fix="name a file with one timestamp a line")
     with open_text(list_files(str(path))[0], settings.encoding) as text:
         cells = {f"{path.name}, line {number}": line.strip(_PADDING) for number, line in enumerate(text, 1)}
-    cells = {place: cell for place, cell in cells.items() if cell and not cell.startswith("#")}
+    cells = {place: _LABEL.sub("", cell) for place, cell in cells.items() if cell and not cell.startswith("#")}
     for place, cell in list(cells.items()):
         if any(character.isdigit() for character in cell):
             break

@@ -1,36 +1,78 @@
-"""The timestamps that a series will have next, going by its own recent trading days and hours. Holidays are unknown."""
+"""The timestamps that a series will have next, going by its own recent trading days and hours."""
 
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from datetime import date, datetime, time, timedelta
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from stagetune.training.forecasting.windows.splits import Times
 
 _DAY = np.timedelta64(1, "D")
+_HOUR = np.timedelta64(1, "h")
 _WEEKS_SEEN = 8
-_DAYS_THAT_VOTE = 3  # of each weekday: enough to outvote a half day, few enough to follow daylight saving
+_DAYS_THAT_VOTE = 3  # of each weekday: enough to outvote a half day, few enough to follow new hours
 _WEEKEND = {5, 6}
 
 
-def future_times(times: Times, count: int) -> Times:
-    """`times` rises, and has at least two entries."""
+def future_times(times: Times, count: int, is_open: Callable[[Times], NDArray[np.bool_]] | None = None) -> Times:
+    """`times` rises, and has at least two entries. `is_open` picks among bars of a day or less."""
     times = times.astype("datetime64[us]")
+    future = _continued(times, count)
+    if is_open is None or usual_step(times) >= 5 * _DAY:
+        return future
+    while len(picked := future[is_open(future)]) < count and future[-1] - times[-1] < (count + 366) * 7 * _DAY:
+        future = _continued(times, 4 * len(future))
+    return (picked if len(picked) >= count else future)[:count]
+
+
+def usual_step(times: Times) -> np.timedelta64:
     gaps = np.diff(times[-500:])
-    usual = np.sort(gaps)[(len(gaps) - 1) // 2]
+    usual: np.timedelta64 = np.sort(gaps)[(len(gaps) - 1) // 2]
+    return usual
+
+
+def is_intraday(times: Times) -> bool:
+    return bool(usual_step(times) < 22 * _HOUR)
+
+
+def recent_weeks(times: Times, weeks: int = _WEEKS_SEEN) -> Times:
+    return times[np.searchsorted(times, times[-1] - 7 * weeks * _DAY) :]
+
+
+def clock_changes(times: Times) -> list[tuple[int, np.timedelta64]]:
+    """In the last year: each row from which the whole session is an hour earlier or later, and which of the two."""
+    if not is_intraday(times):
+        return []
+    year = recent_weeks(times, 52)
+    days = year.astype("datetime64[D]")
+    starts = np.flatnonzero(np.append(True, days[1:] != days[:-1]))
+    ends = np.append(starts[1:], len(year))
+    opens, closes = np.diff((year - days)[starts]), np.diff((year - days)[ends - 1])
+    is_alike = (opens == closes) & (np.diff(ends - starts) == 0) & (ends - starts > 1)[1:]
+    was_steady = np.append(True, (is_alike & (opens == 0 * _HOUR))[:-1])
+    changes = np.flatnonzero(is_alike & was_steady & (np.abs(opens) == _HOUR)) if len(opens) else []
+    return [(int(starts[day + 1]) + len(times) - len(year), opens[day]) for day in changes]
+
+
+def _continued(times: Times, count: int) -> Times:
+    usual = usual_step(times)
     if usual >= 27 * _DAY:
         return _by_months(times, round(usual / _DAY / 30.44), count)
     if usual >= 5 * _DAY:
         return _by_weeks(times, round(usual / _DAY / 7), count)
-    recent = times[np.searchsorted(times, times[-1] - 7 * _WEEKS_SEEN * _DAY) :]
+    recent = recent_weeks(times).copy()
+    for row, shift in clock_changes(recent) if len(recent) > 1 else ():
+        recent[:row] += shift
     never_pauses = len(recent) < 2 or (np.diff(recent) == usual).all()
     # Less than a week of daily bars cannot show a weekend, unless one of them falls on it.
     may_hide_weekend = usual == _DAY and np.is_busday(recent.astype("datetime64[D]")).all()
     if never_pauses and not may_hide_weekend:
         future: Times = times[-1] + usual * np.arange(1, count + 1)
         return future
-    return _by_timetable(recent, usual >= np.timedelta64(22, "h"), count)
+    return _by_timetable(recent, not is_intraday(times), count)
 
 
 def _by_months(times: Times, months: int, count: int) -> Times:

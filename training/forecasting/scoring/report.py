@@ -1,8 +1,10 @@
 """The forecasting recipe's part of the report, and the warnings that need several stages or today's date."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime, timedelta
 
+from stagetune.training.forecasting.bars.settings import is_price_file
 from stagetune.training.forecasting.calibration import BANDS
 from stagetune.training.forecasting.config import ForecastConfig
 from stagetune.training.forecasting.families import family_of
@@ -11,8 +13,10 @@ from stagetune.training.forecasting.scoring.evaluation import Evaluation, read_f
 from stagetune.training.forecasting.scoring.panels import skill_panels
 from stagetune.training.forecasting.scoring.scorecard import Scorecard
 from stagetune.training.forecasting.windows.index import WindowIndex, format_time
+from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.recipe import Findings, Finished
 from stagetune.training.pipeline.scores import Scores
+from stagetune.training.pipeline.sources.listing import list_files
 from stagetune.training.pipeline.stage import VALIDATE, VALIDATE_CHAMPION, VALIDATE_INITIAL
 from stagetune.training.report.panel import Panel, Table
 
@@ -60,6 +64,7 @@ def warnings(run: Finished[ForecastConfig]) -> list[str]:
             "its bands, so they flatter it. Set data.split.test."
         )
     found += _partial_columns(run)
+    found += _passed_over(run)
     scores = Scores.read(run.folder(VALIDATE))
     initial = Scores.read(run.folder(VALIDATE_INITIAL)) if VALIDATE_INITIAL in run.notes else None
     found += family_of(run.config.predictor.init).warnings(evaluation.lineage, scored.first, scores, initial)
@@ -70,6 +75,15 @@ def warnings(run: Finished[ForecastConfig]) -> list[str]:
             "last year. Check whatever updates data.path."
         )
     return found
+
+
+def _passed_over(run: Finished[ForecastConfig]) -> Iterator[str]:
+    """Such files are in no stage's key, so only a fresh look can name them."""
+    with suppress(InputError):
+        listed = [file for file in list_files(run.config.data.path) if not run.plan.store.owns(file.url)]
+        others = [file.name for file in listed if not is_price_file(file)]
+        if names := [name for name in others if not name.endswith((".yaml", ".yml"))]:
+            yield f"Passed over as not price files: {', '.join(names[:5])}{', ...' * (len(names) > 5)}."
 
 
 def _partial_columns(run: Finished[ForecastConfig]) -> Iterator[str]:
