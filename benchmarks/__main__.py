@@ -24,6 +24,7 @@ def main() -> None:
             "rerun": [],
             "start_up": [],
             "scaling": [],
+            "score": [],
             "ingest": [scratch],
             "volatility": [given.bars] if given.bars else "--bars PATH",
             "forecast_skill": [given.bars] if given.bars else "--bars PATH",
