@@ -59,6 +59,10 @@ class Attempts:
                     time.sleep(min(2 ** (retries - 1) - 1, _LONGEST_PAUSE))
                 else:
                     raise error from error.__cause__
+            except BaseException:
+                if step := self._saved_step(generation):
+                    self._say(f"Stopped, with a checkpoint at step {step} to carry on from.")
+                raise
         if shrink != remembered:
             self._plan.store.storage.write(self._shrink_path(), json.dumps(shrink).encode())
         return manifest

@@ -22,7 +22,8 @@ def prepare(
 ) -> Run:
     """Raises InputError for whatever can be seen to be wrong before any work is done."""
     plan = Plan(*load_config(RECIPES, config, overrides))
-    return tracked(Run(plan, Lineup(plan, config), launch, observers, [force] if isinstance(force, str) else force))
+    stages = (force if isinstance(force, str) else " ".join(force)).split()
+    return tracked(Run(plan, Lineup(plan, config), launch, observers, stages))
 
 
 def tracked(run: Run) -> Run:

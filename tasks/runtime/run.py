@@ -7,6 +7,7 @@ from typing import Any
 
 from stagetune.tasks.runtime.attempts import Attempts
 from stagetune.tasks.runtime.job_process import warm_torchrun
+from stagetune.tasks.runtime.journal import Journal
 from stagetune.tasks.runtime.walk import Artifact, Body, Effect, Preview, Walk
 from stagetune.training.pipeline.errors import InputError, StagetuneError, explain
 from stagetune.training.pipeline.job import Event
@@ -51,6 +52,7 @@ class Run(Walk):
         self._launcher = launcher
         self._force = set(force)
         self._record = RunRecord()
+        self._journal = Journal(plan.runs, self._record, lambda: self.outline)
         self._outcomes: dict[str, Outcome] = {}
         self._result = RunResult(name=plan.config.name, stages=[])
         self._warnings: list[str] = []
@@ -116,12 +118,15 @@ class Run(Walk):
             if found.manifest and not forced:
                 self._keep(stage, found.manifest, "cached", "another run has just done it")
                 return
-            reason = "forced" if forced else found.reason
+            reason, changes = ("forced", []) if forced else (found.reason, found.changes)
             work = work_folder(key.digest, found.next_generation)
             self._notify(lambda observer: observer.stage_started(stage.name, work, reason))
+            if changes:
+                emit({"kind": "changes", "changes": changes})
             manifest = attempts.until_done(self._launcher, found.next_generation)
         self._force.discard(stage.name)
-        self._keep(stage, manifest, "ran", reason).resumed_from_step = attempts.resumed_from_step
+        outcome = self._keep(stage, manifest, "ran", reason)
+        outcome.resumed_from_step, outcome.changes = attempts.resumed_from_step, changes
 
     def _keep(self, stage: Stage, manifest: Manifest, status: Status, reason: str) -> Outcome:
         self.done[stage.name] = manifest
@@ -199,7 +204,7 @@ class Run(Walk):
         self._result.report = str(self.plan.store.artifacts.open(report) / REPORT_FILE)
         self._result.trained_until = standings.trained_until
         self._result.verdict = standings.verdict(self.recipe)
-        self._result.metrics = standings.metrics
+        self._result.metrics, self._result.rival = standings.metrics, standings.rival
         self._result.versus = {name: comparison.verdict for name, comparison in standings.comparisons.items()}
         self._result.seen = finished.notes[VALIDATE].get("seen")
         self._result.warnings = standings.warnings
@@ -245,5 +250,5 @@ class Run(Walk):
         self._notify(lambda observer: observer.event(stage, shown))
 
     def _notify(self, call: Callable[[Observer], None]) -> None:
-        for observer in self.observers:
+        for observer in (*self.observers, self._journal):
             call(observer)

@@ -104,6 +104,7 @@ class Preview(Walk):
         found = self.plan.assess(stage, key)
         if found.manifest is None:
             outcome = self._note(name=stage.name, status="pending", reason=found.reason, key=key.digest)
+            outcome.changes = found.changes
             return before.followed_by(outcome)
         self._outcomes.append(self.plan.outcome(stage, found.manifest, "cached", found.reason))
         return before.followed_by(self._outcomes[-1], found.manifest)

@@ -11,7 +11,7 @@ from stagetune.training.pipeline.sources.source import SourceFile
 C = TypeVar("C", bound=Config)
 
 Event = dict[str, Any]
-"""A running stage's JSON message. Its "kind": log, warning, note, progress, step, validation, resumed or alive."""
+"""A stage's JSON message. Its "kind": changes, log, warning, note, progress, step, validation, resumed or alive."""
 
 LOG_FOLDER = "_log"
 """Output files under this folder are stored but left out of the content digest: the place for timings."""

@@ -1,6 +1,6 @@
 """A stage's key, what goes into it, and the difference between two keys in words."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -33,8 +33,10 @@ class CacheKey(BaseModel):
         return digest_json([self.kind, self.version, self.settings, digests])[:24]
 
 
-def describe_change(old: CacheKey, new: CacheKey) -> str:
-    return "; ".join(_first_few(list(_changes(old, new))))
+def describe_change(old: CacheKey, new: CacheKey) -> tuple[str, list[str]]:
+    """A line, and every change if that line had to leave some out."""
+    line, changes = "; ".join(_first_few(list(_changes(old, new, _first_few)))), list(_changes(old, new, list))
+    return line, [] if line == "; ".join(changes) else changes
 
 
 def setting_changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
@@ -46,7 +48,7 @@ def _first_few(items: list[str]) -> list[str]:
     return items if len(items) <= _MOST_CHANGES else [*items[:_MOST_CHANGES], f"and {len(items) - _MOST_CHANGES} more"]
 
 
-def _changes(old: CacheKey, new: CacheKey) -> Iterator[str]:
+def _changes(old: CacheKey, new: CacheKey, shown: Callable[[list[str]], list[str]]) -> Iterator[str]:
     if old.version != new.version:
         yield f"the stage's code: version {old.version} -> {new.version}"
     yield from setting_changes(old.settings, new.settings)
@@ -57,7 +59,7 @@ def _changes(old: CacheKey, new: CacheKey) -> Iterator[str]:
         elif before.digest == after.digest:
             continue
         elif before.parts and after.parts:
-            yield f"{role}: {', '.join(_first_few(_file_changes(before.parts, after.parts)) or ['order changed'])}"
+            yield f"{role}: {', '.join(shown(_file_changes(before.parts, after.parts)) or ['order changed'])}"
         elif before.label != after.label:
             yield f"{role}: {before.label} -> {after.label}"
         else:

@@ -21,6 +21,9 @@ class Outcome(BaseModel):
     resumed_from_step: int | None = None
     summary: str | None = None
 
+    changes: list[str] = []
+    """All of them, where `reason` ends in "and 3 more"."""
+
 
 class RunResult(BaseModel):
     name: str
@@ -29,6 +32,9 @@ class RunResult(BaseModel):
     report: str | None = None
     version: int | None = None
     champion: int | None = None
+
+    rival: int | None = None
+    """The version that is `champion` in `metrics` and `versus`."""
 
     promoted: bool = False
     """Whether this very run made its model the champion."""

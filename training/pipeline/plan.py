@@ -27,6 +27,7 @@ class Assessment:
 
     reason: str
     next_generation: int
+    changes: list[str]
 
 
 class Plan:
@@ -78,6 +79,7 @@ class Plan:
         found = self.store.artifacts.lookup(key.kind, key.digest)
         previous = self._previous.get(stage.name)
         same_as_before = previous is not None and previous.key == key.digest
+        changes: list[str] = []
         if found.manifest:
             reason = "nothing it reads has changed" if same_as_before else "already done with the same inputs"
         elif found.problem:
@@ -85,10 +87,10 @@ class Plan:
         elif same_as_before:
             reason = "its artifact is missing"
         elif before := self._previous_key(stage):
-            reason = describe_change(before, key)
+            reason, changes = describe_change(before, key)
         else:
             reason = "not done before" if previous is None else "its inputs changed"
-        return Assessment(found.manifest, reason, found.next_generation)
+        return Assessment(found.manifest, reason, found.next_generation, changes)
 
     def why_pending(self, stage: Stage, waits_for: str) -> str:
         """For a stage whose key cannot be known until an earlier one has run."""

@@ -108,6 +108,7 @@ class State:
     champions: list[int] = field(default_factory=list)
     """Champions in order; a rollback removes the last."""
 
+    champion_since: str | None = None
     rolled_back: set[str] = field(default_factory=set)
     """Identities that only a person may promote again."""
 
@@ -130,6 +131,19 @@ class State:
     def retained(self) -> list[Version]:
         return [version for number, version in self.versions.items() if number not in self.retired]
 
+    def role(self, version: Version) -> str:
+        if version is self.champion:
+            return "champion"
+        if version is self.rollback_target:
+            return "rollback target"
+        if version.number in self.retired:
+            return "retired"
+        if version.number in self.lost:
+            return "damaged"
+        if version.identity in self.rolled_back:
+            return "rolled back"
+        return "former champion" if version.number in self.champions else "not promoted"
+
     def with_digest(self, digest: str) -> Version | None:
         return next((v for v in self.retained if v.model.digest == digest and v.number not in self.lost), None)
 
@@ -146,6 +160,7 @@ class State:
 
     def apply(self, event: Change) -> None:
         self.events += 1
+        before = self.champions[-1:]
         if event.registered:
             self.versions[event.registered.number] = event.registered
         if event.judged:
@@ -172,6 +187,8 @@ class State:
             gone = self.retired | self.lost
             self.champions = [number for number in self.champions if number not in gone]
             self.parents = {data: number for data, number in self.parents.items() if number not in gone}
+        if self.champions[-1:] != before:
+            self.champion_since = event.time
 
 
 class Registry:

@@ -4,10 +4,13 @@ import base64
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from stagetune.training.pipeline.scores import Verdict
 from stagetune.training.report.panel import Panel, Table
+
+if TYPE_CHECKING:
+    import jinja2
 
 
 @dataclass(frozen=True)
@@ -30,9 +33,14 @@ class Page:
     settings: Table | None = None
 
     def html(self) -> str:
-        import jinja2
+        return templates().get_template("page.html.jinja").render(page=self)
 
-        template = Path(__file__).with_name("page.html.jinja").read_text(encoding="utf-8")
-        environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-        environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
-        return environment.from_string(template).render(page=self)
+
+def templates(*folders: Path) -> "jinja2.Environment":
+    """Those of reports, and those in these folders. Every value is escaped."""
+    import jinja2
+
+    loader = jinja2.FileSystemLoader([Path(__file__).parent, *folders])
+    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    return environment

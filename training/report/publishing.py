@@ -7,6 +7,7 @@ from typing import Any
 from stagetune.training.pipeline.keys import CacheKey, Input
 from stagetune.training.pipeline.recipe import Finished
 from stagetune.training.pipeline.stage import PROBE, REFIT, VALIDATE_CHAMPION
+from stagetune.training.registry.reports import REPORT
 from stagetune.training.report.page import REPORT_VERSION, write_report
 from stagetune.training.report.standings import Standings
 from stagetune.training.store.artifacts import Manifest
@@ -20,7 +21,7 @@ def publish_report(run: Finished[Any], standings: Standings, pin: Callable[[str]
     artifacts = run.plan.store.artifacts
     shown = {name: manifest for name, manifest in run.manifests.items() if name not in _NOT_THE_MODELS}
     key = CacheKey(
-        kind="report",
+        kind=REPORT,
         version=REPORT_VERSION,
         settings=standings.model_dump(mode="json"),
         inputs={name: Input(digest=manifest.key + manifest.digest) for name, manifest in shown.items()},

@@ -7,7 +7,9 @@
 A forced or repaired stage publishes the next generation; the newest one is the answer for its key.
 """
 
+import hashlib
 import uuid
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -80,10 +82,10 @@ class Artifacts:
 
     def homes(self) -> list[tuple[str, str]]:
         """Every (kind, key)."""
-        children = self._storage.children
-        return [
-            (kind, key) for kind in children("artifacts") for key in children(f"artifacts/{kind}") if KEY.fullmatch(key)
-        ]
+        return [(kind, key) for kind in self._storage.children("artifacts") for key in self.keys(kind)]
+
+    def keys(self, kind: str) -> list[str]:
+        return list(filter(KEY.fullmatch, self._storage.children(f"artifacts/{kind}")))
 
     def generations(self, kind: str, key: str) -> dict[int, Manifest | None]:
         """Newest first. None stands for a manifest that cannot be read."""
@@ -119,6 +121,14 @@ class Artifacts:
                 raise
             self._verified[manifest.folder] = self._stamps(manifest)
         return self._storage.local(manifest.folder)
+
+    def peek(self, manifest: Manifest, name: str) -> bytes:
+        """One file, its digest checked. Unlike `open` it writes nothing: no cached copy, and no mark of damage."""
+        path = f"{manifest.folder}/{name}"
+        with suppress(FileNotFoundError):
+            if hashlib.sha256(content := self._storage.read(path)).hexdigest() == manifest.files[name].sha256:
+                return content
+        raise DamagedError("the file is missing or damaged", place=self._storage.address(path))
 
     def begin(self, cache_key: CacheKey) -> Path:
         """An empty folder for one attempt."""

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from stagetune.training.pipeline.config.schema import Config
 from stagetune.training.pipeline.errors import is_disk_full
 from stagetune.training.registry.registry import Change, Registry, State
+from stagetune.training.registry.reports import reports_of
 from stagetune.training.store.artifacts import Ref, home
 from stagetune.training.store.checkpoints import Checkpoints
 from stagetune.training.store.layout import ATTEMPT, JOB, KEY, WORK
@@ -138,9 +139,10 @@ class _Collector:
         if name == self._config.name:
             registry.change(retire)
         state = registry.state()
+        reports = reports_of(self._store.artifacts, name, state)
         for version in state.retained:
             if name != self._config.name or version.number not in self._freed.retired:
-                self._refs.update(version.stages.values())
+                self._refs.update(version.stages.values(), (report.ref for report in reports[version.number]))
                 if (copy := state.copies.get(version.number)) and copy.model:
                     self._refs.add(copy.model)
 

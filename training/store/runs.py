@@ -5,6 +5,7 @@ import uuid
 
 from pydantic import BaseModel, Field
 
+from stagetune.training.pipeline.outcome import Outcome
 from stagetune.training.store.artifacts import Ref
 from stagetune.training.store.records import encode, try_record
 from stagetune.training.store.storage import Storage
@@ -22,6 +23,13 @@ class RunRecord(BaseModel):
     """Every key that the run has looked up or worked on. Each is written here before it is used."""
 
     stages: dict[str, Ref] = {}
+
+    # The rest is only shown to people.
+    outline: list[str] = []
+    outcomes: dict[str, Outcome] = {}
+    running: str | None = None
+    warnings: list[str] = []
+    error: str | None = None
 
     @property
     def lease(self) -> str:

@@ -1,6 +1,7 @@
 """Whole runs on chats."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
@@ -82,7 +83,7 @@ def test_the_gate_reads_the_loss_on_the_answers(tuned, base):
     page = Path(result.report).read_text()
     assert page.index("It is the champion.") < page.index("This model is better")
     assert "<th>Prompt</th><th>Reference</th><th>This model</th><th>Starting model</th>" in page
-    assert f"<td>{ANSWER}</td><td>{ANSWER}</td>" in page
+    assert re.search(rf">{ANSWER}</td>\s*<td[^>]*>{ANSWER}</td>", page)
     assert ran(run_inline(tuned.config)) == []
 
 

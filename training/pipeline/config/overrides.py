@@ -2,6 +2,7 @@
 
 import copy
 import os
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,18 +15,27 @@ from stagetune.training.pipeline.redaction import redact
 Overrides = Sequence[str] | Mapping[str, Any] | None
 """KEY=VALUE texts, or values by dotted or nested keys."""
 
+_OVERRIDE = re.compile(r"\s*[\w.]+\s*=")
+
 
 def parse_overrides(overrides: Overrides) -> dict[str, Any]:
     """By dotted key."""
     if isinstance(overrides, Mapping):
         return _dotted(overrides)
     parsed: dict[str, Any] = {}
-    for text in [overrides] if isinstance(overrides, str) else overrides or ():
+    texts = [overrides] if isinstance(overrides, str) else overrides or ()
+    for text in (line for given in texts for line in _lines(given)):
         key, equals, value = (part.strip() for part in text.partition("="))
         if not equals or not key:
             raise InputError("this is not an override", place=redact(text), fix="write KEY=VALUE, as in seed=1")
         parsed |= _dotted({key: _value(value, key)})
     return parsed
+
+
+def _lines(text: str) -> list[str]:
+    """A form's box may hold one override a line, or nothing. Any other text of several lines is one value."""
+    lines = [line for line in text.splitlines() if line.strip()]
+    return lines if all(_OVERRIDE.match(line) and line.count('"') % 2 == 0 for line in lines) else [text]
 
 
 def apply_overrides(document: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
