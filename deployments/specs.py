@@ -6,8 +6,9 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from stagetune.flows import FINETUNE, FORECAST
+from stagetune.flows import FINETUNE, FORECAST, SWEEP, WALK_FORWARD
 from stagetune.tasks.runtime.tracking import check_comet
+from stagetune.training.forecasting.config import ForecastConfig
 from stagetune.training.pipeline.config.loading import load_config
 from stagetune.training.pipeline.config.schema import Config, Schedule
 from stagetune.training.pipeline.errors import InputError
@@ -56,8 +57,10 @@ def read_specs(paths: Sequence[str], *, runs_here: bool) -> list[DeploymentSpec]
 
 
 def _flows_of(config: Config) -> dict[str, Schedule | None]:
-    forecast = getattr(config, "forecast", None)
-    return {FINETUNE: config.schedule} | ({FORECAST: forecast} if isinstance(forecast, Schedule) else {})
+    flows = {FINETUNE: config.schedule}
+    if isinstance(config, ForecastConfig):
+        flows |= ({FORECAST: config.forecast} if config.forecast else {}) | {WALK_FORWARD: None}
+    return flows | {SWEEP: None}
 
 
 def listing(deployments: Sequence[DeploymentSpec]) -> str:

@@ -3,10 +3,11 @@
 import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from datetime import date
 from pathlib import Path
 from typing import Any
 
-from stagetune.flows import FINETUNE
+from stagetune.flows import FINETUNE, SWEEP, WALK_FORWARD
 
 Overrides = Sequence[str] | Mapping[str, Any] | None
 
@@ -30,6 +31,54 @@ def plan(config: str | Path, overrides: Overrides = None) -> dict[str, Any]:
     from stagetune.tasks.runtime.preparation import preview
 
     return preview(config, overrides).document(pipeline)
+
+
+def sweep(
+    config: str | Path,
+    overrides: Overrides = None,
+    *,
+    vary: Sequence[str] | Mapping[str, Sequence[Any]],
+    trials: int | None = None,
+    parallel: int = 1,
+) -> dict[str, Any]:
+    """Tries settings, sends the best to the gate, and returns what `stagetune sweep --json` prints.
+
+    `vary` is KEY=A,B texts, or a mapping from dotted keys to their values.
+    """
+    run_flow = _flow_runner()
+    from stagetune.tasks.runtime.sweeping import Sweep
+    from stagetune.training.pipeline.grid import as_texts
+
+    work = Sweep(config, overrides, vary, trials, parallel)
+    return run_flow(SWEEP, work, config, overrides, vary=as_texts(vary), trials=trials or 0, parallel=parallel)
+
+
+def walk_forward(config: str | Path, overrides: Overrides = None, *, start: str | date, every: str) -> dict[str, Any]:
+    """Replays retraining `every` span, such as "3mo". Returns what `stagetune walk-forward --json` prints."""
+    run_flow = _flow_runner()
+    from stagetune.tasks.runtime.replaying import Replay
+
+    work = Replay(config, overrides, start, every)
+    return run_flow(WALK_FORWARD, work, config, overrides, start=str(start), every=every)
+
+
+def backtest(
+    config: str | Path,
+    forecasts: Any,
+    overrides: Overrides = None,
+    *,
+    top: int | None = None,
+    rebalance: int | None = None,
+    cost_bps: float = 10,
+) -> dict[str, Any]:
+    """Trades on `forecasts`, a path or a DataFrame, and returns what `stagetune backtest --json` prints."""
+    from stagetune.training.forecasting.backtest.command import run_backtest
+    from stagetune.training.pipeline.config.loading import load_config
+    from stagetune.training.pipeline.plan import Plan
+    from stagetune.training.recipes import RECIPES
+
+    source = str(forecasts) if isinstance(forecasts, Path) else forecasts
+    return run_backtest(Plan(*load_config(RECIPES, config, overrides)), source, top, rebalance, cost_bps)[0]
 
 
 def load(model: str | Path, *, version: int | None = None, device: str = "auto", held_out: bool = False) -> Any:

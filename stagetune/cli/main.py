@@ -11,7 +11,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from stagetune.cli import data, models, predict, running, score, service, store
+from stagetune.cli import data, models, predict, research, running, score, service, store
 from stagetune.cli.common import PARTIAL_RESULT, print_json, printable
 from stagetune.training.pipeline.errors import explain
 from stagetune.training.pipeline.redaction import redact
@@ -44,6 +44,9 @@ app.command()(running.plan)
 app.command()(running.run)
 app.command()(predict.predict)
 app.command()(score.score)
+app.command()(research.sweep)
+app.command()(research.walk_forward)
+app.command()(research.backtest)
 app.command()(service.up)
 app.command()(service.deploy)
 app.add_typer(models.app, name="models")

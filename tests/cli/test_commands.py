@@ -12,7 +12,17 @@ from tests.support.runs import run_inline
 
 
 def test_the_public_api_is_what_the_docs_declare():
-    assert stagetune.__all__ == ["InputError", "StagetuneError", "load", "plan", "run"]
+    assert stagetune.__all__ == [
+        "InputError",
+        "StagetuneError",
+        "backtest",
+        "load",
+        "plan",
+        "run",
+        "score",
+        "sweep",
+        "walk_forward",
+    ]
 
 
 @pytest.mark.parametrize(

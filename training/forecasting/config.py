@@ -18,6 +18,7 @@ from stagetune.training.pipeline.config.schema import (
     Training,
 )
 from stagetune.training.pipeline.config.values import SCRATCH, Location, is_url, locate_model
+from stagetune.training.pipeline.errors import InputError
 
 RECIPE_NAME = "kronos"
 """What configs, stores and model cards call this recipe."""
@@ -223,3 +224,10 @@ class ForecastConfig(Config):
     def parts(self) -> dict[str, ModelTraining]:
         """The sections of the models that its family trains, in order."""
         return {part.part: part for part in (self.tokenizer, self.predictor) if part}
+
+
+def forecast_config(config: Config) -> ForecastConfig:
+    """For the commands that only forecasts have."""
+    if not isinstance(config, ForecastConfig):
+        raise InputError(f"{config.recipe} models make no forecasts", place="recipe", fix="name a forecasting config")
+    return config

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from stagetune.training.forecasting.bars.arrays import Bars
-from stagetune.training.forecasting.config import ForecastConfig
+from stagetune.training.forecasting.config import forecast_config
 from stagetune.training.forecasting.live.arrivals import LEFT_OUT, arrived
 from stagetune.training.forecasting.live.current import current_bars
 from stagetune.training.forecasting.live.promise import broken_promises
@@ -47,11 +47,7 @@ class Scored:
 
 def score(plan: Plan, sources: Sequence[str | pd.DataFrame], by: str | None) -> Scored:
     """Scores these tables, or else the ledger, and keeps the report in the store."""
-    config = plan.config
-    if not isinstance(config, ForecastConfig):
-        raise InputError(
-            f"{plan.recipe.name} models make no forecasts", place="recipe", fix="name a forecasting config"
-        )
+    config = forecast_config(plan.config)
     if by not in (None, *GROUPINGS):
         raise InputError(f"{by!r} is not a grouping", place="by", fix=f"choose {', '.join(GROUPINGS)}")
     ledger = Ledger(plan.store.storage, config.name)

@@ -1,0 +1,94 @@
+"""The commands `sweep`, `walk-forward` and `backtest`."""
+
+import shlex
+from typing import Annotated
+
+import typer
+
+from stagetune.cli.common import (
+    ConfigArgument,
+    JsonOption,
+    OverrideArguments,
+    command_line,
+    console,
+    print_json,
+)
+from stagetune.cli.running import run_flow
+from stagetune.flows import SWEEP, WALK_FORWARD
+
+
+def sweep(
+    config: ConfigArgument,
+    vary: Annotated[list[str], typer.Option(metavar="KEY=A,B", help="A setting and the values to try. Repeatable.")],
+    overrides: OverrideArguments = None,
+    trials: Annotated[int | None, typer.Option(metavar="N", help="Draw this many of the combinations.")] = None,
+    parallel: Annotated[
+        int, typer.Option(metavar="N", help="Run this many at once, each on its own GPU or Slurm step.")
+    ] = 1,
+    as_json: JsonOption = False,
+) -> None:
+    """Try settings, rank them on the validation split, and send the best to the gate."""
+    from stagetune.cli.series import TerminalSeries, print_page
+    from stagetune.tasks.runtime.sweeping import Sweep
+
+    screen, overrides = console(stderr=as_json), overrides or []
+    work = Sweep(config, overrides, vary, trials, parallel, [TerminalSeries(screen, side_by_side=parallel > 1)])
+    document = run_flow(SWEEP, work, config, overrides, vary=vary, trials=trials or 0, parallel=parallel)
+    places = {"Report": document["report"], "Keep": shlex.join(document["best"])}
+    print_page(screen, work.page, places, tables=["Leaderboard", "The winner's test"])
+    if as_json:
+        print_json(document)
+
+
+def walk_forward(
+    config: ConfigArgument,
+    start: Annotated[str, typer.Option("--from", metavar="DATE", help="The date of the first retraining.")],
+    every: Annotated[str, typer.Option(metavar="SPAN", help="The time between retrainings, such as 1w or 3mo.")],
+    overrides: OverrideArguments = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Replay the config's retraining through history, and score the forecasts that it would have made."""
+    from stagetune.cli.series import TerminalSeries, print_page
+    from stagetune.cli.terminal import short_path
+    from stagetune.tasks.runtime.replaying import Replay
+
+    screen, overrides = console(stderr=as_json), overrides or []
+    work = Replay(config, overrides, start, every, [TerminalSeries(screen)])
+    document = run_flow(WALK_FORWARD, work, config, overrides, start=start, every=every)
+    table = short_path(document["forecasts"])
+    kept = [word for word in overrides if word.startswith(("name=", "runtime.store=", "data.")) and "@" not in word]
+    places = {"Report": document["report"], "Forecasts": table, "Next": command_line("backtest", config, table, *kept)}
+    print_page(screen, work.page, places, tables=["Skill over time", "Comparison"])
+    if as_json:
+        print_json(document)
+
+
+def backtest(
+    config: ConfigArgument,
+    forecasts: Annotated[str, typer.Argument(help="A table of forecasts, as walk-forward and predict write them.")],
+    overrides: OverrideArguments = None,
+    top: Annotated[
+        int | None, typer.Option(metavar="K", help="How many symbols to hold. By default a tenth of them.")
+    ] = None,
+    rebalance: Annotated[
+        int | None, typer.Option(metavar="N", help="Bars between trades. By default the forecasts' horizon.")
+    ] = None,
+    cost_bps: Annotated[float, typer.Option(metavar="C", help="The cost, in basis points of the value traded.")] = 10,
+    as_json: JsonOption = False,
+) -> None:
+    """Trade on forecasts at the next open, and see what is left after costs."""
+    from stagetune.cli.series import print_page
+    from stagetune.training.forecasting.backtest.command import run_backtest
+    from stagetune.training.forecasting.backtest.report import LEFT_OUT
+    from stagetune.training.pipeline.config.loading import load_config
+    from stagetune.training.pipeline.plan import Plan
+    from stagetune.training.recipes import RECIPES
+
+    document, page = run_backtest(Plan(*load_config(RECIPES, config, overrides)), forecasts, top, rebalance, cost_bps)
+    screen = console(stderr=as_json)
+    screen.print("; ".join(page.facts.values()))
+    places = {key.capitalize(): document[key] for key in ("report", "positions", "equity", "signal")}
+    print_page(screen, page, places, tables=["Result"])
+    screen.print(f"\n{LEFT_OUT}", style="dim")
+    if as_json:
+        print_json(document)

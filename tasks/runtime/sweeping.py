@@ -1,0 +1,170 @@
+"""A sweep's trials, their runs, and its winner. flows/sweep.py says what each run does."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from stagetune.tasks.runtime.launcher import launch
+from stagetune.tasks.runtime.preparation import tracked
+from stagetune.tasks.runtime.run import Run
+from stagetune.tasks.runtime.series import Series, SeriesObserver, Steps, artifact_of
+from stagetune.tasks.runtime.side_by_side import SideBySide
+from stagetune.tasks.runtime.tracking import check_comet
+from stagetune.tasks.runtime.walk import Artifact, Body
+from stagetune.training.pipeline.config.loading import load_config
+from stagetune.training.pipeline.config.overrides import Overrides, parse_overrides
+from stagetune.training.pipeline.config.schema import Config
+from stagetune.training.pipeline.config.select import is_selected
+from stagetune.training.pipeline.errors import InputError, StagetuneError, explain
+from stagetune.training.pipeline.grid import Vary, trials_of
+from stagetune.training.pipeline.launch import Launcher
+from stagetune.training.pipeline.plan import Plan
+from stagetune.training.pipeline.redaction import redact, redact_all
+from stagetune.training.pipeline.scores import Scores
+from stagetune.training.pipeline.stage import RANK
+from stagetune.training.recipes import RECIPES
+from stagetune.training.registry.lineup import Lineup
+from stagetune.training.report.leaderboard import SweepResult, Trial, sweep_page
+
+# With these, or a data key that cache-data or validate reads, one trial could train on what another is scored on.
+_THE_QUESTION = ("recipe", "data.path", "data.split", "data.horizon")
+_NOT_THE_MODEL = ("name", "validate", "promote", "retention", "runtime", "tracking", "schedule", "deliver", "forecast")
+
+
+class Sweep(Series):
+    def __init__(
+        self,
+        config: str | Path,
+        overrides: Overrides,
+        vary: Vary,
+        trials: int | None = None,
+        parallel: int = 1,
+        observers: Sequence[SeriesObserver] = (),
+        launcher: Launcher = launch,
+    ) -> None:
+        """Raises InputError for whatever can be seen to be wrong before any work is done."""
+        super().__init__(Plan(*load_config(RECIPES, config, overrides)), launcher, observers)
+        self._file = config
+        check_comet(self.config)
+        if self.recipe.rank_entry is None:
+            fix = "give its class a `rank_entry`: its validate stage's function, for the validation split"
+            raise InputError(f"{self.recipe.name} cannot be swept", place="recipe", fix=fix)
+        drawn = trials_of(vary, trials, self.config.seed)
+        self._check_keys({key for words in drawn for key in parse_overrides(words)})
+        self._side_by_side = SideBySide(parallel, self.config.runtime, launcher)
+        self.result = SweepResult(
+            name=self.config.name,
+            trials=[Trial(number=number, overrides=redact_all(words)) for number, words in enumerate(drawn, 1)],
+        )
+        self._configs: dict[int, Config] = {}
+        self._left_out: set[int] = set()  # of the validation samples, by each trial
+        self._errors: list[StagetuneError] = []
+        for trial, words in zip(self.result.trials, drawn, strict=True):
+            try:
+                own = parse_overrides(overrides) | parse_overrides(words)
+                self._configs[trial.number] = load_config(RECIPES, config, own)[1]
+            except InputError as error:
+                self._fail(trial, error)
+        if not self._configs:
+            raise self._errors[0]
+
+    def _check_keys(self, keys: set[str]) -> None:
+        stages = self.plan.stages(None)
+        scoring = [key for key in stages.validate.reads if key.startswith("data.")]
+        for key in sorted(keys):
+            if is_selected(key, (*_THE_QUESTION, *scoring)) or is_selected(key, stages.cache_data.reads):
+                cause = "it changes what is held out, so the trials' scores could not be compared"
+            elif is_selected(key, _NOT_THE_MODEL):
+                cause = "it does not change the model"
+            else:
+                continue
+            raise InputError(cause, place=f"--vary {key}", fix=f"set it for all trials, as {key}=VALUE")
+
+    def with_config(self, steps: Steps) -> Artifact:
+        """Walks the config as it is written."""
+        for trial in self.result.trials:
+            if trial.error:
+                self._tell_of(trial)
+        return artifact_of(self._followed(Run(self.plan, None, self._launcher), "data"), steps)
+
+    def with_each_trial(self, steps: Steps) -> None:
+        """`steps` ends with the rank stage. A trial that fails does not end the sweep."""
+
+        def attempt(trial: Trial) -> None:
+            try:
+                self._score(trial, steps)
+            except Exception as error:
+                self._fail(trial, explain(error))
+            self._tell_of(trial)
+
+        self._side_by_side.each(attempt, [trial for trial in self.result.trials if not trial.error])
+        if not self.result.ranked():
+            first = self._errors[0]
+            raise type(first)(f"every trial failed, the first with: {first.cause}", place=first.place, fix=first.fix)
+
+    def _score(self, trial: Trial, steps: Steps) -> None:
+        """The run is never marked finished, so the collector keeps its stages as it does a stopped run's."""
+        config = self._configs[trial.number].model_copy(update={"runtime": self._side_by_side.runtime})
+        run = self._followed(self._run_of(config, self._side_by_side.launch), trial.label)
+        run.observers.append(self._side_by_side)
+        try:
+            ranked = artifact_of(run, steps)
+        finally:
+            trial.stages = run.result().stages
+        scores = Scores.read(run.finished(ranked).folder(RANK))
+        if scores.split != "validation":
+            fix = "make the recipe's `rank_entry` score the validation split"
+            raise InputError("a trial was scored on the test split", place="recipe", fix=fix)
+        for name, metric in self.recipe.metrics.items():  # the gate's: the first that this data gives a value
+            if not self.result.metric and metric.comparable and name in scores.metrics:
+                self.result.higher_is_better, self.result.metric = bool(metric.higher_is_better), name
+        if self.result.metric not in scores.metrics:
+            cause = " ".join(["it has no score on the validation split.", *ranked.manifests[RANK].warnings])
+            raise StagetuneError(cause, place=RANK)
+        trial.validation, trial.metrics = scores.metrics[self.result.metric], scores.metrics
+        trial.others = {
+            name: own[self.result.metric] for name, own in scores.others.items() if self.result.metric in own
+        }
+        self.result.baseline = scores.baseline
+        self._left_out.add(ranked.manifests[RANK].notes.get("seen", 0))
+
+    def with_winner(self, body: Body) -> None:
+        best, *others = self.result.ranked()
+        self.result.best = best.overrides
+        if tied := [
+            str(trial.number) for trial in others if (trial.validation, trial.others) == (best.validation, best.others)
+        ]:
+            self.warn(f"Trial {best.number} won only by coming first: it has the score of trial {', '.join(tied)}.")
+        if len(self._left_out) > 1:
+            self.warn(
+                "Some trials start from a model that has learnt from part of the validation split. Those samples are "
+                "left out of their scores alone, so the ranking is not on equal terms."
+            )
+        run = self._followed(self._run_of(self._configs[best.number], self._launcher), "winner", promotes=True)
+        try:
+            run.walk(body)
+        finally:
+            self.result.run = run.result()
+
+    def report(self) -> None:
+        self.result.warnings = self._warnings
+        question = [self.plan.data_digest, [config.model_dump(mode="json") for config in self._configs.values()]]
+        self.result.report = str(self._keep_report("sweep", question, sweep_page(self.recipe, self.result)))
+
+    def document(self) -> dict[str, Any]:
+        run = self.result.run and self.result.run.document()
+        return self.result.model_dump(mode="json") | {"run": run, "warnings": self._warnings}
+
+    def _run_of(self, config: Config, launcher: Launcher) -> Run:
+        plan = Plan(self.recipe, config)
+        plan.data = self.plan.data  # bars that arrive during the sweep must not move the split between two trials
+        return tracked(Run(plan, Lineup(plan, self._file), launcher))
+
+    def _fail(self, trial: Trial, error: StagetuneError) -> None:
+        self._errors.append(error)
+        trial.error = redact(str(error))
+
+    def _tell_of(self, trial: Trial) -> None:
+        metric = None if trial.error else self.recipe.metrics[self.result.metric]
+        news = f"{metric.label} {trial.validation:{metric.format}}" if metric else f"failed. {trial.error}"
+        self._say(f"Trial {trial.number} of {len(self.result.trials)} ({' '.join(trial.overrides)}): {news}")

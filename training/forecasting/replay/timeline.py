@@ -1,0 +1,90 @@
+"""The dates at which a replay retrains, and the bars that arrive between them."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import date, datetime
+from itertools import count, pairwise
+
+import numpy as np
+import pandas as pd
+from pydantic import ValidationError
+
+from stagetune.training.forecasting.bars.arrays import Bars
+from stagetune.training.forecasting.bars.settings import Reading
+from stagetune.training.forecasting.config import SPAN
+from stagetune.training.forecasting.windows.index import format_time
+from stagetune.training.forecasting.windows.splits import Times, span_offset, trading_calendar
+from stagetune.training.pipeline.errors import InputError
+
+MOST_FOLDS = 2000
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """A model retrained on the bars up to `until` forecasts from each later bar up to `end`."""
+
+    number: int
+    until: str
+    end: str
+
+    known: str
+    known_at_end: str
+    """Digests of all bars up to `until`, and up to `end`."""
+
+
+class Timeline:
+    def __init__(self, start: str | date, every: str, reading: Reading) -> None:
+        self._reading = Reading(timezone=reading.timezone, until=reading.until)
+        try:
+            self.start = str(Reading.model_validate({"until": start}).until)
+        except ValidationError:
+            fix = "write a day (2024-01-31) or a time (2024-01-31 16:00)"
+            raise InputError(f"{start!r} is not a date", place="--from", fix=fix) from None
+        self.every = every.strip().lower()
+        if not (span := SPAN.fullmatch(self.every)) or not 0 < int(span[1]) < 1000:
+            raise InputError(f"{every!r} is not a span", place="--every", fix="write 30min, 4h, 5d, 1w, 3mo or 1y")
+        self._unit = span[2]
+
+    def stretches(self, bars: Bars) -> list[Stretch]:
+        """One for each date that a bar follows before the next date. A weekend retrains once, not every day."""
+        series = [bars.times[first:end] for first, end in pairwise(bars.offsets)]
+        calendar = trading_calendar(series)
+        if not calendar[0] <= self._cutoff(self.start) < calendar[-1]:
+            cause = f"the bars run from {format_time(calendar[0])} to {format_time(calendar[-1])}"
+            raise InputError(cause, place="--from", fix="name a date between them, late enough to train a model")
+        stretches: list[Stretch] = []
+        known = _digest(bars, series, calendar[0] - np.timedelta64(1, "us"), self._cutoff(self.start), "")
+        for until, end in pairwise(self._dates()):
+            after, last = self._cutoff(until), self._cutoff(end)
+            if after >= calendar[-1]:
+                break
+            if calendar[np.searchsorted(calendar, after, "right")] <= last:
+                if self._reading.until and self._cutoff(self._reading.until) < last:
+                    end = self._reading.until
+                earlier, known = known, _digest(bars, series, after, last, known)
+                stretches.append(Stretch(len(stretches) + 1, until, end, earlier, known))
+            if len(stretches) > MOST_FOLDS:
+                fix = "lengthen it, or start later with --from"
+                raise InputError(f"that is over {MOST_FOLDS:,} retrainings", place="--every", fix=fix)
+        return stretches
+
+    def _dates(self) -> Iterator[str]:
+        """Each is counted from the start, so that the 31st comes back after February."""
+        in_days = "T" not in self.start and self._unit not in ("min", "h")
+        first = pd.Timestamp(datetime.fromisoformat(self.start))
+        for number in count():
+            moment = first + span_offset(self.every, times=number)
+            yield (moment.date() if in_days else moment).isoformat()
+
+    def _cutoff(self, until: str) -> np.datetime64:
+        return np.datetime64(self._reading.model_copy(update={"until": until}).cutoff or 0, "us")
+
+
+def _digest(bars: Bars, series: list[Times], after: np.datetime64, last: np.datetime64, earlier: str) -> str:
+    hasher = hashlib.sha256(earlier.encode())
+    for symbol, offset, times in zip(bars.symbols, bars.offsets, series, strict=False):
+        first, end = offset + np.searchsorted(times, [after, last], "right")
+        if first < end:
+            hasher.update(symbol.encode() + bars.times[first:end].tobytes() + bars.values[first:end].tobytes())
+    return hasher.hexdigest()
