@@ -8,17 +8,19 @@ from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.recipe import Recipe
 
 _BUILT_IN = {
-    "kronos": "stagetune.training.forecasting.recipe:RECIPE",
+    "forecast": "stagetune.training.forecasting.recipe:RECIPE",
     "translation": "stagetune.training.text.translation.recipe:RECIPE",
     "causal-lm": "stagetune.training.text.causal_lm.recipe:RECIPE",
     "grapher": "stagetune.training.text.grapher.recipe:RECIPE",
 }
+_OTHER_NAMES = {"kronos": "forecast"}
 
 
 class _Recipes(Mapping[str, Recipe[Any]]):
     """Lists only the built-in ones."""
 
     def __getitem__(self, name: str) -> Recipe[Any]:
+        name = _OTHER_NAMES.get(name, name)
         if name in _BUILT_IN:
             built_in: Recipe[Any] = resolve_name(_BUILT_IN[name])
             return built_in

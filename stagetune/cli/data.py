@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from stagetune.training.pipeline.config.schema import Config
     from stagetune.training.pipeline.recipe import Recipe
 
-_DEFAULT_RECIPE = "kronos"
+_DEFAULT_RECIPE = "forecast"
 
 DataArguments = Annotated[
     list[str],
@@ -26,7 +26,7 @@ DataArguments = Annotated[
         help="A file, folder, glob or URL (two files for aligned text), then any settings for reading it.",
     ),
 ]
-RecipeOption = Annotated[str, typer.Option(help="kronos, translation, causal-lm or grapher.")]
+RecipeOption = Annotated[str, typer.Option(help="forecast, translation, causal-lm or grapher.")]
 
 
 def inspect(data: DataArguments, recipe: RecipeOption = _DEFAULT_RECIPE, as_json: JsonOption = False) -> None:

@@ -86,7 +86,7 @@ def plan(config: ConfigArgument, overrides: OverrideArguments = None, as_json: J
 
 
 def demo(
-    recipe: Annotated[str, typer.Argument(help="kronos, translation, causal-lm or grapher.")] = "kronos",
+    recipe: Annotated[str, typer.Argument(help="forecast, translation, causal-lm or grapher.")] = "forecast",
     folder: Annotated[Path, typer.Option(help="Where the data, the config and the store go.")] = Path("stagetune-demo"),
     as_json: JsonOption = False,
 ) -> None:

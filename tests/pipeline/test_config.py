@@ -13,7 +13,7 @@ def load(tmp_path, text, *overrides):
 
 def test_only_the_data_is_required(tmp_path):
     config = load(tmp_path, "predictor:\n")
-    assert (config.name, config.recipe, config.predictor.init) == ("weekly run", "kronos", "NeoQuasar/Kronos-small")
+    assert (config.name, config.recipe, config.predictor.init) == ("weekly run", "forecast", "NeoQuasar/Kronos-small")
     assert (config.data.path, config.runtime.store) == (str(tmp_path / "prices"), str(tmp_path / ".stagetune"))
 
 

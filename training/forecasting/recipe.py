@@ -10,9 +10,10 @@ from typing import Any, ClassVar
 from stagetune.training.forecasting.bars.results import holds_results, protect_prices
 from stagetune.training.forecasting.bars.settings import READER_VERSION, READING_KEYS, is_price_file
 from stagetune.training.forecasting.config import RECIPE_NAME, ForecastConfig
-from stagetune.training.forecasting.families import FAMILIES
+from stagetune.training.forecasting.families import FAMILIES, family_of
 from stagetune.training.forecasting.predicting.options import Options
 from stagetune.training.pipeline.config.select import select
+from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.recipe import (
     Findings,
     Finished,
@@ -31,7 +32,8 @@ _HERE = "stagetune.training.forecasting"
 
 
 class Forecasting(Recipe[ForecastConfig]):
-    name = RECIPE_NAME
+    name = "forecast"
+    stored_name = RECIPE_NAME
     config_type = ForecastConfig
     skips_own_outputs = True
     topic = "symbol"
@@ -73,17 +75,14 @@ class Forecasting(Recipe[ForecastConfig]):
     def stages(
         self, config: ForecastConfig, data: Mapping[str, Source], resolver: Resolver, parent: Source | None
     ) -> Stages:
-        if parent:
-            tokenizer = predictor = {"parent": parent}
-        else:
-            predictor = {"predictor": resolver.model(config.predictor.init, "predictor.init")}
-            tokenizer = {"tokenizer": resolver.model(config.tokenizer.init, "tokenizer.init")}
+        predictor = _start(config, "predictor", resolver, parent)
+        tokenizer = _start(config, "tokenizer", resolver, parent) if config.tokenizer else {}
         windows = after("cache-data", "build-buckets")
         calibrate = Stage(
             f"{_HERE}.scoring.calibrate:calibrate",
             version=4,
             reads=("seed", "calibrate", "validate.origins", "data.timezone"),
-            inputs={**windows, "tokenizer": "finetune-tokenizer", "predictor": "finetune-predictor"},
+            inputs={**windows, **{part: f"finetune-{part}" for part in config.parts}},
             torchrun=True,
         )
         validate = Stage(
@@ -106,7 +105,7 @@ class Forecasting(Recipe[ForecastConfig]):
             inputs={**after("cache-data"), "model": PROMOTE},
             torchrun=True,
         )
-        is_pretrained = not parent and config.tokenizer.pretrained and config.predictor.pretrained
+        is_pretrained = not parent and all(part.pretrained for part in config.parts.values())
         return Stages(
             cache_data=Stage(f"{_HERE}.bars.cache:cache_data", READER_VERSION, READING_KEYS, inputs=data),
             build_buckets=buckets,
@@ -123,12 +122,13 @@ class Forecasting(Recipe[ForecastConfig]):
                 reads=training_keys("tokenizer"),
                 inputs={**windows, **tokenizer},
                 torchrun=True,
+                needless="" if config.tokenizer else "this family has no tokenizer",
             ),
             finetune_predictor=Stage(
                 f"{_HERE}.finetune:finetune_predictor",
                 version=2,
                 reads=training_keys("predictor"),
-                inputs={**windows, **after("finetune-tokenizer"), **predictor},
+                inputs={**windows, **(after("finetune-tokenizer") if config.tokenizer else {}), **predictor},
                 torchrun=True,
             ),
             calibrate=calibrate,
@@ -136,6 +136,10 @@ class Forecasting(Recipe[ForecastConfig]):
             initial=replace(calibrate, inputs={**windows, **tokenizer, **predictor}) if is_pretrained else None,
             refit=refit if config.promote.refit else None,
         )
+
+    def can_continue(self, config: ForecastConfig, earlier: Mapping[str, Any]) -> bool:
+        """By their parts, since the folder that an earlier `init` named may be gone."""
+        return (config.tokenizer is None) == (earlier["tokenizer"] is None)
 
     def compare(self, challenger: Path, incumbent: Path) -> Comparison:
         from stagetune.training.forecasting.scoring.evaluation import compare
@@ -215,6 +219,19 @@ class Forecasting(Recipe[ForecastConfig]):
         from stagetune.training.forecasting.predicting.command import predict
 
         predict(model, request)
+
+
+def _start(config: ForecastConfig, part: str, resolver: Resolver, parent: Source | None) -> dict[str, Source]:
+    """The input that a part's training starts from."""
+    if parent:
+        return {"parent": parent}
+    init = config.parts[part].init
+    try:
+        return {part: resolver.model(init, f"{part}.init")}
+    except InputError as error:
+        if not Path(init).is_absolute() and (alternatives := family_of(init).alternatives):
+            error.fix = f"{error.fix}. {alternatives}"
+        raise
 
 
 RECIPE = Forecasting()

@@ -104,6 +104,9 @@ class Recipe(ABC, Generic[C]):
     name: ClassVar[str]
     """As `recipe:` names it in a config. Model cards and the registry keep it."""
 
+    stored_name: ClassVar[str | None] = None
+    """What they keep instead, for a recipe that has two names."""
+
     config_type: type[C]
 
     tokenizes_first: ClassVar[bool] = False
@@ -151,6 +154,10 @@ class Recipe(ABC, Generic[C]):
     def shares_test(self, ours: Mapping[str, str], theirs: Mapping[str, str]) -> bool:
         """Whether two versions, given by their `Findings.facts`, were tested on some of the same samples."""
         return True  # what is held out stays so as the data grows
+
+    def can_continue(self, config: C, earlier: Mapping[str, Any]) -> bool:
+        """Whether a warm start can go on from a model that was made with the `earlier` config."""
+        return True
 
     def findings(self, run: Finished[C]) -> Findings:
         """The recipe's part of the report."""

@@ -42,7 +42,7 @@ def _version(run: Finished[Any], lineup: Lineup, validate: str, model: str, numb
     is_initial, scores = validate == VALIDATE_INITIAL, Scores.read(run.folder(validate))
     return Version(
         number=number,
-        recipe=run.plan.recipe.name,
+        recipe=run.plan.recipe.stored_name or run.plan.recipe.name,
         created=now(),
         model=run.manifests[model].ref,
         stages={name: run.manifests[name].ref for name in ((model, validate) if is_initial else run.manifests)},

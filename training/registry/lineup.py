@@ -82,7 +82,7 @@ class Lineup:
 
     def _check_recipe(self, state: State) -> None:
         first, recipe = state.versions.get(1), self._plan.recipe
-        if first and first.recipe != recipe.name:
+        if first and first.recipe not in (recipe.name, recipe.stored_name):
             raise InputError(
                 f"{self._plan.config.name!r} already has {first.recipe} models in this store",
                 place="name",
@@ -92,10 +92,11 @@ class Lineup:
     def _parent(self, state: State) -> Version | None:
         if not self._plan.config.warm_start:
             return None
+        parent = state.champion
         if self._plan.data_digest in state.parents:
             number = state.parents[self._plan.data_digest]
-            return None if number is None else state.versions[number]
-        return state.champion
+            parent = None if number is None else state.versions[number]
+        return parent if parent and self._plan.recipe.can_continue(self._plan.config, parent.config) else None
 
     def _record_parent(self, state: State) -> Change | None:
         digest = self._plan.data_digest

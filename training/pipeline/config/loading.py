@@ -14,7 +14,7 @@ from pydantic_core import ErrorDetails
 from stagetune.training.pipeline.config.document import line_of, read_document
 from stagetune.training.pipeline.config.foreign_keys import our_key_for
 from stagetune.training.pipeline.config.overrides import Overrides, apply_overrides, parse_overrides
-from stagetune.training.pipeline.config.schema import Config
+from stagetune.training.pipeline.config.schema import DEFAULT_RECIPE, Config
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.recipe import Recipe
 from stagetune.training.pipeline.redaction import redact
@@ -68,7 +68,7 @@ def _checked(
     recipes: Recipes, document: Mapping[str, Any], typed: Mapping[str, Any], origin: _Origin
 ) -> tuple[Recipe[Any], Config]:
     settings = _without_blanks(apply_overrides(document, typed))
-    recipe = recipe_named(recipes, str(settings.setdefault("recipe", "kronos")), origin.place(["recipe"], typed))
+    recipe = recipe_named(recipes, str(settings.setdefault("recipe", DEFAULT_RECIPE)), origin.place(["recipe"], typed))
     settings.setdefault("data", {})
     try:
         return recipe, recipe.config_type.model_validate(settings, context={"folder": origin.folder})

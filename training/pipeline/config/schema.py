@@ -14,6 +14,8 @@ Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 ScheduleName = Literal["one-cycle", "cosine", "linear", "constant", "polynomial", "inverse-sqrt"]
 
+DEFAULT_RECIPE = "forecast"
+
 ALTERNATIVES = {"steps": "epochs", "epochs": "steps", "batch_size": "batch_tokens", "batch_tokens": "batch_size"}
 """Keys that say the same thing in two ways: giving one sets the other's default aside."""
 
@@ -180,7 +182,7 @@ class Schedule(Section):
 
 class Config(Section):
     name: str
-    recipe: str = "kronos"
+    recipe: str = DEFAULT_RECIPE
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     warm_start: bool = False

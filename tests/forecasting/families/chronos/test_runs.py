@@ -1,0 +1,90 @@
+"""Chronos through the whole pipeline, beside Kronos."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from peft import PeftModel
+
+import stagetune
+from stagetune.training.forecasting.families.chronos.model import load_model
+from tests.forecasting.case import CASE
+from tests.forecasting.made_up import planted_cycle, write_config, write_data
+from tests.support.faults import Fault, launch_with_fault
+from tests.support.runs import files_of, launch_inline, plan_of, ran, run_inline, stage
+
+pytestmark = pytest.mark.usefixtures("blank_charts")
+PREDICTOR = "finetune-predictor"
+
+
+def starting_from(folder):
+    """Overrides for the Kronos case, whose tokenizer section stays in the config."""
+    return f"predictor.init={folder}", "predictor.fresh=false"
+
+
+def test_a_run_skips_the_tokenizer_and_a_rerun_skips_everything(published, tmp_path):
+    config = CASE.write(tmp_path)
+    shutil.copytree(published, tmp_path / "start")
+    config.write_text(config.read_text().replace("init: shapes", "init: start").replace("fresh: true", "fresh: false"))
+    result = run_inline(config)
+    assert stage(result, "finetune-tokenizer").status == "skipped"
+    assert {"model", "initial", "baseline"} <= set(result.metrics)
+    assert any("Chronos-Bolt was published" in warning for warning in result.warnings)
+    assert not Path(result.model, "tokenizer").exists()
+    assert ran(run_inline(config, "tokenizer.steps=3")) == []
+
+
+def test_a_warm_start_continues_only_its_own_family(bolt, tmp_path):
+    config, chronos = CASE.write(tmp_path), (*starting_from(bolt), "predictor.lora.rank=2")
+    run_inline(config)
+    assert plan_of(config, "warm_start=true").lineup.parent.number == 1
+    assert plan_of(config, "warm_start=true", *chronos).lineup.parent is None
+
+    first = run_inline(config, *chronos)
+    plan_of(config).registry.promote(first.version)
+    assert plan_of(config, "warm_start=true").lineup.parent is None
+    second = run_inline(config, "warm_start=true", *chronos)
+    adapted = PeftModel.from_pretrained(load_model(Path(first.model)).inner, Path(second.model, "adapter"))
+    merged, closes = load_model(Path(second.model)).inner, torch.rand(2, 12)
+    torch.testing.assert_close(adapted(context=closes).quantile_preds, merged(context=closes).quantile_preds)
+
+
+def test_a_killed_lora_run_resumes_to_the_same_bytes(chronos2, tmp_path, monkeypatch):
+    settings = (*starting_from(chronos2), "predictor.lora={rank: 2, dropout: 0.1}", "precision=fp32")
+    settings += ("runtime.checkpoint_every=3", "runtime.retries=0", "runtime.micro_batch=6")
+    whole, config = run_inline(CASE.write(tmp_path / "whole"), *settings), CASE.write(tmp_path / "killed")
+    monkeypatch.setenv("FAULT", Fault("step", "kill", str(tmp_path / "fired"), after=8).environment()["FAULT"])
+
+    def launcher(spec, emit):
+        (launch_with_fault if spec.stage == PREDICTOR else launch_inline)(spec, emit)
+
+    with pytest.raises(stagetune.StagetuneError, match="killed by SIGKILL"):
+        run_inline(config, *settings, launcher=launcher)
+    resumed = run_inline(config, *settings)
+    assert 0 < stage(resumed, PREDICTOR).resumed_from_step <= 8
+    assert files_of(resumed, PREDICTOR, "calibrate") == files_of(whole, PREDICTOR, "calibrate")
+
+
+def test_bolt_tiny_with_lora_learns_a_planted_cycle_and_replaces_a_kronos_champion(tmp_path):
+    write_data(tmp_path, {"cycle": planted_cycle()})
+    training = {"init": "scratch:tiny", "steps": 60, "validate_every": 60}
+    config = write_config(
+        tmp_path,
+        data={"lookback": 32, "horizon": 8},
+        tokenizer=dict(training),
+        predictor=dict(training),
+        validate={"origins": 120},
+        runtime={"micro_batch": 32},
+    )
+    kronos = run_inline(config)
+    bolt = run_inline(config, "predictor.init=amazon/chronos-bolt-tiny", "predictor.lora=true")
+    assert (kronos.promoted, bolt.promoted) == (True, True)
+    assert {bolt.versus[rival] for rival in ("initial", "volatility", "champion")} == {"better"}
+
+
+def test_without_kronoss_weights_the_error_names_the_alternatives(tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    with pytest.raises(stagetune.InputError, match=r"scratch:tiny.*amazon/chronos-2"):
+        plan_of(CASE.write(tmp_path), "predictor.init=null", "tokenizer.init=null")
