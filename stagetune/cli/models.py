@@ -105,7 +105,7 @@ def list_versions(config: ConfigArgument, overrides: OverrideArguments = None, a
         | ({"Refitted through": _trained_until(state, version) or ""} if version.number in state.copies else {})
         for version in state.retained
     ]
-    header = list(max(rows, key=len))
+    header = list(dict.fromkeys(heading for row in rows for heading in row))
     print_table(console(), Table(header, [[row.get(heading, "") for heading in header] for row in rows]))
     console().print(
         "Each score is on that version's own held-out data; a run's report compares like with like.", style="dim"

@@ -58,3 +58,12 @@ def test_a_new_model_can_start_from_the_old_champion_and_be_judged_against_it(ol
     result = run_inline(old / "kronos/bars.yaml", "warm_start=true")
     assert plan_of(old / "kronos/bars.yaml").registry.version(result.version).parent == 2
     assert "champion" in result.metrics
+
+
+def test_the_old_champion_can_be_refitted_and_the_format_stays(old):
+    config = old / "kronos/bars.yaml"
+    result = run_inline(config, "promote.refit=true", "promote.enabled=false")
+    assert result.champion == 2
+    assert pd.Timestamp(result.trained_until) == pd.Timestamp(pd.read_csv(old / "kronos/data/AAA.csv").timestamp.max())
+    assert verify(plan_of(config).store).problems == []
+    assert json.loads(next(old.rglob("stagetune-store.json")).read_text()) == {"format": 1}

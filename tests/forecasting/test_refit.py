@@ -21,7 +21,7 @@ from stagetune.training.recipes import RECIPES
 from stagetune.training.registry.locate import locate_model
 from stagetune.training.store.verify import verify
 from tests.forecasting.case import CASE
-from tests.forecasting.made_up import walk, write_data
+from tests.forecasting.made_up import PARITY, walk, write_data
 from tests.support.runs import Interruption, Recorder, files_of, flip_a_byte, plan_of, ran, run_inline, stage
 
 pytestmark = pytest.mark.usefixtures("blank_charts")
@@ -124,6 +124,21 @@ def test_a_champion_that_stays_is_renewed_with_its_own_settings(config, tmp_path
     assert files_of(result, "refit") == files_of(run_inline(other, LOSES), "refit")
     assert served(config, held_out=True) == twin
     assert not last_week.exists()
+
+
+def test_a_starting_model_that_is_not_beaten_is_refitted_although_its_folder_has_gone(tmp_path):
+    config = CASE.write(tmp_path)
+    start = shutil.copytree(PARITY, tmp_path / "start")
+    common = (LOSES, "promote.refit=true", "tokenizer.steps=0", "predictor.steps=2")
+    pretrained = [f"{part}.{key}" for part in ("tokenizer", "predictor") for key in (f"init={start}", "fresh=false")]
+    newest = arrive(tmp_path, 0)
+    result = run_inline(config, *common, *pretrained, "predictor.lora=true")
+    assert (result.champion, result.trained_until) == (2, newest)
+    assert weights(served(config)) != weights(served(config, held_out=True))
+    shutil.rmtree(start)
+    newest = arrive(tmp_path, 1)
+    result = run_inline(config, *common)
+    assert (result.champion, result.trained_until) == (2, newest)
 
 
 def test_a_warm_start_continues_from_the_twin(config):

@@ -20,7 +20,7 @@ def freshness(run: Finished[ForecastConfig], served: Path) -> Freshness:
         from stagetune.training.forecasting.live.promise import broken_promises  # brings pandas
 
         warnings += broken_promises(ledger, Bars(run.folder("cache-data")), run.config.data)
-    return Freshness(lineage.trained_until and format_time(lineage.trained_until), warnings)
+    return Freshness(format_time(lineage.trained_until) if lineage.trained_until else None, warnings)
 
 
 def age_warnings(lineage: Lineage, newest: datetime, max_age: str | None) -> list[str]:
