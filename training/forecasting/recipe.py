@@ -81,7 +81,7 @@ class Forecasting(Recipe[ForecastConfig]):
         calibrate = Stage(
             f"{_HERE}.scoring.calibrate:calibrate",
             version=4,
-            reads=("seed", "calibrate", "validate.origins", "data.timezone"),
+            reads=("seed", "calibrate", "validate.origins", "data.timezone", "data.adjust"),
             inputs={**windows, **{part: f"finetune-{part}" for part in config.parts}},
             torchrun=True,
         )

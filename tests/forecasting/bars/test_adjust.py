@@ -4,10 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import stagetune
 from stagetune.training.pipeline.config.loading import load_config
 from stagetune.training.recipes import RECIPES
 from tests.forecasting.bars.support import as_csv, assert_same, made_up, read, refusal, repairs, write
 from tests.forecasting.bars.test_cache import run, suggested
+from tests.support.runs import run_inline
 
 PRICES = ["open", "high", "low", "close"]
 ADJUSTED = made_up(60, level=36)
@@ -49,3 +51,14 @@ def test_init_adjusts_where_it_can_unless_told_not_to(tmp_path):
     assert load_config(RECIPES, suggested(tmp_path))[1].data.adjust
     assert not load_config(RECIPES, suggested(tmp_path, "data.adjust=false"))[1].data.adjust
     assert "no adjusted close in 1 file" in run(tmp_path, adjust=True)[1]["warning"]["message"]
+
+
+def test_a_model_remembers_the_adjustment_and_its_run_names_what_it_passed_over(tmp_path, blank_charts):
+    write(tmp_path / "data/A.csv", TRADED.to_csv(index=False))
+    write(tmp_path / "data/fetch.sh", "curl -O x")
+    tiny = ["predictor.init=scratch:tiny", "predictor.steps=1", "tokenizer.steps=1", "runtime.micro_batch=32"]
+    result = run_inline(suggested(tmp_path, *tiny, "validate.paths=2"))
+    assert "Passed over as not price files: fetch.sh." in result.warnings
+    model = stagetune.load(result.model)
+    assert model.predict(TRADED[:30]).last_close[0] == ADJUSTED.close[29]
+    assert "split" not in model.predict(TRADED[:33])["flags"][0]

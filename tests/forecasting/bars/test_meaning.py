@@ -293,3 +293,11 @@ def test_fixed_point_prices_get_a_note(tmp_path):
     assert "fixed-point" in inspected(MISREAD / "databento_fixed.csv")["doubts"][0]
     assert inspected(saved(tmp_path, DAILY.assign(**(DAILY[PRICES] * 1e4).round())))["doubts"]
     assert not inspected(saved(tmp_path, DAILY))["doubts"]
+
+
+def test_a_total_row_with_a_time_and_a_json_row_with_a_blank(tmp_path):
+    text = "t,o,h,l,c,v,t\n" + rows(DAILY, "A,{o},{h},{l},{c},{v},{s}") + "Total,9,9,9,9,9,1800000000\n"
+    assert_same(found := read(write(tmp_path / "x.csv", text)), DAILY)
+    assert set(found.symbol) == {"A"}
+    text = "[[1700000000, null, 2, 1, 2, 5]" + rows(DAILY, ",[{s},{o},{h},{l},{c},{v}]") + "]"
+    assert_same(read(write(tmp_path / "x.json", text)), DAILY)

@@ -1,5 +1,6 @@
 """Joins the parsed files into one series for each symbol: in order, each time once, and measured."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -29,6 +30,7 @@ from stagetune.training.forecasting.bars.spill import Parsed, ParsedTable
 from stagetune.training.pipeline.errors import InputError
 
 _ENOUGH_TO_JUDGE = 10
+_TOTAL = re.compile(r"(grand )?totals?|合计|总计", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,9 @@ class Dataset:
             for rule, count in table.counts.items():
                 self._count(rule, count, table.name)
         self._pieces, self._sources = find_pieces(parsed)
+        for total in filter(_TOTAL.fullmatch, self.symbols):  # a sum of epochs passes for a time
+            if len(self._pieces) > 1 and sum(run.rows for _, run in self._pieces[total]) == 1:
+                del self._pieces[total]
         if not self._pieces:
             table = self.tables[0] if self.tables else ParsedTable("data.path", {})
             cause = f"there are no bars: {why_empty(table)}"

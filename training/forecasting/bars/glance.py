@@ -8,7 +8,7 @@ from stagetune.training.pipeline.errors import InputError
 _TYPED = (b"PAR1", b"ARROW1")
 _BAR = re.compile(rb"([^,;\t|]{0,40}[,;\t|]){0,4}?[\" ]*\d[\w./: +-]{5,40}\"?([,;\t| ]+\"?-?\d[\d.]*+\"?){4}")
 _JSON_BARS = re.compile(
-    rb"""\s*\[\s*\[\s*"?\d[^,\[\]]{7,40}(,\s*"?-?\d[^,\[\]]*){4}
+    rb"""\s*\[\s*\[\s*"?\d[^,\[\]]{7,40}(,[^,\[\]]*){4}
        | \s*\[\s*\{(?=[^{}]*"(h|[^"]*high[^"]*)"\s*:)(?=[^{}]*"(l|[^"]*low[^"]*)"\s*:)""",
     re.VERBOSE | re.IGNORECASE,
 )

@@ -73,7 +73,7 @@ def warnings(dataset: Dataset) -> list[str]:
         lines.append(f"{counted(len(empty), 'file')} gave no bars (such as {reasons})")
     spellings = defaultdict(list)
     for symbol in dataset.symbols:
-        spellings[symbol.casefold().rstrip(".")].append(symbol)
+        spellings[symbol.casefold().rstrip(".").replace(". ", " ")].append(symbol)
     if alike := next((symbols for symbols in spellings.values() if len(symbols) > 1), None):
         lines.append(f"Symbols spelt almost alike are read as different ones (such as {' and '.join(alike)})")
     return lines + doubts(dataset)

@@ -37,6 +37,7 @@ def calibrate(job: Job[ForecastConfig], world: World) -> None:
         horizon=index.horizon,
         clip=index.clip,
         timezone=job.config.data.timezone,
+        adjust=bool(job.config.data.adjust),
         bar_sizes=_bar_sizes(bars),
         lineage=lineage,
     )

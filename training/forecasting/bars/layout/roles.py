@@ -50,8 +50,8 @@ def columns_by_name(
 
 
 def _initialled(names: Row, sample: Sequence[Row]) -> list[int]:
-    """Where names are single letters, a capital S or T over text is the symbol or the ticker."""
-    lettered = [column for letter in "ST" for column, name in enumerate(names) if name.strip() == letter]
+    """Where names are single letters, an S or a T over text is the symbol or the ticker."""
+    lettered = [column for letter in "STt" for column, name in enumerate(names) if name.strip() == letter]
     texts = {column: cells(sample, column, 3) for column in lettered}
     return [c for c, own in texts.items() if own and not any(is_number(cell) or looks_like_time(cell) for cell in own)]
 
