@@ -53,7 +53,7 @@ class Exchange:
         import exchange_calendars
 
         try:
-            self._kind = type(calendar := exchange_calendars.get_calendar(code))
+            self._kind: Any = type(calendar := exchange_calendars.get_calendar(code))
         except exchange_calendars.errors.InvalidCalendarName:
             codes = ", ".join(exchange_calendars.get_calendar_names(include_aliases=False))
             fix = f"name a file of closed days (./{code} if that is its name), or one of {codes}"

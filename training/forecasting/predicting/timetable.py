@@ -53,7 +53,7 @@ def clock_changes(times: Times) -> list[tuple[int, np.timedelta64]]:
     opens, closes = np.diff((year - days)[starts]), np.diff((year - days)[ends - 1])
     is_alike = (opens == closes) & (np.diff(ends - starts) == 0) & (ends - starts > 1)[1:]
     was_steady = np.append(True, (is_alike & (opens == 0 * _HOUR))[:-1])
-    changes = np.flatnonzero(is_alike & was_steady & (np.abs(opens) == _HOUR)) if len(opens) else []
+    changes = np.flatnonzero(is_alike & was_steady & (np.abs(opens) == _HOUR)).tolist()
     return [(int(starts[day + 1]) + len(times) - len(year), opens[day]) for day in changes]
 
 
