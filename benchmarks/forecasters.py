@@ -22,8 +22,8 @@ def with_lora(init: str, steps: int, batch_size: int) -> dict[str, object]:
 ROWS = {
     "kronos-tiny": {"init": "scratch:tiny"},
     "bolt-tiny": with_lora("amazon/chronos-bolt-tiny", 300, 32),
-    "bolt-small": with_lora("amazon/chronos-bolt-small", 300, 32),
-    "chronos-2": with_lora("amazon/chronos-2", 100, 16),
+    "bolt-small": with_lora("amazon/chronos-bolt-small", 100, 32),
+    "chronos-2": with_lora("amazon/chronos-2", 40, 16),
 }
 
 
@@ -31,6 +31,7 @@ def write_config(data: Path, folder: Path, row: str) -> Path:
     settings = {
         "data": {"path": str(data), "lookback": 90, "horizon": 10, "split": {"validation": 0.1, "test": 0.2}},
         "predictor": ROWS[row],
+        "validate": {"origins": 300},
         "promote": {"enabled": False},
         "runtime": {"micro_batch": 32},
     }

@@ -9,6 +9,8 @@ from peft import PeftModel
 
 import stagetune
 from stagetune.training.forecasting.families.chronos.model import load_model
+from stagetune.training.pipeline.card import read_card
+from tests.flows.test_sweep import stage_of, swept
 from tests.forecasting.case import CASE
 from tests.forecasting.made_up import planted_cycle, write_config, write_data
 from tests.support.faults import Fault, launch_with_fault
@@ -88,3 +90,24 @@ def test_without_kronoss_weights_the_error_names_the_alternatives(tmp_path, monk
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     with pytest.raises(stagetune.InputError, match=r"scratch:tiny.*amazon/chronos-2"):
         plan_of(CASE.write(tmp_path), "predictor.init=null", "tokenizer.init=null")
+
+
+def test_a_sweep_compares_the_families(bolt, tmp_path):
+    overrides = ["runtime.micro_batch=6", "calibrate.blend=false"]
+    result = swept(CASE.write(tmp_path), f"predictor.init={tmp_path / 'shapes'},{bolt}", overrides=overrides)
+    assert [stage_of(trial, "finetune-tokenizer")["status"] for trial in result["trials"]] == ["ran", "skipped"]
+    assert len({trial["validation"] for trial in result["trials"]}) == 2
+
+
+def test_the_served_copy_learns_through_the_newest_bar(bolt, tmp_path):
+    settings = ("promote.refit=true", "predictor.lora.rank=2", "runtime.micro_batch=6")
+    result = run_inline(CASE.write(tmp_path), *starting_from(bolt), *settings)
+    assert result.trained_until.startswith("2024-12-31")
+    assert stage(result, "refit").summary.startswith("carried through")
+
+
+def test_either_name_of_the_recipe_finds_the_same_store(tmp_path):
+    config = CASE.write(tmp_path)
+    first = run_inline(config, "recipe=kronos")
+    assert ran(run_inline(config, "recipe=forecast")) == []
+    assert read_card(Path(first.model))["recipe"] == plan_of(config).champion.recipe == "kronos"
