@@ -21,7 +21,9 @@ def refit(run: Walk, promoted: Artifact) -> Artifact:
     if winner is None:
         return run.then(publish, run.skip(stage, "there is no champion", promoted))
     # With its own settings: those of a challenger that lost may be the very reason why it did.
-    stage = replace(stage, inputs={**stage.inputs, "model": lineup.model_of(winner)}, config=lineup.config_of(winner))
+    own = {key for key in stage.reads if key.startswith("data.")} - set(run.stages.cache_data.reads)
+    config = lineup.config_of(winner, [key.removeprefix("data.") for key in own])
+    stage = replace(stage, inputs={**stage.inputs, "model": lineup.model_of(winner)}, config=config)
     copy = run.produce(stage, promoted, micro_batch=promoted)
     return run.then(lambda run, copy: _serve(run, copy, winner), copy)
 

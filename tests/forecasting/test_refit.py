@@ -56,7 +56,9 @@ def first_week(tmp_path_factory):
     config = CASE.write(folder)
     config.write_text(config.read_text() + "promote: {refit: true}\n")
     newest = arrive(folder, 0)
-    return config, newest, run_inline(config)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+        return config, newest, run_inline(config)
 
 
 @pytest.fixture

@@ -1,8 +1,10 @@
 """The registered versions that a run starts from and competes with, as they stood when it began."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from pydantic import ValidationError
 
 from stagetune.training.pipeline.config.schema import Config
 from stagetune.training.pipeline.errors import InputError
@@ -52,11 +54,18 @@ class Lineup:
         rival = rival_of(model, self.champion, self.registry.state(), artifacts, recipe.fingerprints_file)
         return self.model_of(rival) if rival else None
 
-    def config_of(self, version: Version) -> Config:
-        """The settings that it was trained with, on this run's hardware."""
-        config = self._plan.config
-        here = config.model_dump(mode="json", include={"runtime", "retention", "precision"})
-        return type(config).model_validate(version.config | here)
+    def config_of(self, version: Version, data_keys: Collection[str]) -> Config:
+        """The settings that it was trained with, on this run's hardware. Of `data`, only these keys are its own."""
+        kind, now = type(self._plan.config), self._plan.config.model_dump(mode="json")
+        settings = version.config | {key: now[key] for key in ("runtime", "retention", "precision")}
+        settings["data"] = {key: value for key, value in now["data"].items() if key not in data_keys}
+        settings["data"] |= {key: value for key, value in version.config["data"].items() if key in data_keys}
+        try:
+            return kind.model_validate(settings)
+        except ValidationError:  # its starting model has gone, and with it the sign of its family
+            source = self.model_of(version)
+            assert source.folder is not None
+            return kind.model_validate(settings | {"predictor": settings["predictor"] | {"init": str(source.folder())}})
 
     def commit(self) -> None:
         """Records a warm start's parent, so that a rerun on the same data does not start from its own result."""

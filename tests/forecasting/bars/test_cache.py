@@ -20,7 +20,7 @@ from stagetune.training.pipeline.sources.resolver import Resolver
 from stagetune.training.recipes import RECIPES
 from tests.forecasting.bars.support import COLUMNS, HEADER, as_csv, made_up, write
 from tests.forecasting.bars.support import rows as lines
-from tests.support.runs import run_inline
+from tests.support.runs import run_inline, stage
 
 
 def run(folder, after_hashing=lambda: None, **reading):
@@ -134,7 +134,8 @@ def test_init_keeps_what_was_typed_and_its_config_runs_on_a_short_history(tmp_pa
     file = suggested(tmp_path, *typed, "seed=3", "validate.paths=2", "runtime.micro_batch=32")
     config = load_config(RECIPES, file)[1]
     assert (config.data.columns, config.seed, config.tokenizer.steps) == ({"close": "Ende #1"}, 3, 1)
-    assert run_inline(file).model
+    assert stage(run_inline(file), "refit").status == "ran"
+    assert not load_config(RECIPES, suggested(tmp_path, *typed, "promote.refit=false"))[1].promote.refit
 
 
 def test_init_refuses_a_handful_of_bars(tmp_path):

@@ -25,6 +25,7 @@ from stagetune.training.pipeline.errors import InputError
 
 NEEDED = ("symbol", "origin", "step", "last_close", "close_q50")
 _QUANTILE = re.compile(r"close_q\d\d")
+_SPACING = re.compile(r"[ .-]+")
 _FURTHEST_STEP = 1_000_000
 
 
@@ -49,7 +50,7 @@ def _tables(source: str | pd.DataFrame, settings: Reading) -> Iterator[RawTable]
 
 
 def _layout(table: RawTable) -> TableLayout:
-    rows = [[tidy(cell).lower() for cell in row] for row in table.head]
+    rows = [[_SPACING.sub("_", tidy(cell).lower()) for cell in row] for row in table.head]
     header = max(range(len(rows)), key=lambda row: len({*NEEDED} & {*rows[row]}), default=0)
     names = rows[header] if rows else []
     if missing := [name for name in NEEDED if name not in names]:

@@ -52,6 +52,15 @@ def test_a_warm_start_continues_only_its_own_family(bolt, tmp_path):
     torch.testing.assert_close(adapted(context=closes).quantile_preds, merged(context=closes).quantile_preds)
 
 
+def test_a_champion_is_refitted_in_its_own_family_after_its_start_has_gone(bolt, tmp_path):
+    config, start = CASE.write(tmp_path), shutil.copytree(bolt, tmp_path / "start")
+    champion = run_inline(config, *starting_from(start), "predictor.lora.rank=2", "promote.confidence=1").champion
+    shutil.rmtree(start)
+    result = run_inline(config, "promote={refit: true, enabled: false}", "data.split.test=0.05")
+    assert (result.champion, result.trained_until) == (champion, "2024-12-31")
+    load_model(Path(stage(result, "refit").path))
+
+
 def test_a_killed_lora_run_resumes_to_the_same_bytes(chronos2, tmp_path, monkeypatch):
     settings = (*starting_from(chronos2), "predictor.lora={rank: 2, dropout: 0.1}", "precision=fp32")
     settings += ("runtime.checkpoint_every=3", "runtime.retries=0", "runtime.micro_batch=6")
