@@ -8,11 +8,13 @@ its own, so that the peak memory is its alone. Imports are not timed; hashing th
 
 import argparse
 import json
+import os
 import shutil
 import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -93,13 +95,14 @@ def measure_here(which: str, data: str, work: str, threads: str) -> None:
     def watch() -> None:  # getrusage would also count the memory of the parent
         nonlocal peak
         while True:
-            peak = max(peak, process.memory_info().rss)
-            time.sleep(0.02)
+            with suppress(psutil.Error):
+                peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children())))
+            time.sleep(0.1)
 
     threading.Thread(target=watch, daemon=True).start()
-    start, cpu = time.perf_counter(), time.process_time()
+    start, cpu = time.perf_counter(), sum(os.times()[:4])
     rows = {"bare": bare, "ours": ours}[which](Path(data), Path(work))
-    print(json.dumps([time.perf_counter() - start, time.process_time() - cpu, peak / 1e6, rows]))
+    print(json.dumps([time.perf_counter() - start, sum(os.times()[:4]) - cpu, peak / 1e6, rows]))
 
 
 def measure(which: str, data: Path, threads: int, keep_cache: bool = False) -> list[float]:

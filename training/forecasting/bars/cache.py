@@ -6,6 +6,7 @@ from filelock import FileLock
 
 from stagetune.training.forecasting.bars.arrays import Bars, writing_bars
 from stagetune.training.forecasting.bars.dataset import Dataset
+from stagetune.training.forecasting.bars.parallel import parse_on_every_core
 from stagetune.training.forecasting.bars.parse_cache import Parser, units
 from stagetune.training.forecasting.bars.summary import check_columns_were_found, notes, unused_columns, warnings
 from stagetune.training.pipeline.job import Job
@@ -18,10 +19,10 @@ def cache_data(job: Job[Any]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     wanted = units(job.files["data"])
     with FileLock(folder.with_suffix(".lock")):  # another run of this name could clear away files in use
-        parser = Parser(folder, job.config.data, lambda done, total: job.progress(done, total, "reading files"))
-        parsed = parser.parse(wanted)
-        if parser.parsed_anew < len(wanted):
-            job.log(f"parsed {parser.parsed_anew:,} of {len(wanted):,} files; the others were unchanged")
+        parser = Parser(folder, job.config.data)
+        parsed = parse_on_every_core(parser, wanted, lambda done, total: job.progress(done, total, "reading files"))
+        if unchanged := parser.count_unchanged(parsed):
+            job.log(f"parsed {len(wanted) - unchanged:,} of {len(wanted):,} files; the others were unchanged")
         dataset = Dataset(parsed, job.config.data)
         check_columns_were_found(dataset, job.config.data)
         symbols = len(dataset.symbols)

@@ -42,18 +42,35 @@ def _qlib_tables(instrument: Instrument[Readable], _: Reading) -> list[RawTable]
 
 
 class Parser:
-    def __init__(self, folder: Path, settings: Reading, progress: Callable[[int, int], None] = lambda *_: None) -> None:
+    def __init__(self, folder: Path, settings: Reading) -> None:
         self._folder = folder
         self._settings = Reading.model_construct(**{name: getattr(settings, name) for name in Reading.model_fields})
-        self._progress = progress
-        self.parsed_anew = 0
+        self._parsed: dict[Path, Parsed] = {}
+        self._seen = set(folder.iterdir())
 
-    def parse(self, wanted: Sequence[ParseUnit]) -> list[Parsed]:
+    def has_seen(self, unit: ParseUnit) -> bool:
+        """Whether an earlier run left a result for it."""
+        return bool(self._seen) and self._path(unit, self._settings) in self._seen
+
+    def fill_cache(self, share: Sequence[ParseUnit], progress: Callable[[int], None]) -> bool:
+        """False if it stopped at a file that cannot be read. `parse` says what is wrong with the first such file."""
+        for number, unit in enumerate(share):
+            try:
+                self._parse(unit, self._settings, partial(progress, number))
+            except AmbiguousDates:
+                continue
+            except StagetuneError:
+                return False
+        return True
+
+    def parse(
+        self, wanted: Sequence[ParseUnit], progress: Callable[[int, int], None] = lambda *_: None
+    ) -> list[Parsed]:
         done: dict[int, Parsed] = {}
         undecided: dict[int, AmbiguousDates] = {}
 
         def tick() -> None:
-            self._progress(len(done), len(wanted))
+            progress(len(done), len(wanted))
 
         for number, unit in enumerate(wanted):
             try:
@@ -72,10 +89,15 @@ class Parser:
             )
         return [done[number] for number in range(len(wanted))]
 
+    def count_unchanged(self, parsed: Sequence[Parsed]) -> int:
+        return sum(each.path in self._seen and each.path not in self._parsed for each in parsed)
+
+    def _path(self, unit: ParseUnit, settings: Reading) -> Path:
+        return self._folder / f"{digest_json([READER_VERSION, unit.name, _digests(unit), vars(settings)])}.bars"
+
     def _parse(self, unit: ParseUnit, settings: Reading, tick: Callable[[], None]) -> Parsed:
-        digests = [file.digest for file in unit.files if isinstance(file, SourceFile)]
-        path = self._folder / f"{digest_json([READER_VERSION, unit.name, digests, vars(settings)])}.bars"
-        if all(digests) and (remembered := load(path)):
+        path = self._path(unit, settings)
+        if all(_digests(unit)) and (remembered := self._parsed.get(path) or load(path)):
             tick()
             return remembered
         try:
@@ -88,8 +110,12 @@ class Parser:
         except BaseException:
             path.unlink(missing_ok=True)
             raise
-        self.parsed_anew += 1
-        return Parsed(path, parsed)
+        self._parsed[path] = Parsed(path, parsed)
+        return self._parsed[path]
+
+
+def _digests(unit: ParseUnit) -> list[str]:
+    return [file.digest for file in unit.files if isinstance(file, SourceFile)]
 
 
 def _read_tables(unit: ParseUnit, settings: Reading, spill: Spill) -> list[ParsedTable]:
