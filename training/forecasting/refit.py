@@ -57,7 +57,7 @@ class _Step:
     def _hear(self, event: Event) -> None:
         if event["kind"] == "note":
             self.notes.update(event["facts"])
-        elif event["kind"] != "warning":
+        elif event["kind"] not in ("warning", "validation"):  # nothing is held out here
             self._emit(event)
 
 
