@@ -79,7 +79,7 @@ def test_calibrate(small_model):
     assert digest({"card": json.dumps(card).encode()}) == "49c007bf141eeac7"
     assert fitted["widths"]["90"][0][-1] == pytest.approx(17.542, rel=3e-2)
     means = [np.mean(values) for values in (fitted["stretch"], fitted["blend"], *fitted["widths"].values())]
-    assert means == pytest.approx([12.896, 0.0112, 8.3127, 19.669, 24.089], rel=3e-2)
+    assert means == pytest.approx([13.454, 0.01074, 9.3528, 20.199, 25.1], rel=3e-2)
 
 
 def test_validate(small_run):

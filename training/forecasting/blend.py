@@ -37,7 +37,7 @@ class Blend(BaseModel):
 
     @classmethod
     def fit(cls, volatility: Floats, network: Floats, outcomes: Floats, blocks: Blocks) -> Self:
-        """From returns on held-out origins. Each weight is the least that the resampled origins leave plausible."""
+        """From returns on held-out origins. A weight is zero unless the resampled origins rule that out."""
         if blocks.count < _FEWEST_BLOCKS:
             return cls()
         # In the volatility model's unit, so that a wild week or symbol counts like any other.
@@ -55,7 +55,9 @@ class Blend(BaseModel):
 
         pairs = np.array([(centre, spread) for centre in _WEIGHTS for spread in _WEIGHTS])
         best = pairs[np.argmin([losses(*pair) for pair in pairs], axis=0)]
-        centre, spread = rounded(blocks.least_plausible(best))
+        likeliest = np.median(best, 0)
+        doubt = (likeliest - blocks.least_plausible(best)) / np.maximum(likeliest, _WEIGHTS[1] / 2)
+        centre, spread = rounded(likeliest * (1 - doubt**2))  # as James and Stein shrink: strong evidence loses little
         blend = cls(centre=centre, spread=spread)
         if blend.uses_network:
             # Where the volatility model's bands were off by themselves, mending them is not the network's doing.

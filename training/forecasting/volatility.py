@@ -62,7 +62,8 @@ class Volatility(BaseModel):
     def after(self, histories: Sequence["History"]) -> Floats:
         """The same from the end of each history."""
         each = [self.quantiles(h.times, h.values, np.array([len(h.times) - 1]), h.future[None]) for h in histories]
-        return np.concatenate(each, 1)
+        quantiles: Floats = np.concatenate(each, 1)
+        return quantiles
 
     @classmethod
     def fit(cls, bars: Bars, horizon: int, until: datetime, since: datetime = datetime.min) -> Self:

@@ -16,8 +16,8 @@ _CRPS_SCORES = np.linspace(-3.6, 3.6, 25)  # in standard deviations of a normal
 
 
 def pinball(quantiles: Mapping[int, Floats], outcomes: Floats) -> Floats:
-    losses = sum(_loss(quantiles[level], outcomes, level / 100) for level in PINBALL_QUANTILES)
-    return np.asarray(losses) / len(PINBALL_QUANTILES)
+    loss: Floats = np.mean([_loss(quantiles[level], outcomes, level / 100) for level in PINBALL_QUANTILES], 0)
+    return loss
 
 
 def _loss(quantile: Floats, outcomes: Floats, level: float) -> Floats:

@@ -56,7 +56,7 @@ def group_table(groups: pd.DataFrame) -> Table:
     for name, (heading, style) in _ESTIMATES.items():
         if name in groups and groups[name].fillna(0).any():
             ends = groups.reindex(columns=[name, f"{name}_low", f"{name}_high"]).to_numpy()
-            columns[heading] = [_with_interval(*values, style) for values in ends]
+            columns[heading] = [_with_interval(value, low, high, style) for value, low, high in ends]
     columns |= {heading: groups[name].map("{:.1%}".format) for name, heading in _BREACHES.items() if name in groups}
     return Table(list(columns), [list(row) for row in zip(*columns.values(), strict=True)])
 

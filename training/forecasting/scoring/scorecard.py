@@ -130,7 +130,7 @@ class Scorecard:
         return furthest
 
     def _reach(self, rows: Ids) -> int:
-        return math.ceil(np.median(self._spans[self._furthest(rows)]))
+        return math.ceil(float(np.median(self._spans[self._furthest(rows)])))
 
     def _blocks(self, rows: Ids) -> Blocks:
         return Blocks(self._places[rows], self._reach(rows))
