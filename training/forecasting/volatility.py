@@ -57,7 +57,8 @@ class Volatility(BaseModel):
         usual, features, positive = _state(self.seasons, times, values, rows)
         scale = usual[:, None] * _season_ahead(self.seasons, times[rows], future) * np.exp(features @ weights.T)
         moves, last = shape.T[:, None] * scale, values[rows, CLOSE, None]
-        return np.where(positive[:, None], last * np.exp(moves * positive[:, None]), last + moves)
+        closes: Floats = np.where(positive[:, None], last * np.exp(moves * positive[:, None]), last + moves)
+        return closes
 
     def after(self, histories: Sequence["History"]) -> Floats:
         """The same from the end of each history."""
