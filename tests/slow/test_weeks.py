@@ -14,7 +14,7 @@ from tests.service.harness import Up, web_server
 from tests.support.commands import finish, wait_until
 from tests.support.paths import shared
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
 
 FRIDAYS = [str(day.date()) for day in pd.date_range("2017-06-30", periods=8, freq="W-FRI")]
 SYMBOLS, LOOKBACK, HORIZON = 8, 30, 5
