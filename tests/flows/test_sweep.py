@@ -3,6 +3,7 @@ import threading
 from collections import Counter
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from stagetune import InputError, StagetuneError
@@ -18,9 +19,12 @@ from tests.forecasting.case import CASE as BARS
 from tests.support.commands import command
 from tests.support.runs import Interruption, launch_inline, plan_of, run_inline
 from tests.support.toy import RECIPE as TOY
+from tests.support.toy import write_rows
 from tests.text.causal_lm.case import CASE as CAUSAL_LM
 from tests.text.grapher.case import CASE as GRAPHER
 from tests.text.translation.case import CASE as TRANSLATION
+
+pytestmark = pytest.mark.usefixtures("undrawn_runs")
 
 QUICK = ["runtime.micro_batch=8"]
 RATES = "predictor.learning_rate=0.0001,0.03,0.003"
@@ -64,8 +68,6 @@ def test_six_predictor_settings_train_one_tokenizer_and_one_meets_the_test(tmp_p
 
 
 def test_trials_with_other_windows_take_the_same_test_and_never_see_the_test_split(tmp_path):
-    import pandas as pd
-
     config = BARS.write(tmp_path)
     late = tmp_path / "data/BBB.csv"  # it lists so late that a longer lookback has fewer origins of its own
     pd.read_csv(late).tail(75).to_csv(late, index=False)
@@ -125,8 +127,6 @@ def test_a_stopped_or_widened_sweep_repeats_no_trial(toy):
 
 
 def test_trials_of_a_warm_start_continue_from_the_champion(toy):
-    from tests.support.toy import write_rows
-
     overrides = [*QUICK, "warm_start=true"]
     run_inline(toy, *overrides)
     write_rows(toy.parent, 450)

@@ -16,6 +16,8 @@ from tests.forecasting.made_up import walk, write_data
 from tests.support.commands import command
 from tests.support.runs import Interruption, launch_inline, plan_of, run_inline
 
+pytestmark = [pytest.mark.usefixtures("undrawn_runs"), pytest.mark.xdist_group("replay")]
+
 # Every part of the policy is on. The gate is lenient, so that the champion changes, and the network is served alone.
 POLICY = [
     "warm_start=true",
@@ -53,7 +55,7 @@ def keys(fold):
 
 
 @pytest.fixture(scope="module")
-def whole(tmp_path_factory):
+def whole(tmp_path_factory, undrawn_runs):
     config = write(tmp_path_factory.mktemp("replay"))
     return replayed(config) | {"config": config}
 
@@ -140,7 +142,8 @@ def test_new_bars_add_folds_and_a_kill_or_a_correction_redoes_only_its_own(whole
 
 def test_with_data_until_later_bars_change_no_key_and_no_parent(tmp_path):
     config, until = write(tmp_path, until="2024-12-20"), "data.until=2024-12-13"
-    first = run_inline(config, *POLICY, until)
+    run_inline(config, *POLICY, until)
+    first = run_inline(config, *POLICY, until)  # now with a champion, as the next will have
     write(tmp_path, BARS | {"NEW": walk(5)})
     again = run_inline(config, *POLICY, until, launcher=None)
     assert [stage.key for stage in again.stages] == [stage.key for stage in first.stages]

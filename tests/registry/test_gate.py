@@ -15,6 +15,23 @@ from tests.support.toy import write_rows
 GOOD, BAD = "predictor.steps=100", "predictor.steps=2"
 
 
+def test_the_verdict_counts_the_models_tried_on_this_test(toy):
+    first = run_inline(toy, "retention.models=1")
+    assert first.verdict[-1].endswith("1 model has been tried on these test samples: this one.")
+    run_inline(toy, BAD, "retention.models=1")
+    for _ in range(2):  # a retired version counts, and a rerun is no new try
+        assert "3 models have been tried" in run_inline(toy, GOOD, "retention.models=1").verdict[-1]
+
+
+@pytest.mark.parametrize(
+    ("period", "shared"),
+    [("2024-01-08 to 2024-04-05", True), ("2024-03-29 to 2024-06-28", True), ("2024-03-29 10:00 to 2024-06-28", False)],
+)
+def test_forecasts_share_a_test_while_their_periods_overlap(period, shared):
+    ours, theirs = {"Test period": "2024-01-01 to 2024-03-29"}, {"Test period": period}
+    assert RECIPES["kronos"].shares_test(ours, theirs) == RECIPES["kronos"].shares_test(theirs, ours) == shared
+
+
 def test_a_better_model_is_promoted_and_a_worse_one_is_a_successful_run_that_says_why(toy):
     first, better, worse = run_inline(toy), run_inline(toy, GOOD), run_inline(toy, BAD)
     assert [(r.version, r.champion, r.promoted) for r in (first, better, worse)] == [

@@ -217,6 +217,28 @@ def test_bad_input_is_one_error_with_its_cause_and_fix(up, override, cause):
         assert "\\n" not in text
 
 
+def test_a_sweep_and_a_replay_are_deployments_that_show_each_runs_tasks(up):
+    overrides = ["runtime.store=series", "tracking.comet=null", "tokenizer.steps=0", "predictor.steps=1"]
+
+    def completed(flow, **parameters):
+        deployment = up.call("GET", f"/deployments/name/{flow}/bars")
+        body = {"parameters": {"overrides": overrides, **parameters}}
+        run = up.ended(up.call("POST", f"/deployments/{deployment['id']}/create_flow_run", body))
+        assert run["state_name"] == "Completed", run["state"]["message"]
+        return run
+
+    sweep = completed("sweep", vary=["predictor.steps=1,2"], parallel=2)
+    stages = states(up.stages(sweep, last="winner: prune-checkpoints"))
+    assert stages["trial 2: rank"] == stages["winner: validate"] == "Completed"
+    assert stages["winner: finetune-predictor"] == "Cached"
+    assert len(json.loads(up.artifacts(sweep)["bars-sweep-leaderboard-table"]["data"])) == 2
+
+    replay = completed("walk-forward", start="2024-12-20", every="1mo")
+    stages = states(up.stages(replay, last="fold 1: forecast-stretch"))
+    assert stages["fold 1: promote"] == stages["fold 1: forecast-stretch"] == "Completed"
+    assert "bars-walk-forward-skill-over-time" in up.artifacts(replay)
+
+
 def test_run_finds_up_and_a_new_prefect_home_reruns_nothing(up, two_runs):
     process, run = run_here(up, "--json")
     done = finish(process)
