@@ -35,7 +35,8 @@ def broken_promises(ledger: Ledger, bars: Bars, data: DataSettings) -> list[str]
     ours, walk = card.rows["model"], card.rows["baseline"]["pinball"]
 
     def promised(metric: str) -> np.ndarray:
-        return np.array([entry.promised[metric] for entry in entries]).take(table["entry"].to_numpy(np.int64))
+        by_row: np.ndarray = np.array([entry.promised[metric] for entry in entries])[table["entry"]]
+        return by_row
 
     def clearly_exceeds(values: np.ndarray, limits: np.ndarray) -> bool:
         probability = compare_losses(values, limits, card.blocks).probability
