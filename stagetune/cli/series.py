@@ -49,7 +49,9 @@ class _Brief(TerminalObserver):
         self._close_bar()
         if outcome.status in ("ran", "failed") and outcome.name != PRUNE:
             # Why a stage ran is told against the name's last run, which here is just another trial or fold.
-            line = stage_line(outcome.model_copy(update={"reason": "not done before"}))
+            line = stage_line(
+                outcome.model_copy(update={"reason": "not done before"} if outcome.status == "ran" else {})
+            )
             self._screen.print(Text.assemble((f"  {self._label:<9}", "dim"), line))
 
 

@@ -42,8 +42,8 @@ def backtest_page(name: str, test: Backtest) -> Page:
             "Strategy": f"{rule}, every {counted(test.rebalance, 'bar')}",
             "Period": f"{format_time(test.times[0])} to {format_time(test.times[-1])}",
             "Cost": f"{test.cost_bps:g} basis points of the value traded",
-            "Trading": f"{counted(len(portfolio.weights), 'rebalancing')}, {portfolio.unfilled:,} orders unfilled, "
-            f"{portfolio.delisted:,} holdings delisted",
+            "Trading": f"{counted(len(portfolio.weights), 'rebalancing')}, "
+            f"{counted(portfolio.unfilled, 'order')} unfilled, {counted(portfolio.delisted, 'holding')} delisted",
         },
         panels=[
             Panel(

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from stagetune.training.forecasting.bars.arrays import Bars
+from stagetune.training.forecasting.bars.summary import counted
 from stagetune.training.forecasting.config import ForecastConfig
 from stagetune.training.forecasting.live.score import score_table
 from stagetune.training.forecasting.live.tables import read_forecasts
@@ -23,10 +24,11 @@ def replay_report(
     forecasts = read_forecasts([table], config.data).assign(fold=table["fold"])
     scored = score_table(forecasts, bars, config.data.lookbacks[-1], by="fold")
     panels = [_over_time(panel, scored.document["groups"]) for panel in scored.page.panels]
-    panels.insert(1, _decisions(folds))
+    panels.sort(key=lambda panel: panel.title not in ("Comparison", "Skill over time"))
+    panels.insert(2, _decisions(folds))
     policy = ["warm start" if config.warm_start else "from the start", "gate", *["refit"] * config.promote.refit]
     facts = {
-        "Retrained": f"{len(folds):,} times, every {every}; {sum(fold.promoted for fold in folds):,} promoted",
+        "Retrained": f"{counted(len(folds), 'time')}, every {every}; {sum(fold.promoted for fold in folds):,} promoted",
         "Policy": ", ".join(policy),
     }
     # The first fold's say what holds for the whole period, such as a pretrained start that may have seen it.
