@@ -24,10 +24,13 @@ from prefect.states import Crashed
 from stagetune.deployments.connection import problem_with
 from stagetune.deployments.definitions import HEARTBEAT_SECONDS, TAG, deployment, watch_for_dead_runs
 from stagetune.deployments.specs import DeploymentSpec, listing
+from stagetune.tasks.runtime.page_links import ROOT, announce_pages
+from stagetune.training.pipeline.config.loading import load_config
 from stagetune.training.pipeline.redaction import redact
+from stagetune.training.recipes import RECIPES
 
 _UNFINISHED = [StateType.PENDING, StateType.RUNNING, StateType.CANCELLING]
-_TOLD_STATES = ("Running", "Completed", "Failed", "Cancelled", "Crashed")
+_TOLD_STATES = ("Running", "Completed", "Failed", "Suspended", "Cancelled", "Crashed")
 _SHARED_POLL_SECONDS = 10  # Prefect's default; Prefect Cloud limits the rate of requests
 
 
@@ -58,8 +61,9 @@ def _crash_unfinished_stages(flow_run: UUID) -> None:
 
 def _welcome(url: str, specs: list[DeploymentSpec]) -> str:
     password = "  export PREFECT_API_AUTH_STRING=USER:PASSWORD\n" * ("PREFECT_API_AUTH_STRING" in os.environ)
+    site = url.removesuffix("/api")
     return (
-        f"Stagetune is up: {url.removesuffix('/api')}\n\n{listing(specs)}\n\n"
+        f"Stagetune is up: {site}\nModels and reports: {site}{ROOT}/\n\n{listing(specs)}\n\n"
         f"Start a run from another terminal:\n  export PREFECT_API_URL={shlex.quote(url)}\n{password}"
         f"  {specs[0].command}\n\nCtrl-C stops it.\n"
     )
@@ -122,6 +126,7 @@ def main() -> None:
         with get_client(sync_client=True) as client:
             _clear_up_after_the_last_time(client, specs)
             watch_for_dead_runs(client)
+        announce_pages(load_config(RECIPES, file)[1] for file in {spec.config for spec in specs})
     ids = [runner.add_deployment(deployment(one)) for one in specs]
     print((_shared_welcome if shared else _welcome)(url, specs), flush=True)
     ours = EventRelatedFilter(id=[f"prefect.deployment.{one}" for one in ids])

@@ -1,6 +1,7 @@
-"""`python -m stagetune.deployments.server SOCKET_FD`: Prefect's own server and UI, behind a guard."""
+"""`python -m stagetune.deployments.server SOCKET_FD CONFIGS`: Prefect's server and our pages, behind a guard."""
 
 import ipaddress
+import json
 import socket
 import sys
 from urllib.parse import urlsplit
@@ -9,6 +10,10 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
+
+from stagetune.deployments.address import service_folder
+from stagetune.deployments.pages.app import pages_app
+from stagetune.tasks.runtime.page_links import ROOT
 
 
 class OwnPagesOnly:
@@ -52,12 +57,23 @@ def _is_loopback(host: str) -> bool:
         return False
 
 
+def _with_pages(prefect: ASGIApp, pages: ASGIApp) -> ASGIApp:
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        is_ours = scope["type"] == "http" and f"{scope['path']}/".startswith(f"{ROOT}/")
+        await (pages if is_ours else prefect)(scope, receive, send)
+
+    return app
+
+
 def main() -> None:
     import uvicorn
     from prefect.server.api.server import create_app
     from prefect.settings import get_current_settings
 
-    app = OwnPagesOnly(create_app(final=True), has_password=bool(get_current_settings().server.api.auth_string))
+    secret = get_current_settings().server.api.auth_string
+    password = secret.get_secret_value() if secret else None
+    pages = pages_app(json.loads(sys.argv[2]), service_folder() / "cache", password)
+    app = OwnPagesOnly(_with_pages(create_app(final=True), pages), has_password=bool(password))
     config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=3)
     uvicorn.Server(config).run([socket.socket(fileno=int(sys.argv[1]))])
 

@@ -1,6 +1,7 @@
 """`stagetune up`: starts a server and a runner, and stops them in the right order."""
 
 import ipaddress
+import json
 import os
 import signal
 import socket
@@ -23,7 +24,8 @@ def serve(configs: Sequence[str], host: str, port: int) -> None:
     service_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
     _set_prefect_apart(password)
     specs = read_specs(configs, runs_here=True)
-    specs.insert(0, DeploymentSpec(name=DEFAULT, config=specs[0].config if specs else str(demo_config())))
+    pages = {spec.name: spec.config for spec in specs or read_specs([str(demo_config())], runs_here=True)}
+    specs.insert(0, DeploymentSpec(name=DEFAULT, config=next(iter(pages.values()))))
 
     with ExitStack() as stack:
         lock = stack.enter_context(_only_up())
@@ -34,7 +36,7 @@ def serve(configs: Sequence[str], host: str, port: int) -> None:
         print("Starting the Prefect server...", flush=True)
 
         signals = stack.enter_context(counting_stop_signals())
-        server = Child("server", [str(listener.fileno())], [lock, listener.fileno()], signal.SIGTERM)
+        server = Child("server", [str(listener.fileno()), json.dumps(pages)], [lock, listener.fileno()], signal.SIGTERM)
         stack.callback(server.stop, at_once=lambda: len(signals) > 1)
         runner = Child("runner", ["own", *(one.model_dump_json() for one in specs)], [lock], signal.SIGUSR1)
         stack.callback(runner.stop, at_once=lambda: len(signals) > 1 or not server.is_alive)

@@ -8,8 +8,9 @@ from prefect.client.schemas.objects import State
 from stagetune.flows.sequential_finetune import pipeline as finetune
 from stagetune.tasks.cache_data import cache_data
 from stagetune.tasks.forecast_stretch import forecast_stretch
-from stagetune.tasks.runtime.flow_run import run_name, walk_as_flow_run
+from stagetune.tasks.runtime.flow_run import walk_as_flow_run
 from stagetune.tasks.runtime.replaying import Replay
+from stagetune.tasks.runtime.run_names import run_name
 
 
 def pipeline(replay: Replay) -> None:

@@ -19,91 +19,63 @@ from stagetune.cli.common import (
 from stagetune.training.pipeline.errors import InputError
 
 if TYPE_CHECKING:
+    from stagetune.training.pipeline.config.schema import Config
     from stagetune.training.pipeline.recipe import Recipe
-    from stagetune.training.registry.registry import Registry, State, Version
+    from stagetune.training.registry.registry import Registry
 
 app = typer.Typer(help="List, promote, roll back and export registered models.", no_args_is_help=True)
 
-_TRAINED_UNTIL = "Last bar trained on"
 
-
-def _open(config: str, overrides: list[str] | None) -> tuple["Recipe[Any]", "Registry"]:
+def _open(config: str, overrides: list[str] | None) -> tuple["Recipe[Any]", "Config", "Registry"]:
     from stagetune.training.pipeline.config.loading import load_config
     from stagetune.training.recipes import RECIPES
     from stagetune.training.registry.registry import Registry
     from stagetune.training.store.store import Store
 
     recipe, settings = load_config(RECIPES, config, overrides)
-    return recipe, Registry(Store(settings.runtime).storage, settings.name)
-
-
-def _role(state: "State", version: "Version") -> str:
-    if version is state.champion:
-        return "champion"
-    if version is state.rollback_target:
-        return "rollback target"
-    if version.number in state.lost:
-        return "damaged"
-    if version.identity in state.rolled_back:
-        return "rolled back"
-    return "former champion" if version.number in state.champions else "not promoted"
-
-
-def _skill(version: "Version") -> float | None:
-    """The share of the baseline's loss that it saved."""
-    versus = version.versus_baseline
-    return None if versus is None or versus.change is None else 0 - versus.change
-
-
-def _against_baseline(version: "Version") -> str:
-    skill, verdict = _skill(version), version.versus_baseline.verdict if version.versus_baseline else ""
-    return verdict if skill is None else f"{skill:+.1%} ({verdict})"
-
-
-def _trained_until(state: "State", version: "Version") -> str | None:
-    """Of what is served for it."""
-    copy, own = state.copies.get(version.number), version.facts.get(_TRAINED_UNTIL, "")
-    return copy.trained_until if copy else own if own[:1].isdigit() else None
+    return recipe, settings, Registry(Store(settings.runtime).storage, settings.name)
 
 
 @app.command("list")
 def list_versions(config: ConfigArgument, overrides: OverrideArguments = None, as_json: JsonOption = False) -> None:
     """Show the versions, their lineage and their scores."""
     from stagetune.training.report.panel import Table
+    from stagetune.training.report.versions import deciding_metric, version_rows
+    from stagetune.training.store.store import Store
 
-    recipe, registry = _open(config, overrides)
+    recipe, settings, registry = _open(config, overrides)
     state = registry.state()
+    every = reversed(version_rows(recipe, state, Store(settings.runtime).artifacts))
+    retained = [row for row in every if row.version.number not in state.retired]
     if as_json:
         versions = [
             {
-                "version": v.number,
-                "role": _role(state, v),
-                "skill": _skill(v),
-                "trained_until": _trained_until(state, v),
-                **v.model_dump(exclude={"number", "model", "stages"}),
+                "version": row.version.number,
+                "role": row.role,
+                "skill": row.skill,
+                "trained_until": row.trained_until,
+                **row.version.model_dump(exclude={"number", "model", "stages"}),
             }
-            for v in state.retained
+            for row in retained
         ]
         print_json({"champion": state.champion.number if state.champion else None, "versions": versions})
         return
     if not state.retained:
         console().print("No model is registered yet; `stagetune run CONFIG` trains one.")
         return
-    scored = [it for it in recipe.metrics.items() if any(it[0] in version.metrics for version in state.retained)]
-    name, metric = next(iter(scored or recipe.metrics.items()))
     fact = next(iter(state.retained[-1].facts or state.retained[0].facts), "")
     rows = [
         {
-            "Version": str(version.number),
-            "Role": _role(state, version),
-            "Created (UTC)": version.created[:16].replace("T", " "),
-            metric.label: f"{version.metrics[name]:{metric.format}}" if name in version.metrics else "",
-            "Skill over baseline": _against_baseline(version),
-            "Parent": str(version.parent or ""),
-            fact: "the starting model" if version.is_initial else version.facts.get(fact, ""),
+            "Version": str(row.version.number),
+            "Role": row.role,
+            "Created (UTC)": row.version.created[:16].replace("T", " "),
+            deciding_metric(recipe, state)[1].label: row.score,
+            "Skill over baseline": row.against_baseline,
+            "Parent": str(row.version.parent or ""),
+            fact: "the starting model" if row.version.is_initial else row.version.facts.get(fact, ""),
         }
-        | ({"Refitted through": _trained_until(state, version) or ""} if version.number in state.copies else {})
-        for version in state.retained
+        | ({"Refitted through": row.trained_until or ""} if row.version.number in state.copies else {})
+        for row in retained
     ]
     header = list(dict.fromkeys(heading for row in rows for heading in row))
     print_table(console(), Table(header, [[row.get(heading, "") for heading in header] for row in rows]))
@@ -121,22 +93,28 @@ def promote(
     version: Annotated[int | None, typer.Option("--version", hidden=True)] = None,
 ) -> None:
     """Make a version the champion, whatever the gate said."""
+    from stagetune.deployments.notice import tell_of_champion
+
     named, overrides = split_overrides(words or [])
     if len(named) > 1 or (named and not named[0].removeprefix("v").isdecimal()):
         raise InputError("this is not a version", place=" ".join(named), fix="give a number from `models list`")
-    _, registry = _open(config, overrides)
+    recipe, settings, registry = _open(config, overrides)
     trained = [known.number for known in registry.state().retained if not known.is_initial]
     chosen = registry.version(int(named[0].removeprefix("v")) if named else version or max(trained, default=None))
     registry.promote(chosen.number)
     console().print(f"Version {chosen.number} is the champion.")
+    tell_of_champion(recipe, settings, "It was promoted by hand.")
 
 
 @app.command()
 def rollback(config: ConfigArgument, overrides: OverrideArguments = None) -> None:
     """Go back to the champion before this one. A rerun does not undo it."""
-    _, registry = _open(config, overrides)
+    from stagetune.deployments.notice import tell_of_champion
+
+    recipe, settings, registry = _open(config, overrides)
     registry.roll_back()
     console().print(f"Version {registry.version(None).number} is the champion again.")
+    tell_of_champion(recipe, settings, "The version after it was rolled back.")
 
 
 @app.command()

@@ -88,7 +88,7 @@ def print_summary(
     screen: Console, recipe: Recipe[Any], result: RunResult, config: str, overrides: Sequence[str]
 ) -> None:
     screen.print()
-    print_table(screen, comparison_table(recipe, result.metrics))
+    print_table(screen, comparison_table(recipe, result.metrics, result.version, result.rival))
     screen.print()
     for sentence in result.verdict:
         screen.print(printable(sentence))

@@ -48,7 +48,7 @@ def _cancellable_from_the_ui() -> Iterator[None]:
         while not over.wait(_CANCEL_CHECK_SECONDS):
             with suppress(Exception):
                 state = client.read_flow_run(flow_run.id).state
-                if state and (state.is_cancelling() or state.is_cancelled()) and not over.is_set():
+                if state and (state.is_cancelling() or state.is_cancelled() or state.is_paused()) and not over.is_set():
                     signal.raise_signal(signal.SIGINT)
                     return
 

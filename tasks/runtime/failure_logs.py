@@ -9,11 +9,11 @@ from stagetune.training.pipeline.errors import InputError, StagetuneError
 _FINISHED = "Finished in state Failed"
 
 
-def log_once(error: StagetuneError) -> None:
+def log_once(error: StagetuneError, state_message: str) -> None:
     """Has the flow run that is about to fail with this error tell it in its last line, and nowhere else."""
 
     def tidy(record: logging.LogRecord) -> bool:
-        if (message := record.getMessage()).startswith(_FINISHED) and repr(str(error)) in message:
+        if (message := record.getMessage()).startswith(_FINISHED) and repr(state_message) in message:
             is_input = isinstance(error, InputError)
             record.msg, record.args = f"{_FINISHED}: {error}" if is_input else message.replace("\\n", "\n"), ()
         return not (record.exc_info and record.exc_info[1] is error)

@@ -1,29 +1,34 @@
-"""The flow run as the server knows it: its name, its parameters, its place in the queue and its final state."""
+"""The flow run as the server knows it: its parameters, its place in the queue and its final state."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from prefect.client.schemas import filters
 from prefect.client.schemas.objects import State, StateType
+from prefect.events import emit_event
+from prefect.exceptions import Pause
 from prefect.states import Cancelled, Completed, Failed
 
 from stagetune.tasks.runtime.caller import CALLER
 from stagetune.tasks.runtime.failure_logs import log_once
 from stagetune.tasks.runtime.run import Run
+from stagetune.tasks.runtime.run_names import config_of_run, mark_idle
 from stagetune.tasks.runtime.series import Series
 from stagetune.tasks.runtime.server import current
 from stagetune.tasks.runtime.ui import UiObserver
 from stagetune.tasks.runtime.ui_series import UiSeries
 from stagetune.tasks.runtime.work import Work
-from stagetune.training.pipeline.config.loading import load_config
+from stagetune.training.pipeline.config.schema import Config
 from stagetune.training.pipeline.errors import StagetuneError, explain
 from stagetune.training.pipeline.redaction import redact, redact_all
-from stagetune.training.recipes import RECIPES
+from stagetune.training.registry.registry import Registry
+from stagetune.training.report.versions import live_sentence
+from stagetune.training.store.store import Store
 
 W = TypeVar("W", bound=Work)
+STOPPED = "Stopped. The next run carries on from where this one was."
 
 
 def walk_as_flow_run(body: Callable[[W], object], prepare: Callable[[], W]) -> State[Any]:
@@ -31,7 +36,7 @@ def walk_as_flow_run(body: Callable[[W], object], prepare: Callable[[], W]) -> S
 
     `prepare` makes the work from a deployment's parameters. A command has made its own.
     """
-    caller = CALLER.get()
+    caller, work = CALLER.get(), None
     try:
         with caller.waiting() if caller else nullcontext():
             if not caller:
@@ -42,13 +47,25 @@ def walk_as_flow_run(body: Callable[[W], object], prepare: Callable[[], W]) -> S
             work.walk(body)
     except Exception as error:
         shown = without_secrets(error)
-        log_once(shown)
-        return Failed(message=str(shown), data=shown)
-    except BaseException:
+        message = _with_live_version(str(shown), work.config if work else config_of_run(), "\n")
+        log_once(shown, message)
+        return Failed(message=message, data=shown)
+    except BaseException as error:
         if caller:
-            return stopped()
+            return Cancelled(message=_with_live_version(STOPPED, caller.work.config))
+        if isinstance(error, Pause):
+            _end_heartbeats()
         raise  # whatever started this process reports the cancellation
-    return Completed(message=redact(work.conclusion()), data=work.document())
+    if not work.has_news:
+        with suppress(Exception):  # the server may have gone
+            mark_idle(work.config)
+    message = _with_live_version(f"{redact(work.conclusion()).removesuffix('.')}.", work.config)
+    return Completed(message=message, data=work.document())
+
+
+def _end_heartbeats() -> None:
+    """One that was sent after Suspend, with nothing to follow it, would have the run marked as Crashed."""
+    emit_event("prefect.flow-run.stopped", {"prefect.resource.id": f"prefect.flow-run.{current()[1].id}"})
 
 
 def show_in_ui(work: Work) -> None:
@@ -56,19 +73,14 @@ def show_in_ui(work: Work) -> None:
     if isinstance(work, Run):
         work.observers.append(UiObserver(work))
     elif isinstance(work, Series):
-        work.observers.append(UiSeries())
+        work.observers.append(UiSeries(work))
 
 
-def run_name() -> str:
-    if caller := CALLER.get():
-        return caller.work.config.name
-    parameters = current()[1].parameters
-    if not (config := parameters.get("config")):
-        return "demo"
-    try:
-        return load_config(RECIPES, config, parameters.get("overrides"))[1].name
-    except Exception:  # the flow is about to meet the same error, and report it
-        return Path(redact(config)).stem
+def _with_live_version(message: str, config: Config | None, gap: str = " ") -> str:
+    with suppress(OSError, StagetuneError):  # the store may be what has failed
+        if config:
+            return f"{message}{gap}{live_sentence(Registry(Store(config.runtime).storage, config.name).state())}"
+    return message
 
 
 def _hide_secret_parameters() -> None:
@@ -97,7 +109,3 @@ def _supersede_missed_ticks() -> None:
 def without_secrets(error: Exception) -> StagetuneError:
     known = explain(error)
     return type(known)(redact(known.cause), place=redact_all(known.place), fix=redact_all(known.fix))
-
-
-def stopped() -> State[Any]:
-    return Cancelled(message="Stopped. The next run carries on from where this one was.")

@@ -35,6 +35,7 @@ class SeriesObserver:
 
 class Series:
     in_flow_run = False
+    has_news = True
 
     def __init__(self, plan: Plan, launcher: Launcher, observers: Sequence[SeriesObserver]) -> None:
         self.plan, self.recipe, self.config = plan, plan.recipe, plan.config

@@ -8,11 +8,11 @@ from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 from prefect import Task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State
-from prefect.states import Completed, Failed
+from prefect.states import Cancelled, Completed, Failed
 from prefect.utilities.engine import link_state_to_task_run_result
 
 from stagetune.tasks.runtime.failure_logs import task_log_silent
-from stagetune.tasks.runtime.flow_run import stopped, without_secrets
+from stagetune.tasks.runtime.flow_run import STOPPED, without_secrets
 from stagetune.tasks.runtime.run import InputDamaged
 from stagetune.tasks.runtime.walk import Artifact, Walk
 from stagetune.training.pipeline.errors import InputError
@@ -64,7 +64,7 @@ def _state_after(error: BaseException) -> State[Any]:
     if isinstance(error, InputDamaged):
         return Completed(name="Postponed", message=str(error))
     if not isinstance(error, Exception):
-        return stopped()
+        return Cancelled(message=STOPPED)
     # Prefect logs what a task raises, with all its causes, so it gets a copy that is safe to show.
     shown = without_secrets(error)
     if isinstance(error, InputError):

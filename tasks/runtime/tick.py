@@ -56,6 +56,10 @@ class Tick:
 
             get_run_logger().warning(self._warnings[-1])
 
+    @property
+    def has_news(self) -> bool:
+        return self.sent is not None
+
     def document(self) -> dict[str, Any]:
         sent = self.sent
         return {

@@ -6,13 +6,15 @@ from contextvars import copy_context
 from uuid import UUID
 
 from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
+from prefect.context import FlowRunContext
 from prefect.events import emit_event
 from prefect.logging import get_run_logger
 
+from stagetune.tasks.runtime.markdown import as_text
 from stagetune.tasks.runtime.progress import Narrator, step_details
 from stagetune.tasks.runtime.run import Run
 from stagetune.tasks.runtime.server import current
-from stagetune.tasks.runtime.ui_artifacts import artifact_key, as_text, result_artifacts
+from stagetune.tasks.runtime.ui_artifacts import Verdicts, artifact_key, result_artifacts
 from stagetune.training.pipeline.job import Event
 from stagetune.training.pipeline.observer import Observer
 from stagetune.training.pipeline.outcome import Outcome, RunResult
@@ -32,6 +34,7 @@ class UiLog(Observer):
     def __init__(self, label: str) -> None:
         self._prefix = f"{label}, " if label else ""
         self._narrator = Narrator(_LINE_SECONDS)
+        self._is_suspended = False
 
     def stage_started(self, stage: str, work: str, reason: str) -> None:
         self._narrator = Narrator(_LINE_SECONDS)
@@ -41,6 +44,16 @@ class UiLog(Observer):
         if line := self._narrator.line(event):
             logger = get_run_logger()
             (logger.warning if event["kind"] == "warning" else logger.info)(f"{self._prefix}{stage}: {line}")
+        if event["kind"] == "changes":
+            get_run_logger().info(redact("\n  ".join([f"{self._prefix}{stage}: every change:", *event["changes"]])))
+        self._stop_if_suspended()
+
+    def _stop_if_suspended(self) -> None:
+        """Prefect itself looks only between tasks. Raised here, its signal stops the job, which saves a checkpoint."""
+        context = FlowRunContext.get()
+        if context and context.flow_run_suspension_request.is_requested() and not self._is_suspended:
+            self._is_suspended = True  # the job's last events are still to come
+            context.flow_run_suspension_request.raise_if_requested()
 
     def stage_finished(self, outcome: Outcome) -> None:
         if outcome.status in ("cached", "skipped"):
@@ -78,7 +91,10 @@ class UiObserver(UiLog):
             self._finished_stages.add(outcome.name)
 
     def run_finished(self, result: RunResult) -> None:
-        if not result.error:
+        if result.error:  # and no time left to count down
+            unfinished = next((stage.name for stage in result.stages if stage.status == "failed"), None)
+            self._bar.wanted = (self._bar.wanted[0], f"stopped in {unfinished}" if unfinished else "stopped")
+        else:
             self._advance(0, "done")
         self._bar.finish()
         logger = get_run_logger()
@@ -88,14 +104,19 @@ class UiObserver(UiLog):
             logger.warning(redact(warning))
         if result.promoted:
             self._announce_promotion(result)
-        # A schedule that finds nothing new would otherwise fill the database with copies of the same pictures.
-        is_idle_tick = self._flow_run.auto_scheduled and not self._run.has_news
-        if result.report and not is_idle_tick:
+        if result.report:
             try:
-                for artifact in result_artifacts(self._run.plan.recipe, result):
+                for artifact in self._artifacts(result):
                     self._client.create_artifact(artifact.model_copy(update={"flow_run_id": self._flow_run.id}))
             except Exception as error:
                 logger.warning(redact(f"The artifacts could not be saved ({error!r}). See {result.report}"))
+
+    def _artifacts(self, result: RunResult) -> list[ArtifactCreate]:
+        verdicts = Verdicts(self._client, self._run.recipe, self._run.config)
+        # A schedule that finds nothing new would otherwise fill the database with copies of the same pictures.
+        if self._flow_run.auto_scheduled and not self._run.has_news:
+            return [verdicts.of_run(result)] if verdicts.are_outdated() else []
+        return [*result_artifacts(self._run.recipe, result), verdicts.of_run(result)]
 
     def _advance(self, share_of_stage: float, details: str) -> None:
         self._bar.wanted = (100 * (len(self._finished_stages) + share_of_stage) / len(self._run.outline), details)

@@ -3,29 +3,32 @@
 import base64
 import json
 import re
-import string
 import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import ArtifactCreate
+from prefect.client.schemas.filters import ArtifactFilter, ArtifactFilterKey
+from prefect.client.schemas.sorting import ArtifactSort
 
+from stagetune.tasks.runtime.markdown import as_table, as_text
+from stagetune.tasks.runtime.page_links import page_of
+from stagetune.training.pipeline.config.schema import Config
 from stagetune.training.pipeline.hashing import digest_json
 from stagetune.training.pipeline.outcome import RunResult
 from stagetune.training.pipeline.recipe import Recipe
 from stagetune.training.pipeline.redaction import redact
+from stagetune.training.registry.registry import Registry
 from stagetune.training.report.layout import Page
 from stagetune.training.report.page import read_figures
 from stagetune.training.report.panel import Panel, Table
 from stagetune.training.report.standings import comparison_table
+from stagetune.training.report.versions import deciding_metric, live_sentence, version_rows, version_table
+from stagetune.training.store.store import Store
 
-_ENTITIES = {ord(mark): f"&#{ord(mark)};" for mark in string.punctuation if mark not in ",%'?;/"} | {ord("\n"): " "}
-
-
-def as_text(text: str) -> str:
-    """Markdown that shows this text as it is: a symbol's name must not become a picture, a link or a tag."""
-    return redact(text).translate(_ENTITIES)
+_MOST_VERSIONS = 12
 
 
 def artifact_key(name: str, title: str) -> str:
@@ -34,23 +37,67 @@ def artifact_key(name: str, title: str) -> str:
     return "-".join(re.findall(r"[a-z0-9]+", f"{distinct}-{title}".lower()))
 
 
+class Verdicts:
+    """Each says which version is live, links to the config's page if there is one, and has the versions' table."""
+
+    def __init__(self, client: SyncPrefectClient, recipe: Recipe[Any], config: Config) -> None:
+        self._client = client
+        self._recipe = recipe
+        self._config = config
+        self._store = Store(config.runtime)
+        self._state = Registry(self._store.storage, config.name).state()
+        self._live = live_sentence(self._state)
+
+    def are_outdated(self) -> bool:
+        """Whether the newest one names another version as live."""
+        history = ArtifactFilter(key=ArtifactFilterKey(any_=[artifact_key(self._config.name, "verdict")]))
+        newest = self._client.read_artifacts(artifact_filter=history, sort=ArtifactSort.CREATED_DESC, limit=1)
+        return any(not (verdict.description or "").startswith(self._live) for verdict in newest)
+
+    def of_run(self, result: RunResult) -> ArtifactCreate:
+        places = f"Report  {result.report}\nModel   {result.model}"
+        heading = f"This run's model: version {result.version}"
+        return self._verdict(self._config.name, heading, result.verdict, result.warnings, places)
+
+    def of_page(self, name: str, page: Page, report: Path) -> ArtifactCreate:
+        sentences = [f"{callout.headline} {callout.detail}" for callout in page.callouts]
+        return self._verdict(name, page.title, sentences, page.warnings, f"Report  {report}")
+
+    def of_change(self, why: str) -> ArtifactCreate:
+        return self._verdict(self._config.name, "", [why], [], "")
+
+    def _verdict(
+        self, name: str, heading: str, sentences: Sequence[str], warnings: Sequence[str], places: str
+    ) -> ArtifactCreate:
+        rows = version_rows(self._recipe, self._state, self._store.artifacts)
+        shown = [row for place, row in enumerate(rows) if place < _MOST_VERSIONS or row.role == "champion"]
+        page = page_of(self._client, self._config)
+        paragraphs = [
+            f"### {self._live}",
+            page and f"[Open the page of versions and reports]({page})",
+            heading and f"#### {as_text(heading)}",
+            *map(as_text, sentences),
+            *(f"**Warning:** {as_text(warning)}" for warning in warnings),
+            rows and as_table(version_table(deciding_metric(self._recipe, self._state)[1], shown)),
+            textwrap.indent(redact(places), "    "),  # a code block, which scrolls
+        ]
+        text = "\n\n".join(map(str, filter(None, paragraphs)))
+        return _artifact(name, "verdict", "markdown", text, f"{self._live} {sentences[-1]}")
+
+
 def result_artifacts(recipe: Recipe[Any], result: RunResult) -> Iterator[ArtifactCreate]:
     assert result.report is not None
     yield from (_picture(result.name, panel) for panel in read_figures(Path(result.report)))
-    table = comparison_table(recipe, result.metrics)
+    table = comparison_table(recipe, result.metrics, result.version, result.rival)
     yield _table(result.name, "comparison", table, "Every contender, scored on the same held-out data.")
-    places = f"Report  {result.report}\nModel   {result.model}"
-    yield _verdict(result.name, f"Version {result.version}", result.verdict, result.warnings, places)
 
 
-def page_artifacts(name: str, page: Page, report: Path) -> Iterator[ArtifactCreate]:
+def page_artifacts(name: str, page: Page) -> Iterator[ArtifactCreate]:
     for panel in page.panels:
         if panel.png:
             yield _picture(name, panel)
         if panel.table:
             yield _table(name, f"{panel.title} table", panel.table, panel.text)
-    sentences = [f"{callout.headline} {callout.detail}" for callout in page.callouts]
-    yield _verdict(name, as_text(page.title), sentences, page.warnings, f"Report  {report}")
 
 
 def _picture(name: str, panel: Panel) -> ArtifactCreate:
@@ -59,18 +106,11 @@ def _picture(name: str, panel: Panel) -> ArtifactCreate:
 
 
 def _table(name: str, title: str, table: Table, description: str) -> ArtifactCreate:
+    """One UI reads a table artifact's cells as Markdown and the other as text, so it takes only cells that are both."""
+    if any(as_text(cell) != cell for row in table.rows for cell in row):
+        return _artifact(name, title, "markdown", as_table(table), description)
     rows = [dict(zip(table.header, row, strict=True)) for row in table.rows]
     return _artifact(name, title, "table", json.dumps(rows), description)
-
-
-def _verdict(name: str, heading: str, sentences: Sequence[str], warnings: Sequence[str], places: str) -> ArtifactCreate:
-    paragraphs = [
-        f"### {heading}",
-        *map(as_text, sentences),
-        *(f"**Warning:** {as_text(warning)}" for warning in warnings),
-        textwrap.indent(places, "    "),  # a code block, which scrolls
-    ]
-    return _artifact(name, "verdict", "markdown", "\n\n".join(paragraphs), sentences[-1])
 
 
 def _artifact(name: str, title: str, kind: str, data: str, description: str) -> ArtifactCreate:

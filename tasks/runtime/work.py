@@ -12,6 +12,10 @@ class Work(Protocol):
     config: Config
     in_flow_run: bool
 
+    @property
+    def has_news(self) -> bool:
+        """False if it found nothing to do."""
+
     def walk(self, body: Callable[[Self], object]) -> None: ...
 
     def warn(self, message: str) -> None: ...

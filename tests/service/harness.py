@@ -19,6 +19,9 @@ from tests.support.commands import REAL, command, job_processes, start, wait_unt
 
 PREFECT = (sys.executable, "-m", "prefect")
 FINAL = ("COMPLETED", "FAILED", "CANCELLED", "CRASHED")
+MARKUP = (
+    "# ![x](http://127.0.0.1:1/x.png) <img src=x> *a* _b_ `c` [d](e) &amp; \\ | ~~f~~ www.example.com a@example.com"
+)
 
 eventually = partial(wait_until, seconds=400, every=1)  # each look costs the server something
 
@@ -92,9 +95,9 @@ class Up:
     def deployment(self, name):
         return self.call("GET", f"/deployments/name/sequential-finetune/{name}")
 
-    def submit(self, name="default", **parameters):
+    def submit(self, name="default", run_name=None, **parameters):
         path = f"/deployments/{self.deployment(name)['id']}/create_flow_run"
-        return self.call("POST", path, {"parameters": parameters})
+        return self.call("POST", path, {"parameters": parameters} | ({"name": run_name} if run_name else {}))
 
     def runs(self, **conditions):
         return self.call("POST", "/flow_runs/filter", {"flow_runs": conditions, "sort": "EXPECTED_START_TIME_ASC"})
@@ -104,6 +107,15 @@ class Up:
 
     def cancel(self, run):
         self.call("POST", f"/flow_runs/{run['id']}/set_state", {"state": {"type": "CANCELLING"}})
+
+    def suspend(self, run):
+        state = {"type": "PAUSED", "name": "Suspended", "state_details": {"pause_reschedule": True}}
+        self.call("POST", f"/flow_runs/{run['id']}/set_state", {"state": state})
+
+    def verdicts(self, name):
+        """Newest first."""
+        wanted = {"artifacts": {"key": {"any_": [f"{name}-verdict"]}}, "sort": "CREATED_DESC"}
+        return self.call("POST", "/artifacts/filter", wanted)
 
     def stages(self, run, last="prune-checkpoints"):
         """By name. The server records them a little after the fact."""

@@ -11,7 +11,7 @@ from stagetune.deployments.local import run_locally
 from stagetune.deployments.specs import read_specs
 from stagetune.tasks.runtime.preparation import demo_config
 from stagetune.training.pipeline.errors import InputError
-from tests.service.harness import write_config
+from tests.service.harness import MARKUP, write_config
 from tests.support.commands import REAL, command
 from tests.support.runs import plan_of, run_of
 
@@ -86,9 +86,12 @@ def test_a_server_that_does_not_answer_is_done_without(toy, port, monkeypatch, c
 
 
 def test_text_in_an_artifact_stays_text():
-    from stagetune.tasks.runtime.ui_artifacts import artifact_key, as_text
+    from stagetune.tasks.runtime.markdown import as_text
+    from stagetune.tasks.runtime.ui_artifacts import artifact_key
 
-    text = "# ![x](http://host/x.png) <img src=x> *a* _b_ `c` [d](e) &amp; \\ |"
-    (paragraph,) = [token for token in MarkdownIt().parse(as_text(text)) if token.type == "inline"]
-    assert [(child.type, child.content) for child in paragraph.children] == [("text", text)]
+    for text in (MARKUP, "1. a", "- a", "---", "> a", "+"):
+        (paragraph,) = MarkdownIt().parse(as_text(text))[1:-1]
+        assert {child.type for child in paragraph.children} <= {"text", "code_inline"}
+        assert "".join(child.content for child in paragraph.children) == text
+    assert as_text(plain := "CRPS is 64.6% higher (90% interval: -1.0% to +3%).") == plain
     assert len({artifact_key(name, "verdict") for name in ("茅台", "平安", "a b", "a-b", "A-B")}) == 5

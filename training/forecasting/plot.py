@@ -51,7 +51,8 @@ def draw_fans(fans: Sequence[Fan], kind: str = "png") -> bytes:
                 shade, label = (ACCENT, 0.3 if band == 50 else 0.13), f"{band}% band"
                 axes.fill_between(ahead, quantiles[low], quantiles[high], facecolor=shade, label=label)
             if fan.outcome:
-                axes.plot(ahead, [fan.closes[-1], *fan.outcome], color=SECOND, linewidth=1.2, label="what happened")
+                happened = [fan.closes[-1], *fan.outcome]
+                axes.plot(happened, color=SECOND, linewidth=1.2, label="what happened")
             axes.set_title(f"{fan.symbol[:24]}, {format_time(fan.origin)}", fontsize=9)
             axes.ticklabel_format(axis="y", useOffset=False)
         drawing.supxlabel("bars after the last one known", fontsize=9)

@@ -80,7 +80,7 @@ def sweep_page(recipe: Recipe[Any], result: SweepResult) -> Page:
         Panel(
             "The winner's test",
             f"No other trial met the gate. Its own report: {run.report}",
-            comparison_table(recipe, run.metrics),
+            comparison_table(recipe, run.metrics, run.version, run.rival),
             meanings={each.label: each.meaning for each in recipe.metrics.values()},
         ),
     ]

@@ -68,7 +68,8 @@ def _comparison(recipe: Recipe[Any], standings: Standings) -> Panel:
     if "baseline" in standings.metrics:
         text += f" The baseline is {recipe.baseline_label}."
     meanings = {metric.label: metric.meaning for metric in recipe.metrics.values()}
-    return Panel("Comparison", text, comparison_table(recipe, standings.metrics), meanings=meanings)
+    table = comparison_table(recipe, standings.metrics, standings.version, standings.rival)
+    return Panel("Comparison", text, table, meanings=meanings)
 
 
 def read_figures(report: Path) -> list[Panel]:

@@ -101,7 +101,12 @@ def _tries(recipe: Recipe[Any], state: State, number: int) -> str:
     )
 
 
-def comparison_table(recipe: Recipe[Any], metrics: Mapping[str, Mapping[str, float]]) -> Table:
+def comparison_table(
+    recipe: Recipe[Any],
+    metrics: Mapping[str, Mapping[str, float]],
+    version: int | None = None,
+    rival: int | None = None,
+) -> Table:
     def cell(contender: str, name: str) -> str:
         metric, value = recipe.metrics[name], metrics[contender].get(name)
         return "" if value is None or (contender != "model" and not metric.comparable) else f"{value:{metric.format}}"
@@ -109,4 +114,6 @@ def comparison_table(recipe: Recipe[Any], metrics: Mapping[str, Mapping[str, flo
     names = [name for name in recipe.metrics if name in metrics["model"]]
     rows = [[recipe.metrics[name].label, *(cell(contender, name) for contender in metrics)] for name in names]
     headings = _HEADINGS | {contender: heading for contender, (heading, _) in recipe.other_contenders.items()}
+    headings |= {"model": f"Version {version}"} if version else {}
+    headings |= {"champion": f"Version {rival} (its rival)"} if rival else {}
     return Table(["Metric", *(headings[contender] for contender in metrics)], rows)

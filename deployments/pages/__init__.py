@@ -1,0 +1,1 @@
+"""The pages that `stagetune up` serves under /stagetune/. They read the store, and write nothing to it."""

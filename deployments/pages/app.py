@@ -1,0 +1,117 @@
+"""The pages' addresses. One names a config, a version or a listed report, and never becomes a path."""
+
+import base64
+import hmac
+import re
+from collections.abc import Callable, Mapping
+from http import HTTPStatus
+from pathlib import Path
+from typing import Any
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+from starlette.routing import Route
+
+from stagetune.deployments.pages import wording
+from stagetune.deployments.pages.chart import chart_of
+from stagetune.deployments.pages.forecasts import Forecasts
+from stagetune.deployments.pages.overview import Overview
+from stagetune.tasks.runtime.page_links import ROOT, page_path
+from stagetune.training.pipeline.errors import StagetuneError, explain
+from stagetune.training.pipeline.redaction import redact
+from stagetune.training.report.layout import templates
+
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; img-src data:; style-src 'unsafe-inline'",
+    "Cache-Control": "no-store",  # or Back would show the champion from before a rollback
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def pages_app(configs: Mapping[str, str], cache: Path, password: str | None) -> Starlette:
+    """`configs` are files by name. `cache` takes the bars that are parsed to score forecasts."""
+    pages = _Pages(configs, cache, password)
+    views: dict[str, Callable[..., str]] = {
+        "/": pages.index,
+        "/{name}": pages.config,
+        "/{name}/record": pages.record,
+        "/{name}/versions/{number:int}": pages.version_report,
+        "/{name}/reports/{label}": pages.other_report,
+    }
+    return Starlette(routes=[Route(ROOT + path, pages.endpoint(view)) for path, view in views.items()])
+
+
+class _Pages:
+    def __init__(self, configs: Mapping[str, str], cache: Path, password: str | None) -> None:
+        self._configs = configs
+        self._forecasts = Forecasts(cache)
+        self._login = b"Basic " + base64.b64encode(password.encode()) if password else None
+        self._templates = templates(Path(__file__).with_name("templates"))
+        self._templates.filters |= {"ago": wording.ago, "moment": wording.moment, "page_path": page_path}
+
+    def endpoint(self, view: Callable[..., str]) -> Callable[[Request], Response]:
+        def answer(request: Request) -> Response:  # not async, so that it runs in a thread and Prefect goes on
+            if self._login and not hmac.compare_digest(request.headers.get("authorization", "").encode(), self._login):
+                problem = "This needs the user and the password of PREFECT_API_AUTH_STRING."
+                return self._problem(HTTPStatus.UNAUTHORIZED, problem, {"WWW-Authenticate": 'Basic realm="Stagetune"'})
+            try:
+                return HTMLResponse(view(**request.path_params), headers=_HEADERS)
+            except HTTPException as error:
+                return self._problem(HTTPStatus(error.status_code), error.detail, {})
+            except (StagetuneError, OSError) as error:
+                return self._problem(HTTPStatus.INTERNAL_SERVER_ERROR, str(explain(error)), {})
+
+        return answer
+
+    def index(self) -> str:
+        overviews: dict[str, Overview] = {}
+        problems = {}
+        for name, file in self._configs.items():
+            try:
+                overviews[name] = Overview(name, file)
+            except (StagetuneError, OSError) as error:
+                problems[name] = redact(str(explain(error)))
+        return self._render("index", names=self._configs, overviews=overviews, problems=problems)
+
+    def config(self, name: str) -> str:
+        overview = self._overview(name)
+        outlook = self._forecasts.outlook(overview.recipe, overview.config)
+        return self._render("config", it=overview, chart=chart_of(overview.rows), outlook=outlook)
+
+    def record(self, name: str) -> str:
+        overview = self._overview(name)
+        outlook = self._forecasts.outlook(overview.recipe, overview.config)
+        page = outlook.record.html() if outlook and outlook.record else None
+        return self._with_banner(overview, page, None, "No forecast has been recorded, or none can be scored.")
+
+    def version_report(self, name: str, number: int) -> str:
+        overview = self._overview(name)
+        page, created = overview.version_report(number) or (None, None)
+        return self._with_banner(overview, page, created, f"Version {number} has no report in the store.")
+
+    def other_report(self, name: str, label: str) -> str:
+        overview = self._overview(name)
+        page, created = overview.other_report(label) or (None, None)
+        return self._with_banner(overview, page, created, "The store has no such report.")
+
+    def _overview(self, name: str) -> Overview:
+        if name not in self._configs:
+            missing = f"No config is named {name!r} here. There is a page for each one that `stagetune up` was given."
+            raise HTTPException(HTTPStatus.NOT_FOUND, missing)
+        return Overview(name, self._configs[name])
+
+    def _with_banner(self, overview: Overview, page: str | None, created: str | None, missing: str) -> str:
+        """A report tells how things stood when it was written, so today's champion goes above it."""
+        if page is None:
+            raise HTTPException(HTTPStatus.NOT_FOUND, missing)
+        banner = self._render("banner", it=overview, created=created)
+        return re.sub("<body>", lambda found: found[0] + banner, page, count=1)
+
+    def _problem(self, status: HTTPStatus, problem: str, headers: dict[str, str]) -> Response:
+        page = self._render("problem", title=status.phrase, problem=redact(problem))
+        return HTMLResponse(page, status, _HEADERS | headers)
+
+    def _render(self, template: str, **values: Any) -> str:
+        return self._templates.get_template(f"{template}.html.jinja").render(root=ROOT, **values)

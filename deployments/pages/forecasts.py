@@ -1,0 +1,44 @@
+"""The forecasting part of a page, worked out again only when the ledger, the bars or the config have changed."""
+
+import threading
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from stagetune.training.forecasting.config import ForecastConfig
+from stagetune.training.pipeline.config.schema import Config
+from stagetune.training.pipeline.errors import StagetuneError, explain
+from stagetune.training.pipeline.plan import Plan
+from stagetune.training.pipeline.recipe import Recipe
+from stagetune.training.pipeline.redaction import redact
+from stagetune.training.store.ledger import Ledger
+
+if TYPE_CHECKING:
+    from stagetune.training.forecasting.live.outlook import Outlook
+
+
+class Forecasts:
+    def __init__(self, cache: Path) -> None:
+        self._cache = cache
+        self._known: dict[str, tuple[object, Outlook]] = {}
+        self._turn = threading.Lock()  # matplotlib's style is global
+
+    def outlook(self, recipe: Recipe[Any], config: Config) -> "Outlook | None":
+        """None for a recipe that makes no forecasts."""
+        if not isinstance(config, ForecastConfig):
+            return None
+        from stagetune.training.forecasting.live.outlook import Outlook, outlook_of  # brings pandas
+
+        runtime = config.runtime.model_copy(update={"cache": str(self._cache)})  # the default is inside the store
+        with self._turn:
+            plan = Plan(recipe, config.model_copy(update={"runtime": runtime}))
+            ledger = Ledger(plan.store.storage, config.name)
+            if not (entries := ledger.entries()):
+                return Outlook(problems=ledger.problems)
+            try:
+                basis = (entries, plan.data_digest, config)
+                if config.name not in self._known or self._known[config.name][0] != basis:
+                    plan.commit()  # the store exists, so this only remembers the files' digests
+                    self._known[config.name] = (basis, outlook_of(plan, config, ledger))
+            except (StagetuneError, OSError) as error:  # a broken price file must not hide the rest of the page
+                return Outlook(problems=[redact(str(explain(error)))])
+            return self._known[config.name][1]

@@ -1,0 +1,47 @@
+"""A flow run is named after its config, unless someone has named it."""
+
+from pathlib import Path
+
+from stagetune.tasks.runtime.caller import CALLER
+from stagetune.tasks.runtime.server import current
+from stagetune.training.pipeline.config.loading import load_config
+from stagetune.training.pipeline.config.overrides import Overrides
+from stagetune.training.pipeline.config.schema import Config
+from stagetune.training.pipeline.redaction import redact
+from stagetune.training.recipes import RECIPES
+
+
+def run_name() -> str:
+    if caller := CALLER.get():
+        return caller.work.config.name
+    flow_run = current()[1]
+    if not (flow_run.auto_scheduled or _is_made_up(flow_run.name)):
+        return flow_run.name
+    config = config_of_run()
+    return config.name if config else Path(redact(flow_run.parameters.get("config") or "demo")).stem
+
+
+def config_of_run() -> Config | None:
+    """Without the overrides if they are at fault, as the flow will report."""
+    parameters = current()[1].parameters
+    attempts: list[Overrides] = [parameters.get("overrides"), None]
+    for overrides in attempts if parameters.get("config") else ():
+        try:
+            return load_config(RECIPES, parameters["config"], overrides)[1]
+        except Exception:
+            continue
+    return None
+
+
+def mark_idle(config: Config) -> None:
+    client, flow_run = current()
+    if flow_run.name == config.name:
+        client.set_flow_run_name(flow_run.id, f"{config.name} (nothing new)")
+
+
+def _is_made_up(name: str) -> bool:
+    """The server keeps no sign that it chose the name itself, but it draws two words from these lists."""
+    from coolname.data import config
+
+    words = {word for entry in config.values() for word in entry.get("words", ())}
+    return name.count("-") == 1 and words.issuperset(name.split("-"))
