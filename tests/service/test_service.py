@@ -3,11 +3,11 @@
 import json
 import os
 import re
-import shutil
 import signal
 import sys
 import zipfile
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -19,10 +19,13 @@ import yaml
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
+from stagetune.tasks.runtime.markdown import as_text
 from tests.forecasting.made_up import bars_around
-from tests.service.harness import Up, eventually, goes_on_without_its_lease, served, web_server, write_config
+from tests.service.harness import MARKUP, Up, eventually, goes_on_without_its_lease, served, web_server, write_config
+from tests.support.browser import browser_page, needs_chromium
 from tests.support.commands import REAL, command, finish, job_processes, stages_of, wait_until
 from tests.support.paths import ROOT
+from tests.support.runs import run_inline
 
 pytestmark = [pytest.mark.xdist_group("service"), pytest.mark.timeout(1800)]
 
@@ -56,8 +59,8 @@ def up(tmp_path_factory, messages):
 def two_runs(up):
     printed = re.search(r"^  prefect (deployment run .*)", up.output, re.MULTILINE)[1]
     assert printed == "deployment run sequential-finetune/default --watch"
-    watched = [up.prefect(*printed.split()).stdout for _ in range(2)]
-    return [up.ended({"id": re.search(r"UUID: (\S+)", text)[1]}) for text in watched]
+    watched = [up.prefect(*printed.split(), env={"COLUMNS": "400"}).stdout for _ in range(2)]
+    return [up.ended({"id": re.search(r"UUID: (\S+)", text)[1]}) | {"printed": text} for text in watched]
 
 
 def states(stages):
@@ -82,7 +85,10 @@ def run_here(up, *arguments):
 def test_a_deployment_completes_and_is_then_cached(up, two_runs):
     first, second = (up.stages(run) for run in two_runs)
     always = {"probe-batch-size": "Skipped", "promote": "Completed", "prune-checkpoints": "Completed"}
-    assert [(run["name"], run["state_name"]) for run in two_runs] == [("bars", "Completed")] * 2
+    assert [(run["name"], run["state_name"], run["state"]["message"]) for run in two_runs] == [
+        ("bars", "Completed", "version 1 promoted. Version 1 is live."),
+        ("bars (nothing new)", "Completed", "version 1 is the champion. Version 1 is live."),
+    ]
     assert states(first) == dict.fromkeys(TRAINED, "Completed") | always
     assert states(second) == dict.fromkeys([*TRAINED, "validate-champion"], "Cached") | always
     assert {second[name]["state"]["message"] for name in TRAINED} == {"nothing it reads has changed"}
@@ -116,7 +122,7 @@ def test_a_run_has_log_lines_and_artifacts_and_tells_of_its_promotion(up, two_ru
     assert re.search(r"finetune-predictor: step \d+/12: loss [\d.]+, [\d,.]+ samples/s, \d+s left", log)
     assert artifacts["bars-progress"]["data"] == 100
     assert "Version 1 is the champion" in artifacts["bars-verdict"]["data"]
-    assert json.loads(artifacts["bars-comparison"]["data"])[0].keys() == {"Metric", "This model", "Baseline"}
+    assert json.loads(artifacts["bars-comparison"]["data"])[0].keys() >= {"Metric", "Version 1", "Baseline"}
     pictures = {key for key, artifact in artifacts.items() if "(data:image/png;base64," in str(artifact["data"])}
     assert pictures >= {"bars-loss-curves-predictor", "bars-forecasts-against-what-happened"}
     eventually(lambda: any(text.startswith("bars version 1 was promoted. This model") for text in messages))
@@ -131,17 +137,12 @@ def test_comets_archives_hold_the_metrics_and_no_secret(up, two_runs):
     assert not any(SECRET in text for text in contents)
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")
+@needs_chromium
 def test_a_browser_sees_the_stage_states_a_plot_and_the_form(up, two_runs):
-    from playwright.sync_api import expect, sync_playwright
+    from playwright.sync_api import expect
 
     site, requested = up.url.removesuffix("/api"), []
-    expect.set_options(timeout=120_000)
-    with sync_playwright() as playwright:
-        only_loopback = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=only_loopback)
-        page = browser.new_page()
-        page.set_default_timeout(120_000)
+    with browser_page() as page:
         page.on("request", lambda request: requested.append(request.url))
 
         page.goto(f"{site}/v2/runs/flow-run/{two_runs[1]['id']}")
@@ -162,6 +163,53 @@ def test_a_browser_sees_the_stage_states_a_plot_and_the_form(up, two_runs):
     assert [url for url in requested if not url.startswith((site, "data:", "blob:"))] == []
 
 
+@needs_chromium
+def test_a_browser_goes_from_the_printed_link_to_the_verdict_the_page_and_an_older_report(up, two_runs):
+    from playwright.sync_api import expect
+
+    site, config = up.url.removesuffix("/api"), up.folder / "bars.yaml"
+    older_ui = re.search(r"URL: (\S+)", two_runs[0]["printed"])[1]
+    assert f"Models and reports: {site}/stagetune/" in up.output
+    assert run_inline(config, "calibrate.blend=false", "promote.enabled=false").version == 2
+    finish(up.stagetune("models", "promote", config, "2"))
+    assert up.verdicts("bars")[0]["description"] == "Version 2 is live. It was promoted by hand."
+    markup = up.call("POST", "/artifacts/", {"type": "markdown", "data": as_text(MARKUP)})
+
+    with browser_page() as page:
+        for ui in (site, f"{site}/v2"):
+            page.goto(f"{ui}/artifacts/artifact/{markup['id']}")
+            text = page.get_by_text(MARKUP).filter(visible=True).last
+            expect(text).to_be_visible()
+            assert text.locator("a, img, em, del").count() == 0
+
+            page.goto(older_ui.replace(site, ui))
+            page.locator(".p-tab, [role=tab]").filter(has_text="Artifacts").click()
+            page.get_by_text("bars-verdict").click()
+            link = page.get_by_role("link", name="Open the page of versions and reports")
+            expect(link).to_be_visible()
+            verdict = page.locator("body").inner_text()
+            assert re.search(r"Pinball loss is \d+\.\d+% (lower|higher)", verdict)
+            assert "Version 1 is the champion: there was no model to beat." in verdict
+            assert not re.search(r"&#|\\", verdict)
+            if ui == site:  # which opens links in a new tab
+                with page.expect_popup() as opened:
+                    link.click()
+                expect(opened.value).to_have_url(f"{site}/stagetune/bars")
+        link.click()
+
+        expect(page.locator("#live h2")).to_have_text("Version 2 is live.")
+        page.get_by_role("link", name="Version 1", exact=True).click()
+        expect(page.get_by_role("heading", level=1)).to_have_text("bars, version 1")
+        expect(page.get_by_role("navigation")).to_contain_text("Version 2 is live.")
+
+        finish(up.stagetune("models", "rollback", config))
+        page.get_by_role("link", name="← bars").click()
+        expect(page.locator("#live h2")).to_have_text("Version 1 is live.")
+        expect(page.get_by_role("row").filter(has=page.get_by_role("link", name="Version 2"))).to_contain_text("rolled")
+        page.goto(f"{site}/v2/artifacts/artifact/{up.verdicts('bars')[0]['id']}")
+        expect(page.get_by_role("heading", name="Version 1 is live.")).to_be_visible()
+
+
 def test_another_web_page_cannot_start_a_run(up):
     site = up.url.removesuffix("/api")
     start = f"{up.url}/deployments/{up.deployment('default')['id']}/create_flow_run"
@@ -175,6 +223,7 @@ def test_another_web_page_cannot_start_a_run(up):
             {"Origin": f"http://{renamed}", "Host": renamed},
         ):
             assert client.post(start, json={}, headers=headers).status_code == 403
+            assert client.get(f"{site}/stagetune/bars", headers=headers).status_code == 403
         own = client.post(f"{up.url}/flow_runs/count", json={}, headers={"Origin": site})
     assert own.json() == before
     assert own.headers["X-Frame-Options"] == "SAMEORIGIN"
@@ -210,7 +259,7 @@ def test_bad_input_is_one_error_with_its_cause_and_fix(up, override, cause):
     arguments = ("deployment", "run", "sequential-finetune/default", "--watch", "-p", f"overrides={overrides}")
     watched = up.prefect(*arguments, status=1, env={"COLUMNS": "400"}).stdout
     run = up.ended({"id": re.search(r"UUID: (\S+)", watched)[1]})
-    assert re.match(rf"{cause}.*\nFix: ", run["state"]["message"])
+    assert re.match(rf"{cause}.*\nFix: .*\n(No version|Version \d) is live", run["state"]["message"])
     for text in (watched, up.log(run, containing="Finished in state")):
         assert (text.count(cause), text.count("Fix: ")) == (1, 1), text
         assert "Traceback" not in text
@@ -244,15 +293,34 @@ def test_run_finds_up_and_a_new_prefect_home_reruns_nothing(up, two_runs):
     done = finish(process)
     assert {stages_of(json.loads(done.stdout))[name]["status"] for name in TRAINED} == {"cached"}
     assert "prefect" not in done.stderr.lower()
-    assert (up.ended(run)["name"], states(up.stages(run))["validate"]) == ("bars", "Cached")
+    assert (up.ended(run)["name"], states(up.stages(run))["validate"]) == ("bars (nothing new)", "Cached")
     assert run["tags"] == ["stagetune"]  # which the heartbeat rule looks for
 
 
+def saved_steps(up, run, count):
+    def found():
+        steps = re.findall(r"Stopped, with a checkpoint at step (\d+)", up.log(run))
+        return len(steps) == count and list(map(int, steps))
+
+    return eventually(found)
+
+
 def test_however_a_run_is_stopped_no_worker_is_left_and_the_next_resumes(up, two_runs):
-    run = up.submit(overrides=ENDLESS)
+    run = up.submit(run_name="quick-test", overrides="\n".join(ENDLESS))
     steps = [training(up, run)]
+    up.suspend(run)
+    (suspended,) = saved_steps(up, run, 1)
+    eventually(lambda: not job_processes(up.folder))
+    assert up.runs(id={"any_": [run["id"]]})[0]["state_name"] == "Suspended"
+    up.call("POST", f"/flow_runs/{run['id']}/resume")
+    resumed = f"Resuming from the checkpoint at step {suspended}."
+    eventually(lambda: "/1000000: loss" in up.log(run).partition(resumed)[2])
+
     up.cancel(run)
-    assert up.ended(run)["state_name"] == "Cancelled"
+    assert (up.ended(run)["name"], up.ended(run)["state_name"]) == ("quick-test", "Cancelled")
+    cancelled = saved_steps(up, run, 2)[1]
+    bars = up.call("POST", "/artifacts/filter", {"flow_runs": {"id": {"any_": [run["id"]]}}})
+    assert [bar["description"] for bar in bars] == ["stopped in finetune-predictor"] * 2
     assert not job_processes(up.folder)
     assert states(up.stages(run, last="finetune-predictor"))["finetune-predictor"] == "Cancelled"
 
@@ -270,7 +338,7 @@ def test_however_a_run_is_stopped_no_worker_is_left_and_the_next_resumes(up, two
     assert up.ended(run)["state_name"] == "Crashed"
     assert states(up.stages(run, last="finetune-predictor"))["finetune-predictor"] == "Crashed"
     eventually(lambda: not job_processes(up.folder))
-    assert steps[0] < steps[1] < steps[2]
+    assert steps[0] < suspended < cancelled == steps[1] < steps[2]
 
 
 @pytest.mark.parametrize("how", ["ctrl-c", pytest.param("the cancel button", marks=pytest.mark.slow)])
@@ -334,7 +402,9 @@ def test_a_process_worker_runs_what_deploy_and_prefect_yaml_register(up, two_run
     runs = [up.submit("team"), up.submit("from-yaml")]
     up.prefect("worker", "start", "--pool=gpus", "--type=process", "--run-once", "--install-policy=never", env=up.env)
     for run in map(up.ended, runs):
-        assert (run["name"], run["state_name"], run["work_pool_name"]) == ("team", "Completed", "gpus")
+        assert (run["name"], run["state_name"], run["work_pool_name"]) in {
+            (name, "Completed", "gpus") for name in ("team", "team (nothing new)")
+        }
         assert states(up.stages(run))["finetune-predictor"] == "Cached"
 
 
@@ -390,6 +460,8 @@ def test_a_run_outlives_its_server(restarted):
 
 def test_a_password_is_asked_for_and_not_shown(up, restarted):
     assert httpx.post(f"{up.url}/flow_runs/count", trust_env=False, timeout=120).status_code == 401
+    page = partial(httpx.get, up.url.replace("/api", "/stagetune/weekly"), trust_env=False, timeout=120)
+    assert (page().status_code, page(auth=("admin", SECRET)).status_code) == (401, 200)
     assert SECRET not in up.output
 
 
@@ -411,7 +483,7 @@ def test_a_schedule_trains_a_challenger_once_for_new_bars(up, restarted):
 
     first = eventually(lambda: ticks("Completed"))[0]
     assert first["auto_scheduled"]
-    assert first["state"]["message"] == "version 1 promoted"
+    assert first["state"]["message"] == "version 1 promoted. Version 1 is live."
     assert "The data is stale" in up.log(first, containing="Finished in state Completed('version 1")
 
     append_bars(up.folder / "data/AAA.csv", 30)
@@ -428,9 +500,10 @@ def test_a_schedule_trains_a_challenger_once_for_new_bars(up, restarted):
     assert "Continuing from version 1." in log
     assert "the champion it met (version 1)" in log
     assert {states(up.stages(challenger))[name] for name in [*TRAINED, "validate-champion"]} == {"Completed"}
-    assert "Champion" in json.loads(up.artifacts(challenger)["weekly-comparison"]["data"])[0]
+    assert "Version 1 (its rival)" in json.loads(up.artifacts(challenger)["weekly-comparison"]["data"])[0]
     assert {states(up.stages(following))[name] for name in TRAINED} == {"Cached"}
     assert up.artifacts(following).keys() == {"weekly-progress"}
+    assert (challenger["name"], following["name"]) == ("weekly", "weekly (nothing new)")
 
     assert following["start_time"] >= challenger["end_time"]
     during = {"after_": challenger["start_time"], "before_": challenger["end_time"]}
