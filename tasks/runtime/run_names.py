@@ -1,6 +1,7 @@
 """A flow run is named after its config, unless someone has named it."""
 
 from pathlib import Path
+from typing import Any
 
 from stagetune.tasks.runtime.caller import CALLER
 from stagetune.tasks.runtime.server import current
@@ -10,13 +11,15 @@ from stagetune.training.pipeline.config.schema import Config
 from stagetune.training.pipeline.redaction import redact
 from stagetune.training.recipes import RECIPES
 
+_IDLE = " (nothing new)"
+
 
 def run_name() -> str:
     if caller := CALLER.get():
         return caller.work.config.name
     flow_run = current()[1]
     if not (flow_run.auto_scheduled or _is_made_up(flow_run.name)):
-        return flow_run.name
+        return flow_run.name.removesuffix(_IDLE)  # on a retry there may be something
     config = config_of_run()
     return config.name if config else Path(redact(flow_run.parameters.get("config") or "demo")).stem
 
@@ -36,12 +39,13 @@ def config_of_run() -> Config | None:
 def mark_idle(config: Config) -> None:
     client, flow_run = current()
     if flow_run.name == config.name:
-        client.set_flow_run_name(flow_run.id, f"{config.name} (nothing new)")
+        client.set_flow_run_name(flow_run.id, config.name + _IDLE)
 
 
 def _is_made_up(name: str) -> bool:
     """The server keeps no sign that it chose the name itself, but it draws two words from these lists."""
     from coolname.data import config
 
-    words = {word for entry in config.values() for word in entry.get("words", ())}
+    lists: Any = config.values()
+    words = {word for entry in lists for word in entry.get("words", ())}
     return name.count("-") == 1 and words.issuperset(name.split("-"))

@@ -59,7 +59,7 @@ def _changes(old: CacheKey, new: CacheKey, shown: Callable[[list[str]], list[str
         elif before.digest == after.digest:
             continue
         elif before.parts and after.parts:
-            yield f"{role}: {', '.join(shown(_file_changes(before.parts, after.parts)) or ['order changed'])}"
+            yield f"{role}: {', '.join(shown(_file_changes(before.parts, after.parts)) or ['reordered or cut'])}"
         elif before.label != after.label:
             yield f"{role}: {before.label} -> {after.label}"
         else:
