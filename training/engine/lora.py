@@ -77,7 +77,7 @@ def _linear_layers(model: Any) -> dict[str, nn.Module]:
 
 
 def _chosen(layers: dict[str, nn.Module], targets: list[str] | None) -> dict[str, nn.Module]:
-    chosen = {}
+    chosen: dict[str, nn.Module] = {}
     for target in targets or ():
         named = {name: layer for name, layer in layers.items() if f".{name}".endswith(f".{target}")}
         if not named:

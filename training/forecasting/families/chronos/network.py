@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 
 from stagetune.training.engine.kernels import use_fast_linear_layers
 from stagetune.training.forecasting.calibration import PATH_COUNTS, QUANTILES, Floats
@@ -33,7 +32,7 @@ class ChronosNetwork(Network):
         bars = np.stack([history.values[-self.context :] for history in batch])
         own = np.sort(self._model.predict(bars, len(batch[0].future)).double().numpy(), axis=1)
         closes = self._at((np.arange(samples) + 0.5) / samples, own)
-        return Distribution(self._at(np.divide(QUANTILES, 100), own).swapaxes(0, 1), whole_bars(bars, closes))
+        return Distribution(self._at(np.array(QUANTILES) / 100, own).swapaxes(0, 1), whole_bars(bars, closes))
 
     def quantile_caveats(self) -> list[str]:
         low, *_, high = self._model.levels
@@ -54,7 +53,7 @@ class ChronosNetwork(Network):
     def save(self, folder: Path) -> None:
         self._model.save(folder / "predictor")
 
-    def _at(self, levels: ArrayLike, own: Floats) -> Floats:
+    def _at(self, levels: Floats, own: Floats) -> Floats:
         """[history, level, step]. As in the package: linear between the model's levels, and flat beyond them."""
         known = self._model.levels
         between: Floats = np.array([np.interp(levels, known, one) for one in np.eye(len(known))]).T @ own
