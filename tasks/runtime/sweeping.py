@@ -1,5 +1,6 @@
 """A sweep's trials, their runs, and its winner. flows/sweep.py says what each run does."""
 
+import copy
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -50,7 +51,6 @@ class Sweep(Series):
             fix = "give its class a `rank_entry`: its validate stage's function, for the validation split"
             raise InputError(f"{self.recipe.name} cannot be swept", place="recipe", fix=fix)
         drawn = trials_of(vary, trials, self.config.seed)
-        self._check_keys({key for words in drawn for key in parse_overrides(words)})
         self._side_by_side = SideBySide(parallel, self.config.runtime, launcher)
         self.result = SweepResult(
             name=self.config.name,
@@ -67,6 +67,21 @@ class Sweep(Series):
                 self._fail(trial, error)
         if not self._configs:
             raise self._errors[0]
+        self.plan = self._startable_plan()
+        self._check_keys({key for words in drawn for key in parse_overrides(words)})
+
+    def _startable_plan(self) -> Plan:
+        """The config's own starting model may be out of reach, and be the very thing that the trials replace."""
+        errors = []
+        for own in (self.config, *self._configs.values()):
+            models = {name: section for name, section in own if name in ("predictor", "tokenizer")}
+            plan = self._plan_of(self.config.model_copy(update=models))
+            try:
+                plan.stages(None)
+                return plan
+            except InputError as error:
+                errors.append(error)
+        raise errors[-1]
 
     def _check_keys(self, keys: set[str]) -> None:
         stages = self.plan.stages(None)
@@ -156,9 +171,14 @@ class Sweep(Series):
         return self.result.model_dump(mode="json") | {"run": run, "warnings": self._warnings}
 
     def _run_of(self, config: Config, launcher: Launcher) -> Run:
-        plan = Plan(self.recipe, config)
-        plan.data = self.plan.data  # bars that arrive during the sweep must not move the split between two trials
+        plan = self._plan_of(config)
         return tracked(Run(plan, Lineup(plan, self._file), launcher))
+
+    def _plan_of(self, config: Config) -> Plan:
+        """With the sources as they were at the start: new bars must not move the split between two trials."""
+        plan = copy.copy(self.plan)
+        plan.config, plan.data = config, self.plan.data
+        return plan
 
     def _fail(self, trial: Trial, error: StagetuneError) -> None:
         self._errors.append(error)

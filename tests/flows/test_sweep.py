@@ -114,6 +114,13 @@ def test_a_failed_trial_does_not_end_the_sweep(toy):
         swept(toy, "predictor.learning_rate=0.01", launcher=launcher)
 
 
+def test_the_configs_own_starting_model_is_not_needed_when_the_trials_replace_it(toy):
+    missing = toy.parent / "missing"
+    result = swept(toy, f"predictor.init={missing},scratch:toy", overrides=[*QUICK, f"predictor.init={missing}"])
+    assert "there is no folder" in result["trials"][0]["error"]
+    assert result["best"] == ["predictor.init=scratch:toy"]
+
+
 def test_a_stopped_or_widened_sweep_repeats_no_trial(toy):
     def launcher(spec, emit):
         if spec.config["predictor"]["learning_rate"] == 0.003:

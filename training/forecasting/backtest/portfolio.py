@@ -88,6 +88,6 @@ def simulate(market: Market, targets: Mapping[int, Floats], end: int) -> Portfol
         traded[fill] = np.abs(weights[fill] - held).sum()
         shares, cash = value * weights[fill] / prices, value * (1 - weights[fill].sum())
         gross[fill:following] = cash + np.nan_to_num(market.closes[fill:following]) @ shares
-        unfilled += np.count_nonzero((wanted > 0) & (weights[fill] == 0))
-        delisted += np.count_nonzero((shares > 0) & (market.last_bars < min(following, end)))
-    return Portfolio(gross, traded, weights, int(unfilled), int(delisted))
+        unfilled += int(np.count_nonzero((wanted > 0) & (weights[fill] == 0)))
+        delisted += int(np.count_nonzero((shares > 0) & (market.last_bars < min(following, end))))
+    return Portfolio(gross, traded, weights, unfilled, delisted)
