@@ -52,6 +52,7 @@ class Replay(Series):
         self._stored = Folds(self.plan.store, replay_name(self.config.name))
         self._stretches: list[Stretch] = []
         self._folds: list[Fold] = []
+        self._digests: dict[str, str] = {}  # of the bars up to each date
         self._result: dict[str, Any] = {}
 
     def walk(self, body: Callable[[Self], object]) -> None:
@@ -63,7 +64,7 @@ class Replay(Series):
                 super().walk(body)
 
     def stretches_to_do(self) -> Iterator[Stretch]:
-        self._folds = self._stored.reusable([self._signatures(stretch) for stretch in self._stretches])
+        self._folds = self._stored.reusable(map(self._signatures, self._stretches), len(self._stretches))
         done = sum(fold.forecast is not None for fold in self._folds)
         if done:
             self._say(f"{done} of {len(self._stretches)} folds are done already.")
@@ -115,7 +116,13 @@ class Replay(Series):
         """What a fold's training depends on, and what its forecasts do."""
         dates = [earlier.until for earlier in self._stretches[: stretch.number]]
         forecasting = [STRETCH.version, self.plan.settings(STRETCH) | {"data.until": None}]
-        return digest_json([self._policy, dates, stretch.known]), digest_json([forecasting, stretch.known_at_end])
+        # Cut by the reader: in the whole data, a later dividend rescales the earlier adjusted prices.
+        start, end = (
+            self._digests.get(day) or self._plan_as_of(day).data_digest for day in (stretch.until, stretch.end)
+        )
+        return digest_json([self._policy, dates, start]), digest_json([forecasting, end])
 
     def _plan_as_of(self, until: str) -> Plan:
-        return Plan(self.recipe, as_of(self.config, until))
+        plan = Plan(self.recipe, as_of(self.config, until))
+        self._digests[until] = plan.data_digest
+        return plan

@@ -1,7 +1,7 @@
 """What a flow does its work with: one `Run`, or something that makes several, as a sweep does."""
 
 from collections.abc import Callable
-from typing import Any, Protocol, Self
+from typing import Any, Protocol
 
 from stagetune.training.pipeline.config.schema import Config
 
@@ -9,14 +9,16 @@ from stagetune.training.pipeline.config.schema import Config
 class Work(Protocol):
     """Prepared and checked, by the command that starts the flow or else from a deployment's parameters."""
 
-    config: Config
     in_flow_run: bool
+
+    @property
+    def config(self) -> Config: ...
 
     @property
     def has_news(self) -> bool:
         """False if it found nothing to do."""
 
-    def walk(self, body: Callable[[Self], object]) -> None: ...
+    def walk(self, body: Callable[[Any], object]) -> None: ...
 
     def warn(self, message: str) -> None: ...
 

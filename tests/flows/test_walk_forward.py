@@ -140,6 +140,14 @@ def test_new_bars_add_folds_and_a_kill_or_a_correction_redoes_only_its_own(whole
     assert work_done(replayed(config, "predictor.steps=1", "data.until=2024-12-16")) == [True]
 
 
+def test_a_new_dividend_redoes_no_fold(tmp_path):
+    bars = BARS["AAA"]
+    frames = {"AAA": bars.assign(adj_close=bars["close"] * np.where(bars["timestamp"] < "2024-12-19", 0.98, 1))}
+    overrides = ["data.path=" + str(tmp_path / "data/AAA.csv"), "data.adjust=true", "promote.refit=false"]
+    assert work_done(replayed(write(tmp_path, frames, until="2024-12-17"), *overrides)) == [True]
+    assert work_done(replayed(write(tmp_path, frames, until="2024-12-20"), *overrides)) == [False]
+
+
 def test_with_data_until_later_bars_change_no_key_and_no_parent(tmp_path):
     config, until = write(tmp_path, until="2024-12-20"), "data.until=2024-12-13"
     run_inline(config, *POLICY, until)

@@ -152,7 +152,7 @@ class Forecasting(Recipe[ForecastConfig]):
     def shares_test(self, ours: Mapping[str, str], theirs: Mapping[str, str]) -> bool:
         periods = [facts.get("Test period") or facts.get("Validation period", "") for facts in (ours, theirs)]
         firsts, _, lasts = zip(*(period.partition(" to ") for period in periods), strict=True)
-        return max(firsts) <= min(lasts)
+        return bool(max(firsts) <= min(lasts))
 
     def findings(self, run: Finished[ForecastConfig]) -> Findings:
         from stagetune.training.forecasting.scoring.report import findings

@@ -93,7 +93,11 @@ def sweep_page(recipe: Recipe[Any], result: SweepResult) -> Page:
         subtitle=f"Stagetune report · recipe {recipe.name}",
         callouts=[
             Callout("decision", headline, shlex.join(ranked[0].overrides)),
-            Callout("decision", f"It is version {run.version}, and {state}.", " ".join(run.verdict)),
+            Callout(
+                "decision",
+                f"It is version {run.version}, and {state}.",
+                " ".join(dict.fromkeys([run.verdict[0], run.verdict[-1]])),
+            ),
         ],
         warnings=[*result.warnings, *run.warnings],
         panels=panels,

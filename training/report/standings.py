@@ -94,9 +94,9 @@ def _tries(recipe: Recipe[Any], state: State, number: int) -> str:
     others = [version for version in state.versions.values() if not version.is_initial]
     tried = {ours.model.digest} | {it.model.digest for it in others if recipe.shares_test(ours.facts, it.facts)}
     if len(tried) == 1:
-        return f"1 model has been tried on these {recipe.test_label}: this one."
+        return f"So far 1 model has been tried on these {recipe.test_label}: this one."
     return (
-        f"{len(tried)} models have been tried on these {recipe.test_label} or some of them; "
+        f"So far {len(tried)} models have been tried on these {recipe.test_label} or some of them; "
         "each try adds to the chance that one passes by luck."
     )
 

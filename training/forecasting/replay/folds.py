@@ -6,7 +6,7 @@ A fold's record is written last, and outlives its artifacts. So old models can b
 import hashlib
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any, Self
 
@@ -45,7 +45,7 @@ class Fold(BaseModel):
     stages: list[Outcome]
 
     trained_on: str
-    """A digest of the policy, of the bars up to `until`, and of every earlier fold."""
+    """A digest of the policy, of the dates so far, and of the bars up to `until`."""
 
     events: int
     """How long the registry's log was afterwards."""
@@ -92,8 +92,8 @@ class Folds:
         self._folder = f"names/{name}/folds"
         self.lease = f"replay-{digest_json(name)[:12]}"
 
-    def reusable(self, wanted: Sequence[tuple[str, str]]) -> list[Fold]:
-        """The first folds, as far as they are the ones `wanted`: each its (trained_on, forecast_on).
+    def reusable(self, wanted: Iterable[tuple[str, str]], count: int) -> list[Fold]:
+        """The first folds, as far as they are the `count` that are `wanted`: each its (trained_on, forecast_on).
 
         The last of them may need its forecasts again, and then has no `forecast`.
         """
@@ -107,7 +107,7 @@ class Folds:
             if fold.forecast_on != forecast_on or not self._has_table(fold):
                 fold.forecast = None
                 break
-        is_complete = len(kept) == len(wanted) and kept[-1].forecast is not None
+        is_complete = len(kept) == count and kept[-1].forecast is not None
         return kept if is_complete or (kept and self._can_go_on_from(kept[-1])) else []
 
     def rewind(self, kept: Sequence[Fold]) -> None:

@@ -1,6 +1,5 @@
 """The dates at which a replay retrains, and the bars that arrive between them."""
 
-import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date, datetime
@@ -14,7 +13,7 @@ from stagetune.training.forecasting.bars.arrays import Bars
 from stagetune.training.forecasting.bars.settings import Reading
 from stagetune.training.forecasting.config import SPAN
 from stagetune.training.forecasting.windows.index import format_time
-from stagetune.training.forecasting.windows.splits import Times, span_offset, trading_calendar
+from stagetune.training.forecasting.windows.splits import span_offset, trading_calendar
 from stagetune.training.pipeline.errors import InputError
 
 MOST_FOLDS = 2000
@@ -27,10 +26,6 @@ class Stretch:
     number: int
     until: str
     end: str
-
-    known: str
-    known_at_end: str
-    """Digests of all bars up to `until`, and up to `end`."""
 
 
 class Timeline:
@@ -48,13 +43,11 @@ class Timeline:
 
     def stretches(self, bars: Bars) -> list[Stretch]:
         """One for each date that a bar follows before the next date. A weekend retrains once, not every day."""
-        series = [bars.times[first:end] for first, end in pairwise(bars.offsets)]
-        calendar = trading_calendar(series)
+        calendar = trading_calendar([bars.times[first:end] for first, end in pairwise(bars.offsets)])
         if not calendar[0] <= self._cutoff(self.start) < calendar[-1]:
             cause = f"the bars run from {format_time(calendar[0])} to {format_time(calendar[-1])}"
             raise InputError(cause, place="--from", fix="name a date between them, late enough to train a model")
         stretches: list[Stretch] = []
-        known = _digest(bars, series, calendar[0] - np.timedelta64(1, "us"), self._cutoff(self.start), "")
         for until, end in pairwise(self._dates()):
             after, last = self._cutoff(until), self._cutoff(end)
             if after >= calendar[-1]:
@@ -62,8 +55,7 @@ class Timeline:
             if calendar[np.searchsorted(calendar, after, "right")] <= last:
                 if self._reading.until and self._cutoff(self._reading.until) < last:
                     end = self._reading.until
-                earlier, known = known, _digest(bars, series, after, last, known)
-                stretches.append(Stretch(len(stretches) + 1, until, end, earlier, known))
+                stretches.append(Stretch(len(stretches) + 1, until, end))
             if len(stretches) > MOST_FOLDS:
                 fix = "lengthen it, or start later with --from"
                 raise InputError(f"that is over {MOST_FOLDS:,} retrainings", place="--every", fix=fix)
@@ -79,12 +71,3 @@ class Timeline:
 
     def _cutoff(self, until: str) -> np.datetime64:
         return np.datetime64(self._reading.model_copy(update={"until": until}).cutoff or 0, "us")
-
-
-def _digest(bars: Bars, series: list[Times], after: np.datetime64, last: np.datetime64, earlier: str) -> str:
-    hasher = hashlib.sha256(earlier.encode())
-    for symbol, offset, times in zip(bars.symbols, bars.offsets, series, strict=False):
-        first, end = offset + np.searchsorted(times, [after, last], "right")
-        if first < end:
-            hasher.update(symbol.encode() + bars.times[first:end].tobytes() + bars.values[first:end].tobytes())
-    return hasher.hexdigest()
