@@ -15,8 +15,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 def test_the_suggested_config_teaches_the_answers_and_to_stop(tmp_path):
     write_records(tmp_path / "chats.jsonl", made_up_chats(300))
     command("init", "chats.jsonl", "--recipe", "causal-lm", program=REAL, cwd=tmp_path)
-    short = ("predictor.epochs=1", "predictor.validate_every=17", "runtime.micro_batch=8")
-    result = command_json("run", "chats.yaml", *short, program=REAL, cwd=tmp_path)
+    result = command_json("run", "chats.yaml", program=REAL, cwd=tmp_path)
     print(json.dumps(result["metrics"]))
     assert result["versus"]["initial"] == "better"
     questions = [f"I am Zeno, booking 42. What is the rule about a {topic}?" for topic in FACTS]
