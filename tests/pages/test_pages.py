@@ -20,6 +20,7 @@ from stagetune.training.report.layout import Page
 from tests.forecasting.case import CASE
 from tests.forecasting.made_up import walk, write_data
 from tests.support.browser import browser_page, needs_chromium
+from tests.support.paths import ROOT
 from tests.support.runs import Recorder, flip_a_byte, interrupted_at, plan_of, run_inline, stage
 from tests.support.toy import write_toy
 
@@ -202,3 +203,14 @@ def test_on_a_phone_no_table_is_cut_and_plot_labels_are_ten_pixels_high(forecast
             found = page.evaluate(MEASURES)
             assert found["beyond"] == []
             assert min(found["labels"]) > 9.9
+
+
+def test_a_store_of_the_first_release_has_its_pages(tmp_path):
+    shutil.unpack_archive(ROOT / "tests/compatibility/format-1.zip", tmp_path)
+    configs = {plan_of(file).config.name: str(file) for file in tmp_path.glob("*/*.yaml")}
+    pages = TestClient(pages_app(configs, tmp_path / "page-cache", None))
+    assert len(configs) == 4
+    for name in configs:
+        page = pages.get(f"/stagetune/{name}")
+        assert re.search(r"Version \d is live.* The latest run completed .* finetune-predictor done", words(page))
+    assert "Version 2 is live." in words(pages.get("/stagetune/bars/versions/2"))

@@ -176,6 +176,7 @@ def test_a_browser_goes_from_the_printed_link_to_the_verdict_the_page_and_an_old
     markup = up.call("POST", "/artifacts/", {"type": "markdown", "data": as_text(MARKUP)})
 
     with browser_page() as page:
+        page.set_viewport_size({"width": 1280, "height": 2000})  # the older UI lists only the artifacts in view
         for ui in (site, f"{site}/v2"):
             page.goto(f"{ui}/artifacts/artifact/{markup['id']}")
             text = page.get_by_text(MARKUP).filter(visible=True).last
