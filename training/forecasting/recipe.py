@@ -139,7 +139,7 @@ class Forecasting(Recipe[ForecastConfig]):
 
     def can_continue(self, config: ForecastConfig, earlier: Mapping[str, Any]) -> bool:
         """By their parts, since the folder that an earlier `init` named may be gone."""
-        return (config.tokenizer is None) == (earlier["tokenizer"] is None)
+        return bool(config.tokenizer) == bool(earlier["tokenizer"])
 
     def compare(self, challenger: Path, incumbent: Path) -> Comparison:
         from stagetune.training.forecasting.scoring.evaluation import compare
