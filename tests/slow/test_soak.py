@@ -35,7 +35,7 @@ def twin(request, tmp_path_factory):
 
 def wait_for_stage(process, stages, name):
     """Reads the stage list until `name` is the stage at work: the header, then a line for each stage before it."""
-    awaited = "(kronos)" if name == stages[0] else f"  {stages[stages.index(name) - 1]} "
+    awaited = "(forecast)" if name == stages[0] else f"  {stages[stages.index(name) - 1]} "
     while awaited not in (line := process.stderr.readline()):
         assert line, f"the run ended before {name}"
 
