@@ -17,5 +17,6 @@ for _name, _value in {
     "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
     "COMET_ERROR_TRACKING_ENABLE": "false",
     "HF_HUB_DISABLE_TELEMETRY": "1",
+    "USE_HUB_KERNELS": "NO",  # on a GPU transformers would download compiled kernels, and run them
 }.items():
     os.environ.setdefault(_name, _value)

@@ -7,7 +7,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from stagetune.training.pipeline.errors import InputError, OutOfMemoryError, StagetuneError, TransientError, explain
+from stagetune.training.pipeline.errors import (
+    InputError,
+    OutOfMemoryError,
+    StagetuneError,
+    TransientError,
+    UnrepeatableError,
+    explain,
+)
 from stagetune.training.pipeline.hashing import digest_json
 from stagetune.training.pipeline.job import Event
 from stagetune.training.pipeline.keys import CacheKey
@@ -37,6 +44,7 @@ class Attempts:
         given = {**stage.inputs, **({PROBE: PROBE} if probe and PROBE in done else {})}
         self._upstream = {role: done[name] for role, name in given.items() if isinstance(name, str)}
         self._folders = self._open_upstream()
+        self._unrepeatable: str | None = None  # why, once an attempt has shown it
         self.resumed_from_step: int | None = None
 
     def until_done(self, launcher: Launcher, generation: int) -> Manifest:
@@ -53,6 +61,8 @@ class Attempts:
                 if isinstance(error, OutOfMemoryError) and self._probe:
                     shrink *= 2  # ends when the engine refuses to go below one sample
                     self._say("Out of memory; starting again from the newest checkpoint with half the micro-batch.")
+                elif isinstance(error, UnrepeatableError) and self._stage.torchrun and not self._unrepeatable:
+                    self._unrepeatable = f"{error.cause}, so a repeated or resumed run may give other bytes."
                 elif isinstance(error, TransientError) and retries < self._plan.config.runtime.retries:
                     retries += 1
                     self._say(f"{error.cause}; retry {retries} of {self._plan.config.runtime.retries}.")
@@ -85,6 +95,8 @@ class Attempts:
                 self.resumed_from_step = event["step"]
             self._emit(event)
 
+        if self._unrepeatable:
+            collect({"kind": "warning", "message": self._unrepeatable})
         watch = Watch(source for source in self._stage.inputs.values() if isinstance(source, Source))
         spec = self._spec(generation, shrink)
         checkpoints = Checkpoints(self._plan.store.storage, spec.work)
@@ -139,6 +151,7 @@ class Attempts:
             digests={role: entry.digest for role, entry in self._key.inputs.items()},
             work=work_folder(self._key.digest, generation),
             micro_batch_shrink=shrink,
+            repeatable=not self._unrepeatable,
             output=plan.store.artifacts.begin(self._key),
         )
 

@@ -6,14 +6,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from stagetune.training.pipeline.errors import InputError, OutOfMemoryError, StagetuneError, TransientError
+from stagetune.training.pipeline.errors import (
+    InputError,
+    OutOfMemoryError,
+    StagetuneError,
+    TransientError,
+    UnrepeatableError,
+)
 from stagetune.training.pipeline.launch import FAILURE_FILE, Failure
 from stagetune.training.pipeline.redaction import redact
 
 OUTPUT_FILE = "output.log"
 _OOM_FILE = "oom-kill"
 _SLURM_OOM = re.compile(r"Detected \d+ oom[-_]kill event|task \d+: Out Of Memory")
-_ERROR_TYPES = {error.__name__: error for error in (InputError, OutOfMemoryError, TransientError)}
+_ERROR_TYPES = {error.__name__: error for error in (InputError, OutOfMemoryError, TransientError, UnrepeatableError)}
 _TAIL_LINES = 8
 _RESERVED_BYTES = 1 << 15
 

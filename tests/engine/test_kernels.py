@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from stagetune.training.engine import kernels
-from stagetune.training.engine.kernels import dropout, plain_attention, rms_norm, use_fast_linear_layers
+from stagetune.training.engine.kernels import dropout, plain_attention, rms_norm, swiglu, use_fast_linear_layers
 
 
 @pytest.fixture(autouse=True)
@@ -43,6 +43,13 @@ def test_rms_norm_is_torchs_own():
     x, weight = torch.randn(3, 5, 16, requires_grad=True), torch.randn(16, requires_grad=True)
     ours, wanted = rms_norm(x, weight, 0.1), F.rms_norm(x, [16], weight, 0.1)
     torch.testing.assert_close(with_gradients(ours, x, weight), with_gradients(wanted, x, weight))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_swiglu_is_torchs_own_to_the_bit(dtype):
+    both = torch.randn(3, 5, 200, dtype=dtype, requires_grad=True)
+    gate, up = both.chunk(2, -1)
+    assert all(map(torch.equal, with_gradients(swiglu(both), both), with_gradients(F.silu(gate) * up, both)))
 
 
 @pytest.mark.parametrize("key_heads", [6, 2])

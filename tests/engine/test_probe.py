@@ -52,10 +52,11 @@ def test_the_probe_keeps_a_margin_and_never_tries_what_would_not_fit(toy, monkey
     assert max(sizes_tried) <= 70
 
 
-def test_the_gpus_out_of_memory_error_means_too_big(toy, monkeypatch, sizes_tried):
+@pytest.mark.parametrize("error", [torch.OutOfMemoryError(), RuntimeError("cuDNN error: CUDNN_STATUS_ALLOC_FAILED")])
+def test_the_gpus_out_of_memory_error_means_too_big(toy, monkeypatch, sizes_tried, error):
     def use():
         if sizes_tried[-1] > 20:
-            raise torch.OutOfMemoryError
+            raise error
         return 0
 
     pretend_memory(monkeypatch, sizes_tried, 200 * MB, use)

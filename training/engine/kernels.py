@@ -110,6 +110,35 @@ def rms_norm(x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
     return normed
 
 
+class _CpuSwiglu(torch.autograd.Function):
+    """Writes both halves of the gradient in place, where autograd would make them apart and then join them."""
+
+    @staticmethod
+    def forward(context: Any, both: Tensor) -> Tensor:
+        gate, up = both.chunk(2, -1)
+        opened = F.silu(gate)
+        context.save_for_backward(both, opened)
+        return opened * up
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:
+        both, opened = context.saved_tensors
+        by_both = torch.empty_like(both)
+        (gate, up), (by_gate, by_up) = both.chunk(2, -1), by_both.chunk(2, -1)
+        torch.ops.aten.silu_backward.grad_input(torch.mul(gradient, up, out=by_gate), gate, grad_input=by_gate)
+        torch.mul(gradient, opened, out=by_up)
+        return by_both
+
+
+def swiglu(both: Tensor) -> Tensor:
+    """The SiLU of the last axis's first half, times its second half."""
+    if both.is_cpu and both.requires_grad and not torch.compiler.is_compiling():
+        gated: Tensor = _CpuSwiglu.apply(both)  # type: ignore[no-untyped-call]
+        return gated
+    gate, up = both.chunk(2, -1)
+    return F.silu(gate).mul_(up)
+
+
 def dropout(x: Tensor, share: float) -> Tensor:
     """On a CPU most of dropout's cost is its random numbers, so each 64-bit draw is cut into four."""
     if share == 0:
@@ -118,6 +147,8 @@ def dropout(x: Tensor, share: float) -> Tensor:
         return F.dropout(x, share)
     draws = torch.empty((x.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
     kept = draws.view(torch.int16)[: x.numel()].view(x.shape).float().ge_(round(share * 2**16) - 2**15)
+    if x.dtype == kept.dtype:  # which saves a pass going back; bf16 would round the factor
+        return x * kept.mul_(1 / (1 - share))
     return (x * kept.to(x.dtype)).mul_(1 / (1 - share))
 
 

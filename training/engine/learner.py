@@ -10,6 +10,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
@@ -19,7 +20,7 @@ from stagetune.training.engine.lora import add_adapters, keep_frozen_in_bf16
 from stagetune.training.engine.memory import make_room
 from stagetune.training.engine.objective import Draw, Loss, Objective
 from stagetune.training.engine.randomness import derive_seed
-from stagetune.training.engine.world import World
+from stagetune.training.engine.world import World, to_device
 from stagetune.training.pipeline.config.schema import Lora
 
 Flags = Callable[[], Sequence[bool]]
@@ -96,9 +97,11 @@ class Learner:
                 for block in blocks if isinstance(blocks, nn.ModuleList) else ():
                     block.compile()
         if world.size > 1:
-            # Finding unused parameters also stops DDP from regrouping its buckets after the first step, which would
-            # make a resumed run add up gradients in another order.
-            self._forward = DistributedDataParallel(self._forward, find_unused_parameters=True, broadcast_buffers=False)
+            self._forward = DistributedDataParallel(
+                self._forward, find_unused_parameters=not objective.uses_every_parameter, forward_sync_buffers=False
+            )
+        self._needs_rehearsal = world.size > 1 and objective.uses_every_parameter
+        self._prefetched: tuple[Draw, Any] | None = None
 
     def update(self, result: StepResult, rate_share: float) -> None:
         """The second half of a step, after `gradient`. Only this changes what a checkpoint holds."""
@@ -108,35 +111,62 @@ class Learner:
             self.optimizer.step()
         self.scaler.update()
 
-    def gradient(self, draw: Draw, micro_batch: int, flags: Flags = tuple) -> StepResult:
-        """Leaves the global batch's clipped gradient on the parameters."""
+    def gradient(
+        self, draw: Draw, micro_batch: int, flags: Flags = tuple, meanwhile: Callable[[], None] = lambda: None
+    ) -> StepResult:
+        """Leaves the global batch's clipped gradient on the parameters. It waits for a GPU once, after `meanwhile`."""
         world = self._world
         self.model.train()
+        if self._needs_rehearsal:
+            # Unless it searches for unused parameters, DDP regroups the gradients after its first pass. If that pass
+            # counted, a resumed run would add up one step's gradients in another order.
+            self._accumulate(replace(draw, ids=draw.ids[:1]), 1, draw.bucket.length)
+            self._needs_rehearsal = False
         self.model.zero_grad(set_to_none=True)
         # The true weight is known only afterwards; this stand-in keeps fp16 gradients in range until then.
         nominal_weight = len(draw.ids) * draw.bucket.length
         names, sums = self._accumulate(draw, micro_batch, nominal_weight)
-        raised = torch.tensor(flags(), dtype=sums.dtype, device=sums.device)
-        weight, *totals = world.sum(torch.cat([sums, raised])).tolist()
-        metrics = {name: total / (weight or math.nan) for name, total in zip(names, totals, strict=False)}
-
         self.scaler.unscale_(self.optimizer)
         gradients = [parameter.grad for parameter in self.model.parameters() if parameter.grad is not None]
+        raw_norm = nn.utils.get_total_norm(gradients, foreach=True)
+        meanwhile()
+        sums = world.sum(torch.cat([sums, to_device(torch.tensor(flags(), dtype=sums.dtype), world.device)]))
+        norm, weight, *totals = torch.cat([raw_norm.to(sums)[None], sums]).tolist()
+
+        metrics = {name: total / (weight or math.nan) for name, total in zip(names, totals, strict=False)}
         factor = nominal_weight * world.size / (weight or math.nan)  # DDP has averaged over the ranks
-        norm = nn.utils.get_total_norm(gradients, foreach=True).item() * factor
+        norm *= factor
         applied = math.isfinite(norm) and math.isfinite(metrics["loss"])
         if applied:
             torch._foreach_mul_(gradients, factor * min(1.0, self._clip / (norm + 1e-6)))
         return StepResult({**metrics, "grad_norm": norm}, weight, applied, [bool(n) for n in totals[len(names) :]])
 
+    def prefetch(self, draw: Draw, micro_batch: int) -> None:
+        """Makes the first micro-batch of a coming step. A CPU would gain nothing, being the device itself."""
+        if self._objective.prefetches and self._world.device.type != "cpu":
+            first = self._pieces(draw, micro_batch)[0][0]
+            with self._world.autocast():
+                self._prefetched = first, self._objective.batch(first)
+
+    def _batch(self, piece: Draw) -> Any:
+        if self._prefetched:
+            (ready, batch), self._prefetched = self._prefetched, None
+            if ready.seed == piece.seed and np.array_equal(ready.ids, piece.ids):
+                return batch
+        return self._objective.batch(piece)
+
+    def _pieces(self, draw: Draw, micro_batch: int) -> tuple[list[Draw], float]:
+        """This rank's micro-batches, and what they count for."""
+        own = draw.ids[self._world.share(len(draw.ids))]
+        # A rank with no samples must still join the gradient sync: it runs one sample that counts for nothing.
+        ids = own if len(own) else draw.ids[:1]
+        starts = range(0, len(ids), micro_batch)
+        return [replace(draw, ids=ids[start : start + micro_batch]) for start in starts], float(len(own) > 0)
+
     def _accumulate(self, draw: Draw, micro_batch: int, nominal_weight: int) -> tuple[list[str], Tensor]:
         """Returns the names of the loss terms, and this rank's weight followed by their sums."""
         world, objective = self._world, self._objective
-        own = draw.ids[world.share(len(draw.ids))]
-        # A rank with no samples must still join the gradient sync: it runs one sample that counts for nothing.
-        counts = float(len(own) > 0)
-        own = own if counts else draw.ids[:1]
-        pieces = [replace(draw, ids=own[start : start + micro_batch]) for start in range(0, len(own), micro_batch)]
+        pieces, counts = self._pieces(draw, micro_batch)
         tangent = self._look_ahead(pieces, counts) if objective.has_statistic and len(pieces) > 1 else None
 
         rows = []
@@ -146,14 +176,14 @@ class Learner:
             with self._forward.no_sync() if world.size > 1 and index < len(pieces) - 1 else nullcontext():
                 with world.autocast():
                     # Inside a closure, since DDP would otherwise rebuild the batch's containers.
-                    loss: Loss = self._forward([lambda piece=piece: objective.batch(piece)])
+                    loss: Loss = self._forward([lambda piece=piece: self._batch(piece)])
                 total = loss.total.float()
                 if loss.statistic is not None:
                     tangent = tangent or self._tangent(loss.statistic.detach() * counts, loss.weight * counts)
                     total = total + tangent(loss.statistic.float(), loss.weight)
                 self.scaler.scale(total * (counts / nominal_weight)).backward()
             values = [loss.weight, total, *loss.terms.values()]
-            rows.append(torch.stack([torch.as_tensor(v, device=world.device).detach().double() for v in values]))
+            rows.append(torch.stack([to_device(torch.as_tensor(v), world.device).detach().double() for v in values]))
         return ["loss", *loss.terms], torch.stack(rows).sum(0) * counts
 
     def _seed_dropout(self, piece: Draw, index: int) -> None:
@@ -166,14 +196,14 @@ class Learner:
         with torch.no_grad(), self._world.autocast():
             for index, piece in enumerate(pieces):
                 self._seed_dropout(piece, index)
-                parts.append(self._objective.statistic(self.model, self._objective.batch(piece)))
+                parts.append(self._objective.statistic(self.model, self._batch(piece)))
         total = torch.stack([statistic.float() for statistic, _ in parts]).sum(0)
         return self._tangent(total * counts, sum(weight for _, weight in parts) * counts)
 
     def _tangent(self, own_sum: Tensor, own_weight: float) -> Callable[[Tensor, float], Tensor]:
         """The statistic's loss term, made linear at the global mean. Its value and its gradient there are exact, and
         being linear it can be added up over micro-batches like any other term."""
-        packed = self._world.sum(torch.cat([own_sum.float().flatten(), own_sum.new_tensor([own_weight]).float()]))
+        packed = self._world.sum(torch.cat([own_sum.float().flatten(), own_sum.new_full((1,), own_weight).float()]))
         mean = (packed[:-1] / packed[-1]).view_as(own_sum).requires_grad_()
         value = self._objective.statistic_loss(mean)
         (slope,) = torch.autograd.grad(value, mean)

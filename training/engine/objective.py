@@ -84,6 +84,14 @@ class Objective(ABC, Generic[Model, Batch]):
     has_statistic = False
     """Whether the loss has a term that depends on a mean over the whole global batch."""
 
+    prefetches = False
+    """Whether `batch` depends on the draw alone, and not on torch's seed or the model. If so, a step's first
+    micro-batch is made while a GPU is still busy with the step before."""
+
+    uses_every_parameter = False
+    """Whether every batch gives a gradient to every parameter that trains, and changes no buffer. If so, several
+    processes need not search for unused parameters at each step."""
+
     @abstractmethod
     def build_model(self) -> Model:
         """The starting model, in fp32 on the CPU. torch is seeded before the call."""

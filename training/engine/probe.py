@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import torch
 
 from stagetune.training.engine.buckets import Bucket, global_batch
 from stagetune.training.engine.checkpoint import learned_tensors
@@ -16,7 +15,7 @@ from stagetune.training.engine.memory import SAFETY, Gauge, gauge_for
 from stagetune.training.engine.objective import Draw, Objective
 from stagetune.training.engine.world import World
 from stagetune.training.pipeline.config.schema import Training
-from stagetune.training.pipeline.errors import InputError, StagetuneError
+from stagetune.training.pipeline.errors import InputError, StagetuneError, is_out_of_memory
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.stage import PROBE
 
@@ -114,7 +113,9 @@ class _Prober:
         draw = Draw(bucket, np.arange(size) if ids is None else ids, seed=0, progress=1.0)
         try:
             return self._gauge.peak(lambda: self._learner.update(self._learner.gradient(draw, size), 1.0))
-        except torch.OutOfMemoryError:
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
             self._learner.model.zero_grad(set_to_none=True)
             self._job.log(f"{size} samples of {bucket.length} tokens ran the {self._section} out of memory.")
             return None

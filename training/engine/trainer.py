@@ -80,14 +80,15 @@ class _Trainer:
             return
         rate_share = rate_schedule(self.settings, self.total)
         began, first_step = time.monotonic(), progress.step
+        following = self._draw(progress.step)
         while self._has_steps_left():
             step_began = time.monotonic()
-            bucket, ids = self.sampler.samples(progress.step)
-            epoch = progress.step // self.sampler.steps_per_epoch
-            draw = Draw(bucket, ids, derive_seed(self.seed, "step", progress.step), progress.step / self.total, epoch)
-            share = rate_share(progress.step)
+            draw, following, share = following, self._draw(progress.step + 1), rate_share(progress.step)
+            prefetch = partial(self.learner.prefetch, following, self._micro_batch(following.bucket))
             with self._unchanging():
-                result = self.learner.gradient(draw, self._micro_batch(bucket), self._stop_and_save_flags)
+                result = self.learner.gradient(
+                    draw, self._micro_batch(draw.bucket), self._stop_and_save_flags, prefetch
+                )
             self.learner.update(result, share)
             progress.step += 1
             progress.tokens += result.weight
@@ -95,12 +96,17 @@ class _Trainer:
 
             now = time.monotonic()
             left = (now - began) / (progress.step - first_step) * (self.total - progress.step)
-            self._log_step(result, share, len(ids), now - step_began, left)
+            self._log_step(result, share, len(draw.ids), now - step_began, left)
 
             stop, save = result.flags
             if stop:
                 self._stop()
             self._validate_and_save(save)
+
+    def _draw(self, step: int) -> Draw:
+        bucket, ids = self.sampler.samples(step)
+        epoch = step // self.sampler.steps_per_epoch
+        return Draw(bucket, ids, derive_seed(self.seed, "step", step), step / self.total, epoch)
 
     def _validate_and_save(self, save: bool) -> None:
         progress, score = self.progress, None

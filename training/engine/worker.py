@@ -8,6 +8,7 @@ import gc
 import json
 import multiprocessing
 import os
+import re
 import signal
 import sys
 import time
@@ -22,7 +23,13 @@ from stagetune.training.pipeline.job import Event
 from stagetune.training.pipeline.launch import ALIVE_FILE, EVENTS_FILE, FAILURE_FILE, SPEC_FILE, Failure, JobSpec
 from stagetune.training.pipeline.redaction import redact
 
-_SIGNS_OF_A_LOST_PEER = ("gloo", "NCCL", "DistBackendError", "DistNetworkError", "DistStoreError")
+_LOST_PEER = re.compile(
+    r"gloo|DistNetworkError|DistStoreError"
+    # NCCL's other errors are this rank's own: a fault on its GPU, or two ranks on one.
+    r"|ncclRemoteError|retrieving ncclUniqueId|NCCL communicator was aborted|collective operation timeout"
+    r"|ncclSystemError.*Connection (reset|closed|refused)",
+    re.DOTALL,
+)
 _GIVE_WAY_SECONDS = 5
 
 
@@ -46,21 +53,20 @@ def _work(spec: JobSpec, reporter: _Reporter, rank: int) -> None:
     import torch.distributed as dist
 
     from stagetune.training.engine.memory import host_memory, keep_freed_memory
-    from stagetune.training.engine.world import World, resolve_device, resolve_precision
+    from stagetune.training.engine.world import World, occupy_device, resolve_precision
 
     keep_freed_memory()
     job, function = spec.job(reporter.emit), spec.function()
     gc.freeze()
     gc.enable()
     runtime = job.config.runtime
-    device = resolve_device(runtime.device, int(os.environ["LOCAL_RANK"]))
+    device = occupy_device(runtime.device, int(os.environ["LOCAL_RANK"]))
     precision = resolve_precision(getattr(job.config, "precision", "fp32"), device)
     world = World(device, precision, rank, int(os.environ["WORLD_SIZE"]), int(os.environ["LOCAL_WORLD_SIZE"]))
-    torch.set_deterministic_debug_mode("warn")
+    # When it only warns, torch also leaves the backward passes of its attention kernels unrepeatable on a GPU.
+    torch.set_deterministic_debug_mode("error" if spec.repeatable else "warn")
     torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
-    else:
+    if device.type == "cpu":
         world.host_memory = host_memory(runtime, world.local_size)
     # Longer than the stall timeout: the launcher sees all the ranks, so it is the one to judge a hang.
     patience = timedelta(seconds=seconds(runtime.stall_timeout), hours=1)
@@ -80,7 +86,7 @@ def _account(error: Exception, rank: int) -> Failure:
         place=explained.place,
         fix=explained.fix,
         traceback=redact(traceback.format_exc()),
-        secondhand=explained is not error and any(sign in explained.cause for sign in _SIGNS_OF_A_LOST_PEER),
+        secondhand=explained is not error and bool(_LOST_PEER.search(explained.cause)),
     )
 
 

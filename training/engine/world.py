@@ -10,7 +10,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from stagetune.training.pipeline.errors import InputError
+from stagetune.training.pipeline import hardware
+from stagetune.training.pipeline.errors import InputError, is_out_of_memory
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -30,12 +31,40 @@ def resolve_device(name: str, local_rank: int = 0) -> torch.device:
     return torch.device("cuda", index)
 
 
+def occupy_device(name: str, local_rank: int) -> torch.device:
+    """A worker's device, made the current one. The run was planned for the GPUs that nvidia-smi lists, with a process
+    for each and their names in the probe's key, so the CPU cannot stand in for them."""
+    device = resolve_device(name, local_rank)
+    fix = "install a build of torch that suits the GPU and its driver, or set runtime.device=cpu"
+    if device.type == "cuda":
+        try:
+            torch.cuda.set_device(device)
+            torch.ones(1, device=device)  # a build may see a GPU that it has no kernels for
+        except RuntimeError as error:
+            if is_out_of_memory(error):
+                fix = "stop the program that fills it, or choose other GPUs with CUDA_VISIBLE_DEVICES"
+            reason = str(error).partition("\n")[0]
+            raise InputError(f"torch cannot use {device}: {reason}", place="runtime.device", fix=fix) from error
+    elif name == "auto" and hardware.gpus():
+        cause = f"torch {torch.__version__} cannot use this machine's GPU ({hardware.gpus()[0]})"
+        raise InputError(cause, place="runtime.device", fix=fix)
+    return device
+
+
+def to_device(tensor: Tensor, device: torch.device) -> Tensor:
+    """Through pinned memory, since a plain copy to a GPU waits for all the work that is queued there."""
+    if tensor.is_cpu and device.type != "cpu":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
 def resolve_precision(name: str, device: torch.device) -> str:
     """`auto` is bf16 only where the hardware computes in it; emulated, it is far slower than fp32."""
     if name != "auto":
         return name
     if device.type == "cuda":
-        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
+        with torch.cuda.device(device):  # it answers for the current GPU
+            return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
     return "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32"
 
 

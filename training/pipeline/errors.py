@@ -1,5 +1,7 @@
 """Errors that users see: each names the place, the cause and the fix."""
 
+import re
+
 
 class StagetuneError(Exception):
     """Something failed while running. The command exits 1."""
@@ -31,12 +33,25 @@ class OutOfMemoryError(StagetuneError):
     """Trying again with a smaller micro-batch may work."""
 
 
+class UnrepeatableError(StagetuneError):
+    """The model needs an operation that torch cannot repeat exactly. Trying again without insisting on that works."""
+
+
 _DISK_FULL = ("No space left on device", "Disk quota exceeded", "File too large")
-_OUT_OF_MEMORY = ("CUDA out of memory", "can't allocate memory", "CUBLAS_STATUS_ALLOC_FAILED", "std::bad_alloc")
+_OUT_OF_MEMORY = re.compile(
+    r"OutOfMemoryError|can't allocate memory|std::bad_alloc"
+    r"|(CUDA|Cuda)[^\n]*out of memory"  # from torch's allocator, the runtime, the driver or NCCL
+    r"|CU[A-Z]+_\w*ALLOC(ATION)?_FAILED"  # from cuBLAS, cuDNN and their kin
+)
+_UNREPEATABLE = re.compile(r"RuntimeError: (.+?) does not have a deterministic implementation")
 
 
 def is_disk_full(error: BaseException) -> bool:
     return any(sign in str(error) for sign in _DISK_FULL)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.search(f"{type(error).__name__}: {error}"))
 
 
 def explain(error: Exception) -> StagetuneError:
@@ -51,10 +66,12 @@ def explain(error: Exception) -> StagetuneError:
             place=str(getattr(error, "filename", None) or "runtime.store"),
             fix="free some space (`stagetune store gc CONFIG` helps) and run the same command again",
         )
-    elif isinstance(error, MemoryError) or "OutOfMemoryError" in text or any(sign in text for sign in _OUT_OF_MEMORY):
+    elif is_out_of_memory(error):
         explained = OutOfMemoryError(
             f"out of memory ({text.splitlines()[0][:200]})", fix="use shorter samples, a smaller model or more memory"
         )
+    elif operation := _UNREPEATABLE.match(text):
+        explained = UnrepeatableError(f"torch has no deterministic form of {operation[1]}")
     elif isinstance(error, ConnectionError | TimeoutError):
         explained = TransientError(text, fix="run the same command again")
     elif isinstance(error, OSError) and error.filename:

@@ -39,6 +39,9 @@ class JobSpec(BaseModel):
     work: str
     micro_batch_shrink: int = 1
 
+    repeatable: bool = True
+    """Whether torch must refuse an operation that it cannot repeat exactly."""
+
     def function(self) -> Callable[..., None]:
         function: Callable[..., None] = resolve_name(self.entry)
         return function

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from stagetune.training.engine.kernels import linear
+from stagetune.training.engine.world import to_device
 from stagetune.training.text.causal_lm.model import LanguageModel
 
 _ROWS = 512
@@ -46,7 +47,7 @@ class NextTokenLoss:
 
 
 def _only(rows: Tensor, wanted: Tensor | None) -> Tensor:
-    return rows if wanted is None else rows[wanted[:, 1:].flatten()]
+    return rows if wanted is None else rows[to_device(wanted[:, 1:].flatten().nonzero()[:, 0], rows.device)]
 
 
 def _hidden(model: LanguageModel, inputs: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from stagetune.training.engine.objective import Batch, Draw, Loss, Objective
 from stagetune.training.engine.probe import probe
 from stagetune.training.engine.randomness import Ids
 from stagetune.training.engine.trainer import train
-from stagetune.training.engine.world import World
+from stagetune.training.engine.world import World, to_device
 from stagetune.training.pipeline.config.schema import Training
 from stagetune.training.pipeline.job import Job
 from stagetune.training.text.causal_lm import tokenizer
@@ -39,6 +39,7 @@ _FEW_STEPS = 20
 
 
 class _Language(Objective[LanguageModel, Batch]):
+    prefetches = True
     context: int
 
     def __init__(self, job: Job[CausalLMConfig], world: World) -> None:
@@ -77,7 +78,7 @@ class NextToken(_Language[Tensor]):
         self.buckets, self.held_out = [self._training.bucket], [self._validation.bucket]
 
     def batch(self, draw: Draw) -> Tensor:
-        return torch.from_numpy(self._training.read(draw.ids, draw.epoch)).to(self._device)
+        return to_device(torch.from_numpy(self._training.read(draw.ids, draw.epoch)), self._device)
 
     def loss(self, model: LanguageModel, batch: Tensor) -> Loss:
         return Loss(self._loss.total(model, batch), len(batch) * self.context)
@@ -87,7 +88,10 @@ class NextToken(_Language[Tensor]):
 
 
 class Answers(_Language[tuple[Tensor, Tensor]]):
-    """A batch is tokens, and which of them count. Validation counts the answers, whatever `data.loss` says."""
+    """A batch is tokens, and which of them count. That mask stays on the CPU, so counting waits for no GPU.
+
+    Validation counts the answers, whatever `data.loss` says.
+    """
 
     def __init__(self, job: Job[CausalLMConfig], world: World) -> None:
         super().__init__(job, world)
@@ -99,7 +103,7 @@ class Answers(_Language[tuple[Tensor, Tensor]]):
     def _read(self, samples: Samples, bucket: Bucket, ids: Ids, counted: str) -> tuple[Tensor, Tensor]:
         batch = samples.read(bucket, ids)
         wanted = batch.is_answer if counted == "answers" else batch.is_real
-        return torch.from_numpy(batch.tokens).to(self._device), torch.from_numpy(wanted).to(self._device)
+        return to_device(torch.from_numpy(batch.tokens), self._device), torch.from_numpy(wanted)
 
     def batch(self, draw: Draw) -> tuple[Tensor, Tensor]:
         return self._read(self._training, draw.bucket, draw.ids, self._job.config.data.loss)

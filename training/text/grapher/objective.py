@@ -45,7 +45,7 @@ def choose_types(
 
 class GraphObjective(Objective[Grapher, tuple[Inputs, Gold]]):
     monitor = "mean_f1"  # relation F1 alone is 0 for a while, and noisier
-    higher_is_better = True
+    higher_is_better = prefetches = True
 
     def __init__(self, job: Job[GrapherConfig], world: World) -> None:
         self._start = job.start("init")

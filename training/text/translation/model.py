@@ -44,7 +44,8 @@ class Recurrent(nn.Module):
         self.norm = nn.LayerNorm(outputs)
 
     def forward(self, inputs: Tensor, state: State | None = None) -> tuple[Tensor, State]:
-        with torch.autocast("cpu", enabled=False):  # most CPUs have no fused LSTM in half precision
+        # Most CPUs have no fused LSTM in half precision. cuDNN's takes fp16 even under bf16, where no loss is scaled.
+        with torch.autocast(inputs.device.type, enabled=False):
             outputs, after = self.lstm(inputs.to(self.norm.weight.dtype), state)
         return self.norm(outputs), after
 

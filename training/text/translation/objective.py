@@ -14,7 +14,7 @@ from stagetune.training.engine.objective import Draw, Loss, Objective
 from stagetune.training.engine.probe import probe
 from stagetune.training.engine.randomness import Ids, derive_seed, uniform
 from stagetune.training.engine.trainer import train
-from stagetune.training.engine.world import World
+from stagetune.training.engine.world import World, to_device
 from stagetune.training.pipeline.card import write_card
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.scores import SplitName
@@ -41,7 +41,7 @@ def target_logits(model: Seq2Seq, batch: Batch) -> tuple[Tensor, Tensor]:
     previous = F.pad(batch.target[:, :-1], (1, 0), value=BOS)
     if batch.own is not None:
         previous = _with_own_guesses(model, memory, previous, batch.own)
-    real = batch.target != PAD
+    real = (batch.target != PAD).nonzero(as_tuple=True)  # a mask would wait for a GPU at each use
     return model.logits(model.decode(previous, memory)[0][real]), batch.target[real]
 
 
@@ -68,6 +68,8 @@ def token_sums(model: Seq2Seq, batch: Batch) -> dict[str, float]:
 
 
 class TranslationObjective(Objective[Seq2Seq, Batch]):
+    prefetches = uses_every_parameter = True
+
     def __init__(self, job: Job[TranslationConfig], world: World) -> None:
         self._settings = job.config.predictor
         self._start = job.start("init")
@@ -81,7 +83,7 @@ class TranslationObjective(Objective[Seq2Seq, Batch]):
         return [Bucket(name, one["pairs"], sum(one["shape"])) for name, one in self._shards.index[split].items()]
 
     def _rows(self, split: SplitName, bucket: Bucket, ids: Ids) -> list[Tensor]:
-        return [torch.from_numpy(side).to(self._device) for side in self._shards.rows(split, bucket.name, ids)]
+        return [to_device(torch.from_numpy(side), self._device) for side in self._shards.rows(split, bucket.name, ids)]
 
     def build_model(self) -> Seq2Seq:
         settings, vocabulary = self._settings, Tokenizers.load(self._tokenizers).sizes
@@ -96,7 +98,7 @@ class TranslationObjective(Objective[Seq2Seq, Batch]):
             return Batch(source, target)
         chances = uniform(derive_seed(draw.seed, "teacher forcing"), draw.ids, target.shape[1])
         own = chances < (1 - self._settings.teacher_forcing) * draw.progress
-        return Batch(source, target, torch.from_numpy(own).to(self._device))
+        return Batch(source, target, to_device(torch.from_numpy(own), self._device))
 
     def loss(self, model: Seq2Seq, batch: Batch) -> Loss:
         logits, tokens = target_logits(model, batch)

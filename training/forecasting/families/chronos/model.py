@@ -11,6 +11,7 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from stagetune.training.engine.quiet import quiet
+from stagetune.training.engine.world import to_device
 from stagetune.training.forecasting.bars.settings import FIELDS
 from stagetune.training.forecasting.calibration import Floats
 from stagetune.training.forecasting.family import part_folder
@@ -52,7 +53,7 @@ class _Bolt(Model):
     """Sees the closes alone."""
 
     def forward(self, bars: Floats, steps: int) -> Tensor:
-        closes = torch.tensor(bars[..., _CLOSE], dtype=torch.float32, device=self.inner.device)
+        closes = to_device(torch.tensor(bars[..., _CLOSE], dtype=torch.float32), self.inner.device)
         quantiles: Tensor = self.inner(context=closes).quantile_preds
         return quantiles[..., :steps]
 
@@ -65,7 +66,7 @@ class _Chronos2(Model):
     """Each series is a group of its own, of close, volume and range, so that no symbol sees another."""
 
     def forward(self, bars: Floats, steps: int) -> Tensor:
-        groups, shape = self._groups(bars).to(self.inner.device), self.inner.chronos_config
+        groups, shape = to_device(self._groups(bars), self.inner.device), self.inner.chronos_config
         count, size, _ = groups.shape
         quantiles: Tensor = self.inner(
             context=groups.flatten(0, 1),

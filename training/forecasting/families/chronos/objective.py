@@ -9,11 +9,13 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from stagetune.training.engine.buckets import Bucket
 from stagetune.training.engine.objective import Draw, Loss, Objective
 from stagetune.training.engine.randomness import Ids
+from stagetune.training.engine.world import to_device
 from stagetune.training.forecasting.calibration import walk_spread
 from stagetune.training.forecasting.families.chronos.model import Model, load_model
 from stagetune.training.forecasting.family import Start
@@ -22,6 +24,8 @@ from stagetune.training.forecasting.windows.origins import CLOSE, typical_move
 
 
 class QuantileObjective(Objective[Model, WindowBatch]):
+    prefetches = True
+
     def __init__(self, data: TrainingData, start: Start) -> None:
         self._data, self._start = data, start
         self.buckets, self.held_out = data.train.buckets, data.held_out.buckets
@@ -54,9 +58,13 @@ def quantile_losses(model: Model, windows: WindowBatch) -> Tensor:
     ahead = windows.values[:, windows.lookback : -1, CLOSE]  # a window is one bar longer than its horizon needs
     quantiles = model(seen, ahead.shape[1])
     steps = quantiles.shape[-1]
-    errors = quantiles.new_tensor(ahead[:, None, :steps]) - quantiles
-    levels = quantiles.new_tensor(model.levels)[:, None]
+
+    def beside_quantiles(values: ArrayLike) -> Tensor:
+        return to_device(torch.tensor(values, dtype=quantiles.dtype), quantiles.device)
+
+    errors = beside_quantiles(ahead[:, None, :steps]) - quantiles
+    levels = beside_quantiles(model.levels)[:, None]
     units = walk_spread(np.array([typical_move(closes) for closes in seen[..., CLOSE]]), steps)
     pinball = torch.maximum(levels * errors, (levels - 1) * errors).mean(1)
-    losses: Tensor = pinball / quantiles.new_tensor(np.where(units > 0, units, np.inf))
+    losses: Tensor = pinball / beside_quantiles(np.where(units > 0, units, np.inf))
     return losses

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from stagetune.training.engine.world import to_device
 from stagetune.training.forecasting.calibration import Floats
 from stagetune.training.forecasting.windows.batches import WindowBatch
 from stagetune.training.forecasting.windows.splits import Times
@@ -53,4 +54,4 @@ class Inputs:
 
 def normalised(windows: WindowBatch, device: torch.device) -> Inputs:
     bars = Scale.of(windows.values[:, : windows.lookback]).apply(windows.values, windows.clip)
-    return Inputs(bars.to(device), calendar_features(windows.times).to(device), windows.lookback)
+    return Inputs(to_device(bars, device), to_device(calendar_features(windows.times), device), windows.lookback)

@@ -16,6 +16,7 @@ from torch import Tensor
 from stagetune.training.engine.buckets import Bucket
 from stagetune.training.engine.objective import Draw, Loss, Objective
 from stagetune.training.engine.randomness import Ids, uniform
+from stagetune.training.engine.world import to_device
 from stagetune.training.forecasting.families.kronos.inputs import Inputs, normalised
 from stagetune.training.forecasting.families.kronos.model.files import (
     load_predictor,
@@ -31,7 +32,7 @@ from stagetune.training.forecasting.windows.batches import TrainingData
 
 class TokenizerObjective(Objective[Tokenizer, Tensor]):
     monitor = "reconstruction"
-    has_statistic = True
+    has_statistic = prefetches = uses_every_parameter = True
 
     def __init__(self, data: TrainingData, start: Start) -> None:
         self._data, self._start = data, start
@@ -83,6 +84,8 @@ class TokenBatch:
 
 
 class PredictorObjective(Objective[TokenPredictor, TokenBatch]):
+    prefetches = uses_every_parameter = True
+
     def __init__(self, data: TrainingData, start: Start, tokenizer: Tokenizer) -> None:
         self._data, self._start = data, start
         self._tokenizer = tokenizer.to(data.device).eval().requires_grad_(False)
@@ -95,7 +98,7 @@ class PredictorObjective(Objective[TokenPredictor, TokenBatch]):
         windows = normalised(self._data.train.gather(draw.bucket, draw.ids), self._data.device)
         numbers = torch.from_numpy(uniform(draw.seed, draw.ids, draw.bucket.length - 1))
         unscored = windows.lookback - 1 if self._data.horizon_only else 0
-        return TokenBatch(self._encode(windows), windows.calendar, numbers.to(self._data.device), unscored)
+        return TokenBatch(self._encode(windows), windows.calendar, to_device(numbers, self._data.device), unscored)
 
     def loss(self, model: TokenPredictor, batch: TokenBatch) -> Loss:
         coarse, fine = token_losses(model, batch)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from stagetune.training.engine.world import to_device
 from stagetune.training.text.grapher.data.examples import Entity, Example
 from stagetune.training.text.grapher.tokenizer import Prompt, Text
 
@@ -41,7 +42,7 @@ def _padded(rows: Sequence[Sequence[int]], device: torch.device, fill: int = 0) 
     table = np.full((len(rows), max(1, *map(len, rows))), fill, np.int64)
     for index, row in enumerate(rows):
         table[index, : len(row)] = row
-    return torch.from_numpy(table).to(device)
+    return to_device(torch.from_numpy(table), device)
 
 
 def _name_weights(rows: Sequence[Sequence[range]], length: int, device: torch.device) -> Tensor:
@@ -50,7 +51,7 @@ def _name_weights(rows: Sequence[Sequence[range]], length: int, device: torch.de
         for slot, name in enumerate(names):
             weights[index, slot, name.start] = 1
             weights[index, slot, name.start + 1 : name.stop] = 1 / (len(name) - 1)
-    return torch.from_numpy(weights).to(device)
+    return to_device(torch.from_numpy(weights), device)
 
 
 def make_inputs(
@@ -63,7 +64,7 @@ def make_inputs(
         attention=(tokens >= 0).long(),
         firsts=_padded([[len(prompt.tokens) + first for first in text.firsts] for prompt, text in pairs], device),
         shapes=_padded([text.shapes for text in texts], device),
-        lengths=torch.tensor([len(text.firsts) for text in texts], device=device),
+        lengths=to_device(torch.tensor([len(text.firsts) for text in texts]), device),
         entity_names=_name_weights([prompt.entity_names for prompt in prompts], tokens.shape[1], device),
         relation_names=_name_weights([prompt.relation_names for prompt in prompts], tokens.shape[1], device),
     )

@@ -1,28 +1,32 @@
 """The transformer that both models are made of, with a key-value cache whose history is shared by many paths."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from stagetune.training.engine.kernels import Linear, dropout, plain_attention, rms_norm, suits_plain_attention
+from stagetune.training.engine.kernels import Linear, dropout, plain_attention, rms_norm, suits_plain_attention, swiglu
+from stagetune.training.engine.world import to_device
 from stagetune.training.forecasting.families.kronos.model.shapes import Shape
 
 Angles = tuple[Tensor, Tensor]
-_EPSILON = 1e-5
+EPSILON = 1e-5
 
 
 def rotary_frequencies(head_width: int) -> Tensor:
     return 1.0 / 10_000.0 ** (torch.arange(0, head_width, 2, dtype=torch.float32) / head_width)
 
 
+@lru_cache(maxsize=256)
+@torch.inference_mode(False)  # training may use what a forecast has cached
 def rotary_angles(head_width: int, first: int, count: int, device: torch.device) -> Angles:
     """Cosines and signed sines, each [count, 1, head width]."""
     turns = torch.arange(first, first + count, dtype=torch.float32)[:, None, None] * rotary_frequencies(head_width)
     cos, sin = turns.cos(), turns.sin()
-    return torch.cat([cos, cos], -1).to(device), torch.cat([-sin, sin], -1).to(device)
+    return to_device(torch.cat([cos, cos], -1), device), to_device(torch.cat([-sin, sin], -1), device)
 
 
 def rotate(x: Tensor, angles: Angles) -> Tensor:
@@ -47,8 +51,8 @@ class Memory:
     def __init__(self, key: Tensor, value: Tensor, paths: int, steps: int) -> None:
         batch, self.length, heads, width = key.shape
         self._history = self.length
-        self._key, self._value = key.transpose(1, 2).contiguous(), value.transpose(1, 2).contiguous()
-        self._own_key, self._own_value = key.new_empty(2, steps, batch, heads, paths, width)
+        self._key, self._value = (part.to(value.dtype).transpose(1, 2).contiguous() for part in (key, value))
+        self._own_key, self._own_value = value.new_empty(2, steps, batch, heads, paths, width)
 
     def append(self, key: Tensor, value: Tensor) -> None:
         """Each is [batch, path, head, width]."""
@@ -59,11 +63,11 @@ class Memory:
     def attend(self, query: Tensor) -> Tensor:
         """One query for each path, [batch, path, head, width], over the history and that path's own steps."""
         own = self.length - self._history
-        query = query.transpose(1, 2) * query.shape[-1] ** -0.5
+        query = (query.transpose(1, 2) * query.shape[-1] ** -0.5).to(self._key.dtype).contiguous()
         own_scores = (self._own_key[:own] * query).sum(-1).movedim(0, -1)
-        weights = torch.cat([query @ self._key.mT, own_scores], -1).softmax(-1)
+        weights = torch.cat([query @ self._key.mT, own_scores], -1).float().softmax(-1).to(query.dtype)
         shared, private = weights.split([self._history, own], -1)
-        mixed: Tensor = shared @ self._value + (private.movedim(-1, 0)[..., None] * self._own_value[:own]).sum(0)
+        mixed: Tensor = shared @ self._value + (self._own_value[:own] * private.movedim(-1, 0)[..., None]).sum(0)
         return mixed.transpose(1, 2).flatten(2)
 
 
@@ -73,7 +77,7 @@ class Norm(nn.Module):
         self.weight = nn.Parameter(torch.ones(width))
 
     def forward(self, x: Tensor) -> Tensor:
-        return rms_norm(x, self.weight, _EPSILON)
+        return rms_norm(x, self.weight, EPSILON)
 
 
 class Block(nn.Module):
@@ -97,8 +101,7 @@ class Block(nn.Module):
 
     def finish(self, x: Tensor, attended: Tensor) -> Tensor:
         x = x + dropout(self.out(attended), self.training * self.shape.resid_dropout_p)
-        gate, up = self.gate_up(self.norm2(x)).chunk(2, -1)
-        return x + dropout(self.down(F.silu(gate) * up), self.training * self.shape.ffn_dropout_p)
+        return x + dropout(self.down(swiglu(self.gate_up(self.norm2(x)))), self.training * self.shape.ffn_dropout_p)
 
 
 class Stack(nn.ModuleList):

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from stagetune.training.engine.kernels import Linear, dropout
+from stagetune.training.engine.world import to_device
 from stagetune.training.forecasting.families.kronos.model.blocks import (
     Memory,
     Norm,
@@ -63,10 +64,9 @@ class TokenPredictor(nn.Module):
         return hidden
 
     def embed(self, tokens: Tokens, calendar: Tensor) -> Tensor:
-        pair = torch.cat([self.coarse_embedding(tokens.coarse), self.fine_embedding(tokens.fine)], -1)
-        rows = calendar.flatten(0, -2) + calendar.new_tensor(_CALENDAR_OFFSETS)
+        rows = calendar.flatten(0, -2) + to_device(torch.tensor(_CALENDAR_OFFSETS), calendar.device)
         when = F.embedding_bag(rows, self.calendar.weight, mode="sum").unflatten(0, calendar.shape[:-1])
-        return dropout(self.fusion(pair * self.shape.d_model**0.5) + when, self.training * self.shape.token_dropout_p)
+        return dropout(self._fuse(tokens) + when, self.training * self.shape.token_dropout_p)
 
     def fine_logits(self, hidden: Tensor, next_coarse: Tensor) -> Tensor:
         """As in training, causal and rotary, at every position."""
@@ -82,6 +82,11 @@ class TokenPredictor(nn.Module):
     def fine_keys(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
         key, value = self.fine_kv(hidden).unflatten(-1, (2, FINE_HEADS, -1)).unbind(2)
         return key, value
+
+    def _fuse(self, tokens: Tokens) -> Tensor:
+        pair = torch.cat([self.coarse_embedding(tokens.coarse), self.fine_embedding(tokens.fine)], -1)
+        fused: Tensor = self.fusion(pair * self.shape.d_model**0.5)
+        return fused
 
     def _fine_query(self, next_coarse: Tensor) -> Tensor:
         query: Tensor = self.fine_q(self.coarse_embedding(next_coarse)).unflatten(-1, (FINE_HEADS, -1))
