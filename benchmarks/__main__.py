@@ -19,6 +19,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         benchmarks = {
             "kronos_speed": ["--upstream", given.upstream] if given.upstream else "--upstream PATH",
+            "many_forecasts": [],
             "causal_lm_speed": [],
             "chat_speed": [],
             "rerun": [],

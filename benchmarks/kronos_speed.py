@@ -4,6 +4,8 @@
 
 PATH is your own checkout of shiyu-coder/Kronos, which needs `pip install '.[benchmarks]'`. Both sides run their
 real code: upstream's finetune_csv loops and `KronosPredictor`, and our training stages and `stagetune.load`.
+
+An fp32 step's share is the arithmetic of its linear layers, over what one large matrix product does in the same time.
 """
 
 import argparse
@@ -19,6 +21,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -26,6 +29,7 @@ import torch
 
 import stagetune
 from benchmarks.made_up import made_up_bars
+from stagetune.training.engine import kernels
 from stagetune.training.engine.memory import keep_freed_memory
 from stagetune.training.engine.world import World, resolve_device, resolve_precision
 from stagetune.training.forecasting import finetune
@@ -38,8 +42,9 @@ from stagetune.training.pipeline import hardware
 from stagetune.training.pipeline.job import Job
 
 BATCH, LOOKBACK, HORIZON, PATHS = 32, 90, 10, 5
-FORECASTS = {"forecast": (1, 400, 24), "batch": (32, LOOKBACK, HORIZON)}  # symbols, history, horizon
+FORECASTS = {"forecast": (1, 400, 24), "batch": (8, LOOKBACK, HORIZON)}  # symbols, history, horizon
 ROWS = (*FORECASTS, "tokenizer", "predictor")
+SQUARE = 2048
 
 
 class Enough(Exception):
@@ -68,7 +73,18 @@ class Bench:
         self.folder, self.device, self.steps, self.now = folder, device, steps, now
         tokenizer = load_tokenizer("base")
         save_model(tokenizer, folder / "model" / "tokenizer")
-        save_model(load_predictor("small", tokenizer.shape), folder / "model" / "predictor")
+        predictor = load_predictor("small", tokenizer.shape)
+        save_model(predictor, folder / "model" / "predictor")
+        # Two operations for each weight and bar going forward, and four going back. The decoder runs twice.
+        encoder, decoder, bars = (
+            linear_weights(tokenizer.encoder),
+            linear_weights(tokenizer.decoder),
+            LOOKBACK + HORIZON,
+        )
+        self.operations = {
+            "tokenizer": BATCH * (bars + 1) * 6 * (encoder + 2 * decoder),
+            "predictor": BATCH * ((bars + 1) * 2 * encoder + bars * 6 * linear_weights(predictor)),
+        }
 
         bars = made_up_bars(20_000, 0)
         bars.to_csv(folder / "bars.csv", index=False)
@@ -100,6 +116,17 @@ class Bench:
         job = Job(self.config, self.folder, self.folder, self.inputs, work="work")
         job.emit = lambda event: clock.tick() if event["kind"] == "step" else None
         return clock.measure(lambda: getattr(finetune, f"finetune_{part}")(job, World(self.device, precision)))
+
+    def our_fp32_step(self, part, amd_path):
+        """Seconds, and the share of the rate, which is taken just before and after."""
+        with patch.object(kernels, "_prefers_onednn", lambda: amd_path):
+            before, seconds, after = self.product_rate(), self.our_step(part, "fp32"), self.product_rate()
+        return seconds, self.operations[part] / seconds / statistics.median(before + after)
+
+    def product_rate(self):
+        square = torch.randn(SQUARE, SQUARE, device=self.device)
+        times = [timed(self.now, lambda: kernels.linear(square, square)[0, 0].item()) for _ in range(3)]
+        return [2 * SQUARE**3 / seconds for seconds in times[1:]]
 
     def upstream_step(self, part):
         from finetune_base_model import train_model
@@ -157,9 +184,21 @@ class Bench:
         if shape := FORECASTS.get(row):
             label = "forecast: {} x {} bars, {} ahead".format(*shape)
             return partial(self.upstream_forecast, *shape), {label: partial(self.our_forecast, *shape)}
-        precisions = sorted({"fp32", resolve_precision("auto", self.device)})
-        ours = {f"{row} step, {name}": partial(self.our_step, row, name) for name in precisions}
+        ours = {f"{row} step, fp32": partial(self.our_fp32_step, row, False)}
+        if self.device.type == "cpu" and kernels._prefers_onednn():
+            ours[f"{row} step, fp32, AMD path"] = partial(self.our_fp32_step, row, True)
+        if resolve_precision("auto", self.device) == "bf16":
+            ours[f"{row} step, bf16"] = partial(self.our_step, row, "bf16")
         return partial(self.upstream_step, row), ours
+
+
+def linear_weights(model):
+    return sum(layer.weight.numel() for layer in model.modules() if isinstance(layer, torch.nn.Linear))
+
+
+def seconds_and_share(timer):
+    result = timer()
+    return result if isinstance(result, tuple) else (result, np.nan)
 
 
 def prepare(checkout, threads):
@@ -191,7 +230,7 @@ def main():
     name = hardware.processor() if device.type == "cpu" else torch.cuda.get_device_name(device)
     clock = "CPU time" if given.cpu_time else "wall time"
     print(f"{name}, threads: {given.threads}, torch {torch.__version__}, {clock}. Upstream always runs in fp32.")
-    print(f"{'Work':36}{'Upstream':>10}{'Stagetune':>11}{'Ratio':>8}  Each round")
+    print(f"{'Work':36}{'Upstream':>10}{'Stagetune':>11}{'Ratio':>8}{'Share':>7}  Each round")
     # A process for each side, since our workers change how memory is allocated.
     side = partial(
         ProcessPoolExecutor, 1, multiprocessing.get_context("spawn"), prepare, (given.upstream, given.threads)
@@ -201,11 +240,17 @@ def main():
         for row in sorted(given.rows, key=ROWS.index):
             theirs, ours = bench.contests(row)
             order = [(their_side, theirs), *((our_side, timer) for timer in ours.values())]
-            turns = np.array([[pool.submit(timer).result() for pool, timer in order] for _ in range(given.rounds)])
-            for label, seconds in zip(ours, turns.T[1:], strict=True):
-                upstream, own = np.median(turns[:, 0]), np.median(seconds)
-                rounds = ", ".join(f"{ratio:.2f}" for ratio in turns[:, 0] / seconds)
-                print(f"{label:36}{upstream:9.2f}s{own:10.2f}s{upstream / own:7.2f}x  {rounds}", flush=True)
+            turns = [
+                [pool.submit(seconds_and_share, timer).result() for pool, timer in order] for _ in range(given.rounds)
+            ]
+            (their_seconds, *our_seconds), (_, *our_shares) = np.transpose(turns)
+            for label, seconds, shares in zip(ours, our_seconds, our_shares, strict=True):
+                upstream, own, share = map(np.median, (their_seconds, seconds, shares))
+                rounds = ", ".join(f"{ratio:.2f}" for ratio in their_seconds / seconds)
+                figures = (
+                    f"{upstream:9.2f}s{own:10.2f}s{upstream / own:7.2f}x{'' if np.isnan(share) else f'{share:.0%}':>7}"
+                )
+                print(f"{label:36}{figures}  {rounds}", flush=True)
 
 
 if __name__ == "__main__":

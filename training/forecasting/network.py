@@ -46,6 +46,9 @@ class Sampling:
     top_p: float = 0.9
     top_k: int = 0
 
+    fp32: bool = False
+    """Forgoes a family's quicker, rounded arithmetic, to give its publisher's numbers."""
+
 
 @dataclass(frozen=True)
 class Distribution:
@@ -60,7 +63,8 @@ class Distribution:
 
 @dataclass
 class Network(ABC):
-    """Always in fp32, so that what is calibrated and scored is what `predict` does."""
+    """It chooses its own arithmetic, whatever `precision` says, so that what is calibrated and scored is what
+    `predict` does."""
 
     card: Card
     device: torch.device

@@ -162,7 +162,7 @@ def _refuse_path_options(options: Options, wants_its_paths: bool) -> None:
 
 def _sampling(options: Options) -> Sampling:
     given = options.model_dump(include={"temperature", "top_p", "top_k"}, exclude_none=True)
-    return Sampling(top_k=1) if options.greedy else Sampling(**given)
+    return Sampling(top_k=1) if options.greedy else Sampling(**given, fp32=options.raw)
 
 
 def _table(histories: Sequence[History], bars: Floats, repair: bool) -> pd.DataFrame:

@@ -12,7 +12,7 @@ from stagetune.training.forecasting.network import Sampling
 def choose(sampling: Sampling, logits: Tensor, uniform: Tensor) -> Tensor:
     if sampling.top_k == 1:
         return logits.argmax(-1)
-    odds = (logits / sampling.temperature).softmax(-1)
+    odds = (logits.float() / sampling.temperature).softmax(-1)
     if sampling.top_k:
         odds *= odds >= odds.topk(min(sampling.top_k, odds.shape[-1])).values[..., -1:]
     elif sampling.top_p < 1:

@@ -7,11 +7,13 @@ import numpy as np
 import torch
 
 from stagetune.training.engine.randomness import derive_seed, uniform
+from stagetune.training.engine.world import to_device
 from stagetune.training.forecasting.calibration import sample_quantiles
 from stagetune.training.forecasting.card import Card
 from stagetune.training.forecasting.families.kronos.generate import generate
 from stagetune.training.forecasting.families.kronos.inputs import Scale, calendar_features, normalised
 from stagetune.training.forecasting.families.kronos.model.files import load_predictor, load_tokenizer, save_model
+from stagetune.training.forecasting.families.kronos.model.rounded import rounded, suits_rounding
 from stagetune.training.forecasting.families.kronos.objective import held_out_token_losses, reconstruction_errors
 from stagetune.training.forecasting.network import Distribution, History, Network, Sampling
 from stagetune.training.forecasting.windows.batches import WindowBatch
@@ -26,18 +28,25 @@ class KronosNetwork(Network):
         self._predictor = load_predictor(parts["predictor"], self._tokenizer.shape)
         for model in (self._tokenizer, self._predictor):
             model.to(device).eval().requires_grad_(False)
+        self._exact = self._tokenizer, self._predictor
+        self._quick = rounded(*self._exact) if suits_rounding(self._predictor, device) else self._exact
         trained = max(card.lookbacks, default=0) + card.horizon
         super().__init__(card, device, context=max(self._predictor.shape.context, trained))
 
     def forecast(self, batch: Sequence[History], samples: int, seed: int, sampling: Sampling) -> Distribution:
         values = np.stack([history.values for history in batch])
         scale = Scale.of(values)
-        bars = scale.apply(values, self.card.clip).to(self.device)
-        calendar = calendar_features(np.stack([np.concatenate([h.times, h.future]) for h in batch])).to(self.device)
+        bars = to_device(scale.apply(values, self.card.clip), self.device)
+        times = np.stack([np.concatenate([history.times, history.future]) for history in batch])
+        calendar = to_device(calendar_features(times), self.device)
         ids = np.array([history.identity for history in batch])
         numbers = uniform(derive_seed(seed, "paths"), ids, samples * len(batch[0].future) * 2)
-        parts = torch.from_numpy(numbers).to(self.device).view(len(batch), samples, -1, 2).split(_PATHS_AT_ONCE, 1)
-        drawn = [generate(self._tokenizer, self._predictor, bars, calendar, p, sampling, self.context) for p in parts]
+        parts = (
+            to_device(torch.from_numpy(numbers), self.device).view(len(batch), samples, -1, 2).split(_PATHS_AT_ONCE, 1)
+        )
+        # Rounding is lost among random draws, but it could send the one greedy path another way.
+        models = self._exact if sampling.fp32 or sampling.top_k == 1 else self._quick
+        drawn = [generate(*models, bars, calendar, p, sampling, self.context) for p in parts]
         paths = scale.undo(torch.cat(drawn, 1))
         return Distribution(sample_quantiles(paths[..., CLOSE]), paths)
 
@@ -49,7 +58,8 @@ class KronosNetwork(Network):
         shape, paths = self._predictor.shape, min(samples, _PATHS_AT_ONCE)
         cache = 2 * (shape.n_layers + 2) * shape.d_model * (length + paths * steps)
         working = length * (8 * shape.d_model + 4 * shape.ff_dim) + paths * (6 << max(shape.bits))
-        return 4 * (cache + working + 3 * paths * shape.n_heads * length)
+        number_bytes = 4 if self._quick is self._exact else 2
+        return number_bytes * (cache + working + 3 * paths * shape.n_heads * length)
 
     def held_out_losses(self, windows: WindowBatch) -> dict[str, torch.Tensor]:
         inputs = normalised(windows, self.device)

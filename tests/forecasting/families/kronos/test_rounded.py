@@ -1,0 +1,73 @@
+"""Sampling in bf16, beside the same models in fp32."""
+
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+import torch
+
+import stagetune
+from stagetune.training.forecasting.families.kronos import network
+from stagetune.training.forecasting.families.kronos.generate import _Reader
+from stagetune.training.forecasting.families.kronos.model.files import load_tokenizer, save_model
+from stagetune.training.forecasting.families.kronos.model.predictor import TokenPredictor
+from stagetune.training.forecasting.families.kronos.model.rounded import rounded, suits_rounding
+from stagetune.training.forecasting.families.kronos.model.shapes import PREDICTORS
+from stagetune.training.forecasting.families.kronos.model.tokenizer import Tokens
+from tests.forecasting.made_up import walk
+
+CPU = torch.device("cpu")
+with torch.device("meta"):
+    pytestmark = pytest.mark.skipif(not suits_rounding(TokenPredictor(PREDICTORS["mini"]), CPU), reason="no bf16")
+
+
+@pytest.fixture(scope="module")
+def models():
+    torch.manual_seed(0)
+    tokenizer, predictor = (
+        load_tokenizer("tiny"),
+        TokenPredictor(replace(PREDICTORS["mini"], n_layers=2, s1_bits=8, s2_bits=8)),
+    )
+    predictor.initialise()
+    for model in (tokenizer, predictor):
+        for weight in model.eval().requires_grad_(False).parameters():
+            if weight.ndim == 1:  # fresh norms and biases would hide mistakes
+                weight += 0.3 * torch.randn_like(weight)
+    return tokenizer, predictor
+
+
+@pytest.fixture(scope="module")
+def folder(models, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("model")
+    for part, model in zip(("tokenizer", "predictor"), models, strict=True):
+        save_model(model, folder / part)
+    return folder
+
+
+def test_the_odds_and_the_bars_are_those_of_fp32_up_to_rounding(models):
+    history, paths = Tokens(*torch.randint(256, (2, 3, 30))), Tokens(*torch.randint(256, (2, 3, 4, 5)))
+    calendar = torch.ones(3, 30, 5, dtype=torch.long)
+
+    def outputs(tokenizer, predictor):
+        reader = _Reader(predictor, history, calendar, 4, 5)
+        for coarse, fine in zip(paths.coarse.unbind(2), paths.fine.unbind(2), strict=True):
+            reader.advance(Tokens(coarse, fine), calendar[:, :1])
+        fine = predictor.next_fine_logits(reader._hidden, paths.coarse[..., 0], reader._fine_memory)
+        return predictor.coarse_head(reader._hidden), fine, tokenizer.decode_paths(history, paths)
+
+    for ours, exact in zip(outputs(*rounded(*models)), outputs(*models), strict=True):
+        assert 1e-4 < (ours - exact).norm() / exact.norm() < 0.015
+
+
+def test_a_forecast_does_not_depend_on_the_symbols_beside_it(folder):
+    bars = pd.concat([walk(40, seed=number).assign(symbol=f"S{number}") for number in range(9)])
+    model = stagetune.load(folder, device="cpu")
+    alone = model.predict(bars[bars.symbol == "S0"])
+    pd.testing.assert_frame_equal(model.predict(bars)[: len(alone)], alone, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("options", "exact"), [({}, False), ({"raw": True}, True), ({"greedy": True}, True)])
+def test_raw_and_greedy_forecasts_stay_in_fp32(folder, monkeypatch, options, exact):
+    ours = stagetune.load(folder, device="cpu").predict(walk(40, seed=0), **options)
+    monkeypatch.setattr(network, "suits_rounding", lambda *_: False)
+    assert ours.equals(stagetune.load(folder, device="cpu").predict(walk(40, seed=0), **options)) == exact
