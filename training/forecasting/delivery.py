@@ -33,9 +33,9 @@ def deliver(model: Path, wanted: Delivery, config: Config | None = None) -> list
             if _copy(model / part, Path(folder), wanted.skip_existing):
                 filled.append(folder)
         except (OSError, StagetuneError) as error:
-            cause = error.strerror if isinstance(error, OSError) else error.cause.removeprefix("cannot be written: ")
+            why = error.strerror if isinstance(error, OSError) else error.cause.removeprefix("cannot be written: ")
             raise StagetuneError(
-                f"the {part} cannot be copied here: {cause}",
+                f"the {part} cannot be copied here: {why}",
                 place=folder,
                 fix="name a folder that you may write to, and run it again: the trained models are kept",
             ) from None

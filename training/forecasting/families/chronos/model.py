@@ -90,7 +90,7 @@ def load_model(start: Path, fresh: bool = False) -> Model:
         from chronos import Chronos2Model, Chronos2Pipeline, ChronosBoltPipeline
         from chronos.chronos_bolt import ChronosBoltModelForForecasting
     except ImportError as error:
-        fix = "pip install 'stagetune[chronos]'"
+        fix = "pip install '.[chronos]'"
         raise InputError(f"Chronos needs the chronos-forecasting package ({error})", fix=fix) from None
     kinds = {
         "ChronosBoltModelForForecasting": (ChronosBoltModelForForecasting, ChronosBoltPipeline, _Bolt),

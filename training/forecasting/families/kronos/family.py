@@ -48,7 +48,7 @@ class Kronos(Family):
     }
     alternatives = (
         "Without Kronos's weights, set predictor.init to scratch:tiny, or to a pretrained amazon/chronos-bolt-tiny, "
-        "amazon/chronos-bolt-small or amazon/chronos-2 after pip install 'stagetune[chronos]'"
+        "amazon/chronos-bolt-small or amazon/chronos-2 after pip install '.[chronos]'"
     )
 
     def defaults(self, part: str, init: str, fresh: bool) -> dict[str, Any]:
