@@ -132,6 +132,16 @@ class _Calls(TorchFunctionMode):
             self.autocasts.pop()
 
 
+def _swapping(move):
+    """Or moving a model unties its weights. Only while it moves: an LSTM cannot load its weights by swapping."""
+
+    def swapped(*given, **named):
+        with patch("torch.__future__._swap_module_params_on_conversion", True):
+            return move(*given, **named)
+
+    return swapped
+
+
 @contextmanager
 def pretend_gpu():
     """Yields the list of waits, which grows."""
@@ -141,7 +151,7 @@ def pretend_gpu():
         patch("torch.is_autocast_enabled", lambda *_: False),
         patch("torch.optim.adam._device_dtype_check_for_fused"),
         patch("torch.nn.utils.clip_grad._device_has_foreach_support"),
-        patch("torch.__future__._swap_module_params_on_conversion", True),  # or moving a model unties its weights
+        patch("torch.nn.Module.to", _swapping(torch.nn.Module.to)),
         patch.dict("stagetune.training.forecasting.network._BATCH_BYTES", meta=1 << 28),
         calls,
         operations,

@@ -15,7 +15,7 @@ from stagetune.training.store.records import DamagedError
 def check_namesakes(plan: Plan, lineup: Lineup, data: Manifest) -> str | None:
     """Refuses data with nothing in common with any version's, if another config that still exists made them all.
 
-    So a config may be moved, and its data may drift or be replaced. Returns a warning if no symbol is left.
+    So a project may be moved or copied, and its data may drift or be replaced. Returns a warning if no symbol is left.
     """
     versions = [version for version in reversed(lineup.registry.state().retained) if CACHE_DATA in version.stages]
     if any(version.stages[CACHE_DATA].digest == data.digest for version in versions):
@@ -36,6 +36,7 @@ def check_namesakes(plan: Plan, lineup: Lineup, data: Manifest) -> str | None:
 
     name, ours, topic = plan.config.name, lineup.config_file, plan.recipe.topic
     files = [Path(version.config_file) for version in versions if version.config_file]
+    files = [file for file in files if not (ours and _was_copied(plan, ours, file))]
     # Without symbols to go by, new data is no sign of a slip, unless the name merely follows from the file's.
     others = (file for file in files if ours and file.is_file() and (topic or file.stem == ours.stem == name))
     if ours not in files and (other := next(others, None)):
@@ -50,6 +51,15 @@ def check_namesakes(plan: Plan, lineup: Lineup, data: Manifest) -> str | None:
         f"No {topic} in this data was in that of any earlier version of {name!r}, yet they compete for one champion. "
         "If it is another project, give it a `name:` of its own."
     )
+
+
+def _was_copied(plan: Plan, ours: Path, theirs: Path) -> bool:
+    """Whether the store came along with our config's folder, and theirs still has the original."""
+    store = Path(plan.config.runtime.store)
+    if theirs.parent == ours.parent or not store.is_relative_to(ours.parent):
+        return False
+    original = theirs.parent / store.relative_to(ours.parent)
+    return original.is_dir() and not original.samefile(store)
 
 
 def _topics(plan: Plan, data: Manifest) -> set[str]:
