@@ -101,7 +101,10 @@ def test_the_python_api_reruns_and_predicts(tmp_path):
     assert stagetune.run(config, {"runtime": {"retries": 0}})["metrics"] == first.metrics
     assert stagetune.plan(config, {"predictor.steps": 13})["stages"][4]["reason"] == "predictor.steps: 12 -> 13"
     bars = pd.read_csv(tmp_path / "data/AAA.csv")
-    assert stagetune.load(config).predict(bars).equals(stagetune.load(first.model).predict(bars))
+    by_config, by_folder = (stagetune.load(model).predict(bars) for model in (config, first.model))
+    assert set(by_config.pop("version")) == {1}
+    assert by_folder.pop("version").isna().all()  # a bare folder does not know its number
+    assert by_config.equals(by_folder)
 
 
 def test_upstreams_flags_are_refused_by_name_where_they_mean_nothing(toy):

@@ -75,6 +75,7 @@ def test_calibrate(small_model):
     card = json.loads((small_model / "stagetune.json").read_text())
     fitted, volatility = card.pop("calibration"), card.pop("volatility")
     assert card.pop("blend") == {"centre": 0, "spread": 0, "width": [1]}
+    assert card.pop("adjust") is False
     assert [np.sum(volatility["weights"]), volatility["shape"][-1][-1]] == pytest.approx([2.3728, 3.1285], rel=1e-4)
     assert digest({"card": json.dumps(card).encode()}) == "49c007bf141eeac7"
     assert fitted["widths"]["90"][0][-1] == pytest.approx(17.542, rel=3e-2)
@@ -114,4 +115,4 @@ def test_calibrate_and_validate_exactly_given_the_forecasts(tmp_path, monkeypatc
     for metric in ("reconstruction", "token_loss"):
         del read["validate/scores.json"]["metrics"][metric]
     found = [digest({name: json.dumps(content).encode()}) for name, content in read.items()]
-    assert found == ["5f29f00b24dceab8", "310cbd9f119c0ccf", "6bc17a7a30d5d463"]
+    assert found == ["55eb63583f33a955", "310cbd9f119c0ccf", "6bc17a7a30d5d463"]
