@@ -2,6 +2,8 @@
 
 import os
 import re
+import sys
+from contextlib import redirect_stderr
 from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -116,7 +118,8 @@ def _demo_forecast(config: str, folder: Path, as_json: bool) -> None:
     table, plot = folder / "forecast.csv", folder / "forecast.png"
     typed = command_line("predict", config, bars, "-o", str(table), "--plot", str(plot))
     console(stderr=as_json).print(f"\n$ {typed}", style="bold", soft_wrap=True)
-    predict(config, bars, output=table, plot=plot)
+    with redirect_stderr(sys.stderr if as_json else sys.stdout):  # its remarks are part of the show
+        predict(config, bars, output=table, plot=plot)
 
 
 def _run(config: str, overrides: list[str], force: list[str], as_json: bool) -> None:

@@ -147,6 +147,7 @@ def test_results_saved_among_the_prices_are_not_new_data(prices):
 
 def test_the_demo_replaces_no_file_and_keeps_edits(tmp_path, monkeypatch):
     monkeypatch.setattr("stagetune.cli.running._run", lambda *_: None)
+    monkeypatch.setattr("stagetune.cli.running._demo_forecast", lambda *_: None)
     (mine := tmp_path / "GOOG.csv").write_text("mine")
     with pytest.raises(InputError, match="would replace"):
         command("demo", "--folder", tmp_path)
