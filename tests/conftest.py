@@ -13,6 +13,14 @@ for name in [name for name in os.environ if name.startswith(("PREFECT_API_", "CO
     del os.environ[name]
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The tests that share a trained demo go to one worker, so that it is trained once."""
+    for item in items:
+        if "demo" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group(f"{item.path.parent.name}-demo"))
+
+
 @pytest.fixture(autouse=True, scope="session")
 def _own_home(tmp_path_factory):
     """No test sees or touches the developer's Prefect profile, running server or caches."""

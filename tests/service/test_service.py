@@ -267,6 +267,7 @@ def test_bad_input_is_one_error_with_its_cause_and_fix(up, override, cause):
         assert "\\n" not in text
 
 
+@pytest.mark.slow
 def test_a_sweep_and_a_replay_are_deployments_that_show_each_runs_tasks(up):
     overrides = ["runtime.store=series", "tracking.comet=null", "tokenizer.steps=0", "predictor.steps=1"]
 

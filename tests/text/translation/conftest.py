@@ -6,7 +6,7 @@ from stagetune.training.text.translation.recipe import RECIPE
 from tests.support.runs import run_inline
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def demo(tmp_path_factory):
     """The demo's config, and its run. No test may add to its store."""
     config = RECIPE.write_demo(tmp_path_factory.mktemp("translation-demo"))
