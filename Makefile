@@ -43,6 +43,7 @@ slurm-test: $(READY)
 
 gpu-check: $(READY)
 	$(BIN)/python -m benchmarks.gpu_check
+	$(BIN)/pytest -m slow --numprocesses auto --maxprocesses 12 tests/devices
 
 benchmark: $(READY)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[benchmarks]'
