@@ -36,8 +36,11 @@ def environment(runtime: Runtime) -> dict[str, str]:
         loopback = "lo0" if sys.platform == "darwin" else "lo"
         defaults |= {"GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback}
     chosen = {} if runtime.threads == "auto" else {"OMP_NUM_THREADS": str(runtime.threads)}
-    # A user's own tokenize.py in the working folder must not shadow a library.
-    return defaults | dict(os.environ) | chosen | {"PYTHONSAFEPATH": "1"}
+    fixed = {
+        "PYTHONSAFEPATH": "1",  # a user's own tokenize.py in the working folder must not shadow a library
+        "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": str(SHUTDOWN_SECONDS),
+    }
+    return defaults | dict(os.environ) | chosen | fixed
 
 
 def run_job(folder: Path, rendezvous: list[str] | None = None) -> None:
@@ -50,7 +53,6 @@ def run_job(folder: Path, rendezvous: list[str] | None = None) -> None:
         f"--nproc-per-node={hardware.processes(runtime)}",
         f"--start-method={'fork' if sys.platform == 'linux' else 'spawn'}",  # macOS's own libraries do not survive one
         "--monitor-interval=0.05",
-        f"--shutdown-timeout={SHUTDOWN_SECONDS}",
         f"--signals-to-handle={','.join(number.name for number in STOP_SIGNALS)}",
         f"--log-dir={folder / 'torchrun'}",
         *("--run-path", worker.__file__, str(folder)),
