@@ -248,7 +248,7 @@ def main():
                 upstream, own, share = map(np.median, (their_seconds, seconds, shares))
                 rounds = ", ".join(f"{ratio:.2f}" for ratio in their_seconds / seconds)
                 figures = (
-                    f"{upstream:9.2f}s{own:10.2f}s{upstream / own:7.2f}x{'' if np.isnan(share) else f'{share:.0%}':>7}"
+                    f"{upstream:9.3g}s{own:10.3g}s{upstream / own:7.2f}x{'' if np.isnan(share) else f'{share:.0%}':>7}"
                 )
                 print(f"{label:36}{figures}  {rounds}", flush=True)
 

@@ -29,7 +29,7 @@ from stagetune.training.pipeline import hardware
 LOOKBACK, HORIZON, PATHS = 90, 10, 20
 SIDE = f"""
 import sys, time, pandas, stagetune
-model, table = stagetune.load("model", device="cpu"), pandas.read_parquet("bars.parquet")
+model, table = stagetune.load("model", device=sys.argv[1]), pandas.read_parquet("bars.parquet")
 model.predict(table[:8], horizon=1)  # warms up
 for line in sys.stdin:
     now, raw = getattr(time, line.split()[0]), line.split()[1] == "True"
@@ -50,7 +50,7 @@ def race(given, folder):
     def start(checkout):
         env = os.environ | {"PYTHONPATH": str(checkout.resolve()), "OMP_NUM_THREADS": str(given.threads)}
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        return subprocess.Popen([sys.executable, "-c", SIDE], cwd=folder, env=env, text=True, **pipes)
+        return subprocess.Popen([sys.executable, "-c", SIDE, given.device], cwd=folder, env=env, text=True, **pipes)
 
     def rate(side, raw):
         print("process_time" if given.cpu_time else "perf_counter", raw, file=side.stdin, flush=True)
@@ -60,13 +60,14 @@ def race(given, folder):
     with start(given.against or here) as other, start(here) as own:
         theirs, ours = np.transpose([(rate(other, not given.against), rate(own, False)) for _ in range(given.rounds)])
     clock = "CPU time" if given.cpu_time else "wall time"
-    print(f"{hardware.processor()}, threads: {given.threads}, {clock}, {given.symbols} symbols.")
+    name = hardware.processor() if given.device == "cpu" else hardware.gpus()[0]
+    print(f"{name}, threads: {given.threads}, {clock}, {given.symbols} symbols.")
     print(f"Forecasts a second: {np.median(ours):.1f}, and {np.median(theirs):.1f} with {given.against or 'raw=True'}.")
     print(f"Ratio: {np.median(ours) / np.median(theirs):.2f}x. Each round: {np.round(ours / theirs, 2)}")
 
 
 def score(given):
-    network, histories, outcomes = load_network(given.model, torch.device("cpu")), [], []
+    network, histories, outcomes = load_network(given.model, torch.device(given.device)), [], []
     bars = read_bars(str(given.bars))
     for symbol, rows in bars.groupby("symbol"):
         times, values = rows["timestamp"].to_numpy("datetime64[us]"), rows[list(FIELDS)].to_numpy()
@@ -95,6 +96,7 @@ def main():
     parser.add_argument("--symbols", type=int, default=500)
     parser.add_argument("--rounds", type=int, default=3, help="turns for each side; the median is shown")
     parser.add_argument("--threads", type=int, default=hardware.cores())
+    parser.add_argument("--device", default="cpu")
     parser.add_argument("--cpu-time", action="store_true", help="for a busy machine, with --threads 1")
     parser.add_argument("--model", type=Path, help="a trained model's folder, to score")
     parser.add_argument("--bars", type=Path, help="real price files, to score on")
