@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -82,6 +83,13 @@ def use_fast_linear_layers(model: nn.Module) -> None:
     for module in model.modules():
         if type(module) is nn.Linear:
             module.__class__ = Linear
+
+
+def large_empty(like: Tensor, count: int) -> Tensor:
+    """NumPy asks Linux for huge pages. torch does not, and then takes a page fault for every 4 kB that it fills."""
+    if not like.is_cpu:
+        return like.new_empty(count)
+    return torch.from_numpy(np.empty(count * like.itemsize, np.uint8)).view(like.dtype)
 
 
 class _CpuRmsNorm(torch.autograd.Function):

@@ -46,6 +46,16 @@ def test_cached_generation_equals_uncached(context):
     assert not torch.allclose(paths[:, 0], paths[:, 1])
 
 
+def test_more_paths_than_attend_at_once_decode_as_each_would_alone():
+    tokenizer, _ = load(PARITY)
+    torch.manual_seed(0)
+    history, paths = torch.randint(4, (2, 2, 11)), torch.randint(4, (2, 2, 90, 13))
+    whole = torch.cat([history[:, :, None].expand(-1, -1, 90, -1), paths], -1)
+    expected = tokenizer.decode(Tokens(*whole.flatten(1, 2)))[:, 11:].unflatten(0, (2, 90))
+    found = tokenizer.decode_paths(Tokens(*history), Tokens(*paths))
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("sampling", "shares"),
     [

@@ -92,4 +92,5 @@ def generate(
             drawn = reader.sample(sampling, uniform[:, path, None, step])
             future.coarse[:, path, step], future.fine[:, path, step] = drawn.coarse[:, 0], drawn.fine[:, 0]
 
+    del reader  # decoding needs about as much memory as its cache
     return tokenizer.decode_paths(known[:, -max(1, context - steps) :], future)

@@ -8,12 +8,21 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from stagetune.training.engine.kernels import Linear, dropout, plain_attention, rms_norm, suits_plain_attention, swiglu
+from stagetune.training.engine.kernels import (
+    Linear,
+    dropout,
+    large_empty,
+    plain_attention,
+    rms_norm,
+    suits_plain_attention,
+    swiglu,
+)
 from stagetune.training.engine.world import to_device
 from stagetune.training.forecasting.families.kronos.model.shapes import Shape
 
 Angles = tuple[Tensor, Tensor]
 EPSILON = 1e-5
+_QUERIES_AT_ONCE = 512  # each has a score for the whole history, which would outgrow all else in memory
 
 
 def rotary_frequencies(head_width: int) -> Tensor:
@@ -45,14 +54,36 @@ def causal_attention(query: Tensor, key: Tensor, value: Tensor, dropout_share: f
     return mixed.transpose(1, 2).flatten(2)
 
 
+def attention_after(history: tuple[Tensor, Tensor], query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """`causal_attention` within each path, [batch * path, step, head, width], and over its history."""
+    (_, steps, heads, width), (batch, length) = query.shape, history[0].shape[:2]
+    shared_key, shared_value = (part.to(value.dtype).transpose(1, 2) for part in history)
+    future = value.new_full((steps, steps), -torch.inf).triu_(1)
+
+    def attend(*parts: Tensor) -> Tensor:
+        query, key, own = (part.to(value.dtype).permute(0, 3, 1, 2, 4).contiguous() for part in parts)
+        own_scores = query @ key.mT + future
+        scores = torch.cat([query.flatten(2, 3) @ shared_key.mT, own_scores.flatten(2, 3)], -1)
+        shared, private = scores.float().softmax(-1).to(own.dtype).split([length, steps], -1)
+        mixed: Tensor = (shared @ shared_value).view_as(own) + private.view_as(own_scores) @ own
+        return mixed.permute(0, 2, 3, 1, 4)
+
+    paths = max(1, _QUERIES_AT_ONCE // steps)
+    groups = (part.unflatten(0, (batch, -1)).split(paths, 1) for part in (query * width**-0.5, key, value))
+    return torch.cat(list(map(attend, *groups)), 1).reshape(-1, steps, heads * width)
+
+
 class Memory:
     """One attention's keys and values: a history's, held once, and those that each of its paths has added since."""
 
     def __init__(self, key: Tensor, value: Tensor, paths: int, steps: int) -> None:
         batch, self.length, heads, width = key.shape
         self._history = self.length
-        self._key, self._value = (part.to(value.dtype).transpose(1, 2).contiguous() for part in (key, value))
-        self._own_key, self._own_value = value.new_empty(2, steps, batch, heads, paths, width)
+        room = large_empty(value, 2 * batch * heads * (self.length + steps * paths) * width)
+        shared = room[: 2 * key.numel()].view(2, batch, heads, self.length, width)
+        shared[0], shared[1] = key.transpose(1, 2), value.transpose(1, 2)
+        self._key, self._value = shared
+        self._own_key, self._own_value = room[shared.numel() :].view(2, steps, batch, heads, paths, width)
 
     def append(self, key: Tensor, value: Tensor) -> None:
         """Each is [batch, path, head, width]."""
@@ -117,6 +148,19 @@ class Stack(nn.ModuleList):
         for block in self:
             x = block(x, angles)
         return x
+
+    def follow(self, history: Tensor, paths: Tensor) -> Tensor:
+        """`forward` on [batch, path, step, width], as if each path came after a copy of its history."""
+        length, x = history.shape[1], paths.flatten(0, 1)
+        before, after = (
+            rotary_angles(self.head_width, *span, x.device) for span in ((0, length), (length, x.shape[1]))
+        )
+        for depth, block in enumerate(self, 1):
+            query, key, value = block.project(history, before)
+            x = block.finish(x, attention_after((key, value), *block.project(x, after)))
+            if depth < len(self):
+                history = block.finish(history, causal_attention(query, key, value))
+        return x.view_as(paths)
 
     def read(self, x: Tensor, paths: int, steps: int) -> tuple[Tensor, list[Memory]]:
         """`forward` on a history, keeping what `step` needs to continue it along `paths` paths, `steps` times."""

@@ -5,6 +5,7 @@ in its own layout, made once, and then gives a row the same result whatever rows
 """
 
 from copy import deepcopy
+from functools import lru_cache
 
 import torch
 import torch.nn.functional as F
@@ -86,6 +87,11 @@ def _unit(x: Tensor) -> Tensor:
     return unit
 
 
+@lru_cache(maxsize=2)  # every block of a pass is given the same angles
+def _turns(angles: Angles) -> Tensor:
+    return torch.complex(*(half.chunk(2, -1)[1] for half in angles))[:, None]
+
+
 class _Block(Block):
     def __init__(self, block: Block) -> None:
         nn.Module.__init__(self)
@@ -100,9 +106,8 @@ class _Block(Block):
 
     def project(self, x: Tensor, angles: Angles) -> tuple[Tensor, Tensor, Tensor]:
         parts = self._qkv(_unit(x)).unflatten(-1, (3, self.shape.n_heads, -1))
-        turns = torch.complex(*(half.chunk(2, -1)[1] for half in angles))
         pairs = parts[:, :, :2].float()
-        torch.view_as_complex(pairs.unflatten(-1, (-1, 2))).mul_(turns[:, None])
+        torch.view_as_complex(pairs.unflatten(-1, (-1, 2))).mul_(_turns(angles))
         return pairs[:, :, 0], pairs[:, :, 1], parts[:, :, 2]
 
     def finish(self, x: Tensor, attended: Tensor) -> Tensor:

@@ -60,10 +60,7 @@ class Tokenizer(nn.Module):
 
     def decode_paths(self, history: Tokens, paths: Tokens) -> Tensor:
         """The bars of [batch, path, step] tokens that all follow a [batch, position] history."""
-        _, count, steps = paths.coarse.shape
-        _, memories = self.decoder.read(self._decoder_input(history), count, steps)
-        decoded = [self.decoder.step(x, memories) for x in self._decoder_input(paths).unbind(2)]
-        bars: Tensor = self.head(torch.stack(decoded, 2))
+        bars: Tensor = self.head(self.decoder.follow(self._decoder_input(history), self._decoder_input(paths)))
         return bars
 
     def bit_odds(self, latent: Tensor) -> Tensor:
