@@ -32,14 +32,14 @@ def test_two_processes_share_the_files_and_write_the_same_bytes(folder, monkeypa
         parse_cache, "_read_tables", lambda unit, *rest: read_here.append(unit.name) or read(unit, *rest)
     )
     shared, events = run(folder)
-    assert (shared, read_here) == (alone, ["A.csv", "C.csv", "E.csv"])
+    assert (shared, read_here) == (alone, ["A.csv", "B.csv", "C.csv", "E.csv"])
     assert "log" not in events  # none was left from an earlier run
 
 
 def test_the_first_broken_file_is_named_whoever_met_it(folder, monkeypatch):
     use_two_processes(monkeypatch)
-    for symbol in "BE":
+    for symbol in "DE":
         (folder / f"data/{symbol}.csv").write_text("")
-    with pytest.raises(InputError, match=r"B\.csv: the file is empty"):
+    with pytest.raises(InputError, match=r"D\.csv: the file is empty"):
         run(folder)
     assert not [child for child in psutil.Process().children() if parallel.__name__ in child.cmdline()]

@@ -14,7 +14,7 @@ from stagetune.training.forecasting.bars.parse_cache import Parser, ParseUnit
 from stagetune.training.forecasting.bars.spill import Parsed
 
 FILES_A_PROCESS = 500
-"""Fewer would not repay its start."""
+"""About as many as are parsed while a process starts. Fewer would not repay it."""
 
 
 def parse_on_every_core(
@@ -25,9 +25,10 @@ def parse_on_every_core(
     count = min(pa.cpu_count(), len(new) // FILES_A_PROCESS)
     if count < 2:
         return parser.parse(wanted, progress)
-    own = new[::count]
+    early, shared = new[:FILES_A_PROCESS], new[FILES_A_PROCESS:]
+    own = early + shared[::count]
     with ExitStack() as stack:
-        others = [_start(stack, parser, new[number::count]) for number in range(1, count)]
+        others = [_start(stack, parser, shared[number::count]) for number in range(1, count)]
         if parser.fill_cache(own, lambda done: progress(done, len(own))):
             for other in others:
                 while other.poll() is None:
