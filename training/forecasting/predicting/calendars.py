@@ -135,7 +135,7 @@ class _Sessions:
         if is_intraday(times):
             return float(self.has_day(times).mean() + self.holds(times, usual_step(times)).mean())
         clocks = times - _days(times)
-        is_round = (clocks == np.timedelta64(0)) | np.isin(times, self._closes) | np.isin(times, self._opens)
+        is_round = (clocks == np.timedelta64(0, "us")) | np.isin(times, self._closes) | np.isin(times, self._opens)
         return float(self.has_day(times).mean() + (clocks == clocks[-1]).mean() + is_round.mean() / 100)
 
 

@@ -20,7 +20,7 @@ def with_outcomes(table: pd.DataFrame, bars: Bars, lookback: int, volatility: Vo
     - `volatility_q01` and so on: the volatility model's closes.
     """
     origins, steps = table["origin"].to_numpy("datetime64[us]"), table["step"].to_numpy(np.int64)
-    arrivals = np.full(len(table), np.datetime64("NaT"), "datetime64[us]")
+    arrivals = np.full(len(table), np.datetime64("NaT", "us"))
     growth, trailing = np.full((2, len(table)), np.nan)
     bands = np.full((len(QUANTILES), len(table) if volatility else 0), np.nan)
     numbers = {symbol: number for number, symbol in enumerate(bars.symbols)}
