@@ -174,6 +174,7 @@ def test_a_browser_goes_from_the_printed_link_to_the_verdict_the_page_and_an_old
     finish(up.stagetune("models", "promote", config, "2"))
     assert up.verdicts("bars")[0]["description"] == "Version 2 is live. It was promoted by hand."
     markup = up.call("POST", "/artifacts/", {"type": "markdown", "data": as_text(MARKUP)})
+    skill = re.compile(r"Pinball loss is \d+\.\d+% (lower|higher)")
 
     with browser_page() as page:
         page.set_viewport_size({"width": 1280, "height": 2000})  # the older UI lists only the artifacts in view
@@ -188,8 +189,8 @@ def test_a_browser_goes_from_the_printed_link_to_the_verdict_the_page_and_an_old
             page.get_by_text("bars-verdict").click()
             link = page.get_by_role("link", name="Open the page of versions and reports")
             expect(link).to_be_visible()
-            verdict = page.locator("body").inner_text()
-            assert re.search(r"Pinball loss is \d+\.\d+% (lower|higher)", verdict)
+            # The newer UI draws the artifact again when its run arrives, so one look may find it gone.
+            verdict = eventually(lambda: skill.search(page.locator("body").inner_text())).string
             assert "Version 1 is the champion: there was no model to beat." in verdict
             assert not re.search(r"&#|\\", verdict)
             if ui == site:  # which opens links in a new tab
