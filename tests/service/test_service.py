@@ -6,7 +6,7 @@ import re
 import signal
 import sys
 import zipfile
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,6 +16,7 @@ import pandas as pd
 import psutil
 import pytest
 import yaml
+from filelock import FileLock
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
@@ -31,6 +32,7 @@ pytestmark = [pytest.mark.xdist_group("service"), pytest.mark.timeout(1800)]
 
 SECRET = "planted-s3cret-4711"
 TRAINED = ["cache-data", "build-buckets", "finetune-tokenizer", "finetune-predictor", "calibrate", "validate"]
+TICK = timedelta(seconds=4)
 ENDLESS = ["predictor.steps=1000000", "predictor.validate_every=1000000", "tracking.comet=null"]
 
 
@@ -442,7 +444,8 @@ def restarted(up, two_runs):
     seen = SimpleNamespace(run=run, left=left, status=up.process.returncode, said=up.output, alone=finish(bystander))
 
     # A sixth field counts seconds. These ticks come faster than a run ends, so there is always a backlog.
-    config = write_config(up.folder, "weekly.yaml", schedule={"cron": "* * * * * */4"}, warm_start=True, tracking={})
+    schedule = {"cron": f"* * * * * */{TICK.seconds}"}
+    config = write_config(up.folder, "weekly.yaml", schedule=schedule, warm_start=True, tracking={})
     up.start(config, password=f"admin:{SECRET}")
     return seen
 
@@ -484,12 +487,18 @@ def test_a_schedule_trains_a_challenger_once_for_new_bars(up, restarted):
     def ticks(*names, **conditions):
         return up.runs(deployment_id={"any_": [deployment["id"]]}, state={"name": {"any_": names}}, **conditions)
 
+    def is_held_up():
+        now = datetime.now(UTC)
+        return any(now - datetime.fromisoformat(run["start_time"]) > 3 * TICK for run in ticks("Running"))
+
     first = eventually(lambda: ticks("Completed"))[0]
     assert first["auto_scheduled"]
     assert first["state"]["message"] == "version 1 promoted. Version 1 is live."
     assert "The data is stale" in up.log(first, containing="Finished in state Completed('version 1")
 
-    append_bars(up.folder / "data/AAA.csv", 30)
+    with FileLock(up.folder / ".stagetune/cache/names/weekly/parsed-bars.lock"):
+        append_bars(up.folder / "data/AAA.csv", 30)
+        eventually(is_held_up)  # or a quick machine would train before ticks pile up
 
     def from_the_challenger_on():
         done = sorted(ticks("Completed"), key=lambda run: run["start_time"])
