@@ -89,8 +89,9 @@ class Spill:
 
     def drop_table(self) -> None:
         """Forgets what was added since the last finished table."""
-        self._stream.seek(self._start)
-        self._stream.truncate()
+        if self._stream.tell() > self._start:  # on ext4, truncating a new file makes closing it write to the disk
+            self._stream.seek(self._start)
+            self._stream.truncate()
         self._sum = self._sum_at_start
         self._symbols: dict[str, int] = {}
         self._runs: list[NDArray[np.int64]] = []

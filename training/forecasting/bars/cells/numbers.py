@@ -158,5 +158,7 @@ class NumberReader:
 def _floats(column: Any) -> NDArray[np.float64]:
     if pa.types.is_decimal(column.type):  # a direct cast can be off in the last place
         column = column.cast(pa.string())
-    values: NDArray[np.float64] = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    if not pa.types.is_float64(column.type):
+        column = column.cast(pa.float64(), safe=False)
+    values: NDArray[np.float64] = column.to_numpy(zero_copy_only=False)
     return values
