@@ -64,6 +64,38 @@ def test_stock_phrases_do_not_make_a_record_seen(tmp_path):
     assert [screen.has_seen(text.upper() + "?") for text in texts] == [True] * 200 + [False] * 100
 
 
+@pytest.mark.parametrize("ending", ["\n", ". ", "。"])
+@pytest.mark.parametrize("together", [1, 3])
+def test_a_documents_lines_or_sentences_are_recognised_as_short_records(tmp_path, ending, together):
+    lines = [prose(seed, 10) + ending for seed in range(600)]
+    screen = screen_for(tmp_path, text_marks, [prose(-1, 400)], ["".join(lines[:300])])
+    seen = [screen.has_seen("".join(lines[at : at + together])) for at in range(0, 600, together)]
+    assert seen == [True] * (300 // together) + [False] * (300 // together)
+
+
+def test_short_records_are_recognised_in_a_document(tmp_path):
+    lines = [prose(seed, 8) for seed in range(800)]
+    screen = screen_for(tmp_path, text_marks, [prose(-1, 400)], lines[:400])
+    assert [screen.has_seen("\n".join(lines[at : at + 20])) for at in range(0, 800, 20)] == [True] * 20 + [False] * 20
+
+
+INSTRUCTION = "Answer the customer's question in a few words, and say so if you do not know the answer to it: "
+
+
+def test_a_record_is_recognised_under_an_instruction(tmp_path):
+    texts = [prose(seed, 10) for seed in range(300)]
+    instructed = [INSTRUCTION + text for text in texts]
+    screen = screen_for(tmp_path, record_marks, instructed[:100], texts[:200])
+    assert list(map(screen.has_seen, instructed[100:])) == [True] * 100 + [False] * 100
+
+
+def test_stock_phrases_under_an_instruction_do_not_make_a_record_seen(tmp_path):
+    texts = [f"Please tell me the current delivery status of the parcel numbered {number}" for number in range(300)]
+    instructed = [INSTRUCTION + text for text in texts]
+    screen = screen_for(tmp_path, record_marks, instructed[:200], texts[:100])
+    assert not any(map(screen.has_seen, instructed[200:]))
+
+
 def write_documents(folder, texts):
     (folder / "data").mkdir(exist_ok=True)
     for number, text in enumerate(texts):

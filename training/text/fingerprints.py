@@ -25,12 +25,16 @@ from stagetune.training.text.splits import FINGERPRINTS_FILE
 
 Hashes = NDArray[np.uint32]
 
-_IGNORED = b" \t\n\r\v\f.,;:!?'\""
-_ALSO_IGNORED = re.compile("[\u2018-\u201f«»、。]")
+_IGNORED = b" \t\r\v\f,;:'\""
+_STOPS = bytes.maketrans(b"!?", b"..")
+_ALSO_IGNORED = re.compile("[\u2018-\u201f«»、]")
 _PHRASE = 24  # bytes: about five words
 _PHRASES_IN_A_STRETCH = 8
 _SMALL_HASH = 2**64 // 64
 _FEWEST_RUNS = 6
+_FEWEST_SOUGHT = 48
+_STOCK = 3  # times that a stock phrase occurs
+_SEARCHED_FOR_STOCK = 1 << 22  # hashes: those of about 100,000 sentences
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _NONE: Hashes = np.empty(0, "<u4")
 
@@ -44,33 +48,47 @@ class Marks(NamedTuple):
     phrases: Hashes
     """An edited copy keeps most of these. Other text in the same style may share them."""
 
+    sought: Hashes
+    """More of its phrases, only looked up: those kept of a shorter text within it need not be among its own."""
+
+    sentences: Hashes = _NONE
+    """The lines and sentences of running text. One that becomes a record is too short to be told by sampled runs."""
+
 
 Marker = Callable[[Path, SplitName], Iterable[Marks]]
 """A recipe's reader of one split of cache-data's output."""
 
 
 def plain(text: str) -> bytes:
+    return _with_breaks(text).translate(None, b".\n")
+
+
+def _with_breaks(text: str) -> bytes:
+    """`plain`, but for a full stop after each sentence and a newline after each line."""
     if not text.isascii():
-        text = _ALSO_IGNORED.sub("", unicodedata.normalize("NFKC", text))
-    return text.casefold().encode(errors="replace").translate(None, _IGNORED)
+        text = _ALSO_IGNORED.sub("", unicodedata.normalize("NFKC", text)).replace("。", ".")
+    return text.casefold().encode(errors="replace").translate(_STOPS, _IGNORED)
 
 
 def record_marks(question: str, answer: str = "") -> Marks:
     """For a sentence or a chat. Whatever its answer, a model has seen it if it has seen the question."""
     letters = plain(question)
-    return Marks(_whole(letters), _smallest(_phrases(letters + plain(answer))))
+    return Marks(_whole(letters), *_sampled(_phrases(letters + plain(answer))))
 
 
 def text_marks(text: str) -> Marks:
     """For running text, which may have been cut at other places before."""
-    letters = plain(text)
+    broken = _with_breaks(text)
+    lines, sentences = broken.replace(b".", b"").split(b"\n"), broken.replace(b"\n", b"").split(b".")
+    letters = b"".join(lines)
     phrases = _phrases(letters)
     stretches = _joined(phrases, _PHRASE, _PHRASES_IN_A_STRETCH)
-    return Marks(_smallest(stretches) if len(stretches) else _whole(letters), _smallest(phrases))
+    verbatim = _smallest(stretches) if len(stretches) else _whole(letters)
+    return Marks(verbatim, *_sampled(phrases), _whole(*{it for it in lines + sentences if len(it) >= _PHRASE}))
 
 
-def _whole(letters: bytes) -> Hashes:
-    return np.array([zlib.crc32(letters)], np.uint32)
+def _whole(*texts: bytes) -> Hashes:
+    return np.array(list(map(zlib.crc32, texts)), np.uint32)
 
 
 def _phrases(letters: bytes) -> NDArray[np.uint64]:
@@ -87,9 +105,13 @@ def _joined(values: NDArray[np.uint64], step: int, count: int) -> NDArray[np.uin
     return hashes
 
 
-def _smallest(hashes: NDArray[np.uint64]) -> Hashes:
+def _sampled(phrases: NDArray[np.uint64]) -> tuple[Hashes, Hashes]:
+    return _smallest(phrases), _smallest(phrases, _FEWEST_SOUGHT)
+
+
+def _smallest(hashes: NDArray[np.uint64], fewest: int = _FEWEST_RUNS) -> Hashes:
     small = hashes[hashes < _SMALL_HASH]
-    return (small if len(small) >= _FEWEST_RUNS else np.sort(hashes)[:_FEWEST_RUNS]).astype(np.uint32)
+    return (small if len(small) >= fewest else np.sort(hashes)[:fewest]).astype(np.uint32)
 
 
 class _Stored(BaseModel):
@@ -111,10 +133,14 @@ class Fingerprints:
     @classmethod
     def of(cls, corpus: Path, marker: Marker) -> Self:
         def collected(split: SplitName) -> Hashes:
-            hashes = array("I")
+            hashes, sought = array("I"), array("I")
             for marks in marker(corpus, split):
-                hashes.frombytes(marks.verbatim.tobytes() + marks.phrases.tobytes())
-            return np.unique(np.frombuffer(hashes, np.uint32))
+                hashes.frombytes(marks.verbatim.tobytes() + marks.phrases.tobytes() + marks.sentences.tobytes())
+                if len(sought) < _SEARCHED_FOR_STOCK:
+                    sought.frombytes(marks.sought.tobytes())
+            # Stock phrases are kept even if never sampled, or an earlier model's would pass for signs of a leak.
+            phrases, counts = np.unique(np.frombuffer(sought, np.uint32), return_counts=True)
+            return np.union1d(np.frombuffer(hashes, np.uint32), phrases[counts >= _STOCK])
 
         return cls(collected("train"), collected("validation"))
 

@@ -42,11 +42,16 @@ class Screen(Generic[Sample]):
         self.seen = self.total = 0
 
     def has_seen(self, sample: Sample) -> bool:
-        verbatim, phrases = self._marks(sample)
-        if 2 * _among(verbatim, self._all).sum() >= len(verbatim):
+        verbatim, *others = self._marks(sample)
+        if 2 * self._count_known(verbatim) >= len(verbatim):
             return True
-        telling = phrases[~_among(phrases, self._own)]  # the others are the corpus's stock phrases
-        return bool(_among(telling, self._all).sum() >= max(_FEWEST_PHRASES, len(telling) / 3))
+        phrases, sought, sentences = (it[~_among(it, self._own)] for it in others)  # without the corpus's stock ones
+        if self._count_known(sentences) >= max(1, len(sentences) / 2):
+            return True
+        return self._count_known(sought) >= max(_FEWEST_PHRASES, len(phrases) / 3)
+
+    def _count_known(self, hashes: Hashes) -> int:
+        return int(_among(hashes, self._all).sum())
 
     def keeps(self, sample: Sample) -> bool:
         """Counts it too."""

@@ -71,7 +71,7 @@ class CausalLM(TextRecipe[CausalLMConfig]):
         return Stages(
             cache_data=Stage(
                 self.entry("data.corpus:cache_data"),
-                version=2,
+                version=3,
                 reads=reading,
                 inputs=data,
             ),

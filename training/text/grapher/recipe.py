@@ -60,7 +60,7 @@ class GrapherRecipe(TextRecipe[GrapherConfig]):
         return Stages(
             cache_data=Stage(
                 self.entry("data.corpus:cache_data"),
-                version=2,
+                version=3,
                 reads=("data.encoding", "data.split", *config.data.split.keys_with_paths()),
                 inputs=data,
             ),

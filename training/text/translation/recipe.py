@@ -41,7 +41,7 @@ class TranslationRecipe(TextRecipe[TranslationConfig]):
         scoring = {"model": "finetune-predictor", **after("cache-data"), **with_a_past(init=init)}
         initial = Stage(self.entry("folder:copy_starting_model"), 2, inputs={"init": init})
         return Stages(
-            cache_data=Stage(self.entry("data.corpus:cache_data"), 3, reading, data),
+            cache_data=Stage(self.entry("data.corpus:cache_data"), 4, reading, data),
             finetune_tokenizer=Stage(self.entry("tokenizer:finetune_tokenizer"), 1, *tokenizing),
             build_buckets=Stage(
                 self.entry("data.buckets:build_buckets"),
