@@ -70,6 +70,7 @@ def test_secrets_are_hidden(monkeypatch):
         ("num_train_epochs: 3", "predictor.epochs"),
         ("recipe: causal-lm\npredictor: {lora: {r: 8}}", "predictor.lora.rank"),
         ("recipe: causal-lm\nmax_seq_length: 8", "data.context"),
+        ("recipe: grapher\npredictor: {lr_encoder: 0.1}", "predictor.encoder_learning_rate"),
         ("recipe: translation\nmax_seq_length: 8", "data.max_length"),
     ],
 )

@@ -23,16 +23,21 @@ class FinishesExports(Protocol):
         """Changes the copy, which holds the model or its adapter."""
 
 
-def adapter_base(name: str, version: Version) -> str:
-    """What the adapter goes on top of. After a warm start that is the parent, under the name of its export."""
-    return f"{name}-v{version.parent}" if version.parent else str(version.config["predictor"]["init"])
+def _adapter_base(name: str, version: Version) -> tuple[str, str | None]:
+    """What the adapter goes on top of, and its revision. After a warm start that is the parent's export."""
+    if version.parent:
+        return f"{name}-v{version.parent}", None
+    init = str(version.config["predictor"]["init"])
+    base, _, revision = (init, "", "") if Path(init).is_absolute() else init.partition("@")
+    return base, revision or None
 
 
-def copy_adapter_alone(model: Path, copy: Path, base: str) -> None:
+def copy_adapter_alone(model: Path, copy: Path, name: str, version: Version) -> None:
     if not (model / ADAPTER_FOLDER).is_dir():
         fix = "export the whole model, or train with predictor.lora"
         raise InputError("this version was not trained with LoRA", place="--adapter", fix=fix)
     for file in (model / ADAPTER_FOLDER).iterdir():
         shutil.copyfile(file, copy / file.name)
-    config = json.loads((copy / ADAPTER_CONFIG).read_bytes()) | {"base_model_name_or_path": base}
+    base, revision = _adapter_base(name, version)
+    config = json.loads((copy / ADAPTER_CONFIG).read_bytes()) | {"base_model_name_or_path": base, "revision": revision}
     (copy / ADAPTER_CONFIG).write_text(json.dumps(config, indent=2, ensure_ascii=False), encoding="utf-8")

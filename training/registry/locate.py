@@ -16,7 +16,7 @@ from stagetune.training.pipeline.job import LOG_FOLDER
 from stagetune.training.pipeline.recipe import Recipe
 from stagetune.training.pipeline.scores import Scores
 from stagetune.training.pipeline.stage import VALIDATE, VALIDATE_INITIAL
-from stagetune.training.registry.exporting import ExportOptions, FinishesExports, adapter_base, copy_adapter_alone
+from stagetune.training.registry.exporting import ExportOptions, FinishesExports, copy_adapter_alone
 from stagetune.training.registry.registry import Copy, Registry, Version
 from stagetune.training.store.records import DamagedError
 from stagetune.training.store.store import Store
@@ -103,7 +103,7 @@ def export_model(found: FoundModel, target: Path, dtype: str | None = None, adap
         raise InputError(cause, place="--dtype", fix="leave the option out")
     with writing_folder(target) as copy:
         if adapter:
-            copy_adapter_alone(found.folder, copy, adapter_base(found.config.name, found.version))
+            copy_adapter_alone(found.folder, copy, found.config.name, found.version)
         else:
             # Without the files' modes: safetensors writes weights that only their owner may read.
             without_logs = shutil.ignore_patterns(LOG_FOLDER)

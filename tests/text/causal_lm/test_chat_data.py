@@ -21,6 +21,9 @@ SHAPES = [
     {"system": "Be brief", "prompt": "Add\n\n2 2", "completion": "4"},
     {"system_prompt": "Be brief", "question": "Add\n\n2 2", "answer": 4},
     {"system": "Be brief", "instruction": "Add", "input": "2 2", "output": "4"},
+    {"system": "Be brief", "instruction": "Add", "question": "2 2", "output": "4"},
+    {"system": "Be brief", "instruction": "Add", "question": "2 2", "answer": "4"},
+    {"system": "Be brief", "instruction": "Add", "prompt": "Add\n\n2 2", "completion": "4"},
     {"prompt": turns("Add\n\n2 2", system="Be brief"), "completion": [{"role": "assistant", "content": "4"}]},
     {"system": "Be brief", "conversations": [{"from": "human", "value": "Add\n\n2 2"}, {"from": "gpt", "value": "4"}]},
     {"messages": turns([{"type": "text", "text": "Add\n\n2 2"}], "4", system="Be brief")},
@@ -51,6 +54,23 @@ def test_naming_both_halves_as_text_fields_drops_no_answer():
     texts, reader = read([record], ["prompt", "completion"], "text")
     assert texts == ["Why?"]
     assert "without their 'completion': 1" in next(reader.warnings())
+
+
+@pytest.mark.parametrize("fields", [("q", "a"), ("answer", "question"), ("input", "a")])
+def test_named_halves_keep_their_order_and_what_is_around_them(fields):
+    record = {"system": "Be brief", "context": "2 2"} | dict(zip(fields, ("Add", "4"), strict=True))
+    assert Chat.from_json(read([record], fields, "chat")[0][0]) == Chat(SHAPES[0]["messages"])
+
+
+@pytest.mark.parametrize(("value", "text"), [(0, "0"), (False, "false"), (1, "1")])
+def test_an_answer_may_be_any_number(value, text):
+    assert Chat.from_json(read([{"messages": turns("Spam?", value)}])[0][0]) == Chat(turns("Spam?", text))
+
+
+@pytest.mark.parametrize("system", [None, "Be brief"])
+def test_a_greeting_is_no_answer(system):
+    chat = Chat([*turns(system=system), {"role": "assistant", "content": "Welcome!"}, *turns("Why?", "So.")])
+    assert (chat.prompt, chat.answer_text()) == ("Why?", "So.")
 
 
 def test_a_text_field_wins_over_a_chat_unless_the_format_says_so():

@@ -61,6 +61,8 @@ def test_the_model_gives_the_taught_answer_and_stops_here_and_in_transformers(tu
     model, question = stagetune.load(tuned.config), questions(1, 9)[0]
     assert model.predict(question, greedy=True) == ANSWER
     assert model.predict(turns(question), greedy=True) == ANSWER
+    assert model.predict({"question": question, "answer": "No."}, greedy=True) == ANSWER
+    assert model.predict([{"messages": turns(question)}, question], greedy=True) == [ANSWER] * 2
     tokenizer = AutoTokenizer.from_pretrained(tuned.result.model)
     asked = tokenizer.apply_chat_template(
         turns(question, system=SYSTEM), add_generation_prompt=True, return_tensors="pt"
@@ -98,6 +100,15 @@ def test_predict_reads_records_and_ignores_their_answers(tuned, tmp_path):
     assert repr(SYSTEM) in told[-1]
 
 
+@pytest.mark.parametrize("fields", [["q", "a"], ["answer", "question"]])
+def test_predict_asks_what_training_would_of_named_fields(tuned, tmp_path, fields):
+    write_records(tmp_path / "in.jsonl", [dict(zip(fields, ("Why?", "So."), strict=True)) | {"context": "Rain."}])
+    options, data = {"max_new_tokens": 1}, {"text_field": fields}
+    request = PredictRequest(str(tmp_path / "in.jsonl"), tmp_path / "out.json", options, data, print)
+    RECIPE.predict(Path(tuned.result.model), request)
+    assert json.loads((tmp_path / "out.json").read_text())[0]["prompt"] == "Why?\n\nRain."
+
+
 def test_the_untouched_base_stays_in_the_table_after_a_warm_start(tuned, tmp_path):
     config = shutil.copytree(tuned.config.parent, tmp_path / "copy") / tuned.config.name
     write_records(config.parent / "a.jsonl", ({"prompt": it, "completion": "No."} for it in questions(20, 5)))
@@ -130,6 +141,11 @@ def test_a_fresh_model_learns_from_weighted_sources_and_keeps_its_template(tmp_p
     assert stage(result, "build-buckets").summary.startswith("120 chats")
     rendered = AutoTokenizer.from_pretrained(result.model).apply_chat_template(turns("Q", "A"), tokenize=False)
     assert rendered == Chat(turns("Q", "A")).transcript() + "<|endoftext|>"
+
+
+def test_init_says_when_it_reads_chats_as_text(tmp_path):
+    write_records(tmp_path / "a.jsonl", [{"text": it, "instruction": it, "output": ANSWER} for it in questions(30)])
+    assert "set data.format to chat" in RECIPE.suggest(configured(data={"path": tmp_path / "a.jsonl"}), "a.jsonl")
 
 
 def test_init_suggests_an_adapter_on_a_chat_model(tmp_path):

@@ -2,11 +2,12 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
-from peft import AutoPeftModelForCausalLM
+from peft import AutoPeftModelForCausalLM, PeftConfig
 from safetensors.torch import load_file
 from tokenizers import Tokenizer, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM, LlamaConfig
@@ -15,6 +16,7 @@ import stagetune
 from stagetune.training.recipes import RECIPES
 from stagetune.training.registry.locate import export_model, locate_model
 from stagetune.training.text.causal_lm.portable import editing, mend_config
+from stagetune.training.text.causal_lm.tokenizer import Encoder
 from tests.support.runs import plan_of, run_inline
 from tests.text.causal_lm import case
 
@@ -61,6 +63,13 @@ def test_an_export_keeps_its_tokenizer_and_the_keys_that_transformers_4_reads(fo
     assert {file.stat().st_mode for file in out.rglob("*.*")} == {(tmp_path / "ordinary").stat().st_mode}
 
 
+def test_text_is_cut_as_the_tokenizers_file_says(base):
+    text = "Steps:\n\n1. Go\n    25 times"
+    assert Encoder(base).encode([text]) == [Tokenizer.from_file(str(base / "tokenizer.json")).encode(text).ids]
+    steps = Encoder(base).tokenizer.backend_tokenizer.pre_tokenizer
+    assert [piece for piece, _ in steps.pre_tokenize_str("25")] == ["2", "5"]
+
+
 def test_scaled_rotary_positions_read_the_same_under_both_spellings(tmp_path):
     rotary = {"rope_type": "yarn", "rope_theta": 5e4, "factor": 4.0, "original_max_position_embeddings": 512}
     LlamaConfig(rope_parameters=dict(rotary)).save_pretrained(tmp_path)
@@ -99,6 +108,18 @@ def test_the_adapter_on_its_base_is_the_merged_model(found, base, tmp_path):
     torch.testing.assert_close(adapted(TOKENS).logits, merged(TOKENS).logits)
     assert not torch.allclose(plain(TOKENS).logits, merged(TOKENS).logits, atol=1e-3)
     assert not (tmp_path / "adapter/model.safetensors").exists()
+    assert read(tmp_path / "adapter/generation_config.json") == read(found.folder / "generation_config.json")
+
+
+@pytest.mark.parametrize(
+    ("init", "expected"),
+    [("team/base@v2", ["team/base", "v2"]), ("team/base", ["team/base", None]), ("/a@b", ["/a@b", None])],
+)
+def test_an_adapter_names_its_base_and_revision_apart(found, tmp_path, init, expected):
+    version = found.version.model_copy(update={"config": {"predictor": {"init": init}}})
+    export_model(replace(found, version=version), tmp_path / "adapter", adapter=True)
+    config = PeftConfig.from_pretrained(tmp_path / "adapter")
+    assert [config.base_model_name_or_path, config.revision] == expected
 
 
 def test_plan_refuses_another_tools_model_as_a_translator(base, tmp_path):

@@ -97,6 +97,12 @@ def test_a_bad_record_is_refused_by_name(record, cause):
     assert caught.value.fix
 
 
+def test_an_empty_list_hides_no_spans_and_a_texts_label_is_none():
+    record = {"text": TEXT, "entities": [], "spans": [{"start": 0, "end": 11, "label": "person"}]}
+    assert parse(record, "here")[1][0].entities == [CURIE]
+    assert parse({"text": TEXT, "entities": [], "labels": ["science"]}, "here")[1][0].entities == []
+
+
 def test_the_schema_follows_the_labels():
     plain = Schema.of([EXAMPLE])
     assert plain == Schema(entity_types=["person", "town"], relation_types=["lives_in"])

@@ -69,7 +69,7 @@ predictor:
   epochs: 1  # or steps
   batch_tokens: {batch}
 """
-    return Suggestion([f"{characters:,} characters."], share, lines, sections)
+    return Suggestion([f"{characters:,} characters.", *tally.unread_warnings()], share, lines, sections)
 
 
 def _for_chats(sizes: Counter[int]) -> Suggestion:

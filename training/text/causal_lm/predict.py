@@ -17,7 +17,7 @@ from stagetune.training.pipeline.card import read_card
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.recipe import PredictRequest, only_texts
 from stagetune.training.pipeline.redaction import redact
-from stagetune.training.text.causal_lm.chat.records import PAIRS, Chat, chat_keys, read_chat
+from stagetune.training.text.causal_lm.chat.records import PAIRS, Chat, as_pair, chat_keys, read_chat
 from stagetune.training.text.causal_lm.chat.template import Template
 from stagetune.training.text.causal_lm.config import Data
 from stagetune.training.text.causal_lm.data.documents import DocumentReader
@@ -47,18 +47,21 @@ class Generator:
         self.chats: bool = card.get("chat", False)
         self.system: str | None = card.get("system")
 
-    def predict(self, prompts: str | Sequence[Any], *, trust_remote_code: bool = False, **options: Any) -> Any:
+    def predict(
+        self, prompts: str | Mapping[str, Any] | Sequence[Any], *, trust_remote_code: bool = False, **options: Any
+    ) -> Any:
         """The continuation or answer of one prompt, or a list for several. Each prompt takes the next seed.
 
-        A prompt is a text, or a list of messages with a role and content.
+        A prompt is a text, a list of messages with a role and content, or a record in a training format.
         Options: max_new_tokens, temperature, top_p, top_k, greedy, seed and max_context.
         """
-        given = [] if isinstance(prompts, str) else list(prompts)
-        if isinstance(prompts, str) or (given and isinstance(given[0], Mapping)):
-            return self.predict([prompts], trust_remote_code=trust_remote_code, **options)[0]
-        texts = only_texts("" if isinstance(it, list) else it for it in given)
+        given = [] if isinstance(prompts, str | Mapping) else list(prompts)
+        if isinstance(prompts, str | Mapping) or (given and _is_message(given[0])):
+            return self.predict([given or prompts], trust_remote_code=trust_remote_code, **options)[0]
+        given = [{"messages": it} if isinstance(it, list) else it for it in given]
+        texts = only_texts("" if isinstance(it, Mapping) else it for it in given)
         read = [
-            read_chat({"messages": it}, f"item {at}").unanswered() if isinstance(it, list) else texts[at]
+            read_chat(it, f"item {at}").unanswered() if isinstance(it, Mapping) else texts[at]
             for at, it in enumerate(given)
         ]
         return list(self.stream(read, _sampling(options), trust_remote_code))
@@ -80,6 +83,10 @@ class Generator:
 
 
 load = Generator
+
+
+def _is_message(given: object) -> bool:
+    return isinstance(given, Mapping) and bool(given.keys() & {"role", "from"})
 
 
 def _sampling(options: dict[str, Any]) -> Sampling:
@@ -114,12 +121,12 @@ def _read_prompts(request: PredictRequest, chats: bool) -> list[Prompt]:
     if not (typed == "-" or os.path.exists(typed) or _LIKE_A_FILE.fullmatch(typed)):  # noqa: PTH110 (too long for Path)
         return [typed]
     fields = request.data.get("text_field") or Data.model_fields["text_field"].default
-    wanted = ["prompt", *([fields] if isinstance(fields, str) else fields)]
+    fields = [fields] if isinstance(fields, str) else fields
     prompts: list[Prompt] = []
     for file, encoding in input_files(request):
-        reader = DocumentReader([*wanted, *("question", "instruction") * chats], encoding, "text")
+        reader = DocumentReader(["prompt", *fields, *("question", "instruction") * chats], encoding, "text")
         if chats and reader.has_records(file):
-            prompts += (_question(record, place, wanted) for place, record in read_records(file, encoding))
+            prompts += (_question(record, place, fields) for place, record in read_records(file, encoding))
         elif reader.has_records(file):
             prompts += (record.text for record in reader.records(file))
         else:
@@ -133,8 +140,11 @@ def _read_prompts(request: PredictRequest, chats: bool) -> list[Prompt]:
 
 def _question(record: object, place: str, fields: Sequence[str]) -> Chat:
     """A record in any training format, less its last answer."""
-    if isinstance(record, Mapping) and not chat_keys(record) and not any(record.get(asked) for asked, _ in PAIRS):
-        record = next((record[name] for name in fields if name in record), record)
+    if isinstance(record, Mapping):
+        is_known = chat_keys(record) or any(record.get(asked) for asked, _ in PAIRS)
+        is_named = len(fields) == 2 and tuple(fields) not in PAIRS and record.get(fields[0]) is not None
+        if (is_named or not is_known) and (name := next((name for name in fields if name in record), None)):
+            record = as_pair(record, name)
     chat = read_chat({"prompt": record} if isinstance(record, str) else record, place)
     return Chat.from_json(chat.unanswered().to_json().encode(errors="replace").decode())
 

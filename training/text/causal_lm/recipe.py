@@ -1,5 +1,6 @@
 """The causal-lm recipe's stages."""
 
+import shutil
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -116,6 +117,8 @@ class CausalLM(TextRecipe[CausalLMConfig]):
 
         if options.adapter:
             portable.copy_tokenizer(model, copy)
+            if (generation := model / "generation_config.json").is_file():
+                shutil.copyfile(generation, copy / generation.name)
             with portable.editing(copy / ADAPTER_CONFIG) as adapter:
                 adapter["task_type"] = "CAUSAL_LM"
         else:  # for a model that an earlier release stored

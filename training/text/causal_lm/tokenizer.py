@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 
 from stagetune.training.pipeline.errors import InputError
@@ -36,9 +37,12 @@ class Encoder:
         begin = self.tokenizer.bos_token_id
         self.opening: list[int] = [begin] if self.tokenizer("a")["input_ids"][0] == begin != self.end else []
         self._backend = getattr(self.tokenizer, "backend_tokenizer", None)
-        if self._backend is not None:  # a saved tokenizer may ask for either
-            self._backend.no_truncation()
+        if self._backend is not None:
+            self._backend.no_truncation()  # a saved tokenizer may ask for either
             self._backend.no_padding()
+            if (file := folder / "tokenizer.json").is_file():  # transformers 5 puts its class's steps in their place
+                published = Tokenizer.from_file(str(file))
+                self._backend.normalizer, self._backend.pre_tokenizer = published.normalizer, published.pre_tokenizer
         whole, left, spaced, bare = self.encode(["a b", "a", " b", "b"])
         self._adds_space = left + spaced != whole == left + bare
 

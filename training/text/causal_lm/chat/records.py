@@ -28,6 +28,7 @@ _ROLES = {
     **dict.fromkeys(("assistant", "gpt", "chatgpt", "bot", "model"), "assistant"),
     "tool": "tool",
 }
+_AROUND_A_PAIR = ("system", "system_prompt", "history", "input", "context", "tools")
 _TELLING_PROMPT = 16  # letters; many different chats open with the same "Hello"
 
 
@@ -61,9 +62,10 @@ class Chat:
 
     @property
     def answers(self) -> list[int]:
-        """The positions of the messages to learn: not an empty one, nor a greeting that opens the chat."""
+        """The positions of the messages to learn: not an empty one, nor a greeting before the user has spoken."""
         spoken = (at for at, it in enumerate(self.messages) if it["role"] == "assistant" and said_in(it).strip())
-        return [at for at in spoken if at and self.messages[at].get("weight") != 0]
+        opening = next((at for at, it in enumerate(self.messages) if it["role"] == "user"), 0)
+        return [at for at in spoken if at > opening and self.messages[at].get("weight") != 0]
 
     @property
     def system(self) -> str | None:
@@ -116,6 +118,12 @@ def chat_keys(record: object) -> tuple[str, ...]:
     return max(pairs, key=lambda pair: sum(record[key] is not None for key in pair), default=())
 
 
+def as_pair(record: Mapping[str, Any], asked: str, answered: str | None = None) -> dict[str, Any]:
+    """A record whose prompt and answer have names of the user's own."""
+    around = {key: record[key] for key in _AROUND_A_PAIR if key in record and key not in (asked, answered)}
+    return around | {"prompt": record[asked], "completion": record[answered] if answered else None}
+
+
 def read_chat(record: object, place: str) -> Chat:
     """Also one with no answer yet, as `predict` gets."""
     try:
@@ -150,9 +158,17 @@ def _asked(record: Mapping[str, Any], key: str) -> list[Message]:
     earlier = record.get("history") or []
     if not isinstance(earlier, list) or not all(isinstance(it, list) and len(it) == 2 for it in earlier):
         raise _Fault(f"history is {earlier!r:.60}", "make it a list of [question, answer]")
-    parts = (_text(record.get(name)) for name in dict.fromkeys([key, "input", "context"]))
-    said = [*(_text(text) for pair in earlier for text in pair), "\n\n".join(filter(str.strip, parts))]
+    said = [*(_text(text) for pair in earlier for text in pair), _whole_question(record, key)]
     return [{"role": "assistant" if at % 2 else "user", "content": text} for at, text in enumerate(said)]
+
+
+def _whole_question(record: Mapping[str, Any], key: str) -> str:
+    parts = {name: _text(record.get(name)) for name in (key, "input", "context")}
+    for name in ("instruction", "question"):  # a prompt may have been made from them
+        if isinstance(text := record.get(name), str) and text.strip() not in parts[key]:
+            parts[name] = text
+    ordered = (parts.get(name, "") for name in ("instruction", "prompt", "question", "input", "context"))
+    return "\n\n".join(filter(str.strip, ordered))
 
 
 def _answered(answer: object) -> list[Message]:
@@ -171,7 +187,7 @@ def _message(given: object) -> Message:
     role = str(fields.pop("role", None) or fields.pop("from")).lower()
     if role not in _ROLES:
         raise _Fault(f"the role {role!r:.40} is unknown", f"use one of {', '.join(_ROLES)}")
-    content = _text(fields.pop("content", None) or fields.pop("value", None))
+    content = _text(fields.pop("content", None)) or _text(fields.pop("value", None))
     return {"role": _ROLES[role], "content": content, **fields}
 
 

@@ -95,7 +95,10 @@ class Tally:
             for split in SPLITS
             if self._shares.get(split) and (source, split) not in self._parts
         ]
-        return [*self._reader.warnings(), *self._overlap.warnings(), *empty]
+        return [*self.unread_warnings(), *self._overlap.warnings(), *empty]
+
+    def unread_warnings(self) -> list[str]:
+        return list(self._reader.warnings())
 
     def _note_overlap(self, split: SplitName, piece: Piece, reader: DocumentReader) -> None:
         """Text goes by line, since a held-out file may be an excerpt of a training document."""

@@ -12,7 +12,7 @@ from stagetune.training.files.packing import Readable, members, plain_name
 from stagetune.training.files.records import holds_records, read_records
 from stagetune.training.files.text import open_text
 from stagetune.training.pipeline.errors import InputError
-from stagetune.training.text.causal_lm.chat.records import SHAPES, chat_keys, read_chat
+from stagetune.training.text.causal_lm.chat.records import SHAPES, as_pair, chat_keys, read_chat
 from stagetune.training.text.causal_lm.config import Format
 
 Document = Callable[[], Iterable[str]]
@@ -121,12 +121,9 @@ class DocumentReader:
 
     def _renamed(self, record: object) -> object:
         """Two text fields may name a prompt and its answer."""
-        if not isinstance(record, dict) or len(self.fields) != 2 or set(self.fields) <= set(chat_keys(record)):
+        if not isinstance(record, dict) or len(self.fields) != 2 or tuple(self.fields) == chat_keys(record):
             return record
-        asked, answered = self.fields
-        return (
-            {"prompt": record[asked], "completion": record[answered]} if record.keys() >= {asked, answered} else record
-        )
+        return as_pair(record, *self.fields) if record.keys() >= set(self.fields) else record
 
     def _settle(self, kind: Format, place: str) -> None:
         if self.format == "chat" != kind:

@@ -97,7 +97,8 @@ def _relations(record: Mapping[str, Any], entities: Sequence[Entity], named: boo
 def _by_characters(record: Mapping[str, Any]) -> Example:
     """Words are cut as `predict` cuts them, and also wherever an entity begins or ends."""
     text, labels = _encodable(record["text"]), []
-    key = next((key for key in ("entities", "spans", "label", "labels") if record.get(key) is not None), "entities")
+    keys = [key for key in ("entities", "spans", "label", "labels") if record.get(key) is not None] or ["entities"]
+    key = next((key for key in keys if _holds_spans(record.get(key))), keys[0])
     for item in _list(record.get(key), key):
         fields = {_OFFSET_KEYS.get(name, name): it for name, it in item.items()} if isinstance(item, Mapping) else {}
         first, last, kind = _named(fields, "start", "end", "type") if fields else _listed(item, 3)
@@ -120,6 +121,11 @@ def _by_characters(record: Mapping[str, Any]) -> Example:
     ]
     named = any(isinstance(item, Mapping) for item in _list(record.get("relations") or [], "relations"))
     return Example([text[start:end] for start, end in words], entities, _relations(record, entities, named))
+
+
+def _holds_spans(value: object) -> bool:
+    """Not an empty list, nor the labels of a whole text."""
+    return isinstance(value, list) and any(isinstance(item, list | Mapping) for item in value)
 
 
 def cuts_a_word(text: str, example: Example) -> bool:
