@@ -111,7 +111,7 @@ class Bench:
             return [kind.from_pretrained(self.folder / "model" / part).to(self.device) for part, kind in kinds.items()]
 
     def our_step(self, part, precision):
-        keep_freed_memory()  # as every torchrun worker does; `predict` does not, so the forecasts are timed first
+        keep_freed_memory()  # as every torchrun worker does
         clock = StepClock(self.steps, self.now)
         job = Job(self.config, self.folder, self.folder, self.inputs, work="work")
         job.emit = lambda event: clock.tick() if event["kind"] == "step" else None

@@ -39,6 +39,14 @@ def test_a_linear_layer_on_onednn_is_the_same_layer_and_repeats_exactly(inputs, 
         assert quick(x).dtype == torch.bfloat16
 
 
+@pytest.mark.parametrize("terms", [0, 1, 5])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_weighted_sum_is_the_sum_of_the_products(terms, dtype):
+    values, weights = torch.randn(terms, 2, 3, 8).to(dtype), torch.rand(2, 3, 9).to(dtype)[..., :terms]
+    wanted = torch.einsum("tabw,abt->abw", values.double(), weights.double()).to(dtype)
+    torch.testing.assert_close(kernels.weighted_sum(values, weights), wanted)
+
+
 def test_rms_norm_is_torchs_own():
     x, weight = torch.randn(3, 5, 16, requires_grad=True), torch.randn(16, requires_grad=True)
     ours, wanted = rms_norm(x, weight, 0.1), F.rms_norm(x, [16], weight, 0.1)

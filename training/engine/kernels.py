@@ -92,6 +92,16 @@ def large_empty(like: Tensor, count: int) -> Tensor:
     return torch.from_numpy(np.empty(count * like.itemsize, np.uint8)).view(like.dtype)
 
 
+def weighted_sum(values: Tensor, weights: Tensor) -> Tensor:
+    """Of [term, ..., width] by [..., term]. On a CPU, as bags of embeddings, which keep no products."""
+    terms, width = len(values), values.shape[-1]
+    if not (values.is_cpu and terms):
+        return (values * weights.movedim(-1, 0)[..., None]).sum(0)
+    rows = torch.arange(weights.numel()).view(terms, -1).T
+    sums = F.embedding_bag(rows, values.view(-1, width), mode="sum", per_sample_weights=weights.reshape(-1, terms))
+    return sums.view(values.shape[1:])
+
+
 class _CpuRmsNorm(torch.autograd.Function):
     """In half the passes over memory that torch takes on a CPU, where it has no fused kernel."""
 

@@ -3,8 +3,8 @@
 import ctypes
 import gc
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Protocol
 
 import psutil
@@ -19,14 +19,25 @@ SAFETY = 0.7
 
 _SAMPLE_SECONDS = 0.001
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_LARGEST_KEPT = 32 << 20  # as high as glibc's threshold would rise by itself; it then keeps twice that in all
 
 
-def keep_freed_memory() -> None:
+def keep_freed_memory(most: int = 2**31 - 1) -> None:
     """Stops glibc from handing a step's memory back to the system, only for the next step to fault it in again."""
     with suppress(OSError, AttributeError):
         libc = ctypes.CDLL("libc.so.6")
-        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # as high as it would rise by itself
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+        libc.mallopt(_M_MMAP_THRESHOLD, _LARGEST_KEPT)
+        libc.mallopt(_M_TRIM_THRESHOLD, most)
+
+
+@contextmanager
+def keeping_freed_memory() -> Iterator[None]:
+    """For batches in a user's own process, where glibc afterwards hands memory back as usual."""
+    keep_freed_memory()
+    try:
+        yield
+    finally:
+        keep_freed_memory(2 * _LARGEST_KEPT)
 
 
 def make_room(world: World) -> None:

@@ -6,6 +6,7 @@ from typing import cast
 
 import pandas as pd
 
+from stagetune.training.engine.memory import keeping_freed_memory
 from stagetune.training.files.output import check_format, writing
 from stagetune.training.files.spreadsheet import as_text
 from stagetune.training.forecasting.bars.read import read_bars
@@ -27,6 +28,7 @@ _TABLES = (".csv", ".parquet", ".pq", ".txt", "")
 _IMAGES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 
 
+@keeping_freed_memory()
 def predict(model: Path, request: PredictRequest) -> None:
     given = dict(request.options)
     at, plot, save_paths = (given.pop(name, None) for name in ("at", "plot", "save_paths"))

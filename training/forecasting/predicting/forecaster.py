@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from pydantic import ValidationError
 
+from stagetune.training.engine.memory import keeping_freed_memory
 from stagetune.training.engine.world import resolve_device
 from stagetune.training.forecasting.bars.read import bars_from_frame
 from stagetune.training.forecasting.bars.settings import FIELDS
@@ -58,6 +59,7 @@ class Forecaster:
         self.reading = _data_settings({**learnt, **(data or {})})
         self._calendar = calendar_of(self.reading)
 
+    @keeping_freed_memory()
     def predict(self, bars: pd.DataFrame, *, at: Any = None, return_paths: bool = False, **options: Any) -> Any:
         """Forecasts each symbol of a table of bars from its last bar.
 

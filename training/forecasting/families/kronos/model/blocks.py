@@ -16,6 +16,7 @@ from stagetune.training.engine.kernels import (
     rms_norm,
     suits_plain_attention,
     swiglu,
+    weighted_sum,
 )
 from stagetune.training.engine.world import to_device
 from stagetune.training.forecasting.families.kronos.model.shapes import Shape
@@ -98,7 +99,7 @@ class Memory:
         own_scores = (self._own_key[:own] * query).sum(-1).movedim(0, -1)
         weights = torch.cat([query @ self._key.mT, own_scores], -1).float().softmax(-1).to(query.dtype)
         shared, private = weights.split([self._history, own], -1)
-        mixed: Tensor = shared @ self._value + (self._own_value[:own] * private.movedim(-1, 0)[..., None]).sum(0)
+        mixed: Tensor = shared @ self._value + weighted_sum(self._own_value[:own], private)
         return mixed.transpose(1, 2).flatten(2)
 
 
