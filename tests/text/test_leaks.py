@@ -96,6 +96,21 @@ def test_stock_phrases_under_an_instruction_do_not_make_a_record_seen(tmp_path):
     assert not any(map(screen.has_seen, instructed[200:]))
 
 
+def test_a_rivals_stock_phrases_do_not_make_a_record_seen(tmp_path):
+    openings = [prose(-seed, 7) for seed in range(1, 41)]
+    texts = [f"{openings[seed % 40]} {prose(seed + 100, 12)}" for seed in range(300)]
+    screen = screen_for(tmp_path, record_marks, [prose(99, 10)], texts[:200])
+    assert all(screen.has_seen(f"Well, {text}") for text in texts[:200])
+    assert sum(map(screen.has_seen, texts[200:])) <= 20  # of 100; some share most of their sampled runs
+
+
+def test_a_record_learnt_under_many_instructions_is_recognised_under_another(tmp_path):
+    texts = [prose(seed, 14) for seed in range(200)]
+    learnt = [f"Task {number}: {text}" for number in range(8) for text in texts[:100]]
+    screen = screen_for(tmp_path, record_marks, [prose(999, 10)], learnt)
+    assert [screen.has_seen(f"Go on: {text}") for text in texts] == [True] * 100 + [False] * 100
+
+
 def write_documents(folder, texts):
     (folder / "data").mkdir(exist_ok=True)
     for number, text in enumerate(texts):

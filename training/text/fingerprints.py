@@ -118,6 +118,7 @@ class _Stored(BaseModel):
     complete: bool
     trained: str
     validated: str
+    stock: str = ""
 
 
 @dataclass(frozen=True)
@@ -130,19 +131,24 @@ class Fingerprints:
     complete: bool = True
     """False if the model or an ancestor learnt from data of which there is no record."""
 
+    stock: Hashes = field(default_factory=_NONE.copy)
+    """A corpus's recurring phrases, sampled or not. They are no sign of a leak, and no model inherits them."""
+
     @classmethod
     def of(cls, corpus: Path, marker: Marker) -> Self:
+        sought = array("I")
+
         def collected(split: SplitName) -> Hashes:
-            hashes, sought = array("I"), array("I")
+            hashes = array("I")
             for marks in marker(corpus, split):
                 hashes.frombytes(marks.verbatim.tobytes() + marks.phrases.tobytes() + marks.sentences.tobytes())
                 if len(sought) < _SEARCHED_FOR_STOCK:
                     sought.frombytes(marks.sought.tobytes())
-            # Stock phrases are kept even if never sampled, or an earlier model's would pass for signs of a leak.
-            phrases, counts = np.unique(np.frombuffer(sought, np.uint32), return_counts=True)
-            return np.union1d(np.frombuffer(hashes, np.uint32), phrases[counts >= _STOCK])
+            return np.unique(np.frombuffer(hashes, np.uint32))
 
-        return cls(collected("train"), collected("validation"))
+        trained, validated = collected("train"), collected("validation")
+        phrases, counts = np.unique(np.frombuffer(sought, np.uint32), return_counts=True)
+        return cls(trained, validated, stock=phrases[counts >= _STOCK])
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -152,17 +158,19 @@ class Fingerprints:
             return cls(complete=read_card(folder) is None)
         try:
             stored = _Stored.model_validate_json(path.read_bytes())
-            trained, validated = (
-                np.frombuffer(base64.b64decode(it), "<u4") for it in (stored.trained, stored.validated)
+            trained, validated, stock = (
+                np.frombuffer(base64.b64decode(it), "<u4") for it in (stored.trained, stored.validated, stored.stock)
             )
         except ValueError:
             raise InputError("the file is damaged", place=str(path), fix="export the model again") from None
-        return cls(trained, validated, stored.complete)
+        return cls(trained, validated, stored.complete, stock)
 
     def write(self, folder: Path) -> None:
-        trained, validated = (base64.b64encode(it.astype("<u4").tobytes()) for it in (self.trained, self.validated))
-        stored = _Stored(complete=self.complete, trained=trained.decode(), validated=validated.decode())
-        (folder / FINGERPRINTS_FILE).write_text(stored.model_dump_json(), encoding="utf-8")
+        trained, validated, stock = (
+            base64.b64encode(it.astype("<u4").tobytes()).decode() for it in (self.trained, self.validated, self.stock)
+        )
+        stored = _Stored(complete=self.complete, trained=trained, validated=validated, stock=stock)
+        (folder / FINGERPRINTS_FILE).write_text(stored.model_dump_json(exclude_defaults=True), encoding="utf-8")
 
     def __or__(self, other: "Fingerprints") -> "Fingerprints":
         trained, validated = np.union1d(self.trained, other.trained), np.union1d(self.validated, other.validated)

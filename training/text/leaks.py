@@ -36,8 +36,9 @@ class Screen(Generic[Sample]):
         for role in job.inputs.keys() & _MODELS:
             others |= Fingerprints.read(job.inputs[role])
         self._job, self._marks, self._complete = job, marks, others.complete
-        self._own = Fingerprints.read(corpus).barred_from(split)
-        self._all = np.union1d(self._own, others.barred_from(split))
+        own = Fingerprints.read(corpus)
+        self._usual = np.union1d(own.barred_from(split), own.stock)
+        self._all = (own | others).barred_from(split)
         self.split = split
         self.seen = self.total = 0
 
@@ -45,7 +46,7 @@ class Screen(Generic[Sample]):
         verbatim, *others = self._marks(sample)
         if 2 * self._count_known(verbatim) >= len(verbatim):
             return True
-        phrases, sought, sentences = (it[~_among(it, self._own)] for it in others)  # without the corpus's stock ones
+        phrases, sought, sentences = (it[~_among(it, self._usual)] for it in others)
         if self._count_known(sentences) >= max(1, len(sentences) / 2):
             return True
         return self._count_known(sought) >= max(_FEWEST_PHRASES, len(phrases) / 3)
