@@ -49,6 +49,7 @@ def write_data(folder, frames):
 
 def write_config(folder, **sections):
     sections["data"] = {"path": "data", **sections.get("data", {})}
+    sections["promote"] = {"refit": False, **sections.get("promote", {})}  # a stage less, where it is not the point
     sections["runtime"] = {"device": "cpu", "threads": 1, **sections.get("runtime", {})}
     path = folder / "bars.yaml"
     path.write_text(yaml.safe_dump(sections))

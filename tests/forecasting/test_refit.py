@@ -54,7 +54,7 @@ def command(*words):
 def first_week(tmp_path_factory):
     folder = tmp_path_factory.mktemp("refit")
     config = CASE.write(folder)
-    config.write_text(config.read_text() + "promote: {refit: true}\n")
+    config.write_text(config.read_text().replace("promote:\n  refit: false\n", ""))  # it is the default
     newest = arrive(folder, 0)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)

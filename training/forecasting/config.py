@@ -173,7 +173,7 @@ class Delivery(Section):
 
 
 class Promotion(Promote):
-    refit: bool = False
+    refit: bool = True  # serve a copy of the champion that has learnt from the held-out bars too
     max_age: Span | None = None
 
 
