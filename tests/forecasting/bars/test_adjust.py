@@ -18,11 +18,12 @@ TRADED = ADJUSTED.assign(**ADJUSTED[PRICES].div(FACTORS, axis=0), **{"Adj Close"
 
 
 @pytest.mark.parametrize("name", ["Adj Close", "adjclose", "5. adjusted close", "close_adj", "ACME.Adjusted"])
-def test_a_split_is_taken_out_only_on_request(tmp_path, name):
+def test_a_split_is_taken_out_unless_told_not_to(tmp_path, name):
     path = write(tmp_path / "x.csv", TRADED[::-1].rename(columns={"Adj Close": name}).to_csv(index=False))
+    assert_same(read(path), ADJUSTED)
     assert_same(read(path, adjust=True), ADJUSTED)
     assert_same(read(path, adjust=False), TRADED)
-    assert (repairs(path), repairs(path, adjust=True)) == ({"likely_splits": 1}, {})
+    assert (repairs(path, adjust=False), repairs(path)) == ({"likely_splits": 1}, {})
 
 
 def test_each_symbol_of_a_wide_or_long_table_has_its_own_factors(tmp_path):
@@ -43,14 +44,36 @@ def test_a_later_dividend_does_not_reach_back_before_until(tmp_path):
     assert_same(read(tmp_path / "data", adjust=True, until=until), ADJUSTED[:45])
 
 
-def test_init_adjusts_where_it_can_unless_told_not_to(tmp_path):
+def test_only_true_insists_on_an_adjusted_close(tmp_path):
     write(tmp_path / "data/A.csv", as_csv(ADJUSTED))
-    assert not load_config(RECIPES, suggested(tmp_path))[1].data.adjust
+    assert not read(tmp_path / "data").attrs["adjusted"]
     assert "no file has an adjusted close" in refusal(tmp_path / "data", adjust=True)
     write(tmp_path / "data/B.csv", TRADED.to_csv(index=False))
-    assert load_config(RECIPES, suggested(tmp_path))[1].data.adjust
-    assert not load_config(RECIPES, suggested(tmp_path, "data.adjust=false"))[1].data.adjust
+    assert_same(found := read(tmp_path / "data"), pd.concat([ADJUSTED] * 2))
+    assert found.attrs["adjusted"]
+    assert load_config(RECIPES, suggested(tmp_path))[1].data.adjust == "auto"
+    assert load_config(RECIPES, suggested(tmp_path, "data.adjust=false"))[1].data.adjust is False
     assert "no adjusted close in 1 file" in run(tmp_path, adjust=True)[1]["warning"]["message"]
+
+
+def test_by_default_the_last_bar_is_as_it_traded(tmp_path):
+    path = write(tmp_path / "x.csv", TRADED.assign(**{"Adj Close": ADJUSTED.close * 32}).to_csv(index=False))
+    assert_same(read(path), ADJUSTED)
+    assert read(path, adjust=True).close.tolist() == (ADJUSTED.close * 32).tolist()
+
+
+def test_a_column_that_does_not_follow_the_close_adjusts_nothing(tmp_path):
+    path = write(tmp_path / "x.csv", ADJUSTED.assign(**{"Adj Close": 0.01}).to_csv(index=False))
+    assert_same(read(path), ADJUSTED)
+    assert repairs(path) == {"odd_factors": 60}
+
+
+def test_a_blank_adjusted_close_costs_no_bar(tmp_path):
+    holes = TRADED.assign(**{"Adj Close": ADJUSTED.close.drop([0, 12, 59])})
+    path = write(tmp_path / "x.csv", holes.to_csv(index=False))
+    assert_same(read(path), ADJUSTED)
+    assert_same(read(path, adjust=True), ADJUSTED.drop([0, 12, 59]))
+    assert_same(read(write(path, TRADED.assign(**{"Adj Close": 0}).to_csv(index=False))), TRADED)
 
 
 def test_a_model_remembers_the_adjustment_and_its_run_names_what_it_passed_over(tmp_path, blank_charts):

@@ -33,7 +33,7 @@ FOUND = {  # name: (columns, repairs, symbols if they are not the file's name)
     "freqtrade_futures": ({}, {"zero_bars": 20}, "AAA_USDT_USDT-1h-futures"),
     "futures_night_trading_day.csv": ({}, {"night_bars": 20}),
     "fxcm.csv": ({"close": "bidclose", "volume": "tickqty"}, {}),
-    "last_close_100x.csv": ({}, {"spikes": 1}),
+    "last_close_100x.csv": ({}, {"spikes": 1, "bad_prints": 1}),
     "nse_full_bhavdata.csv": ({"volume": "TTL_TRD_QNTY", "amount": "TURNOVER_LACS"}, {}, "ACME"),
     "nse_two_series.csv": ({}, {}, "ACME EQ", "ACME N1", "BETA EQ"),
     "polygon_grouped.csv": ({"symbol": "T"}, {}, "AAA", "BBB"),

@@ -3,11 +3,17 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import astuple
+from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
+
+from stagetune.training.forecasting.bars.clock import Clock
+from stagetune.training.forecasting.bars.jumps import Breaks, Jumps, find_breaks
 
 TIME = np.dtype("<M8[us]")
 VALUE = np.dtype("<f8")  # float32 cannot hold the cents of a price of 200,000
@@ -28,6 +34,38 @@ class Bars:
         self.values: NDArray[np.float64] = np.load(folder / _VALUES, mmap_mode="r")
         self.times: NDArray[np.datetime64] = np.load(folder / _TIMES, mmap_mode="r")
 
+        self.adjusted: bool = index.get("adjusted", False)
+        """Whether any price differs from the one that traded."""
+
+        clocks = index.get("clocks", {})
+        self.clocks = [_clock(*clocks[symbol]) if symbol in clocks else None for symbol in self.symbols]
+        """For each symbol, where its files or `data.timezone` say."""
+
+        self._jumps: Jumps = index.get("jumps", "ask")
+
+    @property
+    def jumps(self) -> NDArray[np.int64]:
+        """The rows at which an unexplained jump lands, in order."""
+        return self._breaks.jumps
+
+    @property
+    def bad_prints(self) -> NDArray[np.int64]:
+        """The rows whose open or close is a stray, in order."""
+        return self._breaks.bad_prints
+
+    @cached_property
+    def _breaks(self) -> Breaks:
+        jumps, bad_prints = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
+        for start, end in pairwise(self.offsets):
+            found = find_breaks(np.asarray(self.values[start:end]), self._jumps)
+            jumps.append(start + found.jumps)
+            bad_prints.append(start + found.bad_prints)
+        return Breaks(np.concatenate(jumps), np.concatenate(bad_prints))
+
+
+def _clock(zone: str | None, offsets: list[int], changes: list[int]) -> Clock:
+    return Clock(zone, tuple(offsets), tuple(changes))
+
 
 class BarsWriter:
     def __init__(self, times: IO[bytes], values: IO[bytes]) -> None:
@@ -35,6 +73,8 @@ class BarsWriter:
         self._values = values
         self.rows = 0
         self.starts: dict[str, int] = {}
+        self.clocks: dict[str, Clock] = {}
+        self.adjusted = False
 
     def add(self, symbol: str, times: NDArray[np.datetime64], values: NDArray[np.float64]) -> None:
         self.starts.setdefault(symbol, self.rows)
@@ -51,11 +91,17 @@ class BarsWriter:
 
 
 @contextmanager
-def writing_bars(folder: Path) -> Iterator[BarsWriter]:
+def writing_bars(folder: Path, jumps: Jumps = "ask") -> Iterator[BarsWriter]:
     with (folder / _TIMES).open("wb") as times, (folder / _VALUES).open("wb") as values:
         writer = BarsWriter(times, values)
         writer.write_headers()
         yield writer
         writer.write_headers()
-    index = {"symbols": list(writer.starts), "offsets": [*writer.starts.values(), writer.rows]}
+    index = {
+        "symbols": list(writer.starts),
+        "offsets": [*writer.starts.values(), writer.rows],
+        "clocks": {symbol: astuple(clock) for symbol, clock in writer.clocks.items()},
+        "adjusted": writer.adjusted,
+        "jumps": jumps,
+    }
     (folder / _INDEX).write_text(json.dumps(index), encoding="utf-8")

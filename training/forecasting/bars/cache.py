@@ -26,10 +26,11 @@ def cache_data(job: Job[Any]) -> None:
         dataset = Dataset(parsed, job.config.data)
         check_columns_were_found(dataset, job.config.data)
         symbols = len(dataset.symbols)
-        with writing_bars(job.output) as writer:
+        with writing_bars(job.output, job.config.data.jumps) as writer:
             for symbol, times, values in dataset.chunks():
                 writer.add(symbol, times, values)
                 job.progress(len(dataset.series), symbols, "sorting symbols")
+            writer.clocks, writer.adjusted = dataset.clocks, dataset.adjusted
         for stale in set(folder.iterdir()) - {each.path for each in parsed}:
             stale.unlink(missing_ok=True)
     job.note(**notes(dataset))

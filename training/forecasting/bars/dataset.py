@@ -11,8 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagetune.training.forecasting.bars.cells.dates import DAY
+from stagetune.training.forecasting.bars.clock import Clock
 from stagetune.training.forecasting.bars.cutoff import ALL_LATER
 from stagetune.training.forecasting.bars.instruments import side_series
+from stagetune.training.forecasting.bars.jumps import breaks_in, may_break, path_of, split_factors
 from stagetune.training.forecasting.bars.mending import judge
 from stagetune.training.forecasting.bars.nights import true_times
 from stagetune.training.forecasting.bars.pieces import (
@@ -22,13 +24,15 @@ from stagetune.training.forecasting.bars.pieces import (
     in_chunks,
     read_times,
     read_values,
+    width_of,
 )
-from stagetune.training.forecasting.bars.quality import RULES, Values, likely_splits
+from stagetune.training.forecasting.bars.quality import RULES, Values
 from stagetune.training.forecasting.bars.settings import FIELDS, Reading
 from stagetune.training.forecasting.bars.spacing import measure
-from stagetune.training.forecasting.bars.spill import Parsed, ParsedTable
+from stagetune.training.forecasting.bars.spill import FACTOR, OFFSET, Parsed, ParsedTable
 from stagetune.training.pipeline.errors import InputError
 
+_Read = Callable[[], Iterator[Values]]
 _ENOUGH_TO_JUDGE = 10
 _TOTAL = re.compile(r"(grand )?totals?|合计|总计", re.IGNORECASE)
 
@@ -52,16 +56,17 @@ def _shown(micros: int) -> str:
 
 
 class Dataset:
-    """`series`, `repairs` and `examples` are complete once `chunks` has been read to its end."""
+    """What it has measured is complete once `chunks` has been read to its end."""
 
     def __init__(self, parsed: Sequence[Parsed], settings: Reading) -> None:
         self.settings = settings
         self.tables = [table for each in parsed for table in each.tables]
         for table in side_series(self.tables):
             table.rows, table.counts, table.passed_over = 0, {}, "it holds mark prices or funding rates, not trades"
-        self._rebases = bool(settings.adjust and settings.until)
-        self._needs_a_look = self._rebases or any(table.needs_a_look for table in self.tables)
+        self._needs_a_look = any(table.needs_a_look for table in self.tables)
         self.series: list[SeriesFacts] = []
+        self.clocks: dict[str, Clock] = {}
+        self.adjusted = False
         self.repairs = dict.fromkeys(RULES, 0)
         self.examples: dict[str, str] = {}
         self.closed: dict[str, list[int]] = {}
@@ -96,19 +101,23 @@ class Dataset:
         """Yields (symbol, times, values), by symbol and then by time."""
         others = {}
         for symbol in self.symbols:
-            times, chunks = self._mended(symbol)
+            times, read = self._mended(symbol)
             spacing = measure(times)
             others[symbol] = spacing.other_sizes
             if spacing.after_longest_gap is not None:
                 self._count("gaps", spacing.gaps, f"{symbol} before {_shown(times[spacing.after_longest_gap])}")
-            done, first, last = 0, None, None
-            for values in chunks:
+            if clock := self._clock(symbol, times, read):
+                self.clocks[symbol] = clock
+            done, first, last, is_broken = 0, None, None, False
+            for values in self._adjusted(read, splits := self._splits(symbol, times, read)):
                 first = values[0].copy() if first is None else first
-                closes = np.concatenate([[values[0, 0] if last is None else last[3]], values[:-1, 3]])
-                if len(jumps := likely_splits(values[:, 0], closes)):
-                    self._count("likely_splits", len(jumps), f"{symbol} at {_shown(times[done + jumps[0]])}")
+                is_broken = is_broken or may_break(values, values[0, 0] if last is None else last[3])
                 yield symbol, times[done : done + len(values)].view("M8[us]"), values
                 done, last = done + len(values), values[-1].copy()
+            if is_broken:
+                breaks = breaks_in(_path(self._adjusted(read, splits)), self.settings.jumps)
+                self._count_rows("likely_splits", symbol, times[breaks.jumps])
+                self._count_rows("bad_prints", symbol, times[breaks.bad_prints])
             assert first is not None and last is not None
             self.series.append(SeriesFacts(symbol, done, spacing.size, _bar(times[0], first), _bar(times[-1], last)))
         usual = self.bar_size
@@ -121,20 +130,51 @@ class Dataset:
             self.repairs[rule] += count
             self.examples.setdefault(rule, example)
 
-    def _mended(self, symbol: str) -> tuple[NDArray[np.int64], Iterator[Values]]:
+    def _count_rows(self, rule: str, symbol: str, times: NDArray[np.int64]) -> None:
+        if len(times):
+            self._count(rule, len(times), f"{symbol} at {_shown(times[0])}")
+
+    def _clock(self, symbol: str, times: NDArray[np.int64], read: _Read) -> Clock | None:
+        if width_of(self._pieces[symbol]) > OFFSET:
+            return Clock.following(times, (values[:, OFFSET].copy() for values in read()))
+        zone = self._pieces[symbol][0][1].zone
+        return None if zone is None else Clock.of(zone)
+
+    def _splits(self, symbol: str, times: NDArray[np.int64], read: _Read) -> Values | None:
+        if self.settings.jumps != "splits":
+            return None
+        factors = split_factors(_path(self._adjusted(read, None)))
+        self._count_rows("splits", symbol, times[1:][factors[1:] != factors[:-1]])
+        return factors
+
+    def _adjusted(self, read: _Read, splits: Values | None) -> Iterator[Values]:
+        done = 0
+        for values in read():
+            if values.shape[1] > FACTOR and (values[:, FACTOR] != 1).any():
+                values[:, :4] *= values[:, FACTOR, None]
+                self.adjusted = True
+            if splits is not None and ((own := splits[done : (done := done + len(values))]) != 1).any():
+                values[:, :4] *= own[:, None]
+                values[:, 4] /= own
+                self.adjusted = True
+            yield values[:, : len(FIELDS)]
+
+    def _mended(self, symbol: str) -> tuple[NDArray[np.int64], _Read]:
         times, read = self._ordered(symbol)
-        mending = judge(times, read() if self._needs_a_look else None, self._rebases)
+        has_factors = width_of(self._pieces[symbol]) > FACTOR
+        mending = judge(times, read() if self._needs_a_look or has_factors else None, self.settings)
         for rule, bars in mending.found.items():
-            self._count(rule, int(np.count_nonzero(bars)), f"{symbol} at {_shown(times[np.argmax(bars)])}")
+            self._count_rows(rule, symbol, times[bars])
         if "filler_bars" in mending.found and times[-1] - times[0] < 14 * DAY:
             self.closed[symbol] = times[mending.found["filler_bars"]].tolist()
-        return times if (kept := mending.kept) is None else times[kept], mending.applied(read())
+        return times if (kept := mending.kept) is None else times[kept], lambda: mending.applied(read())
 
-    def _ordered(self, symbol: str) -> tuple[NDArray[np.int64], Callable[[], Iterator[Values]]]:
+    def _ordered(self, symbol: str) -> tuple[NDArray[np.int64], _Read]:
         pieces = self._pieces[symbol]
+        width = width_of(pieces)
         times = _one_stamp_a_day(pieces, read_times(pieces))
         if (times[1:] > times[:-1]).all():
-            return times, lambda: map(read_values, in_chunks(pieces))
+            return times, lambda: (read_values(chunk, width) for chunk in in_chunks(pieces))
         if len(kept := _of_one_size(pieces)) < len(pieces):
             pieces = self._pieces[symbol] = kept
             self._count("mixed_bar_sizes", len(times) - sum(run.rows for _, run in kept), symbol)
@@ -149,7 +189,7 @@ class Dataset:
             self._count("duplicate_timestamps", len(repeated), f"{symbol} at {_shown(times[repeated[0]])}")
             self._refuse_conflicts(symbol, order[repeated], order[repeated + 1], times[repeated], len(times))
             times, order = np.delete(times, repeated), np.delete(order, repeated)
-        return times, lambda: gathered(pieces, order)
+        return times, lambda: gathered(pieces, width, order)
 
     def _refuse_conflicts(
         self, symbol: str, dropped: NDArray[np.intp], kept: NDArray[np.intp], times: NDArray[np.int64], rows: int
@@ -157,7 +197,8 @@ class Dataset:
         """Keeping one bar of each time would throw away a second symbol, or all of a day but its last bar."""
         if len(dropped) < max(5, rows / 3):
             return
-        closes = np.concatenate([read_values(chunk)[:, 3].copy() for chunk in in_chunks(self._pieces[symbol])])
+        chunks = in_chunks(self._pieces[symbol])
+        closes = np.concatenate([read_values(chunk, width_of(chunk))[:, 3].copy() for chunk in chunks])
         differ = ~np.isclose(closes[dropped], closes[kept], rtol=1e-6, atol=0)
         if np.count_nonzero(differ) >= max(5, rows / 3):
             raise InputError(
@@ -167,6 +208,10 @@ class Dataset:
                 fix="name the column that tells them apart, with data.columns: {symbol: NAME} or {time: NAME};"
                 " or keep one of the files",
             )
+
+
+def _path(chunks: Iterator[Values]) -> Values:
+    return np.concatenate([path_of(values) for values in chunks])
 
 
 def _one_stamp_a_day(pieces: list[Piece], times: NDArray[np.int64]) -> NDArray[np.int64]:

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from stagetune.training.forecasting.bars.adjusting import are_noise, settled
 from stagetune.training.forecasting.bars.not_bars import Mask, ends_with_live_row, filler, idle_bars, in_long_runs
 from stagetune.training.forecasting.bars.quality import Values, is_about
-from stagetune.training.forecasting.bars.settings import FIELDS
-
-_FACTOR_DIGITS = 5
+from stagetune.training.forecasting.bars.settings import Reading
+from stagetune.training.forecasting.bars.spill import FACTOR, OFFSET
 
 
 @dataclass
@@ -18,8 +18,8 @@ class Mending:
     found: dict[str, Mask] = field(default_factory=dict)
     """By rule: the bars that it applies to."""
 
-    last_factor: float | None = None
-    """What adjustments are measured from, if not from the day of the download."""
+    factors: Values | None = None
+    """For each bar that is kept, in place of its own."""
 
     @property
     def kept(self) -> Mask | None:
@@ -27,33 +27,25 @@ class Mending:
         return ~np.logical_or.reduce(dropped) if dropped else None
 
     def applied(self, chunks: Iterable[Values]) -> Iterator[Values]:
-        kept, swapped, done = self.kept, self.found.get("swapped_volumes"), 0
+        """The bars that are kept, with their prices as traded and their factors settled."""
+        kept, swapped, done, passed = self.kept, self.found.get("swapped_volumes"), 0, 0
         for values in chunks:
             rows = slice(done, done := done + len(values))
             if swapped is not None:
                 values[swapped[rows], 4:6] = values[swapped[rows], 5:3:-1]
-            if values.shape[1] > len(FIELDS):
-                values[:, :4] *= self._rebased(values[:, -1])[:, None]
-            if len(mended := values[slice(None) if kept is None else kept[rows], : len(FIELDS)]):
-                yield mended
-
-    def _rebased(self, factors: Values) -> Values:
-        """A later dividend scales every factor alike. Rounding takes out what it would leave in the last digits."""
-        if self.last_factor is None:
-            return factors
-        factors = factors / self.last_factor
-        scale = 10 ** (_FACTOR_DIGITS - 1 - np.floor(np.log10(factors)))
-        rounded: Values = np.round(factors * scale) / scale
-        return rounded
+            if len(values := values if kept is None else values[kept[rows]]):
+                if self.factors is not None:
+                    values[:, FACTOR] = self.factors[passed : (passed := passed + len(values))]
+                yield values
 
 
-def judge(times: NDArray[np.int64], chunks: Iterable[Values] | None, rebase: bool) -> Mending:
+def judge(times: NDArray[np.int64], chunks: Iterable[Values] | None, settings: Reading) -> Mending:
     """`chunks` is None where reading them has shown nothing to look at."""
     found: dict[str, Mask] = {}
     rows, factors = None, None
     if chunks is not None:
         is_flat, closes, is_traded, is_straight, is_crossed, *factors = map(
-            np.concatenate, zip(*(_marks(values, rebase) for values in chunks), strict=True)
+            np.concatenate, zip(*(map(_marks, chunks)), strict=True)
         )
         idle = idle_bars(is_flat, closes)
         found["filler_bars"] = filler(times, idle)
@@ -63,19 +55,21 @@ def judge(times: NDArray[np.int64], chunks: Iterable[Values] | None, rebase: boo
         neither = np.count_nonzero(is_traded & ~is_straight & ~is_crossed)
         if min(np.count_nonzero(straight), np.count_nonzero(crossed)) > 3 * neither:
             found["swapped_volumes"] = crossed
+        if factors and settings.adjust == "auto" and are_noise(factors[0], closes):
+            found["odd_factors"], factors = ~np.isnan(factors[0]), [np.ones(len(times))]
         rows = np.flatnonzero(~found["filler_bars"])
     if ends_with_live_row(times if rows is None else times[rows]):
         found["live_rows"] = np.zeros(len(times), bool)
         found["live_rows"][-1 if rows is None else rows[-1]] = True
     mending = Mending({rule: bars for rule, bars in found.items() if bars.any()})
     if factors:
-        mending.last_factor = float((factors[0] if mending.kept is None else factors[0][mending.kept])[-1])
+        mending.factors = settled(factors[0] if mending.kept is None else factors[0][mending.kept], settings)
     return mending
 
 
-def _marks(values: Values, with_factors: bool) -> tuple[NDArray[np.generic], ...]:
+def _marks(values: Values) -> tuple[NDArray[np.generic], ...]:
     highs, lows, closes, volumes, amounts = values.T[1:6]
     prices = values[:, :4].mean(axis=1)
     is_flat = (highs == lows) & (volumes == 0)
     worth = is_about(amounts, volumes * prices), is_about(volumes, amounts * prices)
-    return is_flat, closes.copy(), (volumes > 0) & (amounts > 0), *worth, *([values[:, -1].copy()] * with_factors)
+    return is_flat, closes.copy(), (volumes > 0) & (amounts > 0), *worth, *values.T[FACTOR:OFFSET].copy()

@@ -4,14 +4,24 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from stagetune.training.forecasting.bars.cells.zones import offsets_in
 from stagetune.training.forecasting.bars.instruments import name_instruments
 from stagetune.training.forecasting.bars.quality import Values
-from stagetune.training.forecasting.bars.spill import PART, WORD_BYTES, Parsed, ParsedTable, RowRun, Spill
+from stagetune.training.forecasting.bars.spill import (
+    FACTOR,
+    OFFSET,
+    PART,
+    WORD_BYTES,
+    Parsed,
+    ParsedTable,
+    RowRun,
+    Spill,
+)
 from stagetune.training.forecasting.bars.symbols import name_tables
 
 Piece = tuple[Path, RowRun]
@@ -27,7 +37,6 @@ def find_pieces(parsed: Sequence[Parsed]) -> tuple[dict[str, list[Piece]], dict[
     pieces: dict[str, list[Piece]] = defaultdict(list)
     sources: dict[str, list[str]] = defaultdict(list)
     order: dict[Path, int] = {}
-    width = max((table.width for _, table in tables), default=0)
 
     def runs_of(file: Parsed, table: ParsedTable) -> tuple[list[str], NDArray[np.int64]]:
         symbols, runs = file.runs(table)
@@ -39,24 +48,24 @@ def find_pieces(parsed: Sequence[Parsed]) -> tuple[dict[str, list[Piece]], dict[
                 sources[symbol].append(table.name)
         return symbols, runs
 
-    def add(path: Path, symbols: Sequence[str], runs: NDArray[np.int64]) -> None:
+    def add(path: Path, symbols: Sequence[str], runs: NDArray[np.int64], kind: _Kind) -> None:
         order.setdefault(path, len(order))
         for code, times_at, values_at, rows in runs.tolist():
-            pieces[symbols[code]].append((path, RowRun(times_at, values_at, rows, width)))
+            pieces[symbols[code]].append((path, RowRun(times_at, values_at, rows, kind.width, kind.zone)))
 
-    for number, (is_scattered, group) in enumerate(groupby(tables, key=lambda pair: _is_scattered(pair[1]))):
-        if not is_scattered:
+    for number, (kind, group) in enumerate(groupby(tables, key=lambda pair: _kind(pair[1]))):
+        if not kind.is_scattered:
             for file, table in group:
-                add(file.path, *runs_of(file, table))
+                add(file.path, *runs_of(file, table), kind)
             continue
         # A file for each day: copied into long runs first, or every bar would be a piece of its own.
         joined = Parsed(parsed[0].path.with_name(f"regrouped-{number}"), [ParsedTable("", {})])
         with joined.path.open("wb") as stream:
             spill = Spill(stream, lambda: None)
             for file, table in group:
-                _copy(file.path, *runs_of(file, table), spill, width)
+                _copy(file.path, *runs_of(file, table), spill, kind.width)
             spill.finish_table(joined.tables[0])
-        add(joined.path, *joined.runs(joined.tables[0]))
+        add(joined.path, *joined.runs(joined.tables[0]), kind)
     if any(PART in label for label in pieces):
         for label, symbol in name_instruments(list(pieces), lambda label: read_times(pieces[label])).items():
             if label != symbol:
@@ -66,9 +75,15 @@ def find_pieces(parsed: Sequence[Parsed]) -> tuple[dict[str, list[Piece]], dict[
     return pieces, sources
 
 
-def _is_scattered(table: ParsedTable) -> bool:
+class _Kind(NamedTuple):
+    is_scattered: bool
+    width: int
+    zone: int | str | None
+
+
+def _kind(table: ParsedTable) -> _Kind:
     runs = table.index[1]
-    return runs > 1 and table.rows < _SHORT_RUN * runs
+    return _Kind(runs > 1 and table.rows < _SHORT_RUN * runs, table.width, table.zone)
 
 
 def _copy(path: Path, symbols: Sequence[str], runs: NDArray[np.int64], spill: Spill, width: int) -> None:
@@ -96,9 +111,9 @@ def in_chunks(pieces: Sequence[Piece]) -> Iterator[list[Piece]]:
         yield chunk
 
 
-def gathered(pieces: Sequence[Piece], order: NDArray[np.intp]) -> Iterator[Values]:
+def gathered(pieces: Sequence[Piece], width: int, order: NDArray[np.intp]) -> Iterator[Values]:
     """The one case that holds a whole symbol in memory."""
-    values = read_values(pieces)
+    values = read_values(pieces, width)
     for start in range(0, len(order), _CHUNK):
         yield values.take(order[start : start + _CHUNK], axis=0)
 
@@ -109,10 +124,24 @@ def read_times(pieces: Sequence[Piece]) -> NDArray[np.int64]:
     return times
 
 
-def read_values(pieces: Sequence[Piece]) -> Values:
-    values = np.empty((sum(run.rows for _, run in pieces), pieces[0][1].width))
+def width_of(pieces: Sequence[Piece]) -> int:
+    """That holds the columns of each, and an offset for each bar if their zones differ."""
+    return OFFSET + 1 if len({run.zone for _, run in pieces}) > 1 else max(run.width for _, run in pieces)
+
+
+def read_values(pieces: Sequence[Piece], width: int) -> Values:
+    parts = [_widened(list(own), width) for _, own in groupby(pieces, lambda piece: (piece[1].width, piece[1].zone))]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def _widened(pieces: Sequence[Piece], width: int) -> Values:
+    first = pieces[0][1]
+    values = np.empty((sum(run.rows for _, run in pieces), first.width))
     _fill(values, pieces, "values_at")
-    return values
+    if first.width == width:
+        return values
+    added = [np.ones(len(values)), *([offsets_in(read_times(pieces), first.zone)] if width > OFFSET else [])]
+    return np.column_stack([values, *added[first.width - FACTOR :]])
 
 
 def _fill(array: NDArray[Any], pieces: Sequence[Piece], offset: str) -> None:

@@ -7,12 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from stagetune.training.forecasting.bars.jumps import SPIKE, SPLIT_JUMP
 from stagetune.training.forecasting.bars.settings import PRICES
 from stagetune.training.forecasting.bars.spill import ParsedTable
 from stagetune.training.pipeline.errors import InputError
 
-SPLIT_JUMP = 1.4  # a little under the smallest usual split, three for two
-SPIKE = 3
 NEEDS_A_LOOK = "needs_a_look"
 """Counted beside the rules: bars that only their neighbours can judge."""
 
@@ -33,8 +32,11 @@ RULES = {
     "gaps": Rule("Gaps, other than nights and weekends", "left unfilled"),
     "likely_splits": Rule(
         "Jumps between bars like an unadjusted split",
-        "kept; if they are splits, set data.adjust or use adjusted prices",
+        "nothing is learnt or scored across them; say what they are with data.jumps: splits or real",
     ),
+    "odd_factors": Rule("Bars whose adjusted close does not follow their close", "read as they traded"),
+    "splits": Rule("Jumps taken for splits", "the bars before them are adjusted"),
+    "bad_prints": Rule("Bars with a stray open or close", "kept, but never traded or scored; correct them"),
     "mixed_bar_sizes": Rule("Bars of another size than most", "kept, unless they overlap the same symbol's other bars"),
     "zero_bars": Rule("Bars written as zeros, as on a suspended day", "dropped"),
     "filler_bars": Rule("Flat bars without volume while the market was closed", "dropped"),
@@ -52,15 +54,11 @@ Values = NDArray[np.float64]
 def repaired(
     columns: Mapping[str, Values], volume_in_quote: bool, counts: Counter[str]
 ) -> tuple[NDArray[np.bool_] | None, Values]:
-    """Which bars are kept (None for all), and their six values, then the factor if there is an `adj_close`."""
+    """Which bars are kept (None for all), and their six values, then any factor and offset."""
     opens, highs, lows, closes = (columns[role] for role in PRICES)
     with np.errstate(all="ignore"):
         mean = (opens + highs + lows + closes) / 4
         whole = np.isfinite(mean)
-        factors = [columns["adj_close"] / closes] if "adj_close" in columns else []
-        if factors:
-            factors[0][columns["adj_close"] == closes] = 1
-            whole &= np.isfinite(factors[0]) & (factors[0] > 0)
         if not highs.all():
             zeros = (highs == 0) & (lows == 0) & ((opens == 0) | (closes == 0))
             zeros &= ~(np.asarray(columns.get("volume", columns.get("amount", 0))) > 0)
@@ -94,7 +92,8 @@ def repaired(
             counts[NEEDS_A_LOOK] += int(np.count_nonzero((highs == lows) & (volumes == 0)))
         if "amount" in columns and ((amounts < volumes) == (mean > 1)).any():
             counts[NEEDS_A_LOOK] += int(np.count_nonzero(is_about(volumes, amounts * mean)))
-    return None, np.stack([opens, highs, lows, closes, volumes, amounts, *factors], axis=1)
+    carried = [columns[name] for name in ("factor", "offset") if name in columns]
+    return None, np.stack([opens, highs, lows, closes, volumes, amounts, *carried], axis=1)
 
 
 def refuse_misread(table: ParsedTable) -> None:
@@ -107,7 +106,7 @@ def refuse_misread(table: ParsedTable) -> None:
     if "outside_high_low" in most:
         names = ", ".join(table.columns[role] for role in PRICES)
         cause = f"most bars open or close outside their own range, so {names} do not belong together"
-        raise InputError(cause, place=table.name, fix=f"{fix}; for adjusted prices, set data.adjust: true instead")
+        raise InputError(cause, place=table.name, fix=f"{fix}; data.adjust applies an adjusted close to all four")
 
 
 def is_spike(lowest: Values, highest: Values) -> NDArray[np.bool_]:

@@ -28,7 +28,7 @@ Tell = Callable[[str], None]
 def read_bars(location: str, settings: Reading | None = None, tell: Tell | None = None) -> "pd.DataFrame":
     """The columns are symbol, timestamp and the six values, sorted by the first two. "-" is standard input.
 
-    `tell` is given a line for each quality rule that applied. `attrs["closed"]` is `Dataset.closed`.
+    `tell` hears of each quality rule that applied. `attrs` has the dataset's `closed`, `clocks` and `adjusted`.
     """
     files = [in_memory("stdin", sys.stdin.buffer.read())] if location == "-" else price_files(location)[0]
     return _frame(units(files), settings, tell)
@@ -37,8 +37,9 @@ def read_bars(location: str, settings: Reading | None = None, tell: Tell | None 
 def bars_from_frame(frame: "pd.DataFrame", settings: Reading | None = None, tell: Tell | None = None) -> "pd.DataFrame":
     """`read_bars` for a DataFrame, whose times may be its index. Without a symbol column the symbol is "series"."""
     bars = _frame([ParseUnit("the DataFrame", [], lambda _: [frame_table("the DataFrame", frame)])], settings, tell)
-    if closed := bars.attrs["closed"].pop("the DataFrame", None):
-        bars.attrs["closed"]["series"] = closed
+    for by_symbol in (bars.attrs["closed"], bars.attrs["clocks"]):
+        if "the DataFrame" in by_symbol:
+            by_symbol["series"] = by_symbol.pop("the DataFrame")
     return bars.assign(symbol=bars["symbol"].replace("the DataFrame", "series"))
 
 
@@ -73,5 +74,5 @@ def _frame(wanted: Sequence[ParseUnit], settings: Reading | None, tell: Tell | N
             **dict(zip(FIELDS, np.concatenate(values).T, strict=True)),
         }
     )
-    bars.attrs["closed"] = dataset.closed
+    bars.attrs |= {"closed": dataset.closed, "clocks": dataset.clocks, "adjusted": dataset.adjusted}
     return bars

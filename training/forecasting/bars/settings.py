@@ -13,7 +13,7 @@ from stagetune.training.forecasting.bars.glance import starts_like_bars
 from stagetune.training.pipeline.config.schema import Section
 from stagetune.training.pipeline.config.values import Location
 
-READER_VERSION = 3
+READER_VERSION = 4
 """The version of cache-data and of its per-file cache. Bump it when any file would be read differently."""
 
 Role = Literal["timestamp", "time", "symbol", "open", "high", "low", "close", "volume", "amount", "adj_close"]
@@ -50,7 +50,8 @@ class Reading(Section):
     decimal: Literal["point", "comma"] | None = None
     encoding: str | None = None
     trust_pickle: bool = False
-    adjust: bool | None = None  # None for false, which leaves it out of the stages' keys
+    adjust: Literal["auto"] | bool = "auto"
+    jumps: Literal["ask", "splits", "real"] = "ask"
     until: str | None = None  # a day, which counts to its end, or a time on the bars' clock
 
     @property
@@ -68,10 +69,13 @@ class Reading(Section):
         """`columns`, without the roles that it turns off."""
         return {role: choice for role, choice in (self.columns or {}).items() if choice != OFF}
 
-    @field_validator("adjust")
+    @field_validator("adjust", mode="wrap")
     @classmethod
-    def _true_or_unset(cls, adjust: bool | None) -> bool | None:
-        return adjust or None
+    def _auto_or_flag(cls, adjust: object, read: ValidatorFunctionWrapHandler) -> object:
+        try:
+            return adjust is not None and read(adjust)  # the configs stored with runs have null for false
+        except ValueError:
+            raise ValueError("write auto, true or false") from None
 
     @field_validator("until", mode="before")
     @classmethod

@@ -21,6 +21,9 @@ UNNAMED = ""
 PART = "\x1f"
 """In a symbol's label: comes before each of its series, exchange and so on."""
 
+FACTOR, OFFSET = 6, 7
+"""Columns after a bar's six values: what adjusts its prices, and its offset from UTC where a table has several."""
+
 WORD_BYTES = 8
 _RUN_BYTES = 32
 _GROUP_ROWS = 1 << 20
@@ -34,6 +37,7 @@ class RowRun(NamedTuple):
     values_at: int
     rows: int
     width: int
+    zone: int | str | None
 
 
 @dataclass
@@ -54,7 +58,10 @@ class ParsedTable:
     """Some bars can only be judged beside their neighbours."""
 
     width: int = 6
-    """Values in a row. A seventh is the factor that adjusts the prices."""
+    """Values in a row: the six, and perhaps `FACTOR` and `OFFSET`."""
+
+    zone: int | str | None = None
+    """Of all its times: a name, or an offset from UTC."""
 
     index: tuple[int, int, int] = (0, 0, 0)
     """Where its runs are, how many there are, and the length of the symbols after them."""

@@ -51,8 +51,6 @@ def suggest(config: ForecastConfig, path: str) -> str:
         ("predictor", "init", config.predictor.init, "a Hub id, a folder, or scratch:tiny to try things offline"),
         ("promote", "refit", True, "serve a copy of the champion that has learnt from the newest bars"),
     ]
-    if "adjust" not in config.data.model_fields_set and any(table.can_adjust for table in dataset.tables):
-        lines.insert(0, ("data", "adjust", True, "scales prices by Adj Close / Close, for splits and dividends"))
     sections: dict[str, list[str]] = {"data": [f"  path: {path}"], "predictor": [], "promote": []}
     for section, key, value, comment in lines:
         line = f"  {key}: {_yaml(typed.pop(f'{section}.{key}', value))}"

@@ -56,7 +56,8 @@ def doubts(dataset: Dataset) -> list[str]:
                 " fixed-point, forecasts come in the same units: divide them by the vendor's scale, such as 1e9"
             )
             break
-    if dataset.settings.adjust and (plain := [each for each in dataset.tables if each.rows and not each.can_adjust]):
+    plain = [table for table in dataset.tables if table.rows and not table.can_adjust]
+    if plain and dataset.settings.adjust is True:
         count = counted(len(plain), "file")
         lines.append(f"data.adjust found no adjusted close in {count} (such as {plain[0].name}); read as they are")
     return lines
@@ -96,7 +97,7 @@ def repairs_panel(notes: Mapping[str, Any]) -> Panel:
 
 def check_columns_were_found(dataset: Dataset, settings: Reading) -> None:
     """A name in `data.columns` need not be in every file, but one that is in none is a slip."""
-    if settings.adjust and not any(table.can_adjust for table in dataset.tables):
+    if settings.adjust is True and not any(table.can_adjust for table in dataset.tables):
         fix = "name it with data.columns: {adj_close: NAME}, or remove data.adjust"
         raise InputError("no file has an adjusted close", place="data.adjust", fix=fix)
     for role, name in settings.chosen.items():

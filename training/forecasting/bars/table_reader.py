@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from stagetune.training.forecasting.bars.adjusting import factors_of
 from stagetune.training.forecasting.bars.cells.ambiguity import BadCell, StartOver, shown
 from stagetune.training.forecasting.bars.cells.numbers import NumberReader, count_numbers, is_blank
 from stagetune.training.forecasting.bars.cells.times import UNREAD, TimeReader
@@ -25,7 +26,7 @@ from stagetune.training.forecasting.bars.layout.table_layout import PriceColumns
 from stagetune.training.forecasting.bars.quality import NEEDS_A_LOOK, Values, refuse_misread, repaired
 from stagetune.training.forecasting.bars.results import is_results
 from stagetune.training.forecasting.bars.settings import FIELDS, PRICES, Reading
-from stagetune.training.forecasting.bars.spill import UNNAMED, ParsedTable, Spill
+from stagetune.training.forecasting.bars.spill import OFFSET, UNNAMED, ParsedTable, Spill
 from stagetune.training.pipeline.errors import InputError
 
 _DIGITS = re.compile(r"\d+")
@@ -85,7 +86,9 @@ class _TableReader:
         self._spill = spill
         self._counts: Counter[str] = Counter()
         self._labels = Labels(layout.columns, spill)
-        self._adjusts = bool(settings.adjust)
+        self._needs_factors = settings.adjust is True
+        self._adjusts = any("adj_close" in series.columns for series in layout.columns.series)
+        self._has_offsets = len(times.zones) > 1
         self._has_volume = False
         self._seen_bars = False
         self._has_later = False
@@ -128,7 +131,8 @@ class _TableReader:
             can_adjust=any(series.adjusted is not None for series in layout.columns.series),
             has_volume=self._has_volume,
             needs_a_look=needs_a_look,
-            width=len(FIELDS) + self._adjusts,
+            width=OFFSET + 1 if self._has_offsets else len(FIELDS) + self._adjusts,
+            zone=None if self._has_offsets else next(iter(self._times.zones), None),
         )
         self._spill.finish_table(parsed)
         if self._has_later and not parsed.rows:
@@ -145,15 +149,19 @@ class _TableReader:
         columns = batch.columns
         if not len(times := self._times.read_row_times(columns, self._layout.columns.when)):
             return
+        if len(self._times.zones) > 1 and not self._has_offsets:
+            raise StartOver  # to keep an offset with each bar
+        offsets = self._times.offsets(times) if self._has_offsets else None
         rows, last = self._rows_with_bars(batch, times == UNREAD), len(times) - 1
         if self._cutoff is not None and (later := times > self._cutoff).any():
             self._has_later = True
             rows = np.flatnonzero(~later & (times != UNREAD))
         if rows is not None:
             columns, times = {number: column.take(rows) for number, column in columns.items()}, times[rows]
+            offsets = None if offsets is None else offsets[rows]
         try:
             ends_open = batch.ends_open and len(times) > 0 and (rows is None or rows[-1] == last)
-            self._read_bars(columns, times, ends_open)
+            self._read_bars(columns, times, offsets, ends_open)
         except BadCell as error:
             error.row = error.row if rows is None else int(rows[error.row])
             raise
@@ -202,7 +210,9 @@ class _TableReader:
             return key("".join(cells.values())) == key(above[0])
         return all(key(cell) == key(above[column] if column < len(above) else "") for column, cell in cells.items())
 
-    def _read_bars(self, columns: Mapping[int, Any], times: NDArray[np.int64], ends_open: bool) -> None:
+    def _read_bars(
+        self, columns: Mapping[int, Any], times: NDArray[np.int64], offsets: Values | None, ends_open: bool
+    ) -> None:
         layout = self._layout.columns
         own_symbol = self._table.symbol if isinstance(self._table, Typed) else None
         for series in layout.series:
@@ -213,14 +223,17 @@ class _TableReader:
             if ends_open and is_cut(self._layout, series, columns, times, values):
                 self._counts["cut_lines"] += 1
                 rows = slice(-1)
+            values |= {} if offsets is None else {"offset": offsets}
             values = {role: column[rows] for role, column in values.items()}
             self._add(series, codes if isinstance(codes, int) else codes[rows], times[rows], values)
 
     def _add(
         self, series: PriceColumns, codes: int | NDArray[np.int32], times: NDArray[np.int64], values: dict[str, Values]
     ) -> None:
-        if self._adjusts:
-            values.setdefault("adj_close", values["close"])
+        if self._adjusts or self._has_offsets:
+            values["factor"] = factors_of(values["close"], values.pop("adj_close", values["close"]))
+            if self._needs_factors:
+                values["close"] = np.where(np.isnan(values["factor"]), np.nan, values["close"])
         if not isinstance(codes, int) and (codes < 0).any():
             values["close"] = np.where(codes < 0, np.nan, values["close"])
         zeros = self._counts["zero_bars"]

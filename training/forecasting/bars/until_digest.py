@@ -1,7 +1,6 @@
 """What names the data when `data.until` is set: the bars that are left, and not the files that hold them."""
 
 import hashlib
-import json
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,6 +9,7 @@ from stagetune.training.forecasting.bars.arrays import TIME, VALUE
 from stagetune.training.forecasting.bars.parse_cache import units
 from stagetune.training.forecasting.bars.read import temporary_dataset
 from stagetune.training.forecasting.bars.settings import Reading
+from stagetune.training.pipeline.hashing import digest_json
 from stagetune.training.pipeline.sources.source import SourceFile
 
 
@@ -22,4 +22,5 @@ def digest_of_bars(files: Sequence[SourceFile], settings: Reading) -> str:
             rows[symbol] = rows.get(symbol, 0) + len(times)
             times_hash.update(np.asarray(times, TIME).tobytes())
             values_hash.update(np.asarray(values, VALUE).tobytes())
-    return hashlib.sha256(json.dumps([rows, times_hash.hexdigest(), values_hash.hexdigest()]).encode()).hexdigest()
+    clocks = {symbol: vars(clock) for symbol, clock in dataset.clocks.items()}
+    return digest_json([rows, clocks, times_hash.hexdigest(), values_hash.hexdigest()])

@@ -1,6 +1,6 @@
 """Columns of dates and times, read as microseconds on the local clock."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,7 @@ from stagetune.training.forecasting.bars.cells.numeric_times import (
     epochs,
     within_range,
 )
-from stagetune.training.forecasting.bars.cells.zones import converted
+from stagetune.training.forecasting.bars.cells.zones import converted, offsets_in, settled
 from stagetune.training.forecasting.bars.layout.table_layout import TimeColumns
 
 __all__ = ["UNREAD", "TimeReader"]
@@ -54,18 +54,46 @@ class TimeReader:
         self._zones: dict[int | str | None, int] = {None: _NO_ZONE, 0: _UTC}
         self._undecided: dict[tuple[int, ...], tuple[str, Moment]] = {}  # a cell for each distinct day
         self._clock_digits = 0
+        self._last_zones: NDArray[np.intp] | int = _NO_ZONE
+        self.zones: set[int | str | None] = set()
+        """Of the times that `read` has returned."""
+
         self.order: str | None = None
         """The order of day and month, if the dates needed one and showed it."""
 
     def read(self, dates: Any, clocks: Any | None = None) -> Micros:
         times, zones = self._whole(dates)
         if (own_zone := getattr(dates.type, "tz", None)) and (clocks is not None or not self._timezone):
-            times = converted(times, 0, own_zone)
+            times, zones = converted(times, 0, own_zone), self._zones.setdefault(own_zone, len(self._zones))
         if clocks is not None:
             times, zones = _joined(
                 np.where(times == UNREAD, UNREAD, times - times % DAY), self._clocks(_as_text(clocks))
             )
-        return self._in_timezone(times, zones, self._timezone) if self._timezone else times
+        if self._timezone:
+            times = self._in_timezone(times, zones, self._timezone)
+            zones = self._zones.setdefault(self._timezone, len(self._zones))
+        self._last_zones = zones
+        self.zones.update(zone for zone, _ in self._by_zone(times))
+        return times
+
+    def offsets(self, times: Micros) -> NDArray[np.float64]:
+        """How far each of the times just read is ahead of UTC, or NaN."""
+        offsets = np.full(len(times), np.nan)
+        for zone, rows in self._by_zone(times):
+            offsets[rows] = offsets_in(times[rows], zone)
+        return offsets
+
+    def instants(self, column: Any) -> Micros:
+        """On the UTC clock. UNREAD where neither the cell nor `timezone` names a zone."""
+        times = self.read(column)
+        offsets = self.offsets(times)
+        return np.where(np.isnan(offsets), UNREAD, times - np.nan_to_num(offsets).astype(np.int64))
+
+    def _by_zone(self, times: Micros) -> Iterator[tuple[int | str | None, NDArray[np.bool_]]]:
+        is_read = times != UNREAD
+        for zone, number in self._zones.items():
+            if np.any(rows := self._last_zones == number) and (rows := rows & is_read).any():
+                yield 0 if zone is None and self._utc else settled(zone), rows
 
     def read_row_times(self, columns: Mapping[int, Any], when: TimeColumns) -> Micros:
         parts = [columns[part] for part in when.date]
@@ -155,10 +183,8 @@ class TimeReader:
                 )
         order = self._order.guess() if self._undecided else self._order.options[0]
         times = np.array([each.days[order] * DAY + each.clock if each else UNREAD for each in moments], np.int64)
-        if not self._timezone:
-            return times[codes], _NO_ZONE
         zones = [self._zones.setdefault(each.zone if each else None, len(self._zones)) for each in moments]
-        return times[codes], np.array(zones, np.intp)[codes]
+        return times[codes], np.array(zones, np.intp)[codes] if any(zones) else _NO_ZONE
 
     def _learn(self, cell: str, moment: Moment) -> bool:
         if not self._order.settled or not self._undecided:

@@ -1,9 +1,12 @@
 """Moving times to another zone's clock."""
 
+import re
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
 import numpy as np
 from numpy.typing import NDArray
 
-from stagetune.training.forecasting.bars.cells.dates import HOUR
+from stagetune.training.forecasting.bars.cells.dates import HOUR, MINUTE
 
 # CST, IST and BST each name several zones, so they are not here.
 _HOURS = {"UTC": 0, "GMT": 0, "EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "MSK": 3}
@@ -23,3 +26,24 @@ def converted(times: NDArray[np.int64], zone: int | str, target: str) -> NDArray
         offset = _HOURS[zone] * HOUR if isinstance(zone, str) else zone
         instants = (clock - np.timedelta64(offset, "us")).tz_localize("UTC")
     return np.array(instants.tz_convert(target).tz_localize(None), dtype="M8[us]").view(np.int64)
+
+
+def settled(zone: int | str | None) -> int | str | None:
+    """An offset, the name of a region, or None where it is unknown."""
+    if not isinstance(zone, str):
+        return zone
+    if zone in _HOURS:
+        return _HOURS[zone] * HOUR
+    if offset := re.fullmatch(r"([+-])(\d\d):(\d\d)", zone):  # as Arrow names one
+        return int(offset[1] + offset[2]) * HOUR + int(offset[1] + offset[3]) * MINUTE
+    try:
+        return ZoneInfo(_REGIONS.get(zone, zone)).key
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        return None
+
+
+def offsets_in(times: NDArray[np.int64], zone: int | str | None) -> NDArray[np.float64]:
+    """How far the clock of a settled `zone` is ahead of UTC at each of its times. NaN without one."""
+    if isinstance(zone, str):
+        return (times - converted(times, zone, "UTC")).astype(np.float64)
+    return np.full(len(times), np.nan if zone is None else zone, np.float64)
