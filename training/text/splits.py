@@ -55,6 +55,10 @@ class TextSplit(Section):
         return tuple(f"!data.split.{name}" for name in self.paths())
 
 
+class TextValidation(Section):
+    assume_unseen: bool = False  # the user's word that a model without fingerprints never saw the held-out data
+
+
 class TextConfig(Config):
     data: Any
     """Each recipe has its own, with at least `path`, `split` and `encoding`."""
