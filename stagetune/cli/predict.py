@@ -30,7 +30,7 @@ def predict(
     max_context: Annotated[int | None, _option("The most bars or tokens seen at once.", _SAMPLING, min=1)] = None,
     plot: Annotated[Path | None, _option("Draw history and a fan to this image.", _KRONOS)] = None,
     save_paths: Annotated[Path | None, _option("Also write every sampled path to this file.", _KRONOS)] = None,
-    record: Annotated[bool, _option("Also keep the forecast in the store, for `score`.", _KRONOS, "--record")] = False,
+    record: Annotated[bool, _option("Also keep the served forecast, for `score`.", _KRONOS, "--record")] = False,
     raw: Annotated[
         bool, _option("Upstream's procedure: no calibration, repair or trimming.", _KRONOS, "--raw")
     ] = False,
@@ -64,9 +64,11 @@ def predict(
         cause = f"a {found.recipe.name} model does not take this option"
         raise InputError(cause, place=_flag(foreign[0]), fix=f"its options are {accepted}")
     found.recipe.protect([output, save_paths, plot], [model, found.folder, source], found.config)
-    settings = (
-        found.config.model_dump(exclude_unset=True) if found.config else apply_overrides({}, parse_overrides(overrides))
-    )
+    typed = apply_overrides({}, parse_overrides(overrides))
+    settings = found.config.model_dump(exclude_unset=True) if found.config else typed
+    if record and found.config and (changed := sorted(typed.get("data", {}).keys() - {"path", "until"})):
+        cause = "only the served forecast is recorded, which is made with the config's own data settings"
+        raise InputError(cause, place=f"data.{changed[0]}", fix="leave it out, or write it in the config")
     if found.config is None and (other := sorted(settings.keys() - {"data"})):
         raise InputError(
             "a model folder takes only data.KEY=VALUE", place=other[0], fix="see `stagetune predict --help`"
