@@ -1,0 +1,54 @@
+"""Ties each forecast to the bar that it started from. One that is tied to an earlier bar has seen the future."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from stagetune.training.forecasting.bars.arrays import Bars
+from stagetune.training.forecasting.bars.cells.dates import DAY
+from stagetune.training.forecasting.live.bar_times import (
+    bar_size,
+    instants_of,
+    is_intraday,
+    places_in,
+    rows_by_symbol,
+    times_of,
+    trading_days,
+)
+from stagetune.training.forecasting.live.misfits import refuse_misfits
+from stagetune.training.pipeline.errors import InputError
+
+
+def matched(tables: Mapping[str, pd.DataFrame], bars: Bars) -> pd.DataFrame:
+    """What `read_tables` gives as one table, with `file`, and with each origin on its symbol's own clock.
+
+    Refuses forecasts whose `last_close` belongs to other bars than their origins'.
+    """
+    table = pd.concat(tables.values(), join="inner", ignore_index=True)
+    files = np.repeat(np.arange(len(tables)), [len(each) for each in tables.values()])
+    table["file"] = pd.Categorical.from_codes(files, pd.Index(tables))
+    written, instants = (table[name].to_numpy("datetime64[us]") for name in ("origin", "instant"))
+    origins = written.copy()
+    for number, own in rows_by_symbol(table, bars):
+        times = times_of(bars, number)
+        is_zoned = ~np.isnat(instants[own])
+        if clock := bars.clocks[number]:
+            origins[own[is_zoned]] = clock.from_utc(instants[own[is_zoned]])
+        elif is_zoned.any() and "last_close" not in table and is_intraday(bar_size(times)):
+            raise InputError(
+                f"the origins have a time zone and the bars of {bars.symbols[number]} have none, so they could be hours"
+                " apart",
+                place=table["file"].iloc[own[is_zoned][0]],
+                fix="name the bars' zone, such as data.timezone=UTC",
+            )
+        dates = own[(places_in(times, origins[own]) < 0) & (written[own].view(np.int64) % DAY == 0)]
+        if len(dates) and not is_intraday(bar_size(times)):
+            # A date names that day's bar, unless the stamp lies on another day than the trading did.
+            plain = times[times.view(np.int64) // DAY == trading_days(instants_of(bars, number))]
+            places = places_in(plain.astype("M8[D]").astype("M8[us]"), written[dates])
+            origins[dates[places >= 0]] = plain[places[places >= 0]]
+    table = table.assign(origin=origins, expected=table["expected"] + (origins - written)).drop(columns="instant")
+    if "last_close" in table:
+        refuse_misfits(table, bars)
+    return table
