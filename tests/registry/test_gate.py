@@ -169,3 +169,14 @@ def test_the_report_is_self_contained_and_keeps_names_as_text(toy):
     assert page.count("<img") == page.count('src="data:image/png') == 1
     assert page.index("It is the champion") < page.index("Comparison") < page.index("Loss curves")
     assert stage(result, "promote").summary == "version 1 promoted"
+
+
+def test_an_objection_bars_a_model_that_wins_on_the_deciding_metric(toy, monkeypatch):
+    run_inline(toy)
+    recipe = type(plan_of(toy).recipe)
+    compare = recipe.compare
+    monkeypatch.setattr(recipe, "compare", lambda *given: compare(*given).model_copy(update={"objections": ["tact"]}))
+    result = run_inline(toy, GOOD, "promote.confidence=1e-9")
+    assert (result.promoted, result.champion, result.versus) == (False, 1, {"champion": "worse"})
+    assert result.verdict[0].startswith("This model is worse in tact than the champion")
+    assert "does not replace version 1 as the champion: it is clearly worse in tact." in result.verdict[-1]

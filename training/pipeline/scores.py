@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 SCORES_FILE = "scores.json"
 VERDICT_CONFIDENCE = 0.95
@@ -43,8 +43,13 @@ class Comparison(BaseModel):
     headline: str | None = None
     """Takes the place of "This model is better than ..."."""
 
+    objections: list[str] = Field(default=[], exclude_if=lambda it: not it)
+    """Other measures by which the first model is clearly worse, such as "exact match". Any one bars its promotion."""
+
     @property
     def verdict(self) -> Verdict:
+        if self.objections:
+            return "worse"
         if self.probability is None or 1 - VERDICT_CONFIDENCE < self.probability < VERDICT_CONFIDENCE:
             return "unclear"
         return "better" if self.probability >= VERDICT_CONFIDENCE else "worse"
@@ -52,6 +57,8 @@ class Comparison(BaseModel):
     @property
     def phrase(self) -> str:
         """What stands between the two models' names in a sentence."""
+        if self.objections:
+            return f"is worse in {' and '.join(self.objections)} than"
         return "could not be tested against" if self.probability is None else _PHRASES[self.verdict]
 
 

@@ -42,6 +42,8 @@ class Decision:
 
 
 def _passes(comparison: Comparison, settings: Promote) -> tuple[bool, str]:
+    if comparison.objections:
+        return False, f"it is clearly worse in {' and '.join(comparison.objections)}"
     if comparison.probability is None:
         return False, "there is too little evidence for a test"
     passed = comparison.probability >= settings.confidence

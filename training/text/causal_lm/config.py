@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_v
 from stagetune.training.pipeline.config.schema import AdaptableTraining, NonNegative, Section
 from stagetune.training.pipeline.config.values import SCRATCH, ModelLocation
 from stagetune.training.text.causal_lm.presets import BPE, CHARACTERS, PRESETS, Preset
-from stagetune.training.text.splits import Locations, TextConfig, TextSplit
+from stagetune.training.text.splits import Locations, TextConfig, TextSplit, TextValidation
 
 NAME = "causal-lm"
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M"
@@ -95,7 +95,7 @@ class PredictorSettings(AdaptableTraining):
         return init
 
 
-class Validation(Section):
+class Validation(TextValidation):
     characters: Annotated[int, Field(ge=100)] = 250_000  # the most that are scored of each source
     prompts: list[str] | None = None  # by default, the openings of held-out passages
 

@@ -104,7 +104,7 @@ class CausalLM(TextRecipe[CausalLMConfig]):
             ),
             validate=Stage(
                 self.entry("evaluate:validate"),
-                version=2,
+                version=3,
                 reads=("validate", "data.weights", _TRUST),
                 inputs={"text": "cache-data", "model": "finetune-predictor", **past},
                 torchrun=True,
