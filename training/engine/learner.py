@@ -167,7 +167,10 @@ class Learner:
         """Returns the names of the loss terms, and this rank's weight followed by their sums."""
         world, objective = self._world, self._objective
         pieces, counts = self._pieces(draw, micro_batch)
-        tangent = self._look_ahead(pieces, counts) if objective.has_statistic and len(pieces) > 1 else None
+        # By the largest share, not this rank's: looking ahead moves an all-reduce in front of DDP's forward pass,
+        # which may communicate too, and every rank must make the same collectives in the same order.
+        accumulates = len(draw.ids) > micro_batch * world.size
+        tangent = self._look_ahead(pieces, counts) if objective.has_statistic and accumulates else None
 
         rows = []
         for index, piece in enumerate(pieces):
