@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from stagetune.training.pipeline import hardware
 from stagetune.training.pipeline.errors import (
     InputError,
     OutOfMemoryError,
@@ -22,13 +23,15 @@ from stagetune.training.pipeline.launch import Emit, JobSpec, Launcher
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.pipeline.sources.source import Source
 from stagetune.training.pipeline.sources.watch import Watch
-from stagetune.training.pipeline.stage import PROBE, Stage
+from stagetune.training.pipeline.stage import PROBE, RANK, VALIDATE, Stage
 from stagetune.training.store.artifacts import Manifest
 from stagetune.training.store.checkpoints import Checkpoints, work_folder
 from stagetune.training.store.records import DamagedError
 from stagetune.training.store.storage import remove
 
 _LONGEST_PAUSE = 30
+_SCORING = ("calibrate", VALIDATE, RANK)
+_MOST_BLIND_SHRINK = 16  # for a stage that does not say how large its batches are, and so may not heed it at all
 
 
 class Attempts:
@@ -44,6 +47,8 @@ class Attempts:
         given = {**stage.inputs, **({PROBE: PROBE} if probe and PROBE in done else {})}
         self._upstream = {role: done[name] for role, name in given.items() if isinstance(name, str)}
         self._folders = self._open_upstream()
+        self._has_batches = probe is not None or stage.kind in _SCORING
+        self._largest_batch: int | None = None  # in the newest attempt, if it said
         self._unrepeatable: str | None = None  # why, once an attempt has shown it
         self.resumed_from_step: int | None = None
 
@@ -58,9 +63,8 @@ class Attempts:
                 error = explain(raw)
                 if isinstance(error, TransientError) and (step := self._saved_step(generation)) > furthest:
                     retries, furthest = 0, step  # a long stage may need any number of Slurm's time limits
-                if isinstance(error, OutOfMemoryError) and self._probe:
-                    shrink *= 2  # ends when the engine refuses to go below one sample
-                    self._say("Out of memory; starting again from the newest checkpoint with half the micro-batch.")
+                if isinstance(error, OutOfMemoryError) and self._has_batches:
+                    shrink = self._halved(shrink, error)
                 elif isinstance(error, UnrepeatableError) and self._stage.torchrun and not self._unrepeatable:
                     self._unrepeatable = f"{error.cause}, so a repeated or resumed run may give other bytes."
                 elif isinstance(error, TransientError) and retries < self._plan.config.runtime.retries:
@@ -77,10 +81,21 @@ class Attempts:
             self._plan.store.storage.write(self._shrink_path(), json.dumps(shrink).encode())
         return manifest
 
+    def _halved(self, shrink: int, error: OutOfMemoryError) -> int:
+        """The next attempt's shrink. Raises if no smaller batch is left to try."""
+        if self._largest_batch == 1:
+            fix = "use shorter samples, a smaller model or more memory"
+            raise StagetuneError(f"{error.cause}, even with one sample at a time", fix=fix) from error
+        if not self._largest_batch and shrink >= _MOST_BLIND_SHRINK:
+            raise error from error.__cause__
+        start = " from the newest checkpoint" if self._probe else ""
+        self._say(f"Out of memory; starting again{start} with half as many samples at a time.")
+        return 2 * shrink
+
     def _attempt(self, launcher: Launcher, generation: int, shrink: int) -> Manifest:
-        notes: dict[str, Any] = {}
+        notes: dict[str, Any] = {"micro_batch_shrink": shrink} if shrink > 1 else {}
         warnings: list[str] = []
-        started_well = False
+        started_well, self._largest_batch = False, None
 
         def collect(event: Event) -> None:
             nonlocal started_well
@@ -93,6 +108,8 @@ class Attempts:
                 warnings.append(event["message"])
             elif event["kind"] == "resumed":
                 self.resumed_from_step = event["step"]
+            elif event["kind"] == "batch":
+                self._largest_batch = max(event["samples"], self._largest_batch or 0)
             self._emit(event)
 
         if self._unrepeatable:
@@ -164,14 +181,13 @@ class Attempts:
     def _shrink_path(self) -> str:
         """Remembered for this stage's shapes on this hardware, whatever the data, so next week's run knows too."""
         plan, runtime = self._plan, self._plan.config.runtime
-        assert self._probe is not None
-        shapes = plan.settings(self._probe)
+        shapes = plan.settings(self._probe) if self._probe else plan.settings(self._stage) | hardware.describe(runtime)
         return (
             f"names/{plan.config.name}/memory/{digest_json([self._stage.kind, shapes, runtime.micro_batch])[:24]}.json"
         )
 
     def _remembered_shrink(self) -> int:
-        if self._probe:
+        if self._has_batches:
             with suppress(FileNotFoundError, ValueError, TypeError):
                 return max(1, int(json.loads(self._plan.store.storage.read(self._shrink_path()))))
         return 1

@@ -14,7 +14,7 @@ from stagetune.training.engine.learner import Learner
 from stagetune.training.engine.world import World
 from stagetune.training.pipeline.config.schema import Retention
 from stagetune.training.pipeline.job import Job
-from stagetune.training.store.checkpoints import Checkpoints
+from stagetune.training.store.checkpoints import Checkpoint, Checkpoints
 from stagetune.training.store.store import Store
 
 _TENSORS, _PROGRESS = "state.safetensors", "progress.json"
@@ -89,10 +89,10 @@ class Checkpointer:
     def resume(self) -> tuple[Progress, dict[str, Tensor]] | None:
         """Loads the newest intact checkpoint into the learner. Returns its progress and the best weights so far."""
         chosen = self._checkpoints.newest_intact(self._job.log) if self._world.is_main else None
-        checkpoint = self._world.gather(chosen)[0]
-        if checkpoint is None:
+        index = self._world.gather(chosen.model_dump_json() if chosen else None)[0]
+        if index is None:
             return None
-        folder = self._checkpoints.open(checkpoint)
+        folder = self._checkpoints.open(Checkpoint.model_validate_json(index))
         progress = Progress.model_validate_json((folder / _PROGRESS).read_bytes())
         tensors = snapshot(load_file(folder / _TENSORS))  # a copy: the file may be pruned while it is still mapped
         weights = _under("model", tensors)

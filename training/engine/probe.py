@@ -15,7 +15,7 @@ from stagetune.training.engine.memory import SAFETY, Gauge, gauge_for
 from stagetune.training.engine.objective import Draw, Objective
 from stagetune.training.engine.world import World
 from stagetune.training.pipeline.config.schema import Training
-from stagetune.training.pipeline.errors import InputError, StagetuneError, is_out_of_memory
+from stagetune.training.pipeline.errors import InputError, is_out_of_memory
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.stage import PROBE
 
@@ -46,11 +46,6 @@ def micro_batch(job: Job[Any], section: str, bucket: Bucket) -> int:
     sizes: dict[str, int] = (
         json.loads((job.inputs[PROBE] / _RESULT_FILE).read_bytes())[section] if chosen == "auto" else {"": chosen}
     )
-    if job.micro_batch_shrink > max(sizes.values()):
-        raise StagetuneError(
-            f"the {section} ran out of memory even with one sample at a time",
-            fix="use shorter samples, a smaller model or more memory",
-        )
     return max(1, sizes.get(bucket.name, min(sizes.values())) // job.micro_batch_shrink)
 
 

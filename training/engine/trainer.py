@@ -55,11 +55,12 @@ class _Trainer:
         self.total = self.sampler.total_steps
         self.lora = lora_of(settings)
         tuning = Tuning(partial(getattr, settings), settings.betas, settings.weight_decay, settings.clip, self.lora)
+        self.micro_batches = {b.name: micro_batch(job, section, b) for b in (*objective.buckets, *objective.held_out)}
+        job.emit({"kind": "batch", "samples": max(self.micro_batches.values())})
         self.learner = Learner(objective, world, self.seed, tuning, compiled=job.config.runtime.compile)
         self.checkpointer = Checkpointer(job, world, self.learner)
         self.progress = Progress()
         self.best_weights: dict[str, Tensor] = {}
-        self.micro_batches = {b.name: micro_batch(job, section, b) for b in (*objective.buckets, *objective.held_out)}
         self.last_saved = time.monotonic()
         self._changing = threading.Lock()  # held whenever the state may be unfit for a checkpoint
 

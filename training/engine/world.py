@@ -6,10 +6,12 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from stagetune.training.engine import wire
 from stagetune.training.pipeline import hardware
 from stagetune.training.pipeline.errors import InputError, is_out_of_memory
 
@@ -102,16 +104,28 @@ class World:
         return tensor
 
     def gather(self, value: T) -> Sequence[T]:
-        """Every rank's value, in rank order, on every rank."""
-        values = [value] * self.size
-        if self.size > 1:
-            dist.all_gather_object(values, value)
-        return values
+        """Every rank's value, in rank order, on every rank. Values are plain data, since nothing is pickled: numbers,
+        text, bytes, arrays, tensors (which arrive on the CPU) and DataFrames, in lists, tuples, sets and dicts."""
+        if self.size == 1:
+            return [value]
+        message = np.frombuffer(wire.encode(value), np.uint8)
+        lengths = [int(length) for length in self._all_gather(torch.tensor([len(message)]))]
+        messages = self._all_gather(torch.from_numpy(np.pad(message, (0, max(lengths) - len(message)))))
+        return [wire.decode(it[:length].cpu().numpy().tobytes()) for it, length in zip(messages, lengths, strict=True)]
+
+    def _all_gather(self, tensor: Tensor) -> list[Tensor]:
+        tensor = tensor.to(self.device)  # NCCL sends only from a GPU
+        tensors = [torch.empty_like(tensor) for _ in range(self.size)]
+        dist.all_gather(tensors, tensor)
+        return tensors
 
     def map(
         self, function: Callable[[T], R], items: Sequence[T], progress: Callable[[int, int], None] = lambda *_: None
     ) -> list[R]:
-        """Every item's result, in order, on every rank. Ranks take whole items, so their number changes no result."""
+        """Every item's result, in order, on every rank. Ranks take whole items, so their number changes no result.
+
+        The results must be what `gather` takes.
+        """
         mine = items[self.rank :: self.size]
         results = []
         for item in mine:

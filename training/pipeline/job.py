@@ -1,17 +1,28 @@
 """What a stage's function is handed."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 from stagetune.training.pipeline.config.schema import Config
 from stagetune.training.pipeline.sources.source import SourceFile
 
+
+class _Samples(Protocol):
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, part: slice, /) -> Self: ...
+
+
 C = TypeVar("C", bound=Config)
+Samples = TypeVar("Samples", bound=_Samples)
 
 Event = dict[str, Any]
-"""A stage's JSON message. Its "kind": changes, log, warning, note, progress, step, validation, resumed or alive."""
+"""A stage's JSON message.
+
+Its "kind": changes, log, warning, note, progress, batch, step, validation, resumed or alive.
+"""
 
 LOG_FOLDER = "_log"
 """Output files under this folder are stored but left out of the content digest: the place for timings."""
@@ -57,6 +68,20 @@ class Job(Generic[C]):
     def start(self, role: str) -> Path | str:
         """A starting model: its folder, or its preset's name."""
         return self.presets[role] if role in self.presets else self.inputs[role]
+
+    def fitted(self, batches: Iterable[Samples]) -> list[Samples]:
+        """The batches as they are, or after running out of memory, each cut into smaller ones. The order is kept.
+
+        A stage that takes its batches from here is retried with halves of them until they are single samples.
+        """
+        parts = [
+            batch[start : start + size]
+            for batch in batches
+            for size in [max(1, len(batch) // self.micro_batch_shrink)]
+            for start in range(0, len(batch), size)
+        ]
+        self.emit({"kind": "batch", "samples": max(map(len, parts), default=0)})
+        return parts
 
     def log(self, message: str) -> None:
         self.emit({"kind": "log", "message": message})

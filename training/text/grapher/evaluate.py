@@ -72,7 +72,7 @@ def _read(
     unreachable: Counter[str] = Counter()
     for example, text in zip(gold, texts, strict=True):
         unreachable.update(count_unreachable(example, len(text.firsts), model.network.search.max_width))
-    return reader.read(texts, job.progress), unreachable
+    return reader.read_shared(texts, job), unreachable
 
 
 def calibrate(job: Job[GrapherConfig], world: World) -> None:

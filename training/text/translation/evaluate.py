@@ -69,6 +69,10 @@ def _translate(
     settings = job.config.validation
     order = sorted(range(len(pairs)), key=lambda index: len(pairs[index][0]))
     chunks = [order[start : start + _CHUNK] for start in range(0, len(order), _CHUNK)]
+    if job.micro_batch_shrink > 1:  # a chunk holds many batches, so half of one would take as much memory
+        encoded = encode(translator.tokenizers.source, [source for source, _ in pairs])
+        chunks = batches(list(map(len, encoded)), settings.beam)
+    chunks = job.fitted(chunks)
 
     def translate(indices: list[int]) -> tuple[list[str], Counter[str]]:
         chunk = [pairs[index] for index in indices]

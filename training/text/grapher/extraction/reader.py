@@ -1,17 +1,19 @@
 """Runs a model over sentences."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import chain
+from typing import Any
 
 import torch
 
 from stagetune.training.engine.world import World
+from stagetune.training.pipeline.job import Job
 from stagetune.training.text.grapher.extraction.decode import Candidates
 from stagetune.training.text.grapher.model.folder import SavedModel
 from stagetune.training.text.grapher.model.inputs import make_inputs
 from stagetune.training.text.grapher.tokenizer import Text
 
-_BATCH_TOKENS = 1024  # fixed, so that scores do not depend on the machine's memory or the number of processes
+_BATCH_TOKENS = 1024  # fixed, since another batch size would change a score's last digits
 
 
 def _groups(names: Sequence[str], most: int) -> list[Sequence[str]]:
@@ -52,14 +54,30 @@ class Reader:
                 candidates.add(graph, row, *question)
         return found
 
-    def read(self, texts: Sequence[Text], progress: Callable[[int, int], None] = lambda *_: None) -> list[Candidates]:
-        """Every rank takes some of the batches and returns all the results."""
+    def read(self, texts: Sequence[Text]) -> list[Candidates]:
+        batches = self._batches(texts)
+        return _in_order(batches, [self.read_batch([texts[index] for index in batch]) for batch in batches])
+
+    def read_shared(self, texts: Sequence[Text], job: Job[Any]) -> list[Candidates]:
+        """In a stage: every rank takes some of the batches and returns all the results."""
+
+        def fields(batch: list[int]) -> list[dict[str, Any]]:
+            return list(map(vars, self.read_batch([texts[index] for index in batch])))
+
+        batches = job.fitted(self._batches(texts))
+        results = self._world.map(fields, batches, job.progress)
+        return _in_order(batches, [[Candidates(**it) for it in result] for result in results])
+
+    def _batches(self, texts: Sequence[Text]) -> list[list[int]]:
         prompt = self._model.vocabulary.positions - self._room
         batches: list[list[int]] = []
         for index in sorted(range(len(texts)), key=lambda index: len(texts[index].tokens)):
             if not batches or (len(batches[-1]) + 1) * (prompt + len(texts[index].tokens)) > _BATCH_TOKENS:
                 batches.append([])
             batches[-1].append(index)
-        results = self._world.map(lambda batch: self.read_batch([texts[index] for index in batch]), batches, progress)
-        found = dict(zip(chain.from_iterable(batches), chain.from_iterable(results), strict=True))
-        return [found[index] for index in range(len(texts))]
+        return batches
+
+
+def _in_order(batches: list[list[int]], results: list[list[Candidates]]) -> list[Candidates]:
+    found = dict(zip(chain.from_iterable(batches), chain.from_iterable(results), strict=True))
+    return [found[index] for index in range(len(found))]
