@@ -75,7 +75,8 @@ def test_calibrate(small_model):
     card = json.loads((small_model / "stagetune.json").read_text())
     fitted, volatility = card.pop("calibration"), card.pop("volatility")
     assert card.pop("blend") == {"centre": 0, "spread": 0, "width": [1]}
-    assert card.pop("adjust") is False
+    assert [card.pop(key) for key in ("adjust", "jumps", "tested_on_seen_bars")] == ["auto", "ask", False]
+    assert card["lineage"].pop("cutoff") is None
     assert [np.sum(volatility["weights"]), volatility["shape"][-1][-1]] == pytest.approx([2.3728, 3.1285], rel=1e-4)
     assert digest({"card": json.dumps(card).encode()}) == "49c007bf141eeac7"
     assert fitted["widths"]["90"][0][-1] == pytest.approx(17.542, rel=3e-2)

@@ -40,6 +40,7 @@ def test_the_model_folder_and_the_report_say_what_was_used(small_run):
         "trained_until": days[239].isoformat(),
         "used_until": days[269].isoformat(),
         "pretrained": False,
+        "cutoff": None,
     }
     page = Path(result.report).read_text()
     assert all(text in page for text in (str(days[239].date()), "Forecasts against what happened", "Calibration"))
@@ -58,10 +59,9 @@ def test_test_bars_reach_neither_the_weights_nor_the_bands(small_run, tmp_path):
 
 
 def test_a_pretrained_start_is_scored_beside_the_model_with_its_warnings(tmp_path):
-    config = pretrained(tmp_path, end="2023-12-29", tokenizer={"steps": 2, "learning_rate": 3})
+    config = pretrained(tmp_path, tokenizer={"steps": 2, "learning_rate": 3})
     result = run_inline(config)
     assert set(result.versus) == {"baseline", "volatility", "initial"}
-    assert warned(result, "cutoff of about June 2024")
     assert warned(result, "reconstruction worse on test bars")
     assert ran(run_inline(config, "predictor.learning_rate=2e-5"))[0] == "finetune-predictor"
     assert ran(run_inline(config, "validate.paths=5"))[:2] == ["validate", "validate-initial"]

@@ -4,10 +4,19 @@ import re
 from datetime import date, datetime
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, PositiveInt, ValidationInfo, field_validator, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from stagetune.training.forecasting.bars.settings import BarSettings
 from stagetune.training.forecasting.families import DEFAULT_PREDICTOR, family_of
+from stagetune.training.forecasting.limits import (
+    LONGEST_LOOKBACK,
+    MOST_LOOKBACKS,
+    MOST_ORIGINS,
+    MOST_SCORED_BARS,
+    Horizon,
+    PathCount,
+    too_many_bars,
+)
 from stagetune.training.pipeline.config.schema import (
     AdaptableTraining,
     Config,
@@ -70,7 +79,7 @@ class TimeSplit(Section):
 
 class DataSettings(BarSettings):
     lookback: int | list[int] = 90
-    horizon: PositiveInt = 10
+    horizon: Horizon = 10
     clip: Positive = 5.0  # standard deviations
     split: TimeSplit = Field(default_factory=TimeSplit)
     train_window: Span | None = None  # measured back from the last bar that is trained on
@@ -82,6 +91,8 @@ class DataSettings(BarSettings):
         if not lengths or not all(length.isdecimal() and int(length) >= 2 for length in lengths):
             raise ValueError("write a number of bars, at least 2, or a list of them")
         ordered = sorted({int(length) for length in lengths})
+        if ordered[-1] > LONGEST_LOOKBACK or len(ordered) > MOST_LOOKBACKS:
+            raise ValueError(f"the limit is {MOST_LOOKBACKS} lookbacks, of up to {LONGEST_LOOKBACK:,} bars")
         return ordered if len(ordered) > 1 else ordered[0]
 
     @property
@@ -139,6 +150,7 @@ class TokenizerTraining(ModelTraining):
 
 class PredictorTraining(ModelTraining, AdaptableTraining):
     loss: Literal["all", "horizon"] | None = None  # the bars that Kronos is trained on; by default all
+    cutoff: date | None = None  # the last day that weights trained elsewhere have seen; by default their family's
 
     part = "predictor"
 
@@ -153,8 +165,8 @@ class Calibrating(Section):
 
 
 class Validation(Section):
-    origins: PositiveInt = 500
-    paths: Annotated[int, Field(ge=2)] = 20
+    origins: Annotated[int, Field(ge=1, le=MOST_ORIGINS)] = 500
+    paths: Annotated[PathCount, Field(ge=2)] = 20
 
 
 class Delivery(Section):
@@ -196,7 +208,7 @@ class ForecastConfig(Config):
     predictor: PredictorTraining = Field(default={}, validate_default=True)
     tokenizer: TokenizerTraining | None = Field(default={}, validate_default=True)
     calibrate: Calibrating = Field(default_factory=Calibrating)
-    validation: Validation = Field(default_factory=Validation, alias="validate")
+    validation: Validation = Field(default={}, validate_default=True, alias="validate")
     deliver: Delivery = Field(default_factory=Delivery)
     promote: Promotion = Field(default_factory=Promotion)
     forecast: Forecasts | None = None
@@ -212,6 +224,17 @@ class ForecastConfig(Config):
         if not isinstance(given, dict) or given.get("init") is not None:
             return given
         return given | {"init": family_of(predictor).tokenizer_for(predictor)}
+
+    @field_validator("validation")
+    @classmethod
+    def _within_limits(cls, validation: Validation, info: ValidationInfo) -> Validation:
+        horizon = info.data["data"].horizon if "data" in info.data else 1
+        sizes = {"validate.paths": validation.paths, "data.horizon": horizon}
+        if problem := too_many_bars(sizes) or too_many_bars(
+            {"validate.origins": validation.origins, **sizes}, MOST_SCORED_BARS
+        ):
+            raise ValueError(f"{problem}; lower one of them")
+        return validation
 
     @field_validator("deliver")
     @classmethod

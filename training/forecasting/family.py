@@ -12,13 +12,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 if TYPE_CHECKING:
-    from datetime import datetime
+    from datetime import date
 
     import torch
 
     from stagetune.training.engine.objective import Objective
     from stagetune.training.forecasting.card import Card
-    from stagetune.training.forecasting.lineage import Lineage
     from stagetune.training.forecasting.network import Network
     from stagetune.training.forecasting.windows.batches import TrainingData
     from stagetune.training.pipeline.scores import Metric, Scores
@@ -59,7 +58,11 @@ class Family(ABC):
     def load(self, parts: Mapping[str, Path], card: Card, device: torch.device) -> Network:
         """From each part's own folder."""
 
-    def warnings(self, lineage: Lineage, scored_from: datetime, scores: Scores, initial: Scores | None) -> list[str]:
+    @abstractmethod
+    def cutoff(self, model: Path | str) -> date:
+        """The last day that the published weights of this kind may have seen. `model` is a folder or a Hub id."""
+
+    def warnings(self, scores: Scores, initial: Scores | None) -> list[str]:
         """Reasons to distrust the scores that only this family knows. `initial` are the starting model's."""
         return []
 

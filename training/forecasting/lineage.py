@@ -1,6 +1,6 @@
 """What a model and its ancestors have seen. It lies beside the weights, to follow them into later fine-tuning."""
 
-from datetime import datetime
+from datetime import date, datetime, time
 from pathlib import Path
 from typing import Self
 
@@ -9,6 +9,10 @@ from pydantic import BaseModel, ValidationError
 from stagetune.training.pipeline.errors import InputError
 
 LINEAGE_FILE = "lineage.json"
+
+
+def latest(*moments: datetime | None) -> datetime | None:
+    return max(filter(None, moments), default=None)
 
 
 class Lineage(BaseModel):
@@ -20,15 +24,29 @@ class Lineage(BaseModel):
     pretrained: bool = False
     """Whether it descends from weights that were trained elsewhere, on bars that we cannot know."""
 
+    cutoff: date | None = None
+    """The last day that those may have seen. A model's card always has it; a part's folder may not."""
+
     def __or__(self, other: "Lineage") -> "Lineage":
         return Lineage(
-            trained_until=max(filter(None, (self.trained_until, other.trained_until)), default=None),
-            used_until=max(filter(None, (self.used_until, other.used_until)), default=None),
+            trained_until=latest(self.trained_until, other.trained_until),
+            used_until=latest(self.used_until, other.used_until),
             pretrained=self.pretrained or other.pretrained,
+            cutoff=max(filter(None, (self.cutoff, other.cutoff)), default=None),
         )
 
+    @property
+    def pretrained_until(self) -> datetime | None:
+        return datetime.combine(self.cutoff, time.max) if self.cutoff else None
+
+    @property
+    def seen_until(self) -> datetime | None:
+        """The last bar that it may know, from here or from elsewhere."""
+        return latest(self.used_until, self.pretrained_until)
+
     def write(self, folder: Path) -> None:
-        (folder / LINEAGE_FILE).write_text(self.model_dump_json(indent=1), encoding="utf-8")
+        text = self.model_dump_json(indent=1, exclude=None if self.cutoff else {"cutoff"})
+        (folder / LINEAGE_FILE).write_text(text, encoding="utf-8")
 
     @classmethod
     def read(cls, folder: Path) -> Self:

@@ -29,6 +29,7 @@ from stagetune.training.pipeline.sources.source import Source
 from stagetune.training.pipeline.stage import PROMOTE, Stage, Stages, after, probe_keys, training_keys
 
 _HERE = "stagetune.training.forecasting"
+_CUTOFF = "predictor.cutoff"
 
 
 class Forecasting(Recipe[ForecastConfig]):
@@ -80,27 +81,27 @@ class Forecasting(Recipe[ForecastConfig]):
         windows = after("cache-data", "build-buckets")
         calibrate = Stage(
             f"{_HERE}.scoring.calibrate:calibrate",
-            version=4,
-            reads=("seed", "calibrate", "validate.origins", "data.timezone", "data.adjust"),
+            version=5,
+            reads=("seed", "calibrate", "validate.origins", "data.timezone", "data.adjust", "data.jumps", _CUTOFF),
             inputs={**windows, **{part: f"finetune-{part}" for part in config.parts}},
             torchrun=True,
         )
         validate = Stage(
             f"{_HERE}.scoring.validate:validate",
-            version=4,
+            version=5,
             reads=("seed", "validate"),
             inputs={**windows, "model": "calibrate"},
             torchrun=True,
         )
         buckets = Stage(
             f"{_HERE}.windows.buckets:build_buckets",
-            version=1,
+            version=2,
             reads=("data.lookback", "data.horizon", "data.clip", "data.split", "data.train_window"),
             inputs=after("cache-data"),
         )
         refit = Stage(
             f"{_HERE}.refit:refit",
-            version=1,
+            version=2,
             reads=(*buckets.reads, *training_keys("predictor"), *calibrate.reads),
             inputs={**after("cache-data"), "model": PROMOTE},
             torchrun=True,
@@ -112,7 +113,7 @@ class Forecasting(Recipe[ForecastConfig]):
             probe_batch_size=Stage(
                 f"{_HERE}.finetune:probe_batch_size",
                 version=1,
-                reads=(*probe_keys("tokenizer"), *probe_keys("predictor")),
+                reads=(*probe_keys("tokenizer"), *probe_keys("predictor"), f"!{_CUTOFF}"),
                 inputs={**windows, **tokenizer, **predictor},
                 torchrun=True,
             ),
@@ -127,7 +128,7 @@ class Forecasting(Recipe[ForecastConfig]):
             finetune_predictor=Stage(
                 f"{_HERE}.finetune:finetune_predictor",
                 version=2,
-                reads=training_keys("predictor"),
+                reads=(*training_keys("predictor"), f"!{_CUTOFF}"),
                 inputs={**windows, **(after("finetune-tokenizer") if config.tokenizer else {}), **predictor},
                 torchrun=True,
             ),

@@ -38,7 +38,7 @@ def refit(job: Job[ForecastConfig], world: World) -> None:
         trained = _train(job, world, splits, Path(folder, "newest"))
         renewed = _renew_calibration(job, world, splits)
     if world.is_main:
-        card = _assemble(job.output, renewed or twin, trained, world)
+        card = _assemble(job.output, twin, renewed or twin, trained, world)
         shutil.rmtree(job.output / "steps", ignore_errors=True)
         until = card.lineage.trained_until and format_time(card.lineage.trained_until)
         learnt = f"carried through {until}" if trained else "weights kept as they are"
@@ -102,8 +102,9 @@ def _renew_calibration(job: Job[ForecastConfig], world: World, splits: Path) -> 
     return step.job.output
 
 
-def _assemble(output: Path, calibrated: Path, predictor: Path | None, world: World) -> Card:
+def _assemble(output: Path, twin: Path, calibrated: Path, predictor: Path | None, world: World) -> Card:
     family, card = family_of(calibrated), Card.read(calibrated)
+    card.tested_on_seen_bars = Card.read(twin).tested_on_seen_bars
     parts = {part: calibrated / part for part in family.parts}
     if predictor:
         parts["predictor"] = predictor

@@ -20,6 +20,7 @@ from stagetune.training.forecasting.calibration import MEDIAN, QUANTILES, Floats
 from stagetune.training.forecasting.seasons import Seasons
 from stagetune.training.forecasting.windows.origins import CLOSE
 from stagetune.training.forecasting.windows.splits import Times
+from stagetune.training.forecasting.windows.unbroken import unbroken_offsets
 
 if TYPE_CHECKING:  # it imports torch
     from stagetune.training.forecasting.network import History
@@ -94,9 +95,9 @@ class Volatility(BaseModel):
 
 
 def _training_series(bars: Bars, since: datetime, until: datetime) -> Iterator[tuple[Times, Floats]]:
-    """The newest bars of as many symbols as `_MOST_BARS` has room for."""
+    """The newest bars of as many unbroken series as `_MOST_BARS` has room for."""
     spans = []
-    for start, end in pairwise(bars.offsets):
+    for start, end in pairwise(unbroken_offsets(bars)):
         times = bars.times[start:end]
         first, last = (
             np.searchsorted(times, np.datetime64(since)),

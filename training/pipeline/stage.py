@@ -7,6 +7,7 @@ from stagetune.training.pipeline.config.schema import Config, Training
 from stagetune.training.pipeline.sources.source import Source
 
 CACHE_DATA = "cache-data"
+CACHE_DATA_CHAMPION = "cache-data-champion"
 PROBE = "probe-batch-size"
 VALIDATE = "validate"
 VALIDATE_INITIAL = "validate-initial"

@@ -20,7 +20,9 @@ def introduction(model: Path, scores: Scores | None) -> str:
         said.append(f"It learnt from bars up to {format_time(card.lineage.trained_until)}.")
     elif card.lineage.used_until:
         said.append(f"It was calibrated on bars up to {format_time(card.lineage.used_until)}.")
-    if scores and (versus := scores.versus_baseline):
+    if card.tested_on_seen_bars:
+        said.append(f"Its test does not count: it was pretrained on bars up to {card.lineage.cutoff}.")
+    elif scores and (versus := scores.versus_baseline):
         size = f": pinball loss {in_words(versus.change, versus.interval)}" if versus.change else ""
         bars = "test bars" if scores.split == "test" else "validation bars, which flatter it,"
         said.append(f"On {bars} it {versus.phrase} a random walk{size}.")
@@ -28,16 +30,18 @@ def introduction(model: Path, scores: Scores | None) -> str:
 
 
 def caveats(card: Card, histories: Sequence[History], sampling: Sampling) -> Iterator[str]:
-    if card.calibration is None:
+    if card.calibration is None and card.uses_network:
         yield "This model has no calibration: its bands are the network's own, and are usually too narrow."
     else:
         yield from _unlike_calibration(card, histories, sampling)
+    if (until := card.lineage.pretrained_until) and any(history.times[-1].item() < until for history in histories):
+        yield f"Origins up to {card.lineage.cutoff} are flagged seen: the pretrained weights may know what followed."
 
 
 def _unlike_calibration(card: Card, histories: Sequence[History], sampling: Sampling) -> Iterator[str]:
     if (steps := len(histories[0].future)) > card.horizon:
         yield f"The model was trained and calibrated for {card.horizon} bars ahead, not {steps}."
-    if sampling != Sampling() and card.blend and not card.blend.uses_network:
+    if sampling != Sampling() and not card.uses_network:
         yield "The network has no weight in this forecast, so its sampling does not matter; --raw gives it alone."
     elif sampling != Sampling():
         yield "The bands were calibrated with the default sampling, and may not hold with this one."

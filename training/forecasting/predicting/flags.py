@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from stagetune.training.forecasting.bars.quality import is_spike, likely_splits
+from stagetune.training.forecasting.bars.jumps import Breaks
+from stagetune.training.forecasting.bars.quality import is_spike
 from stagetune.training.forecasting.card import Card
 from stagetune.training.forecasting.network import History
 from stagetune.training.forecasting.windows.origins import CLOSE
@@ -12,23 +13,25 @@ _NAMED = 10
 _NOTES = {
     "stale": "end well before the newest bar or the times asked for",
     "short": "have under the {lookback} bars of the lookback",
-    "split": "jump like an unadjusted split, which misleads the forecast; data.adjust may help",
-    "spike": "have a spike inside a bar, which misleads the forecast",
+    "split": "have an unexplained jump, and are forecast as if it were a split, unless raw; see data.jumps",
+    "spike": "have a spike or a stray price, which misleads the forecast",
 }
 
 
-def flags_of(card: Card, histories: Sequence[History], stale: Collection[str]) -> dict[str, list[str]]:
-    """By symbol. `histories` are as the network sees them."""
-    used = card.lineage.used_until
+def flags_of(
+    card: Card, histories: Sequence[History], breaks: Mapping[str, Breaks], stale: Collection[str]
+) -> dict[str, list[str]]:
+    """By symbol. `histories` are as the network sees them, and the rows of `breaks` count back from their ends."""
+    used = card.lineage.seen_until
     flags = {}
     for history in histories:
-        prices = history.values[:, : CLOSE + 1]
+        prices, (jumps, strays) = history.values[:, : CLOSE + 1], breaks[history.symbol]
         found = {
             "seen": used is not None and history.times[-1].item() < used,
             "stale": history.symbol in stale,
             "short": len(history.times) < _lookback(card),
-            "split": len(likely_splits(prices[1:, 0], prices[:-1, CLOSE])) > 0,
-            "spike": is_spike(prices.min(axis=1), prices.max(axis=1)).any(),
+            "split": (jumps > -len(prices)).any(),
+            "spike": is_spike(prices.min(axis=1), prices.max(axis=1)).any() or (strays >= -len(prices)).any(),
         }
         flags[history.symbol] = [flag for flag, applies in found.items() if applies]
     return flags

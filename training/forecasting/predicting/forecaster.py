@@ -1,7 +1,7 @@
 """What `stagetune.load` returns for a forecasting model."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,11 +12,13 @@ from pydantic import ValidationError
 
 from stagetune.training.engine.memory import keeping_freed_memory
 from stagetune.training.engine.world import resolve_device
+from stagetune.training.forecasting.bars.jumps import Breaks, Jumps, find_breaks
 from stagetune.training.forecasting.bars.read import bars_from_frame
 from stagetune.training.forecasting.bars.settings import FIELDS
 from stagetune.training.forecasting.calibration import QUANTILES, Floats, quantile_columns
 from stagetune.training.forecasting.config import DataSettings
 from stagetune.training.forecasting.freshness import age_warnings
+from stagetune.training.forecasting.limits import LONGEST_HORIZON, MOST_ROWS, too_many_bars
 from stagetune.training.forecasting.network import History, Sampling, load_network
 from stagetune.training.forecasting.predicting.calendars import calendar_of
 from stagetune.training.forecasting.predicting.caveats import caveats
@@ -27,6 +29,7 @@ from stagetune.training.forecasting.predicting.options import Options
 from stagetune.training.forecasting.predicting.serving import serve
 from stagetune.training.forecasting.windows.origins import CLOSE
 from stagetune.training.forecasting.windows.splits import Times
+from stagetune.training.forecasting.windows.unbroken import spliced
 from stagetune.training.pipeline.card import read_card
 from stagetune.training.pipeline.errors import InputError
 
@@ -50,13 +53,18 @@ class Forecaster:
         version: int | None = None,
         max_age: str | None = None,
     ) -> None:
-        """`data` is what the user has set in a config's data section. An exported folder knows its own `version`."""
+        """`data` is what the user has set in a config's data section. An exported folder knows its own `version`.
+
+        A config's `data.adjust` is for the next model that it trains: each of its versions keeps its own.
+        """
         self.version = version or (read_card(folder) or {}).get("version", {}).get("number")
         self._max_age = max_age
         self._network = load_network(folder, resolve_device(device))
         card = self._network.card
-        learnt = {"timezone": card.timezone, "adjust": card.adjust, "horizon": card.horizon}
-        self.reading = _data_settings({**learnt, **(data or {})})
+        learnt = card.model_dump(include={"timezone", "adjust", "jumps", "horizon"})
+        self._asked = _data_settings({**learnt, **(data or {})})
+        adjust = card.adjust if version or self._asked.adjust == "auto" else self._asked.adjust
+        self.reading = self._asked.model_copy(update={"adjust": adjust, "until": None})
         self._calendar = calendar_of(self.reading)
 
     @keeping_freed_memory()
@@ -82,15 +90,20 @@ class Forecaster:
         network = self._network.with_context(options.max_context)
         if not network.has_paths:
             _refuse_path_options(options, keep_paths and (options.raw or network.card.blend is None))
-        notes = network.quantile_caveats() if options.raw or network.card.calibration is None else []
-        known, stale = self._histories(bars, options, at, notes)
-        histories = known if options.raw else [network.trimmed(history) for history in known]
-        steps = len(histories[0].future)
+        is_uncalibrated = network.card.calibration is None and network.card.uses_network
+        notes = network.quantile_caveats() if options.raw or is_uncalibrated else []
+        notes += self._settings_set_aside(bars)
         count = 1 if options.greedy else options.paths
+        known, stale = self._histories(bars, options, at, count, keep_paths, notes)
+        steps = len(known[0].future)
+        breaks = {history.symbol: _breaks_from_end(history, self.reading.jumps) for history in known}
+        if not options.raw:
+            known = [replace(own, values=spliced(own.values, breaks[own.symbol].jumps)) for own in known]
+        histories = known if options.raw else [network.trimmed(history) for history in known]
         if not options.raw:
             notes += caveats(network.card, histories, _sampling(options))
         notes += age_warnings(network.card.lineage, bars["timestamp"].max(), self._max_age)
-        flags = flags_of(network.card, histories, stale)
+        flags = flags_of(network.card, histories, breaks, stale)
         notes += flag_notes(network.card, flags)
 
         means = np.empty((len(histories), steps, len(FIELDS)))
@@ -113,6 +126,13 @@ class Forecaster:
         table.attrs["notes"] = notes
         return Forecast(histories, table, None if kept is None else _table(histories, kept, repair=not options.raw))
 
+    def _settings_set_aside(self, bars: pd.DataFrame) -> Iterator[str]:
+        if (cutoff := self._asked.cutoff) is not None and bars["timestamp"].max() > np.datetime64(cutoff, "us"):
+            yield f"The bars are used whole: data.until ({self._asked.until}) cuts only those of data.path."
+        if self._asked.adjust != "auto" and bool(self._asked.adjust) != bool(self.reading.adjust):
+            prices = "adjusted prices" if self.reading.adjust else "prices as they traded"
+            yield f"This version learnt from {prices}, and reads bars that way whatever data.adjust says."
+
     def _provenance(self, histories: Sequence[History], flags: Mapping[str, Sequence[str]]) -> dict[str, Any]:
         """The columns that say where each row came from."""
         steps = len(histories[0].future)
@@ -126,7 +146,7 @@ class Forecaster:
         }
 
     def _histories(
-        self, bars: pd.DataFrame, options: Options, at: Times | None, notes: list[str]
+        self, bars: pd.DataFrame, options: Options, at: Times | None, paths: int, keep_paths: bool, notes: list[str]
     ) -> tuple[list[History], set[str]]:
         """Each symbol's bars and future times, and the symbols that are stale."""
         times, values = bars["timestamp"].to_numpy("datetime64[us]"), bars[list(FIELDS)].to_numpy()
@@ -138,10 +158,26 @@ class Forecaster:
             notes.append(f"Left out for having only one bar: {', '.join(single)}.")
         known = {symbol: times[rows] for symbol, rows in spans.items()}
         horizons = options.horizon, self.reading.horizon
+        listed = len(at) if at is not None and at[0] > times.max() else None  # a whole calendar sets no horizon
+        _check_size(len(known), paths, options.horizon or listed or self.reading.horizon, keep_paths)
         futures = plan_futures(known, at, horizons, self._calendar, bars.attrs.get("closed", {}))
         notes += futures.notes
         histories = [History(name, times[rows], values[rows], futures.times[name]) for name, rows in spans.items()]
         return histories, futures.stale
+
+
+def _breaks_from_end(history: History, jumps: Jumps) -> Breaks:
+    return Breaks(*(rows - len(history.times) for rows in find_breaks(history.values, jumps)))
+
+
+def _check_size(symbols: int, paths: int, steps: int, keep_paths: bool) -> None:
+    if steps > LONGEST_HORIZON:
+        cause = f"it lists {steps:,} times, and the limit of the horizon is {LONGEST_HORIZON:,}"
+        raise InputError(cause, place="at", fix="list fewer, or give a horizon")
+    sampled = {"paths": paths, "horizon": steps}
+    rows = {"symbols": symbols, **(sampled if keep_paths else {"horizon": steps})}
+    if problem := too_many_bars(sampled) or too_many_bars(rows, MOST_ROWS):
+        raise InputError(problem, place="predict", fix="lower one of them")
 
 
 def _data_settings(data: Mapping[str, Any]) -> DataSettings:

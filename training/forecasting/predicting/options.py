@@ -2,15 +2,16 @@
 
 from typing import Annotated, Any, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError
+from pydantic import Field, NonNegativeInt, ValidationError
 
+from stagetune.training.forecasting.limits import Horizon, PathCount
 from stagetune.training.pipeline.config.schema import Positive, Section
 from stagetune.training.pipeline.errors import InputError
 
 
 class Options(Section):
-    horizon: PositiveInt | None = None
-    paths: PositiveInt = 20
+    horizon: Horizon | None = None
+    paths: PathCount = 20
     seed: NonNegativeInt = 0
     max_context: Annotated[int, Field(ge=2)] | None = None
     greedy: bool = False

@@ -6,7 +6,7 @@ FORECASTS_FILE = "forecasts.parquet"
 
 STRETCH = Stage(
     f"{__name__}.stretch:forecast_stretch",
-    version=1,
+    version=2,
     reads=("data", "!data.path"),
     inputs=after("cache-data"),
     torchrun=True,

@@ -1,6 +1,8 @@
 """The calibrate stage: fits the volatility model, the network's bands and their blend, and makes the model folder."""
 
+from datetime import date, datetime
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 
@@ -8,16 +10,17 @@ from stagetune.training.engine.world import World
 from stagetune.training.forecasting.bars.arrays import Bars
 from stagetune.training.forecasting.bars.spacing import measure
 from stagetune.training.forecasting.blend import Blend
-from stagetune.training.forecasting.calibration import PATH_COUNTS, Calibration, Floats
+from stagetune.training.forecasting.calibration import PATH_COUNTS, Calibration
 from stagetune.training.forecasting.card import Card
 from stagetune.training.forecasting.config import ForecastConfig
 from stagetune.training.forecasting.families import family_of
-from stagetune.training.forecasting.family import part_folder
-from stagetune.training.forecasting.lineage import Lineage
-from stagetune.training.forecasting.scoring.rolling import RollingForecasts, rolling_forecasts
+from stagetune.training.forecasting.family import Family, part_folder
+from stagetune.training.forecasting.lineage import Lineage, latest
+from stagetune.training.forecasting.scoring.rolling import rolling_forecasts
 from stagetune.training.forecasting.scoring.significance import Blocks
 from stagetune.training.forecasting.volatility import Volatility
-from stagetune.training.forecasting.windows.index import WindowIndex
+from stagetune.training.forecasting.windows.index import WindowIndex, format_time
+from stagetune.training.forecasting.windows.origins import choose_origins
 from stagetune.training.pipeline.card import copy_adapter
 from stagetune.training.pipeline.job import Job
 
@@ -26,58 +29,77 @@ _BARS_FOR_A_SIZE = 1000
 
 
 def calibrate(job: Job[ForecastConfig], world: World) -> None:
-    bars, index = Bars(job.inputs["cache-data"]), WindowIndex.read(job.inputs["build-buckets"])
-    family = family_of(job.inputs["predictor"])
+    bars, buckets, data = Bars(job.inputs["cache-data"]), job.inputs["build-buckets"], job.config.data
+    index, family = WindowIndex.read(buckets), family_of(job.inputs["predictor"])
     parts = {part: part_folder(job.inputs[part], part) for part in family.parts}
     lineage = Lineage(used_until=index.periods["validation"].last)
     for folder in parts.values():
-        lineage |= Lineage.read(folder)
+        lineage |= _lineage(folder, family, job.config.predictor.cutoff)
     card = Card(
         lookbacks=index.lookbacks,
         horizon=index.horizon,
         clip=index.clip,
-        timezone=job.config.data.timezone,
-        adjust=bool(job.config.data.adjust),
+        timezone=data.timezone,
+        adjust=data.adjust,
+        jumps=data.jumps,
         bar_sizes=_bar_sizes(bars),
+        blend=Blend() if job.config.calibrate.blend else None,
         lineage=lineage,
     )
 
     network = family.load(parts, card, world.device)
-    made = rolling_forecasts(job, world, network, "validation", PATH_COUNTS[0])
+    # On bars that it or an ancestor has learnt from, a network would earn narrow bands and a weight by memory.
+    learnt = latest(lineage.trained_until, lineage.pretrained_until)
+    origins = choose_origins(bars, buckets, "validation", job.config.validation.origins, after=learnt)
+    made = rolling_forecasts(job, world, network, origins, PATH_COUNTS[0]) if origins else None
     if not world.is_main:
         return
 
     training = index.periods["train"]
     card.volatility = Volatility.fit(bars, index.horizon, training.last, training.first)
-    card.calibration = Calibration.fit(made.paths, made.walk, made.outcomes)
-    if job.config.calibrate.blend:
-        card.blend = _fit_blend(made, made.volatility(card.volatility), made.network(card.calibration), lineage)
+    if made:
+        card.calibration = Calibration.fit(made.paths, made.walk, made.outcomes)
+    if made and card.blend:
+        blocks = Blocks(made.origins.places, made.origins.reach)
+        card.blend = Blend.fit(made.volatility(card.volatility), made.network(card.calibration), made.outcomes, blocks)
     card.write(job.output)
     network.save(job.output)
     copy_adapter(job.inputs["predictor"], job.output)
     for part in parts:
         lineage.write(job.output / part)
 
-    count = len(made.outcomes)
-    if count < _FEW_ORIGINS:
+    count = len(made.outcomes) if made else 0
+    if learnt and not count:
+        result = "It gets no weight in the forecast" if card.blend else "Its bands are its own, and usually too narrow"
+        job.warn(
+            f"The network may have learnt from bars up to {format_time(learnt)}, and no validation forecast starts "
+            f"later, so it cannot be calibrated. {result}."
+        )
+    elif count < _FEW_ORIGINS:
         job.warn(
             f"The calibration rests on only {count} forecasts, too few to trust. "
             "Lengthen data.split.validation or raise validate.origins."
         )
+    job.note(origins=count, last_bars=last_bars(bars, since=index.periods["validation"].first))
     if card.blend is None:
-        job.note(summary="the network alone", origins=count)
+        job.note(summary="the network alone")
     else:
         summary = f"the network's weight: {card.blend.centre:.0%} in the centre, {card.blend.spread:.0%} in the spread"
-        job.note(summary=summary, origins=count, weights=card.blend.model_dump(exclude={"width"}))
+        job.note(summary=summary, weights=card.blend.model_dump(exclude={"width"}))
 
 
-def _fit_blend(made: RollingForecasts, volatility: Floats, network: Floats, lineage: Lineage) -> Blend:
-    """An ancestor may have trained on validation bars, where it would earn a weight by having seen them."""
-    fair = made.origins.later_than(lineage.trained_until)
-    if not fair.any():
-        return Blend()
-    blocks = Blocks(made.origins.places[fair], made.origins.reach)
-    return Blend.fit(volatility[:, fair], network[:, fair], made.outcomes[fair], blocks)
+def last_bars(bars: Bars, since: datetime) -> dict[str, str]:
+    """By symbol, for those that still trade. A later run is held against them before it may serve a model."""
+    ends = zip(bars.symbols, bars.times[bars.offsets[1:] - 1].tolist(), strict=True)
+    return {symbol: end.isoformat() for symbol, end in ends if end >= since}
+
+
+def _lineage(part: Path, family: Family, stated: date | None) -> Lineage:
+    """A stated cutoff takes the place of the family's, but does not undo one that is on record."""
+    lineage = Lineage.read(part)
+    if not lineage.pretrained:
+        return lineage
+    return lineage | Lineage(cutoff=stated or lineage.cutoff or family.cutoff(part))
 
 
 def _bar_sizes(bars: Bars) -> list[int]:

@@ -8,7 +8,7 @@ import pandas as pd
 from pydantic import BaseModel
 
 from stagetune.training.forecasting.calibration import quantile_columns
-from stagetune.training.forecasting.lineage import Lineage
+from stagetune.training.forecasting.lineage import Lineage, latest
 from stagetune.training.forecasting.plot import Fan
 from stagetune.training.forecasting.scoring.scorecard import Scorecard
 from stagetune.training.forecasting.windows.index import format_time
@@ -20,12 +20,18 @@ _FILE, _TABLE = "forecasts.json", "forecasts.parquet"
 class Evaluation(BaseModel):
     split: Literal["test", "validation"]
     lineage: Lineage
+    uses_network: bool = True
 
     origins: int
     left_out: int
     """How many of the origins are not in the table or the scores, because the model had used their bars."""
 
     fans: list[Fan] = []
+
+    @property
+    def used_until(self) -> datetime | None:
+        """The last bar that what the model serves may know."""
+        return self.lineage.seen_until if self.uses_network else self.lineage.used_until
 
     def write(self, folder: Path, table: pd.DataFrame) -> None:
         (folder / _FILE).write_text(self.model_dump_json(), encoding="utf-8")
@@ -36,11 +42,12 @@ class Evaluation(BaseModel):
         return cls.model_validate_json((folder / _FILE).read_bytes())
 
     def no_test(self, used_until: datetime) -> Comparison:
-        advice = "set data.split.test" if self.split == "validation" else "newer bars are needed"
+        needs_a_split = self.split == "validation" and used_until != self.lineage.pretrained_until
+        advice = "set data.split.test" if needs_a_split else "newer bars are needed"
         return Comparison(
             probability=None,
-            detail=f"Bars up to {format_time(used_until)} were used to train, choose or calibrate one of the "
-            f"models or an ancestor, and no forecast starts later, so there is no fair test; {advice}.",
+            detail=f"Bars up to {format_time(used_until)} were used to pretrain, train, choose or calibrate one of "
+            f"the models or an ancestor, and no forecast starts later, so there is no fair test; {advice}.",
         )
 
     def noting_left_out(self, comparison: Comparison, kept: int, used_until: datetime | None) -> Comparison:
@@ -57,7 +64,7 @@ def read_forecasts(folder: Path) -> pd.DataFrame:
 def compare(challenger: Path, incumbent: Path) -> Comparison:
     """On the origins that are later than every bar that either model used."""
     ours, theirs = Evaluation.read(challenger), Evaluation.read(incumbent)
-    keys, used_until = ["symbol", "origin", "step"], (ours.lineage | theirs.lineage).used_until
+    keys, used_until = ["symbol", "origin", "step"], latest(ours.used_until, theirs.used_until)
     rival = read_forecasts(incumbent)[keys + quantile_columns()].set_axis(keys + quantile_columns("rival"), axis=1)
     both = read_forecasts(challenger).merge(rival, on=keys)
     if used_until and (both := both[both["origin"] > used_until]).empty:

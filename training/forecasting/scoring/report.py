@@ -42,6 +42,8 @@ def findings(run: Finished[ForecastConfig]) -> Findings:
         "Data": f"{symbols}, {sum(period.bars for period in periods):,} bars",
         "Data period": f"{format_time(periods[0].first)} to {format_time(periods[-1].last)}",
     }
+    if cutoff := evaluation.lineage.cutoff:
+        facts["Pretrained on bars up to"] = str(cutoff)
     data = [_splits(index), repairs_panel(run.notes["cache-data"])]
     if not evaluation.fans:
         return Findings(facts, data)
@@ -56,7 +58,6 @@ def findings(run: Finished[ForecastConfig]) -> Findings:
 
 def warnings(run: Finished[ForecastConfig]) -> list[str]:
     index, evaluation = WindowIndex.read(run.folder("build-buckets")), Evaluation.read(run.folder(VALIDATE))
-    scored = index.periods[evaluation.split]
     found = []
     if evaluation.split == "validation":
         found.append(
@@ -67,7 +68,13 @@ def warnings(run: Finished[ForecastConfig]) -> list[str]:
     found += _passed_over(run)
     scores = Scores.read(run.folder(VALIDATE))
     initial = Scores.read(run.folder(VALIDATE_INITIAL)) if VALIDATE_INITIAL in run.notes else None
-    found += family_of(run.config.predictor.init).warnings(evaluation.lineage, scored.first, scores, initial)
+    found += family_of(run.config.predictor.init).warnings(scores, initial)
+    if (cutoff := evaluation.lineage.cutoff) and cutoff >= index.periods["validation"].first.date():
+        found.append(
+            f"The pretrained weights may have seen bars up to {cutoff}, their cutoff, so the network is neither "
+            "calibrated nor scored before then. To judge it, add newer bars or start from scratch. For weights that "
+            "stop earlier, set predictor.cutoff."
+        )
     newest = max(period.last for period in index.periods.values())
     if run.config.schedule and datetime.now() - newest > timedelta(seconds=index.longest_pause) + _GRACE:
         found.append(
@@ -89,11 +96,11 @@ def _passed_over(run: Finished[ForecastConfig]) -> Iterator[str]:
 def _partial_columns(run: Finished[ForecastConfig]) -> Iterator[str]:
     for stage, who in _CONTENDERS.items():
         if stage in run.notes and (evaluation := Evaluation.read(run.folder(stage))).left_out:
-            assert evaluation.lineage.used_until
+            assert evaluation.used_until
             kept = evaluation.origins - evaluation.left_out
             column = f"has only the {kept:,} later forecasts, of {evaluation.origins:,}" if kept else "is empty"
             yield (
-                f"{who} used bars up to {format_time(evaluation.lineage.used_until)}, which reaches into the "
+                f"{who} used bars up to {format_time(evaluation.used_until)}, which reaches into the "
                 f"{evaluation.split} period. Its column {column}; a verdict compares only forecasts that both have."
             )
 
@@ -102,14 +109,17 @@ def _calibration(run: Finished[ForecastConfig]) -> Panel:
     scores, fitted = Scores.read(run.folder(VALIDATE)), run.notes["calibrate"]
     columns = {
         "The network, raw": {name.removesuffix("_raw"): v for name, v in scores.metrics.items() if "_raw" in name},
-        "The network, calibrated": scores.others["network"],
+        "The network, calibrated": scores.others.get("network"),
         "Volatility model": scores.others["volatility"],
         "Served": scores.metrics,
     }
-    rows = [[f"{band}% band", *(f"{held[f'coverage_{band}']:.1%}" for held in columns.values())] for band in BANDS]
+    shown = {heading: held for heading, held in columns.items() if held}
+    rows = [[f"{band}% band", *(f"{held[f'coverage_{band}']:.1%}" for held in shown.values())] for band in BANDS]
     text = f"Fitted on {fitted['origins']:,} validation forecasts, which gave {fitted['summary']}. "
+    if not fitted["origins"]:
+        text = "The network is not calibrated, since it may have seen the validation split. "
     text += f"The table has the share of {scores.split} outcomes that each band held."
-    return Panel("Calibration", text, Table(["Band", *columns], rows), meanings={})
+    return Panel("Calibration", text, Table(["Band", *shown], rows), meanings={})
 
 
 def _splits(index: WindowIndex) -> Panel:

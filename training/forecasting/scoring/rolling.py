@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -13,10 +13,11 @@ from stagetune.training.forecasting.config import ForecastConfig
 from stagetune.training.forecasting.network import History, Network, Sampling
 from stagetune.training.forecasting.volatility import Volatility
 from stagetune.training.forecasting.windows.index import WindowIndex
-from stagetune.training.forecasting.windows.origins import CLOSE, Origins, choose_origins, typical_move
+from stagetune.training.forecasting.windows.origins import CLOSE, Origins, typical_move
+from stagetune.training.forecasting.windows.unbroken import spliced
 from stagetune.training.pipeline.errors import StagetuneError
 from stagetune.training.pipeline.job import Job
-from stagetune.training.pipeline.scores import SplitName
+from stagetune.training.pipeline.stage import CACHE_DATA, CACHE_DATA_CHAMPION
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,10 @@ class RollingForecasts:
     origins: Origins
 
     histories: list[History]
-    """In prices, with all that was known at each origin."""
+    """In prices as the model reads them, with all that was known at each origin."""
+
+    last_closes: Floats
+    """[origin, 1], among the bars that it is scored on."""
 
     paths: Floats
     """[origin, path, step]; the others are [origin, step]."""
@@ -39,33 +43,20 @@ class RollingForecasts:
     walk: Floats
     """The spread of a random walk over the history that the model saw, for its bands."""
 
-    @property
-    def last_closes(self) -> Floats:
-        """[origin, 1]."""
-        return np.array([history.values[-1:, CLOSE] for history in self.histories])
-
     def network(self, calibration: Calibration | None) -> Floats:
         """[quantile, origin, step]: what the network would serve alone."""
         return (calibration.quantiles(self.paths, self.walk) if calibration else self.raw).clip(-1)
 
     def volatility(self, model: Volatility) -> Floats:
-        return model.after(self.histories) / self.last_closes - 1
+        return model.after(self.histories) / _last_closes(self.histories) - 1
 
 
 def rolling_forecasts(
-    job: Job[ForecastConfig], world: World, network: Network, split: SplitName, paths: int
+    job: Job[ForecastConfig], world: World, network: Network, origins: Origins, paths: int
 ) -> RollingForecasts:
-    bars, index = Bars(job.inputs["cache-data"]), WindowIndex.read(job.inputs["build-buckets"])
-    origins = choose_origins(bars, job.inputs["build-buckets"], split, job.config.validation.origins)
-    known = [
-        History(
-            bars.symbols[symbol],
-            bars.times[bars.offsets[symbol] : row + 1],
-            bars.values[bars.offsets[symbol] : row + 1],
-            bars.times[row + 1 : row + 1 + index.horizon],
-        )
-        for row, symbol in zip(origins.rows, origins.symbols, strict=True)
-    ]
+    bars, index = Bars(job.inputs[CACHE_DATA]), WindowIndex.read(job.inputs["build-buckets"])
+    own = Bars(job.inputs[CACHE_DATA_CHAMPION]) if CACHE_DATA_CHAMPION in job.inputs else bars
+    known = _histories(bars, own, origins, index.horizon)
     paths = network.sample_count(paths)
     histories = [network.trimmed(history) for history in known]
 
@@ -82,15 +73,39 @@ def rolling_forecasts(
     if not np.isfinite(closes).all():
         raise StagetuneError("the model's forecasts are not finite numbers", fix="train it with a lower learning_rate")
 
-    last = bars.values[origins.rows, CLOSE]
-    outcomes = bars.values[origins.rows[:, None] + np.arange(1, index.horizon + 1), CLOSE]
+    closes_then = bars.values[origins.rows[:, None] + np.arange(index.horizon + 1), CLOSE]
+    last = _last_closes(known)
     seen = np.array([typical_move(history.values[:, CLOSE]) for history in histories])
     trailing = np.array([typical_move(history.values[-index.lookbacks[-1] :, CLOSE]) for history in known])
     return RollingForecasts(
         origins,
         known,
-        closes / last[:, None, None] - 1,
-        raw / last[:, None] - 1,
-        outcomes / last[:, None] - 1,
-        walk_spread(np.where(seen > 0, seen, trailing) / last, index.horizon),
+        closes_then[:, :1],
+        closes / last[:, None] - 1,
+        raw / last - 1,
+        closes_then[:, 1:] / closes_then[:, :1] - 1,
+        walk_spread(np.where(seen > 0, seen, trailing) / last[:, 0], index.horizon),
     )
+
+
+def _histories(bars: Bars, own: Bars, origins: Origins, horizon: int) -> list[History]:
+    """From `own`, which are the same files as the model reads them. Earlier jumps are spliced, as `predict` does."""
+    numbers = {symbol: number for number, symbol in enumerate(own.symbols)}
+
+    @cache
+    def series(start: int, end: int) -> Floats:
+        return spliced(own.values[start:end], own.jumps[(start < own.jumps) & (own.jumps < end)] - start)
+
+    histories = []
+    for row, number in zip(origins.rows, origins.symbols, strict=True):
+        symbol = bars.symbols[number]
+        start, end = own.offsets[numbers[symbol] : numbers[symbol] + 2]
+        count = max(2, int(np.searchsorted(own.times[start:end], bars.times[row], side="right")))
+        values = series(start, own.jumps[own.jumps >= start + count].min(initial=end))
+        future = bars.times[row + 1 : row + 1 + horizon]
+        histories.append(History(symbol, own.times[start : start + count], values[:count], future))
+    return histories
+
+
+def _last_closes(histories: Sequence[History]) -> Floats:
+    return np.array([history.values[-1:, CLOSE] for history in histories])

@@ -14,6 +14,7 @@ from stagetune.training.forecasting.bars.arrays import Bars
 from stagetune.training.forecasting.calibration import BANDS, Floats, quantile_columns
 from stagetune.training.forecasting.card import Card
 from stagetune.training.forecasting.config import ForecastConfig
+from stagetune.training.forecasting.lineage import latest
 from stagetune.training.forecasting.network import Network, load_network
 from stagetune.training.forecasting.plot import Fan
 from stagetune.training.forecasting.scoring.evaluation import Evaluation
@@ -23,8 +24,10 @@ from stagetune.training.forecasting.scoring.scorecard import Scorecard
 from stagetune.training.forecasting.scoring.verdict import network_verdict
 from stagetune.training.forecasting.windows.batches import HELD_OUT_WINDOWS, Windows
 from stagetune.training.forecasting.windows.index import WindowIndex
+from stagetune.training.forecasting.windows.origins import choose_origins
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.scores import Scores
+from stagetune.training.pipeline.stage import CACHE_DATA_CHAMPION
 
 _FANS = 6
 _BARS_AT_ONCE = 2048
@@ -35,23 +38,32 @@ def rank(job: Job[ForecastConfig], world: World) -> None:
 
 
 def validate(job: Job[ForecastConfig], world: World, split: Literal["test", "validation"] | None = None) -> None:
-    bars, index = Bars(job.inputs["cache-data"]), WindowIndex.read(job.inputs["build-buckets"])
-    split = split or index.scored_split
-    network = load_network(job.inputs["model"], world.device)
-    losses = _held_out_losses(job, world, network, Windows(bars, job.inputs["build-buckets"], split, HELD_OUT_WINDOWS))
-    made = rolling_forecasts(job, world, network, split, job.config.validation.paths)
+    bars, buckets = Bars(job.inputs["cache-data"]), job.inputs["build-buckets"]
+    index, network = WindowIndex.read(buckets), load_network(job.inputs["model"], world.device)
+    split, card = split or index.scored_split, network.card
+    # Without a test split every model has used the scored bars to choose and to calibrate, and the run says so.
+    used_here = card.lineage.used_until if split == "test" else card.lineage.trained_until
+    network_saw = latest(used_here, card.lineage.pretrained_until)
+    used_until = network_saw if card.uses_network else used_here  # the volatility model knows only the user's bars
+
+    losses = {}
+    reads_these_bars = CACHE_DATA_CHAMPION not in job.inputs
+    if reads_these_bars and (not network_saw or network_saw < index.periods[split].first):
+        losses = _held_out_losses(job, world, network, Windows(bars, buckets, split, HELD_OUT_WINDOWS))
+    origins = choose_origins(bars, buckets, split, job.config.validation.origins)
+    assert origins  # build-buckets has seen to that
+    made = rolling_forecasts(job, world, network, origins, job.config.validation.paths)
     if not world.is_main:
         return
 
-    card = network.card
-    # Without a test split every model has used the scored bars to choose and to calibrate, and the run says so.
-    used_until = card.lineage.used_until if split == "test" else card.lineage.trained_until
-    fair = made.origins.later_than(used_until)
-    closes = _closes(made, card)
+    fair, closes = origins.later_than(used_until), _closes(made, card)
+    if (fair != origins.later_than(network_saw)).any():
+        del closes["network"]
     table = with_outcomes(_table(made, closes, fair), bars, index.lookbacks[-1], card.volatility)
     evaluation = Evaluation(
         split=split,
         lineage=card.lineage,
+        uses_network=card.uses_network,
         origins=len(fair),
         left_out=int((~fair).sum()),
         fans=_fans(made, closes["close"], np.flatnonzero(fair)),
@@ -65,15 +77,13 @@ def validate(job: Job[ForecastConfig], world: World, split: Literal["test", "val
     scorecard = Scorecard(table)
     others = dict(scorecard.metrics)
     ours, baseline = others.pop("model"), others.pop("baseline")
-    if not used_until or used_until < index.periods[split].first:
-        ours = ours | losses
     Scores(
         split=split,
-        metrics=ours | _raw_coverage(made, fair),
+        metrics=ours | losses | (_raw_coverage(made, fair) if "network" in closes else {}),
         baseline=baseline,
         versus_baseline=evaluation.noting_left_out(scorecard.versus["baseline"], scorecard.forecasts, used_until),
         others=others,
-        versus_others={"volatility": network_verdict(scorecard, card.blend)} if card.volatility else {},
+        versus_others={"volatility": network_verdict(scorecard, card)} if card.volatility else {},
     ).write(job.output)
     job.note(summary=f"pinball loss {ours['pinball']:.4g}, random walk {baseline['pinball']:.4g}")
 

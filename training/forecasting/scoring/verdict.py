@@ -1,6 +1,6 @@
 """What the network added to the volatility model, in plain words."""
 
-from stagetune.training.forecasting.blend import Blend
+from stagetune.training.forecasting.card import Card
 from stagetune.training.forecasting.scoring.scorecard import Scorecard
 from stagetune.training.forecasting.scoring.significance import in_words
 from stagetune.training.pipeline.scores import Comparison
@@ -12,11 +12,15 @@ _BLENDED = {
 }
 
 
-def network_verdict(scorecard: Scorecard, blend: Blend | None) -> Comparison:
+def network_verdict(scorecard: Scorecard, card: Card) -> Comparison:
     """The served forecast against the volatility model, which is the whole of what the network can be credited with."""
-    versus = scorecard.versus["volatility"]
+    versus, blend = scorecard.versus["volatility"], card.blend
     if blend is None:
         return versus.model_copy(update={"detail": f"It is the network alone. {versus.detail}"})
+    if "network" not in scorecard.rows:
+        detail = f"Its pretrained weights may have seen bars up to {card.lineage.cutoff}, so it is not scored on these."
+        headline = "The network cannot be judged: this forecast is the volatility model's."
+        return versus.model_copy(update={"headline": headline, "detail": detail})
     alone = scorecard.compare("network", "volatility")
     by_itself = f"The network alone has a pinball loss {in_words(alone.change or 0, alone.interval)}."
     if blend.uses_network:

@@ -2,6 +2,7 @@
 
 A window is lookback + horizon + 1 neighbouring bars of one symbol. It belongs to the split that holds all its bars
 after the lookback. So no window reaches into a later split, and a held-out one may look back into earlier splits.
+No window crosses an unexplained jump.
 """
 
 from itertools import pairwise
@@ -14,11 +15,13 @@ from stagetune.training.forecasting.config import DataSettings, ForecastConfig
 from stagetune.training.forecasting.windows.index import Period, WindowIndex, format_time, index_file
 from stagetune.training.forecasting.windows.origins import scorable_rows
 from stagetune.training.forecasting.windows.splits import Times, span_start, split_starts, trading_calendar
+from stagetune.training.forecasting.windows.unbroken import unbroken_offsets
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.scores import SplitName
 
 _NAMED_SYMBOLS = 5
+_EXPLAIN_JUMPS = "give the files an adjusted close, or set data.jumps to splits or real"
 
 
 def build_buckets(job: Job[ForecastConfig]) -> None:
@@ -33,14 +36,22 @@ def build_buckets(job: Job[ForecastConfig]) -> None:
     names: list[SplitName] = ["train", "validation"] if data.split.test == 0 else ["train", "validation", "test"]
     periods: dict[SplitName, Period] = {}
     indexes: dict[tuple[SplitName, int], Ids] = {}
+    crossing: dict[SplitName, int] = {}
+    unbroken = unbroken_offsets(bars)
+    owners = np.searchsorted(offsets, unbroken[:-1], side="right") - 1
     for number, name in enumerate(names):
         first, end = edges[:, number], edges[:, number + 1]
         times = calendar[cuts[number] : cuts[number + 1]]
+        windows, crossing[name] = {}, 0
         for lookback in data.lookbacks:
-            starts = first if name == "train" else np.maximum(offsets[:-1], first - lookback)
-            indexes[name, lookback] = np.stack([starts, np.maximum(0, end - starts - lookback - data.horizon)], 1)
-        windows = {lookback: int(indexes[name, lookback][:, 1].sum()) for lookback in data.lookbacks}
+            starts, reach = first if name == "train" else first - lookback, lookback + data.horizon
+            indexes[name, lookback] = _windows(unbroken, starts[owners], end[owners], reach)
+            windows[lookback] = int(indexes[name, lookback][:, 1].sum())
+            crossing[name] += int(_windows(offsets, starts, end, reach)[:, 1].sum()) - windows[lookback]
         if not any(windows.values()):
+            if crossing[name]:
+                cause = f"every window of the {name} split crosses an unexplained jump, such as {_a_jump(bars)}"
+                raise InputError(cause, place="data.jumps", fix=_EXPLAIN_JUMPS)
             raise _empty_split(name, times, int((end - first).max()), calendar, data)
         periods[name] = Period(first=times[0].item(), last=times[-1].item(), bars=(end - first).sum(), windows=windows)
 
@@ -61,14 +72,35 @@ def build_buckets(job: Job[ForecastConfig]) -> None:
 
     for lookback in data.lookbacks[len(trained) :]:
         job.warn(f"No symbol has enough training bars for a lookback of {lookback}, so it is not used.")
-    if short := [symbol for symbol, (_, n) in zip(bars.symbols, indexes["train", trained[0]], strict=True) if not n]:
+    counts = np.bincount(owners, indexes["train", trained[0]][:, 1])
+    if short := [symbol for symbol, count in zip(bars.symbols, counts, strict=True) if not count]:
         job.warn(
-            f"Not trained on, for having under {trained[0] + data.horizon + 1} bars before "
-            f"{format_time(periods['validation'].first)}: {_some(short)}. "
+            f"Not trained on, for having under {trained[0] + data.horizon + 1} {'unbroken ' * any(crossing.values())}"
+            f"bars before {format_time(periods['validation'].first)}: {_some(short)}. "
             "A shorter entry in data.lookback would use more."
         )
-    counts = ", ".join(f"{sum(period.windows.values()):,} {name}" for name, period in periods.items())
-    job.note(summary=f"windows: {counts}")
+    if any(crossing.values()):
+        job.warn(
+            f"Windows that cross an unexplained jump, such as {_a_jump(bars)}, are left out of training and scores: "
+            f"{_by_split(crossing)}. To use them, {_EXPLAIN_JUMPS}."
+        )
+    kept = {name: sum(period.windows.values()) for name, period in periods.items()}
+    job.note(summary=f"windows: {_by_split(kept)}", crossing_jumps=crossing)
+
+
+def _windows(offsets: Ids, starts: Ids, ends: Ids, reach: int) -> Ids:
+    """The index of the windows of `reach` + 1 bars that lie within each series, and between its start and its end."""
+    starts, ends = np.maximum(starts, offsets[:-1]), np.minimum(ends, offsets[1:])
+    return np.stack([starts, np.maximum(0, ends - starts - reach)], 1)
+
+
+def _by_split(counts: dict[SplitName, int]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items())
+
+
+def _a_jump(bars: Bars) -> str:
+    row = bars.jumps[0]
+    return f"{bars.symbols[np.searchsorted(bars.offsets, row, side='right') - 1]} at {format_time(bars.times[row])}"
 
 
 def _rows_before(times: Times, calendar: Times, cuts: list[int]) -> list[int]:

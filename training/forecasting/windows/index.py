@@ -13,9 +13,9 @@ _SUMMARY_FILE = "layout.json"
 
 
 def format_time(when: datetime | np.datetime64) -> str:
-    """A time as people write it: midnight and zero seconds are left out."""
+    """A time as people write it: the start or end of a day, and zero seconds, are left out."""
     moment: datetime = np.array(when, "datetime64[us]").item()
-    if moment.time() == time():
+    if moment.time() in (time.min, time.max):
         return moment.date().isoformat()
     return moment.isoformat(" ", "seconds" if moment.second else "minutes")
 
@@ -59,5 +59,5 @@ class WindowIndex(BaseModel):
 
 
 def index_file(folder: Path, split: SplitName, lookback: int) -> Path:
-    """One row for each symbol: the row of its first window's first bar, and how many windows follow bar by bar."""
+    """One row for each unbroken series: the row of its first window's first bar, and how many follow bar by bar."""
     return folder / f"{split}-{lookback}.npy"

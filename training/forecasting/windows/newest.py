@@ -11,6 +11,7 @@ from stagetune.training.engine.randomness import Ids
 from stagetune.training.forecasting.bars.arrays import Bars
 from stagetune.training.forecasting.windows.index import Period, WindowIndex, index_file
 from stagetune.training.forecasting.windows.splits import span_before
+from stagetune.training.forecasting.windows.unbroken import unbroken_offsets
 
 
 def index_newest(
@@ -18,16 +19,18 @@ def index_newest(
 ) -> bool:
     """Indexes `share` of the windows that end after `learnt`, each symbol's last among them. False if there is none.
 
-    No window reaches further back than `span` from the newest bar. The new windows stand in for a validation split.
+    No window reaches further back than `span` from the newest bar, or crosses an unexplained jump. The new windows
+    stand in for a validation split.
     """
     newest = bars.times[bars.offsets[1:] - 1].max().item()
     bounds = np.array([span_before(newest, span) if span else datetime.min, learnt], "datetime64[us]")
+    unbroken = unbroken_offsets(bars)
     folder.mkdir()
     ends: list[datetime] = []
     for lookback in splits.lookbacks:
         reach = lookback + splits.horizon
         new, old = [], []
-        for offset, end in pairwise(bars.offsets):
+        for offset, end in pairwise(unbroken):
             first, unseen = offset + np.searchsorted(bars.times[offset:end], bounds, side="right")
             starts = range(max(first, unseen - reach), end - reach)
             count = math.ceil(share * len(starts))

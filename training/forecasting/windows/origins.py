@@ -14,6 +14,7 @@ from stagetune.training.forecasting.bars.arrays import Bars
 from stagetune.training.forecasting.bars.spacing import measure
 from stagetune.training.forecasting.windows.index import WindowIndex, index_file
 from stagetune.training.forecasting.windows.splits import Times, trading_calendar
+from stagetune.training.forecasting.windows.unbroken import unbroken_offsets
 from stagetune.training.pipeline.scores import SplitName
 
 CLOSE = 3
@@ -40,8 +41,8 @@ class Origins:
 
 
 def scorable_rows(bars: Bars, index: Ids, lookbacks: Sequence[int], horizon: int) -> Iterator[Ids]:
-    """For each symbol of the shortest lookback's index, the origins around which returns exist and are not all zero."""
-    for offset, (start, count) in zip(bars.offsets, index, strict=False):
+    """For each series of the shortest lookback's index, the origins around which returns exist and are not all zero."""
+    for offset, (start, count) in zip(unbroken_offsets(bars), index, strict=False):
         rows = start + lookbacks[0] + np.arange(count)
         if count:
             first = max(offset, rows[0] + 1 - lookbacks[-1])
@@ -54,8 +55,10 @@ def scorable_rows(bars: Bars, index: Ids, lookbacks: Sequence[int], horizon: int
         yield rows
 
 
-def choose_origins(bars: Bars, buckets: Path, split: SplitName, wanted: int) -> Origins:
-    """Evenly spread dates, with about as many symbols on each.
+def choose_origins(
+    bars: Bars, buckets: Path, split: SplitName, wanted: int, after: datetime | None = None
+) -> Origins | None:
+    """Evenly spread dates, with about as many symbols on each. None if the split has no origin later than `after`.
 
     A date's rank follows from its timestamp alone, and a symbol's from that and its name. So when the split moves on by
     a week, nearly all the origins that are still inside it are chosen again.
@@ -63,6 +66,8 @@ def choose_origins(bars: Bars, buckets: Path, split: SplitName, wanted: int) -> 
     index = WindowIndex.read(buckets)
     shortest = np.load(index_file(buckets, split, index.lookbacks[0]))
     rows = np.concatenate(list(scorable_rows(bars, shortest, index.lookbacks, index.horizon)))
+    if not len(rows := rows[bars.times[rows] > np.datetime64(after or datetime.min)]):
+        return None
     dates, date_of = np.unique(bars.times[rows], return_inverse=True)
     date_count = min(len(dates), wanted, max(_FEWEST_DATES, math.ceil(wanted * len(dates) / len(rows))))
     ticks = dates.view(np.int64) // (measure(dates.view(np.int64)).size or 1)

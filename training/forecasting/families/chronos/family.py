@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from stagetune.training.forecasting.family import Family, Start, part_folder
-from stagetune.training.pipeline.scores import Metric, Scores
+from stagetune.training.pipeline.scores import Metric
 
 if TYPE_CHECKING:
     import torch
 
     from stagetune.training.engine.objective import Objective
     from stagetune.training.forecasting.card import Card
-    from stagetune.training.forecasting.lineage import Lineage
     from stagetune.training.forecasting.network import Network
     from stagetune.training.forecasting.windows.batches import TrainingData
 
-_PUBLISHED_BY = datetime(2025, 11, 1)
+# Their release dates stand in for the ends of their training data.
+_BOLT_RELEASED, _CHRONOS_2_RELEASED = date(2024, 11, 26), date(2025, 10, 20)
 
 
 def is_chronos(model: Path | str) -> bool:
@@ -49,13 +49,10 @@ class Chronos(Family):
 
         return ChronosNetwork(parts["predictor"], card, device)
 
-    def warnings(self, lineage: Lineage, scored_from: datetime, scores: Scores, initial: Scores | None) -> list[str]:
-        if not lineage.pretrained or scored_from >= _PUBLISHED_BY:
-            return []
-        return [
-            f"The {scores.split} period starts on {scored_from.date()}. Chronos-Bolt was published in November 2024 "
-            "and Chronos-2 in October 2025, so their training data may overlap it, which would flatter the model."
-        ]
+    def cutoff(self, model: Path | str) -> date:
+        config = part_folder(Path(model), "predictor") / "config.json"
+        is_bolt = b"ChronosBolt" in config.read_bytes() if config.is_file() else "chronos-bolt" in str(model).lower()
+        return _BOLT_RELEASED if is_bolt else _CHRONOS_2_RELEASED
 
 
 CHRONOS = Chronos()

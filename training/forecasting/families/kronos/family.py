@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -17,12 +17,11 @@ if TYPE_CHECKING:
 
     from stagetune.training.engine.objective import Objective
     from stagetune.training.forecasting.card import Card
-    from stagetune.training.forecasting.lineage import Lineage
     from stagetune.training.forecasting.network import Network
     from stagetune.training.forecasting.windows.batches import TrainingData
 
 DEFAULT_PREDICTOR = "NeoQuasar/Kronos-small"
-_PUBLISHED_CUTOFF = datetime(2024, 7, 1)
+_PUBLISHED_CUTOFF = date(2024, 6, 30)
 
 _PARTNERS = {
     "neoquasar/kronos-mini": "NeoQuasar/Kronos-Tokenizer-2k",
@@ -86,22 +85,18 @@ class Kronos(Family):
 
         return KronosNetwork(parts, card, device)
 
-    def warnings(self, lineage: Lineage, scored_from: datetime, scores: Scores, initial: Scores | None) -> list[str]:
-        found = []
-        if lineage.pretrained and scored_from < _PUBLISHED_CUTOFF:
-            found.append(
-                f"The {scores.split} period starts on {scored_from.date()}, before the published Kronos weights' "
-                "cutoff of about June 2024. A model that descends from them may have seen these bars, which would "
-                "flatter it."
-            )
+    def cutoff(self, model: Path | str) -> date:
+        return _PUBLISHED_CUTOFF
+
+    def warnings(self, scores: Scores, initial: Scores | None) -> list[str]:
         if initial and scores.split == "test" and "reconstruction" in initial.metrics.keys() & scores.metrics.keys():
             before, after = initial.metrics["reconstruction"], scores.metrics["reconstruction"]
             if after > before:
-                found.append(
+                return [
                     f"Fine-tuning made the tokenizer's reconstruction worse on test bars: {before:.4g} -> {after:.4g}. "
                     "Lower tokenizer.learning_rate, or keep the tokenizer with tokenizer.steps=0."
-                )
-        return found
+                ]
+        return []
 
     def import_config(
         self, document: Mapping[str, Any], overrides: Mapping[str, Any], file: Path
