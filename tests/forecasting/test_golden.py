@@ -27,7 +27,7 @@ def digest(files):
 
 
 def test_cache_data(small_run):
-    assert digest(files_of(small_run[1], "cache-data")) == "56779db16557c59d"
+    assert digest(files_of(small_run[1], "cache-data")) == "e53fb4950210e2cd"
 
 
 @pytest.mark.parametrize(
@@ -116,4 +116,4 @@ def test_calibrate_and_validate_exactly_given_the_forecasts(tmp_path, monkeypatc
     for metric in ("reconstruction", "token_loss"):
         del read["validate/scores.json"]["metrics"][metric]
     found = [digest({name: json.dumps(content).encode()}) for name, content in read.items()]
-    assert found == ["55eb63583f33a955", "310cbd9f119c0ccf", "6bc17a7a30d5d463"]
+    assert found == ["1052c4ff03c2c4a8", "32d6cf2274fae374", "6bc17a7a30d5d463"]

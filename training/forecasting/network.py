@@ -113,14 +113,14 @@ class Network(ABC):
         count = min(self.longest_history(len(history.future)), self.card.history_length(len(history.times)))
         return History(history.symbol, history.times[-count:], history.values[-count:], history.future)
 
-    def batches(self, histories: Sequence[History], samples: int, shrink: int = 1) -> list[list[int]]:
+    def batches(self, histories: Sequence[History], samples: int) -> list[list[int]]:
         """Places of equally long histories, as many together as fit in a fixed amount of memory."""
         by_length = defaultdict(list)
         for place, history in enumerate(histories):
             by_length[len(history.times), len(history.future)].append(place)
         batches = []
         for (length, steps), places in by_length.items():
-            size = max(1, _BATCH_BYTES[self.device.type] // shrink // self.bytes_needed(length, samples, steps))
+            size = max(1, _BATCH_BYTES[self.device.type] // self.bytes_needed(length, samples, steps))
             batches += [part.tolist() for part in np.array_split(places, -(-len(places) // size))]
         return batches
 

@@ -1,6 +1,6 @@
 """The calibrate stage: fits the volatility model, the network's bands and their blend, and makes the model folder."""
 
-from datetime import date, datetime
+from datetime import date
 from itertools import pairwise
 from pathlib import Path
 
@@ -80,7 +80,7 @@ def calibrate(job: Job[ForecastConfig], world: World) -> None:
             f"The calibration rests on only {count} forecasts, too few to trust. "
             "Lengthen data.split.validation or raise validate.origins."
         )
-    job.note(origins=count, last_bars=last_bars(bars, since=index.periods["validation"].first))
+    job.note(origins=count, last_bars=last_bars(bars))
     if card.blend is None:
         job.note(summary="the network alone")
     else:
@@ -88,10 +88,10 @@ def calibrate(job: Job[ForecastConfig], world: World) -> None:
         job.note(summary=summary, weights=card.blend.model_dump(exclude={"width"}))
 
 
-def last_bars(bars: Bars, since: datetime) -> dict[str, str]:
-    """By symbol, for those that still trade. A later run is held against them before it may serve a model."""
-    ends = zip(bars.symbols, bars.times[bars.offsets[1:] - 1].tolist(), strict=True)
-    return {symbol: end.isoformat() for symbol, end in ends if end >= since}
+def last_bars(bars: Bars) -> dict[str, str]:
+    """By symbol. A later run is held against them before it may change what is served."""
+    ends = bars.times[bars.offsets[1:] - 1].tolist()
+    return {symbol: end.isoformat() for symbol, end in zip(bars.symbols, ends, strict=True)}
 
 
 def _lineage(part: Path, family: Family, stated: date | None) -> Lineage:

@@ -64,7 +64,7 @@ def rolling_forecasts(
         made = network.forecast([histories[place] for place in batch], paths, job.config.seed, Sampling())
         return made.samples[..., CLOSE].copy(), made.quantiles
 
-    batches = network.batches(histories, paths, job.micro_batch_shrink)
+    batches = job.fitted(network.batches(histories, paths))
     closes = np.empty((len(histories), paths, index.horizon))
     raw = np.empty((len(QUANTILES), len(histories), index.horizon))
     sampled = world.map(sample_closes, batches, partial(job.progress, label="forecasts"))

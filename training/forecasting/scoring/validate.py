@@ -122,8 +122,8 @@ def _held_out_losses(job: Job[ForecastConfig], world: World, network: Network, w
     batches = [
         (bucket, ids)
         for bucket in windows.buckets
-        for size in [max(1, _BARS_AT_ONCE // bucket.length // job.micro_batch_shrink)]
-        for ids in np.split(np.arange(bucket.size), range(size, bucket.size, size))
+        for size in [max(1, _BARS_AT_ONCE // bucket.length)]
+        for ids in job.fitted(np.split(np.arange(bucket.size), range(size, bucket.size, size)))
     ]
 
     def sums(batch: tuple[Bucket, Ids]) -> dict[str, Floats]:
