@@ -55,7 +55,7 @@ def test_packing_is_recognised_and_damage_is_refused(pack):
     assert refusal(packed[: len(packed) // 2]).startswith("x.txt: cannot be read")
 
 
-@pytest.mark.parametrize("block", [1 << 20, 64, 65])
+@pytest.mark.parametrize("block", [1 << 20, 1024, 1025])
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize(
     ("words", "encoding"),
@@ -64,25 +64,26 @@ def test_packing_is_recognised_and_damage_is_refused(pack):
 )
 def test_text_is_decoded_wherever_the_blocks_end(monkeypatch, words, encoding, ending, block):
     monkeypatch.setattr(text, "_BLOCK", block)
-    content = "plain\n" * 50 + words
+    content = "plain\n" * 170 + words
     assert read(content.replace("\n", ending).encode(encoding)) == content
 
 
-@pytest.mark.parametrize(
-    ("words", "encoding"),
-    [("Дата открытия торгов на бирже\n", "cp1251"), ("これは日本語のテキストです\n", "shift_jis")],
-)
-def test_another_encoding_is_refused_until_it_is_named(words, encoding):
-    content = f"first\n{words}".encode(encoding)
-    assert refusal(content).startswith("x.txt, line 2: the text is not UTF-8")
-    assert read(content, encoding=encoding) == f"first\n{words}"
+def test_a_named_encoding_settles_all_but_a_byte_order_mark():
+    words = "first\nΗμερομηνία\n"
+    for encoding in ("cp1253", "utf-8-sig", "utf-16"):
+        assert read(words.encode(encoding), encoding="cp1253") == words
+    assert "there is no encoding 'klingon'" in refusal(b"a", encoding="klingon")
 
 
 ROWS = "".join(f"2024-01-02,10.{number},11.2,9.8,10.5,{977 * number}\n" for number in range(400))
 NAMES = {
     "cp1252": ["Eröffnung", "it’s", "año", "£", "12,5 €", "Nestlé", "Água"],
     "gbk": ["A股", "贵州茅台", "*ST长生", "3.2万", "股票代码", "我们"],
-    "utf-8": ["£", "25°C", "→", "股票代码", "Ã©", "😀"],
+    "utf-8": ["£", "25°C", "→", "股票代码", "Ã©", "😀", "\x1b[1mé\x1b[0m"],
+    "big5": ["日期,開盤價,最高價,最低價,收盤價"],
+    "euc_kr": ["날짜,시가,고가,저가,종가"],
+    "cp1251": ["Дата,Цена", "Акция ао"],
+    "shift_jis": ["日付,始値,高値,安値,終値", "これは日本語のテキストです"],
 }
 
 
@@ -97,14 +98,6 @@ def test_one_word_among_numbers_tells_the_encoding(encoding, word):
 def test_the_sample_may_end_inside_a_character(encoding, shift):
     content = "a" * shift + "大秦铁路今天开盘" * 5000
     assert read(content.encode(encoding)) == content
-
-
-@pytest.mark.parametrize(
-    ("header", "encoding"),
-    [("日期,開盤價,最高價,最低價,收盤價", "big5"), ("날짜,시가,고가,저가,종가", "euc_kr"), ("Дата,Цена", "cp1251")],
-)
-def test_a_header_in_another_encoding_is_refused_with_its_name(header, encoding):
-    assert f"it may be {encoding}" in refusal(f"{header}\n{ROWS}".encode(encoding))
 
 
 @pytest.mark.parametrize("pack", PACKERS)

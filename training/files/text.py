@@ -8,15 +8,18 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO, Any, TextIO
 
-from stagetune.training.files.encodings import MARKS, NARROW, WIDE, detect, narrow_encoding
 from stagetune.training.files.packing import Readable, open_bytes
 from stagetune.training.pipeline.errors import InputError
 
 LONGEST_LINE = 256 << 20
 _BLOCK = 1 << 20
-_SAMPLE = 1 << 16
-_NOT_TEXT = re.compile("[\x01-\x08\x0e-\x19\x1c-\x1e\ue000-\uf7ff\ufffd]")
-_RESAVE = "save the file as UTF-8"
+_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
+_ENCODINGS = (*_UNICODE, "gb18030", "cp1252", "big5", "shift_jis", "euc_kr", "cp1251")
+_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
+_WORDS = re.compile(rb"[A-Za-z]{0,40}+[\x80-\xff](?:[ ,]?[@-~\x80-\xff]){0,1000}")
+"""From the first that is not ASCII. Rows of numbers say nothing of an encoding, and would drown a header."""
+
+_RESAVE = "save the file as UTF-8; for a data file, data.encoding also works"
 
 
 @contextmanager
@@ -53,7 +56,7 @@ def utf8_blocks(
     """The text as UTF-8 in blocks that may end anywhere in a line."""
     line, unfinished, after_return = 1, 0, False
     try:
-        for block in _transcoded(stream, name, encoding):
+        for block in _transcoded(stream, encoding):
             text = block.removeprefix(b"\n") if after_return else block
             text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
             first_end = text.find(b"\n")
@@ -71,7 +74,7 @@ def utf8_blocks(
 
 
 def count_lines(text: bytes) -> int:
-    if len(text) < _SAMPLE:
+    if len(text) < 1 << 16:
         return text.count(b"\n")
     import numpy as np  # many times faster than bytes.count
 
@@ -86,66 +89,41 @@ class _BadText(Exception):
     """What precedes it in its block, to count lines in."""
 
 
-def _transcoded(stream: IO[bytes], name: str, encoding: str | None) -> Iterator[bytes]:
-    """ASCII passes through untouched. The encoding is settled at the first other byte, however deep that is."""
+def _transcoded(stream: IO[bytes], encoding: str | None) -> Iterator[bytes]:
+    """ASCII passes through as it is, so the encoding is settled at the first other byte, however deep that is."""
     block = stream.read(_BLOCK)
-    mark = next(filter(block.startswith, MARKS), b"")
-    encoding = MARKS[mark] if mark else _encoding_at_start(block, name, encoding)
-    block = block[len(mark) :]
-    while not encoding and block.isascii() and block:
+    encoding = None if block.startswith(_MARKS) else encoding
+    has_controls = re.search(rb"[\0-\x08]", block[:1024])  # as UTF-16 and binary files do
+    while block and block.isascii() and not (encoding or has_controls):
         yield block
         block = stream.read(_BLOCK)
+    if not block:
+        return
     following = stream.read(_BLOCK)
-    encoding = encoding or _encoding_of(block, following)
-    decoder = codecs.getincrementaldecoder(encoding)()
+    encoding = encoding or _detected(block[:1024] if has_controls else next(_WORDS.finditer(block + following))[0])
     try:
-        while block:
+        decoder = codecs.getincrementaldecoder(encoding)()
+        yield decoder.decode(block, final=not following).encode().removeprefix(codecs.BOM_UTF8)
+        while block := following:
+            following = stream.read(_BLOCK)
             yield decoder.decode(block, final=not following).encode()
-            block, following = following, stream.read(_BLOCK)
+    except LookupError:
+        raise _BadText(f"there is no encoding {encoding!r}", "use a name such as utf-8, gbk or cp1252") from None
     except UnicodeDecodeError as error:
-        cause = f"byte 0x{error.object[error.start]:02X} is not {encoding} text, as the rest of the file is"
+        cause = f"byte 0x{error.object[error.start]:02X} is not {encoding} text, as the file starts out"
         before = error.object[: error.start].decode(encoding, "replace").encode()
         raise _BadText(cause, f"correct that line, or {_RESAVE}", before) from None
     except UnicodeError as error:
         raise _BadText(str(error), _RESAVE) from None
 
 
-def _encoding_at_start(head: bytes, name: str, named: str | None) -> str | None:
-    if not named and head.count(0, 0, 1024) > 2:
-        wide = detect(head[:_SAMPLE], WIDE)
-        if wide not in WIDE or _is_binary(head, wide):
-            raise _binary(name)
-        return wide
-    if not named and not head[:1024].isascii() and _is_binary(head, "latin-1"):
-        raise _binary(name)
-    try:
-        "".encode(named or "utf-8")
-    except LookupError:
-        fix = "use a name such as utf-8, gbk or cp1252"
-        raise InputError(f"there is no encoding {named!r}", place=name, fix=fix) from None
-    return named
+def _detected(sample: bytes) -> str:
+    import chardet
 
-
-def _is_binary(head: bytes, encoding: str) -> bool:
-    """Text may have a stray control character, but not one in every fifty."""
-    start = head[:1024].decode(encoding, "replace")
-    return len(_NOT_TEXT.findall(start)) > 2 + len(start) / 50
-
-
-def _binary(name: str) -> InputError:
+    if encoding := chardet.detect(sample, include_encodings=_ENCODINGS, compat_names=False)["encoding"]:
+        return encoding
     fix = "check that it is the right file; if it is, export it as text from the program that wrote it"
-    return InputError("this is a binary file, not a text file", place=name, fix=fix)
-
-
-def _encoding_of(block: bytes, following: bytes) -> str:
-    before = block.decode("ascii", "replace").partition("\ufffd")[0].encode()
-    sample = (block[max(len(before) - 20, 0) :] + following)[:_SAMPLE]
-    if len(sample) == _SAMPLE:  # ends with a whole character, if it is UTF-8; the detector allows for the others
-        sample = sample.rstrip(bytes(range(0x80, 0xC0)))[:-1]
-    if (found := narrow_encoding(sample)) and found in NARROW:
-        return found
-    cause = "the text is not UTF-8, UTF-16, GBK or Windows-1252" + (f"; it may be {found}" if found else "")
-    raise _BadText(cause, f"{_RESAVE}; for a data file, data.encoding also works", before)
+    raise _BadText("this is a binary file, not a text file", fix)
 
 
 class _Joined(io.RawIOBase):

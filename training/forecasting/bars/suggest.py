@@ -49,9 +49,8 @@ def suggest(config: ForecastConfig, path: str) -> str:
         ),
         ("data", "horizon", horizon, "bars that it forecasts"),
         ("predictor", "init", config.predictor.init, "a Hub id, a folder, or scratch:tiny to try things offline"),
-        ("promote", "refit", True, "serve a copy of the champion that has learnt from the newest bars"),
     ]
-    sections: dict[str, list[str]] = {"data": [f"  path: {path}"], "predictor": [], "promote": []}
+    sections: dict[str, list[str]] = {"data": [f"  path: {path}"], "predictor": []}
     for section, key, value, comment in lines:
         line = f"  {key}: {_yaml(typed.pop(f'{section}.{key}', value))}"
         sections[section].append(f"{line:<32}  # {comment}")
@@ -76,7 +75,6 @@ def _typed(config: ForecastConfig) -> dict[str, Any]:
     typed |= {
         f"data.{key}": getattr(config.data, key) for key in {"lookback", "horizon"} & config.data.model_fields_set
     }
-    typed |= {"promote.refit": config.promote.refit} if "refit" in config.promote.model_fields_set else {}
     return typed | ({"tokenizer.init": plain["tokenizer"]["init"]} if "tokenizer" in plain else {})
 
 

@@ -31,6 +31,7 @@ def notes(dataset: Dataset) -> dict[str, Any]:
         "bar_size": describe(dataset.bar_size),
         "first_bar": first,
         "last_bar": last,
+        "adjusted": dataset.adjusted,
         "repairs": dataset.repairs,
         "repair_examples": dataset.examples,
         "doubts": doubts(dataset),

@@ -40,6 +40,8 @@ def _find(table: RawTable, rows: Sequence[Row], chosen: Chosen) -> TableLayout:
             if (header := next((index for index, row in enumerate(rows) if _names_a_price(row)), None)) is not None:
                 return _with_header(table, rows, header, chosen)
             cause = "found neither a header with open, high, low and close nor a row with a date and prices"
+            if not all("".join(cell.split()).isprintable() for row in rows for cell in row):
+                cause = "this is a binary file, not a table"
             raise InputError(cause, fix="if it is not a price file, move it or leave it out with a glob in data.path")
         width, sample = _sample(rows[first_bar:])
         above = rows[first_bar - 1] if first_bar else []
