@@ -10,6 +10,7 @@ from stagetune.training.pipeline.errors import (
     InputError,
     OutOfMemoryError,
     StagetuneError,
+    StoppedError,
     TransientError,
     UnrepeatableError,
 )
@@ -19,7 +20,9 @@ from stagetune.training.pipeline.redaction import redact
 OUTPUT_FILE = "output.log"
 _OOM_FILE = "oom-kill"
 _SLURM_OOM = re.compile(r"Detected \d+ oom[-_]kill event|task \d+: Out Of Memory")
-_ERROR_TYPES = {error.__name__: error for error in (InputError, OutOfMemoryError, TransientError, UnrepeatableError)}
+_ERROR_TYPES = {
+    error.__name__: error for error in (InputError, OutOfMemoryError, StoppedError, TransientError, UnrepeatableError)
+}
 _TAIL_LINES = 8
 _RESERVED_BYTES = 1 << 15
 
@@ -65,12 +68,12 @@ def diagnose(folder: Path, status: int) -> StagetuneError:
     elif kernel_killed or _SLURM_OOM.search(output):
         error = OutOfMemoryError("the kernel killed a worker for lack of memory", fix="lower runtime.memory_limit")
     elif signals:
-        error = TransientError(f"a process of the job was killed by {signal.Signals(signals[0]).name}", fix=again)
+        error = StoppedError(f"a process of the job was killed by {signal.Signals(signals[0]).name}", fix=again)
     elif failures:
-        error = TransientError(f"rank {failures[0].rank} lost its peers: {failures[0].cause}", fix=again)
+        error = StoppedError(f"rank {failures[0].rank} lost its peers: {failures[0].cause}", fix=again)
     else:
         tail = "\n".join(output.strip().splitlines()[-_TAIL_LINES:])
-        error = TransientError(f"the job exited with status {status}:\n{tail}", fix=again)
+        error = StoppedError(f"the job exited with status {status}:\n{tail}", fix=again)
     error.add_note(output)
     return error
 

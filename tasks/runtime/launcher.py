@@ -12,7 +12,7 @@ from stagetune.tasks.runtime.diagnosis import diagnose, noting_oom_kills, reserv
 from stagetune.tasks.runtime.job_process import Srun, WarmTorchrun, warm_torchrun
 from stagetune.training.pipeline.config.schema import Runtime
 from stagetune.training.pipeline.config.values import seconds
-from stagetune.training.pipeline.errors import TransientError
+from stagetune.training.pipeline.errors import StagetuneError, StoppedError, TransientError
 from stagetune.training.pipeline.launch import ALIVE_FILE, EVENTS_FILE, SPEC_FILE, Emit, JobSpec
 
 _POLL_SECONDS = 0.1
@@ -60,7 +60,16 @@ class _RunningJob:
             self._stop()
             raise
         if status:
-            raise diagnose(self._folder, status)
+            raise self._failure(status)
+
+    def _failure(self, status: int) -> StagetuneError:
+        error = diagnose(self._folder, status)
+        if not (self._on_slurm and isinstance(error, StoppedError)) or slurm.interrupted(self._folder):
+            return error
+        cause = "Slurm's job was cancelled or failed, with no time limit, pre-emption or node failure"
+        final = StagetuneError(f"{cause}, so it is not submitted again: {error.cause}", fix=error.fix)
+        final.__notes__ = error.__notes__
+        return final
 
     def _follow(self) -> int:
         limit = seconds(self._runtime.stall_timeout)

@@ -2,20 +2,25 @@
 
 import json
 import os
+import re
 import shutil
-import socket
+import subprocess
 import sys
-import time
+from contextlib import suppress
 from pathlib import Path
 
 from stagetune.tasks.runtime import torchrun
-from stagetune.tasks.runtime.diagnosis import noting_oom_kills
+from stagetune.tasks.runtime.diagnosis import OUTPUT_FILE, noting_oom_kills
 from stagetune.training.pipeline.config.schema import Runtime
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.launch import SPEC_FILE
 
-_ADDRESS_FILE = "address"
-_WAIT_SECONDS = 300
+_JOB_FILE = "slurm-job"
+_ANSWER_SECONDS = 60
+_INTERRUPTED = re.compile(
+    r"DUE TO (TIME LIMIT|PREEMPTION|NODE FAILURE)"  # from the nodes
+    r"|srun: .*(Node failure on|boot of the nodes)"
+)
 
 
 def is_wanted(runtime: Runtime) -> bool:
@@ -32,22 +37,21 @@ def command(folder: Path, runtime: Runtime, stage: str) -> list[str]:
     return ["srun", *flags, *layout, sys.executable, "-u", "-P", "-m", __name__, str(folder)]
 
 
-def _rendezvous(folder: Path, node: int) -> list[str]:
-    """The first node picks a free port, and tells the others through the job's folder."""
-    file = folder / _ADDRESS_FILE
-    if node == 0:
-        with socket.socket() as listener:
-            listener.bind(("", 0))
-            file.with_suffix(".partial").write_text(f"{socket.gethostname()} {listener.getsockname()[1]}")
-        file.with_suffix(".partial").replace(file)
-    deadline = time.monotonic() + _WAIT_SECONDS
-    while file not in folder.iterdir():  # listing the folder makes NFS look again
-        if time.monotonic() > deadline:
-            sys.exit("the first node did not start")
-        time.sleep(0.2)
-    host, port = file.read_text().split()
-    here = socket.gethostname()
-    return [f"--node-rank={node}", f"--master-addr={host}", f"--master-port={port}", f"--local-addr={here}"]
+def interrupted(folder: Path) -> bool:
+    """Whether Slurm ended the job for a time limit, a pre-emption or a failed node. Any other signal may be a scancel,
+    which can send them all."""
+    output = (folder / OUTPUT_FILE).read_text(encoding="utf-8", errors="replace")
+    return bool(_INTERRUPTED.search(output)) or _was_given_notice(folder)
+
+
+def _was_given_notice(folder: Path) -> bool:
+    """A pre-emption with a grace time starts with the very signal and words of a scancel, so Slurm has to be asked."""
+    with suppress(OSError, subprocess.SubprocessError):
+        if folder / _JOB_FILE in folder.iterdir():  # listing the folder makes NFS look again
+            question = ["scontrol", "show", "job", (folder / _JOB_FILE).read_text()]
+            answer = subprocess.run(question, capture_output=True, text=True, check=True, timeout=_ANSWER_SECONDS)
+            return bool(re.search(r"\bPreemptTime=(?!None)", answer.stdout))
+    return False
 
 
 def main() -> None:
@@ -56,8 +60,10 @@ def main() -> None:
         sys.exit(f"node {node} cannot see {folder}: the store, or runtime.cache, must be on a shared file system")
     runtime = Runtime.model_validate(json.loads((folder / SPEC_FILE).read_bytes())["config"]["runtime"])
     os.environ.update(torchrun.environment(runtime))  # in time, since neither torch nor NumPy has been imported
+    if node == 0 and (job := os.environ.get("SLURM_JOB_ID")):
+        (folder / _JOB_FILE).write_text(job)
     with noting_oom_kills(folder):
-        torchrun.run_job(folder, _rendezvous(folder, node) if runtime.nodes > 1 else None)
+        torchrun.run_job(folder, node)
 
 
 if __name__ == "__main__":

@@ -7,44 +7,45 @@ It ends with the first job that fails.
 
 import gc
 import os
-import socket
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
 
+from stagetune.tasks.runtime import rendezvous
 from stagetune.tasks.runtime.diagnosis import OUTPUT_FILE
 from stagetune.training.engine import worker
 from stagetune.training.engine.lifeline import STOP_SIGNALS
 from stagetune.training.pipeline import hardware
 from stagetune.training.pipeline.config.schema import Runtime
 from stagetune.training.pipeline.launch import SPEC_FILE, JobSpec
+from stagetune.training.store.store import user_folder
 
 SHUTDOWN_SECONDS = 20
 """What workers get for their last checkpoint. Prefect kills a cancelled run after 30."""
-
-_LOOPBACK = "127.0.0.1"
 
 
 def environment(runtime: Runtime) -> dict[str, str]:
     # Left to itself, torchrun gives each of several processes one thread.
     threads = max(1, hardware.cores() // hardware.processes(runtime))
     defaults = {"OMP_NUM_THREADS": str(threads), "CUBLAS_WORKSPACE_CONFIG": ":4096:8"}
-    if runtime.nodes == 1:
-        loopback = "lo0" if sys.platform == "darwin" else "lo"
-        defaults |= {"GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback}
     chosen = {} if runtime.threads == "auto" else {"OMP_NUM_THREADS": str(runtime.threads)}
     fixed = {
         "PYTHONSAFEPATH": "1",  # a user's own tokenize.py in the working folder must not shadow a library
         "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": str(SHUTDOWN_SECONDS),
     }
+    # torch would load compiled code from a folder in /tmp that another account can make first. Once imported, it puts
+    # that folder's name in the environment, where it is no choice of the user's.
+    if runtime.compile:
+        fixed["TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS"] = "0"  # these go to /tmp whatever is set
+        if Path(os.environ.get("TORCHINDUCTOR_CACHE_DIR") or "torchinductor_").name.startswith("torchinductor_"):
+            fixed["TORCHINDUCTOR_CACHE_DIR"] = str(user_folder() / "compiled")
     return defaults | dict(os.environ) | chosen | fixed
 
 
-def run_job(folder: Path, rendezvous: list[str] | None = None) -> None:
-    """Returns only if the job succeeds. Without `rendezvous`, which is torchrun's options, it has this node alone."""
+def run_job(folder: Path, node: int = 0) -> None:
+    """This node's part of the job. Returns only if it succeeds."""
     spec = JobSpec.model_validate_json((folder / SPEC_FILE).read_bytes())
     runtime = Runtime.model_validate(spec.config["runtime"])
     import_for_workers(spec.entry, runtime)
@@ -59,12 +60,8 @@ def run_job(folder: Path, rendezvous: list[str] | None = None) -> None:
     ]
     from torch.distributed.run import main as torchrun
 
-    if rendezvous:
-        torchrun([*rendezvous, *options])
-        return
-    with _store_on_loopback() as port:
-        # Explicit addresses, since torchrun would otherwise look up this machine's name, which can hang.
-        torchrun([f"--master-addr={_LOOPBACK}", f"--master-port={port}", f"--local-addr={_LOOPBACK}", *options])
+    with rendezvous.across_nodes(folder, node) if runtime.nodes > 1 else rendezvous.on_this_node() as meeting:
+        torchrun([*meeting, *options])
 
 
 def import_for_workers(entry: str, runtime: Runtime) -> None:
@@ -80,19 +77,6 @@ def import_for_workers(entry: str, runtime: Runtime) -> None:
             import_module(entry.partition(":")[0])
     gc.freeze()
     gc.enable()
-
-
-@contextmanager
-def _store_on_loopback() -> Iterator[int]:
-    """torchrun's own store listens on every interface. Given the port of one in its process, it shares that one."""
-    from torch.distributed import TCPStore  # type: ignore[attr-defined]
-
-    listener = socket.create_server((_LOOPBACK, 0))
-    port = listener.getsockname()[1]
-    store = TCPStore(
-        _LOOPBACK, port, is_master=True, wait_for_workers=False, multi_tenant=True, master_listen_fd=listener.detach()
-    )
-    yield store.port
 
 
 def main() -> None:

@@ -36,7 +36,11 @@ MpiDefault=none
 MessageTimeout=60
 NodeName=one NodeHostname=localhost NodeAddr=127.0.0.1 Port=17001 CPUs=1
 NodeName=two NodeHostname=localhost NodeAddr=127.0.0.1 Port=17002 CPUs=1
+PreemptType=preempt/partition_prio
+PreemptMode=CANCEL
 PartitionName=main Nodes=one,two Default=YES State=UP
+PartitionName=graceful Nodes=one,two GraceTime=30 State=UP
+PartitionName=urgent Nodes=one,two PriorityTier=2 State=UP
 CONF
 slurmctld
 slurmd -N one

@@ -55,6 +55,15 @@ def job_processes(folder):
     return found
 
 
+def listening(processes):
+    """The addresses that they listen on."""
+    found = set()
+    for process in processes:
+        with suppress(psutil.Error):
+            found |= {it.laddr.ip for it in process.net_connections() if it.status == psutil.CONN_LISTEN}
+    return found
+
+
 def wait_until(condition, seconds=120, every=0.05):
     deadline = time.monotonic() + seconds
     while not (value := condition()):

@@ -29,7 +29,7 @@ from stagetune.training.engine.stopping import stopping_politely
 from stagetune.training.engine.world import World
 from stagetune.training.pipeline.config.schema import Training
 from stagetune.training.pipeline.config.values import seconds
-from stagetune.training.pipeline.errors import InputError, StagetuneError, TransientError
+from stagetune.training.pipeline.errors import InputError, StagetuneError, StoppedError
 from stagetune.training.pipeline.job import Event, Job
 from stagetune.training.report.curves import METRICS_FILE
 
@@ -125,7 +125,7 @@ class _Trainer:
         self.checkpointer.save(self.progress, self.best_weights, None)
         self.checkpointer.wait()
         self.world.gather(None)  # torchrun kills every rank once one exits, so none leaves before it is saved
-        raise TransientError(f"stopped by a signal, with a checkpoint at step {self.progress.step}")
+        raise StoppedError(f"stopped by a signal, with a checkpoint at step {self.progress.step}")
 
     def _save_what_is_done(self) -> None:
         """From another thread, when a step or a validation may outlast the time that a stopped worker has."""

@@ -3,11 +3,11 @@
 import json
 from collections import Counter
 from collections.abc import Callable
+from importlib import import_module
 from io import BytesIO
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import safetensors.torch
 from torch import Tensor
 
@@ -25,7 +25,7 @@ _BLOCKS: dict[str, Callable[[bytes], Any]] = {
     "array": lambda block: np.load(BytesIO(block), allow_pickle=False),
     "scalar": lambda block: np.load(BytesIO(block), allow_pickle=False)[()],
     "tensor": lambda block: safetensors.torch.load(block)["tensor"],
-    "table": lambda block: pd.read_parquet(BytesIO(block)),
+    "table": lambda block: import_module("pandas").read_parquet(BytesIO(block)),
 }
 
 
@@ -64,10 +64,10 @@ def _as_block(item: object) -> tuple[str, bytes]:
         return "array" if isinstance(item, np.ndarray) else "scalar", stream.getvalue()
     if isinstance(item, Tensor):
         return "tensor", safetensors.torch.save({"tensor": item.detach().cpu().contiguous()})
-    if isinstance(item, pd.DataFrame):
-        return "table", item.to_parquet(compression=None)
     if isinstance(item, bytes):
         return "bytes", item
+    if isinstance(item, import_module("pandas").DataFrame):  # late, since the text models start quicker without it
+        return "table", item.to_parquet(compression=None)
     raise StagetuneError(
         f"ranks send each other plain data only, and this is a {type(item).__name__}",
         place="World.gather",

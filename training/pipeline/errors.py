@@ -29,6 +29,10 @@ class TransientError(StagetuneError):
     """Trying again, from the newest checkpoint, may well work."""
 
 
+class StoppedError(TransientError):
+    """The job was ended from outside. Whether to try again depends on who did it."""
+
+
 class OutOfMemoryError(StagetuneError):
     """Trying again with a smaller micro-batch may work."""
 

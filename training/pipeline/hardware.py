@@ -19,18 +19,43 @@ _CGROUP_LIMITS = {"": "/sys/fs/cgroup{}/memory.max", "memory": "/sys/fs/cgroup/m
 """By controller: version 2 names none."""
 
 
-@cache
 def gpus() -> tuple[str, ...]:
-    """Name and memory of each GPU that torch will see."""
+    """Name and memory of each GPU that torch will see. A MIG slice goes by its id."""
+    cards, visible = _ask_nvidia_smi("name,memory.total"), os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible is None or not cards:
+        return cards
+    found = []
+    for entry in map(str.strip, visible.split(",")):
+        if entry.startswith("MIG-"):
+            found.append(entry)
+        elif entry.isdecimal() and int(entry) < len(cards):
+            found.append(cards[int(entry)])
+        elif entry.startswith("GPU-") and len(places := _places_of(entry)) == 1:
+            found.append(cards[places[0]])
+        else:
+            break  # as CUDA does at an entry that names no GPU
+    return tuple(found)
+
+
+def _places_of(start_of_uuid: str) -> list[int]:
+    return [place for place, uuid in enumerate(_ask_nvidia_smi("uuid")) if uuid.startswith(start_of_uuid)]
+
+
+@cache
+def _ask_nvidia_smi(fields: str) -> tuple[str, ...]:
+    """A line for each of the machine's GPUs, whichever are visible."""
     if version("torch").endswith("+cpu") or not shutil.which("nvidia-smi"):
         return ()
-    query = ["nvidia-smi", "--query-gpu=name,memory.total", "--format=csv,noheader"]
+    query = ["nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader"]
     answer = subprocess.run(query, capture_output=True, text=True, check=False)
-    found = answer.stdout.splitlines() if answer.returncode == 0 else []
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if visible is not None:
-        found = found[: len([entry for entry in visible.split(",") if entry.strip() not in ("", "-1")])]
-    return tuple(found)
+    return tuple(answer.stdout.splitlines()) if answer.returncode == 0 else ()
+
+
+def _choice_of_gpus() -> dict[str, str]:
+    """Where a machine's cards differ, CUDA may number them in another order than nvidia-smi, which it does not tell."""
+    if len(set(_ask_nvidia_smi("name,memory.total"))) < 2:
+        return {}
+    return {name: os.environ[name] for name in ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER") if name in os.environ}
 
 
 def processor() -> str:
@@ -86,4 +111,5 @@ def describe(runtime: Runtime) -> dict[str, object]:
         "runtime.nodes": runtime.nodes,
         "runtime.memory_limit": f"{round(memory_limit(runtime) / 2**20)}MB",
         **slurm,
+        **(_choice_of_gpus() if used else {}),
     }
