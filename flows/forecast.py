@@ -22,7 +22,7 @@ def forecast(
     config: str,
     overrides: list[str] | dict[str, Any] | str = [],  # noqa: B006  (the run form would show None as a type to choose)
 ) -> State[Any]:
-    """Writes and records the champion's forecast, if there is a new bar.
+    """Writes and records the champion's forecast, if there is a new or corrected bar.
 
     Args:
         config: The path of a Stagetune config file, on the machine that runs the flow.

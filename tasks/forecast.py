@@ -10,8 +10,8 @@ from stagetune.training.pipeline.outcome import Outcome
 
 @stage_task
 def forecast_new_bars(tick: Tick) -> Artifact:
-    """Writes and records the champion's forecast for each symbol whose newest bar has none."""
-    tick.sent = send_forecast(tick.settings, tick.bars, tick.ledger, tick.champion, tick.warn)
+    """Writes and records the champion's forecast for each symbol whose newest bar is new or corrected."""
+    tick.sent = send_forecast(tick.plan, tick.bars, tick.ledger, tick.warn)
     status = "ran" if tick.sent else "skipped"
     return Artifact({}, Outcome(name="forecast-new-bars", status=status, reason=tick.conclusion()))
 

@@ -13,7 +13,6 @@ from stagetune.training.pipeline.hashing import digest_json
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.pipeline.redaction import redact
 from stagetune.training.recipes import RECIPES
-from stagetune.training.registry.locate import FoundModel, open_version
 from stagetune.training.registry.registry import Registry
 from stagetune.training.store.ledger import Ledger
 
@@ -43,11 +42,6 @@ class Tick:
         turn = self.plan.store.leases.hold(f"forecast-{digest_json(self.config.name)[:12]}")
         with turn, current_bars(self.plan) as self.bars:
             body(self)
-
-    def champion(self) -> FoundModel:
-        version, plan = self._registry.version(None), self.plan
-        copy = self._registry.state().copies.get(version.number)
-        return open_version(plan.recipe, plan.config, plan.store, version, copy)
 
     def warn(self, message: str) -> None:
         self._warnings.append(redact(message))

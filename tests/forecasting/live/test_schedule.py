@@ -1,7 +1,6 @@
 """Weeks of new bars: retraining, ticks and the ledger together, and kills in the middle of them."""
 
 import os
-import shutil
 import signal
 from itertools import count
 
@@ -12,61 +11,19 @@ from typer.testing import CliRunner
 import stagetune
 from stagetune.cli.main import app
 from stagetune.deployments.specs import read_specs
-from stagetune.flows.forecast import pipeline
-from stagetune.tasks.runtime.tick import Tick
 from stagetune.training.forecasting.live.recording import record, recorded
 from stagetune.training.store.ledger import Ledger
 from stagetune.training.store.verify import verify
 from tests.forecasting.case import CASE
 from tests.forecasting.live.by_hand import assert_agrees
-from tests.forecasting.made_up import walk, write_data
+from tests.forecasting.live.schedule import BARS, arrive, kept, ledger_of, schedule, sent, tick
 from tests.support.runs import flip_a_byte, plan_of, run_inline
 
 pytestmark = pytest.mark.usefixtures("blank_charts")
 
-BARS = {"AAA": walk(320, seed=1), "BBB": walk(320, seed=2)}
-
-
-def arrive(config, rows, symbols=BARS):
-    write_data(config.parent, {symbol: BARS[symbol][:rows] for symbol in symbols})
-    return str(BARS["AAA"].timestamp[rows - 1].date())
-
-
-def tick(config):
-    work = Tick(config)
-    work.walk(pipeline)
-    return work.document()
-
-
-def ledger_of(config):
-    return Ledger(plan_of(config).store.storage, "bars")
-
-
-def kept(config):
-    """Every stored row, doubles included."""
-    ledger = ledger_of(config)
-    return pd.concat(recorded(ledger, [entry]) for entry in ledger.entries())
-
-
-def sent(config):
-    return sorted((config.parent / "out").glob("*.csv"))
-
-
-@pytest.fixture
-def config(small_run, tmp_path):
-    shutil.copytree(small_run[0].parent, tmp_path, dirs_exist_ok=True)
-    config = tmp_path / "bars.yaml"
-    config.write_text(config.read_text() + "promote: {refit: true}\nforecast: {cron: 0 17 * * *, output: out}\n")
-    arrive(config, 320)
-    return config
-
 
 def test_three_weeks(tmp_path):
-    config = CASE.write(tmp_path)
-    settings = (
-        "promote: {refit: true, max_age: 1d}\nretention: {models: 1}\nforecast: {cron: 0 17 * * *, output: out}\n"
-    )
-    config.write_text(config.read_text() + settings)
+    config = schedule(CASE.write(tmp_path), promote={"refit": True, "max_age": "1d"}, retention={"models": 1})
     assert [spec.full_name for spec in read_specs([str(config)], runs_here=False)][:2] == [
         "sequential-finetune/bars",
         "forecast/bars",
@@ -103,12 +60,12 @@ def test_predict_records_once_and_takes_nothing_from_the_schedule(config, small_
     def predict(model, *options):
         return CliRunner().invoke(app, ["predict", str(model), str(config.parent / "data"), "--record", *options])
 
-    assert "Recorded 2 forecasts." in predict(config, "--horizon=3").stderr
+    assert "Recorded 2 forecasts." in predict(config, "--horizon=2", "--seed=0", "--device=cpu").stderr
     assert "for 2 the first record stands" in predict(config).stderr
     assert "a model folder has no ledger" in str(predict(small_model).exception)
     assert tick(config)["output"]
     ledger = ledger_of(config)
-    assert recorded(ledger, ledger.entries()).step.tolist() == [1, 2, 3] * 2
+    assert recorded(ledger, ledger.entries()).entry.tolist() == [0] * 4
 
 
 def test_a_kill_at_any_write_of_a_recording_loses_nothing_and_doubles_nothing(config):

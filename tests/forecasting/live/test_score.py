@@ -1,6 +1,7 @@
 """`score` on anyone's forecasts, and the warning that holds the record to the test."""
 
 import json
+import shutil
 from datetime import datetime
 from pathlib import Path
 from statistics import NormalDist
@@ -19,7 +20,8 @@ from stagetune.training.forecasting.live.promise import broken_promises
 from stagetune.training.forecasting.live.recording import record
 from stagetune.training.forecasting.live.tables import read_forecasts
 from stagetune.training.store.ledger import Ledger
-from tests.forecasting.live.by_hand import assert_agrees
+from tests.forecasting.live.by_hand import assert_agrees, scores_by_hand
+from tests.forecasting.live.schedule import PRICES
 from tests.forecasting.made_up import walk, write_config, write_data
 from tests.support.runs import plan_of
 
@@ -88,11 +90,12 @@ def test_every_forecast_that_is_left_out_is_counted(config):
     table.loc[table.symbol == "C", "flags"] = "other seen"
     table["symbol"] = table.symbol.replace("NA", "unknown")
     table.loc[table.symbol == "=B", "origin"] -= pd.Timedelta(hours=1)
-    document = stagetune.score(config, [table, table.assign(close_q50=1e9)])
+    document = stagetune.score(config, pd.concat([table, table.assign(**table.filter(like="close_q") * 9)]))
     counts = {name: document[name] for name in ("scored", "pending", "delisted", "seen", "unmatched")}
     assert counts == {"scored": 5, "pending": 2, "delisted": 2, "seen": 3, "unmatched": 6}
     assert document["metrics"]["model"]["mae"] < 0.1
-    assert len(document["warnings"]) == 3
+    assert len(document["warnings"]) == 4
+    assert "gives 18 forecasts again with other values" in document["warnings"][-1]
 
     nothing = stagetune.score(config, forecasts([-1]))
     assert (nothing["scored"], nothing["metrics"]) == (0, {})
@@ -159,3 +162,133 @@ def test_the_record_is_held_to_what_the_test_promised(config, made, promised, wo
     with current_bars(plan) as bars:
         said = " ".join(broken_promises(ledger, bars, plan.config.data))
     assert [word for word in ("pinball", "90% band") if word in said] == words
+
+
+def test_a_table_whose_origins_are_a_bar_early_is_refused(tmp_path):
+    shutil.copytree(Path(__file__).with_name("origin_a_bar_early"), tmp_path, dirs_exist_ok=True)
+    with pytest.raises(stagetune.InputError, match=r"the close 1 bar later fits better.*seen the future"):
+        stagetune.score(tmp_path / "config.yaml", tmp_path / "forecasts.csv")
+
+
+def changed(symbol, factor, rows):
+    bars = BARS[symbol].copy()
+    bars.loc[bars.index[rows], PRICES] *= factor
+    return {symbol: bars}
+
+
+def at(table, symbol, rows):
+    return (table.symbol == symbol) & table.origin.isin(CLOSES[symbol].index[rows])
+
+
+def test_a_bad_print_is_neither_scored_nor_let_into_the_baselines(config):
+    table = forecasts()
+    sound = table[~at(table, "C", [-32, -31, -30])]
+    clean = stagetune.score(config, sound)["metrics"]
+    write_data(config.parent, changed("C", 100, [-30]))
+    document = stagetune.score(config, table)
+    assert (document["scored"], document["bad_print"] + document["corrected"]) == (6 * 58 - 3, 3)
+    assert document["metrics"]["model"]["pinball"] == pytest.approx(clean["model"]["pinball"])
+    for baseline in ("baseline", "volatility"):
+        assert document["metrics"][baseline]["pinball"] == pytest.approx(clean[baseline]["pinball"], rel=0.005)
+
+
+def test_jumps_are_listed_at_once_and_data_jumps_decides(config):
+    table = forecasts()
+    clean = stagetune.score(config, table)["metrics"]
+    write_data(
+        config.parent, changed("C", 4, slice(-20)) | changed("D", 0.1, slice(-30)) | changed("NA", 2, slice(-70))
+    )
+    with pytest.raises(stagetune.InputError, match=r"(?s)C on 2024-12-04.*D on 2024-11-20.*data.jumps=splits") as error:
+        stagetune.score(config, table)
+    assert "NA on" not in str(error.value)  # no forecast crosses it
+
+    splits, real = (stagetune.score(config, table, [f"data.jumps={kind}"]) for kind in ("splits", "real"))
+    assert splits["metrics"]["model"]["pinball"] == pytest.approx(clean["model"]["pinball"])
+    assert real["metrics"]["model"]["pinball"] > 2 * clean["model"]["pinball"]
+    assert splits["report"] != real["report"]
+
+
+def test_a_split_before_the_forecasts_does_not_flatter_them(config):
+    table = forecasts()
+    clean = stagetune.score(config, table)["metrics"]
+    write_data(config.parent, changed("C", 4, slice(-62)))
+    for contender, metrics in stagetune.score(config, table)["metrics"].items():
+        assert metrics["pinball"] == pytest.approx(clean[contender]["pinball"], rel=1e-3)
+
+
+def test_in_a_file_one_wrong_last_close_is_a_correction_and_a_run_of_them_a_restatement(config):
+    table = forecasts()
+    prices = ["last_close", *table.filter(like="close_q")]
+    table.loc[at(table, "C", slice(-40)), prices] *= 2
+    table.loc[at(table, "C", [-50, -20]), prices] *= 1.3
+    document = stagetune.score(config, table)
+    assert_agrees(document, table[~at(table, "C", [-50, -20])], CLOSES, 40)
+    assert (document["corrected"], len(document["warnings"])) == (2, 1)
+
+    alone = stagetune.score(config, table[at(table, "C", [-20])])
+    assert "C on 2024-12-04 is far from today's bar" in alone["warnings"][0]
+
+
+def test_forecasts_of_bars_that_the_model_had_seen_are_left_out_and_said_so(config):
+    document = stagetune.score(config, forecasts([-9]).assign(flags="seen"))
+    assert (document["scored"], document["seen"]) == (0, 6)
+    assert "pretrained" in document["warnings"][0]
+
+
+def save(table, file):
+    file.parent.mkdir(exist_ok=True)
+    table.to_csv(file, index=False)
+    return str(file)
+
+
+def test_two_tables_are_compared_on_the_forecasts_that_both_have(config):
+    good, bad = forecasts(lean=0), forecasts(range(-45, 0), lean=0.02)
+    halved = bad.assign(**bad.filter(regex="close") / 2)  # as if made after a split
+    files = [save(table, config.with_name(name)) for name, table in (("a.csv", good), ("b.csv", halved))]
+    result = CliRunner().invoke(app, ["score", str(config), *files, "--json"])
+    document = json.loads(result.stdout)
+    assert_agrees(document, good, CLOSES, 40)
+    first, second = document["tables"]
+    ours, theirs = (scores_by_hand(table, CLOSES, 40)[1] for table in (forecasts(range(-45, 0), lean=0), bad))
+    assert [first["metrics"]["pinball"], second["metrics"]["pinball"]] == pytest.approx(
+        [ours.pinball.mean(), theirs.pinball.mean()]
+    )
+    assert [(each["name"], each["scored"], each["versus"]) for each in (first, second)] == [
+        (files[0], 6 * 43, None),
+        (files[1], 6 * 43, "worse"),
+    ]
+    assert second["skill"]["skill"] == pytest.approx(1 - theirs.pinball.sum() / ours.pinball.sum())
+    assert second["skill"]["low"] < second["skill"]["skill"] < second["skill"]["high"] < 0
+    assert f"{files[1]} is worse than {files[0]}." in Path(document["report"]).read_text()
+
+    turned = stagetune.score(config, [bad, good, bad])["tables"]
+    assert [each["versus"] for each in turned] == [None, "better", "unclear"]
+
+
+def test_a_models_daily_files_are_one_record_however_they_are_named(config):
+    table, rival = forecasts(range(-8, -2)), forecasts(range(-8, -2), lean=0.02)
+    table = table[~at(table, "C", [-3])]
+    for folder, own in (("ours", table), ("theirs", rival)):
+        for origin, day in own.groupby("origin"):
+            save(day, config.parent / f"{folder}/{origin:%F}.csv")
+    # A symbol that had no bar is forecast again from its last, by a newer model.
+    last = sorted(config.parent.glob("ours/*"))[-1]
+    save(pd.concat([table[table.origin == table.origin.max()], rival[at(rival, "C", [-4])]]), last)
+    save(table, config.parent / "both/a.csv"), save(rival, config.parent / "both/b.csv")
+
+    def score(*patterns):
+        return stagetune.score(config, [path for each in patterns for path in sorted(config.parent.glob(each))])
+
+    for document in (score("ours"), score("ours/*")):
+        assert_agrees(document, table, CLOSES, 40)
+        assert document["tables"] == []
+    for document in (score("ours", "theirs"), score("ours/*", "theirs/*"), score("both")):
+        assert_agrees(document, table, CLOSES, 40)
+        assert [each["scored"] for each in document["tables"]] == [35, 35]
+
+
+def test_a_report_replaces_only_that_of_the_same_question(config):
+    table, other = forecasts([-9]), forecasts([-8])
+    questions = [(table, []), (other, []), (table, ["data.lookback=20"]), (table, ["data.adjust=false"]), (table, [])]
+    reports = [stagetune.score(config, *question)["report"] for question in questions]
+    assert (len(set(reports)), reports[0]) == (4, reports[-1])

@@ -10,11 +10,12 @@ import pandas as pd
 from stagetune.training.forecasting.bars.arrays import Bars
 from stagetune.training.forecasting.calibration import QUANTILES
 from stagetune.training.forecasting.config import ForecastConfig
-from stagetune.training.forecasting.live.arrivals import newest_times
+from stagetune.training.forecasting.live.arrivals import Arrivals, newest_times
 from stagetune.training.forecasting.live.current import current_bars
+from stagetune.training.forecasting.live.cutoffs import with_cutoffs
 from stagetune.training.forecasting.live.promise import broken_promises
-from stagetune.training.forecasting.live.recording import recorded
-from stagetune.training.forecasting.live.score import score_table
+from stagetune.training.forecasting.live.recording import PAIR, recorded
+from stagetune.training.forecasting.live.summary import score_arrivals
 from stagetune.training.forecasting.plot import Fan, draw_fans
 from stagetune.training.forecasting.windows.index import format_time
 from stagetune.training.forecasting.windows.origins import CLOSE
@@ -41,25 +42,31 @@ def outlook_of(plan: Plan, config: ForecastConfig, ledger: Ledger) -> Outlook:
     table = recorded(ledger, ledger.entries())
     if table.empty:
         return Outlook(problems=ledger.problems)
-    newest = table[table["origin"] == table.groupby("symbol")["origin"].transform("max")]
-    newest = newest.sort_values(["origin", "symbol", "step"], ascending=[False, True, True])
     with current_bars(plan) as bars:
-        page = score_table(table, bars, config.data.lookbacks[-1]).page
+        arrivals = Arrivals(with_cutoffs(table, plan), bars, config.data.lookbacks[-1])
+        page = score_arrivals(arrivals).page
         warnings = [*page.warnings, *broken_promises(ledger, bars, config.data)]
+        newest = _newest(table, arrivals)
         fans, newest_bar = list(islice(_fans(newest, bars), _MOST_FANS)), format_time(newest_times(bars)[-1].item())
-    first, count = newest.iloc[0], newest["symbol"].nunique()
-    text = f"Made by version {first['version']}, from the bar of {format_time(first['origin'].to_pydatetime())}."
-    text += f" These are {len(fans)} of {count:,} symbols." if 0 < len(fans) < count else ""
     title, subtitle = (
         f"{config.name}: how the forecasts did",
         "The recorded forecasts, against today's bars",
     )
-    return Outlook(
-        forecast=Panel("The live forecast", text, png=draw_fans(fans) if fans else None),
-        symbols=_horizon_table(newest),
-        record=replace(page, title=title, subtitle=subtitle, warnings=warnings),
-        newest_bar=newest_bar,
-    )
+    record = replace(page, title=title, subtitle=subtitle, warnings=warnings)
+    if newest.empty:
+        return Outlook(record=record, newest_bar=newest_bar)
+    first, count = newest.iloc[0], newest["symbol"].nunique()
+    text = f"Made by version {first['version']}, from the bar of {format_time(first['origin'].to_pydatetime())}."
+    text += f" These are {len(fans)} of {count:,} symbols." if 0 < len(fans) < count else ""
+    forecast = Panel("The live forecast", text, png=draw_fans(fans) if fans else None)
+    return Outlook(forecast, _horizon_table(newest), record, newest_bar)
+
+
+def _newest(table: pd.DataFrame, arrivals: Arrivals) -> pd.DataFrame:
+    """The rows of each symbol's last forecast, with its `correction`."""
+    forecasts = arrivals.forecasts[~arrivals.forecasts["other_size"]].drop_duplicates("symbol", keep="last")
+    newest = table.merge(forecasts[[*PAIR, "correction"]], on=PAIR)
+    return newest.sort_values(["origin", "symbol", "step"], ascending=[False, True, True])
 
 
 def _fans(newest: pd.DataFrame, bars: Bars) -> Iterator[Fan]:
@@ -69,7 +76,8 @@ def _fans(newest: pd.DataFrame, bars: Bars) -> Iterator[Fan]:
         own, origin = slice(*bars.offsets[numbers[symbol] :][:2]), rows["origin"].iloc[0]
         closes, found = bars.values[own, CLOSE], np.flatnonzero(bars.times[own] == origin.to_datetime64())
         if len(found) and closes[found[0]] > 0:
-            end, closes = found[0] + 1, closes * (rows["last_close"].iloc[0] / closes[found[0]])
+            then = rows["last_close"].iloc[0] * rows["correction"].iloc[0]
+            end, closes = found[0] + 1, closes * (then / closes[found[0]])
             yield Fan(
                 symbol=symbol,
                 origin=origin.to_pydatetime(),

@@ -7,7 +7,7 @@ import numpy as np
 
 from stagetune.training.forecasting.bars.arrays import Bars
 from stagetune.training.forecasting.config import DataSettings
-from stagetune.training.forecasting.live.arrivals import arrived, newest_times
+from stagetune.training.forecasting.live.arrivals import Arrivals, newest_times
 from stagetune.training.forecasting.live.recording import recorded
 from stagetune.training.forecasting.scoring.scorecard import Scorecard
 from stagetune.training.forecasting.scoring.significance import FEWEST_BLOCKS, compare_losses
@@ -26,16 +26,18 @@ def broken_promises(ledger: Ledger, bars: Bars, data: DataSettings) -> list[str]
     # Further back if forecasts are too rare to fill the blocks of a test.
     rare = sorted({entry.last for entry in entries})[-2 * FEWEST_BLOCKS :][0]
     since = min(newest_times(bars)[-_RECENT_HORIZONS * data.horizon :][0].item(), rare)
-    entries = [entry for entry in entries if entry.last >= since]
+    entries = [entry for entry in ledger.entries() if entry.last >= since]
     table = recorded(ledger, entries)
-    if table.empty or (table := arrived(table[table["origin"] >= since], bars, data.lookbacks[-1])[0]).empty:
+    has_promise = np.array(["change" in entry.promised for entry in entries], bool)
+    table = table[(table["origin"] >= since) & has_promise[table["entry"]]]
+    if table.empty or (table := Arrivals(table, bars, data.lookbacks[-1]).table).empty:
         return ledger.problems
 
     card = Scorecard(table)
     ours, walk = card.rows["model"], card.rows["baseline"]["pinball"]
 
     def promised(metric: str) -> np.ndarray:
-        by_row: np.ndarray = np.array([entry.promised[metric] for entry in entries])[table["entry"]]
+        by_row: np.ndarray = np.array([entry.promised.get(metric, np.nan) for entry in entries])[table["entry"]]
         return by_row
 
     def clearly_exceeds(values: np.ndarray, limits: np.ndarray) -> bool:

@@ -1,48 +1,35 @@
-"""`stagetune score`: forecasts against the bars that have arrived since, by `validate`'s scorecard."""
+"""`stagetune score`: forecasts against the bars that have arrived since."""
 
-import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from stagetune.training.forecasting.bars.arrays import Bars
+from stagetune.training.forecasting.bars.summary import counted
 from stagetune.training.forecasting.config import forecast_config
-from stagetune.training.forecasting.live.arrivals import LEFT_OUT, arrived
+from stagetune.training.forecasting.live.arrivals import Arrivals
+from stagetune.training.forecasting.live.breaks import refuse_jumps
+from stagetune.training.forecasting.live.comparison import compare_tables
+from stagetune.training.forecasting.live.contestants import contestants, count_overruled
 from stagetune.training.forecasting.live.current import current_bars
+from stagetune.training.forecasting.live.cutoffs import with_cutoffs
+from stagetune.training.forecasting.live.matching import matched
 from stagetune.training.forecasting.live.promise import broken_promises
-from stagetune.training.forecasting.live.recording import recorded
-from stagetune.training.forecasting.live.tables import read_forecasts
-from stagetune.training.forecasting.recipe import RECIPE
-from stagetune.training.forecasting.scoring.outcomes import with_outcomes
-from stagetune.training.forecasting.scoring.panels import draw_groups, group_table, skill_panels
-from stagetune.training.forecasting.scoring.scorecard import Scorecard
-from stagetune.training.forecasting.volatility import Volatility
-from stagetune.training.forecasting.windows.index import format_time
+from stagetune.training.forecasting.live.recording import recorded, with_recorded_basis
+from stagetune.training.forecasting.live.summary import Scored, score_arrivals, verdict_of, warnings_of
+from stagetune.training.forecasting.live.tables import read_tables
+from stagetune.training.pipeline.config.values import is_url
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.pipeline.redaction import redact
 from stagetune.training.report.archive import Archive
-from stagetune.training.report.layout import Callout, Page
 from stagetune.training.report.page import REPORT_FILE
-from stagetune.training.report.panel import Panel, Table
-from stagetune.training.report.standings import comparison_table
 from stagetune.training.store.ledger import Ledger
 
 GROUPINGS = ("symbol", "step", "month", "volatility")
-_RIVALS = {"baseline": "a random walk", "volatility": "the volatility model"}
-_MOST_FITTED_STEPS = 100
-_BREACHES = {"below_01": "Below 1%", "below_05": "Below 5%", "above_95": "Above 95%", "above_99": "Above 99%"}
-
-
-@dataclass(frozen=True)
-class Scored:
-    document: dict[str, Any]
-    page: Page
-
-    tables: Sequence[Table] = ()
-    """What a terminal shows of the page."""
 
 
 def score(plan: Plan, sources: Sequence[str | pd.DataFrame], by: str | None) -> Scored:
@@ -51,82 +38,76 @@ def score(plan: Plan, sources: Sequence[str | pd.DataFrame], by: str | None) -> 
     if by not in (None, *GROUPINGS):
         raise InputError(f"{by!r} is not a grouping", place="by", fix=f"choose {', '.join(GROUPINGS)}")
     ledger = Ledger(plan.store.storage, config.name)
-    table = read_forecasts(sources, config.data) if sources else recorded(ledger, ledger.entries())
-    if table.empty:
-        fix = "name a forecast file, or record one with `stagetune predict CONFIG INPUT --record`"
-        raise InputError("; ".join(ledger.problems) or "no forecast has been recorded", place=config.name, fix=fix)
-    with current_bars(plan) as bars:
-        scored = score_table(table, bars, config.data.lookbacks[-1], by)
-        warnings = [*scored.page.warnings, *([] if sources else broken_promises(ledger, bars, config.data))]
-
     names = [redact(source) if isinstance(source, str) else "a DataFrame" for source in sources]
+    scored = _score_files(plan, ledger, sources, names, by) if sources else _score_ledger(plan, ledger, by)
+
     subtitle = f"Stagetune score · {', '.join(names) or 'the recorded forecasts'}"
-    page = replace(scored.page, title=f"{config.name}: how the forecasts did", subtitle=subtitle, warnings=warnings)
+    page = replace(scored.page, title=f"{config.name}: how the forecasts did", subtitle=subtitle)
     plan.commit()
-    report = Archive(plan.store.storage, config.name).keep("score", [names, by], page) / REPORT_FILE
-    document = {"name": config.name, **scored.document, "warnings": warnings, "report": str(report)}
+    question = [list(map(_identity, sources)), by, config.data.model_dump(mode="json")]
+    report = Archive(plan.store.storage, config.name).keep("score", question, page) / REPORT_FILE
+    document = {"name": config.name, **scored.document, "warnings": list(page.warnings), "report": str(report)}
     return Scored(document, page, scored.tables)
 
 
 def score_table(table: pd.DataFrame, bars: Bars, lookback: int, by: str | None = None) -> Scored:
-    """For a table with the columns that `read_forecasts` gives. Writes nothing."""
-    table, counts = arrived(table, bars, lookback)
-    reasons = {name: f"{counts[name]:,} {words}" for name, words in LEFT_OUT.items() if counts[name]}
-    warnings = [f"Of the forecasts, {words}." for name, words in reasons.items() if name != "pending"]
-    facts = {
-        name.capitalize(): f"{count:,}" for name, count in counts.items() if count or name in ("scored", "pending")
-    }
-    document: dict[str, Any] = counts | {"metrics": {}, "versus": {}, "skill": {}, "verdict": [], "groups": []}
-    page = Page("Scores", "", warnings=warnings, facts=facts)
-    if table.empty:
-        nothing = Callout("unclear", "No forecast can be scored yet.", f"{'; '.join(reasons.values())}.")
-        return Scored(document | {"verdict": [nothing.headline]}, replace(page, callouts=[nothing], warnings=[]))
-
-    first, last = table["origin"].min().to_pydatetime(), table["origin"].max().to_pydatetime()
-    volatility = Volatility.fit(bars, min(_MOST_FITTED_STEPS, int(table["step"].max())), until=first)
-    card = Scorecard(table := with_outcomes(table, bars, lookback, volatility))
-    callouts = _callouts(card)
-    groups = card.by(by) if by else None
-    document |= {
-        "metrics": card.metrics,
-        "versus": {rival: comparison.verdict for rival, comparison in card.versus.items()},
-        "skill": {rival: _skill(found.change, found.interval) for rival, found in card.versus.items()},
-        "verdict": [f"{callout.headline} {callout.detail}" for callout in callouts],
-        "groups": [] if groups is None else json.loads(groups.to_json(orient="records", double_precision=15)),
-    }
-    meanings = {metric.label: metric.meaning for metric in RECIPE.metrics.values()}
-    about = f"All three forecast the same bars. The volatility model is fitted on bars up to {format_time(first)}."
-    shown = [Panel("Comparison", about, comparison_table(RECIPE, card.metrics), meanings=meanings)]
-    shown += _breaches(card, document)
-    shown += [] if groups is None else [Panel(f"Each {by}", table=group_table(groups), meanings={})]
-    months = groups if groups is not None and by == "month" else card.by("month")
-    plots = [Panel("By month", png=draw_groups(months, "month of the origin"))] if len(months) > 1 else []
-    facts["Origins"] = f"{format_time(first)} to {format_time(last)}"
-    page = replace(page, callouts=callouts, panels=[*shown, *plots, *skill_panels(card)])
-    return Scored(document, page, [panel.table for panel in shown if panel.table])
+    """For a table with the columns that `read_forecasts` gives. Writes nothing, and refuses nothing."""
+    return score_arrivals(Arrivals(table, bars, lookback), by)
 
 
-def _callouts(card: Scorecard) -> list[Callout]:
-    return [
-        Callout(found.verdict, f"The record {found.phrase} {_RIVALS[rival]}.", found.detail)
-        for rival, found in card.versus.items()
+def _score_ledger(plan: Plan, ledger: Ledger, by: str | None) -> Scored:
+    data = forecast_config(plan.config).data
+    if (table := recorded(ledger, ledger.entries())).empty:
+        fix = "name a forecast file, or record one with `stagetune predict CONFIG INPUT --record`"
+        cause = "; ".join(ledger.problems) or "no forecast has been recorded"
+        raise InputError(cause, place=plan.config.name, fix=fix)
+    with current_bars(plan) as bars:
+        arrivals = Arrivals(with_cutoffs(table, plan), bars, data.lookbacks[-1])
+        refuse_jumps(arrivals.jumps, bars)
+        return _warning(score_arrivals(arrivals, by), broken_promises(ledger, bars, data))
+
+
+def _score_files(
+    plan: Plan, ledger: Ledger, sources: Sequence[str | pd.DataFrame], names: Sequence[str], by: str | None
+) -> Scored:
+    data, counts = forecast_config(plan.config).data, []
+    files: dict[str, pd.DataFrame] = {}
+    for number, source in enumerate(sources, 1):
+        own = read_tables([source], data)
+        files |= {f"{name} ({number})" if name in files else name: table for name, table in own.items()}
+        counts.append(len(own))
+    with current_bars(plan) as bars:
+        table = with_recorded_basis(matched(files, bars), ledger)
+        files.clear()  # to free their memory
+        tables = contestants(table, list(zip(names, counts, strict=True)))
+        arrivals = {name: Arrivals(own, bars, data.lookbacks[-1]) for name, own in tables.items()}
+        refuse_jumps(np.unique(np.concatenate([own.jumps for own in arrivals.values()])), bars)
+        first, *others = arrivals
+        scored = score_arrivals(arrivals[first], by, first if others else None)
+    warnings = [f"{name}: {warning}" for name in others for warning in warnings_of(arrivals[name])]
+    warnings += [
+        f"{name} gives {counted(count, 'forecast')} again with other values, and the first counts. "
+        "To compare models, name a file or a folder for each."
+        for name, own in tables.items()
+        if (count := count_overruled(own))
     ]
+    if others:
+        compared = compare_tables({name: own.table for name, own in arrivals.items()})
+        callouts = [*compared.callouts, *scored.page.callouts]
+        scored = Scored(
+            scored.document | {"tables": compared.tables, "verdict": verdict_of(callouts)},
+            replace(scored.page, callouts=callouts, panels=[*compared.panels, *scored.page.panels]),
+            [*(panel.table for panel in compared.panels if panel.table), *scored.tables],
+        )
+    return _warning(scored, warnings)
 
 
-def _skill(change: float | None, interval: tuple[float, float] | None) -> Mapping[str, float | None]:
-    low, high = (0 - interval[1], 0 - interval[0]) if interval else (None, None)
-    return {"skill": 0 - (change or 0.0), "low": low, "high": high}
+def _warning(scored: Scored, warnings: Sequence[str]) -> Scored:
+    return replace(scored, page=replace(scored.page, warnings=[*scored.page.warnings, *warnings]))
 
 
-def _breaches(card: Scorecard, document: dict[str, Any]) -> list[Panel]:
-    """Also adds each share's interval to the document's metrics."""
-    rows = []
-    for name, label in _BREACHES.items():
-        if name in card.rows["model"]:
-            ends = card.interval_of(name)
-            document["metrics"]["model"] |= dict(zip((f"{name}_low", f"{name}_high"), ends or (), strict=False))
-            shares = [f"{card.metrics[contender][name]:.1%}" for contender in ("model", *_RIVALS)]
-            rows.append([label, shares[0], f"{ends[0]:.1%} to {ends[1]:.1%}" if ends else "too few dates", *shares[1:]])
-    table = Table(["Outcomes", "This model", "90% interval", "Baseline", "Volatility model"], rows)
-    about = "The share of outcomes beyond each line: 1% or 5% is right."
-    return [Panel("Breaches", about, table, meanings={})] if rows else []
+def _identity(source: str | pd.DataFrame) -> str | int:
+    """A folder that has grown is the same source, so its new report replaces the old."""
+    if isinstance(source, pd.DataFrame):
+        return int(pd.util.hash_pandas_object(source).sum())
+    return redact(source) if is_url(source) else str(Path(source).expanduser().resolve())

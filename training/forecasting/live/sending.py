@@ -1,6 +1,7 @@
-"""One tick of the schedule: the champion's forecast from each bar that has none yet, written and then recorded."""
+"""One tick of the schedule: the champion's forecast from each new or corrected bar, written and then recorded."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,11 +11,25 @@ import pandas as pd
 from stagetune.training.forecasting.bars.arrays import Bars
 from stagetune.training.forecasting.bars.results import protect_prices
 from stagetune.training.forecasting.bars.settings import FIELDS
-from stagetune.training.forecasting.config import ForecastConfig
-from stagetune.training.forecasting.live.recording import is_among, record, recorded_for
-from stagetune.training.registry.locate import FoundModel
+from stagetune.training.forecasting.card import Card
+from stagetune.training.forecasting.config import ForecastConfig, forecast_config
+from stagetune.training.forecasting.live.basis import ends_of
+from stagetune.training.forecasting.live.current import current_bars, last_times
+from stagetune.training.forecasting.live.recording import (
+    BOOKKEEPING,
+    all_rows_for,
+    is_among,
+    last_sent,
+    record,
+    unsent,
+    with_basis,
+)
+from stagetune.training.forecasting.live.served import refuse_other_size, served_model
+from stagetune.training.forecasting.predicting.options import Options
+from stagetune.training.pipeline.plan import Plan
 from stagetune.training.store.ledger import Ledger
 
+_NAMED = 10
 _FILES = (".csv", ".parquet")
 
 
@@ -25,32 +40,43 @@ class Sent:
     file: Path | None
 
 
-def send_forecast(
-    config: ForecastConfig, bars: Bars, ledger: Ledger, champion: Callable[[], FoundModel], warn: Callable[[str], None]
-) -> Sent | None:
-    """None if no symbol has a new bar. The record comes last, so after a kill the next tick does it all again."""
-    ends = pd.DataFrame({"symbol": bars.symbols, "origin": bars.times[bars.offsets[1:] - 1]})
-    ends = ends[np.diff(bars.offsets) > 1]  # a forecast needs two bars
-    earlier = recorded_for(ledger, [entry for entry in ledger.entries() if entry.scheduled], ends)
-    if (new := ends[~is_among(ends, earlier)]).empty:
+def send_forecast(plan: Plan, bars: Bars, ledger: Ledger, warn: Callable[[str], None]) -> Sent | None:
+    """None if no symbol has a new or corrected bar. The record comes last, so after a kill a tick does it all again."""
+    config, ends = forecast_config(plan.config), ends_of(bars.symbols, bars.offsets, bars.times, bars.values)
+    earlier = all_rows_for(ledger, ledger.entries(), ends)
+    if (new := ends[unsent(ends, earlier)]).empty:
         return None
 
     from stagetune.training.forecasting.predicting.command import write_table  # these bring torch
     from stagetune.training.forecasting.predicting.forecaster import Forecaster
-    from stagetune.training.forecasting.predicting.options import Options
 
-    model, file = champion(), _file(config, ends["origin"].max())
+    model, file = served_model(plan), _file(config, ends["origin"].max())
     assert model.version is not None
     protect_prices([file], [], config)
+    refuse_other_size(Card.read(model.folder), bars)
     data = config.data.model_dump(exclude_unset=True)
     forecaster = Forecaster(model.folder, config.runtime.device, data, model.version.number, config.promote.max_age)
-    table = forecaster.forecast(_frame(bars, new.index), Options(), at=None, keep_paths=False).table
-    for note in filter(None, [model.warning, *table.attrs["notes"]]):
+    adjust = forecaster.reading.adjust  # a model keeps the adjustment that it was trained with
+    with nullcontext(bars) if adjust == config.data.adjust else current_bars(plan, adjust=adjust) as given:
+        table = forecaster.forecast(_frame(given, new), Options(), at=None, keep_paths=False).table
+    with current_bars(plan, until=None) if config.data.until else nullcontext(bars) as uncut:
+        newest = last_times(uncut)
+
+    sent = last_sent(earlier)
+    is_again = is_among(sent, new)
+    again = f"Forecast again, since their bars were corrected: {_some(sent[is_again])}." if is_again.any() else None
+    for note in filter(None, [model.warning, again, *table.attrs["notes"]]):
         warn(note)
     if file:  # with the symbols whose newest bar came in time for an earlier tick, as they were sent then
-        whole = pd.concat([part for part in (earlier, table) if len(part)])
+        whole = pd.concat([part for part in (sent[~is_again].drop(columns=BOOKKEEPING), table) if len(part)])
         write_table(file, whole.sort_values("symbol", kind="stable"))
-    return Sent(record(ledger, table, model.version, scheduled=True), model.version.number, file)
+    count = record(ledger, with_basis(table, new), model.version, scheduled=True, newest=newest)
+    return Sent(count, model.version.number, file)
+
+
+def _some(table: pd.DataFrame) -> str:
+    symbols = table["symbol"].unique()
+    return ", ".join(symbols[:_NAMED]) + (", ..." if len(symbols) > _NAMED else "")
 
 
 def _file(config: ForecastConfig, origin: pd.Timestamp) -> Path | None:
@@ -61,9 +87,9 @@ def _file(config: ForecastConfig, origin: pd.Timestamp) -> Path | None:
     return output if output.suffix.lower() in _FILES else output / f"{config.name}-{moment}.csv"
 
 
-def _frame(bars: Bars, symbols: "pd.Index[int]") -> pd.DataFrame:
-    """These symbols' bars, as `read_bars` gives them."""
+def _frame(bars: Bars, ends: pd.DataFrame) -> pd.DataFrame:
+    """The bars of these symbols, as `read_bars` gives them."""
     symbol_of = np.repeat(np.arange(len(bars.symbols)), np.diff(bars.offsets))
-    rows = np.isin(symbol_of, symbols)
+    rows = pd.Index(bars.symbols).isin(ends["symbol"])[symbol_of]
     frame = pd.DataFrame(bars.values[rows], columns=FIELDS, copy=False)
     return frame.assign(symbol=np.array(bars.symbols, object)[symbol_of[rows]], timestamp=bars.times[rows])

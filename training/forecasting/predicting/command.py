@@ -13,16 +13,17 @@ from stagetune.training.forecasting.bars.read import read_bars
 from stagetune.training.forecasting.bars.results import protect_prices
 from stagetune.training.forecasting.bars.summary import counted
 from stagetune.training.forecasting.config import ForecastConfig
-from stagetune.training.forecasting.live.recording import record
+from stagetune.training.forecasting.live.recorder import Recorder
+from stagetune.training.forecasting.live.served import refuse_other_options
 from stagetune.training.forecasting.plot import MOST_FANS, Fan, draw_fans
 from stagetune.training.forecasting.predicting.forecaster import QUANTILE_COLUMNS, Forecast, Forecaster
 from stagetune.training.forecasting.predicting.given_times import times_in_file
 from stagetune.training.forecasting.predicting.options import Options
+from stagetune.training.forecasting.recipe import RECIPE
 from stagetune.training.pipeline.errors import InputError
+from stagetune.training.pipeline.plan import Plan
 from stagetune.training.pipeline.recipe import PredictRequest
-from stagetune.training.registry.registry import Registry
-from stagetune.training.store.ledger import Ledger
-from stagetune.training.store.store import Store
+from stagetune.training.pipeline.redaction import redact
 
 _TABLES = (".csv", ".parquet", ".pq", ".txt", "")
 _IMAGES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
@@ -43,15 +44,22 @@ def predict(model: Path, request: PredictRequest) -> None:
     max_age = config.promote.max_age if config else None
     forecaster = Forecaster(model, given.pop("device", "auto"), request.data, request.version, max_age)
     settings, options = forecaster.reading, Options.of(given)
+    recorder = Recorder(Plan(RECIPE, config), model, request.version) if config and is_recorded else None
+    if recorder:
+        refuse_other_options(options, at is not None, settings.horizon)
 
     times = None if at is None else times_in_file(at, settings)
-    made = forecaster.forecast(read_bars(request.input, settings, request.tell), options, times, bool(save_paths))
+    bars = read_bars(request.input, settings, request.tell)
+    if recorder:
+        recorder.take(bars, settings.adjust, redact(request.input))
+    made = forecaster.forecast(bars, options, times, bool(save_paths))
     for note in made.table.attrs["notes"]:
         request.tell(note)
 
     write_table(request.output, made.table)
-    if config and is_recorded:
-        _record(config, made, request)
+    if recorder:
+        for line in recorder.keep(made.table):
+            request.tell(line)
     if made.paths is not None:
         write_table(save_paths, made.paths)
     if plot:
@@ -62,18 +70,6 @@ def predict(model: Path, request: PredictRequest) -> None:
     size = f"{counted(len(made.histories[0].future), 'bar')} for {counted(len(made.histories), 'symbol')}"
     repairs = "" if options.raw else f"; {made.table.attrs['repaired_bars']:,} needed a high, low or volume repaired"
     request.tell(f"Forecast {size}{f' into {request.output}' if request.output else ''}{repairs}.")
-
-
-def _record(config: ForecastConfig, made: Forecast, request: PredictRequest) -> None:
-    storage = Store(config.runtime).storage
-    ledger = Ledger(storage, config.name)
-    new = record(ledger, made.table, Registry(storage, config.name).version(request.version))
-    for problem in ledger.problems:
-        request.tell(problem)
-    known = len(made.histories) - new
-    request.tell(
-        f"Recorded {counted(new, 'forecast')}" + (f"; for {known:,} the first record stands." if known else ".")
-    )
 
 
 def write_table(path: Path | None, table: pd.DataFrame) -> None:

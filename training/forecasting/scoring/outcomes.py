@@ -8,6 +8,7 @@ from stagetune.training.forecasting.bars.arrays import Bars
 from stagetune.training.forecasting.calibration import QUANTILES, Floats, quantile_columns
 from stagetune.training.forecasting.volatility import Volatility
 from stagetune.training.forecasting.windows.origins import CLOSE
+from stagetune.training.forecasting.windows.unbroken import spliced
 
 
 def with_outcomes(table: pd.DataFrame, bars: Bars, lookback: int, volatility: Volatility | None) -> pd.DataFrame:
@@ -15,9 +16,11 @@ def with_outcomes(table: pd.DataFrame, bars: Bars, lookback: int, volatility: Vo
 
     - `timestamp`: the time of the bar `step` bars after the origin. NaT if it, or the origin, is not among the bars.
     - `outcome`: its close, on the scale of `last_close`, since prices get restated. NaN without a timestamp, and
-      where there are no returns: near a close at or below zero, or after a lookback without a move.
+      where there are no returns: near a close at or below zero, after a lookback without a move, or across a jump.
     - `trailing_volatility`: the root mean square of the lookback's returns, which defines the random walk.
     - `volatility_q01` and so on: the volatility model's closes.
+
+    Both baselines see the bars with earlier jumps taken out, as the forecast does.
     """
     origins, steps = table["origin"].to_numpy("datetime64[us]"), table["step"].to_numpy(np.int64)
     arrivals = np.full(len(table), np.datetime64("NaT", "us"))
@@ -29,7 +32,8 @@ def with_outcomes(table: pd.DataFrame, bars: Bars, lookback: int, volatility: Vo
         if symbol not in numbers:
             continue
         span = slice(*bars.offsets[numbers[symbol] : numbers[symbol] + 2])
-        times, values = np.asarray(bars.times[span]), np.asarray(bars.values[span])
+        jumps = bars.jumps[slice(*np.searchsorted(bars.jumps, [span.start, span.stop]))] - span.start
+        times, values = np.asarray(bars.times[span]), spliced(np.asarray(bars.values[span]), jumps)
         rows = np.searchsorted(times, origins[own]).clip(max=len(times) - 1)
         arrived = (times[rows] == origins[own]) & (steps[own] > 0) & (steps[own] < len(times) - rows)
         own, rows = own[arrived], rows[arrived]
@@ -38,6 +42,7 @@ def with_outcomes(table: pd.DataFrame, bars: Bars, lookback: int, volatility: Vo
         closes = values[:, CLOSE]
         trailing[own] = _trailing_volatility(closes, rows, lookback)
         scorable = (trailing[own] > 0) & (closes[rows + steps[own]] > 0)
+        scorable &= np.searchsorted(jumps, rows, "right") == np.searchsorted(jumps, rows + steps[own], "right")
         own, rows = own[scorable], rows[scorable]
         growth[own] = closes[rows + steps[own]] / closes[rows]
         if volatility and len(own):
