@@ -6,7 +6,6 @@ from stagetune.tasks.runtime.walk import Artifact, Walk
 from stagetune.training.pipeline.stage import PROMOTE
 from stagetune.training.registry.contenders import contenders_of
 from stagetune.training.registry.gate import Gate
-from stagetune.training.registry.registry import Copy
 from stagetune.training.report.publishing import publish_report
 from stagetune.training.report.served import with_served
 from stagetune.training.report.standings import standings_of
@@ -29,8 +28,6 @@ def _promote(run: Run, scores: Artifact) -> str:
 
     run.standings = standings = standings_of(finished, run.lineup, contenders, decision)
     if not run.stages.refit:  # which would have more to report
-        if decision.champion:
-            run.lineup.registry.serve(Copy(version=decision.champion))
         publish(run, scores)
 
     state = "promoted" if run.result().promoted else "is the champion" if standings.is_champion else "not promoted"
@@ -42,5 +39,5 @@ def publish(run: Run, last: Artifact) -> None:
     """Draws the report, once it is known which model is served."""
     assert run.lineup is not None and run.standings is not None
     finished = run.finished(last)
-    standings = with_served(run.standings, finished, run.lineup.registry.state())
+    standings = with_served(run.standings, finished, run.lineup)
     run.keep_report(finished, standings, publish_report(finished, standings, run.pin))

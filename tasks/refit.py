@@ -2,11 +2,13 @@
 
 from dataclasses import replace
 
+from stagetune.tasks.cache_data import own_data_stage
 from stagetune.tasks.promote import publish
 from stagetune.tasks.runtime.run import Run
 from stagetune.tasks.runtime.task import stage_task
 from stagetune.tasks.runtime.walk import Artifact, Walk
-from stagetune.training.pipeline.stage import REFIT, VALIDATE
+from stagetune.training.pipeline.recipe import Finished
+from stagetune.training.pipeline.stage import CACHE_DATA, REFIT, VALIDATE
 from stagetune.training.registry.registry import Copy, Version
 
 
@@ -20,12 +22,28 @@ def refit(run: Walk, promoted: Artifact) -> Artifact:
     winner = lineup.registry.state().champion
     if winner is None:
         return run.then(publish, run.skip(stage, "there is no champion", promoted))
-    # With its own settings: those of a challenger that lost may be the very reason why it did.
+    if objection := lineup.objection(Finished(run.plan, run.stages, promoted.manifests)):
+        return run.then(publish, run.skip(stage, objection, promoted))
+    return run.then(lambda run, copy: _serve(run, copy, winner), _copy_of(run, winner, promoted))
+
+
+@stage_task
+def refit_again(run: Walk, version: Version, micro_batch: Artifact) -> Artifact:
+    """Makes a copy that a replay once served and has since pruned. It is not served again."""
+    return _copy_of(run, version, micro_batch)
+
+
+def _copy_of(run: Walk, version: Version, before: Artifact) -> Artifact:
+    """With the version's own settings: those of a challenger that lost may be the very reason why it did."""
+    stage, lineup = run.stages.refit, run.lineup
+    assert stage is not None and lineup is not None
     own = {key for key in stage.reads if key.startswith("data.")} - set(run.stages.cache_data.reads)
-    config = lineup.config_of(winner, [key.removeprefix("data.") for key in own])
-    stage = replace(stage, inputs={**stage.inputs, "model": lineup.model_of(winner)}, config=config)
-    copy = run.produce(stage, promoted, micro_batch=promoted)
-    return run.then(lambda run, copy: _serve(run, copy, winner), copy)
+    config = lineup.config_of(version, [key.removeprefix("data.") for key in own])
+    inputs = {**stage.inputs, "model": lineup.model_of(version)}
+    if data := own_data_stage(run, version, before):
+        inputs[CACHE_DATA] = data.name
+        before = before if data.name in before.manifests else run.produce(data, before)
+    return run.produce(replace(stage, inputs=inputs, config=config), before, micro_batch=before)
 
 
 def _serve(run: Run, copy: Artifact, winner: Version) -> None:

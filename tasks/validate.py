@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from stagetune.tasks.cache_data import own_data_stage
 from stagetune.tasks.runtime.task import stage_task
 from stagetune.tasks.runtime.walk import Artifact, Walk
 from stagetune.training.pipeline.sources.source import Source
@@ -24,8 +25,11 @@ def validate_initial(run: Walk, initial: Artifact) -> Artifact:
 @stage_task
 def validate_champion(run: Walk, model: Artifact) -> Artifact:
     """Scores the champion afresh, on the data that `model` is scored on."""
-    assert run.champion is not None
-    return run.produce(_scoring(run, VALIDATE_CHAMPION, run.champion, model), model)
+    assert run.champion is not None and run.lineup is not None and run.lineup.champion is not None
+    stage = _scoring(run, VALIDATE_CHAMPION, run.champion, model)
+    if own := own_data_stage(run, run.lineup.champion, model):
+        stage = replace(stage, inputs={**stage.inputs, own.name: own.name})
+    return run.produce(stage, run.produce(own, model))
 
 
 def _scoring(run: Walk, name: str, model: str | Source, before: Artifact) -> Stage:

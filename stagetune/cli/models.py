@@ -91,6 +91,7 @@ def promote(
         list[str] | None, typer.Argument(metavar="[VERSION] [KEY=VALUE]...", help="By default the newest version.")
     ] = None,
     version: Annotated[int | None, typer.Option("--version", hidden=True)] = None,
+    held_out: HeldOutOption = False,
 ) -> None:
     """Make a version the champion, whatever the gate said."""
     from stagetune.deployments.notice import tell_of_champion
@@ -101,7 +102,7 @@ def promote(
     recipe, settings, registry = _open(config, overrides)
     trained = [known.number for known in registry.state().retained if not known.is_initial]
     chosen = registry.version(int(named[0].removeprefix("v")) if named else version or max(trained, default=None))
-    registry.promote(chosen.number)
+    registry.promote(chosen.number, held_out)
     console().print(f"Version {chosen.number} is the champion.")
     tell_of_champion(recipe, settings, "It was promoted by hand.")
 

@@ -1,6 +1,7 @@
 """A replay's folds, and the runs that make them. flows/walk_forward.py says what each run does."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 from typing import Any, Self
@@ -12,21 +13,24 @@ from stagetune.tasks.runtime.walk import Artifact, Body, Walk
 from stagetune.training.forecasting.bars.arrays import Bars
 from stagetune.training.forecasting.config import ForecastConfig, forecast_config
 from stagetune.training.forecasting.live.current import current_bars
-from stagetune.training.forecasting.replay import FORECASTS_FILE, STRETCH
+from stagetune.training.forecasting.predicting.calendars import calendar_of
+from stagetune.training.forecasting.replay import FORECASTS_FILE, stretch_stage
 from stagetune.training.forecasting.replay.folds import Fold, Folds, replay_name
 from stagetune.training.forecasting.replay.policy import as_of, policy_digest
 from stagetune.training.forecasting.replay.report import replay_report
 from stagetune.training.forecasting.replay.timeline import Stretch, Timeline
 from stagetune.training.pipeline.config.loading import load_config
 from stagetune.training.pipeline.config.overrides import Overrides
-from stagetune.training.pipeline.config.schema import Config
 from stagetune.training.pipeline.errors import InputError, StagetuneError
 from stagetune.training.pipeline.hashing import digest_json
 from stagetune.training.pipeline.launch import Launcher
 from stagetune.training.pipeline.plan import Plan
+from stagetune.training.pipeline.sources.resolver import Resolver
 from stagetune.training.pipeline.sources.source import Source
+from stagetune.training.pipeline.stage import REFIT, Stage
 from stagetune.training.recipes import RECIPES
 from stagetune.training.registry.lineup import Lineup
+from stagetune.training.registry.registry import Version
 
 
 class Replay(Series):
@@ -49,6 +53,8 @@ class Replay(Series):
             fix = "add promote.enabled=true, to replay it with the gate"
             raise InputError("no model would ever be served", place="promote.enabled", fix=fix)
         self._policy = policy_digest(self.plan)
+        calendar_of(self.config.data)  # a faulty one must not wait for the first fold's forecasts
+        self._stage = stretch_stage(self.config.data, Resolver(self.plan.cache / "digests.json"))
         self._stored = Folds(self.plan.store, replay_name(self.config.name))
         self._stretches: list[Stretch] = []
         self._folds: list[Fold] = []
@@ -68,11 +74,13 @@ class Replay(Series):
         done = sum(fold.forecast is not None for fold in self._folds)
         if done:
             self._say(f"{done} of {len(self._stretches)} folds are done already.")
-        for stretch in self._stretches[done:]:
+        if done < len(self._stretches):
             self._stored.rewind(self._folds)
-            yield stretch
-            fold = self._folds[-1]
-            self._say(f"Fold {fold.number} of {len(self._stretches)}, as of {fold.until}: {fold.decision}")
+        for stretch in self._stretches:
+            if stretch.number > len(self._folds) or self._folds[stretch.number - 1].forecast is None:
+                yield stretch
+                fold = self._folds[stretch.number - 1]
+                self._say(f"Fold {fold.number} of {len(self._stretches)}, as of {fold.until}: {fold.decision}")
 
     def at_start_of(self, stretch: Stretch, body: Body) -> None:
         """Walks the config as it would have run then, unless only the stretch's forecasts are missing."""
@@ -86,18 +94,33 @@ class Replay(Series):
             error.place = f"the fold of {stretch.until}, {error.place}"
             error.fix = f"{error.fix}; or start later with --from" if stretch.number == 1 else error.fix
             raise
-        self._folds.append(Fold.of(stretch, run.result(), lineup.registry.state(), self._signatures(stretch)[0]))
-        self._stored.save(self._folds[-1])
+        fold = Fold.of(stretch, run.result(), lineup.registry.state(), self._signatures(stretch)[0])
+        lineup.registry.pin(fold.needed)
+        fold.events = lineup.registry.state().events
+        self._folds.append(fold)
+        self._stored.save(fold)
 
-    def at_end_of(self, stretch: Stretch, steps: Callable[[Walk, Source, Config], Artifact]) -> None:
-        """`steps` gets the bars up to the stretch's end, and the model and the config of its start."""
-        fold, artifacts = self._folds[-1], self.plan.store.artifacts
+    def restore_copy(self, stretch: Stretch, steps: Callable[[Walk, Version], Artifact]) -> None:
+        """If the copy that was served then has been pruned, `steps` makes it again from that fold's champion."""
+        fold = self._folds[stretch.number - 1]
+        if self._stored.is_whole(fold.models[-1]):
+            return
+        plan = Plan(self.recipe, as_of(self.config, stretch.until).model_copy(update={"warm_start": False}))
+        run = self._followed(Run(plan, lineup := Lineup(plan), self._launcher), f"fold {stretch.number}")
+        champion = lineup.registry.state().versions[fold.champion]
+        fold.models[-1] = artifact_of(run, lambda walk: steps(walk, champion)).manifests[REFIT].ref
+
+    def at_end_of(self, stretch: Stretch, steps: Callable[[Walk, Stage], Artifact]) -> None:
+        """`steps` gets the bars up to the stretch's end, and a stage with the model and the config of its start."""
+        fold, artifacts = self._folds[stretch.number - 1], self.plan.store.artifacts
         served = fold.models[-1]
         model = Source(served.digest, f"version {fold.champion}", folder=lambda: artifacts.open(artifacts.find(served)))
         run = self._followed(Run(self._plan_as_of(stretch.end), None, self._launcher), f"fold {stretch.number}")
-        made = artifact_of(run, lambda walk: steps(walk, model, as_of(self.config, stretch.until)))
+        inputs = {**self._stage.inputs, "model": model}
+        stage = replace(self._stage, inputs=inputs, config=as_of(self.config, stretch.until))
+        made = artifact_of(run, lambda walk: steps(walk, stage))
         fold.forecast, fold.forecast_on = made.outcome, self._signatures(stretch)[1]
-        self._stored.save(fold, (run.finished(made).folder(STRETCH.name) / FORECASTS_FILE).read_bytes())
+        self._stored.save(fold, (run.finished(made).folder(stage.name) / FORECASTS_FILE).read_bytes())
         run.mark_finished()
 
     def report(self) -> None:
@@ -115,7 +138,8 @@ class Replay(Series):
     def _signatures(self, stretch: Stretch) -> tuple[str, str]:
         """What a fold's training depends on, and what its forecasts do."""
         dates = [earlier.until for earlier in self._stretches[: stretch.number]]
-        forecasting = [STRETCH.version, self.plan.settings(STRETCH) | {"data.until": None}]
+        files = [given.digest for given in self._stage.inputs.values() if isinstance(given, Source)]
+        forecasting = [self._stage.version, self.plan.settings(self._stage) | {"data.until": None}, files]
         # Cut by the reader: in the whole data, a later dividend rescales the earlier adjusted prices.
         start, end = (
             self._digests.get(day) or self._plan_as_of(day).data_digest for day in (stretch.until, stretch.end)

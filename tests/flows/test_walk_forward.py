@@ -140,6 +140,38 @@ def test_new_bars_add_folds_and_a_kill_or_a_correction_redoes_only_its_own(whole
     assert work_done(replayed(config, "predictor.steps=1", "data.until=2024-12-16")) == [True]
 
 
+def test_a_correction_or_a_calendar_redoes_no_fold_before_it_although_its_copy_was_pruned(tmp_path):
+    config, launched = write(tmp_path), []
+    (calendar := tmp_path / "closed.txt").write_text("2030-01-01")
+
+    def replay():
+        def launcher(spec, emit):
+            launched.append(spec.stage)
+            launch_inline(spec, emit)
+
+        launched.clear()
+        quick = ["promote.confidence=1", "warm_start=false", "tokenizer.steps=0", "validate.origins=4"]
+        return replayed(config, *quick, f"data.calendar={calendar}", "data.until=2024-12-24", launcher=launcher)
+
+    first = replay()
+    wrong = BARS["AAA"].copy()
+    wrong.loc[wrong["timestamp"] == "2024-12-19", PRICES] *= 1.1
+    write(tmp_path, BARS | {"AAA": wrong})
+    corrected = replay()
+    assert work_done(corrected) == [False, True]
+    assert launched[:2] == ["refit", "forecast-stretch"]
+    ours, theirs = (each["table"][each["table"]["origin"] < "2024-12-19"] for each in (first, corrected))
+    pd.testing.assert_frame_equal(ours, theirs, check_exact=True)
+
+    calendar = calendar.rename(tmp_path / "holidays.txt")
+    replay()
+    assert launched == []
+    calendar.write_text("2024-12-25")
+    assert "2024-12-25" in set(corrected["table"]["timestamp"].astype(str))
+    assert "2024-12-25" not in set(replay()["table"]["timestamp"].astype(str))
+    assert set(launched) <= {"refit", "forecast-stretch"}
+
+
 def test_a_new_dividend_redoes_no_fold(tmp_path):
     bars = BARS["AAA"]
     frames = {"AAA": bars.assign(adj_close=bars["close"] * np.where(bars["timestamp"] < "2024-12-19", 0.98, 1))}

@@ -22,7 +22,17 @@ from stagetune.training.registry.locate import locate_model
 from stagetune.training.store.verify import verify
 from tests.forecasting.case import CASE
 from tests.forecasting.made_up import PARITY, walk, write_data
-from tests.support.runs import Interruption, Recorder, files_of, flip_a_byte, plan_of, ran, run_inline, stage
+from tests.support.runs import (
+    Interruption,
+    Recorder,
+    files_of,
+    flip_a_byte,
+    launch_inline,
+    plan_of,
+    ran,
+    run_inline,
+    stage,
+)
 
 pytestmark = pytest.mark.usefixtures("blank_charts")
 
@@ -194,24 +204,95 @@ def test_a_damaged_copy_gives_way_to_its_twin_until_the_next_run(config):
     assert weights(served(config)) == good
 
 
-def test_a_refit_that_harms_the_champion_is_not_served(config, monkeypatch):
+def test_a_refit_that_harms_the_champion_is_not_served(config, first_week, monkeypatch):
+    good = weights(served(config))
     monkeypatch.setattr("stagetune.training.forecasting.refit._RATE_SHARE", 3000)
     result = run_inline(config, force=["refit"])
     assert any("raised its loss" in warning for warning in result.warnings)
-    assert weights(served(config)) == weights(result.model)
-    assert result.trained_until == str(BARS["AAA"].timestamp[239].date())
+    assert weights(stage(result, "refit").path) == weights(result.model)
+    assert (weights(served(config)), result.trained_until) == (good, first_week[1])
 
 
-def test_without_refit_the_twin_is_served_and_its_age_is_measured_on_the_bars(config):
+def test_only_a_person_goes_back_to_the_twin_and_its_age_is_measured_on_the_bars(config):
     def warns(*overrides):
         in_run = any("promote.max_age" in warning for warning in run_inline(config, *overrides).warnings)
         assert ("promote.max_age" in command("predict", config, config.parent / "data", *overrides).stderr) == in_run
         return in_run
 
-    assert not warns("promote.max_age=1d")
+    copy = served(config)
+    assert not warns("promote.max_age=1d", "promote.refit=false")
+    assert served(config) == copy
+    command("models", "promote", config, 1, "--held-out")
     assert warns("promote.max_age=11w", "promote.refit=false")
     assert not warns("promote.max_age=12w", "promote.refit=false")
     assert served(config) == served(config, held_out=True)
+
+
+def hourly(folder):
+    times = pd.date_range("2025-01-01", periods=200, freq="h")
+    write_data(folder, {symbol: bars[:200].assign(timestamp=times) for symbol, bars in BARS.items()})
+
+
+@pytest.mark.parametrize(
+    ("change", "overrides", "words"),
+    [
+        (lambda folder: None, ["data.until=2024-11-26"], "these bars end at 2024-11-26"),
+        (hourly, [], "these are bars of 1 hour"),
+        (lambda folder: arrive(folder, 1), ["data.path={}/data/AAA.csv"], "only 1 of the served model's 2 symbols"),
+        (lambda folder: arrive(folder, 1), ["promote.refit=false"], "without promote.refit"),
+    ],
+    ids=["older", "hourly", "fewer symbols", "no refit"],
+)
+def test_the_served_model_only_moves_forward_on_its_own_bars(config, first_week, change, overrides, words):
+    copy, before = served(config), weights(served(config))
+    change(config.parent)
+    result = run_inline(config, WINS, "retention.models=1", *(word.format(config.parent) for word in overrides))
+    assert (result.champion, result.trained_until, "refit" in ran(result)) == (1, first_week[1], False)
+    assert (served(config), weights(copy)) == (copy, before)
+    assert words in result.verdict[-2]
+    assert any(words in warning and "models promote CONFIG 2" in warning for warning in result.warnings)
+
+
+def test_the_old_copy_is_served_until_a_new_champion_has_its_own(config):
+    def killed_at_the_refit(spec, emit):
+        if spec.stage == "refit":
+            raise Interruption
+        launch_inline(spec, emit)
+
+    copy, newest = served(config), arrive(config.parent, 1)
+    with pytest.raises(Interruption):
+        run_inline(config, WINS, launcher=killed_at_the_refit)
+    assert (plan_of(config).champion.number, served(config)) == (2, copy)
+    assert run_inline(config, WINS).trained_until == newest
+    assert stagetune.load(config).version == 2
+
+
+def test_a_champion_keeps_its_adjustment_in_predict_the_gate_and_its_refit(config, tmp_path_factory):
+    """The champion adjusts. A run that does not must leave it as a run that does would."""
+    for symbol, bars in BARS.items():
+        prices = ["open", "high", "low", "close"]
+        traded = bars.assign(adj_close=bars["close"])
+        traded.loc[traded["timestamp"] < "2024-10-01", prices] *= 1.25
+        write_data(config.parent, {symbol: traded[:-10]})
+    other = shutil.copytree(config.parent, tmp_path_factory.mktemp("other"), dirs_exist_ok=True) / config.name
+    untrained = (LOSES, "tokenizer.steps=0", "predictor.steps=0")
+    plain, adjusted = run_inline(config, *untrained, "data.adjust=false"), run_inline(other, *untrained)
+    assert plain.metrics["champion"]["pinball"] == pytest.approx(adjusted.metrics["champion"]["pinball"], rel=1e-6)
+    assert plain.metrics["model"]["pinball"] != pytest.approx(adjusted.metrics["model"]["pinball"], rel=1e-3)
+    assert files_of(plain, "refit") == files_of(adjusted, "refit")
+
+    config.write_text(config.read_text().replace("data:\n", "data:\n  adjust: false\n"))
+    ours, theirs = (stagetune.load(each).predict(traded) for each in (config, other))
+    assert ours["close_q05"].tolist() == theirs["close_q05"].tolist()
+    assert "learnt from adjusted prices" in ours.attrs["notes"][0]
+
+
+def test_bars_that_are_passed_in_are_used_whole(config):
+    config.write_text(config.read_text().replace("data:\n", "data:\n  until: 2024-06-03\n"))
+    forecast = stagetune.load(config).predict(BARS["AAA"])
+    assert forecast["origin"][0] == BARS["AAA"]["timestamp"].max()
+    assert "used whole" in forecast.attrs["notes"][0]
+    assert "2024-12-03" in command("predict", config, config.parent / "data").stdout
 
 
 def test_bars_before_the_train_window_reach_no_weights(config):

@@ -34,5 +34,5 @@ def age_warnings(lineage: Lineage, newest: datetime, max_age: str | None) -> lis
         return []
     return [
         f"The served model has learnt from nothing after {format_time(learnt)}, and the bars reach "
-        f"{format_time(newest)}: that is over promote.max_age ({max_age}). A run with promote.refit=true renews it."
+        f"{format_time(newest)}: that is over promote.max_age ({max_age}). A run that refits renews it."
     ]

@@ -12,6 +12,7 @@ from stagetune.training.forecasting.bars.settings import READER_VERSION, READING
 from stagetune.training.forecasting.config import RECIPE_NAME, ForecastConfig
 from stagetune.training.forecasting.families import FAMILIES, family_of
 from stagetune.training.forecasting.predicting.options import Options
+from stagetune.training.forecasting.succession import objection
 from stagetune.training.pipeline.config.select import select
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.recipe import (
@@ -22,6 +23,7 @@ from stagetune.training.pipeline.recipe import (
     LoadedModel,
     PredictRequest,
     Recipe,
+    Served,
 )
 from stagetune.training.pipeline.scores import Comparison, Metric, Scores
 from stagetune.training.pipeline.sources.resolver import Resolver
@@ -141,6 +143,19 @@ class Forecasting(Recipe[ForecastConfig]):
     def can_continue(self, config: ForecastConfig, earlier: Mapping[str, Any]) -> bool:
         """By their parts, since the folder that an earlier `init` named may be gone."""
         return bool(config.tokenizer) == bool(earlier["tokenizer"])
+
+    def objection(self, run: Finished[ForecastConfig], served: Served) -> str | None:
+        return objection(run, served)
+
+    def reading_of(
+        self, config: ForecastConfig, earlier: Mapping[str, Any], read: Callable[[str], bytes]
+    ) -> ForecastConfig | None:
+        """A model keeps the adjustment that it was trained with."""
+        if (adjusts := bool(earlier["data"].get("adjust"))) == bool(config.data.adjust):
+            return None
+        if not adjusts and not json.loads(read("symbols.json")).get("adjusted"):
+            return None
+        return config.model_copy(update={"data": config.data.model_copy(update={"adjust": adjusts and "auto"})})
 
     def compare(self, challenger: Path, incumbent: Path) -> Comparison:
         from stagetune.training.forecasting.scoring.evaluation import compare

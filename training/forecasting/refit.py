@@ -13,12 +13,13 @@ from typing import Any
 from stagetune.training.engine.buckets import Sampler
 from stagetune.training.engine.world import World
 from stagetune.training.forecasting.bars.arrays import Bars
+from stagetune.training.forecasting.bars.summary import counted
 from stagetune.training.forecasting.card import Card
 from stagetune.training.forecasting.config import ForecastConfig
 from stagetune.training.forecasting.families import family_of
 from stagetune.training.forecasting.finetune import finetune_predictor
 from stagetune.training.forecasting.lineage import Lineage
-from stagetune.training.forecasting.scoring.calibrate import calibrate
+from stagetune.training.forecasting.scoring.calibrate import calibrate, last_bars
 from stagetune.training.forecasting.windows.batches import Windows
 from stagetune.training.forecasting.windows.buckets import build_buckets
 from stagetune.training.forecasting.windows.index import WindowIndex, format_time
@@ -42,7 +43,10 @@ def refit(job: Job[ForecastConfig], world: World) -> None:
         shutil.rmtree(job.output / "steps", ignore_errors=True)
         until = card.lineage.trained_until and format_time(card.lineage.trained_until)
         learnt = f"carried through {until}" if trained else "weights kept as they are"
-        job.note(summary=learnt + (", calibration renewed" if renewed else ""), trained_until=until)
+        bars = Bars(job.inputs["cache-data"])
+        renewal = ", calibration renewed" if renewed else ""
+        jumps = f", with no window across {counted(len(bars.jumps), 'unexplained jump')}" if len(bars.jumps) else ""
+        job.note(summary=learnt + renewal + jumps, trained_until=until, last_bars=last_bars(bars))
 
 
 class _Step:
@@ -82,7 +86,7 @@ def _train(job: Job[ForecastConfig], world: World, splits: Path, newest: Path) -
         if after > before + _MOST_LOSS_GROWTH * abs(before):
             job.warn(
                 f"Training the champion on the newest bars raised its loss on them from {before:.4g} to {after:.4g}, "
-                "so it is served without them. Look for bad bars, or train one with a lower predictor.learning_rate."
+                "so that training is dropped. Look for bad bars, or train one with a lower predictor.learning_rate."
             )
             return None
     return step.job.output
@@ -103,8 +107,8 @@ def _renew_calibration(job: Job[ForecastConfig], world: World, splits: Path) -> 
 
 
 def _assemble(output: Path, twin: Path, calibrated: Path, predictor: Path | None, world: World) -> Card:
-    family, card = family_of(calibrated), Card.read(calibrated)
-    card.tested_on_seen_bars = Card.read(twin).tested_on_seen_bars
+    own = Card.read(twin).model_dump(include={"adjust", "tested_on_seen_bars"})  # which no calibration changes
+    family, card = family_of(calibrated), Card.read(calibrated).model_copy(update=own)
     parts = {part: calibrated / part for part in family.parts}
     if predictor:
         parts["predictor"] = predictor

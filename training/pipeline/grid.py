@@ -16,6 +16,7 @@ Vary = str | Sequence[str] | Mapping[str, Sequence[Any]]
 """KEY=A,B texts, or lists of values by dotted key."""
 
 MOST_TRIALS = 1000
+_MOST_VALUES = 10_000  # for one key
 _EXAMPLE = "as in --vary predictor.learning_rate=1e-4,1e-3"
 
 
@@ -23,6 +24,10 @@ def as_texts(vary: Vary) -> list[str]:
     if not isinstance(vary, Mapping):
         return [vary] if isinstance(vary, str) else list(vary)
     lists = {key: values if isinstance(values, list | tuple | range) else [values] for key, values in vary.items()}
+    for key, own in lists.items():
+        if len(own) > _MOST_VALUES:
+            cause = f"that is {len(own):,} values, and the limit is {_MOST_VALUES:,}"
+            raise InputError(cause, place=f"--vary {key}", fix="list fewer")
     return [f"{key}={','.join(json.dumps(value, default=str) for value in own)}" for key, own in lists.items()]
 
 

@@ -93,6 +93,19 @@ class Findings:
 
 
 @dataclass(frozen=True)
+class Served:
+    """The version that is in service."""
+
+    held_out: "Manifest"
+
+    model: "Manifest"
+    """Its refitted copy, or else `held_out`."""
+
+    data: "Manifest | None"
+    """Of the cache-data that it was trained on."""
+
+
+@dataclass(frozen=True)
 class Freshness:
     trained_until: str | None = None
     """The last bar that the served model learnt from."""
@@ -158,6 +171,17 @@ class Recipe(ABC, Generic[C]):
     def can_continue(self, config: C, earlier: Mapping[str, Any]) -> bool:
         """Whether a warm start can go on from a model that was made with the `earlier` config."""
         return True
+
+    def objection(self, run: Finished[C], served: Served) -> str | None:
+        """A clause on why the run's data may neither replace nor refit the served model. Must be quick."""
+        return None
+
+    def reading_of(self, config: C, earlier: Mapping[str, Any], read: Callable[[str], bytes]) -> C | None:
+        """The config with which a model made with the `earlier` one reads the data, if that gives it other samples.
+
+        `read` gives a file of this run's cache-data.
+        """
+        return None
 
     def findings(self, run: Finished[C]) -> Findings:
         """The recipe's part of the report."""

@@ -21,6 +21,8 @@ def contenders_of(run: Finished[Any], lineup: Lineup) -> Contenders:
         initial=_contender(run, lineup, VALIDATE_INITIAL, run.stages.initial.name) if run.stages.initial else None,
         champion=_contender(run, lineup, VALIDATE_CHAMPION, None) if lineup.champion else None,
         scored_by=run.manifests[VALIDATE].key,
+        objection=lineup.objection(run),
+        is_refitted=run.stages.refit is not None,
     )
 
 

@@ -29,6 +29,12 @@ class Contenders:
     scored_by: str
     """The key of the model's validate stage."""
 
+    objection: str | None = None
+    """Why the model may not take the place of the one that is served, however well it scores."""
+
+    is_refitted: bool = False
+    """Whether a new champion will get a copy to be served in its place."""
+
 
 @dataclass(frozen=True)
 class Decision:
@@ -60,6 +66,8 @@ class Gate:
         self._model = contenders.model
         self._initial = contenders.initial
         self._champion = contenders.champion
+        self._objection = contenders.objection
+        self._is_refitted = contenders.is_refitted
 
     def decide(self, registry: Registry) -> Decision:
         registry.change(lambda state: self._register(state, self._model))
@@ -108,6 +116,8 @@ class Gate:
             return f"{name} is the champion: it was promoted by hand."
         if not self._settings.enabled:
             return f"{name} is registered and not promoted, because promote.enabled is false."
+        if self._objection:
+            return f"{name} is not judged: {self._objection}."
         if champion and any(past.champion == champion.number for past in state.judgements_of(version)):
             return f"{name} was judged before, and version {champion.number} was then promoted by hand."
         if champion and (self._champion is None or self._champion.digest != champion.model.digest):
@@ -128,6 +138,7 @@ class Gate:
         judgement = Judgement(challenger=number, promoted=passed, reason="", scored_by=self._scored_by)
         event = Change(judged=judgement, new_champion=number if passed else None)
         if state.champion:
+            event.awaits_copy = passed and self._is_refitted
             judgement.champion = state.champion.number
             judgement.champion_metrics, judgement.comparison = rival.metrics, rival.comparison
             outcome = "replaces" if passed else "does not replace"

@@ -1,8 +1,9 @@
 """The registered versions that a run starts from and competes with, as they stood when it began."""
 
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -10,10 +11,12 @@ from stagetune.training.pipeline.config.schema import Config
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.hashing import digest_json
 from stagetune.training.pipeline.plan import Plan
+from stagetune.training.pipeline.recipe import Finished, Served
 from stagetune.training.pipeline.sources.source import Source
+from stagetune.training.pipeline.stage import CACHE_DATA
 from stagetune.training.registry.ancestry import KeepsFingerprints, lineage_of, rival_of
 from stagetune.training.registry.registry import Change, Parent, Registry, State, Version
-from stagetune.training.store.artifacts import Manifest
+from stagetune.training.store.artifacts import Manifest, Ref
 from stagetune.training.store.records import DamagedError
 
 
@@ -66,6 +69,26 @@ class Lineup:
             source = self.model_of(version)
             assert source.folder is not None
             return kind.model_validate(settings | {"predictor": settings["predictor"] | {"init": str(source.folder())}})
+
+    def objection(self, run: Finished[Any]) -> str | None:
+        """Why this run may not change what is served, as things stand now."""
+        state, artifacts = self.registry.state(), self._plan.store.artifacts
+        if (version := state.served) is None:
+            return None
+        copy = state.copies.get(version.number)
+        # A starting model's record has no data, but that of the model that failed to beat it has.
+        same_data = (it for it in state.retained if it.data_digest == version.data_digest)
+        data = next((it.stages[CACHE_DATA] for it in same_data if CACHE_DATA in it.stages), None)
+
+        def whole(ref: Ref | None) -> Manifest | None:
+            with suppress(DamagedError):
+                return artifacts.find(ref) if ref else None
+            return None
+
+        if (held_out := whole(version.model)) is None:
+            return None
+        served = Served(held_out, whole(copy.model if copy else None) or held_out, whole(data))
+        return run.plan.recipe.objection(run, served)
 
     def commit(self) -> None:
         """Records a warm start's parent, so that a rerun on the same data does not start from its own result."""

@@ -3,7 +3,8 @@
 An event is added by exclusive create, so two writers cannot both act on the same state: the loser rereads.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -86,10 +87,16 @@ class Change(BaseModel):
     registered: Version | None = None
     judged: Judgement | None = None
     new_champion: int | None = Field(default=None, alias="crowned")
+    awaits_copy: bool = False
+    """With `new_champion`: what was served stays in service until the new champion has its copy."""
+
     rolled_back: bool = False
     parent: Parent | None = None
     retired: list[int] = []
     refitted: Copy | None = None
+
+    pinned: list[Ref] = []
+    """Models that the collector must keep, whatever becomes of their versions."""
 
     lost: int | None = None
     """A version that a run needed and found damaged."""
@@ -115,6 +122,10 @@ class State:
     copies: dict[int, Copy] = field(default_factory=dict)
     """By version: its newest, if it has one."""
 
+    stand_in: int | None = None
+    """A former champion that is still served, since the new one has no copy yet."""
+
+    pinned: set[Ref] = field(default_factory=set)
     judgements: list[Judgement] = field(default_factory=list)
     parents: dict[str, int | None] = field(default_factory=dict)
     """By data digest, oldest first."""
@@ -122,6 +133,10 @@ class State:
     @property
     def champion(self) -> Version | None:
         return self.versions[self.champions[-1]] if self.champions else None
+
+    @property
+    def served(self) -> Version | None:
+        return self.versions[self.stand_in] if self.stand_in else self.champion
 
     @property
     def rollback_target(self) -> Version | None:
@@ -154,7 +169,7 @@ class State:
 
     def surplus(self, keep: int, in_use: set[str]) -> list[int]:
         """Versions beyond the newest `keep`, except the champion, its rollback target, the parent and any in use."""
-        guarded = {*self.champions[-2:], *list(self.parents.values())[-1:]}
+        guarded = {*self.champions[-2:], self.stand_in, *list(self.parents.values())[-1:]}
         older = self.retained[:-keep]
         return [old.number for old in older if old.number not in guarded and old.model.digest not in in_use]
 
@@ -166,6 +181,7 @@ class State:
         if event.judged:
             self.judgements.append(event.judged)
         if (champion := event.new_champion) is not None:
+            self.stand_in = self.served.number if event.awaits_copy and self.served else None
             self.champions = [*(number for number in self.champions if number != champion), champion]
             self.lost.discard(champion)
             self.rolled_back.discard(self.versions[champion].identity)
@@ -178,6 +194,8 @@ class State:
         if copy := event.refitted:
             self.copies.pop(copy.version, None)
             self.copies |= {copy.version: copy} if copy.model else {}
+            self.stand_in = None if [copy.version] == self.champions[-1:] else self.stand_in
+        self.pinned.update(event.pinned)
         if event.retired:
             self.retired.update(event.retired)
         if event.lost:
@@ -187,6 +205,8 @@ class State:
             gone = self.retired | self.lost
             self.champions = [number for number in self.champions if number not in gone]
             self.parents = {data: number for data, number in self.parents.items() if number not in gone}
+        if event.rolled_back or event.lost in (self.stand_in or 0, *before):
+            self.stand_in = None
         if self.champions[-1:] != before:
             self.champion_since = event.time
 
@@ -219,9 +239,9 @@ class Registry:
         return None
 
     def version(self, number: int | None) -> Version:
-        """A retained version; None means the champion."""
+        """A retained version; None means the one that is served."""
         state = self.state()
-        found = state.champion if number is None else next((v for v in state.retained if v.number == number), None)
+        found = state.served if number is None else next((v for v in state.retained if v.number == number), None)
         if found:
             return found
         numbers = ", ".join(str(version.number) for version in state.retained)
@@ -229,15 +249,41 @@ class Registry:
         fix = f"`stagetune models promote CONFIG N` or --version take one of: {numbers}"
         raise InputError(cause, place=self._name, fix=fix if numbers else "train one with `stagetune run CONFIG`")
 
-    def promote(self, number: int) -> None:
+    def promote(self, number: int, held_out: bool = False) -> None:
+        """By hand, so it may go back in time. With `held_out`, the version's copy is dropped."""
         self._check_files(self.version(number))
-        self.change(lambda state: None if state.champion is self.version(number) else Change(new_champion=number))
 
-    def serve(self, copy: Copy) -> None:
         def decide(state: State) -> Change | None:
-            return None if state.copies.get(copy.version, Copy(version=copy.version)) == copy else Change(refitted=copy)
+            dropped = Copy(version=number) if held_out and number in state.copies else None
+            is_done = state.served is state.champion is self.version(number) and not dropped
+            return None if is_done else Change(new_champion=number, refitted=dropped)
 
         self.change(decide)
+
+    def serve(self, copy: Copy) -> None:
+        """Unless it would take the place of a whole copy that has learnt from later bars."""
+
+        def decide(state: State) -> Change | None:
+            own = state.copies.get(copy.version)
+            replaces = state.stand_in if state.champions[-1:] == [copy.version] else None
+            # A new champion that does not train has no such date, and must still get its turn.
+            rivals = [own, state.copies.get(replaces) if replaces and copy.trained_until else None]
+            if (own == copy and not replaces) or any(rival and self._is_newer(rival, copy) for rival in rivals):
+                return None
+            return Change(refitted=copy)
+
+        self.change(decide)
+
+    def pin(self, models: Sequence[Ref]) -> None:
+        self.change(lambda state: None if state.pinned.issuperset(models) else Change(pinned=list(models)))
+
+    def _is_newer(self, copy: Copy, other: Copy) -> bool:
+        if copy.model and (copy.trained_until or "") > (other.trained_until or ""):
+            artifacts = Artifacts(self._storage)
+            with suppress(DamagedError):
+                artifacts.open(artifacts.find(copy.model))
+                return True
+        return False
 
     def roll_back(self) -> None:
         def decide(state: State) -> Change:

@@ -50,7 +50,7 @@ class VersionRow:
 
 
 def live_sentence(state: State) -> str:
-    return f"Version {state.champion.number} is live." if state.champion else "No version is live."
+    return f"Version {state.served.number} is live." if state.served else "No version is live."
 
 
 def deciding_metric(recipe: Recipe[Any], state: State) -> tuple[str, Metric]:

@@ -139,6 +139,7 @@ class _Collector:
         if name == self._config.name:
             registry.change(retire)
         state = registry.state()
+        self._refs.update(state.pinned)
         reports = reports_of(self._store.artifacts, name, state)
         for version in state.retained:
             if name != self._config.name or version.number not in self._freed.retired:

@@ -1,6 +1,7 @@
 """What a replay keeps: a name of its own, with a registry and names/<that name>/folds/000001.{json,parquet} and on.
 
 A fold's record is written last, and outlives its artifacts. So old models can be pruned, and new bars rerun no fold.
+Each fold's champion is kept, so that a correction can start from there.
 """
 
 import hashlib
@@ -16,12 +17,13 @@ from pydantic import BaseModel
 from stagetune.training.forecasting.replay.timeline import Stretch
 from stagetune.training.pipeline.hashing import digest_json
 from stagetune.training.pipeline.outcome import Outcome, RunResult
+from stagetune.training.pipeline.stage import REFIT
 from stagetune.training.registry.registry import Registry, State
 from stagetune.training.store.artifacts import Ref
 from stagetune.training.store.records import DamagedError, encode, try_record
 from stagetune.training.store.store import Store
 
-_INTERNAL = {"trained_on", "forecast_on", "events", "models", "table_digest"}
+_INTERNAL = {"stand_in", "trained_on", "forecast_on", "events", "models", "table_digest"}
 
 
 def replay_name(name: str) -> str:
@@ -39,6 +41,7 @@ class Fold(BaseModel):
     promoted: bool
     version: int | None
     champion: int
+    stand_in: int | None = None
     trained_until: str | None
     verdict: list[str]
     warnings: list[str]
@@ -51,7 +54,7 @@ class Fold(BaseModel):
     """How long the registry's log was afterwards."""
 
     models: list[Ref]
-    """The champion, and last the model that was served: the same one, unless it was refitted."""
+    """The champion, and last the model that was served."""
 
     forecast: Outcome | None = None
     forecast_on: str = ""
@@ -59,18 +62,25 @@ class Fold(BaseModel):
 
     @classmethod
     def of(cls, stretch: Stretch, run: RunResult, state: State, trained_on: str) -> Self:
-        champion = state.champion
-        assert champion is not None
-        copy = state.copies.get(champion.number)
+        champion, served = state.champion, state.served
+        assert champion is not None and served is not None
+        copy = state.copies.get(served.number)
         return cls(
             **run.model_dump(include={"promoted", "version", "trained_until", "verdict", "warnings", "stages"}),
             number=stretch.number,
             until=stretch.until,
             champion=champion.number,
+            stand_in=state.stand_in,
             trained_on=trained_on,
             events=state.events,
-            models=[champion.model, *([copy.model] if copy and copy.model else [])],
+            models=[champion.model, copy.model if copy and copy.model else served.model],
         )
+
+    @property
+    def needed(self) -> list[Ref]:
+        """The models that are kept for as long as the fold is. Its own refit is large, and can be made again."""
+        refits = {outcome.key for outcome in self.stages if outcome.name == REFIT}
+        return [model for model in dict.fromkeys(self.models) if model.key not in refits]
 
     @property
     def decision(self) -> str:
@@ -95,7 +105,7 @@ class Folds:
     def reusable(self, wanted: Iterable[tuple[str, str]], count: int) -> list[Fold]:
         """The first folds, as far as they are the `count` that are `wanted`: each its (trained_on, forecast_on).
 
-        The last of them may need its forecasts again, and then has no `forecast`.
+        Those that need their forecasts again have no `forecast`.
         """
         kept: list[Fold] = []
         for number, (trained_on, forecast_on) in enumerate(wanted, 1):
@@ -103,12 +113,20 @@ class Folds:
             if fold is None or fold.trained_on != trained_on:
                 break
             fold.mark_cached()
-            kept.append(fold)
             if fold.forecast_on != forecast_on or not self._has_table(fold):
                 fold.forecast = None
-                break
-        is_complete = len(kept) == count and kept[-1].forecast is not None
-        return kept if is_complete or (kept and self._can_go_on_from(kept[-1])) else []
+                if not self._can_go_on_from(fold):
+                    break
+            kept.append(fold)
+        while 0 < len(kept) < count and not self._can_go_on_from(kept[-1]):
+            kept.pop()
+        return kept
+
+    def is_whole(self, model: Ref) -> bool:
+        with suppress(DamagedError):
+            self._store.artifacts.open(self._store.artifacts.find(model))
+            return True
+        return False
 
     def rewind(self, kept: Sequence[Fold]) -> None:
         """Forgets all that came after these folds, so that no model of a later date can be met."""
@@ -124,7 +142,9 @@ class Folds:
     def forecasts(self, folds: Sequence[Fold]) -> pd.DataFrame:
         """`predict`'s columns, and `fold`: the date of the retraining that each row followed."""
         tables = [
-            pd.read_parquet(io.BytesIO(self._table(fold))).assign(version=fold.champion, fold=fold.until)
+            pd.read_parquet(io.BytesIO(self._table(fold))).assign(
+                version=fold.stand_in or fold.champion, fold=fold.until
+            )
             for fold in folds
         ]
         return pd.concat([table for table in tables if len(table)], ignore_index=True)
@@ -138,11 +158,9 @@ class Folds:
         return False
 
     def _can_go_on_from(self, fold: Fold) -> bool:
-        """After a correction to old bars, the champion of that time may have been pruned."""
         with suppress(DamagedError):
-            for model in fold.models:
-                self._store.artifacts.open(self._store.artifacts.find(model))
-            return Registry(self._storage, self._name).state().events >= fold.events
+            is_logged = Registry(self._storage, self._name).state().events >= fold.events
+            return is_logged and all(map(self.is_whole, fold.needed))
         return False
 
     def _delete_after(self, last: int, folder: str) -> None:

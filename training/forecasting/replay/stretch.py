@@ -23,7 +23,8 @@ _HISTORY_BARS, _HISTORY_TIME = 10_000, np.timedelta64(10, "W")
 def forecast_stretch(job: Job[ForecastConfig], world: World) -> None:
     """Every symbol that has a bar at an origin is forecast from it, whatever becomes of the symbol afterwards."""
     bars, data = Bars(job.inputs["cache-data"]), job.config.data
-    forecaster = Forecaster(job.inputs["model"], str(world.device), vars(data) | {"until": None})
+    calendar = {"calendar": job.files["calendar"][0].url} if "calendar" in job.files else {}
+    forecaster = Forecaster(job.inputs["model"], str(world.device), vars(data) | calendar | {"until": None})
     rows = np.flatnonzero(bars.times > np.datetime64(data.cutoff or 0, "us"))
     rows = np.setdiff1d(rows, bars.offsets)  # a first bar has no history
     rows = rows[np.argsort(bars.times[rows], kind="stable")]

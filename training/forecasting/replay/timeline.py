@@ -1,9 +1,9 @@
 """The dates at which a replay retrains, and the bars that arrive between them."""
 
-from collections.abc import Iterator
+from bisect import bisect_left
 from dataclasses import dataclass
 from datetime import date, datetime
-from itertools import count, pairwise
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -48,26 +48,34 @@ class Timeline:
             cause = f"the bars run from {format_time(calendar[0])} to {format_time(calendar[-1])}"
             raise InputError(cause, place="--from", fix="name a date between them, late enough to train a model")
         stretches: list[Stretch] = []
-        for until, end in pairwise(self._dates()):
-            after, last = self._cutoff(until), self._cutoff(end)
-            if after >= calendar[-1]:
-                break
-            if calendar[np.searchsorted(calendar, after, "right")] <= last:
-                if self._reading.until and self._cutoff(self._reading.until) < last:
-                    end = self._reading.until
-                stretches.append(Stretch(len(stretches) + 1, until, end))
+        number = 0
+        while (after := self._cutoff(self._date(number))) < calendar[-1]:
+            number = self._last_date_before(calendar[np.searchsorted(calendar, after, "right")], number)
+            until, end = self._date(number), self._date(number := number + 1)
+            if self._reading.until and self._cutoff(self._reading.until) < self._cutoff(end):
+                end = self._reading.until
+            stretches.append(Stretch(len(stretches) + 1, until, end))
             if len(stretches) > MOST_FOLDS:
                 fix = "lengthen it, or start later with --from"
                 raise InputError(f"that is over {MOST_FOLDS:,} retrainings", place="--every", fix=fix)
         return stretches
 
-    def _dates(self) -> Iterator[str]:
+    def _last_date_before(self, bar: np.datetime64, number: int) -> int:
+        """From date `number` on, which is before the bar. By bisection, so that the work follows the bars."""
+
+        def cutoff(further: int) -> np.datetime64:
+            return self._cutoff(self._date(number + further))
+
+        reach = 1
+        while cutoff(reach) < bar:
+            reach *= 2
+        return number + bisect_left(range(reach), bar, lo=reach // 2, key=cutoff) - 1
+
+    def _date(self, number: int) -> str:
         """Each is counted from the start, so that the 31st comes back after February."""
         in_days = "T" not in self.start and self._unit not in ("min", "h")
-        first = pd.Timestamp(datetime.fromisoformat(self.start))
-        for number in count():
-            moment = first + span_offset(self.every, times=number)
-            yield (moment.date() if in_days else moment).isoformat()
+        moment = pd.Timestamp(datetime.fromisoformat(self.start)) + span_offset(self.every, times=number)
+        return str((moment.date() if in_days else moment).isoformat())
 
     def _cutoff(self, until: str) -> np.datetime64:
         return np.datetime64(self._reading.model_copy(update={"until": until}).cutoff or 0, "us")

@@ -10,6 +10,7 @@ _BLENDED = {
     "worse": "The network makes the volatility model worse.",
     "unclear": "What the network adds to the volatility model cannot be told from nothing.",
 }
+_UNJUDGED = "The network cannot be judged: this forecast is the volatility model's."
 
 
 def network_verdict(scorecard: Scorecard, card: Card) -> Comparison:
@@ -19,8 +20,7 @@ def network_verdict(scorecard: Scorecard, card: Card) -> Comparison:
         return versus.model_copy(update={"detail": f"It is the network alone. {versus.detail}"})
     if "network" not in scorecard.rows:
         detail = f"Its pretrained weights may have seen bars up to {card.lineage.cutoff}, so it is not scored on these."
-        headline = "The network cannot be judged: this forecast is the volatility model's."
-        return versus.model_copy(update={"headline": headline, "detail": detail})
+        return versus.model_copy(update={"headline": _UNJUDGED, "detail": detail})
     alone = scorecard.compare("network", "volatility")
     by_itself = f"The network alone has a pinball loss {in_words(alone.change or 0, alone.interval)}."
     if blend.uses_network:

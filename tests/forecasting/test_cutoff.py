@@ -1,0 +1,96 @@
+"""Published weights may know the bars before their cutoff, so those earn them nothing."""
+
+import json
+import shutil
+from datetime import date
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import stagetune
+from stagetune.training.forecasting.calibration import sample_quantiles
+from stagetune.training.forecasting.card import Card
+from stagetune.training.forecasting.families import family_of
+from stagetune.training.forecasting.families.kronos.network import KronosNetwork
+from stagetune.training.forecasting.network import Distribution
+from tests.forecasting.made_up import PARITY, walk, write_config, write_data
+from tests.support.runs import ran, run_inline
+
+BARS = walk(400, end="2019-12-31")
+
+
+@pytest.fixture(scope="module")
+def old_bars(tmp_path_factory):
+    """The config and its first run, with a network that knows every bar by heart."""
+    closes = BARS.set_index("timestamp")["close"]
+
+    def by_heart(self, batch, samples, seed, sampling):
+        known = np.array([closes.reindex(history.future, method="nearest") for history in batch])
+        paths = known[:, None, :, None] * np.linspace(0.999, 1.001, samples)[:, None, None] * np.ones(6)
+        return Distribution(sample_quantiles(paths[..., 3]), paths)
+
+    write_data(folder := tmp_path_factory.mktemp("cutoff"), {"AAA": BARS})
+    config = write_config(
+        folder,
+        data={"lookback": 12, "horizon": 2},
+        tokenizer={"steps": 0},
+        predictor={"init": str(PARITY), "steps": 1, "batch_size": 4},
+        promote={"refit": True},
+        runtime={"micro_batch": 4},
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+        patch.setattr(KronosNetwork, "forecast", by_heart)
+        yield config, run_inline(config)
+
+
+def test_a_first_run_before_the_cutoff_serves_and_scores_the_volatility_model_alone(old_bars):
+    _, result = old_bars
+    card = Card.read(Path(result.model))
+    assert (card.blend.centre, card.blend.spread, card.calibration) == (0, 0, None)
+    assert result.metrics["model"]["pinball"] == pytest.approx(result.metrics["volatility"]["pinball"])
+    assert "network" not in result.metrics
+    assert not {"token_loss", "coverage_90_raw"} & set(result.metrics["model"])
+    assert result.verdict[1].startswith("The network cannot be judged")
+    assert result.trained_until == "2019-12-31"
+    assert any("may have seen bars up to 2024-06-30" in warning for warning in result.warnings)
+
+
+def test_forecasts_before_the_cutoff_are_flagged_and_not_scored(old_bars):
+    config, _ = old_bars
+    for model in (stagetune.load(config, held_out=True), stagetune.load(PARITY)):
+        assert model.predict(walk(50, end="2024-06-28"))["flags"][0] == "seen"
+        assert model.predict(walk(50, end="2024-07-01"))["flags"][0] == ""
+    early = stagetune.load(config, held_out=True).predict(BARS[:-5].assign(symbol="AAA"))
+    assert "no calibration" not in " ".join(early.attrs["notes"])
+    scored = stagetune.score(config, [early])
+    assert (scored["seen"], scored["scored"]) == (1, 0)
+
+
+def test_the_network_alone_has_no_score_before_the_cutoff(old_bars):
+    result = run_inline(old_bars[0], "calibrate.blend=false", "name=alone", "promote.refit=false")
+    assert (result.metrics["model"], result.versus["baseline"]) == ({}, "unclear")
+    assert "Bars up to 2024-06-30 were used" in result.verdict[0]
+
+
+def test_a_stated_cutoff_trains_nothing_again_and_a_stored_weight_from_before_it_is_void(old_bars, tmp_path):
+    result = run_inline(old_bars[0], "predictor.cutoff=2019-10-01", "name=stated", "promote.refit=false")
+    assert ran(result)[0] == "calibrate"
+    card = Card.read(Path(result.model))
+    assert (card.lineage.cutoff, result.versus["volatility"]) == (date(2019, 10, 1), "better")
+    assert "Fitted on 23 validation forecasts" in Path(result.report).read_text()  # of 38
+
+    stored = shutil.copytree(result.model, tmp_path / "stored", copy_function=shutil.copyfile)
+    fields = json.loads((stored / "stagetune.json").read_text())
+    del fields["lineage"]["cutoff"]
+    (stored / "stagetune.json").write_text(json.dumps(fields))
+    assert card.blend.centre > 0.5
+    assert (Card.read(stored).blend.centre, Card.read(stored).lineage.cutoff) == (0, date(2024, 6, 30))
+
+
+@pytest.mark.parametrize(
+    ("init", "cutoff"), [("amazon/chronos-bolt-small", date(2024, 11, 26)), ("amazon/chronos-2", date(2025, 10, 20))]
+)
+def test_chronos_has_its_release_date(init, cutoff):
+    assert family_of(init).cutoff(init) == cutoff
