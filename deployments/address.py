@@ -13,7 +13,7 @@ from stagetune.training.store.store import user_folder
 
 def service_folder() -> Path:
     """Where `up` keeps its database and its logs."""
-    return user_folder().absolute() / "service"
+    return user_folder().resolve() / "service"
 
 
 class RunningUp(BaseModel):
@@ -21,6 +21,7 @@ class RunningUp(BaseModel):
 
     url: str
     pid: int
+    generated_password: str | None = None
 
     def announce(self) -> None:
         (service_folder() / "up.json").write_text(self.model_dump_json(), encoding="utf-8")
@@ -33,7 +34,8 @@ class RunningUp(BaseModel):
     def find(cls) -> "RunningUp | None":
         with suppress(OSError, ValueError, psutil.Error):
             found = cls.model_validate_json((service_folder() / "up.json").read_bytes())
-            if "up" in psutil.Process(found.pid).cmdline():  # the file outlives kill -9, and ids are used again
+            process = psutil.Process(found.pid)  # the file outlives kill -9, and ids are used again
+            if "up" in process.cmdline() and process.uids().effective == os.geteuid():
                 return found
         return None
 
@@ -48,6 +50,12 @@ def configured_url() -> str | None:
         saved = tomllib.loads(file.read_text(encoding="utf-8"))
         return str(saved["profiles"][os.environ.get("PREFECT_PROFILE") or saved["active"]]["PREFECT_API_URL"]) or None
     return None
+
+
+def login_for(url: str) -> dict[str, str]:
+    """The Prefect setting that gets this account into its own `up`, if that has generated a password."""
+    up = RunningUp.find()
+    return {"PREFECT_API_AUTH_STRING": up.generated_password} if up and up.url == url and up.generated_password else {}
 
 
 def server_urls() -> list[str]:

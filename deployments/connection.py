@@ -29,7 +29,9 @@ def problem_with(url: str) -> str | None:
                 client.hello()
     except httpx.HTTPStatusError as error:
         status = error.response.status_code
-        if status in (httpx.codes.UNAUTHORIZED, httpx.codes.FORBIDDEN):
+        if status == httpx.codes.FORBIDDEN:
+            return "is another account's, or does not accept PREFECT_API_KEY"
+        if status == httpx.codes.UNAUTHORIZED:
             return "wants a password (PREFECT_API_AUTH_STRING) or a key (PREFECT_API_KEY)"
         return f"answers with HTTP status {status}"
     except Exception:

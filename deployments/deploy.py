@@ -10,7 +10,7 @@ import httpx
 from prefect.client.orchestration import get_client
 from prefect.settings import get_current_settings
 
-from stagetune.deployments.address import service_folder
+from stagetune.deployments.access import secure_service_folder
 from stagetune.deployments.children import Child, counting_stop_signals, watch_until_told
 from stagetune.deployments.connection import problem_with
 from stagetune.deployments.definitions import HEARTBEAT_SECONDS, deployment, watch_for_dead_runs
@@ -57,7 +57,7 @@ def serve_here(configs: Sequence[str]) -> None:
     os.environ["PREFECT_API_URL"] = _server()
     os.environ.setdefault("PREFECT_CLIENT_MAX_RETRIES", _RETRIES)
     _try_to_watch_for_dead_runs()
-    service_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+    secure_service_folder()
     with counting_stop_signals() as signals:
         arguments = ["shared", *(spec.model_dump_json() for spec in specs)]
         runner = Child("runner", arguments, [], signal.SIGTERM, log=f"serve-{specs[0].name}")

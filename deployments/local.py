@@ -14,7 +14,7 @@ from prefect.client.orchestration import get_client
 from prefect.events.worker import EventsWorker
 from prefect.exceptions import TerminationSignal
 
-from stagetune.deployments.address import server_urls
+from stagetune.deployments.address import login_for, server_urls
 from stagetune.deployments.connection import prefect_settings, problem_with
 from stagetune.flows import body_of, flow_named
 from stagetune.tasks.runtime.caller import CALLER, Caller
@@ -28,8 +28,9 @@ def run_locally(flow: str, work: Work, config: str | Path, overrides: Overrides,
     shown = [f"{key}={value}" for key, value in parse_overrides(overrides).items()]
     parameters = redact_all({"config": str(Path(config).expanduser().absolute()), "overrides": shown, **others})
     for url in server_urls():
-        if (problem := problem_with(url) or _run_with_server(flow, Caller(work), url, parameters)) is None:
-            return work.document()
+        with prefect_settings(**login_for(url)):
+            if (problem := problem_with(url) or _run_with_server(flow, Caller(work), url, parameters)) is None:
+                return work.document()
         print(redact(f"The Prefect server at {url} {problem}; running without it."), file=sys.stderr)
     # The flow would start a temporary server that no one can look at: ten seconds, and an orphan after kill -9.
     work.walk(body_of(flow))

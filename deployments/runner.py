@@ -8,6 +8,7 @@ import os
 import shlex
 import signal
 import sys
+import tempfile
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -21,6 +22,7 @@ from prefect.events.filters import EventFilter, EventNameFilter, EventRelatedFil
 from prefect.runner import Runner
 from prefect.states import Crashed
 
+from stagetune.deployments.address import login_for, service_folder
 from stagetune.deployments.connection import problem_with
 from stagetune.deployments.definitions import HEARTBEAT_SECONDS, TAG, deployment, watch_for_dead_runs
 from stagetune.deployments.specs import DeploymentSpec, listing
@@ -29,6 +31,7 @@ from stagetune.training.pipeline.config.loading import load_config
 from stagetune.training.pipeline.redaction import redact
 from stagetune.training.recipes import RECIPES
 
+_PASSWORD = "PREFECT_API_AUTH_STRING"
 _UNFINISHED = [StateType.PENDING, StateType.RUNNING, StateType.CANCELLING]
 _TOLD_STATES = ("Running", "Completed", "Failed", "Suspended", "Cancelled", "Crashed")
 _SHARED_POLL_SECONDS = 10  # Prefect's default; Prefect Cloud limits the rate of requests
@@ -60,10 +63,12 @@ def _crash_unfinished_stages(flow_run: UUID) -> None:
 
 
 def _welcome(url: str, specs: list[DeploymentSpec]) -> str:
-    password = "  export PREFECT_API_AUTH_STRING=USER:PASSWORD\n" * ("PREFECT_API_AUTH_STRING" in os.environ)
+    generated = login_for(url).get(_PASSWORD)
+    password = f"  export {_PASSWORD}={shlex.quote(generated or 'USER:PASSWORD')}\n" * (_PASSWORD in os.environ)
+    kept = f"Your browser will ask for this password: {generated}\nIt is kept in {service_folder()}\n" * bool(generated)
     site = url.removesuffix("/api")
     return (
-        f"Stagetune is up: {site}\nModels and reports: {site}{ROOT}/\n\n{listing(specs)}\n\n"
+        f"Stagetune is up: {site}\nModels and reports: {site}{ROOT}/\n{kept}\n{listing(specs)}\n\n"
         f"Start a run from another terminal:\n  export PREFECT_API_URL={shlex.quote(url)}\n{password}"
         f"  {specs[0].command}\n\nCtrl-C stops it.\n"
     )
@@ -113,6 +118,7 @@ def main() -> None:
     url = os.environ["PREFECT_API_URL"]
     while problem_with(url):  # if the server dies instead, `up` stops this process
         time.sleep(0.5)
+    tempfile.tempdir = str(service_folder())  # or Prefect works below /tmp/runner_storage, which anyone can make first
     # One run at a time, since each expects the machine's processors and memory for itself.
     runner = Runner(
         "stagetune",

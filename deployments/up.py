@@ -9,20 +9,21 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
+from stagetune.deployments.access import PASSWORD_SETTINGS, generated_password, given_password, secure_service_folder
 from stagetune.deployments.address import RunningUp, service_folder
 from stagetune.deployments.children import POLL_SECONDS, STOP_SECONDS, Child, counting_stop_signals, watch_until_told
+from stagetune.deployments.peers import can_tell_accounts
 from stagetune.deployments.specs import DEFAULT, DeploymentSpec, read_specs
 from stagetune.tasks.runtime.preparation import demo_config
 from stagetune.training.pipeline.errors import InputError
 
-_PASSWORD_SETTINGS = ("PREFECT_SERVER_API_AUTH_STRING", "PREFECT_API_AUTH_STRING")
 _OF_ANOTHER_SERVER = ("_PROFILE", "_API_KEY", "_AUTH_STRING", "_URL", "_BASE_PATH", "_SERVE_BASE")
 
 
 def serve(configs: Sequence[str], host: str, port: int) -> None:
-    password = _password()
-    service_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-    _set_prefect_apart(password)
+    password = given_password()
+    secure_service_folder()
+    _set_prefect_apart()
     specs = read_specs(configs, runs_here=True)
     pages = {spec.name: spec.config for spec in specs or read_specs([str(demo_config())], runs_here=True)}
     specs.insert(0, DeploymentSpec(name=DEFAULT, config=next(iter(pages.values()))))
@@ -30,8 +31,11 @@ def serve(configs: Sequence[str], host: str, port: int) -> None:
     with ExitStack() as stack:
         lock = stack.enter_context(_only_up())
         listener = stack.enter_context(_bind(host, port, password))
+        generated = None if password or can_tell_accounts(listener.getsockname()[0]) else generated_password()
+        if login := password or generated:
+            os.environ.update(dict.fromkeys(PASSWORD_SETTINGS, login))
         os.environ["PREFECT_API_URL"] = url = _url(listener)
-        RunningUp(url=url, pid=os.getpid()).announce()
+        RunningUp(url=url, pid=os.getpid(), generated_password=generated).announce()
         stack.callback(RunningUp.withdraw)
         print("Starting the Prefect server...", flush=True)
 
@@ -43,16 +47,7 @@ def serve(configs: Sequence[str], host: str, port: int) -> None:
         watch_until_told(signals, server, runner)
 
 
-def _password() -> str | None:
-    for name in _PASSWORD_SETTINGS:
-        if password := os.environ.get(name):
-            if not (password.partition(":")[2] and password.isascii()):
-                raise InputError("this is not USER:PASSWORD in ASCII", place=name, fix="set it like admin:PASSWORD")
-            return password
-    return None
-
-
-def _set_prefect_apart(password: str | None) -> None:
+def _set_prefect_apart() -> None:
     """From the user's own profile, database and server, for this process and those it starts."""
     folder = service_folder()
     for name in [name for name in os.environ if name.startswith("PREFECT_") and name.endswith(_OF_ANOTHER_SERVER)]:
@@ -68,7 +63,6 @@ def _set_prefect_apart(password: str | None) -> None:
         PREFECT_SERVER_LOGS_STREAM_OUT_ENABLED="true",  # these two let `--watch` show the log lines
         PREFECT_SERVER_LOGS_STREAM_PUBLISHING_ENABLED="true",
     )
-    os.environ.update(dict.fromkeys(_PASSWORD_SETTINGS, password) if password else {})
     exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     os.environ["no_proxy"] = ",".join(filter(None, [exempt, "127.0.0.1"]))
 
@@ -94,7 +88,7 @@ def _only_up() -> Iterator[int]:
 
 
 def _bind(host: str, port: int, password: str | None) -> socket.socket:
-    """The server starts listening on it when it is ready."""
+    """Listens at once: until then another account could take the port, and hand our runner its own runs."""
     try:
         address = ipaddress.ip_address("127.0.0.1" if host == "localhost" else host)
     except ValueError:
@@ -109,6 +103,7 @@ def _bind(host: str, port: int, password: str | None) -> socket.socket:
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     try:
         listener.bind((str(address), port))
+        listener.listen()
     except OSError as error:
         listener.close()
         cause = f"cannot listen on {host}, port {port}: {error.strerror}"

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from stagetune.training.pipeline.config.schema import Comet
+from stagetune.training.store.privacy import make_private
 
 _POLL_SECONDS = 0.5
 _LONGEST_LIFE_AFTER_THE_RUN = 6 * 3600  # only reached if the run was killed, and so is not there to stop this process
@@ -48,7 +49,7 @@ def _start(settings: Comet, key: str, name: str, tags: list[str], parameters: di
     import comet_ml
 
     if settings.offline:
-        Path(settings.offline_folder).mkdir(parents=True, exist_ok=True)
+        make_private(Path(settings.offline_folder))
     experiment = comet_ml.start(
         project_name=settings.project,
         workspace=settings.workspace,

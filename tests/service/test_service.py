@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+import socket
 import sys
 import zipfile
 from datetime import UTC, datetime, timedelta
@@ -23,6 +24,7 @@ from websockets.sync.client import connect
 from stagetune.tasks.runtime.markdown import as_text
 from tests.forecasting.made_up import bars_around
 from tests.service.harness import MARKUP, Up, eventually, goes_on_without_its_lease, served, web_server, write_config
+from tests.support.accounts import as_nobody, needs_root
 from tests.support.browser import browser_page, needs_chromium
 from tests.support.commands import REAL, command, finish, job_processes, stages_of, wait_until
 from tests.support.paths import ROOT
@@ -233,6 +235,62 @@ def test_another_web_page_cannot_start_a_run(up):
     assert own.headers["X-Frame-Options"] == "SAMEORIGIN"
     with pytest.raises(InvalidStatus, match="403"):
         connect(f"{up.url.replace('http', 'ws', 1)}/events/in", origin="https://page.example", proxy=None)
+
+
+STRANGER = """
+port, start = int(sys.argv[1]), sys.argv[2]
+socket_headers = {"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Version": "13"}
+requests = [
+    *(("GET", path, {}) for path in ("/", "/v2/", "/ui-settings", "/api/health", "/stagetune/", "/stagetune/bars")),
+    ("GET", "/api/events/in", socket_headers | {"Sec-WebSocket-Key": "A" * 22 + "=="}),
+    ("POST", start, {}),
+    ("POST", start, {"X-Forwarded-For": f"127.0.0.1:{sys.argv[3]}"}),
+]
+for method, path, headers in requests:
+    client = http.client.HTTPConnection("127.0.0.1", port)
+    client.request(method, path, "{}" if method == "POST" else None, headers | {"Content-Type": "application/json"})
+    print(client.getresponse().status)
+"""
+
+
+@needs_root
+def test_another_account_is_refused_everywhere(up):
+    start, port = f"/api/deployments/{up.deployment('default')['id']}/create_flow_run", httpx.URL(up.url).port
+    before = len(up.runs())
+    with socket.create_connection(("127.0.0.1", port)) as ours:
+        assert as_nobody(STRANGER, port, start, ours.getsockname()[1]).split() == ["403"] * 9
+    assert len(up.runs()) == before
+
+
+def test_a_tunnel_is_let_in_but_not_what_a_proxy_passes_on(up):
+    get = partial(httpx.get, f"{up.url}/health", trust_env=False, timeout=120)
+    assert get(headers={"Host": "localhost:8080"}).status_code == 200
+    for header in ({"X-Forwarded-For": "192.0.2.1"}, {"Forwarded": "for=192.0.2.1"}):
+        assert get(headers=header).status_code == 403
+
+
+def test_up_has_one_port_and_no_folder_in_a_public_place(up, two_runs):
+    processes = psutil.Process(up.process.pid).children(recursive=True)
+    ports = {it.laddr.port for process in processes for it in process.net_connections() if it.status == "LISTEN"}
+    assert ports == {httpx.URL(up.url).port}
+    assert list((up.folder / "home/service/runner_storage").iterdir())
+
+
+@pytest.mark.slow
+def test_where_accounts_cannot_be_told_apart_a_password_is_made_printed_and_used(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import stagetune.deployments.peers as peers; peers._TABLES = ()")
+    up = Up(tmp_path, {"PYTHONPATH": f"{tmp_path}:{ROOT}"}, proxy="")
+    try:
+        up.start(write_config(tmp_path))
+        password = (tmp_path / "home/service/password").read_text().strip()
+        assert f"export PREFECT_API_AUTH_STRING={password}\n" in up.output
+        count = partial(httpx.post, f"{up.url}/flow_runs/count", trust_env=False, timeout=120)
+        page = httpx.get(up.url.replace("/api", "/stagetune/"), trust_env=False, timeout=120)
+        assert count().status_code == page.status_code == 401
+        assert "running without it" not in finish(up.stagetune("run", "bars.yaml")).stderr
+        assert count(auth=tuple(password.split(":"))).json() == 1
+    finally:
+        up.stop()
 
 
 def test_a_second_up_names_the_first(up):

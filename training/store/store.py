@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from stagetune.training.pipeline.config.schema import Runtime
@@ -11,6 +12,7 @@ from stagetune.training.pipeline.hashing import digest_json
 from stagetune.training.store.artifacts import Artifacts
 from stagetune.training.store.layout import FORMAT_FILE
 from stagetune.training.store.leases import Leases
+from stagetune.training.store.privacy import make_private
 from stagetune.training.store.storage import LocalStorage, RemoteStorage, Storage
 
 STORE_FORMAT = 1
@@ -29,7 +31,7 @@ class Store:
     """On this machine, for whatever can be lost at no cost but time."""
 
     def __init__(self, runtime: Runtime) -> None:
-        """Writes nothing. Refuses a store in a newer format."""
+        """Writes nothing to the store. Refuses a store in a newer format."""
         url = runtime.store.removeprefix("file://")
         shared_cache = runtime.cache or user_folder() / "cache"
         self.cache = Path(shared_cache, digest_json(url)[:16]) if runtime.cache or is_url(url) else Path(url, "cache")
@@ -37,12 +39,15 @@ class Store:
         self.artifacts = Artifacts(self.storage)
         self.leases = Leases(self.storage)
         self.exists = self._check_format()
+        self._has_cache_apart = bool(runtime.cache or is_url(url))
+        if self.exists and self._has_cache_apart:  # merely reading a remote store fills it
+            with suppress(OSError):  # whatever needs to write there will say so
+                make_private(self.cache.parent, self.cache.name)
 
     def create(self) -> None:
-        if self.exists:
-            return
+        """Also puts back any of its folders that was deleted, as private as the first time."""
         # The collector deletes what it does not know in these folders, so they must not be someone else's.
-        taken = [folder for folder in _OWN_FOLDERS if self.storage.children(folder)]
+        taken = [folder for folder in _OWN_FOLDERS if not self.exists and self.storage.children(folder)]
         if taken and not self._check_format():
             raise InputError(
                 f"it has a folder named {taken[0]} but no {FORMAT_FILE}, so it is not a store",
@@ -50,9 +55,14 @@ class Store:
                 fix="point runtime.store at a new or empty folder",
             )
         try:
-            self.storage.create(FORMAT_FILE, json.dumps({"format": STORE_FORMAT}).encode())
-        except (FileNotFoundError, PermissionError, NotADirectoryError) as error:
-            fix = "create the bucket, or set runtime.store to a place you may write to"
+            if isinstance(self.storage, LocalStorage):
+                make_private(self.storage.local(""), *_OWN_FOLDERS)
+            if self._has_cache_apart:
+                make_private(self.cache.parent, self.cache.name)
+            if not self.exists:
+                self.storage.create(FORMAT_FILE, json.dumps({"format": STORE_FORMAT}).encode())
+        except (FileNotFoundError, FileExistsError, PermissionError, NotADirectoryError) as error:
+            fix = "create the bucket, or set runtime.store and runtime.cache to places you may write to"
             raise InputError(f"cannot be written to: {error}", place=self.storage.address(""), fix=fix) from error
         self.exists = self._check_format()
 
