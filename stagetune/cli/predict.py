@@ -52,7 +52,7 @@ def predict(
     given = {name: value for name, value in locals().items() if value is not None and value is not False}
     options = {name: value for name, value in given.items() if name not in _GENERAL}
 
-    from stagetune.training.files.output import is_read_by
+    from stagetune.training.files.output import protect_data
     from stagetune.training.pipeline.config.overrides import apply_overrides, parse_overrides
     from stagetune.training.pipeline.recipe import PredictRequest
     from stagetune.training.recipes import RECIPES
@@ -64,6 +64,8 @@ def predict(
         cause = f"a {found.recipe.name} model does not take this option"
         raise InputError(cause, place=_flag(foreign[0]), fix=f"its options are {accepted}")
     found.recipe.protect([output, save_paths, plot], [model, found.folder, source], found.config)
+    if not found.recipe.skips_own_outputs:
+        protect_data([output or Path("/dev/stdout")], found.data)  # which the shell may have pointed at a file
     typed = apply_overrides({}, parse_overrides(overrides))
     settings = found.config.model_dump(exclude_unset=True) if found.config else typed
     if record and found.config and (changed := sorted(typed.get("data", {}).keys() - {"path", "until"})):
@@ -87,8 +89,6 @@ def predict(
         source, output, options, data, lambda line: screen.print(printable(line)), number, found.config
     )
     found.recipe.predict(found.folder, request)
-    if output and found.config and not found.recipe.skips_own_outputs and is_read_by(found.config, output):
-        request.tell(f"{output} lies among the config's data, so the next run may train on it. Move it elsewhere.")
 
 
 def _flag(name: str) -> str:

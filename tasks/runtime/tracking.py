@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from stagetune.tasks.runtime.run import Run
+from stagetune.training.files.output import protect_data
 from stagetune.training.pipeline.config.schema import Comet, Config
 from stagetune.training.pipeline.config.values import is_url
 from stagetune.training.pipeline.errors import InputError
@@ -44,6 +45,7 @@ def check_comet(config: Config) -> None:
         return
     if is_url(comet.offline_folder):
         raise InputError("this is a URL", place="tracking.comet.offline_folder", fix="name a folder on this machine")
+    protect_data([Path(comet.offline_folder, "experiment.zip")], config.model_dump(mode="json").get("data"))
     if not (comet.offline or os.environ.get("COMET_API_KEY", "").strip() or _has_logged_in()):
         fix = "set COMET_API_KEY, or set tracking.comet.offline=true to write archives that you upload later"
         raise InputError("Comet needs an API key, and there is none", place="tracking.comet", fix=fix)

@@ -1,19 +1,24 @@
 """What commands write replaces nothing of the user's, appears whole, and is not taken for data."""
 
 import shutil
+import subprocess
 from pathlib import Path
 
 import pandas as pd
 import pytest
+import yaml
 from typer.testing import CliRunner
 
 from stagetune import InputError, StagetuneError
 from stagetune.cli.main import app
+from stagetune.tasks.runtime.preparation import prepare
 from stagetune.training.forecasting.bars.read import read_bars
 from stagetune.training.pipeline.errors import explain
 from tests.forecasting.case import CASE
 from tests.forecasting.made_up import walk
+from tests.support.commands import REAL
 from tests.support.disk import disk_full_after
+from tests.support.paths import ROOT
 from tests.support.runs import plan_of, ran, run_inline
 
 
@@ -74,16 +79,53 @@ def test_no_recipe_writes_over_data_a_config_a_model_or_the_store(toy, monkeypat
         assert command("predict", toy, "in.json", "-o", "out.json").exit_code == 0
 
 
-def test_predict_tells_of_an_output_among_the_data_and_of_another_configs_model(toy, monkeypatch):
+def test_predict_tells_of_another_configs_model(toy, monkeypatch):
     monkeypatch.chdir(toy.parent)
     run_inline(toy)
     Path("in.json").write_text("[[1, 2, 3]]")
     assert len(command("predict", toy, "in.json", "-o", "out.json").stderr.splitlines()) == 1
-    Path("data").mkdir()
     shutil.copy(toy, "other.yaml")
-    told = command("predict", "other.yaml", "in.json", "name=toy", "data.path=data", "-o", "data/out.json").stderr
-    assert "the next run may train on it" in told
-    assert f"trained by {toy}" in told
+    assert f"trained by {toy}" in command("predict", "other.yaml", "in.json", "name=toy", "-o", "out.json").stderr
+
+
+@pytest.mark.parametrize("recipe", ["translation", "causal_lm", "grapher"])
+def test_no_text_output_becomes_data_and_nothing_is_read_before_that_is_said(recipe, tmp_path, monkeypatch):
+    shutil.unpack_archive(ROOT / "tests/compatibility/format-1.zip", tmp_path)
+    monkeypatch.chdir(tmp_path / recipe)
+    (config,) = Path().glob("*.yaml")
+    Path("texts").mkdir()
+    Path("link").symlink_to("texts")
+    config.write_text(yaml.safe_dump(yaml.safe_load(config.read_text()) | {"data": {"path": "elsewhere"}}))
+    before = contents(tmp_path)
+    for setting, output in [
+        ("data.path=texts", "texts/week 2/out.jsonl"),
+        ("data.path=texts", "link/out.jsonl"),
+        ("data.path=*.jsonl", "out.jsonl"),
+        ("data.split.test=link", "texts/out.jsonl"),
+    ]:
+        with pytest.raises(InputError, match=f"would read this as data, since {setting.partition('=')[0]} is"):
+            command("predict", config, "missing.txt", setting, "-o", output)
+    with pytest.raises(InputError, match="would read this as data"):
+        command("models", "export", config, "texts/model", "data.path=texts")
+    assert contents(tmp_path) == before
+
+
+def test_an_export_knows_its_configs_data_and_a_redirection_is_an_output(toy, monkeypatch):
+    monkeypatch.chdir(toy.parent)
+    Path("data").mkdir()
+    Path("rows.json").rename("data/rows.json")
+    toy.write_text(toy.read_text().replace("rows.json", "data"))
+    run_inline(toy)
+    command("models", "export", toy, "model")
+    Path("in.json").write_text("[[1, 2, 3]]")
+    with pytest.raises(InputError, match="would read this as data"):
+        command("predict", "model", "in.json", "-o", "data/out.json")
+    with pytest.raises(InputError, match="would read this as data"):
+        prepare(toy, ["tracking.comet={offline: true, offline_folder: data/comet}"], ())
+    with Path("data/out.json").open("wb") as output:
+        refused = subprocess.run([*REAL, "predict", toy, "in.json"], stdout=output, stderr=subprocess.PIPE, check=False)
+    assert (refused.returncode, Path("data/out.json").read_bytes()) == (2, b"")
+    assert b"would read this as data" in refused.stderr
 
 
 @pytest.mark.parametrize(

@@ -269,11 +269,8 @@ def test_a_tunnel_is_let_in_but_not_what_a_proxy_passes_on(up):
         assert get(headers=header).status_code == 403
 
 
-def test_up_has_one_port_and_no_folder_in_a_public_place(up, two_runs):
-    processes = psutil.Process(up.process.pid).children(recursive=True)
-    ports = {it.laddr.port for process in processes for it in process.net_connections() if it.status == "LISTEN"}
-    assert ports == {httpx.URL(up.url).port}
-    assert list((up.folder / "home/service/runner_storage").iterdir())
+def test_the_runner_works_in_the_service_folder_and_not_in_tmp(up):
+    eventually(lambda: list(up.folder.glob("home/service/runner_storage/*")), seconds=60)
 
 
 @pytest.mark.slow

@@ -17,7 +17,7 @@ from stagetune.training.pipeline.card import CARD_FILE
 from stagetune.training.pipeline.config.schema import Config
 from stagetune.training.pipeline.config.values import is_url
 from stagetune.training.pipeline.errors import InputError, StagetuneError, is_disk_full
-from stagetune.training.pipeline.sources.listing import list_files
+from stagetune.training.pipeline.sources.listing import list_files, would_list
 from stagetune.training.store.layout import is_in_a_store
 
 _FORMATS = (".csv", ".tsv", ".json", ".parquet", ".xlsx", *JSON_LINES, *COMPRESSED, *ARCHIVES)
@@ -69,21 +69,28 @@ def protect_place(output: Path, config: Config | None = None) -> None:
             raise InputError(f"the output would change {key}", place=str(output), fix="choose another folder")
 
 
-def is_read_by(config: Config, file: Path) -> bool:
-    return file.is_file() and any(_holds(path, file) for _, path in _paths_read(config))
+def protect_data(outputs: Collection[Path], data: object) -> None:
+    """None of these files, even a new one, may lie where a run with this `data` section would take it for data."""
+    for key, location in _paths_below("data", data):
+        if taken := next((output for output in outputs if would_list(location, output)), None):
+            cause = f"the next run would read this as data, since {key} is {location}"
+            raise InputError(cause, place=str(taken), fix="choose a place outside the data")
 
 
 def _paths_read(config: Config | None) -> Iterator[tuple[str, str]]:
+    return _paths_below("", config.model_dump(mode="json", exclude=_WRITTEN_TO) if config else None)
+
+
+def _paths_below(key: str, value: object) -> Iterator[tuple[str, str]]:
     """By key. Validation has made every local path absolute, in a user's own recipe too."""
-
-    def below(key: str, value: object) -> Iterator[tuple[str, str]]:
-        if isinstance(value, dict | list):
-            for name, item in value.items() if isinstance(value, dict) else enumerate(value):
-                yield from below(f"{key}.{name}".removeprefix("."), item)
-        elif isinstance(value, str) and (path := Path(value.removeprefix("file://"))).is_absolute() and path.name:
-            yield key, str(path)
-
-    return below("", config.model_dump(mode="json", exclude=_WRITTEN_TO) if config else None)
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from _paths_below(f"{key}.{name}".removeprefix("."), item)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _paths_below(key, item)
+    elif isinstance(value, str) and (path := Path(value.removeprefix("file://"))).is_absolute() and path.name:
+        yield key, str(path)
 
 
 def _holds(location: str, output: Path) -> bool:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from stagetune.training.files.output import protect_place, writing_folder
-from stagetune.training.pipeline.card import CARD_FILE, read_card
+from stagetune.training.files.output import protect_data, protect_place, writing_folder
+from stagetune.training.pipeline.card import ADAPTER_FOLDER, CARD_FILE, read_card
 from stagetune.training.pipeline.config.loading import Recipes, load_config
 from stagetune.training.pipeline.config.overrides import Overrides
 from stagetune.training.pipeline.config.schema import Config
@@ -19,6 +19,7 @@ from stagetune.training.pipeline.stage import VALIDATE, VALIDATE_INITIAL
 from stagetune.training.registry.exporting import ExportOptions, FinishesExports, copy_adapter_alone
 from stagetune.training.registry.registry import Copy, Registry, Version
 from stagetune.training.store.records import DamagedError
+from stagetune.training.store.storage import files_below
 from stagetune.training.store.store import Store
 
 
@@ -33,6 +34,13 @@ class FoundModel:
     """Set when `folder` is the version's refitted copy."""
 
     warning: str | None = None
+
+    @property
+    def data(self) -> object:
+        """The config's `data` section. An export's card has that of the config which trained it."""
+        if self.config:
+            return self.config.model_dump(mode="json").get("data")
+        return (read_card(self.folder) or {}).get("version", {}).get("config", {}).get("data")
 
 
 def locate_model(
@@ -98,6 +106,9 @@ def export_model(found: FoundModel, target: Path, dtype: str | None = None, adap
     """A copy that outlives the store, with the version's lineage in its card. It appears whole or not at all."""
     assert found.version is not None and found.config is not None
     protect_place(target, found.config)
+    if not found.recipe.skips_own_outputs:
+        source = found.folder / ADAPTER_FOLDER if adapter else found.folder
+        protect_data([target / name for name in files_below(source)], found.data)
     if dtype and not isinstance(found.recipe, FinishesExports):
         cause = f"a {found.recipe.name} model is exported with the weights that it was calibrated and scored with"
         raise InputError(cause, place="--dtype", fix="leave the option out")

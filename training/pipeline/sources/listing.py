@@ -6,6 +6,8 @@ import posixpath
 import re
 import time
 from collections.abc import Iterator
+from contextlib import suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +40,36 @@ def list_files(location: str) -> list[SourceFile]:
     if not files:
         raise InputError("no files found", place=redact(location), fix=fix)
     return files
+
+
+def would_list(location: str, file: Path) -> bool:
+    """Whether a local file, folder or glob will name this file once it is written, if only through a link."""
+    path, target = Path(location).expanduser().absolute(), Path(os.path.realpath(file))
+    root = next(place for place in (path, *path.parents) if os.path.lexists(place))
+    pending, visited = [(root, path.relative_to(root).parts)], set()
+    while pending:
+        place, patterns = pending.pop()
+        if ((real := Path(os.path.realpath(place))), patterns) in visited:
+            continue
+        visited.add((real, patterns))
+        if real == target and not patterns:
+            return True
+        pattern, rest = patterns[0] if patterns else "*", patterns[1:]  # all that is below a match is listed
+        if pattern == "**":
+            pending.append((real, rest))
+            rest = patterns
+        for name in _ways_towards(target, real):
+            if name == pattern or (fnmatchcase(name, pattern) and not _is_clutter(name)):
+                pending.append((real / name, rest))
+    return False
+
+
+def _ways_towards(target: Path, folder: Path) -> set[str]:
+    """The folder's entries that may lead to it, with the one that writing it will make."""
+    names = set(target.relative_to(folder).parts[:1]) if target.is_relative_to(folder) else set()
+    with suppress(OSError), os.scandir(folder) as entries:
+        names |= {entry.name for entry in entries if entry.is_symlink() or entry.is_dir()}
+    return names
 
 
 def _name_and_copy(file: SourceFile) -> tuple[str, int]:
