@@ -8,6 +8,7 @@ from pathlib import Path
 from stagetune.training.pipeline.errors import InputError
 
 _OWNER_ONLY = 0o700
+_IGNORE, _EVERYTHING = ".gitignore", b"*\n"
 
 
 def make_private(root: Path, *own_folders: str) -> None:
@@ -18,16 +19,14 @@ def make_private(root: Path, *own_folders: str) -> None:
     root.mkdir(_OWNER_ONLY, parents=True, exist_ok=True)
     _refuse_if_planted(root)
     if not any(root.iterdir()):
-        _leave_out_of_git(root)
+        (root / _IGNORE).write_bytes(_EVERYTHING)
+    is_ignored = (root / _IGNORE).is_file() and (root / _IGNORE).read_bytes() == _EVERYTHING
     for folder in (root / name for name in own_folders):
         with suppress(FileExistsError):
             folder.mkdir(_OWNER_ONLY | _granted_to_group(root.stat()))
-            _leave_out_of_git(folder)
+            if not is_ignored:
+                (folder / _IGNORE).write_bytes(_EVERYTHING)
         _refuse_if_planted(folder)
-
-
-def _leave_out_of_git(folder: Path) -> None:
-    (folder / ".gitignore").write_text("*\n")
 
 
 def _refuse_if_planted(folder: Path) -> None:
