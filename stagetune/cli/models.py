@@ -11,9 +11,11 @@ from stagetune.cli.common import (
     JsonOption,
     OverrideArguments,
     VersionOption,
+    command_line,
     console,
     print_json,
     print_table,
+    printable,
     split_overrides,
 )
 from stagetune.training.pipeline.errors import InputError
@@ -21,6 +23,7 @@ from stagetune.training.pipeline.errors import InputError
 if TYPE_CHECKING:
     from stagetune.training.pipeline.config.schema import Config
     from stagetune.training.pipeline.recipe import Recipe
+    from stagetune.training.registry.adapters import Base
     from stagetune.training.registry.registry import Registry
 
 app = typer.Typer(help="List, promote, roll back and export registered models.", no_args_is_help=True)
@@ -129,6 +132,9 @@ def export(
     held_out: HeldOutOption = False,
     dtype: Annotated[str | None, typer.Option(help="For a text model: bf16 or fp16 halves its size.")] = None,
     adapter: Annotated[bool, typer.Option("--adapter", help="Only the LoRA adapter, in peft's format.")] = False,
+    fingerprints: Annotated[
+        bool, typer.Option("--fingerprints", help="For a text model: include the hashes of its training text.")
+    ] = False,
 ) -> None:
     """Copy the champion out of the store, as a folder that stands alone."""
     from stagetune.training.recipes import RECIPES
@@ -139,11 +145,20 @@ def export(
     if found.config is None or found.version is None or len(named) + (output is not None) > 1:
         raise InputError("export takes a config and one folder", fix="run `stagetune models export CONFIG FOLDER`")
     target = output or Path(named[0] if named else f"{found.config.name}-v{found.version.number}")
-    export_model(found, target.absolute(), dtype, adapter)
+    base = export_model(found, target.absolute(), dtype, adapter, fingerprints)
     console().print(f"{'The adapter of version' if adapter else 'Version'} {found.version.number} is in {target}")
     if found.copy:
         console().print("It is the refitted copy that is served; --held-out gives the model that the gate judged.")
     if found.warning:
         console().print(found.warning)
-    if adapter and (parent := found.version.parent):
-        console().print(f"It goes on top of version {parent}, which it continued: export that with --version {parent}.")
+    if base:
+        console().print(printable(_where_to_get(base, config, overrides)), soft_wrap=True)
+
+
+def _where_to_get(base: "Base", config: str, overrides: list[str]) -> str:
+    if base.version:
+        words = ["models", "export", config, base.name, "--version", str(base.version), "--held-out", *overrides]
+        return f"It goes on top of version {base.version}, which it continued. To get that:\n  {command_line(*words)}"
+    if base.revision:
+        return f"It goes on top of {base.name}. To get that:\n  hf download {base.name} --revision {base.revision}"
+    return f"It goes on top of {base.name}"

@@ -14,6 +14,8 @@ from typing import Any
 
 from stagetune.training.pipeline.config.schema import Comet
 from stagetune.training.store.privacy import make_private
+from stagetune.training.store.storage import files_below
+from stagetune.training.text.splits import FINGERPRINTS_FILE
 
 _POLL_SECONDS = 0.5
 _LONGEST_LIFE_AFTER_THE_RUN = 6 * 3600  # only reached if the run was killed, and so is not there to stop this process
@@ -72,8 +74,9 @@ def _log(experiment: Any, entry: dict[str, Any]) -> None:
         experiment.log_others(entry["others"])
         experiment.add_tags(entry["tags"])
         experiment.log_html(Path(entry["report"]).read_text(encoding="utf-8"), clear=True)
-        if entry["model"]:
-            experiment.log_model("model", entry["model"], prepend_folder_name=False)
+        for name in files_below(Path(entry["model"])) if entry["model"] else ():
+            if name != FINGERPRINTS_FILE:  # they would let a reader test what was in the training text
+                experiment.log_model("model", str(Path(entry["model"], name)), file_name=name)
 
 
 def _end(experiment: Any) -> None:

@@ -17,9 +17,11 @@ from stagetune.tasks.runtime.preparation import prepare
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.observer import Observer
 from stagetune.training.report.curves import METRICS_FILE
+from stagetune.training.store.storage import files_below
 from tests.service.harness import web_server, write_config
 from tests.support.runs import run_of, stage
 from tests.support.toy import Toy
+from tests.text.translation import case as translation
 
 SECRET = "planted-s3cret-4711"
 OFFLINE = "tracking.comet.offline=true"
@@ -88,6 +90,15 @@ def test_an_archive_holds_the_whole_run_and_no_secret(toy):
 
     tracked(toy, OFFLINE, "tracking.comet.project=p", name)
     assert len(archives(toy.parent)) == 1
+
+
+def test_a_text_model_goes_to_a_private_archive_without_its_fingerprints(tmp_path):
+    run = tracked(translation.write(tmp_path), OFFLINE, "tracking.comet.log_model=true", "predictor.steps=1")
+    logged = {file["fileName"] for archive in archives(tmp_path) for file in archive.payloads("additional_params")}
+    model = files_below(Path(run.result().model))
+    assert model.keys() - logged == {"fingerprints.json"}
+    assert (tmp_path / "comet-offline").stat().st_mode & 0o077 == 0
+    assert (tmp_path / "comet-offline/.gitignore").read_text() == "*\n"
 
 
 def test_one_experiment_is_kept_across_resumes_and_gets_the_scores(toy):

@@ -6,7 +6,10 @@ from pathlib import Path
 from random import Random
 
 import pytest
+import yaml
+from typer.testing import CliRunner
 
+from stagetune.cli.main import app
 from stagetune.training.pipeline.job import Job
 from stagetune.training.text.causal_lm.scoring import Results
 from stagetune.training.text.fingerprints import Fingerprints, record_marks, text_marks
@@ -14,6 +17,7 @@ from stagetune.training.text.grapher.demo import made_up
 from stagetune.training.text.leaks import Screen
 from stagetune.training.text.splits import split_of
 from tests.support.runs import plan_of, ran, run_inline, stage
+from tests.text.causal_lm import case as causal_lm
 from tests.text.causal_lm.chats import write_records
 from tests.text.grapher import case as grapher
 from tests.text.translation import case as translation
@@ -185,15 +189,55 @@ def test_a_rerun_after_a_promotion_keeps_the_scores_that_won_it(tmp_path):
     assert (ran(again), again.seen, again.metrics) == ([], won.seen, won.metrics)
 
 
-def test_a_starting_folder_without_fingerprints_is_not_vouched_for(tmp_path):
+@pytest.mark.parametrize("recipe", ["translation", "causal_lm", "grapher"])
+def test_an_export_has_no_hash_of_its_training_text_unless_asked(tmp_path, recipe, monkeypatch):
+    shutil.unpack_archive(Path(__file__).parents[1] / "compatibility/format-1.zip", tmp_path)
+    (config,) = (tmp_path / recipe).glob("*.yaml")
+    plain, full = exported(config, tmp_path / "plain"), exported(config, tmp_path / "full", "--fingerprints")
+    assert {file.name for file in full.iterdir()} - {file.name for file in plain.iterdir()} == {"fingerprints.json"}
+    digest = plan_of(config).champion.data_digest
+    assert [digest in (folder / "stagetune.json").read_text() for folder in (plain, full)] == [False, True]
+    assert Fingerprints.read(plain).trained.tolist() == Fingerprints.read(full).trained.tolist() != []
+    monkeypatch.setenv("STAGETUNE_HOME", str(tmp_path / "someone else"))
+    assert [Fingerprints.read(folder).complete for folder in (plain, full)] == [False, True]
+
+
+def exported(config, folder, *options):
+    CliRunner().invoke(app, ["models", "export", str(config), str(folder), *options], catch_exceptions=False)
+    return folder
+
+
+def test_a_start_from_an_export_is_scored_only_on_what_is_known_to_be_new(tmp_path, monkeypatch):
     config = translator(tmp_path)
-    start = shutil.copytree(run_inline(config).model, tmp_path / "start")
+    learnt = sources(run_inline(config), "cache-data", "train.jsonl")
+    assert not (exported(config, tmp_path / "start") / "fingerprints.json").exists()
     config.write_text(config.read_text().replace('"scratch:tiny", width: 16, layers: 2', "start"))
-    assert run_inline(config, "name=known", "data.split.test=0.5").seen > 50
+    ours = run_inline(config, f"runtime.store={tmp_path}/ours", "data.split.test=0.5")
+    assert ours.seen > 50
+    assert sources(ours, "validate", "translations.jsonl").isdisjoint(learnt)
+
+    monkeypatch.setenv("STAGETUNE_HOME", str(tmp_path / "someone else"))
+    elsewhere = (f"runtime.store={tmp_path}/theirs", "data.split.test=0.5")
+    theirs = run_inline(config, *elsewhere)
+    assert (theirs.metrics["model"], theirs.metrics["initial"], theirs.promoted) == ({}, {}, False)
+    assert any(warning.startswith("Nothing was scored") and "--fingerprints" in warning for warning in theirs.warnings)
+    assert not Fingerprints.read(Path(theirs.model)).complete
+    vouched = run_inline(config, *elsewhere, "validate.assume_unseen=true")
+    assert "bleu" in vouched.metrics["model"]
+    assert "finetune-predictor" not in ran(vouched)
+    assert any("rest on validate.assume_unseen" in warning for warning in vouched.warnings)
+
+
+@pytest.mark.parametrize("case", [causal_lm, grapher], ids=["causal-lm", "grapher"])
+def test_no_recipe_scores_against_a_past_that_is_unknown(tmp_path, case):
+    config, quick = case.write(tmp_path), "predictor.steps=1"
+    start = shutil.copytree(run_inline(config, quick).model, tmp_path / "start")
     (start / "fingerprints.json").unlink()
-    result = run_inline(config, "name=unknown", "data.split.test=0.5")
-    assert any("no fingerprints" in warning for warning in result.warnings)
-    assert not Fingerprints.read(Path(result.model)).complete
+    settings = yaml.safe_load(config.read_text())
+    settings.pop("tokenizer", None)
+    config.write_text(yaml.safe_dump(settings | {"name": "next", "predictor": {"init": "start", "batch_size": 2}}))
+    assert run_inline(config, quick).metrics["model"] == {}
+    assert run_inline(config, quick, "validate.assume_unseen=true").metrics["model"]
 
 
 @pytest.mark.parametrize("corpus_is_kept", [True, False])
@@ -207,7 +251,8 @@ def test_a_champion_of_the_first_release_is_fingerprinted_from_its_stored_corpus
         shutil.rmtree(corpus)
     result = run_inline(config, "warm_start=true", "data.split.test=0.5", "predictor.steps=1", "validate.beam=1")
     assert any("no fingerprints" in warning for warning in result.warnings) != corpus_is_kept
-    assert sources(result, "validate", "translations.jsonl").isdisjoint(learnt) == corpus_is_kept
+    assert bool(result.metrics["model"]) == corpus_is_kept
+    assert not corpus_is_kept or sources(result, "validate", "translations.jsonl").isdisjoint(learnt)
 
 
 def test_graphers_test_sentences_that_are_in_training_are_left_out_beside_the_whole_splits_figure(tmp_path):

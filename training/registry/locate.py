@@ -4,6 +4,7 @@ import json
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from stagetune.training.files.output import protect_data, protect_place, writing_folder
@@ -16,8 +17,11 @@ from stagetune.training.pipeline.job import LOG_FOLDER
 from stagetune.training.pipeline.recipe import Recipe
 from stagetune.training.pipeline.scores import Scores
 from stagetune.training.pipeline.stage import VALIDATE, VALIDATE_INITIAL
-from stagetune.training.registry.exporting import ExportOptions, FinishesExports, copy_adapter_alone
+from stagetune.training.registry.adapters import Base, copy_adapter_alone
+from stagetune.training.registry.ancestry import KeepsFingerprints, lineage_of
+from stagetune.training.registry.exporting import ExportOptions, FinishesExports
 from stagetune.training.registry.registry import Copy, Registry, Version
+from stagetune.training.registry.withholding import withhold
 from stagetune.training.store.records import DamagedError
 from stagetune.training.store.storage import files_below
 from stagetune.training.store.store import Store
@@ -102,8 +106,10 @@ def open_version(recipe: Recipe[Any], config: Config, store: Store, version: Ver
     return FoundModel(recipe, artifacts.open(artifacts.find(version.model)), config, version, warning=warning)
 
 
-def export_model(found: FoundModel, target: Path, dtype: str | None = None, adapter: bool = False) -> None:
-    """A copy that outlives the store, with the version's lineage in its card. It appears whole or not at all."""
+def export_model(
+    found: FoundModel, target: Path, dtype: str | None = None, adapter: bool = False, fingerprints: bool = False
+) -> Base | None:
+    """A copy that outlives the store. It appears whole or not at all. For an adapter, returns what it goes on."""
     assert found.version is not None and found.config is not None
     protect_place(target, found.config)
     if not found.recipe.skips_own_outputs:
@@ -112,15 +118,36 @@ def export_model(found: FoundModel, target: Path, dtype: str | None = None, adap
     if dtype and not isinstance(found.recipe, FinishesExports):
         cause = f"a {found.recipe.name} model is exported with the weights that it was calibrated and scored with"
         raise InputError(cause, place="--dtype", fix="leave the option out")
+    if fingerprints and (adapter or not isinstance(found.recipe, KeepsFingerprints)):
+        raise InputError("only a whole text model has them", place="--fingerprints", fix="leave the option out")
+    base = None
     with writing_folder(target) as copy:
         if adapter:
-            copy_adapter_alone(found.folder, copy, found.config.name, found.version)
+            base = copy_adapter_alone(found.folder, copy, found.config, found.version)
         else:
-            # Without the files' modes: safetensors writes weights that only their owner may read.
-            without_logs = shutil.ignore_patterns(LOG_FOLDER)
-            shutil.copytree(found.folder, copy, ignore=without_logs, copy_function=shutil.copyfile, dirs_exist_ok=True)
-            lineage = {"name": found.config.name, **found.version.model_dump(mode="json", exclude={"model", "stages"})}
-            card = {**(read_card(copy) or {}), "version": lineage | {"refitted": found.copy is not None}}
-            (copy / CARD_FILE).write_text(json.dumps(card, indent=1, ensure_ascii=False), encoding="utf-8")
+            _copy_whole(found, copy, fingerprints)
         if isinstance(found.recipe, FinishesExports):
             found.recipe.finish_export(found.folder, copy, ExportOptions(dtype, adapter))
+    return base
+
+
+def _copy_whole(found: FoundModel, copy: Path, with_fingerprints: bool) -> None:
+    """With the version's lineage in its card."""
+    assert found.version is not None and found.config is not None
+    # Without the files' modes: safetensors writes weights that only their owner may read.
+    without_logs = shutil.ignore_patterns(LOG_FOLDER)
+    shutil.copytree(found.folder, copy, ignore=without_logs, copy_function=shutil.copyfile, dirs_exist_ok=True)
+    lineage = found.version.model_dump(mode="json", exclude={"model", "stages"})
+    lineage = {"name": found.config.name, **lineage, "refitted": found.copy is not None}
+    card = {**(read_card(copy) or {}), "version": lineage}
+    if isinstance(found.recipe, KeepsFingerprints):
+        if not (file := copy / found.recipe.fingerprints_file).is_file():  # stored before models had them
+            store = Store(found.config.runtime)
+            ancestors = lineage_of(found.version, Registry(store.storage, found.config.name).state(), store.artifacts)
+            with TemporaryDirectory() as scratch:
+                rebuilt = found.recipe.with_fingerprints(found.folder, ancestors, Path(scratch, "model"))
+                shutil.copyfile(rebuilt / file.name, file)
+        if not with_fingerprints:
+            del lineage["data_digest"]  # it would confirm a guess at the files
+            withhold(file, card)
+    (copy / CARD_FILE).write_text(json.dumps(card, indent=1, ensure_ascii=False), encoding="utf-8")

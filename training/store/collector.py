@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 from stagetune.training.pipeline.config.schema import Config
 from stagetune.training.pipeline.errors import is_disk_full
+from stagetune.training.registry.adapters import bases_of
 from stagetune.training.registry.registry import Change, Registry, State
 from stagetune.training.registry.reports import reports_of
 from stagetune.training.store.artifacts import Ref, home
@@ -133,7 +134,8 @@ class _Collector:
         registry = Registry(self._storage, name)
 
         def retire(state: State) -> Change | None:
-            self._freed.retired = state.surplus(self._config.retention.models, in_use)
+            surplus = state.surplus(self._config.retention.models, in_use)
+            self._freed.retired = sorted(set(surplus) - bases_of(state, leaving=surplus))
             return Change(retired=self._freed.retired) if self._freed.retired and self._records else None
 
         if name == self._config.name:

@@ -1,4 +1,4 @@
-"""What a model and its ancestors have learnt from, as hashes that outlast small edits. They travel in its folder.
+"""What a model and its ancestors have learnt from, as hashes that outlast small edits. They are stored in its folder.
 
 Text is hashed without its case, spacing and punctuation. Of all its runs of a given length, those with the smallest
 hashes stand for it, so a text gives the same ones wherever it begins.
@@ -21,6 +21,7 @@ from pydantic import BaseModel
 from stagetune.training.pipeline.card import read_card
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.scores import SplitName
+from stagetune.training.registry.withholding import withheld_for
 from stagetune.training.text.splits import FINGERPRINTS_FILE
 
 Hashes = NDArray[np.uint32]
@@ -153,9 +154,11 @@ class Fingerprints:
     @classmethod
     def read(cls, folder: Path) -> Self:
         """A published model starts with none."""
-        path = folder / FINGERPRINTS_FILE
-        if not path.is_file():
-            return cls(complete=read_card(folder) is None)
+        if not (path := folder / FINGERPRINTS_FILE).is_file():
+            if (card := read_card(folder)) is None:
+                return cls()
+            if not (path := withheld_for(card)).is_file():
+                return cls(complete=False)
         try:
             stored = _Stored.model_validate_json(path.read_bytes())
             trained, validated, stock = (

@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any, Generic, Literal, TypeVar
 
@@ -19,6 +20,7 @@ Sample = TypeVar("Sample")
 
 _MODELS = ("init", "base", RIVAL)
 _FEWEST_PHRASES = 3
+_NO_RECORD = "a contender or an ancestor has no fingerprints of its training data"
 _REMEDY = "Add new data, or name held-out files that no version has seen."
 
 
@@ -55,11 +57,16 @@ class Screen(Generic[Sample]):
         return int(_among(hashes, self._all).sum())
 
     def keeps(self, sample: Sample) -> bool:
-        """Counts it too."""
+        """Whether it may be scored. Counts it too."""
         seen = self.has_seen(sample)
         self.total += 1
         self.seen += seen
-        return not seen
+        return not seen and self._can_vouch
+
+    @property
+    def _can_vouch(self) -> bool:
+        """A model of ours without fingerprints may have learnt from any sample, and likely from these very files."""
+        return self._complete or bool(self._job.config.validation.assume_unseen)
 
     def for_choosing(self, read: Callable[[], Iterable[Sample]]) -> Iterator[Sample]:
         """The validation samples. If none is new it gives them all, since the test split still judges the choice."""
@@ -70,7 +77,7 @@ class Screen(Generic[Sample]):
             )
             yield from read()
         else:
-            yield from filter(self.keeps, read())
+            yield from filterfalse(self.has_seen, read())
 
     def write(
         self,
@@ -81,15 +88,18 @@ class Screen(Generic[Sample]):
     ) -> None:
         """Ends a validate stage. Without arguments, for one that had no sample left."""
         job, counted = self._job, f"{self.seen:,} of the {self.total:,} {self.split} samples"
-        if metrics is None:
+        if not self._can_vouch:
+            job.warn(
+                f"Nothing was scored: {_NO_RECORD}, so it may have learnt from any of the {self.split} samples. "
+                "If it cannot have, set validate.assume_unseen=true. Otherwise start again under another name, "
+                "from an export made with --fingerprints."
+            )
+        elif metrics is None:
             job.warn(f"Nothing was scored: a contender had already learnt from {counted}. {_REMEDY}")
         elif 2 * self.seen > self.total:
             job.warn(f"Little is left to score: a contender had already learnt from {counted}. {_REMEDY}")
-        if not self._complete:
-            job.warn(
-                "A contender or an ancestor has no fingerprints of its training data, so these scores may include "
-                "samples that it has seen. Trust them only if the held-out data is newer than that model."
-            )
+        if metrics and not self._complete:
+            job.warn(f"These scores rest on validate.assume_unseen: {_NO_RECORD}.")
         scores = Scores(split=self.split, metrics=metrics or {}, baseline=baseline, versus_baseline=versus_baseline)
         scores.write(job.output)
         job.note(summary=f"{summary}; {self.seen:,} left out as seen" if self.seen else summary, seen=self.seen)

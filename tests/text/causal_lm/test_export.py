@@ -2,12 +2,11 @@
 
 import json
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
-from peft import AutoPeftModelForCausalLM, PeftConfig
+from peft import AutoPeftModelForCausalLM
 from safetensors.torch import load_file
 from tokenizers import Tokenizer, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM, LlamaConfig
@@ -109,17 +108,6 @@ def test_the_adapter_on_its_base_is_the_merged_model(found, base, tmp_path):
     assert not torch.allclose(plain(TOKENS).logits, merged(TOKENS).logits, atol=1e-3)
     assert not (tmp_path / "adapter/model.safetensors").exists()
     assert read(tmp_path / "adapter/generation_config.json") == read(found.folder / "generation_config.json")
-
-
-@pytest.mark.parametrize(
-    ("init", "expected"),
-    [("team/base@v2", ["team/base", "v2"]), ("team/base", ["team/base", None]), ("/a@b", ["/a@b", None])],
-)
-def test_an_adapter_names_its_base_and_revision_apart(found, tmp_path, init, expected):
-    version = found.version.model_copy(update={"config": {"predictor": {"init": init}}})
-    export_model(replace(found, version=version), tmp_path / "adapter", adapter=True)
-    config = PeftConfig.from_pretrained(tmp_path / "adapter")
-    assert [config.base_model_name_or_path, config.revision] == expected
 
 
 def test_plan_refuses_another_tools_model_as_a_translator(base, tmp_path):

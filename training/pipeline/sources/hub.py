@@ -75,6 +75,12 @@ def _commit(repository: str, revision: str, key: str) -> str:
     )
 
 
+def commit_in(label: str) -> str:
+    """For the label of a `hub_source`: in full if it is in this machine's cache, and otherwise abbreviated."""
+    repository, _, start = label.partition("@")
+    return next((found.name for found in _cache_folder(repository).glob(f"snapshots/{start}*")), start)
+
+
 def _cache_folder(repository: str) -> Path:
     from huggingface_hub import constants
 

@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt, TypeAdapter, Validation
 
 from stagetune.training.pipeline.config.schema import AdaptableTraining, Positive, Section, Share
 from stagetune.training.pipeline.config.values import SCRATCH, ModelLocation
-from stagetune.training.text.splits import Locations, TextConfig, TextSplit
+from stagetune.training.text.splits import Locations, TextConfig, TextSplit, TextValidation
 
 REFERENCE_ENCODER = "microsoft/deberta-v3-base"
 SMALL_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -96,3 +96,4 @@ class GrapherConfig(TextConfig):
     recipe: str = "grapher"
     data: Data
     predictor: PredictorSettings = Field(default={}, validate_default=True)
+    validation: TextValidation = Field(default_factory=TextValidation, alias="validate")

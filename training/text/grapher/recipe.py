@@ -51,8 +51,8 @@ class GrapherRecipe(TextRecipe[GrapherConfig]):
         )
         validate = Stage(
             self.entry("evaluate:validate"),
-            version=2,
-            reads=("precision",),
+            version=3,
+            reads=("precision", "validate"),
             inputs={**after("cache-data"), "model": "calibrate", **past},
             torchrun=True,
         )

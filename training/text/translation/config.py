@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, PositiveInt, field_validator, model
 
 from stagetune.training.pipeline.config.schema import NonNegative, Section, Share, Training
 from stagetune.training.pipeline.config.values import SCRATCH
-from stagetune.training.text.splits import Locations, TextConfig, TextSplit
+from stagetune.training.text.splits import Locations, TextConfig, TextSplit, TextValidation
 
 BEAM = 4
 LENGTH_PENALTY = 0.6
@@ -102,7 +102,7 @@ class PredictorSettings(Training):
         return init
 
 
-class Validation(Section):
+class Validation(TextValidation):
     pairs: PositiveInt = 5000  # a larger test split is sampled evenly
     beam: PositiveInt = BEAM
     length_penalty: NonNegative = LENGTH_PENALTY

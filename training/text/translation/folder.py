@@ -7,7 +7,7 @@ from typing import Any
 from stagetune.training.pipeline.card import CARD_FILE, read_card
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.job import Job
-from stagetune.training.text.splits import FINGERPRINTS_FILE
+from stagetune.training.text.fingerprints import inherit
 from stagetune.training.text.translation.config import TranslationConfig
 
 RECIPE_NAME = "translation"
@@ -42,6 +42,5 @@ def copy_starting_model(job: Job[TranslationConfig]) -> None:
     check_model_folder(job.inputs["init"], "predictor.init")
     for name in MODEL_FILES:
         shutil.copyfile(job.inputs["init"] / name, job.output / name)
-    if (fingerprints := job.inputs["init"] / FINGERPRINTS_FILE).is_file():
-        shutil.copyfile(fingerprints, job.output / FINGERPRINTS_FILE)
+    inherit(job.output, job.inputs["init"])
     job.note(summary="the starting model as it is")

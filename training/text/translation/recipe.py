@@ -39,7 +39,7 @@ class TranslationRecipe(TextRecipe[TranslationConfig]):
         tokenizing = (("tokenizer",), after("cache-data")) if init.preset else ((), {"init": init})
         training = {**after("build-buckets", "finetune-tokenizer"), "init": init}
         scoring = {"model": "finetune-predictor", **after("cache-data"), **with_a_past(init=init)}
-        initial = Stage(self.entry("folder:copy_starting_model"), 2, inputs={"init": init})
+        initial = Stage(self.entry("folder:copy_starting_model"), 3, inputs={"init": init})
         return Stages(
             cache_data=Stage(self.entry("data.corpus:cache_data"), 4, reading, data),
             finetune_tokenizer=Stage(self.entry("tokenizer:finetune_tokenizer"), 1, *tokenizing),
@@ -59,7 +59,7 @@ class TranslationRecipe(TextRecipe[TranslationConfig]):
                 training,
                 torchrun=True,
             ),
-            validate=Stage(self.entry("evaluate:validate"), 3, ("validate",), scoring, torchrun=True),
+            validate=Stage(self.entry("evaluate:validate"), 4, ("validate",), scoring, torchrun=True),
             initial=None if parent or init.preset else initial,
         )
 
