@@ -103,7 +103,7 @@ def test_no_text_output_becomes_data_and_nothing_is_read_before_that_is_said(rec
         ("data.path=*.jsonl", "out.jsonl"),
         ("data.split.test=link", "texts/out.jsonl"),
     ]:
-        with pytest.raises(InputError, match=f"would read this as data, since {setting.partition('=')[0]} is"):
+        with pytest.raises(InputError, match="would read this as data"):
             command("predict", config, "missing.txt", setting, "-o", output)
     with pytest.raises(InputError, match="would read this as data"):
         command("models", "export", config, "texts/model", "data.path=texts")

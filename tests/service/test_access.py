@@ -14,6 +14,8 @@ from stagetune.deployments import peers
 from stagetune.deployments.access import generated_password, secure_service_folder
 from stagetune.deployments.address import service_folder
 from stagetune.deployments.up import _bind
+from stagetune.tasks.runtime import torchrun
+from stagetune.training.pipeline.config.schema import Runtime
 from tests.support.accounts import NOBODY, as_nobody, needs_root
 
 pytestmark = pytest.mark.skipif(not Path("/proc/net/tcp").exists(), reason="only Linux lists sockets' accounts")
@@ -110,3 +112,10 @@ def test_a_service_folder_that_another_account_made_is_refused(home, place):
     os.chown(home / place, NOBODY, NOBODY)
     with pytest.raises(InputError, match="another account"):
         secure_service_folder()
+
+
+def test_compiled_code_is_not_loaded_from_a_folder_that_anyone_could_make_first(home, monkeypatch):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", "/tmp/torchinductor_me")  # as importing torch leaves it
+    environment = torchrun.environment(Runtime(store=str(home), compile=True))
+    assert Path(environment["TORCHINDUCTOR_CACHE_DIR"]).is_relative_to(home)
+    assert environment["TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS"] == "0"

@@ -71,9 +71,9 @@ def protect_place(output: Path, config: Config | None = None) -> None:
 
 def protect_data(outputs: Collection[Path], data: object) -> None:
     """None of these files, even a new one, may lie where a run with this `data` section would take it for data."""
-    for key, location in _paths_below("data", data):
+    for _, location in _paths_below("data", data):
         if taken := next((output for output in outputs if would_list(location, output)), None):
-            cause = f"the next run would read this as data, since {key} is {location}"
+            cause = f"the next run would read this as data, since its config names {location}"
             raise InputError(cause, place=str(taken), fix="choose a place outside the data")
 
 
