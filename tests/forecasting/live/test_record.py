@@ -295,3 +295,13 @@ def test_an_old_record_from_before_a_published_cutoff_is_seen(config):
     event.write_bytes(encode(change))
     document = stagetune.score(config)
     assert (document["scored"], document["seen"]) == (1, 1)
+
+
+def test_a_bar_that_was_dated_in_the_future_stops_no_later_correction(config):
+    write_data(config.parent, {"AAA": AAA.replace({"timestamp": {AAA.timestamp[319]: pd.Timestamp("2124-12-29")}})})
+    tick(config)
+    write_data(config.parent, slipped(320, 1.3))
+    tick(config)
+    arrive(config, 320)
+    tick(config)
+    assert standing(config).set_index(["symbol", "origin", "step"]).last_close["AAA", "2024-12-31", 1] == AAA.close[319]

@@ -229,6 +229,18 @@ def test_in_a_file_one_wrong_last_close_is_a_correction_and_a_run_of_them_a_rest
     assert "C on 2024-12-04 is far from today's bar" in alone["warnings"][0]
 
 
+def test_a_wrong_last_close_does_not_handicap_the_baselines(config):
+    table = forecasts(lean=0)
+    is_off = table.origin.isin(CLOSES["C"].index[-58::3])
+    wide = {symbol: walk(260, seed, step=0.04) for seed, symbol in enumerate(BARS)}
+    write_data(config.parent, wide)
+    closes = {symbol: bars.set_index("timestamp").close for symbol, bars in wide.items()}
+    true = np.array([closes[row.symbol][row.origin] for row in table.itertuples()])
+    table = table.assign(**table.filter(like="close_q").mul(true / table.last_close, axis=0), last_close=true)
+    table.loc[is_off, "last_close"] *= 1.015
+    assert_agrees(stagetune.score(config, table), table, closes, 40)
+
+
 def test_forecasts_of_bars_that_the_model_had_seen_are_left_out_and_said_so(config):
     document = stagetune.score(config, forecasts([-9]).assign(flags="seen"))
     assert (document["scored"], document["seen"]) == (0, 6)

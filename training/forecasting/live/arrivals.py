@@ -49,8 +49,8 @@ class Arrivals:
         self.jumps = those_between(bars.jumps, rows + 1, rows + steps)
         """The rows of the bars at which the jumps land that keep forecasts from being scored."""
 
-        table["correction"] = forecasts["correction"].to_numpy()[forecast_of]
-        table["outcome"] *= table["correction"]
+        if "basis" in forecasts:  # elsewhere a wrong last close might be there to handicap the baselines
+            table["outcome"] *= forecasts["correction"].where(forecasts["basis"].notna(), 1).to_numpy()[forecast_of]
         is_scored = (forecasts["status"] == "scored").to_numpy()[forecast_of]
         self.table = table if is_scored.all() else table[is_scored]
         """The rows that can be scored, with outcomes."""

@@ -5,6 +5,7 @@ revision only if the bars behind the standing one have been corrected, and no ou
 """
 
 from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
 
 import numpy as np
 import pandas as pd
@@ -49,6 +50,7 @@ def record(
         before = _beside(heads, _standing(earlier))
         replaces = _is_outdated(heads, before) | (before["revision"] == UNCHECKED)
         replaces &= _is_open(ledger, entries, heads[replaces], newest or {}).reindex(heads.index, fill_value=False)
+        replaces &= before["seen"].eq(True) | ~heads["flags"].str.contains(SEEN)  # or the model knows a later bar
         # One for bars of another size never counted, so it holds no place.
         replaces |= (before["revision"] == UNCHECKED) & (before["timestamp"] != heads.get("timestamp"))
         is_new = unsent(heads, earlier) if scheduled else before["revision"].isna() | replaces
@@ -153,12 +155,17 @@ def _is_outdated(heads: pd.DataFrame, before: pd.DataFrame) -> "pd.Series[bool]"
 def _is_open(
     ledger: Ledger, entries: Sequence[Entry], heads: pd.DataFrame, newest: Mapping[str, np.datetime64]
 ) -> "pd.Series[bool]":
-    """Whether no later bar is known: not to the files, the model, or the ledger, should the files have lost it."""
+    """Whether no later bar is known: to the files, or to the ledger, should the files have lost it."""
     if heads.empty or not newest:
         return pd.Series(False, heads.index)
     first = heads["origin"].min()
-    later = _all_rows(ledger, [entry for entry in entries if entry.last > first])
+    later = _all_rows(ledger, [entry for entry in entries if first < entry.last < _latest_possible(entry)])
     reached = later[later["revision"] != UNCHECKED].groupby("symbol")["origin"].max()
     origins, symbols = heads["origin"], heads["symbol"]
     is_passed = (origins < pd.Series(newest).reindex(symbols).to_numpy()) | (origins < reached.reindex(symbols).array)
-    return ~is_passed & ~heads["flags"].str.contains(SEEN)
+    return ~is_passed
+
+
+def _latest_possible(entry: Entry) -> datetime:
+    """A bar that was dated in the future by mistake must not stop corrections until then."""
+    return datetime.fromisoformat(entry.time).replace(tzinfo=None) + timedelta(days=2)
