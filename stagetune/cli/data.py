@@ -37,6 +37,7 @@ def inspect(data: DataArguments, recipe: RecipeOption = _DEFAULT_RECIPE, as_json
     paths, overrides = split_overrides(data)
     if is_config := len(paths) == 1 and paths[0].lower().endswith((".yaml", ".yml")):
         chosen, config = load_config(RECIPES, paths[0], overrides)
+        config = chosen.completed(config)
     else:
         chosen, config = _config_for(paths, overrides, recipe)
     with _naming_the_recipe(not is_config and chosen.name == _DEFAULT_RECIPE):

@@ -62,7 +62,7 @@ class Sweep(Series):
         for trial, words in zip(self.result.trials, drawn, strict=True):
             try:
                 own = parse_overrides(overrides) | parse_overrides(words)
-                self._configs[trial.number] = load_config(RECIPES, config, own)[1]
+                self._configs[trial.number] = self.plan.completed(load_config(RECIPES, config, own)[1])
             except InputError as error:
                 self._fail(trial, error)
         if not self._configs:

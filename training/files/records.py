@@ -1,4 +1,4 @@
-"""Records from a JSON list, JSON Lines or Parquet, told apart by content and streamed."""
+"""Records from a JSON list, JSON Lines, Parquet or Arrow, told apart by content and streamed."""
 
 import json
 import re
@@ -12,10 +12,12 @@ from stagetune.training.files.text import LONGEST_LINE, open_text
 from stagetune.training.pipeline.errors import InputError
 
 PARQUET_START = b"PAR1"
+_ARROW_FILE, _ARROW_STREAM = b"ARROW1", b"\xff\xff\xff\xff"
 JSON_LINES = (".jsonl", ".ndjson")
-RECORD_SUFFIXES = (".json", *JSON_LINES, ".parquet", ".pq")
+RECORD_SUFFIXES = (".json", *JSON_LINES, ".parquet", ".pq", ".arrow")
 _SPACE = re.compile(r"[\s\ufeff\x1a]*")  # with the marks that joining files and old editors leave between records
 _CHUNK = 1 << 20
+_ROWS = 1024
 
 
 def holds_records(file: Readable) -> bool:
@@ -23,19 +25,39 @@ def holds_records(file: Readable) -> bool:
     return plain_name(file.name).lower().endswith(RECORD_SUFFIXES)
 
 
+def is_columnar(file: Readable) -> bool:
+    """Whether it is Parquet or Arrow, where each object has the keys of all the others, as null."""
+    with open_bytes(file) as stream:
+        return first_bytes(stream).startswith((PARQUET_START, _ARROW_FILE, _ARROW_STREAM))
+
+
 def read_records(file: Readable, encoding: str | None = None) -> Iterator[tuple[str, Any]]:
     """Yields (place, record). The place names the file and the line or row, ready for an InputError.
 
     A record is whatever JSON value stands there, so check its type. A lone object is one record.
     """
-    with open_bytes(file) as stream:
-        if first_bytes(stream).startswith(PARQUET_START):
-            with open_parquet(stream, file.name) as parquet:
-                rows = (row for batch in parquet_batches(parquet, file.name, 1024) for row in batch.to_pylist())
-                yield from ((f"{file.name}, row {number}", row) for number, row in enumerate(rows, 1))
-            return
+    if is_columnar(file):
+        rows = (row for batch in _batches(file) for row in batch.to_pylist())
+        yield from ((f"{file.name}, row {number}", row) for number, row in enumerate(rows, 1))
+        return
     with open_text(file, encoding, longest_line=None) as text:
         yield from _JsonReader(text, file.name).records()
+
+
+def _batches(file: Readable) -> Iterator[Any]:
+    import pyarrow as pa
+
+    with open_bytes(file) as stream:
+        if (start := first_bytes(stream)).startswith(PARQUET_START):
+            with open_parquet(stream, file.name) as parquet:
+                yield from parquet_batches(parquet, file.name, _ROWS)
+            return
+        with random_access(stream) as seekable, _damage_named("Arrow", file.name):
+            is_file = start.startswith(_ARROW_FILE)
+            reader = pa.ipc.open_file(seekable) if is_file else pa.ipc.open_stream(seekable)
+            check_width(len(reader.schema), file.name)
+            for batch in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:
+                yield from (batch.slice(first, _ROWS) for first in range(0, len(batch), _ROWS))
 
 
 @contextmanager
@@ -43,25 +65,25 @@ def open_parquet(stream: IO[bytes], name: str) -> Iterator[Any]:
     import pyarrow.parquet as pq
 
     with random_access(stream) as seekable:
-        with _parquet_errors(name):
+        with _damage_named("Parquet", name):
             parquet = pq.ParquetFile(seekable, buffer_size=_CHUNK, pre_buffer=False)
         check_width(parquet.metadata.num_columns, name)
         yield parquet
 
 
 def parquet_batches(parquet: Any, name: str, rows: int, columns: Sequence[str] | None = None) -> Iterator[Any]:
-    with _parquet_errors(name):
+    with _damage_named("Parquet", name):
         yield from parquet.iter_batches(rows, columns=columns, use_threads=False)
 
 
 @contextmanager
-def _parquet_errors(name: str) -> Iterator[None]:
+def _damage_named(kind: str, name: str) -> Iterator[None]:
     import pyarrow as pa
 
     try:
         yield
     except (pa.ArrowException, OSError) as error:
-        cause = f"the Parquet file is damaged: {str(error).strip()}"
+        cause = f"the {kind} file is damaged: {str(error).strip()}"
         raise InputError(cause, place=name, fix="check that it is complete, or write it again") from None
 
 

@@ -34,14 +34,18 @@ class Plan:
     def __init__(self, recipe: Recipe[Any], config: Config) -> None:
         """Writes nothing, and knows nothing of the registry."""
         self.recipe = recipe
-        self.config = config
         self.store = Store(config.runtime)
         self.runs = Runs(self.store.storage, config.name)
         self.cache = self.store.cache / "names" / config.name
         self._resolver = Resolver(self.cache / "digests.json", self.store.owns)
+        self.config = self.completed(config)
         self._previous: dict[str, Ref] = {}
         for record in self.runs.newest_first():
             self._previous = record.stages | self._previous
+
+    def completed(self, config: Config) -> Config:
+        completed: Config = self.recipe.completed(config, self._resolver)
+        return completed
 
     @cached_property
     def data(self) -> dict[str, Source]:

@@ -160,6 +160,10 @@ class Recipe(ABC, Generic[C]):
     def compare(self, challenger: Path, incumbent: Path) -> Comparison:
         """The paired test, on the outputs of two validate stages that differ only in their model."""
 
+    def completed(self, config: C, resolver: Resolver | None = None) -> C:
+        """With the defaults that depend on the data. `resolver` can remember what was slow to find out."""
+        return config
+
     def topics(self, read: Callable[[str], bytes]) -> set[str]:
         """What the data is about, to tell two projects with one name. `read` gives a file of cache-data."""
         return set()

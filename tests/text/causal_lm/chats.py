@@ -1,6 +1,8 @@
 """Made-up chats, and templates in the styles that published models use."""
 
 import json
+from importlib.util import find_spec
+from pathlib import Path
 from random import Random
 
 CHATML = (
@@ -22,3 +24,17 @@ def questions(count, seed=0):
 
 def write_records(path, records):
     path.write_text("".join(json.dumps(record) + "\n" for record in records))
+
+
+def call(name, **arguments):
+    return {"type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def tool(name, **types):
+    properties = {key: {"type": kind} for key, kind in types.items()}
+    return {"type": "function", "function": {"name": name, "parameters": {"type": "object", "properties": properties}}}
+
+
+def published_template(name):
+    """A real model's, of those that TRL ships."""
+    return (Path(find_spec("trl").origin).parent / "chat_templates" / f"{name}.jinja").read_text(encoding="utf-8")

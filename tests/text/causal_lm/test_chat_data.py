@@ -8,7 +8,8 @@ from transformers import PreTrainedTokenizerFast
 
 from stagetune.training.files.packing import in_memory
 from stagetune.training.pipeline.errors import InputError
-from stagetune.training.text.causal_lm.chat.records import Chat, read_chat
+from stagetune.training.text.causal_lm.chat.chat import Chat
+from stagetune.training.text.causal_lm.chat.records import read_chat
 from stagetune.training.text.causal_lm.chat.template import Template
 from stagetune.training.text.causal_lm.data.documents import DocumentReader
 from stagetune.training.text.causal_lm.preparation import train_characters
@@ -149,7 +150,7 @@ MASKS = [
     ({"messages": turns("Q", "A", "R", " B ")}, "_" * 20 + "A<|im_end|>\n" + "_" * 20 + " B <|im_end|>\n"),
     ({"prompt": turns("Q", "A", "R"), "completion": turns("", "B")[1:]}, "_" * 43 + "B<|im_end|>\n"),
 ]
-"""What TRL 1.20's SFTTrainer learns from these records. The test after the next checks that, where TRL is installed."""
+"""What TRL 1.20's SFTTrainer learns from these records. The test after the next checks that."""
 
 
 @pytest.mark.parametrize(("record", "expected"), MASKS)
@@ -159,7 +160,9 @@ def test_the_answers_and_their_ends_are_learnt(tmp_path, record, expected):
 
 @pytest.mark.parametrize(("record", "expected"), MASKS)
 def test_trl_has_the_same_masks(tmp_path, published, record, expected):
-    trl, datasets = pytest.importorskip("trl"), pytest.importorskip("datasets")
+    import datasets
+    import trl
+
     said = "{{ m.content + '<|im_end|>\n' }}"
     marked = CHATML.replace(
         "\n' + m.content + '<|im_end|>\n' }}",
@@ -184,12 +187,12 @@ def test_a_turn_that_the_template_rewrites_later_gets_a_row_of_its_own(tmp_path)
     assert rows == ["_" * 20 + "hm|A<|im_end|>\n", "_" * 43 + "so|B<|im_end|>\n"]
 
 
-def test_a_template_that_moves_the_system_message_teaches_only_the_answer(tmp_path):
+def test_a_template_that_moves_the_system_message_keeps_it_and_teaches_only_the_answer(tmp_path):
     moving = (
         "{% for m in messages[1:] %}{{ messages[0].content if loop.last and m.role == 'user' }}"
         "{{ m.content }};{% endfor %}"
     )
-    assert learnt(template_of(tmp_path, moving), {"messages": turns("Q", "A", system="S")}) == [f"__A;{END_OF_TEXT}"]
+    assert learnt(template_of(tmp_path, moving), {"messages": turns("Q", "A", system="S")}) == [f"___A;{END_OF_TEXT}"]
 
 
 def test_a_model_without_a_template_gets_a_plain_one(tmp_path):

@@ -8,17 +8,19 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from sacrebleu import sentence_chrf
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import stagetune
 from stagetune.training.pipeline.config.loading import load_config
+from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.recipe import PredictRequest
 from stagetune.training.recipes import RECIPES
-from stagetune.training.text.causal_lm.chat.records import Chat
+from stagetune.training.text.causal_lm.chat.chat import Chat
 from stagetune.training.text.causal_lm.chat.samples import Samples
 from stagetune.training.text.causal_lm.recipe import RECIPE
-from tests.support.runs import Recorder, ran, run_inline, stage
-from tests.text.causal_lm.chats import ANSWER, CHATML, questions, turns, write_records
+from tests.support.runs import Recorder, plan_of, ran, run_inline, stage
+from tests.text.causal_lm.chats import ANSWER, CHATML, call, questions, turns, write_records
 from tests.text.causal_lm.test_data import configured
 
 SYSTEM = "Hi"
@@ -121,12 +123,15 @@ def test_the_untouched_base_stays_in_the_table_after_a_warm_start(tuned, tmp_pat
 def test_cut_answers_are_counted_and_the_loss_takes_the_tokens_asked_for(base, tmp_path, loss):
     config, recorder = write(tmp_path, base, steps=1, batch_size=9), Recorder()
     said = [("Why?", "So."), ("Why not?", "z" * 200), ("z" * 200, "So.")]
-    write_records(tmp_path / "a.jsonl", [{"messages": turns(*it)} for it in said])
+    records = [{"messages": turns(*it)} for it in said]
+    records[0]["messages"][:0] = [*turns("Hm?"), {"role": "assistant", "content": "Wrong", "train": False}]
+    write_records(tmp_path / "a.jsonl", records)
     result = run_inline(config, f"data.loss={loss}", "validate.prompts=[]", observers=[recorder])
     assert any("(96 tokens): 2. " in it and "keeping no answer: 1." in it for it in result.warnings)
     samples = Samples(*(Path(stage(result, it).path) for it in ("finetune-tokenizer", "build-buckets")), "train")
     batch = samples.read(samples.buckets[0], torch.arange(2).numpy())
-    expected = batch.is_answer.sum() if loss == "answers" else batch.is_real.sum() - 2
+    expected = batch.is_answer.sum() if loss == "answers" else batch.is_real.sum() - 2 - batch.is_masked.sum()
+    assert AutoTokenizer.from_pretrained(base).decode(batch.tokens[batch.is_masked]) == "Wrong<|im_end|>\n"
     assert batch.tokens.shape == (2, 97)
     assert recorder.of_kind("step")[0]["metrics"]["tokens"] == expected
 
@@ -154,3 +159,87 @@ def test_init_suggests_an_adapter_on_a_chat_model(tmp_path):
     config = load_config(RECIPES, tmp_path / "new.yaml")[1]
     assert (config.data.format, config.predictor.lora.rank, config.data.split.test) == ("chat", 16, 0.25)
     assert config.predictor.init.endswith("-Instruct")
+
+
+def test_a_bare_config_gets_what_init_would_choose(tmp_path):
+    write_records(tmp_path / "a.jsonl", [{"question": it, "answer": "字" * 400} for it in questions(200)])
+    (tmp_path / "init.yaml").write_text(RECIPE.suggest(configured(data={"path": tmp_path / "a.jsonl"}), "a.jsonl"))
+    (tmp_path / "bare.yaml").write_text("recipe: causal-lm\ndata: {path: a.jsonl}")
+    written, bare = (
+        plan_of(tmp_path / f"{name}.yaml", "name=a", "data.format=chat").config for name in ("init", "bare")
+    )
+    assert bare.model_dump() == written.model_dump()
+    config = plan_of(tmp_path / "bare.yaml").config
+    assert (config.tokenizer.init, config.data.context) == ("HuggingFaceTB/SmolLM2-135M-Instruct", 2048)
+
+
+def test_what_a_config_says_is_kept_and_the_context_fits_its_model(base, tmp_path):
+    (tmp_path / "data").mkdir()
+    for seed, name in enumerate(("train", "test")):
+        write_records(
+            tmp_path / f"data/{name}.jsonl", [{"question": it, "answer": "No."} for it in questions(30, seed)]
+        )
+    (tmp_path / "a.yaml").write_text("recipe: causal-lm\ndata: {path: data}")
+    config = plan_of(tmp_path / "a.yaml", f"predictor.init={base}", "predictor.steps=3").config
+    predictor, data = config.predictor, config.data
+    assert (predictor.init, predictor.lora, predictor.steps, predictor.batch_size) == (str(base), None, 3, 8)
+    assert (data.context, data.split.validation, data.split.test) == (128, 0.25, [str(tmp_path / "data/test.jsonl")])
+    config = plan_of(tmp_path / "a.yaml", "predictor.lora=false", "data.context=64").config
+    assert (config.predictor.lora, config.predictor.learning_rate, config.data.context) == (None, 5e-5, 64)
+
+
+def test_held_out_prompts_are_answered_in_full(tuned):
+    ours, initial = (tuned.result.metrics[name] for name in ("model", "initial"))
+    model = stagetune.load(tuned.config)
+    alone = [model.predict(it, greedy=True) for it in questions(12, 2)]
+    assert ours["exact_match"] == alone.count(ANSWER) / 12 > 0.5
+    assert ours["chrf"] == pytest.approx(sum(sentence_chrf(it, [ANSWER]).score for it in alone) / 12)
+    assert ours["stopped"] == 1
+    assert (initial["exact_match"], initial["chrf"] < 20, "tool_calls_parsed" in ours) == (0, True, False)
+    assert stage(tuned.result, "validate").summary.endswith(f"{ours['exact_match']:.0%} of 12 exact")
+
+
+def test_a_lower_loss_does_not_promote_a_model_whose_answers_are_worse(tuned, tmp_path):
+    """A quarter of the test has a new answer. Learning mostly that one lowers the loss, and is mostly wrong."""
+    config = shutil.copytree(tuned.config.parent, tmp_path / "copy") / tuned.config.name
+    other = "Seek the heron by the mill."
+
+    def write_chats(name, seed, answers):
+        said = zip(questions(len(answers), seed), answers, strict=True)
+        write_records(config.parent / name, ({"messages": turns(*it, system=SYSTEM)} for it in said))
+
+    write_chats("a.jsonl", 11, [other, other, other, ANSWER] * 10)
+    write_chats("b.jsonl", 12, [other, ANSWER] * 2)
+    write_chats("c.jsonl", 13, [other, ANSWER, ANSWER, ANSWER] * 12)
+    result = run_inline(config, "warm_start=true", "predictor.steps=60")
+    ours, champion = result.metrics["model"], result.metrics["champion"]
+    assert ours["loss"] < champion["loss"] / 2
+    assert ours["exact_match"] <= 0.25 < champion["exact_match"]
+    assert (result.promoted, result.champion, result.versus["champion"]) == (False, 1, "worse")
+    assert "it is clearly worse in exact match" in result.verdict[-1]
+    assert (
+        run_inline(config, "warm_start=true", "predictor.steps=60", "validate.answers=0").versus["champion"] == "better"
+    )
+
+
+def test_a_rival_whose_template_has_no_place_for_calls_is_scored_on_them_all_the_same(tuned, tmp_path):
+    config = shutil.copytree(tuned.config.parent, tmp_path / "copy") / tuned.config.name
+    calling = {"role": "assistant", "tool_calls": [call("f", a=1)]}
+    for seed, name in enumerate("abc", 20):
+        write_records(
+            tmp_path / f"copy/{name}.jsonl", ({"messages": [*turns(it), calling]} for it in questions(16, seed))
+        )
+    tiny = "predictor.architecture={num_hidden_layers: 1, hidden_size: 32, intermediate_size: 32}"
+    result = run_inline(config, "predictor.init=scratch:tiny", tiny, "predictor.steps=60")
+    matched = [result.metrics[name]["tool_calls_matched"] for name in ("model", "champion")]
+    assert (matched, result.metrics["model"]["tool_calls_parsed"], result.promoted) == ([1, 0], 1, True)
+
+
+def test_predict_drops_no_part_of_a_question(tuned):
+    model, record = (
+        stagetune.load(tuned.config),
+        {"question": questions(1, 9)[0], "choices": ["a b"], "reference": "c d"},
+    )
+    with pytest.raises(InputError, match="the field 'choices' would be left out"):
+        model.predict(record)
+    assert model.predict(record, greedy=True, ignore=["choices"]) == ANSWER

@@ -2,11 +2,12 @@
 
 import csv
 import json
+import shutil
 from pathlib import Path
 
 import pytest
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, GPT2LMHeadModel
 
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.recipe import PredictRequest
@@ -69,3 +70,29 @@ def test_the_prompts_are_never_replaced(published, tmp_path):
         predict(published, prompts, prompts)
     predict(published, prompts, tmp_path / "new/out.txt")
     assert (tmp_path / "new/out.txt").read_text().startswith("One morning")
+
+
+@pytest.mark.parametrize("options", [{"greedy": True}, {"temperature": 1.5, "top_k": 50}, {"max_context": 12}], ids=str)
+def test_a_batch_gives_the_answers_of_one_prompt_at_a_time(published, tmp_path, monkeypatch, options):
+    """With prompts of many lengths, some past the context, and a penalty on repeats such as Qwen's models have."""
+    folder = shutil.copytree(published, tmp_path / "model")
+    (folder / "generation_config.json").write_text('{"repetition_penalty": 1.5, "eos_token_id": [0, 40, 50, 60, 70]}')
+    prompts = ["One morning a fox met " * (number % 5) + "Rain"[: 1 + number % 4] for number in range(12)]
+    model = RECIPE.load(folder)
+    alone = [model.predict(it, max_new_tokens=12, seed=seed, **options) for seed, it in enumerate(prompts)]
+    generate, sizes = GPT2LMHeadModel.generate, []
+    monkeypatch.setattr(
+        GPT2LMHeadModel, "generate", lambda *given, **more: sizes.append(len(given[1])) or generate(*given, **more)
+    )
+    (tmp_path / "in.txt").write_text("\n".join(prompts))
+    predict(folder, tmp_path / "in.txt", tmp_path / "out.json", max_new_tokens=12, **options)
+    assert [it["completion"] for it in json.loads((tmp_path / "out.json").read_bytes())] == alone
+    assert (sizes[0], len(set(alone)) > 6) == (12, True)
+
+
+def test_sampled_text_is_transformers_own(published, encoder):
+    given, model = torch.tensor(encoder.encode(["One"])), AutoModelForCausalLM.from_pretrained(published)
+    options = {"max_new_tokens": 10, "temperature": 0.8, "top_p": 0.9, "top_k": 40}
+    torch.manual_seed(5)
+    tokens = model.generate(given, do_sample=True, suppress_tokens=range(320, 328), **options)[0].tolist()
+    assert "One" + RECIPE.load(published).predict("One", seed=5, **options) == encoder.decode(tokens)

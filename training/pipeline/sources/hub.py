@@ -26,6 +26,16 @@ def hub_source(init: str, key: str, weights: bool = True) -> Source:
     )
 
 
+def small_files(init: str, key: str) -> Path:
+    """A folder with the config and the tokenizer of a starting model, whether it is here or on the Hub."""
+    if not Path(init).is_absolute():
+        repository, _, revision = init.partition("@")
+        return _download(repository, _commit(repository, revision or "main", key), key, weights=False)
+    if not Path(init).is_dir():
+        raise InputError(f"there is no folder {init}", place=key, fix="name a folder, a Hub id or scratch:PRESET")
+    return Path(init)
+
+
 def _unaltered(snapshot: Path) -> Path:
     """The Hub's cache links each large file to a blob named by its SHA-256, and never looks at it again."""
     for file, stamp in file_stamps(filter(Path.is_symlink, snapshot.iterdir())).items():

@@ -3,10 +3,19 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    JsonValue,
+    ModelWrapValidatorHandler,
+    NonNegativeInt,
+    field_validator,
+    model_validator,
+)
 
 from stagetune.training.pipeline.config.schema import AdaptableTraining, NonNegative, Section
 from stagetune.training.pipeline.config.values import SCRATCH, ModelLocation
+from stagetune.training.pipeline.scores import Metric
 from stagetune.training.text.causal_lm.presets import BPE, CHARACTERS, PRESETS, Preset
 from stagetune.training.text.splits import Locations, TextConfig, TextSplit, TextValidation
 
@@ -15,6 +24,16 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M"
 DEFAULT_CHAT_MODEL = f"{DEFAULT_MODEL}-Instruct"
 ONLY_SOURCE = "text"
 """The name of the source when `data.path` names none."""
+
+ANSWER_METRICS = {
+    "exact_match": Metric(
+        "Exact match", "answers that equal the reference, but for reasoning and spacing", ".1%", True
+    ),
+    "chrf": Metric("chrF", "overlap with the reference in character n-grams, from 0 to 100", ".1f", True),
+    "stopped": Metric("Answers that stop", "within twice the reference's tokens, and 64 more", ".1%", True),
+    "tool_calls_parsed": Metric("Tool calls that parse", "where the reference calls a tool", ".1%", True),
+    "tool_calls_matched": Metric("Tool calls that match", "the same tools with the same arguments", ".1%", True),
+}
 
 _PRETRAINED_CONTEXT = 512
 
@@ -25,7 +44,7 @@ def _named(path: object) -> object:
     return {str(name): value for name, value in path.items()} if isinstance(path, dict) else {ONLY_SOURCE: path}
 
 
-def _listed(value: object) -> object:
+def listed(value: object) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
@@ -36,9 +55,10 @@ def _preset(init: str | None) -> Preset | None:
 class Data(Section):
     path: Annotated[dict[str, Locations], BeforeValidator(_named), Field(min_length=1)]
     weights: dict[str, NonNegative] | None = None  # by default each source counts by its size
-    text_field: Annotated[list[str], BeforeValidator(_listed)] = Field(default=["text"], min_length=1)
+    text_field: Annotated[list[str], BeforeValidator(listed)] = Field(default=["text"], min_length=1)
     format: Format = "auto"
     loss: Literal["answers", "all"] = "answers"  # of a chat's tokens
+    ignore: Annotated[list[str], BeforeValidator(listed)] = Field(default=[])  # what chats hold that is to be left out
     encoding: str | None = None
     context: Annotated[int, Field(ge=2)] = _PRETRAINED_CONTEXT
     split: TextSplit = Field(default_factory=TextSplit)
@@ -87,6 +107,15 @@ class PredictorSettings(AdaptableTraining):
         amounts = preset.training if preset else {"epochs": 1, "batch_tokens": 8192, "learning_rate": 5e-5}
         return {"init": DEFAULT_MODEL, "betas": (0.9, 0.95), "warmup": 0.05, "final_rate": 0.1, **amounts}
 
+    @model_validator(mode="wrap")
+    @classmethod
+    def _defaults_stay_unset(cls, given: object, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        """Chats get others, once the data has been seen."""
+        settings = validate(given)
+        if isinstance(given, dict):
+            settings.model_fields_set.intersection_update(given)
+        return settings
+
     @field_validator("init")
     @classmethod
     def _known_preset(cls, init: str) -> str:
@@ -98,6 +127,7 @@ class PredictorSettings(AdaptableTraining):
 class Validation(TextValidation):
     characters: Annotated[int, Field(ge=100)] = 250_000  # the most that are scored of each source
     prompts: list[str] | None = None  # by default, the openings of held-out passages
+    answers: NonNegativeInt = 100  # of chats: how many held-out prompts are answered in full
 
 
 class CausalLMConfig(TextConfig):
@@ -107,12 +137,27 @@ class CausalLMConfig(TextConfig):
     predictor: PredictorSettings = Field(default={}, validate_default=True)
     validation: Validation = Field(default_factory=Validation, alias="validate")
 
+    @property
+    def names_a_model(self) -> bool:
+        return "init" in self.predictor.model_fields_set | self.tokenizer.model_fields_set
+
+    @property
+    def leaves_nothing_to_the_data(self) -> bool:
+        given = self.predictor.model_fields_set | self.data.model_fields_set | self.data.split.model_fields_set
+        amounts = _preset(self.predictor.init) or (
+            given & {"steps", "epochs"} and given & {"batch_size", "batch_tokens"}
+        )
+        return bool(amounts) and given >= {"init", "context", "validation", "test"}
+
     @model_validator(mode="after")
     def _follow_the_predictor(self) -> Self:
         preset, tokenizer = _preset(self.predictor.init), self.tokenizer
         if preset and "context" not in self.data.model_fields_set:
             self.data.context = preset.context
-        tokenizer.init = tokenizer.init or (preset.tokenizer if preset else self.predictor.init)
+            self.data.model_fields_set.remove("context")
+        if not tokenizer.init:
+            tokenizer.init = preset.tokenizer if preset else self.predictor.init
+            tokenizer.model_fields_set.remove("init")
         if not tokenizer.init.startswith(SCRATCH):
             if tokenizer.vocab_size:
                 raise ValueError(f"tokenizer.vocab_size applies only when tokenizer.init is {BPE} or {CHARACTERS}")

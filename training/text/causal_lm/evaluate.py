@@ -4,8 +4,9 @@ Running text is packed as in training and cut into windows that do not overlap, 
 It runs in fp32 whatever the model was trained in, so that scores can be compared.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -22,7 +23,7 @@ from stagetune.training.text.causal_lm.data.buckets import emphasis
 from stagetune.training.text.causal_lm.data.corpus import Corpus
 from stagetune.training.text.causal_lm.data.pieces import Piece, cut
 from stagetune.training.text.causal_lm.data.unseen import Unseen
-from stagetune.training.text.causal_lm.generation import Sampling, complete
+from stagetune.training.text.causal_lm.generation import Request, Sampling, Writer, continuation, opening_of
 from stagetune.training.text.causal_lm.loss import NextTokenLoss
 from stagetune.training.text.causal_lm.model import LanguageModel, load_model
 from stagetune.training.text.causal_lm.scoring import Results, Sample, Scored, SourceResult, compare_columns
@@ -32,8 +33,10 @@ _BATCH_TOKENS = 2048  # fixed, since another batch size would change a score's l
 _BASELINE_CHARACTERS = 2_000_000
 _PROMPTS, _PROMPT_LENGTH = 3, 48
 _CHATS = 5
-_SAMPLING = Sampling(max_new_tokens=48)
+_SAMPLE_TOKENS = 48
 _UNSCORED = -1
+
+T = TypeVar("T")
 
 
 class Scorer:
@@ -49,23 +52,27 @@ class Scorer:
     def text(piece: Piece) -> str:
         return piece.text
 
-    def score(self, passages: Sequence[Piece], progress: Callable[[int, int], None]) -> Scored:
+    def score(self, passages: Sequence[Piece], job: Job[Any], label: str) -> Scored:
         """A document's end counts as a token; what marks its start is given."""
         tokens, owners = self._pack(passages)
         self.unknown_tokens += self._encoder.count_unknown(tokens)
         scored = owners[1:] != _UNSCORED
-        losses, owners = self._losses(tokens, progress)[scored], owners[1:][scored]
+        losses, owners = self._losses(tokens, job, label)[scored], owners[1:][scored]
         return Scored(
             texts=[passage.text for passage in passages],
             nats=np.bincount(owners, losses, len(passages)).tolist(),
             tokens=np.bincount(owners, None, len(passages)).tolist(),
         )
 
-    def sample_of(self, passage: Piece) -> Sample:
-        return self.sample(next(cut([passage.text.lstrip()], _PROMPT_LENGTH)).text)
-
-    def sample(self, prompt: str) -> Sample:
-        return Sample(prompt=prompt, completion=complete(self._model, self._encoder, prompt, _SAMPLING))
+    def samples(self, prompts: Sequence[str], job: Job[Any]) -> list[Sample]:
+        encoder = self._encoder
+        requests = [Request(opening_of(encoder, prompt), _SAMPLE_TOKENS) for prompt in prompts]
+        writer = Writer(self._model, encoder, Sampling())
+        written = writer.write(requests, job.fitted(writer.batches(requests)))
+        return [
+            Sample(prompt=prompt, completion=continuation(encoder, request.tokens, it))
+            for prompt, request, it in zip(prompts, requests, written, strict=True)
+        ]
 
     def _pack(self, passages: Sequence[Piece]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """The tokens, and the passage that each belongs to."""
@@ -82,12 +89,14 @@ class Scorer:
         return np.array(tokens), np.array(owners)
 
     @torch.no_grad()
-    def _losses(self, tokens: NDArray[np.int64], progress: Callable[[int, int], None]) -> NDArray[np.float64]:
+    def _losses(self, tokens: NDArray[np.int64], job: Job[Any], label: str) -> NDArray[np.float64]:
         targets = len(tokens) - 1
         context = min(self._context, targets)
         padded = torch.from_numpy(np.pad(tokens, (0, -targets % context), constant_values=self._encoder.end))
         batches = padded.unfold(0, context + 1, context).split(max(1, _BATCH_TOKENS // context))
-        return np.concatenate(self._world.map(self._batch_losses, batches, progress))[:targets]
+        return np.concatenate(
+            self._world.map(self._batch_losses, job.fitted(batches), partial(job.progress, label=label))
+        )[:targets]
 
     def _batch_losses(self, batch: torch.Tensor) -> NDArray[np.float64]:
         return self._loss.each(self._model, batch.to(self._world.device)).double().cpu().numpy()
@@ -123,7 +132,7 @@ def validate(job: Job[CausalLMConfig], world: World, use_test: bool = True) -> N
     shares = emphasis({it.source: it.characters for it in parts if it.source in held_out}, job.config.data.weights)
     training = "".join(map(scorer.text, _baseline_passages(corpus))).encode()
     for source, passages in held_out.items():
-        texts, nats, tokens = scorer.score(passages, partial(job.progress, label=f"scoring {source}"))
+        texts, nats, tokens = scorer.score(passages, job, f"scoring {source}")
         if not np.isfinite(nats).all():
             raise StagetuneError("the model's loss is not a number", fix="train again at a lower learning_rate")
         encoded = [text.encode() for text in texts]
@@ -134,19 +143,23 @@ def validate(job: Job[CausalLMConfig], world: World, use_test: bool = True) -> N
             nats=nats,
             baseline_nats=trigram_nats(training, encoded).tolist(),
         )
+    if isinstance(scorer, AnswerScorer):
+        counted = (passage for source, passages in held_out.items() if shares[source] for passage in passages)
+        results.answers = scorer.answers(counted, settings.answers, job)
     if not world.is_main:
         return
 
-    each = -(-(_CHATS if corpus.chats else _PROMPTS) // len(held_out))
-    shown = [passage for passages in held_out.values() for passage in passages[:: -(-len(passages) // each)]]
-    samples = map(scorer.sample_of, shown) if settings.prompts is None else map(scorer.sample, settings.prompts)
-    for done, sample in enumerate(samples, 1):
-        results.samples.append(sample)
-        job.progress(done, len(settings.prompts or shown), "sampling")
+    if settings.prompts is None and corpus.chats:
+        results.samples = [Sample(**it.model_dump()) for it in _spaced(results.answers, _CHATS)]
+    else:
+        prompts = _openings(held_out.values()) if settings.prompts is None else settings.prompts
+        results.samples = scorer.samples(prompts, job)
     results.write(job.output)
     metrics = results.metrics()
+    summary = f"{metrics['bits_per_byte']:.3f} bits per byte, loss {metrics['loss']:.3f}"
+    exact = f", {metrics['exact_match']:.0%} of {len(results.answers):,} exact" if results.answers else ""
     unseen.screen.write(
-        f"{metrics['bits_per_byte']:.3f} bits per byte, loss {metrics['loss']:.3f}" + " on the answers" * corpus.chats,
+        summary + " on the answers" * corpus.chats + exact,
         metrics,
         results.baseline(),
         compare_columns(results.column("nats"), results.column("baseline_nats"), corpus.chats),
@@ -156,6 +169,15 @@ def validate(job: Job[CausalLMConfig], world: World, use_test: bool = True) -> N
             f"the tokenizer turned held-out text into its unknown token {scorer.unknown_tokens:,} times, "
             "which makes bits per byte look better than it is"
         )
+
+
+def _spaced(items: Sequence[T], count: int) -> Sequence[T]:
+    return items[:: max(1, -(-len(items) // count))]
+
+
+def _openings(sources: Collection[list[Piece]]) -> list[str]:
+    shown = (passage for passages in sources for passage in _spaced(passages, -(-_PROMPTS // len(sources))))
+    return [next(cut([passage.text.lstrip()], _PROMPT_LENGTH)).text for passage in shown]
 
 
 def _baseline_passages(corpus: Corpus) -> Iterator[Piece]:

@@ -1,16 +1,20 @@
-"""Continuing a prompt, and answering a chat."""
+"""Continuing prompts in batches. A prompt gets the same tokens whatever else is in its batch."""
 
-from typing import Annotated
+import inspect
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, NamedTuple
 
 import torch
 from pydantic import Field, NonNegativeInt, PositiveInt
+from transformers import LogitsProcessorList, TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
 from stagetune.training.engine.quiet import quiet
 from stagetune.training.pipeline.config.schema import NonNegative, Section
-from stagetune.training.text.causal_lm.chat.records import Chat
-from stagetune.training.text.causal_lm.chat.template import Template
 from stagetune.training.text.causal_lm.model import LanguageModel, longest_context, own_stops
 from stagetune.training.text.causal_lm.tokenizer import Encoder
+
+_BATCH_PROMPTS, _BATCH_TOKENS = 32, 8192
 
 
 class Sampling(Section):
@@ -23,47 +27,140 @@ class Sampling(Section):
     max_context: Annotated[int, Field(ge=2)] | None = None  # by default the model's own limit
 
 
-def complete(model: LanguageModel, encoder: Encoder, prompt: str, sampling: Sampling) -> str:
-    """The text that follows the prompt, up to the end of the document."""
-    given = encoder.opening + encoder.encode([prompt])[0] or [encoder.boundary]
-    tokens = _generate(model, encoder, given, sampling, encoder.end)
-    # Decoded together, since some tokenizers drop the space at the start of a text.
-    return encoder.decode(tokens)[len(encoder.decode(given)) :]
+class Request(NamedTuple):
+    tokens: list[int]
+    max_new_tokens: int
+    seed: int = 0
+
+    end_of_turn: int | None = None
+    """Stops it, as the end of a document does."""
 
 
-def answer(model: LanguageModel, template: Template, chat: Chat, sampling: Sampling) -> str:
-    """The assistant's next message."""
-    given = template.prompt(chat)
-    tokens = _generate(model, template.encoder, given, sampling, template.end_of_turn)
-    return template.encoder.decode(tokens[len(given) :])
+class Written(NamedTuple):
+    tokens: list[int]
+    """Without the one that stopped it."""
+
+    stopped: bool
 
 
-def _generate(model: LanguageModel, encoder: Encoder, given: list[int], sampling: Sampling, stop: int) -> list[int]:
-    with quiet(), torch.random.fork_rng([model.device] if model.device.type == "cuda" else []):
-        torch.manual_seed(sampling.seed)
-        return _extend(model, encoder, given, sampling, [stop, encoder.end, *own_stops(model)])
+def opening_of(encoder: Encoder, prompt: str) -> list[int]:
+    return encoder.opening + encoder.encode([prompt])[0] or [encoder.boundary]
 
 
-def _extend(
-    model: LanguageModel, encoder: Encoder, given: list[int], sampling: Sampling, stops: list[int]
-) -> list[int]:
-    """When the context is full, it goes on from the last three quarters of it."""
-    tokens, wanted = list(given), len(given) + sampling.max_new_tokens
-    limit = min(sampling.max_context or wanted, longest_context(model) or wanted)
-    padding = list(range(encoder.size, model.get_input_embeddings().num_embeddings))  # rows that stand for no text
-    drawn = {"temperature": sampling.temperature, "top_p": sampling.top_p, "top_k": sampling.top_k, "do_sample": True}
-    while len(tokens) < wanted:
-        window = torch.tensor([tokens if len(tokens) < limit else tokens[-(limit * 3 // 4) :]], device=model.device)
-        output = model.generate(
-            window,
-            attention_mask=torch.ones_like(window),
-            max_new_tokens=min(wanted - len(tokens), limit - window.shape[1]),
-            eos_token_id=stops,
-            pad_token_id=encoder.end,
-            suppress_tokens=padding or None,
-            **({"do_sample": False} if sampling.greedy or not sampling.temperature else drawn),
-        )
-        tokens += output[0, window.shape[1] :].tolist()
-        if tokens[-1] in stops:
-            break
-    return tokens
+def continuation(encoder: Encoder, given: list[int], written: Written) -> str:
+    """Decoded together, since some tokenizers drop the space at the start of a text."""
+    return encoder.decode(given + written.tokens)[len(encoder.decode(given)) :]
+
+
+@dataclass
+class _Sequence:
+    tokens: list[int]
+    wanted: int
+    stops: set[int]
+    random: torch.Generator
+
+    start: int = 0
+    """Of what the model still sees."""
+
+    stopped: bool = False
+
+    @property
+    def is_done(self) -> bool:
+        return self.stopped or len(self.tokens) >= self.wanted
+
+
+class Writer:
+    def __init__(self, model: LanguageModel, encoder: Encoder, sampling: Sampling) -> None:
+        self._model, self._encoder = model, encoder
+        self._limit = min(filter(None, [sampling.max_context, longest_context(model)]), default=None)
+        self._warpers: list[Any] = []
+        if not sampling.greedy and sampling.temperature:
+            self._warpers += [TemperatureLogitsWarper(float(sampling.temperature))]
+            self._warpers += [TopKLogitsWarper(sampling.top_k)] if sampling.top_k else []
+            self._warpers += [TopPLogitsWarper(sampling.top_p)] if sampling.top_p < 1 else []
+
+    def stops(self, end_of_turn: int | None) -> set[int]:
+        return {self._encoder.end, *own_stops(self._model), *([] if end_of_turn is None else [end_of_turn])}
+
+    def write(self, requests: Sequence[Request], batches: Iterable[list[int]] = ()) -> list[Written]:
+        """In the batches given, or else in its own."""
+        written: dict[int, Written] = {}
+        for batch in batches or self.batches(requests):
+            written.update(zip(batch, self.write_batch([requests[at] for at in batch]), strict=True))
+        return [written[at] for at in range(len(requests))]
+
+    def batches(self, requests: Sequence[Request]) -> list[list[int]]:
+        """Their positions, by like length. A model that takes no positions would be misled by padding, so gets none."""
+        can_pad = "position_ids" in inspect.signature(self._model.forward).parameters
+        batches: list[list[int]] = []
+        for at in sorted(range(len(requests)), key=lambda at: len(requests[at].tokens)):
+            batch, length = [*(batches[-1] if batches else ()), at], len(requests[at].tokens)
+            longest = length + max(requests[it].max_new_tokens for it in batch)
+            fits = len(batch) <= min(_BATCH_PROMPTS, _BATCH_TOKENS // longest)
+            if batches and fits and (can_pad or len(requests[batch[0]].tokens) == length):
+                batches[-1] = batch
+            else:
+                batches.append([at])
+        return batches
+
+    def write_batch(self, requests: Sequence[Request]) -> list[Written]:
+        sequences = [
+            _Sequence(
+                list(it.tokens),
+                len(it.tokens) + it.max_new_tokens,
+                self.stops(it.end_of_turn),
+                torch.Generator(self._model.device).manual_seed(it.seed),
+            )
+            for it in requests
+        ]
+        while unfinished := [it for it in sequences if not it.is_done]:
+            self._extend(unfinished)
+        return [
+            Written(it.tokens[len(asked.tokens) :], it.stopped) for asked, it in zip(requests, sequences, strict=True)
+        ]
+
+    def _extend(self, sequences: list[_Sequence]) -> None:
+        """Until all are done, or one fills the context. That one then goes on from the last three quarters of it."""
+        for sequence in sequences:
+            if self._limit and len(sequence.tokens) - sequence.start >= self._limit:
+                sequence.start = len(sequence.tokens) - self._limit * 3 // 4
+        windows = [it.tokens[it.start :] for it in sequences]
+        width, steps = max(map(len, windows)), max(it.wanted - len(it.tokens) for it in sequences)
+        # A row is padded with a token that it has anyway, since a repetition penalty also counts the padding.
+        padded = [it[:1] * (width - len(it)) + it for it in windows]
+        seen = [[0] * (width - len(it)) + [1] * len(it) for it in windows]
+        unused = list(range(self._encoder.size, self._model.get_input_embeddings().num_embeddings))  # stand for no text
+        with quiet():
+            self._model.generate(
+                torch.tensor(padded, device=self._model.device),
+                attention_mask=torch.tensor(seen, device=self._model.device),
+                max_new_tokens=min(steps, self._limit - width) if self._limit else steps,
+                eos_token_id=self._encoder.end,
+                pad_token_id=self._encoder.end,
+                suppress_tokens=unused or None,
+                do_sample=False,
+                num_beams=1,
+                logits_processor=LogitsProcessorList([_Chooser(sequences, self._warpers, self._encoder.end)]),
+            )
+
+
+class _Chooser:
+    """Takes each sequence's next token with its own generator, where transformers would share one among the batch."""
+
+    def __init__(self, sequences: list[_Sequence], warpers: list[Any], end: int) -> None:
+        self._sequences, self._warpers, self._end = sequences, warpers, end
+
+    def __call__(self, tokens: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        forced = torch.full_like(scores, -torch.inf)
+        for row, (sequence, token) in enumerate(zip(self._sequences, scores.argmax(1).tolist(), strict=True)):
+            if not sequence.is_done:
+                token = self._drawn(tokens, scores[row : row + 1], sequence.random) if self._warpers else token
+                sequence.stopped = token in sequence.stops
+                sequence.tokens += [] if sequence.stopped else [token]
+            forced[row, self._end if sequence.is_done else token] = 0
+        return forced
+
+    def _drawn(self, tokens: torch.Tensor, scores: torch.Tensor, random: torch.Generator) -> int:
+        for warper in self._warpers:
+            scores = warper(tokens, scores)
+        return int(torch.multinomial(scores.softmax(1), 1, generator=random))

@@ -102,7 +102,7 @@ class Answers(_Language[tuple[Tensor, Tensor]]):
 
     def _read(self, samples: Samples, bucket: Bucket, ids: Ids, counted: str) -> tuple[Tensor, Tensor]:
         batch = samples.read(bucket, ids)
-        wanted = batch.is_answer if counted == "answers" else batch.is_real
+        wanted = batch.is_answer if counted == "answers" else batch.is_real & ~batch.is_masked
         return to_device(torch.from_numpy(batch.tokens), self._device), torch.from_numpy(wanted)
 
     def batch(self, draw: Draw) -> tuple[Tensor, Tensor]:

@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, partial
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -11,24 +12,29 @@ from pydantic import ValidationError
 
 from stagetune.training.engine.world import resolve_device
 from stagetune.training.files.output import check_format
-from stagetune.training.files.records import JSON_LINES, read_records
+from stagetune.training.files.records import JSON_LINES, is_columnar, read_records
 from stagetune.training.files.text import open_text
 from stagetune.training.pipeline.card import read_card
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.recipe import PredictRequest, only_texts
 from stagetune.training.pipeline.redaction import redact
-from stagetune.training.text.causal_lm.chat.records import PAIRS, Chat, as_pair, chat_keys, read_chat
+from stagetune.training.text.causal_lm.chat.chat import Chat
+from stagetune.training.text.causal_lm.chat.messages import is_message
+from stagetune.training.text.causal_lm.chat.records import ANSWERS, PAIRS, as_pair, chat_keys, read_chat
 from stagetune.training.text.causal_lm.chat.template import Template
-from stagetune.training.text.causal_lm.config import Data
+from stagetune.training.text.causal_lm.config import Data, listed
 from stagetune.training.text.causal_lm.data.documents import DocumentReader
-from stagetune.training.text.causal_lm.generation import Sampling, answer, complete
+from stagetune.training.text.causal_lm.generation import Request, Sampling, Writer, continuation, opening_of
 from stagetune.training.text.causal_lm.model import LanguageModel, load_model
 from stagetune.training.text.causal_lm.tokenizer import Encoder
 from stagetune.training.text.predict import Results, input_files, write_results
 
 # A mistyped file name must be an error, not a prompt.
-_LIKE_A_FILE = re.compile(r"\w+://\S+|\S*\.(txt|md|jsonl?|ndjson|parquet|pq|csv|gz|bz2|xz|zst|zip)", re.IGNORECASE)
-
+_LIKE_A_FILE = re.compile(
+    r"\w+://\S+|\S*\.(txt|md|jsonl?|ndjson|parquet|pq|arrow|csv|gz|bz2|xz|zst|zip)", re.IGNORECASE
+)
+_EXPECTED = (*ANSWERS, "reference", "expected", "target", "solution", "label")  # no part of a question
+_AT_ONCE = 256  # prompts that are sorted into batches before their results are written
 
 Prompt = str | Chat
 
@@ -39,7 +45,8 @@ class Generator:
     The model is read on first use, once it is known whether its own code may run.
     """
 
-    def __init__(self, folder: Path, device: str = "auto") -> None:
+    def __init__(self, folder: Path, device: str = "auto", ignore: Sequence[str] = ()) -> None:
+        self._ignore = ignore
         self._folder = folder
         self._device = resolve_device(device)
         self._loaded: tuple[LanguageModel, Encoder] | None = None
@@ -48,45 +55,56 @@ class Generator:
         self.system: str | None = card.get("system")
 
     def predict(
-        self, prompts: str | Mapping[str, Any] | Sequence[Any], *, trust_remote_code: bool = False, **options: Any
+        self,
+        prompts: str | Mapping[str, Any] | Sequence[Any],
+        *,
+        trust_remote_code: bool = False,
+        ignore: Sequence[str] = (),
+        **options: Any,
     ) -> Any:
         """The continuation or answer of one prompt, or a list for several. Each prompt takes the next seed.
 
         A prompt is a text, a list of messages with a role and content, or a record in a training format.
-        Options: max_new_tokens, temperature, top_p, top_k, greedy, seed and max_context.
+        Options: max_new_tokens, temperature, top_p, top_k, greedy, seed and max_context. `ignore` is `data.ignore`.
         """
         given = [] if isinstance(prompts, str | Mapping) else list(prompts)
-        if isinstance(prompts, str | Mapping) or (given and _is_message(given[0])):
-            return self.predict([given or prompts], trust_remote_code=trust_remote_code, **options)[0]
+        if isinstance(prompts, str | Mapping) or (given and is_message(given[0])):
+            return self.predict([given or prompts], trust_remote_code=trust_remote_code, ignore=ignore, **options)[0]
         given = [{"messages": it} if isinstance(it, list) else it for it in given]
         texts = only_texts("" if isinstance(it, Mapping) else it for it in given)
         read = [
-            read_chat(it, f"item {at}").unanswered() if isinstance(it, Mapping) else texts[at]
+            _question(it, f"item {at}", (), [*self._ignore, *ignore]) if isinstance(it, Mapping) else texts[at]
             for at, it in enumerate(given)
         ]
         return list(self.stream(read, _sampling(options), trust_remote_code))
 
-    def stream(self, prompts: Sequence[Prompt], sampling: Sampling, trust_remote_code: bool) -> Iterable[str]:
+    def stream(self, prompts: Sequence[Prompt], sampling: Sampling, trust_remote_code: bool) -> Iterator[str]:
+        """A prompt that the template cannot take is refused before any is answered."""
         if self._loaded is None:
             model = load_model(self._folder, trust_remote_code, place=str(self._folder))
             self._loaded = model.to(self._device), Encoder(self._folder, trust_remote_code, place=str(self._folder))
-        seeded = enumerate(prompts, sampling.seed)
-        return (self._reply(prompt, sampling.model_copy(update={"seed": seed})) for seed, prompt in seeded)
-
-    def _reply(self, prompt: Prompt, sampling: Sampling) -> str:
-        assert self._loaded is not None
         model, encoder = self._loaded
-        if isinstance(prompt, str) and not self.chats:
-            return complete(model, encoder, prompt, sampling)
-        chat = Chat.asking(prompt) if isinstance(prompt, str) else prompt
-        return answer(model, Template(encoder), chat.under(self.system), sampling)
+        template = cache(partial(Template, encoder))
+
+        def request(seed: int, prompt: Prompt) -> Request:
+            if isinstance(prompt, str) and not self.chats:
+                return Request(opening_of(encoder, prompt), sampling.max_new_tokens, seed)
+            chat = (Chat.asking(prompt) if isinstance(prompt, str) else prompt).under(self.system)
+            return Request(template().prompt(chat), sampling.max_new_tokens, seed, template().end_of_turn)
+
+        requests = list(starmap(request, enumerate(prompts, sampling.seed)))
+        return _replies(Writer(model, encoder, sampling), encoder, requests)
+
+
+def _replies(writer: Writer, encoder: Encoder, requests: list[Request]) -> Iterator[str]:
+    for start in range(0, len(requests), _AT_ONCE):
+        some = requests[start : start + _AT_ONCE]
+        for request, written in zip(some, writer.write(some), strict=True):
+            is_chat = request.end_of_turn is not None
+            yield encoder.decode(written.tokens) if is_chat else continuation(encoder, request.tokens, written)
 
 
 load = Generator
-
-
-def _is_message(given: object) -> bool:
-    return isinstance(given, Mapping) and bool(given.keys() & {"role", "from"})
 
 
 def _sampling(options: dict[str, Any]) -> Sampling:
@@ -120,13 +138,15 @@ def _read_prompts(request: PredictRequest, chats: bool) -> list[Prompt]:
     typed = request.input
     if not (typed == "-" or os.path.exists(typed) or _LIKE_A_FILE.fullmatch(typed)):  # noqa: PTH110 (too long for Path)
         return [typed]
-    fields = request.data.get("text_field") or Data.model_fields["text_field"].default
-    fields = [fields] if isinstance(fields, str) else fields
+    fields, ignore = (
+        listed(request.data.get(key) or Data.model_fields[key].default) for key in ("text_field", "ignore")
+    )
     prompts: list[Prompt] = []
     for file, encoding in input_files(request):
         reader = DocumentReader(["prompt", *fields, *("question", "instruction") * chats], encoding, "text")
         if chats and reader.has_records(file):
-            prompts += (_question(record, place, fields) for place, record in read_records(file, encoding))
+            records, padded = read_records(file, encoding), is_columnar(file)
+            prompts += (_question(record, place, fields, ignore, padded) for place, record in records)
         elif reader.has_records(file):
             prompts += (record.text for record in reader.records(file))
         else:
@@ -138,14 +158,16 @@ def _read_prompts(request: PredictRequest, chats: bool) -> list[Prompt]:
     return prompts
 
 
-def _question(record: object, place: str, fields: Sequence[str]) -> Chat:
+def _question(record: object, place: str, fields: Sequence[str], ignore: Sequence[str], padded: bool = False) -> Chat:
     """A record in any training format, less its last answer."""
     if isinstance(record, Mapping):
         is_known = chat_keys(record) or any(record.get(asked) for asked, _ in PAIRS)
         is_named = len(fields) == 2 and tuple(fields) not in PAIRS and record.get(fields[0]) is not None
         if (is_named or not is_known) and (name := next((name for name in fields if name in record), None)):
-            record = as_pair(record, name)
-    chat = read_chat({"prompt": record} if isinstance(record, str) else record, place)
+            record = as_pair(record, name, fields[1] if is_named and fields[1] in record else None)
+        spare = {*_EXPECTED, *fields} - {*chat_keys(record), *(asked for asked, _ in PAIRS)}
+        record = {key: it for key, it in record.items() if key not in spare}
+    chat = read_chat({"prompt": record} if isinstance(record, str) else record, place, ignore, padded)
     return Chat.from_json(chat.unanswered().to_json().encode(errors="replace").decode())
 
 

@@ -16,7 +16,7 @@ from stagetune.training.engine.quiet import quiet
 from stagetune.training.pipeline.job import Job
 from stagetune.training.text.bpe import train_bpe
 from stagetune.training.text.causal_lm.chat import samples
-from stagetune.training.text.causal_lm.chat.records import Chat
+from stagetune.training.text.causal_lm.chat.chat import Chat
 from stagetune.training.text.causal_lm.chat.template import Template
 from stagetune.training.text.causal_lm.config import CausalLMConfig
 from stagetune.training.text.causal_lm.data.buckets import build_windows
@@ -50,6 +50,10 @@ def _fresh(corpus: Corpus, kind: str, size: int, folder: Path) -> None:
     passages = (passage for part in parts for passage in corpus.passages(part, _SAMPLE_CHARACTERS // len(parts)))
     texts = (Chat.from_json(it.text).transcript() if corpus.chats else it.text for it in passages)
     trained = train_bpe(texts, size, [END_OF_TEXT]) if kind == "bpe" else train_characters(texts, size)
+    save_fresh(trained, folder)
+
+
+def save_fresh(trained: Any, folder: Path) -> None:
     with quiet():
         PreTrainedTokenizerFast(tokenizer_object=trained, eos_token=END_OF_TEXT).save_pretrained(folder)
     mend_tokenizer(folder)
@@ -112,6 +116,8 @@ def _write_chats(job: Job[CausalLMConfig], corpus: Corpus, encoder: Encoder) -> 
         chats = (Chat.from_json(piece.text) for pieces in batches for piece in pieces)
         samples.write_rows(job.output, stream, chain.from_iterable(map(template.rows, chats)), encoder.size)
         streams.append(stream)
+    for piece in (piece for part in corpus.parts("test") for batch in corpus.batches(part) for piece in batch):
+        template.rows(Chat.from_json(piece.text))  # one that does not fit is refused now, and not after training
     template.save(job.output / FOLDER)
     (job.output / _CHAT_FILE).write_text(json.dumps(corpus.card_fields()), encoding="utf-8")
     job.note(template="the model's own" if template.is_own else "plain `User:` and `Assistant:` lines")

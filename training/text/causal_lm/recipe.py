@@ -1,19 +1,22 @@
 """The causal-lm recipe's stages."""
 
+import json
 import shutil
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import astuple, replace
+from itertools import chain
 from pathlib import Path
 from typing import ClassVar
 
 from stagetune.training.pipeline.card import ADAPTER_CONFIG
 from stagetune.training.pipeline.errors import InputError
+from stagetune.training.pipeline.recipe import Inspection, LoadedModel
 from stagetune.training.pipeline.scores import Metric
 from stagetune.training.pipeline.sources.resolver import Resolver
 from stagetune.training.pipeline.sources.source import Source
 from stagetune.training.pipeline.stage import Stage, Stages, probe_keys, training_keys
 from stagetune.training.registry.exporting import ExportOptions
-from stagetune.training.text.causal_lm.config import NAME, CausalLMConfig
+from stagetune.training.text.causal_lm.config import ANSWER_METRICS, NAME, CausalLMConfig
 from stagetune.training.text.recipe import TextRecipe, with_a_past
 
 _TRUST = "predictor.trust_remote_code"
@@ -29,6 +32,7 @@ class CausalLM(TextRecipe[CausalLMConfig]):
         ),
         "loss": Metric("Loss", "nats a token; depends on the tokenizer", ".3f", False, comparable=False),
         "perplexity": Metric("Perplexity", "e to the power of the loss", ".2f", False, comparable=False),
+        **ANSWER_METRICS,
     }
     baseline_label = "byte trigram counts"
     predict_options = frozenset(
@@ -44,6 +48,36 @@ class CausalLM(TextRecipe[CausalLMConfig]):
             "trust_remote_code",
         }
     )
+
+    def completed(self, config: CausalLMConfig, resolver: Resolver | None = None) -> CausalLMConfig:
+        if config.data.format == "text" or config.leaves_nothing_to_the_data:
+            return config
+        from stagetune.training.text.causal_lm.chat.defaults import Survey, completed
+
+        files = self._files(config)
+
+        def look() -> str:
+            return json.dumps(astuple(Survey.of(config.data, chain(*files.values()))))
+
+        if resolver is None:
+            found = look()
+        else:
+            digests = sorted(file.digest for it in self.data(config, resolver).values() for file in it.files or ())
+            reading = config.data.model_dump(include={"text_field", "format", "ignore", "encoding"})
+            found = resolver.remembered(["survey", digests, reading], look)
+        survey = Survey(*json.loads(found))
+        return completed(config, survey, files) if survey.chats else config
+
+    def inspect(self, config: CausalLMConfig) -> Inspection:
+        from stagetune.training.text.causal_lm.inspection import inspect
+
+        config = self.completed(config) if config.names_a_model else config
+        return inspect(config, self._files(config))
+
+    def load_for(self, config: CausalLMConfig, model: Path, device: str, version: int) -> LoadedModel:
+        from stagetune.training.text.causal_lm.predict import Generator
+
+        return Generator(model, device, config.data.ignore)
 
     def stages(
         self, config: CausalLMConfig, data: Mapping[str, Source], resolver: Resolver, parent: Source | None
@@ -65,6 +99,7 @@ class CausalLM(TextRecipe[CausalLMConfig]):
         reading = (
             "data.text_field",
             "data.format",
+            "data.ignore",
             "data.encoding",
             "data.split",
             *config.data.split.keys_with_paths(),
@@ -72,13 +107,13 @@ class CausalLM(TextRecipe[CausalLMConfig]):
         return Stages(
             cache_data=Stage(
                 self.entry("data.corpus:cache_data"),
-                version=3,
+                version=4,
                 reads=reading,
                 inputs=data,
             ),
             finetune_tokenizer=Stage(
                 self.entry("preparation:finetune_tokenizer"),
-                version=2,
+                version=3,
                 reads=("tokenizer.vocab_size", _TRUST),
                 inputs={"text": "cache-data", "tokenizer": tokenizer, **with_a_past(init=init)},
             ),
@@ -104,7 +139,7 @@ class CausalLM(TextRecipe[CausalLMConfig]):
             ),
             validate=Stage(
                 self.entry("evaluate:validate"),
-                version=3,
+                version=4,
                 reads=("validate", "data.weights", _TRUST),
                 inputs={"text": "cache-data", "model": "finetune-predictor", **past},
                 torchrun=True,

@@ -26,6 +26,7 @@ def findings(run: Finished[CausalLMConfig]) -> Findings:
     buckets = run.notes["build-buckets"]
     facts |= {
         "Held-out answers scored": scored,
+        "Answered in full": f"{len(ours.answers):,} prompts",
         "Chat template": tokenizer["template"],
         "Training answers cut short": f"{buckets['cut_answers']:,}",
     }
@@ -51,7 +52,7 @@ def _samples(results: Mapping[str, Results], ours: Results) -> Panel:
     rows = [[_shortened(cell) for cell in row] for row in zip(*columns.values(), strict=True)]
     text = "How each model goes on from the same prompt, sampled with the same seed."
     if ours.chats:
-        text = "How each model begins to answer, always taking the likeliest token."
+        text = "How each model answers, always taking the likeliest token."
     return Panel("Samples", text, Table(list(columns), rows))
 
 

@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 from stagetune.training.pipeline.bootstrap import Totals
 from stagetune.training.pipeline.scores import Comparison
+from stagetune.training.text.causal_lm.chat.answers import Answer, answer_metrics, with_objections
 from stagetune.training.text.significance import PairedTest
 
 _FILE = "passages.json"
@@ -54,6 +55,7 @@ class Results(BaseModel):
     sources: dict[str, SourceResult]
     samples: list[Sample] = []
     chats: bool = False
+    answers: list[Answer] = []
 
     def write(self, folder: Path) -> None:
         (folder / _FILE).write_text(self.model_dump_json(), encoding="utf-8")
@@ -69,7 +71,7 @@ class Results(BaseModel):
 
     def metrics(self) -> dict[str, float]:
         nats = float(self.column("nats").sum())
-        return _metrics(nats, nats / float(self.column("tokens").sum()))
+        return _metrics(nats, nats / float(self.column("tokens").sum())) | answer_metrics(self.answers)
 
     def baseline(self) -> dict[str, float]:
         return {"bits_per_byte": float(self.column("baseline_nats").sum()) / math.log(2)}
@@ -94,4 +96,5 @@ def compare_columns(first: Totals, second: Totals, chats: bool = False) -> Compa
 
 def compare(challenger: Path, incumbent: Path) -> Comparison:
     ours, theirs = Results.read(challenger), Results.read(incumbent)
-    return compare_columns(ours.column("nats"), theirs.column("nats"), ours.chats)
+    comparison = compare_columns(ours.column("nats"), theirs.column("nats"), ours.chats)
+    return with_objections(comparison, ours.answers, theirs.answers)

@@ -71,8 +71,8 @@ class Encoder:
         unknown = self.tokenizer.unk_token_id
         return 0 if unknown in (None, self.end, self.boundary) else int(np.count_nonzero(tokens == unknown))
 
-    def decode(self, tokens: list[int]) -> str:
-        text: str = self.tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+    def decode(self, tokens: list[int], special: bool = False) -> str:
+        text: str = self.tokenizer.decode(tokens, skip_special_tokens=not special, clean_up_tokenization_spaces=False)
         return text
 
     def save(self, folder: Path) -> None:

@@ -1,16 +1,29 @@
 """The common ways to write a chat down, all read as one list of messages."""
 
-import json
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, Self
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping
+from typing import Any
 
 from stagetune.training.pipeline.errors import InputError
-from stagetune.training.text.fingerprints import Marks, plain, record_marks
+from stagetune.training.text.causal_lm.chat.chat import REASONING, Chat, Message
+from stagetune.training.text.causal_lm.chat.fields import (
+    Fault,
+    is_blank,
+    is_metadata,
+    is_repeated_in,
+    leaves,
+    letting_go,
+    parsed,
+    refuse_unless_text,
+    take_marks,
+)
+from stagetune.training.text.causal_lm.chat.messages import THOUGHTS, MessageReader, is_message, only_context
+from stagetune.training.text.causal_lm.chat.tools import fit_calls, read_tools
 
-Message = dict[str, Any]
+MOST_MESSAGES = 10_000
 
-TURNS = ("messages", "conversations", "conversation")
+TURNS = ("messages", "conversations", "conversation", "contents")
 PAIRS = (
     ("instruction", "output"),
     ("instruction", "response"),
@@ -19,193 +32,167 @@ PAIRS = (
     ("question", "answer"),
     ("question", "response"),
     ("input", "output"),
+    ("prompt", "chosen"),
+    ("question", "chosen"),
+    ("instruction", "chosen"),
 )
+ANSWERS = ("chosen", "completion", "response", "output", "answer")
 SHAPES = "messages, conversations (ShareGPT), prompt and completion, question and answer, or instruction and output"
 
-_ROLES = {
-    **dict.fromkeys(("system", "developer"), "system"),
-    **dict.fromkeys(("user", "human"), "user"),
-    **dict.fromkeys(("assistant", "gpt", "chatgpt", "bot", "model"), "assistant"),
-    "tool": "tool",
-}
-_AROUND_A_PAIR = ("system", "system_prompt", "history", "input", "context", "tools")
-_TELLING_PROMPT = 16  # letters; many different chats open with the same "Hello"
-
-
-class _Fault(Exception):
-    """What is wrong with a record, and the fix."""
-
-
-@dataclass(frozen=True)
-class Chat:
-    messages: list[Message]
-    """Each has a role and its content. An assistant's message with `weight: 0` is only context."""
-
-    tools: list[Any] | None = None
-
-    @classmethod
-    def from_json(cls, text: str) -> Self:
-        return cls(**json.loads(text))
-
-    @classmethod
-    def asking(cls, prompt: str, system: str | None = None) -> "Chat":
-        return cls([{"role": "user", "content": prompt}]).under(system)
-
-    def under(self, system: str | None) -> "Chat":
-        """With this system message, unless it has its own."""
-        if system is None or self.system is not None:
-            return self
-        return Chat([{"role": "system", "content": system}, *self.messages], self.tools)
-
-    def to_json(self) -> str:
-        return json.dumps(vars(self), ensure_ascii=False, default=str)
-
-    @property
-    def answers(self) -> list[int]:
-        """The positions of the messages to learn: not an empty one, nor a greeting before the user has spoken."""
-        spoken = (at for at, it in enumerate(self.messages) if it["role"] == "assistant" and said_in(it).strip())
-        opening = next((at for at, it in enumerate(self.messages) if it["role"] == "user"), 0)
-        return [at for at in spoken if at > opening and self.messages[at].get("weight") != 0]
-
-    @property
-    def system(self) -> str | None:
-        return self.messages[0]["content"] if self.messages[0]["role"] == "system" else None
-
-    @property
-    def prompt(self) -> str:
-        """What the user says before the first answer, or up to a later one if that is only a word or two."""
-        said = ""
-        for answer in self.answers:
-            said = "\n".join(it["content"] for it in self.messages[:answer] if it["role"] == "user")
-            if len(plain(said)) >= _TELLING_PROMPT:
-                break
-        return said or self.system or ""
-
-    @property
-    def identity(self) -> str:
-        """Chats that share it go to the same split."""
-        return plain(self.prompt).decode()
-
-    def answer_text(self) -> str:
-        return "\n".join(said_in(self.messages[at]) for at in self.answers)
-
-    def before(self, position: int) -> "Chat":
-        return Chat(self.messages[:position], self.tools)
-
-    def unanswered(self) -> "Chat":
-        """Without its last message, if that is the assistant's."""
-        return self.before(-1) if len(self.messages) > 1 and self.messages[-1]["role"] == "assistant" else self
-
-    def transcript(self) -> str:
-        return "\n\n".join(f"{it['role'].capitalize()}:\n{said_in(it)}" for it in self.messages)
-
-    def marks(self) -> Marks:
-        return record_marks(self.prompt, self.answer_text())
-
-
-def said_in(message: Message) -> str:
-    calls = json.dumps(message["tool_calls"], ensure_ascii=False) if message.get("tool_calls") else ""
-    return f"{message['content']}{calls}"
+_QUESTION = ("instruction", "prompt", "question", "input", "context")  # in the order in which they are joined
+_SYSTEM = ("system", "system_prompt", "system_instruction", "systemInstruction")
+_TOOLS = ("tools", "functions")
+_SERIALISED = re.compile(r"""\s*\[\s*\{\s*["']""")
 
 
 def chat_keys(record: object) -> tuple[str, ...]:
     """The keys that make this record a chat, if any do."""
     if not isinstance(record, Mapping):
         return ()
-    if key := next((key for key in TURNS if isinstance(record.get(key), list)), None):
+    if key := next((key for key in TURNS if _holds_turns(record.get(key))), None):
         return (key,)
     pairs = [pair for pair in PAIRS if record.keys() >= set(pair)]  # in Parquet, a row has the others' keys too
-    return max(pairs, key=lambda pair: sum(record[key] is not None for key in pair), default=())
+    best = max(pairs, key=lambda pair: sum(record[key] is not None for key in pair), default=())
+    return best or ("chosen",) * isinstance(record.get("chosen"), list)
+
+
+def _holds_turns(value: object) -> bool:
+    return isinstance(value, list) or is_message(value) or (isinstance(value, str) and bool(_SERIALISED.match(value)))
 
 
 def as_pair(record: Mapping[str, Any], asked: str, answered: str | None = None) -> dict[str, Any]:
     """A record whose prompt and answer have names of the user's own."""
-    around = {key: record[key] for key in _AROUND_A_PAIR if key in record and key not in (asked, answered)}
+    clashing = ("prompt", "completion", *TURNS)
+    around = {
+        f"own {key}" if key in clashing else key: it for key, it in record.items() if key not in (asked, answered)
+    }
     return around | {"prompt": record[asked], "completion": record[answered] if answered else None}
 
 
-def read_chat(record: object, place: str) -> Chat:
-    """Also one with no answer yet, as `predict` gets."""
+def read_chat(
+    record: object, place: str, ignore: Collection[str] = (), padded: bool = False, left_out: Counter[str] | None = None
+) -> Chat:
+    """Also one with no answer yet, as `predict` gets. The other arguments are those of a `MessageReader`."""
     try:
         if not isinstance(record, Mapping):
-            raise _Fault("the record is not a chat", f"give each record {SHAPES}")
-        chat = Chat(_messages(record), _tools(record.get("tools")))
-        if not chat.messages:
-            raise _Fault("the chat has no messages", "remove the record")
-        return chat
-    except _Fault as fault:
+            raise Fault("the record is not a chat", f"give each record {SHAPES}")
+        return _Record(record, MessageReader(ignore, padded, Counter() if left_out is None else left_out)).chat()
+    except Fault as fault:
         raise InputError(fault.args[0], place=place, fix=fault.args[1]) from None
+    except RecursionError:
+        raise InputError("the record is nested too deeply", place=place, fix="remove it") from None
 
 
-def _messages(record: Mapping[str, Any]) -> list[Message]:
-    keys = chat_keys(record) or next(((asked, "") for asked, _ in PAIRS if record.get(asked) is not None), ())
-    if not keys:
-        found = ", ".join(map(repr, list(record)[:30])) or "none"
-        raise _Fault(f"the record is not a chat; the fields found are {found}", f"give each record {SHAPES}")
-    if len(keys) == 1:
-        messages = list(map(_message, record[keys[0]]))
-    else:
-        messages = _asked(record, keys[0]) + _answered(record.get(keys[1]))
-    system = record.get("system") or record.get("system_prompt")
-    if system and not any(it["role"] == "system" for it in messages):
-        messages.insert(0, {"role": "system", "content": _text(system)})
-    return messages
+class _Record:
+    """Each step takes the fields that it reads, and whatever remains at the end must be accounted for."""
+
+    def __init__(self, record: Mapping[str, Any], reader: MessageReader) -> None:
+        self._reader = reader
+        self._fields = reader.fields(record)
+        self._keys = chat_keys({key: self._fields.get(key) for key in record if key not in reader.ignore})
+
+    def chat(self) -> Chat:
+        withheld = take_marks(self._fields)
+        messages = self._messages()
+        if not messages:
+            raise Fault("the chat has no messages", "remove the record")
+        if len(messages) > MOST_MESSAGES:
+            cause = f"the chat has {len(messages):,} messages, and the most is {MOST_MESSAGES:,}"
+            raise Fault(cause, "split it into shorter chats")
+        if not any(it["role"] == "system" for it in messages) and (system := self._take(_SYSTEM)):
+            has_parts = isinstance(system, Mapping) and "parts" in system
+            messages.insert(
+                0, {"role": "system", "content": self._reader.text(system["parts"] if has_parts else system)}
+            )
+        if messages[-1]["role"] == "assistant" and REASONING not in messages[-1]:
+            self._add_reasoning(messages[-1])
+        tools = []
+        if name := self._first(_TOOLS):
+            tools = read_tools(self._fields.pop(name), name, self._reader.padded)
+        fit_calls([call for it in messages for call in it.get("tool_calls", ())], tools)
+        self._account_for_the_rest(messages, tools)
+        if withheld:
+            messages = [it | {"weight": 0, "masked": True} if it["role"] == "assistant" else it for it in messages]
+        return Chat(messages, tools or None)
+
+    def _first(self, names: Collection[str]) -> str | None:
+        return next((name for name in names if not is_blank(self._fields.get(name))), None)
+
+    def _take(self, names: Collection[str]) -> Any:
+        return self._fields.pop(name) if (name := self._first(names)) else None
+
+    def _messages(self) -> list[Message]:
+        keys = self._keys or next(((asked, "") for asked, _ in PAIRS if asked in self._fields), ())
+        if not keys:
+            found = ", ".join(map(repr, list(self._fields)[:30])) or "none"
+            raise Fault(f"the record is not a chat; the fields found are {found}", f"give each record {SHAPES}")
+        if keys == ("chosen",):
+            return self._answered([], "chosen")
+        if len(keys) == 2:
+            return self._answered(self._asked(keys[0]), keys[1])
+        messages = self._reader.messages(self._fields.pop(keys[0]))
+        name = self._first(ANSWERS)
+        return self._answered(messages, name) if name and messages and messages[-1]["role"] != "assistant" else messages
+
+    def _asked(self, key: str) -> list[Message]:
+        if _are_messages(self._fields.get(key)):  # what the assistant says inside a prompt is not an answer
+            return list(map(only_context, self._reader.messages(self._fields.pop(key))))
+        earlier = parsed(self._take(["history"])) or []
+        if _are_messages(earlier):
+            return [*self._reader.messages(earlier), {"role": "user", "content": self._whole_question(key)}]
+        if not isinstance(earlier, list) or not all(isinstance(it, list) and len(it) == 2 for it in earlier):
+            raise Fault(f"history is {earlier!r:.60}", "make it a list of [question, answer]")
+        said = [*(self._reader.text(text) for pair in earlier for text in pair), self._whole_question(key)]
+        roles = ("user", "assistant")
+        return [self._reader.trimmed({"role": roles[at % 2], "content": text}) for at, text in enumerate(said)]
+
+    def _whole_question(self, key: str) -> str:
+        parts = {name: self._text(name) for name in dict.fromkeys((key, "input", "context"))}
+        for name in ("instruction", "question"):  # a prompt may have been made from them
+            if isinstance(text := self._fields.get(name), str) and text.strip() not in parts[key]:
+                parts[name] = self._fields.pop(name)
+        return "\n\n".join(filter(str.strip, (parts.get(name, "") for name in _QUESTION)))
+
+    def _text(self, name: str) -> str:
+        value = self._fields.pop(name, None)
+        if isinstance(value, list) and all(isinstance(it, str) for it in value):
+            return "\n\n".join(value)
+        return self._reader.text(value)
+
+    def _answered(self, asked: list[Message], key: str) -> list[Message]:
+        if (given := self._fields.pop(key, None)) is None:
+            return asked
+        is_listed = _are_messages(given) or (isinstance(given, list) and any(isinstance(it, str) for it in given))
+        answer = self._reader.messages(given if is_listed else [{"role": "assistant", "content": given}])
+        if key != "chosen":
+            return asked + answer
+        self._reader.left_out["rejected"] += not is_blank(self._fields.pop("rejected", None))
+        if answer and answer[0]["role"] != "assistant":  # the whole chat, which then repeats the prompt
+            if not is_repeated_in("\n".join(leaves(answer)), [it["content"] for it in asked]):
+                raise Fault("chosen is a whole chat, and not one that the prompt begins", letting_go("prompt"))
+            asked, answer = answer[:-1], answer[-1:]
+        return [*map(only_context, asked), *answer]
+
+    def _add_reasoning(self, answer: Message) -> None:
+        name = self._first(THOUGHTS)
+        if name and isinstance(text := self._fields[name], str) and not is_repeated_in(answer["content"], text):
+            answer[REASONING] = self._fields.pop(name)
+
+    def _account_for_the_rest(self, messages: list[Message], tools: list[Any]) -> None:
+        said = None
+        for name, value in self._fields.items():
+            if is_blank(value):
+                continue
+            refuse_unless_text(name, value)
+            if name != "rejected" and not is_metadata(name, value):
+                said = said or "\n".join(leaves([messages, tools]))
+                if not is_repeated_in(said, value):
+                    cause = f"the field {name!r} would be left out of the chat: {value!r:.60}"
+                    raise Fault(cause, f"put what it holds into the prompt or the answer; or, {letting_go(name)}")
+            self._reader.left_out[name] += 1
 
 
-def _asked(record: Mapping[str, Any], key: str) -> list[Message]:
-    if isinstance(record[key], list):  # what the assistant says inside a prompt is not an answer
-        return [it | {"weight": 0} if it["role"] == "assistant" else it for it in map(_message, record[key])]
-    earlier = record.get("history") or []
-    if not isinstance(earlier, list) or not all(isinstance(it, list) and len(it) == 2 for it in earlier):
-        raise _Fault(f"history is {earlier!r:.60}", "make it a list of [question, answer]")
-    said = [*(_text(text) for pair in earlier for text in pair), _whole_question(record, key)]
-    return [{"role": "assistant" if at % 2 else "user", "content": text} for at, text in enumerate(said)]
-
-
-def _whole_question(record: Mapping[str, Any], key: str) -> str:
-    parts = {name: _text(record.get(name)) for name in (key, "input", "context")}
-    for name in ("instruction", "question"):  # a prompt may have been made from them
-        if isinstance(text := record.get(name), str) and text.strip() not in parts[key]:
-            parts[name] = text
-    ordered = (parts.get(name, "") for name in ("instruction", "prompt", "question", "input", "context"))
-    return "\n\n".join(filter(str.strip, ordered))
-
-
-def _answered(answer: object) -> list[Message]:
-    if isinstance(answer, list):
-        return list(map(_message, answer))
-    return [] if answer is None else [{"role": "assistant", "content": _text(answer)}]
-
-
-def _message(given: object) -> Message:
-    """Keys that only a template knows, such as tool_calls, are kept."""
-    fields = {key: it for key, it in given.items() if it is not None} if isinstance(given, Mapping) else {}
-    if not (fields.keys() & {"role", "from"} and isinstance(given, Mapping)) or not (
-        given.keys() & {"content", "value", "tool_calls"}
-    ):
-        raise _Fault(f"{given!r:.60} is not a message", "give each a role and content, or from and value")
-    role = str(fields.pop("role", None) or fields.pop("from")).lower()
-    if role not in _ROLES:
-        raise _Fault(f"the role {role!r:.40} is unknown", f"use one of {', '.join(_ROLES)}")
-    content = _text(fields.pop("content", None)) or _text(fields.pop("value", None))
-    return {"role": _ROLES[role], "content": content, **fields}
-
-
-def _text(value: object) -> str:
-    if isinstance(value, list) and all(isinstance(it, Mapping) and it.get("type") == "text" for it in value):
-        return "".join(_text(it.get("text")) for it in value)
-    if isinstance(value, str | None):
-        return value or ""
-    if isinstance(value, int | float):
-        return json.dumps(value)
-    raise _Fault(f"{value!r:.60} is not text", "store what is said as one string; images and sound are not read")
-
-
-def _tools(value: object) -> list[Any] | None:
-    try:
-        tools = json.loads(value) if isinstance(value, str) and value else value
-    except ValueError:
-        tools = value
-    if tools and not isinstance(tools, list):
-        raise _Fault(f"tools is {value!r:.60}", "make it a list of JSON schemas")
-    return tools if isinstance(tools, list) and tools else None
+def _are_messages(value: object) -> bool:
+    """Text that merely looks like messages stays text: a model may be taught to write them."""
+    items = value if isinstance(value, list) else [value]
+    return any(is_message(it) or (isinstance(it, Mapping) and it.get("type") == "function_call") for it in items)

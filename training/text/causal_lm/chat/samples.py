@@ -29,10 +29,10 @@ Table = NDArray[np.int64]
 
 
 def write_rows(folder: Path, stream: Stream, rows: Iterable[Row], vocabulary: int) -> None:
-    """A stream holds twice each token, plus one inside an answer."""
-    writer, lengths = ShardWriter(folder, stream, 2 * vocabulary), array("q")
+    """A stream holds four times each token, plus one inside an answer, or two inside a masked one."""
+    writer, lengths = ShardWriter(folder, stream, 4 * vocabulary), array("q")
     for row in rows:
-        writer.add(2 * row.tokens + row.is_answer)
+        writer.add(4 * row.tokens + row.is_answer + 2 * row.is_masked)
         lengths.append(len(row.tokens))
     writer.flush()
     np.save(_lengths_file(folder, stream), lengths)
@@ -113,16 +113,18 @@ class Batch:
 
     tokens: NDArray[np.int64]
     is_answer: NDArray[np.bool_]
+    is_masked: NDArray[np.bool_]
     is_real: NDArray[np.bool_]
 
 
 def padded(rows: list[Row]) -> Batch:
     lengths = np.array([len(row.tokens) for row in rows])
     is_real = np.arange(lengths.max()) < lengths[:, None]
-    tokens, is_answer = np.zeros(is_real.shape, np.int64), np.zeros_like(is_real)
+    tokens, is_answer, is_masked = np.zeros(is_real.shape, np.int64), np.zeros_like(is_real), np.zeros_like(is_real)
     tokens[is_real] = np.concatenate([row.tokens for row in rows])
     is_answer[is_real] = np.concatenate([row.is_answer for row in rows])
-    return Batch(tokens, is_answer, is_real)
+    is_masked[is_real] = np.concatenate([row.is_masked for row in rows])
+    return Batch(tokens, is_answer, is_masked, is_real)
 
 
 class Samples:
@@ -138,4 +140,4 @@ class Samples:
     def read(self, bucket: Bucket, ids: Ids) -> Batch:
         offset = sum(longer.size for longer in self.buckets[: self.buckets.index(bucket)])
         stored = [self._readers[source].read(start, length) for source, start, length in self._table[offset + ids]]
-        return padded([Row(it // 2, it % 2 == 1) for it in stored])
+        return padded([Row(it // 4, it % 4 == 1, it % 4 == 2) for it in stored])

@@ -1,24 +1,29 @@
-"""Scores the answers of held-out chats, and has the model answer a few."""
+"""Scores the answers of held-out chats, and has the model write its own."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 
 from stagetune.training.engine.world import World
-from stagetune.training.text.causal_lm.chat.records import Chat, said_in
+from stagetune.training.pipeline.job import Job
+from stagetune.training.text.causal_lm.chat.answering import Examiner, chosen_turns
+from stagetune.training.text.causal_lm.chat.answers import Answer
+from stagetune.training.text.causal_lm.chat.chat import Chat
 from stagetune.training.text.causal_lm.chat.samples import padded
-from stagetune.training.text.causal_lm.chat.template import Row, Template
+from stagetune.training.text.causal_lm.chat.template import Row, Template, Unfit
 from stagetune.training.text.causal_lm.data.pieces import Piece
-from stagetune.training.text.causal_lm.generation import Sampling, answer
+from stagetune.training.text.causal_lm.generation import Request, Sampling, Writer
 from stagetune.training.text.causal_lm.loss import NextTokenLoss
 from stagetune.training.text.causal_lm.model import LanguageModel, longest_context
 from stagetune.training.text.causal_lm.scoring import Sample, Scored
 from stagetune.training.text.causal_lm.tokenizer import Encoder
 
 _BATCH_TOKENS = 2048  # fixed, since another batch size would change a score's last digits
-_SAMPLING = Sampling(max_new_tokens=64, greedy=True)
+_SAMPLE_TOKENS = 200
 
 
 class AnswerScorer:
@@ -29,7 +34,8 @@ class AnswerScorer:
     def __init__(self, model: LanguageModel, encoder: Encoder, system: str | None, world: World) -> None:
         self._loss = NextTokenLoss(model)
         self._model = model.to(world.device).eval()
-        self._template = Template(encoder)
+        self._template, self._plain = Template(encoder), Template(encoder, plain=True)
+        self._writer = Writer(self._model, encoder, Sampling(greedy=True))
         self._system = system
         self._world = world
 
@@ -37,7 +43,7 @@ class AnswerScorer:
     def text(piece: Piece) -> str:
         return Chat.from_json(piece.text).answer_text()
 
-    def score(self, pieces: Sequence[Piece], progress: Callable[[int, int], None]) -> Scored:
+    def score(self, pieces: Sequence[Piece], job: Job[Any], label: str) -> Scored:
         """An entry for each distinct prompt, since repeats are no further evidence."""
         groups = defaultdict(list)
         for chat in (Chat.from_json(piece.text) for piece in pieces):
@@ -46,7 +52,7 @@ class AnswerScorer:
             (owner, window)
             for owner, chats in enumerate(groups.values())
             for chat in chats
-            for row in self._template.rows(chat)
+            for row in self._laid_out(chat)[1]
             for window in _windows(row, longest_context(self._model) or len(row.tokens))
         ]
         rows.sort(key=lambda it: len(it[1].tokens))
@@ -56,7 +62,7 @@ class AnswerScorer:
                 batches.append([])
             batches[-1].append(row)
             self.unknown_tokens += self._template.encoder.count_unknown(row.tokens[row.is_answer])
-        losses = np.concatenate(self._world.map(self._losses, batches, progress))
+        losses = np.concatenate(self._world.map(self._losses, job.fitted(batches), partial(job.progress, label=label)))
         owners = np.repeat([owner for owner, _ in rows], [row.is_answer[1:].sum() for _, row in rows])
         return Scored(
             texts=["\n".join(chat.answer_text() for chat in chats) for chats in groups.values()],
@@ -70,21 +76,29 @@ class AnswerScorer:
         tokens, wanted = (torch.from_numpy(it).to(self._world.device) for it in (batch.tokens, batch.is_answer))
         return self._loss.each(self._model, tokens, wanted).tolist()
 
-    def sample_of(self, piece: Piece) -> Sample:
-        chat = Chat.from_json(piece.text)
-        asked = chat.before(chat.answers[0])
-        return self._answered(asked, said_in(chat.messages[chat.answers[0]]))
+    def _laid_out(self, chat: Chat) -> tuple[Template, list[Row]]:
+        """A rival's template may have no place for part of a chat. It must not be spared that part."""
+        try:
+            return self._template, self._template.rows(chat)
+        except Unfit:
+            return self._plain, self._plain.rows(chat)
 
-    def sample(self, prompt: str) -> Sample:
-        return self._answered(Chat.asking(prompt, self._system), None)
+    def answers(self, pieces: Iterable[Piece], count: int, job: Job[Any]) -> list[Answer]:
+        turns = chosen_turns((Chat.from_json(piece.text) for piece in pieces), count)
+        templates = {group: self._laid_out(chat)[0] for group, chat in {it.group: it.chat for it in turns}.items()}
+        return Examiner(self._writer, self._world).answers([(it, templates[it.group]) for it in turns], job)
 
-    def _answered(self, chat: Chat, reference: str | None) -> Sample:
-        completion = answer(self._model, self._template, chat, _SAMPLING)
-        return Sample(prompt=chat.messages[-1]["content"], completion=completion, reference=reference)
+    def samples(self, prompts: Sequence[str], job: Job[Any]) -> list[Sample]:
+        template = self._template
+        asked = (template.prompt(Chat.asking(it, self._system), checked=False) for it in prompts)
+        requests = [Request(it, _SAMPLE_TOKENS, end_of_turn=template.end_of_turn) for it in asked]
+        written = self._writer.write(requests, job.fitted(self._writer.batches(requests)))
+        completions = (template.encoder.decode(it.tokens) for it in written)
+        return [Sample(prompt=prompt, completion=it) for prompt, it in zip(prompts, completions, strict=True)]
 
 
 def _windows(row: Row, context: int) -> Iterator[Row]:
     for start in range(0, len(row.tokens) - 1, context):
-        window = Row(row.tokens[start : start + context + 1], row.is_answer[start : start + context + 1])
+        window = row[start : start + context + 1]
         if window.is_answer[1:].any():
             yield window

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ from pydantic import BaseModel, TypeAdapter
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.scores import SplitName
-from stagetune.training.text.causal_lm.chat.records import Chat
+from stagetune.training.text.causal_lm.chat.chat import Chat
 from stagetune.training.text.causal_lm.config import CausalLMConfig, Data
 from stagetune.training.text.causal_lm.data.documents import DocumentReader
 from stagetune.training.text.causal_lm.data.files import HELD_OUT_FILES, source_names
@@ -52,11 +51,12 @@ class Tally:
     """Reads the files, counting what goes into each part."""
 
     def __init__(self, data: Data, files: Files) -> None:
-        self._reader = DocumentReader(data.text_field, data.encoding, data.format)
+        self._reader = DocumentReader.for_data(data)
         self._shares = data.split.shares()
         self._files = files
         self._parts: dict[tuple[str, SplitName], Part] = {}
         self.repairs: Counter[str] = self._reader.repairs
+        self.left_out: Counter[str] = self._reader.left_out
         self.sources = source_names(files)
         self._overlap = Overlap(files, "lines")
 
@@ -71,7 +71,7 @@ class Tally:
     def pieces(self, checked: bool = True) -> Iterator[tuple[Part, Piece]]:
         """Unless `checked`, a held-out split may come out empty."""
         given = [split for split in HELD_OUT if split in self._files]
-        reader = replace(self._reader, repairs=Counter(), unread=Counter())  # those are counted below
+        reader = self._reader.afresh()  # its findings are counted below
         for split in given:
             for _, piece in split_pieces(reader, self._files[split], {}):
                 self._note_overlap(split, piece, reader)
@@ -177,6 +177,8 @@ def cache_data(job: Job[CausalLMConfig]) -> None:
     Fingerprints.of(job.output, marks).write(job.output)
     for warning in tally.warnings():
         job.warn(warning)
+    if left_out := +tally.left_out:
+        job.log("Fields left out of the chats: " + ", ".join(f"{name} ({count:,})" for name, count in left_out.items()))
     held_out = sum(part.characters for part in tally.parts if part.split != "train")
     amount = f"{sum(part.documents for part in tally.parts):,} chats" if tally.chats else f"{read:,} characters"
     job.note(summary=f"{amount}, {held_out / read:.0%} held out", repairs=dict(tally.repairs))

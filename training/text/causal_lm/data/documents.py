@@ -6,27 +6,32 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, Self, TypeVar
 
 from stagetune.training.files.packing import Readable, members, plain_name
-from stagetune.training.files.records import holds_records, read_records
+from stagetune.training.files.records import holds_records, is_columnar, read_records
 from stagetune.training.files.text import open_text
 from stagetune.training.pipeline.errors import InputError
-from stagetune.training.text.causal_lm.chat.records import SHAPES, as_pair, chat_keys, read_chat
-from stagetune.training.text.causal_lm.config import Format
+from stagetune.training.text.causal_lm.chat.chat import Chat
+from stagetune.training.text.causal_lm.chat.records import SHAPES, TURNS, as_pair, chat_keys, read_chat
+from stagetune.training.text.causal_lm.config import Data, Format
 
 Document = Callable[[], Iterable[str]]
 """Streams the text in blocks, afresh on each call, so that a file may be larger than memory."""
 
+File = TypeVar("File", bound=Readable)
+
 _BLOCK = 1 << 20
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _PAPERWORK = re.compile(r"(^|/)((readme|license)(\.(md|txt|rst))?|dataset_infos?\.json|[^/]*\.ya?ml)$", re.IGNORECASE)
-_NOT_PROSE = (".csv", ".tsv", ".xls", ".xlsx", ".doc", ".docx", ".odt", ".rtf", ".pdf", ".epub", ".arrow")
+_BESIDE_ARROW = re.compile(r"(^|/)(state\.json|dataset_dict\.json|cache-\w+\.arrow)$")  # what datasets saves
+_NOT_PROSE = (".csv", ".tsv", ".xls", ".xlsx", ".doc", ".docx", ".odt", ".rtf", ".pdf", ".epub")
 
 
-def is_paperwork(name: str) -> bool:
-    """Whether a file found in a folder describes the data, and is not part of it."""
-    return bool(_PAPERWORK.search(name))
+def without_paperwork(files: Sequence[File]) -> list[File]:
+    """Leaves out the files in a folder that describe the data, and are not part of it."""
+    has_arrow = any(file.name.lower().endswith(".arrow") for file in files)
+    return [it for it in files if not (_PAPERWORK.search(it.name) or (has_arrow and _BESIDE_ARROW.search(it.name)))]
 
 
 @dataclass(frozen=True)
@@ -50,7 +55,11 @@ class DocumentReader:
 
     encoding: str | None = None
     format: Format = "auto"
+    ignore: Sequence[str] = ()
     repairs: Counter[str] = field(default_factory=Counter)
+
+    left_out: Counter[str] = field(default_factory=Counter)
+    """Fields of chats that are metadata, repeat the chat, or are to be ignored."""
 
     found: Format = "auto"
     """What has been read so far."""
@@ -58,11 +67,19 @@ class DocumentReader:
     unread: Counter[str] = field(default_factory=Counter)
     """Records that were read as text, by the further fields that they may have been meant for."""
 
+    @classmethod
+    def for_data(cls, data: Data) -> Self:
+        return cls(data.text_field, data.encoding, data.format, data.ignore)
+
+    def afresh(self) -> Self:
+        """With the same settings, and nothing counted."""
+        return type(self)(self.fields, self.encoding, self.format, self.ignore)
+
     def documents(self, files: Iterable[Readable]) -> Iterator[Document]:
         for file in files:
             with members(file) as inside:
                 if inside is not None:
-                    yield from self.documents(member for member in inside if not is_paperwork(member.name))
+                    yield from self.documents(without_paperwork(inside))
                     continue
             if self.has_records(file):
                 yield from self.records(file)
@@ -90,14 +107,13 @@ class DocumentReader:
         return any(name in record for name in self.fields) or bool(chat_keys(record))
 
     def records(self, file: Readable) -> Iterator[Record]:
+        padded = is_columnar(file)
         for place, record in read_records(file, self.encoding):
             if self._is_chat(record):
                 self._settle("chat", place)
-                chat = read_chat(self._renamed(record), place)
-                if chat.answers:
+                chat = read_chat(self._renamed(record), place, self._ignored_in(record), padded, self.left_out)
+                if self._has_an_answer(chat):
                     yield Record(self._mended(chat.to_json()), chat.identity)
-                else:
-                    self.repairs["chats_without_an_answer_skipped"] += 1
             elif (text := self._mended(self._text_of(record, place))).strip():
                 self._settle("text", place)
                 yield Record(text, text)
@@ -110,6 +126,22 @@ class DocumentReader:
                 f"Records read as text, without their {names}: {count:,}. Only the first field of data.text_field "
                 "that a record has is read. To train on answers, set data.format to chat."
             )
+
+    def _has_an_answer(self, chat: Chat) -> bool:
+        """Counts what of it will not be learnt."""
+        answers, masked = chat.answers, sum(bool(it.get("masked")) for it in chat.messages)
+        if masked:
+            self.repairs["answers_marked_not_to_be_learnt"] += masked
+        if not answers:
+            self.repairs["chats_without_an_answer_skipped"] += 1
+        elif trailing := len(chat.messages) - answers[-1] - 1:
+            self.repairs["messages_after_the_last_answer_skipped"] += trailing
+        return bool(answers)
+
+    def _ignored_in(self, record: object) -> Sequence[str]:
+        """`format: chat` chooses a record's chat over its text."""
+        text = [name for name in self.fields if name not in chat_keys(record)] if len(self.fields) == 1 else []
+        return [*self.ignore, *text] if isinstance(record, dict) and any(map(record.get, text)) else self.ignore
 
     def _is_chat(self, record: Any) -> bool:
         """Unless it has a text field of its own. Naming a chat's fields as `text_field` still means the chat."""
@@ -150,6 +182,9 @@ class DocumentReader:
             fix = f'write each record as {{"{self.fields[0]}": "..."}}'
             raise InputError("the record is not an object with a text field", place=place, fix=fix)
         name = next((name for name in self.fields if name in record), None)
+        if name is None and (turns := next((key for key in TURNS[:2] if isinstance(record.get(key), str)), None)):
+            cause = f"{turns!r} is a string, and not a list of messages in JSON: {record[turns]!r:.60}"
+            raise InputError(cause, place=place, fix="store it as a list; or, for plain text, set data.text_field")
         if name is None:
             raise InputError(
                 f"there is no field {' or '.join(map(repr, self.fields))}; "

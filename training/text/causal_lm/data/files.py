@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from stagetune.training.pipeline.sources.listing import list_files
 from stagetune.training.pipeline.sources.source import SourceFile
 from stagetune.training.text.causal_lm.config import ONLY_SOURCE, Data
-from stagetune.training.text.causal_lm.data.documents import is_paperwork
+from stagetune.training.text.causal_lm.data.documents import without_paperwork
 from stagetune.training.text.data_files import Entries, select_files
 
 HELD_OUT_FILES = "held-out files"
@@ -25,4 +25,5 @@ def source_names(given: Iterable[str]) -> Mapping[str, str]:
 
 
 def _data_at(location: str) -> list[SourceFile]:
-    return [file for file in list_files(location) if file.url == location or not is_paperwork(file.name)]
+    files = list_files(location)
+    return files if [file.url for file in files] == [location] else without_paperwork(files)

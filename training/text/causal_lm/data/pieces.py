@@ -45,7 +45,7 @@ def cut(blocks: Iterable[str], length: int, first: bool = True, last: bool = Tru
 def split_pieces(
     reader: DocumentReader, files: Sequence[Readable], shares: Mapping[str, float]
 ) -> Iterator[tuple[SplitName, Piece]]:
-    counter = DocumentReader(reader.fields, reader.encoding, reader.format)
+    counter = reader.afresh()
     count = sum(1 for _ in islice(counter.documents(files), MANY_DOCUMENTS)) if any(shares.values()) else MANY_DOCUMENTS
     for document in reader.documents(files):
         if isinstance(document, Record):

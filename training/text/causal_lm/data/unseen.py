@@ -5,7 +5,7 @@ from itertools import chain, pairwise
 from typing import Any, Literal, NamedTuple
 
 from stagetune.training.pipeline.job import Job
-from stagetune.training.text.causal_lm.chat.records import Chat
+from stagetune.training.text.causal_lm.chat.chat import Chat
 from stagetune.training.text.causal_lm.data.corpus import PASSAGE_LENGTH, Corpus, Part
 from stagetune.training.text.causal_lm.data.pieces import Piece
 from stagetune.training.text.fingerprints import Marks, text_marks

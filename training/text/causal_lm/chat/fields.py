@@ -1,0 +1,128 @@
+"""The rule that nothing in a record is dropped in silence: a field is read, is plainly metadata, or is refused."""
+
+import json
+import re
+from collections.abc import Collection, Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+
+# Each set holds words of a field's name, in the singular.
+_MEDIA = {"image", "img", "picture", "photo", "screenshot", "audio", "speech", "video", "attachment"}
+_SAID = {
+    *("question", "prompt", "instruction", "input", "query", "context", "passage", "document", "hint"),
+    *("choice", "option", "candidate", "answer", "response", "completion", "output", "target", "solution", "chosen"),
+    *("reasoning", "rationale", "explanation", "thought", "text", "content", "message", "tool", "function", "system"),
+}
+_BOOKKEEPING = {
+    *("id", "uid", "uuid", "guid", "idx", "index", "hash", "version", "meta", "metadata", "info", "stat", "usage"),
+    *("source", "origin", "dataset", "subset", "split", "url", "license", "author", "annotator", "model", "name"),
+    *("category", "topic", "subject", "domain", "task", "type", "tag", "lang", "language", "locale", "country"),
+    *("score", "rating", "reward", "quality", "difficulty", "level", "status", "count", "length", "token", "logprob"),
+    *("date", "time", "timestamp", "created", "updated", "at", "signature", "moderation", "config", "control"),
+}
+_MARKING = {"loss", "train", "training", "trainable", "learn", "weight", "mask", "masked", "skip", "ignore", "exclude"}
+
+_LEARN_IF_TRUE = {"weight", "loss", "train", "training", "trainable", "learn", "label"}
+_LEARN_IF_TRUE |= {"loss_weight", "loss_scale", "loss_mask", "step_loss_mask", "sample_weight", "train_on_turn"}
+_LEARN_IF_FALSE = {"masked"}
+_DISAPPROVING = {"0", "0.0", "-1", "no", "bad", "wrong", "incorrect", "rejected", "undesirable"}
+
+_TAG = re.compile(r"[!-~]{1,128}")  # one word of ASCII
+_MEDIA_FILE = re.compile(r"^data:\w+/|\.(png|jpe?g|gif|webp|bmp|tiff?|wav|mp3|flac|ogg|m4a|mp4|webm|mov|pdf)$", re.I)
+_STRUCTURE = ("role", "from", "type")
+
+
+class Fault(Exception):
+    """What is wrong with a record, and the fix."""
+
+
+def letting_go(name: str) -> str:
+    return f"to go on without it, set data.ignore to [{name}]"
+
+
+def is_blank(value: object) -> bool:
+    if isinstance(value, Mapping | list):
+        return all(map(is_blank, value.values() if isinstance(value, Mapping) else value))
+    return value is None or value != value or (isinstance(value, str) and not value.strip())
+
+
+def parsed(value: object) -> Any:
+    """A list or an object that was stored as JSON text, once or more. Any other value stays as it is."""
+    inner = value
+    while isinstance(inner, str) and inner.lstrip().startswith(("[", "{", '"')):
+        try:
+            inner = json.loads(inner, strict=False)
+        except (ValueError, RecursionError):
+            break
+    return inner if isinstance(inner, list | dict) else value
+
+
+@lru_cache(1024)
+def _words(name: str) -> list[str]:
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
+    known = _MEDIA | _SAID | _BOOKKEEPING | _MARKING
+    return [it if it in known else re.sub("ies$", "y", it).removesuffix("s") for it in map(str.lower, words)]
+
+
+def take_marks(fields: dict[str, Any]) -> bool:
+    """Removes the fields that say whether to learn an answer, and tells whether one says not to."""
+    withheld = False
+    for name, value in list(fields.items()):
+        key, flag = "_".join(_words(name)), str(value).strip().lower()
+        if key == "label" and flag not in ("true", "false"):
+            if flag in _DISAPPROVING:
+                cause = f"the label {value!r} may be a class, or may mean that the answer is not to be learnt"
+                raise Fault(cause, f"write true or false; or, {letting_go(name)}")
+        elif key in _LEARN_IF_TRUE | _LEARN_IF_FALSE:
+            if flag not in ("true", "false", "0", "1", "0.0", "1.0"):
+                cause = f"{name!r} is {value!r:.40}, but an answer is either learnt or not"
+                raise Fault(cause, f"write true or false; or, {letting_go(name)}")
+            withheld |= (flag in ("true", "1", "1.0")) == (key in _LEARN_IF_FALSE)
+            del fields[name]
+    return withheld
+
+
+def refuse_unless_text(name: str, value: object) -> None:
+    """Media, and marks whose sense is not known."""
+    words = _words(name)
+    if (_MEDIA & set(words) and not isinstance(value, int | float) and words[-1] not in _BOOKKEEPING - {"url"}) or (
+        not _BOOKKEEPING & set(words[-1:]) and any(_MEDIA_FILE.search(it) for it in leaves(value) if _TAG.fullmatch(it))
+    ):
+        raise Fault(f"{name!r} holds {value!r:.40}, and images and sound are not read", letting_go(name))
+    if _MARKING & set(words) and words[-1] not in _BOOKKEEPING:
+        cause = f"{name!r} may say what is to be learnt, in a way that is not read"
+        raise Fault(cause, f"give each answer that is not to be learnt `train: false`; or, {letting_go(name)}")
+
+
+def is_metadata(name: str, value: object) -> bool:
+    """By its name; or a number, a flag or one word, under a name that promises nothing said."""
+    words = _words(name)
+    said = bool(_SAID & set(words)) or len(name) == 1  # A, B and C are options
+    if words and words[-1] in _BOOKKEEPING:
+        return not (said and words[-1] in ("idx", "index"))  # which option is right
+    if isinstance(value, Mapping | list | bytes):
+        return not said and all(isinstance(it, int | float) for it in _values(value))
+    if isinstance(value, str):
+        return not said and bool(_TAG.fullmatch(value))
+    return not said or (isinstance(value, bool) and len(words) > 1) or words[0] in ("num", "n")
+
+
+def _values(value: object, without: Collection[str] = ()) -> Iterator[object]:
+    if isinstance(value, Mapping):
+        value = [it for key, it in value.items() if key not in without]
+    if isinstance(value, list):
+        for item in value:
+            yield from _values(item, without)
+    elif not is_blank(value):
+        yield value
+
+
+def leaves(value: object) -> Iterator[str]:
+    """All that a value says."""
+    return (str(it).strip() for it in _values(value, _STRUCTURE))
+
+
+def is_repeated_in(text: str, value: object) -> bool:
+    """Whether the chat already says all that the field does, as a `prompt` beside `messages` may."""
+    unmatched = set(leaves(value)).difference(text.split("\n"))
+    return all(it in text and (len(it) >= 8 or re.search(rf"(?<!\w){re.escape(it)}(?!\w)", text)) for it in unmatched)

@@ -1,0 +1,254 @@
+"""One message, however it was written: its role, its parts, and whether it is to be learnt."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from stagetune.training.text.causal_lm.chat.chat import END_OF_THOUGHT, REASONING, Message
+from stagetune.training.text.causal_lm.chat.fields import (
+    Fault,
+    is_blank,
+    is_metadata,
+    letting_go,
+    parsed,
+    refuse_unless_text,
+    take_marks,
+)
+from stagetune.training.text.causal_lm.chat.tools import read_calls, without_nulls
+
+THOUGHTS = (REASONING, "reasoning", "thinking", "thought")
+PREAMBLE = "preamble"
+"""What `data.ignore` calls the text beside a tool call."""
+
+_CALL = "call"
+_RESULTS = ("toolresult", "toolresponse", "functionresult", "functionresponse", "functioncalloutput")
+_CALLS = ("toolcall", "toolcalls", "tooluse", "functioncall")
+_ROLES = {
+    **dict.fromkeys(("system", "developer"), "system"),
+    **dict.fromkeys(("user", "human"), "user"),
+    **dict.fromkeys(("assistant", "gpt", "chatgpt", "bot", "model", "ai"), "assistant"),
+    **dict.fromkeys(("tool", "function", "observation", "ipython", *_RESULTS), "tool"),
+    **dict.fromkeys(_CALLS, _CALL),
+}
+_CONTENT = ("content", "value", "parts")
+_TEXT = ("text", "value", "content")
+_RESULT = ("content", "output", "response", "result")
+_RESULT_IDS = ("tool_call_id", "tool_use_id", "toolUseId", "call_id", "id")
+_CALL_FIELDS = ("tool_calls", "function_call", "function_calls", "tool_call")
+
+
+def _kind(name: object) -> str:
+    """function_call, function-call and functionCall are one word."""
+    return re.sub("[^a-z]", "", str(name).lower())
+
+
+def is_message(given: object) -> bool:
+    return isinstance(given, Mapping) and any(given.get(key) is not None for key in ("role", "from"))
+
+
+def only_context(message: Message) -> Message:
+    return message | {"weight": 0} if message["role"] == "assistant" else message
+
+
+@dataclass
+class MessageReader:
+    ignore: Collection[str]
+
+    padded: bool
+    """Whether the record has been in a table, which gives each object the others' keys as null."""
+
+    left_out: Counter[str]
+    """Counts the fields that are passed over."""
+
+    def fields(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Those that have a value and are not to be ignored."""
+        fields = {str(name): it for name, it in given.items() if it is not None and it == it}
+        for name in [name for name in fields if self._ignores(name)]:
+            self.left_out[name] += not is_blank(fields.pop(name))
+        return fields
+
+    def _ignores(self, name: str) -> bool:
+        return name in self.ignore or (name in THOUGHTS and "reasoning" in self.ignore)
+
+    def messages(self, given: object) -> list[Message]:
+        listed = parsed(given)
+        if isinstance(listed, Mapping):  # one message, or a list for each key, as datasets stores a Sequence
+            columns = list(listed.values())
+            is_table = all(isinstance(it, list) and len(it) == len(columns[0]) for it in columns)
+            listed = (
+                [dict(zip(listed, row, strict=True)) for row in zip(*columns, strict=True)] if is_table else [listed]
+            )
+        if not isinstance(listed, list):
+            raise Fault(f"the messages are a string that is not JSON: {given!r:.60}", "store them as a JSON list")
+        self.padded |= any(isinstance(it, Mapping) and _has_no_calls(it) for it in listed)
+        messages: list[Message] = []
+        for message in (it for item in listed for it in self._read(parsed(item))):
+            if message["role"] != _CALL:
+                messages.append(message)
+            elif messages and messages[-1]["role"] == "assistant" and _same_marks(messages[-1], message):
+                messages[-1]["tool_calls"] = [*messages[-1].get("tool_calls", ()), *message["tool_calls"]]
+            else:
+                messages.append(message | {"role": "assistant"})
+        return [self.trimmed(it) for it in messages if not (it["role"] == "system" and "system" in self.ignore)]
+
+    def trimmed(self, message: Message) -> Message:
+        """Without what `data.ignore` names in its text."""
+        if message["role"] == "assistant":
+            if "reasoning" in self.ignore and END_OF_THOUGHT in message["content"]:
+                message["content"] = message["content"].rpartition(END_OF_THOUGHT)[2].lstrip()
+                self.left_out["reasoning"] += 1
+            if PREAMBLE in self.ignore and message.get("tool_calls") and message["content"]:
+                message["content"] = ""
+                self.left_out[PREAMBLE] += 1
+        return message
+
+    def _read(self, given: object) -> list[Message]:
+        """The results among a message's parts become messages of their own."""
+        if isinstance(given, Mapping) and not is_message(given) and _kind(given.get("type")) in (*_CALLS, *_RESULTS):
+            given = {"role": _CALL if _kind(given["type"]) in _CALLS else "tool", "content": [given]}
+        known = (*_CONTENT, *_CALL_FIELDS, *THOUGHTS)
+        if not isinstance(given, Mapping) or not is_message(given) or given.keys().isdisjoint(known):
+            raise Fault(f"{given!r:.60} is not a message", "give each a role and content, or from and value")
+        fields = self.fields(given)
+        name = given.get("role") or given["from"]
+        if (role := _ROLES.get(_kind(name), _kind(name))) not in _ROLES.values():
+            raise Fault(f"the role {name!r:.40} is unknown", "use system, user, assistant or tool")
+        for key in ("role", "from"):
+            fields.pop(key, None)
+        withheld = take_marks(fields)
+        contents = [fields.pop(key) for key in _CONTENT if key in fields]
+        content = next((it for it in contents if it != ""), "")
+        if any(it not in ("", content) for it in contents):
+            raise Fault("a message has two texts", f"keep only one of {', '.join(_CONTENT)}")
+
+        message: Message = {"role": role, "content": ""}
+        results: list[Message] = []
+        if role == _CALL:
+            message["tool_calls"] = read_calls(content, self.padded)
+        elif role == "tool" and not self._has_results(content):
+            message["content"] = self._result_text(content)
+        else:
+            results = self._add_parts(message, content)
+        self._add_fields(message, fields)
+        if withheld and role in ("assistant", _CALL):
+            message |= {"weight": 0, "masked": True}
+        return [*results, message] if message["content"] or message.get("tool_calls") or not results else results
+
+    def _add_fields(self, message: Message, fields: dict[str, Any]) -> None:
+        """Keys that only a template may know are kept, and the layout checks that it does."""
+        for name, value in fields.items():
+            if is_blank(value):
+                continue
+            if name in _CALL_FIELDS:
+                calls, earlier = read_calls(value, self.padded), message.get("tool_calls", [])
+                message["tool_calls"] = earlier + [it for it in calls if not any(_same(it, own) for own in earlier)]
+            elif name in THOUGHTS:
+                if (thought := self.text(value)) not in message.get(REASONING, ""):
+                    message[REASONING] = message.get(REASONING, "") + thought
+            else:
+                refuse_unless_text(name, value)
+                message[name] = value
+                self.left_out[name] += is_metadata(name, value) and message["role"] != "tool"
+
+    def text(self, value: object) -> str:
+        message: Message = {"content": ""}
+        if self._add_parts(message, value) or len(message) > 1:
+            raise Fault(f"{value!r:.60} is not text", "store it as one string, or as a message with a role")
+        text: str = message["content"]
+        return text
+
+    def _add_parts(self, message: Message, content: object) -> list[Message]:
+        """Returns the tool results among them."""
+        results = []
+        for given in content if isinstance(content, list) else [content]:
+            if isinstance(given, str | None):
+                message["content"] += given or ""
+                continue
+            if isinstance(given, int | float) and not isinstance(content, list):
+                message["content"] += json.dumps(given)
+                continue
+            if not isinstance(given, Mapping):
+                raise Fault(f"{content!r:.60} is not text", "store what is said as one string")
+            kind, part = self._part(given)
+            if kind in _CALLS:
+                message.setdefault("tool_calls", []).extend(read_calls(part, self.padded))
+            elif kind in _RESULTS:
+                results.append(self._result(part))
+            elif kind in map(_kind, THOUGHTS):
+                message[REASONING] = message.get(REASONING, "") + self._text_of(part, given, (*THOUGHTS, *_TEXT))
+            elif kind.endswith("text"):
+                message["content"] += self._text_of(part, given, (*_TEXT, str(given.get("type"))))
+            elif kind:
+                name = given.get("type") or next(iter(part))
+                cause = f"the part {given!r:.60} is not text, a tool call or a result; images and sound are not read"
+                raise Fault(cause, f"store what is said as one string; or, {letting_go(name)}")
+        return results
+
+    def _part(self, given: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
+        """Its kind, which is its type or else its key, and its fields. No kind, if it is empty or to be ignored."""
+        if isinstance(is_thought := given.get("thought"), bool):  # a flag on a text part
+            given = {**given, "thought": None, "type": "thought" if is_thought else "text"}
+        part = self.fields(given)
+        if self._ignores(name := str(part.pop("type", ""))):
+            self.left_out[name] += 1
+            return "", {}
+        kind = _kind(name) or ("text" if "text" in part else _kind(next(iter(part), "")))
+        inner = next((it for key, it in part.items() if _kind(key) == kind and isinstance(it, Mapping)), None)
+        return (kind, self.fields(inner)) if inner is not None and len(part) == 1 else (kind, part)
+
+    def _text_of(self, part: dict[str, Any], given: Mapping[str, Any], keys: tuple[str, ...]) -> str:
+        text = next((self.text(part.pop(key)) for key in keys if key in part), "")
+        if take_marks(part):
+            raise Fault(f"the part {given!r:.60} is marked, but an answer is learnt whole or not", "mark the message")
+        self._pass_over(part, "a part")
+        return text
+
+    def _pass_over(self, fields: Mapping[str, Any], owner: str) -> None:
+        for name, value in fields.items():
+            if not is_blank(value):
+                if not is_metadata(name, value):
+                    raise Fault(f"{owner} has {name!r}, which is not read: {value!r:.60}", letting_go(name))
+                self.left_out[name] += 1
+
+    def _has_results(self, content: object) -> bool:
+        parts = [it for it in content if isinstance(it, Mapping)] if isinstance(content, list) else []
+        return any(_kind(name) in _RESULTS for it in parts for name in (it.get("type"), *self.fields(it)))
+
+    def _result(self, part: dict[str, Any]) -> Message:
+        result = {"role": "tool", "content": next((self._result_text(part.pop(k)) for k in _RESULT if k in part), "")}
+        result |= next(({"tool_call_id": part.pop(key)} for key in _RESULT_IDS if key in part), {})
+        result |= {"name": part.pop("name")} if "name" in part else {}
+        self._pass_over(part, "a tool's result")
+        return result
+
+    def _result_text(self, value: object) -> str:
+        """A tool may return any JSON."""
+        if isinstance(value, Mapping) or (isinstance(value, list) and not (value and all(map(_is_part, value)))):
+            return json.dumps(without_nulls(value) if self.padded else value, ensure_ascii=False, default=str)
+        return self.text(value)
+
+
+def _is_part(value: object) -> bool:
+    if not isinstance(value, Mapping):
+        return False
+    kinds = ("text", "image", "audio", "imageurl")
+    return _kind(value.get("type")).endswith(kinds) or [key for key, it in value.items() if it is not None] == ["text"]
+
+
+def _has_no_calls(message: Mapping[str, Any]) -> bool:
+    """Only a table gives a user's message `tool_calls: null`."""
+    return message.get("role") == "user" and message.get("tool_calls", ()) is None
+
+
+def _same_marks(one: Message, other: Message) -> bool:
+    """A call in a message of its own joins the one before, if nothing is lost by that."""
+    return other.keys() <= {"role", "content", "tool_calls", "weight", "masked"} and one.get("masked") == other.get(
+        "masked"
+    )
+
+
+def _same(call: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
+    return bool(call["function"] == other["function"])
