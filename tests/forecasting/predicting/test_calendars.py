@@ -45,6 +45,61 @@ def test_an_exchanges_calendar_gives_the_next_bars(code, times, expected):
     assert planned(times, len(expected), calendar=code) == (expected, [])
 
 
+def globex(last):
+    """Hours from Sunday at 17:00 to Friday at 16:00 in Chicago, with an hour's rest each day, in UTC."""
+    times = pd.date_range(end=last, periods=24 * 30, freq="h")
+    days = (times + pd.Timedelta(hours=7)).day_of_week
+    return times[(times.hour != 16) & (days < 5)].tz_localize("America/Chicago").tz_convert(None)
+
+
+def tel_aviv(last_day, clocks):
+    days = pd.bdate_range(end=last_day, periods=20, freq="C", weekmask="Sun Mon Tue Wed Thu")
+    return pd.DatetimeIndex([day + pd.Timedelta(hours=clock) for day in days for clock in clocks])
+
+
+AT_THE_END = [*REGULAR[1:], 16]
+TOKYO = [9, 9.5, 10, 10.5, 11, 12.5, 13, 13.5, 14, 14.5]
+NEW_TOKYO = hours("2024-11-01", TOKYO).append(hours("2024-11-06", [*TOKYO, 15])[-22:])
+
+
+@pytest.mark.parametrize(
+    ("code", "times", "expected"),
+    [
+        ("CMES", globex("2024-02-19 10:00"), ["2024-02-19 17:00", "2024-02-19 23:00", "2024-02-20"]),
+        ("CMES", globex("2024-02-13 14:00"), ["2024-02-13 21:00", "2024-02-13 23:00"]),
+        ("XNYS", hours("2024-07-03", AT_THE_END)[:-5], ["2024-07-03 12:30", "2024-07-03 13:00", "2024-07-05 10:30"]),
+        ("XNYS", hours("2024-07-03", range(10, 17))[:-4], ["2024-07-03 13:00", "2024-07-05 10:00"]),
+        ("XTKS", NEW_TOKYO[:-13], ["2024-11-05 14:30", "2024-11-05 15:00", "2024-11-06 09:00"]),
+        ("XTKS", NEW_TOKYO[:-1], ["2024-11-06 15:00", "2024-11-07 09:00"]),
+        ("XTKS", NEW_TOKYO[:-17], ["2024-11-05 12:30"]),
+        ("XTAE", tel_aviv("2026-01-04", [0]), [f"2026-01-{day:02}" for day in (5, 6, 7, 8, 9, 12)]),
+    ],
+    ids=[
+        "futures",
+        "futures' rest",
+        "short last bar",
+        "whole last bar",
+        "new close",
+        "its second day",
+        "lunch",
+        "week",
+    ],
+)
+def test_the_calendar_knows_hours_that_the_bars_have_not_shown(code, times, expected):
+    assert planned(times, len(expected), calendar=code) == (expected, [])
+
+
+def test_a_new_trading_day_has_its_own_hours():
+    times, _ = planned(tel_aviv("2026-01-05", range(10, 18)), 40, calendar="XTAE")
+    assert [time[11:13] for time in times if time.startswith("2026-01-09")] == ["10", "11", "12", "13"]
+
+
+@pytest.mark.parametrize("calendar", [None, "XNYS"])
+def test_times_too_far_off_are_refused(calendar):
+    with pytest.raises(InputError, match="past the year 2199"):
+        planned(pd.date_range("2020-01-01", periods=20, freq="MS"), 10_000, calendar=calendar)
+
+
 def test_a_calendar_says_where_it_cannot_help():
     assert "does not reach" in planned(hours("2090-01-06", [0]), 2, calendar="XSHG")[1][0]
     assert "set data.timezone" in planned(hours("2024-03-01", [1, 2, 3]), 2, calendar="XNYS")[1][0]

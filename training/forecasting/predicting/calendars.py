@@ -1,21 +1,27 @@
 """`data.calendar`: when a market is open, from an exchange's calendar or from a file of closed days."""
 
-from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from stagetune.training.forecasting.bars.cells.zones import converted
 from stagetune.training.forecasting.bars.settings import EXCHANGE_CODE, BarSettings
 from stagetune.training.forecasting.predicting.given_times import times_in_file
-from stagetune.training.forecasting.predicting.timetable import future_times, is_intraday, recent_weeks, usual_step
+from stagetune.training.forecasting.predicting.sessions import Sessions, days_of, sessions_of
+from stagetune.training.forecasting.predicting.timetable import (
+    check_reach,
+    future_times,
+    is_intraday,
+    recent_weeks,
+    usual_step,
+)
 from stagetune.training.forecasting.windows.splits import Times
 from stagetune.training.pipeline.errors import InputError
 
-_WEEK = np.timedelta64(7, "D")
+_DAY, _WEEK = np.timedelta64(1, "D"), np.timedelta64(7, "D")
+_YEARS_AHEAD = 10  # no exchange has said more
 
 
 class Calendar(Protocol):
@@ -33,17 +39,13 @@ def calendar_of(settings: BarSettings) -> Calendar | None:
     return ClosedDays(times_in_file(Path(settings.calendar), settings))
 
 
-def _days(times: Times) -> Times:
-    return times.astype("datetime64[D]")
-
-
 class ClosedDays:
     def __init__(self, days: Times) -> None:
-        self._days = _days(days)
+        self._days = days_of(days)
         self.doubts: dict[str, None] = {}
 
     def future_times(self, times: Times, count: int) -> Times:
-        return future_times(times, count, lambda future: ~np.isin(_days(future), self._days))
+        return future_times(times, count, lambda future: ~np.isin(days_of(future), self._days))
 
 
 class Exchange:
@@ -72,8 +74,10 @@ class Exchange:
         return self._made[key]
 
     def _continued(self, recent: Times, count: int) -> Times:
+        check_reach(recent, count)
         reach = recent[-1] + 8 * (count * usual_step(recent) + _WEEK)  # a market may be open an eighth of the time
-        sessions = _sessions(self._kind, recent[0].item().year, reach.item().year)
+        last_year = min(reach.item().year, recent[-1].item().year + _YEARS_AHEAD)
+        sessions = sessions_of(self._kind, recent[0].item().year, last_year)
         clock = max(self._clocks, key=lambda clock: sessions.fit(_converted(recent, clock, self._zone)))
         local = np.unique(_converted(recent, clock, self._zone))
         step, inside = usual_step(local), sessions.holds(local, usual_step(local))
@@ -86,7 +90,7 @@ class Exchange:
             trades = sessions.holds(future, step, by_end) if is_intraday(local) else False
             return sessions.is_unknown(future) | trades | (False if keeps_hours else sessions.has_day(future))
 
-        future = future_times(local, count, is_open)
+        future = _in_sessions(sessions, local, future_times(local, count, is_open))
         if sessions.is_unknown(future).any():
             self._doubt(f"The calendar {self._code} does not reach these times, so they may fall on holidays.")
         return _converted(future, self._zone, clock)
@@ -95,51 +99,31 @@ class Exchange:
         self.doubts[note] = None
 
 
-class _Sessions:
-    """An exchange's trading days and hours, on its own clock."""
-
-    def __init__(self, kind: Any, first_year: int, last_year: int) -> None:
-        start, end = pd.Timestamp(first_year, 1, 1), pd.Timestamp(last_year, 12, 31)
-        end = max(end, (kind.bound_min() or start) + pd.Timedelta(days=364))
-        end = min(end, kind.bound_max() or end)
-        start = min(start, pd.Timestamp(end.year, 1, 1))
-        start = max(start, kind.bound_min() or start)
-        calendar = kind(start=start, end=end)
-        self._span = np.array([start.date(), end.date()], "datetime64[D]")
-        self._days = _days(calendar.sessions.to_numpy())
-        self._opens, self._closes = (
-            ends.dt.tz_convert(calendar.tz).dt.tz_localize(None).to_numpy("datetime64[us]")
-            for ends in (calendar.opens, calendar.closes)
-        )
-
-    def is_unknown(self, times: Times) -> NDArray[np.bool_]:
-        outside: NDArray[np.bool_] = (_days(times) < self._span[0]) | (_days(times) > self._span[1])
-        return outside
-
-    def has_day(self, times: Times) -> NDArray[np.bool_]:
-        return np.isin(_days(times), self._days)
-
-    def holds(self, times: Times, step: np.timedelta64, at_close: bool = True) -> NDArray[np.bool_]:
-        """Whether each bar overlaps a session. An hour stamped 09:00 does, if trading starts at 09:30."""
-        session = np.searchsorted(self._closes, times, "left" if at_close else "right")
-        opens = self._opens[session.clip(max=len(self._opens) - 1)]
-        overlaps: NDArray[np.bool_] = (session < len(self._opens)) & (times + step > opens)
-        return overlaps
-
-    def marks_ends(self, times: Times) -> bool:
-        """Whether there are bars at the close itself."""
-        return bool(np.isin(times, self._closes).any())
-
-    def fit(self, times: Times) -> float:
-        """How likely these are on the exchange's clock: on its days, and in its hours or always at midnight."""
-        if is_intraday(times):
-            return float(self.has_day(times).mean() + self.holds(times, usual_step(times)).mean())
-        clocks = times - _days(times)
-        is_round = (clocks == np.timedelta64(0, "us")) | np.isin(times, self._closes) | np.isin(times, self._opens)
-        return float(self.has_day(times).mean() + (clocks == clocks[-1]).mean() + is_round.mean() / 100)
+def _in_sessions(sessions: Sessions, recent: Times, own: Times) -> Times:
+    """`own` continues the bars' timetable. The calendar knows what that cannot: a half day's last bar, new hours."""
+    first, last = recent[0], own[-1] + (own[-1] - recent[-1]) + _WEEK
+    if not is_intraday(recent):
+        slots = sessions.days + (recent[-1] - days_of(recent[-1:]))
+        slots, own_stay = slots[(first <= slots) & (slots <= last)], sessions.is_unknown(own)
+        is_filled = np.isin(days_of(slots), days_of(recent))
+    elif grid := sessions.grid_of(recent):
+        slots = sessions.slots(grid, first, last)
+        is_offered = np.isin(_phase(own, _DAY), _phase(slots[slots <= recent[-1]], _DAY))
+        own_stay, is_filled = sessions.is_unknown(own) | ~is_offered, np.isin(slots, recent)
+    else:
+        return own
+    # A time at which these bars have mostly been absent stays so. That of the week counts before that of the day.
+    is_past, is_wanted = slots <= recent[-1], np.ones(len(slots), bool)
+    for period in (_DAY, _WEEK):
+        codes = np.unique(_phase(slots, period), return_inverse=True)[1]
+        offered, filled = (np.bincount(codes, each)[codes] for each in (is_past, is_past & is_filled))
+        is_wanted = np.where(offered > 1, 2 * filled >= offered, is_wanted)
+    future = np.union1d(slots[is_wanted & ~is_past], own[own_stay])
+    return future[: len(own)] if len(future) >= len(own) else own
 
 
-_sessions = cache(_Sessions)
+def _phase(times: Times, period: np.timedelta64) -> NDArray[np.timedelta64]:
+    return (times - np.datetime64(0, "us")) % period
 
 
 def _converted(times: Times, zone: str, target: str) -> Times:

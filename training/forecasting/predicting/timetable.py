@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from stagetune.training.forecasting.bars.cells.dates import LAST_YEAR
 from stagetune.training.forecasting.windows.splits import Times
+from stagetune.training.pipeline.errors import InputError
 
 _DAY = np.timedelta64(1, "D")
 _HOUR = np.timedelta64(1, "h")
@@ -20,12 +22,19 @@ _WEEKEND = {5, 6}
 def future_times(times: Times, count: int, is_open: Callable[[Times], NDArray[np.bool_]] | None = None) -> Times:
     """`times` rises, and has at least two entries. `is_open` picks among bars of a day or less."""
     times = times.astype("datetime64[us]")
+    check_reach(times, count)
     future = _continued(times, count)
     if is_open is None or usual_step(times) >= 5 * _DAY:
         return future
     while len(picked := future[is_open(future)]) < count and future[-1] - times[-1] < (count + 366) * 7 * _DAY:
         future = _continued(times, 4 * len(future))
     return (picked if len(picked) >= count else future)[:count]
+
+
+def check_reach(times: Times, count: int) -> None:
+    if count * (usual_step(times) / _DAY) > (np.datetime64(str(LAST_YEAR + 1)) - times[-1]) / _DAY:
+        cause = f"{count:,} more bars would reach past the year {LAST_YEAR}"
+        raise InputError(cause, place="horizon", fix="forecast fewer bars")
 
 
 def usual_step(times: Times) -> np.timedelta64:
@@ -104,10 +113,12 @@ def _by_timetable(recent: Times, daily: bool, count: int) -> Times:
 
     future: list[Times] = []
     day: date = dates[-1].item()
-    while sum(map(len, future)) < count:
+    found = 0
+    while found < count:
         if day.weekday() in hours:
             slots = np.datetime64(datetime.combine(day, time())) + hours[day.weekday()]
             future.append(slots[slots > recent[-1]])
+            found += len(future[-1])
         day += timedelta(1)
     return np.concatenate(future)[:count]
 
