@@ -80,7 +80,7 @@ def test_a_model_remembers_the_adjustment_and_its_run_names_what_it_passed_over(
     write(tmp_path / "data/A.csv", TRADED.to_csv(index=False))
     write(tmp_path / "data/fetch.sh", "curl -O x")
     tiny = ["predictor.init=scratch:tiny", "predictor.steps=1", "tokenizer.steps=1", "runtime.micro_batch=32"]
-    result = run_inline(suggested(tmp_path, *tiny, "validate.paths=2"))
+    result = run_inline(suggested(tmp_path, *tiny, "validate.paths=2", "data.adjust=true"))
     assert "Passed over as not price files: fetch.sh." in result.warnings
     model = stagetune.load(result.model)
     assert model.predict(TRADED[:30]).last_close[0] == ADJUSTED.close[29]

@@ -339,7 +339,7 @@ def test_a_bad_line_is_refused_with_its_number(tmp_path, line, cause):
         (HEADER, "it has a header and no rows"),
         ("Dear reader,\nthese are my notes.\n", "found neither a header"),
         ("<!DOCTYPE html><html>", "a web page"),
-        ("date,close\n2024-01-02,1.5\n2024-01-03,1.6\n", "no column for open, high, low"),
+        ("date,close\n2024-01-02,1.5\n2024-01-03,1.6\n", "a table of closes alone"),
         ("date,open,high,low,close\n" + rows(DAILY, f"{DAY},{OHLCV}"), "the header has 5 names, but the rows have 6"),
         ("2024-02-31,1.5,2.5,1.5,2.5,5\n" + rows(DAILY, f"{DAY},{OHLCV}"), "line 1: '2024-02-31' is not a date"),
         (as_csv(DAILY) + "2024-04-01;1.5;2.5;1.5;2.5;5\n", "line 32: '2024-04-01;1.5;2.5;1.5;2.5;5' looks like a bar"),

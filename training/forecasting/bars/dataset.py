@@ -30,6 +30,7 @@ from stagetune.training.forecasting.bars.quality import RULES, Values
 from stagetune.training.forecasting.bars.settings import FIELDS, Reading
 from stagetune.training.forecasting.bars.spacing import measure
 from stagetune.training.forecasting.bars.spill import FACTOR, OFFSET, Parsed, ParsedTable
+from stagetune.training.forecasting.bars.trading_dates import trading_dates
 from stagetune.training.pipeline.errors import InputError
 
 _Read = Callable[[], Iterator[Values]]
@@ -106,7 +107,7 @@ class Dataset:
             others[symbol] = spacing.other_sizes
             if spacing.after_longest_gap is not None:
                 self._count("gaps", spacing.gaps, f"{symbol} before {_shown(times[spacing.after_longest_gap])}")
-            if clock := self._clock(symbol, times, read):
+            if symbol not in self.clocks and (clock := self._clock(symbol, times, read)):
                 self.clocks[symbol] = clock
             done, first, last, is_broken = 0, None, None, False
             for values in self._adjusted(read, splits := self._splits(symbol, times, read)):
@@ -137,7 +138,7 @@ class Dataset:
     def _clock(self, symbol: str, times: NDArray[np.int64], read: _Read) -> Clock | None:
         if width_of(self._pieces[symbol]) > OFFSET:
             return Clock.following(times, (values[:, OFFSET].copy() for values in read()))
-        zone = self._pieces[symbol][0][1].zone
+        zone = self._pieces[symbol][0][1].form.zone
         return None if zone is None else Clock.of(zone)
 
     def _splits(self, symbol: str, times: NDArray[np.int64], read: _Read) -> Values | None:
@@ -161,8 +162,9 @@ class Dataset:
 
     def _mended(self, symbol: str) -> tuple[NDArray[np.int64], _Read]:
         times, read = self._ordered(symbol)
-        has_factors = width_of(self._pieces[symbol]) > FACTOR
-        mending = judge(times, read() if self._needs_a_look or has_factors else None, self.settings)
+        pieces = self._pieces[symbol]
+        chunks = read() if self._needs_a_look or width_of(pieces) > FACTOR else None
+        mending = judge(times, chunks, self.settings, any(run.form.has_own_factors for _, run in pieces))
         for rule, bars in mending.found.items():
             self._count_rows(rule, symbol, times[bars])
         if "filler_bars" in mending.found and times[-1] - times[0] < 14 * DAY:
@@ -172,8 +174,9 @@ class Dataset:
     def _ordered(self, symbol: str) -> tuple[NDArray[np.int64], _Read]:
         pieces = self._pieces[symbol]
         width = width_of(pieces)
-        times = _one_stamp_a_day(pieces, read_times(pieces))
-        if (times[1:] > times[:-1]).all():
+        times = _one_stamp_a_day(pieces, self._dated(symbol, read_times(pieces)))
+        cutoff = np.inf if (last := self.settings.cutoff) is None else last
+        if (times[1:] > times[:-1]).all() and times[-1] <= cutoff:
             return times, lambda: (read_values(chunk, width) for chunk in in_chunks(pieces))
         if len(kept := _of_one_size(pieces)) < len(pieces):
             pieces = self._pieces[symbol] = kept
@@ -184,12 +187,26 @@ class Dataset:
             self._count("night_bars", len(moved), f"{symbol} at {_shown(written[moved[0]])}")
         order = np.argsort(times, kind="stable")
         times.sort()
+        if times[-1] > cutoff >= times[0]:  # a bar that has moved to its trading date
+            times, order = times[times <= cutoff], order[times <= cutoff]
         repeated = np.flatnonzero(times[1:] == times[:-1])
         if len(repeated):
             self._count("duplicate_timestamps", len(repeated), f"{symbol} at {_shown(times[repeated[0]])}")
             self._refuse_conflicts(symbol, order[repeated], order[repeated + 1], times[repeated], len(times))
             times, order = np.delete(times, repeated), np.delete(order, repeated)
         return times, lambda: gathered(pieces, width, order)
+
+    def _dated(self, symbol: str, times: NDArray[np.int64]) -> NDArray[np.int64]:
+        zones = {run.form.zone for _, run in self._pieces[symbol]}
+        zone = "UTC" if 0 in zones else self.settings.timezone
+        if not (found := trading_dates(times, zone)):
+            return times
+        dates, offsets = found
+        self._count_rows("utc_dates", symbol, dates[dates != times])
+        order = np.argsort(dates)
+        if zone and (clock := Clock.following(dates[order], [offsets[order].astype(np.float64)])):
+            self.clocks[symbol] = clock
+        return dates
 
     def _refuse_conflicts(
         self, symbol: str, dropped: NDArray[np.intp], kept: NDArray[np.intp], times: NDArray[np.int64], rows: int

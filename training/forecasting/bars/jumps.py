@@ -84,4 +84,5 @@ def split_factors(path: Prices) -> Prices:
     nearest = usual[np.abs(np.log(ratios[:, None] / usual)).argmin(axis=1)]
     steps = np.ones(len(path) // 2)
     steps[rows - 1] = np.where(leaps(ratios, nearest, _OVERNIGHT), ratios, nearest)
-    return np.cumprod(steps[::-1])[::-1]
+    factors: Prices = np.cumprod(steps[::-1], dtype=np.float64)[::-1]
+    return factors

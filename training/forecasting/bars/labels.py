@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from stagetune.training.files.spreadsheet import from_text
 from stagetune.training.forecasting.bars.cells.numbers import tidy
-from stagetune.training.forecasting.bars.layout.names import VARIANTS
+from stagetune.training.forecasting.bars.instruments import without_ticker
+from stagetune.training.forecasting.bars.layout.names import IDENTITY
 from stagetune.training.forecasting.bars.layout.table_layout import ColumnRoles
 from stagetune.training.forecasting.bars.spill import PART, Spill
 
@@ -29,7 +30,7 @@ class Labels:
             return self._spill.code(default)
         column = default if roles.symbol is None else columns[roles.symbol]
         if roles.variants:
-            parts = [columns.get(roles.variants.get(kind, -1), "") for kind in range(len(VARIANTS))]
+            parts = [columns.get(roles.variants.get(kind, -1), "") for kind in range(IDENTITY + 1)]
             texts = [part if isinstance(part, str) else _text(part) for part in (column, *parts)]
             column = pc.binary_join_element_wise(*texts, PART)
         return self._numbered(column)
@@ -49,6 +50,8 @@ class Labels:
 
     def _code(self, label: str) -> int:
         parts = [tidy(from_text(part)) for part in label.split(PART)]
+        if not parts[0] and self._roles.symbol is not None and parts[-1] and IDENTITY in self._roles.variants:
+            parts[0] = without_ticker(parts[-1])
         return self._spill.code(PART.join(parts)) if parts[0] or self._roles.symbol is None else -1
 
 

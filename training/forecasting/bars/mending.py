@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from stagetune.training.forecasting.bars.adjusting import are_noise, settled
+from stagetune.training.forecasting.bars.adjusting import are_noise, filled, interpreted, rebased
 from stagetune.training.forecasting.bars.not_bars import Mask, ends_with_live_row, filler, idle_bars, in_long_runs
 from stagetune.training.forecasting.bars.quality import Values, is_about
 from stagetune.training.forecasting.bars.settings import Reading
-from stagetune.training.forecasting.bars.spill import FACTOR, OFFSET
+from stagetune.training.forecasting.bars.spill import FACTOR
 
 
 @dataclass
@@ -39,13 +39,15 @@ class Mending:
                 yield values
 
 
-def judge(times: NDArray[np.int64], chunks: Iterable[Values] | None, settings: Reading) -> Mending:
+def judge(
+    times: NDArray[np.int64], chunks: Iterable[Values] | None, settings: Reading, has_own_factors: bool
+) -> Mending:
     """`chunks` is None where reading them has shown nothing to look at."""
     found: dict[str, Mask] = {}
     rows, factors = None, None
     if chunks is not None:
-        is_flat, closes, is_traded, is_straight, is_crossed, *factors = map(
-            np.concatenate, zip(*(map(_marks, chunks)), strict=True)
+        is_flat, closes, is_traded, is_straight, is_crossed, *adjusting = map(
+            np.concatenate, zip(*map(_marks, chunks), strict=True)
         )
         idle = idle_bars(is_flat, closes)
         found["filler_bars"] = filler(times, idle)
@@ -55,15 +57,19 @@ def judge(times: NDArray[np.int64], chunks: Iterable[Values] | None, settings: R
         neither = np.count_nonzero(is_traded & ~is_straight & ~is_crossed)
         if min(np.count_nonzero(straight), np.count_nonzero(crossed)) > 3 * neither:
             found["swapped_volumes"] = crossed
-        if factors and settings.adjust == "auto" and are_noise(factors[0], closes):
-            found["odd_factors"], factors = ~np.isnan(factors[0]), [np.ones(len(times))]
+        if adjusting:
+            factors = interpreted(adjusting[0], adjusting[1], closes) if has_own_factors else adjusting[0]
+            if settings.adjust == "auto" and are_noise(factors, closes):
+                found["odd_factors"], factors = ~np.isnan(factors), np.ones(len(times))
         rows = np.flatnonzero(~found["filler_bars"])
     if ends_with_live_row(times if rows is None else times[rows]):
         found["live_rows"] = np.zeros(len(times), bool)
         found["live_rows"][-1 if rows is None else rows[-1]] = True
     mending = Mending({rule: bars for rule, bars in found.items() if bars.any()})
-    if factors:
-        mending.factors = settled(factors[0] if mending.kept is None else factors[0][mending.kept], settings)
+    if factors is not None:
+        factors = filled(factors if mending.kept is None else factors[mending.kept])
+        is_off = factors[-1] != 1 and (settings.adjust == "auto" or has_own_factors)
+        mending.factors = rebased(factors) if settings.until or is_off else factors
     return mending
 
 
@@ -72,4 +78,5 @@ def _marks(values: Values) -> tuple[NDArray[np.generic], ...]:
     prices = values[:, :4].mean(axis=1)
     is_flat = (highs == lows) & (volumes == 0)
     worth = is_about(amounts, volumes * prices), is_about(volumes, amounts * prices)
-    return is_flat, closes.copy(), (volumes > 0) & (amounts > 0), *worth, *values.T[FACTOR:OFFSET].copy()
+    adjusting = values.T[[FACTOR, 0]] if values.shape[1] > FACTOR else ()
+    return is_flat, closes.copy(), (volumes > 0) & (amounts > 0), *worth, *adjusting

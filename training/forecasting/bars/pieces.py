@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,7 @@ from stagetune.training.forecasting.bars.spill import (
     OFFSET,
     PART,
     WORD_BYTES,
+    Form,
     Parsed,
     ParsedTable,
     RowRun,
@@ -48,24 +49,24 @@ def find_pieces(parsed: Sequence[Parsed]) -> tuple[dict[str, list[Piece]], dict[
                 sources[symbol].append(table.name)
         return symbols, runs
 
-    def add(path: Path, symbols: Sequence[str], runs: NDArray[np.int64], kind: _Kind) -> None:
+    def add(path: Path, symbols: Sequence[str], runs: NDArray[np.int64], form: Form) -> None:
         order.setdefault(path, len(order))
         for code, times_at, values_at, rows in runs.tolist():
-            pieces[symbols[code]].append((path, RowRun(times_at, values_at, rows, kind.width, kind.zone)))
+            pieces[symbols[code]].append((path, RowRun(times_at, values_at, rows, form)))
 
-    for number, (kind, group) in enumerate(groupby(tables, key=lambda pair: _kind(pair[1]))):
-        if not kind.is_scattered:
+    for number, ((is_scattered, form), group) in enumerate(groupby(tables, key=lambda pair: _kind(pair[1]))):
+        if not is_scattered:
             for file, table in group:
-                add(file.path, *runs_of(file, table), kind)
+                add(file.path, *runs_of(file, table), form)
             continue
         # A file for each day: copied into long runs first, or every bar would be a piece of its own.
         joined = Parsed(parsed[0].path.with_name(f"regrouped-{number}"), [ParsedTable("", {})])
         with joined.path.open("wb") as stream:
             spill = Spill(stream, lambda: None)
             for file, table in group:
-                _copy(file.path, *runs_of(file, table), spill, kind.width)
+                _copy(file.path, *runs_of(file, table), spill, form.width)
             spill.finish_table(joined.tables[0])
-        add(joined.path, *joined.runs(joined.tables[0]), kind)
+        add(joined.path, *joined.runs(joined.tables[0]), form)
     if any(PART in label for label in pieces):
         for label, symbol in name_instruments(list(pieces), lambda label: read_times(pieces[label])).items():
             if label != symbol:
@@ -75,15 +76,10 @@ def find_pieces(parsed: Sequence[Parsed]) -> tuple[dict[str, list[Piece]], dict[
     return pieces, sources
 
 
-class _Kind(NamedTuple):
-    is_scattered: bool
-    width: int
-    zone: int | str | None
-
-
-def _kind(table: ParsedTable) -> _Kind:
+def _kind(table: ParsedTable) -> tuple[bool, Form]:
+    """Whether its symbols are scattered, and its form."""
     runs = table.index[1]
-    return _Kind(runs > 1 and table.rows < _SHORT_RUN * runs, table.width, table.zone)
+    return runs > 1 and table.rows < _SHORT_RUN * runs, table.form
 
 
 def _copy(path: Path, symbols: Sequence[str], runs: NDArray[np.int64], spill: Spill, width: int) -> None:
@@ -126,21 +122,22 @@ def read_times(pieces: Sequence[Piece]) -> NDArray[np.int64]:
 
 def width_of(pieces: Sequence[Piece]) -> int:
     """That holds the columns of each, and an offset for each bar if their zones differ."""
-    return OFFSET + 1 if len({run.zone for _, run in pieces}) > 1 else max(run.width for _, run in pieces)
+    forms = {run.form for _, run in pieces}
+    return OFFSET + 1 if len({form.zone for form in forms}) > 1 else max(form.width for form in forms)
 
 
 def read_values(pieces: Sequence[Piece], width: int) -> Values:
-    parts = [_widened(list(own), width) for _, own in groupby(pieces, lambda piece: (piece[1].width, piece[1].zone))]
+    parts = [_widened(list(own), width) for _, own in groupby(pieces, lambda piece: piece[1].form)]
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 def _widened(pieces: Sequence[Piece], width: int) -> Values:
-    first = pieces[0][1]
+    first = pieces[0][1].form
     values = np.empty((sum(run.rows for _, run in pieces), first.width))
     _fill(values, pieces, "values_at")
     if first.width == width:
         return values
-    added = [np.ones(len(values)), *([offsets_in(read_times(pieces), first.zone)] if width > OFFSET else [])]
+    added = [np.full(len(values), np.nan), *([offsets_in(read_times(pieces), first.zone)] if width > OFFSET else [])]
     return np.column_stack([values, *added[first.width - FACTOR :]])
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from stagetune.training.forecasting.bars.jumps import SPIKE, SPLIT_JUMP
+from stagetune.training.forecasting.bars.jumps import SPIKE
 from stagetune.training.forecasting.bars.settings import PRICES
 from stagetune.training.forecasting.bars.spill import ParsedTable
 from stagetune.training.pipeline.errors import InputError
@@ -38,7 +38,9 @@ RULES = {
     "splits": Rule("Jumps taken for splits", "the bars before them are adjusted"),
     "bad_prints": Rule("Bars with a stray open or close", "kept, but never traded or scored; correct them"),
     "mixed_bar_sizes": Rule("Bars of another size than most", "kept, unless they overlap the same symbol's other bars"),
-    "zero_bars": Rule("Bars written as zeros, as on a suspended day", "dropped"),
+    "zero_bars": Rule("Bars with zeros in place of prices, as on a suspended day", "dropped"),
+    "signed_prices": Rule("Bars with a minus that marks a quote", "the minus is left off"),
+    "utc_dates": Rule("Daily bars stamped in UTC on the evening before", "moved to their trading date"),
     "filler_bars": Rule("Flat bars without volume while the market was closed", "dropped"),
     "idle_bars": Rule("Flat bars without volume, three or more in a row", "kept, as a time without trades"),
     "live_rows": Rule("Last rows off the grid of their bars, like a live quote", "dropped"),
@@ -59,9 +61,9 @@ def repaired(
     with np.errstate(all="ignore"):
         mean = (opens + highs + lows + closes) / 4
         whole = np.isfinite(mean)
-        if not highs.all():
-            zeros = (highs == 0) & (lows == 0) & ((opens == 0) | (closes == 0))
-            zeros &= ~(np.asarray(columns.get("volume", columns.get("amount", 0))) > 0)
+        bottom, top = np.minimum(opens, closes), np.maximum(opens, closes)
+        if not (bottom.min(initial=1) > 0 and lows.min(initial=1) > 0 and highs.all()):
+            zeros = _have_placeholders(columns)
             counts["zero_bars"] += int(np.count_nonzero(zeros))
             whole &= ~zeros
         if not whole.all():
@@ -70,7 +72,6 @@ def repaired(
         if swapped := np.count_nonzero(highs < lows):
             counts["high_below_low"] += int(swapped)
             highs, lows = np.maximum(highs, lows), np.minimum(highs, lows)
-        bottom, top = np.minimum(opens, closes), np.maximum(opens, closes)
         counts["outside_high_low"] += int(np.count_nonzero((bottom < lows) | (top > highs)))
         bottom, top = np.minimum(bottom, lows, out=bottom), np.maximum(top, highs, out=top)
         if not 0 < top.max(initial=0) <= SPIKE * bottom.min(initial=np.inf):
@@ -96,6 +97,32 @@ def repaired(
     return None, np.stack([opens, highs, lows, closes, volumes, amounts, *carried], axis=1)
 
 
+def _have_placeholders(columns: Mapping[str, Values]) -> NDArray[np.bool_]:
+    """A spread or a price of power does pass through zero, but a zero cannot stand among prices far from it."""
+    opens, highs, lows, closes = prices = np.stack([columns[role] for role in PRICES])
+    is_idle = ~(np.asarray(columns.get("volume", columns.get("amount", 0))) > 0)
+    is_empty = (highs == 0) & (lows == 0) & ((opens == 0) | (closes == 0)) & is_idle
+    lowest, top, bottom = prices.min(axis=0), prices.max(axis=0), np.where(prices > 0, prices, np.inf).min(axis=0)
+    is_impossible = (lowest <= 0) & ((lows > 0) | (highs <= 0))
+    found: NDArray[np.bool_] = is_empty | ((top > 0) & (is_impossible | ((lowest == 0) & (top < 1.25 * bottom))))
+    return found
+
+
+def with_signs_undone(columns: Mapping[str, Values], counts: Counter[str]) -> dict[str, Values]:
+    """Some vendors mark a quote that stands in for a trade with a minus. The bar is then whole only without it."""
+    if not (columns["close"] < 0).any():
+        return {}
+    signed = np.stack([columns[role] for role in PRICES])
+    marked = (signed[-1] < 0) & _is_whole(np.abs(signed)) & ~_is_whole(signed)
+    counts["signed_prices"] += int(np.count_nonzero(marked))
+    return dict(zip(PRICES, np.where(marked, np.abs(signed), signed), strict=True))
+
+
+def _is_whole(prices: Values) -> NDArray[np.bool_]:
+    whole: NDArray[np.bool_] = (prices[1] >= prices.max(axis=0)) & (prices[2] <= prices.min(axis=0))
+    return whole
+
+
 def refuse_misread(table: ParsedTable) -> None:
     """A flaw in most bars is a flaw of the columns."""
     most = {rule for rule, count in table.counts.items() if table.rows >= 10 and 2 * count > table.rows}
@@ -115,8 +142,3 @@ def is_spike(lowest: Values, highest: Values) -> NDArray[np.bool_]:
 
 def is_about(values: Values, others: Values) -> NDArray[np.bool_]:
     return (values > 0.8 * others) & (values < 1.25 * others)
-
-
-def likely_splits(opens: Values, previous_closes: Values) -> NDArray[np.intp]:
-    smaller, larger = np.minimum(opens, previous_closes), np.maximum(opens, previous_closes)
-    return np.flatnonzero((larger > SPLIT_JUMP * smaller) & (smaller > 0))

@@ -48,7 +48,7 @@ def price_files(location: str) -> tuple[Sequence[Readable], list[str]]:
     listed = list_files(location)
     if not (files := [file for file in listed if is_price_file(file)]):
         cause = f"found no price file, only {', '.join(file.name for file in listed[:3])}"
-        raise InputError(cause, place=redact(location), fix="use CSV, Parquet, xlsx or a Qlib folder")
+        raise InputError(cause, place=redact(location), fix="use CSV, Parquet, xlsx, JSON or a Qlib folder of bars")
     return files, [file.name for file in listed if not is_price_file(file)]
 
 

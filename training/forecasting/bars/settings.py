@@ -9,14 +9,16 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from pydantic import PositiveInt, ValidatorFunctionWrapHandler, WrapValidator, field_validator
 
 from stagetune.training.files.packing import Readable, plain_name
-from stagetune.training.forecasting.bars.glance import starts_like_bars
+from stagetune.training.forecasting.bars.glance import is_note, starts_like_bars
 from stagetune.training.pipeline.config.schema import Section
 from stagetune.training.pipeline.config.values import Location
 
 READER_VERSION = 4
 """The version of cache-data and of its per-file cache. Bump it when any file would be read differently."""
 
-Role = Literal["timestamp", "time", "symbol", "open", "high", "low", "close", "volume", "amount", "adj_close"]
+Role = Literal[
+    "timestamp", "time", "symbol", "open", "high", "low", "close", "volume", "amount", "adj_close", "adj_factor"
+]
 PRICES: tuple[Role, ...] = ("open", "high", "low", "close")
 FIELDS: tuple[Role, ...] = (*PRICES, "volume", "amount")
 OFF = "none"
@@ -39,6 +41,7 @@ _SELDOM_DATA = re.compile(  # also exchanges, classes of shares and symbols
     r"\.(json|py|r|sh|bat|pt)$|(^|/)(readme|licen[cs]e|copying|changelog|notes|requirements|说明)([._ -][^/]*)?$",
     re.IGNORECASE,
 )
+_PERHAPS_A_NOTE = re.compile(r"\.(txt|text|nfo)$|(^|/)[^./]+$", re.IGNORECASE)
 
 
 class Reading(Section):
@@ -137,5 +140,8 @@ def is_price_file(file: Readable) -> bool:
     """False only for what is known not to be data, so that an unreadable price file is refused and not passed over."""
     if qlib := QLIB_FIELD.fullmatch(file.name):
         return qlib["field"] in (*FIELDS, "money")
-    name = plain_name(file.name)
-    return not _NOT_DATA.search(name) and (not _SELDOM_DATA.search(name) or starts_like_bars(file))
+    if _NOT_DATA.search(name := plain_name(file.name)):
+        return False
+    if _SELDOM_DATA.search(name):
+        return starts_like_bars(file)
+    return not (_PERHAPS_A_NOTE.search(file.name) and not QLIB_CALENDAR.fullmatch(name) and is_note(file))

@@ -30,14 +30,26 @@ _GROUP_ROWS = 1 << 20
 _END = struct.Struct("<QQI")
 
 
+class Form(NamedTuple):
+    """What a table's rows hold."""
+
+    width: int = 6
+    """Values in a row: the six, and perhaps `FACTOR` and `OFFSET`."""
+
+    zone: int | str | None = None
+    """Of all its times: a name, or an offset from UTC."""
+
+    has_own_factors: bool = False
+    """They are the file's, of unknown meaning, and not an adjusted close over the close."""
+
+
 class RowRun(NamedTuple):
     """Rows of one symbol, in the order they were read."""
 
     times_at: int
     values_at: int
     rows: int
-    width: int
-    zone: int | str | None
+    form: Form
 
 
 @dataclass
@@ -57,11 +69,7 @@ class ParsedTable:
     needs_a_look: bool = False
     """Some bars can only be judged beside their neighbours."""
 
-    width: int = 6
-    """Values in a row: the six, and perhaps `FACTOR` and `OFFSET`."""
-
-    zone: int | str | None = None
-    """Of all its times: a name, or an offset from UTC."""
+    form: Form = field(default_factory=Form)
 
     index: tuple[int, int, int] = (0, 0, 0)
     """Where its runs are, how many there are, and the length of the symbols after them."""
@@ -183,7 +191,7 @@ def load(path: Path) -> Parsed | None:
         return None
     if total % 2**64 != expected or zlib.crc32(index) != index_sum:
         return None
-    return Parsed(path, [ParsedTable(**table) for table in json.loads(index)])
+    return Parsed(path, [ParsedTable(**table | {"form": Form(*table["form"])}) for table in json.loads(index)])
 
 
 def _word_sum(content: Any) -> int:

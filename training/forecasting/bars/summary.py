@@ -99,10 +99,10 @@ def repairs_panel(notes: Mapping[str, Any]) -> Panel:
 def check_columns_were_found(dataset: Dataset, settings: Reading) -> None:
     """A name in `data.columns` need not be in every file, but one that is in none is a slip."""
     if settings.adjust is True and not any(table.can_adjust for table in dataset.tables):
-        fix = "name it with data.columns: {adj_close: NAME}, or remove data.adjust"
-        raise InputError("no file has an adjusted close", place="data.adjust", fix=fix)
+        fix = "name it with data.columns: {adj_close: NAME} or {adj_factor: NAME}, or remove data.adjust"
+        raise InputError("no file has an adjusted close or a factor", place="data.adjust", fix=fix)
     for role, name in settings.chosen.items():
-        if role == "adj_close" and not settings.adjust:
+        if role in ("adj_close", "adj_factor") and not settings.adjust:
             continue
         read = {table.columns.get(role) for table in dataset.tables}
         if isinstance(name, str) and key(name) not in {key(each) for each in read if each}:

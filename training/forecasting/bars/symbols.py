@@ -17,7 +17,7 @@ from stagetune.training.forecasting.bars.cells.dates import DAY, parse_moment
 from stagetune.training.forecasting.bars.spill import ParsedTable
 
 _SUFFIX = re.compile(
-    r"(\.(csv|tsv|tab|txt|dat|prn|asc|xls[xm]?|parquet|pq|snappy|feather|arrow|pkl|pickle|json))+$", re.I
+    r"(\.(csv|tsv|tab|txt|dat|prn|asc|xls[xm]?|parquet|pq|snappy|feather|arrow|pkl|pickle|json|jsonl|ndjson))+$", re.I
 )
 _YEAR, _MONTH, _DAY = r"(?:19|20)\d\d", r"(?:0[1-9]|1[0-2])", r"(?:0[1-9]|[12]\d|3[01])"
 _ALWAYS = re.compile(

@@ -16,17 +16,22 @@ from stagetune.training.forecasting.bars.cells.ambiguity import BadCell, StartOv
 from stagetune.training.forecasting.bars.cells.numbers import NumberReader, count_numbers, is_blank
 from stagetune.training.forecasting.bars.cells.times import UNREAD, TimeReader
 from stagetune.training.forecasting.bars.containers.table import Batch, RawTable
-from stagetune.training.forecasting.bars.containers.typed import Typed
 from stagetune.training.forecasting.bars.cutoff import ALL_LATER, first_rows_until
 from stagetune.training.forecasting.bars.labels import Labels
 from stagetune.training.forecasting.bars.last_line import is_cut
 from stagetune.training.forecasting.bars.layout.header import find_layout
 from stagetune.training.forecasting.bars.layout.names import key
 from stagetune.training.forecasting.bars.layout.table_layout import PriceColumns, TableLayout
-from stagetune.training.forecasting.bars.quality import NEEDS_A_LOOK, Values, refuse_misread, repaired
+from stagetune.training.forecasting.bars.quality import (
+    NEEDS_A_LOOK,
+    Values,
+    refuse_misread,
+    repaired,
+    with_signs_undone,
+)
 from stagetune.training.forecasting.bars.results import is_results
 from stagetune.training.forecasting.bars.settings import FIELDS, PRICES, Reading
-from stagetune.training.forecasting.bars.spill import OFFSET, UNNAMED, ParsedTable, Spill
+from stagetune.training.forecasting.bars.spill import OFFSET, UNNAMED, Form, ParsedTable, Spill
 from stagetune.training.pipeline.errors import InputError
 
 _DIGITS = re.compile(r"\d+")
@@ -54,6 +59,12 @@ def read_table(table: RawTable, settings: Reading, spill: Spill) -> ParsedTable:
         return ParsedTable(table.name, {}, passed_over="it is a forecast")
     if rows := first_rows_until(table, layout, settings):
         layout = find_layout(table, settings.columns or {}, [*layout.above, *rows])
+    if like := [layout.name(column) for column in layout.columns.series[0].like_volumes]:
+        raise InputError(
+            f"no column is known as the volume, but {' or '.join(map(shown, like[:3]))} could be it",
+            place=table.name,
+            fix=f"say so with data.columns: {{volume: {like[0]}}}, or {{volume: none}} if there is none",
+        )
     if settings.adjust:
         layout = replace(layout, columns=layout.columns.adjusting())
     numbers = NumberReader(settings.decimal, table.separator)
@@ -87,7 +98,7 @@ class _TableReader:
         self._counts: Counter[str] = Counter()
         self._labels = Labels(layout.columns, spill)
         self._needs_factors = settings.adjust is True
-        self._adjusts = any("adj_close" in series.columns for series in layout.columns.series)
+        self._adjustments = {role for one in layout.columns.series for role in one.adjustments if role in one.columns}
         self._has_offsets = len(times.zones) > 1
         self._has_volume = False
         self._seen_bars = False
@@ -128,11 +139,14 @@ class _TableReader:
             self._times.order,
             dict(+self._counts),
             unused=layout.unused(),
-            can_adjust=any(series.adjusted is not None for series in layout.columns.series),
+            can_adjust=any(series.adjustments for series in layout.columns.series),
             has_volume=self._has_volume,
             needs_a_look=needs_a_look,
-            width=OFFSET + 1 if self._has_offsets else len(FIELDS) + self._adjusts,
-            zone=None if self._has_offsets else next(iter(self._times.zones), None),
+            form=Form(
+                OFFSET + 1 if self._has_offsets else len(FIELDS) + bool(self._adjustments),
+                None if self._has_offsets else next(iter(self._times.zones), None),
+                "adj_factor" in self._adjustments,
+            ),
         )
         self._spill.finish_table(parsed)
         if self._has_later and not parsed.rows:
@@ -214,9 +228,8 @@ class _TableReader:
         self, columns: Mapping[int, Any], times: NDArray[np.int64], offsets: Values | None, ends_open: bool
     ) -> None:
         layout = self._layout.columns
-        own_symbol = self._table.symbol if isinstance(self._table, Typed) else None
         for series in layout.series:
-            symbol = series.symbol or own_symbol or UNNAMED
+            symbol = series.symbol or self._table.symbol or UNNAMED
             codes = self._labels.codes(columns, symbol)
             values = {role: self._read_numbers(columns, role, column) for role, column in series.columns.items()}
             rows = slice(len(times))
@@ -230,10 +243,13 @@ class _TableReader:
     def _add(
         self, series: PriceColumns, codes: int | NDArray[np.int32], times: NDArray[np.int64], values: dict[str, Values]
     ) -> None:
-        if self._adjusts or self._has_offsets:
-            values["factor"] = factors_of(values["close"], values.pop("adj_close", values["close"]))
+        values |= with_signs_undone(values, self._counts)
+        if "adj_close" in values:
+            values["factor"] = factors_of(values["close"], values.pop("adj_close"))
             if self._needs_factors:
                 values["close"] = np.where(np.isnan(values["factor"]), np.nan, values["close"])
+        elif self._adjustments or self._has_offsets:
+            values["factor"] = values.pop("adj_factor", np.full(len(times), np.nan))
         if not isinstance(codes, int) and (codes < 0).any():
             values["close"] = np.where(codes < 0, np.nan, values["close"])
         zeros = self._counts["zero_bars"]

@@ -23,9 +23,11 @@ COMMA_SERIAL = r"^(\d{5,}),(\d+)$"
 _EPOCH = date(1970, 1, 1)
 
 # The fields of a date that has one reading, by its shape: M is a month's name, 4 a long number and 2 a short one.
-_UNAMBIGUOUS = {"M4": "my", "M42": "myd", "M24": "mdy", "M22": "mdy", "422": "ymd", "42": "ym"}
+_UNAMBIGUOUS = {"M4": "my", "M42": "myd", "M24": "mdy", "M22": "mdy", "422": "ymd", "322": "ymd", "42": "ym"}
 _AMBIGUOUS = {"222": tuple(ORDERS), "224": ("day-first", "month-first")}
-_SHAPES = {1: "2", 2: "2", 4: "4"}
+_SHAPES = {1: "2", 2: "2", 3: "3", 4: "4"}
+TAIWANESE_DAY = re.compile(r"\W*(民國\s*\d\d\d?|1[0-4]\d)[/.年-]\d\d?[/.月-]\d")
+_ERAS = ((range(50, 150), 1911), (range(2450, 2650), -543))  # Taiwan's years, and Thailand's
 
 _MONTH_NAMES = (
     "jan january januar janv janvier ene enero gen gennaio janeiro jän",
@@ -43,7 +45,7 @@ _MONTH_NAMES = (
 )
 _MONTHS = {name: number for number, names in enumerate(_MONTH_NAMES, 1) for name in names.split()}
 _FILLER = re.compile(
-    r"(mon|tues?|wed(nes)?|thu(rs?)?|fri|sat(ur)?|sun)(day)?|st|nd|rd|th|of|de|at|t|[年月日년월일]?((星期|周)\w)?|[一二三四五六]"
+    r"(mon|tues?|wed(nes)?|thu(rs?)?|fri|sat(ur)?|sun)(day)?|st|nd|rd|th|of|de|at|t|民國|[年月日년월일]?((星期|周)\w)?|[一二三四五六]"
 )
 _ZONE = (
     r"(?:\s*(?P<base>Z|UTC|GMT)?\s*(?:(?P<sign>[+-])(?P<hours>\d\d?)(?::?(?P<minutes>\d\d))?(?!\d))?"
@@ -60,6 +62,7 @@ _RUN_TOGETHER = re.compile(
     rf"(?:(?P=mark)(?P<second>\d\d)(?:[ .]?(?P<fraction>\d{{3,9}}))?)?{_ZONE}$"
 )
 _WORD, _NUMBER, _NOT_IN_A_DAY = re.compile(r"[^\W\d_]+"), re.compile(r"\d+"), re.compile(r"[^\w\s./,'-]")
+_PRICE = r"\d{4}\s*[.,]\s*\d\d?|\d{3}[, ].*"  # such as 2024.5
 _PLAIN_NUMBER = re.compile(r"-?\d+(\.\d+)?")
 
 
@@ -128,12 +131,14 @@ def _parse_day(text: str) -> Moment | None:
         return None
     words = [word for word in _WORD.findall(text.lower()) if not _FILLER.fullmatch(word)]
     numbers = _NUMBER.findall(text)
+    if not words and len(numbers) == 1 and re.fullmatch(r"0\d{6}", numbers[0]):  # Taiwan's 0991220
+        numbers = ["0" + numbers[0]]
     if not words and len(numbers) == 1 and len(digits := numbers[0]) in (6, 8):
         if len(digits) == 8 and (moment := _parse_day(f"{digits[:4]} {digits[4:6]} {digits[6:]}")):
             return moment
         numbers = [digits[:2], digits[2:4], digits[4:]]
     shape = "M" * len(words) + "".join(_SHAPES.get(len(number), "?") for number in numbers)
-    if shape in _UNAMBIGUOUS and not (shape == "42" and re.search("[.,]", text)):  # 2024.5 is a price
+    if shape in _UNAMBIGUOUS and not re.fullmatch(_PRICE, text):
         day = _day([*(str(_MONTHS.get(word, 0)) for word in words), *numbers], _UNAMBIGUOUS[shape])
         return None if day is None else Moment(dict.fromkeys(ORDERS, day))
     days = {order: day for order in _AMBIGUOUS.get(shape, ()) if (day := _day(numbers, ORDERS[order])) is not None}
@@ -142,8 +147,11 @@ def _parse_day(text: str) -> Moment | None:
 
 def _day(numbers: Sequence[str], fields: str) -> int | None:
     year, month = numbers[fields.index("y")], numbers[fields.index("m")]
-    century = 0 if len(year) != 2 else 2000 if int(year) < 50 else 1900
-    return day_number(century + int(year), int(month), int(numbers[fields.index("d")]) if "d" in fields else 1)
+    if len(year) == 2:
+        start = 2000 if int(year) < 50 else 1900
+    else:
+        start = next((start for years, start in _ERAS if int(year) in years), 0)
+    return day_number(start + int(year), int(month), int(numbers[fields.index("d")]) if "d" in fields else 1)
 
 
 def _clock(parts: dict[str, str | None]) -> int | None:

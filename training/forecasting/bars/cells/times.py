@@ -1,5 +1,6 @@
 """Columns of dates and times, read as microseconds on the local clock."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from stagetune.training.forecasting.bars.cells.ambiguity import BadCell, Convention, shown
+from stagetune.training.forecasting.bars.cells.ambiguity import BadCell, Convention, StartOver, shown
 from stagetune.training.forecasting.bars.cells.dates import (
     COMMA_SERIAL,
     DAY,
@@ -16,6 +17,7 @@ from stagetune.training.forecasting.bars.cells.dates import (
     ORDERS,
     SECOND,
     SERIALS,
+    TAIWANESE_DAY,
     Moment,
     parse_clock,
     parse_moment,
@@ -41,6 +43,7 @@ _NO_ZONE, _UTC = 0, 1
 _SPREADSHEET_1970 = 25569
 # An epoch that a spreadsheet rounded to 1.60946E+12 has lost its time, so a short mantissa is not a number here.
 _NUMBER = r"^(-?[1-9]\d{0,18}(\.\d+)?|\d\.\d{9,}[eE]\+?\d\d?)$"
+_SHORT_YEAR = re.compile(r"^(?:民國)?(\d\d[/.年-])")
 _DAY_AND_CLOCK = r"^(?P<day>[^:]{6,}?)[ T_]+(?P<clock>\d\d?:.*|\d\d?[ -]?[AP]M|\d{6}(?:\D.*)?)$"
 
 
@@ -54,6 +57,8 @@ class TimeReader:
         self._zones: dict[int | str | None, int] = {None: _NO_ZONE, 0: _UTC}
         self._undecided: dict[tuple[int, ...], tuple[str, Moment]] = {}  # a cell for each distinct day
         self._clock_digits = 0
+        self._is_taiwanese = False  # then the year 99 is 2010
+        self._converts: bool | None = None
         self._last_zones: NDArray[np.intp] | int = _NO_ZONE
         self.zones: set[int | str | None] = set()
         """Of the times that `read` has returned."""
@@ -62,15 +67,11 @@ class TimeReader:
         """The order of day and month, if the dates needed one and showed it."""
 
     def read(self, dates: Any, clocks: Any | None = None) -> Micros:
-        times, zones = self._whole(dates)
-        if (own_zone := getattr(dates.type, "tz", None)) and (clocks is not None or not self._timezone):
-            times, zones = converted(times, 0, own_zone), self._zones.setdefault(own_zone, len(self._zones))
-        if clocks is not None:
-            times, zones = _joined(
-                np.where(times == UNREAD, UNREAD, times - times % DAY), self._clocks(_as_text(clocks))
-            )
-        if self._timezone:
-            times = self._in_timezone(times, zones, self._timezone)
+        timezone = None if self._converts is False else self._timezone
+        times, zones = self._written(dates, clocks, is_converted=timezone is not None)
+        if timezone:
+            times = self._in_timezone(times, zones, timezone)
+        if timezone or (self._timezone and not np.any(zones) and not self._utc):
             zones = self._zones.setdefault(self._timezone, len(self._zones))
         self._last_zones = zones
         self.zones.update(zone for zone, _ in self._by_zone(times))
@@ -92,7 +93,7 @@ class TimeReader:
     def _by_zone(self, times: Micros) -> Iterator[tuple[int | str | None, NDArray[np.bool_]]]:
         is_read = times != UNREAD
         for zone, number in self._zones.items():
-            if np.any(rows := self._last_zones == number) and (rows := rows & is_read).any():
+            if np.any(own := self._last_zones == number) and (rows := is_read & own).any():
                 yield 0 if zone is None and self._utc else settled(zone), rows
 
     def read_row_times(self, columns: Mapping[int, Any], when: TimeColumns) -> Micros:
@@ -100,7 +101,26 @@ class TimeReader:
         if not len(parts[0]):
             return np.empty(0, np.int64)
         dates = parts[0] if len(parts) == 1 else _day_from_parts(parts)
-        return self.read(dates, None if when.clock is None else columns[when.clock])
+        clocks = None if when.clock is None else columns[when.clock]
+        if self._timezone and self._converts is None:
+            self._converts = not (
+                self._are_dates(dates[:20], None if clocks is None else clocks[:20]) and self._are_dates(dates, clocks)
+            )
+        return self.read(dates, clocks)
+
+    def _are_dates(self, dates: Any, clocks: Any | None) -> bool:
+        """Bars that are all at midnight as written are of that day in any zone."""
+        times = self._written(dates, clocks, is_converted=False)[0]
+        return bool(np.count_nonzero((times % DAY == 0) | (times == UNREAD)) >= 0.9 * len(times))
+
+    def _written(self, dates: Any, clocks: Any | None, is_converted: bool) -> _Zoned:
+        """A typed column that is to be converted stays in UTC, where no hour repeats."""
+        times, zones = self._whole(dates)
+        if (own_zone := getattr(dates.type, "tz", None)) and (clocks is not None or not is_converted):
+            times, zones = converted(times, 0, own_zone), self._zones.setdefault(own_zone, len(self._zones))
+        if clocks is None:
+            return times, zones
+        return _joined(np.where(times == UNREAD, UNREAD, times - times % DAY), self._clocks(_as_text(clocks)))
 
     def ambiguity(self) -> tuple[str, list[str]] | None:
         """Once the table is read: a date that could still be two days, and the orders that fit."""
@@ -173,7 +193,12 @@ class TimeReader:
     def _moments(self, column: Any, parse: Callable[[str], Moment | None]) -> _Zoned:
         encoded = pc.dictionary_encode(column)
         cells, codes = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
-        moments = [parse(cell) for cell in cells]
+        if not self._is_taiwanese and any(map(TAIWANESE_DAY.match, cells)):
+            self._is_taiwanese = True
+            if self._undecided:
+                self._undecided.clear()
+                raise StartOver
+        moments = [parse(_SHORT_YEAR.sub(r"0\1", cell) if self._is_taiwanese else cell) for cell in cells]
         for code, (cell, moment) in enumerate(zip(cells, moments, strict=True)):
             if moment and (len(moment.days) < len(ORDERS) or moment.short) and not self._learn(cell, moment):
                 raise BadCell(

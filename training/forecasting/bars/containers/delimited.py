@@ -30,7 +30,7 @@ from stagetune.training.files.text import count_lines, utf8_blocks
 from stagetune.training.forecasting.bars.cells.ambiguity import shown
 from stagetune.training.forecasting.bars.cells.dates import looks_like_time
 from stagetune.training.forecasting.bars.cells.numbers import count_numbers, is_number
-from stagetune.training.forecasting.bars.containers.table import HEAD_ROWS, Batch, FastMark, text_batch
+from stagetune.training.forecasting.bars.containers.table import HEAD_ROWS, Batch, FastMark, padded, text_batch
 from stagetune.training.forecasting.bars.layout.table_layout import Row, TableLayout
 from stagetune.training.pipeline.errors import InputError
 
@@ -48,6 +48,7 @@ _SPACED_CELL = re.compile(r'"([^"]*)"|((?i:adj close)|[^ \t]+)')
 
 class Delimited:
     has_names = False
+    symbol: str | None = None
 
     def __init__(self, name: str, stream: IO[bytes], encoding: str | None) -> None:
         self.name = name
@@ -191,6 +192,8 @@ class Delimited:
             return row
         date = layout.columns.when.date[0]
         has_numbers = count_numbers(row[date + 1 :]) if date < len(row) and looks_like_time(row[date]) else 0
+        if not has_numbers and (len(row) == 1 or 2 * len(row) < width):  # a note, which is judged by the date's cell
+            return [" ".join(row) if column == date else "" for column in range(width)]
         if has_numbers or (count_numbers(row) >= 3 and not re.match(r"\s*[^\W\d]|#", row[0])):
             usual = layout.sample[0][len(row) :] if layout.sample else []
             too_short = len(row) <= layout.columns.used[-1] or any(map(is_number, usual))
@@ -201,9 +204,7 @@ class Delimited:
                     place=self._at(line),
                     fix="correct or remove the line; a file that ends this way was probably cut short",
                 )
-        if len(row) == 1:  # a note, which is judged by the date's cell
-            return [row[0] if column == date else "" for column in range(width)]
-        return [*row, *[""] * (width - len(row))]
+        return padded(row, width)
 
 
 def _first_lines(block: bytes) -> list[str]:

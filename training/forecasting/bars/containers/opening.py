@@ -1,6 +1,6 @@
 """Turns a file into tables, by what its first bytes say it is."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import IO
 
 from stagetune.training.files.packing import (
@@ -12,12 +12,12 @@ from stagetune.training.files.packing import (
 )
 from stagetune.training.files.records import PARQUET_START
 from stagetune.training.forecasting.bars.containers.delimited import Delimited
-from stagetune.training.forecasting.bars.containers.json_rows import json_table
+from stagetune.training.forecasting.bars.containers.json_tables import JsonTable, json_tables
 from stagetune.training.forecasting.bars.containers.qlib import find_instruments
 from stagetune.training.forecasting.bars.containers.table import RawTable
 from stagetune.training.forecasting.bars.containers.typed import feather_table, parquet_table, pickled_tables
 from stagetune.training.forecasting.bars.containers.workbook import Sheet, sheets
-from stagetune.training.forecasting.bars.glance import is_json_of_bars
+from stagetune.training.forecasting.bars.glance import is_json
 from stagetune.training.forecasting.bars.layout.header import find_layout
 from stagetune.training.forecasting.bars.settings import Reading, is_price_file
 from stagetune.training.pipeline.errors import InputError
@@ -68,24 +68,24 @@ def _tables_in(name: str, stream: IO[bytes], settings: Reading) -> Iterator[RawT
     elif start.startswith(b"ARROW1"):
         with random_access(stream) as seekable:
             yield feather_table(name, seekable)
-    elif is_json_of_bars(start):
-        yield json_table(name, stream, settings.encoding)
+    elif is_json(start):
+        yield from _with_bars(json_tables(name, stream, settings.encoding), name, settings)
     else:
         yield Delimited(name, stream, settings.encoding)
 
 
-def _with_bars(found: list[Sheet], name: str, settings: Reading) -> list[Sheet]:
-    """Passes over covers, notes and summaries. With several sheets of bars, each is named like a file in a folder."""
+def _with_bars(found: Sequence[Sheet | JsonTable], name: str, settings: Reading) -> Sequence[RawTable]:
+    """Passes over covers, notes and summaries. With several tables of bars, each is named like a file in a folder."""
     kept, errors = [], []
-    for sheet in found:
+    for table in found:
         try:
-            find_layout(sheet, settings.columns or {})
-            kept.append(sheet)
+            find_layout(table, settings.columns or {})
+            kept.append(table)
         except InputError as error:
-            errors.append((len(sheet.head), error))
+            errors.append((len(table.head), error))
     if not kept:
-        empty = InputError("the workbook has no visible sheet", place=name, fix="check that it is the right file")
+        empty = InputError("it holds no table, or only hidden ones", place=name, fix="check that it is the right file")
         raise max(errors, key=lambda pair: pair[0], default=(0, empty))[1]
-    for sheet in kept if len(kept) > 1 else ():
-        sheet.name = f"{name}/{sheet.title}"
+    for table in kept if len(kept) > 1 else ():
+        table.name = f"{name}/{table.title}"
     return kept

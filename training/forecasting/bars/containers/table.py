@@ -30,6 +30,9 @@ class Batch:
 class RawTable(Protocol):
     name: str
 
+    symbol: str | None
+    """Of all its bars, if the file says so outside the table."""
+
     head: Sequence[Row]
     """The first rows as text, with any titles and header."""
 
@@ -44,6 +47,10 @@ class RawTable(Protocol):
 
     def batches(self, layout: TableLayout, fast_mark: FastMark) -> Generator[Batch, None, None]:
         """Everything after the header. It can be asked for again."""
+
+
+def padded(row: Row, width: int) -> Row:
+    return [*row, *[""] * (width - len(row))]
 
 
 def text_batch(rows: Sequence[Row], layout: TableLayout, place: Callable[[int], str]) -> Batch:

@@ -7,13 +7,21 @@ from datetime import datetime, timedelta
 from itertools import islice
 from typing import IO, Any
 
-from stagetune.training.forecasting.bars.containers.table import BATCH_ROWS, HEAD_ROWS, Batch, FastMark, text_batch
+from stagetune.training.forecasting.bars.containers.table import (
+    BATCH_ROWS,
+    HEAD_ROWS,
+    Batch,
+    FastMark,
+    padded,
+    text_batch,
+)
 from stagetune.training.forecasting.bars.layout.table_layout import Row, TableLayout
 from stagetune.training.pipeline.errors import InputError
 
 
 class Sheet:
     has_names = False
+    symbol: str | None = None
     separator = ""
 
     def __init__(self, file: str, sheet: Any) -> None:
@@ -24,7 +32,7 @@ class Sheet:
         sheet.reset_dimensions()  # some writers record a wrong size
         rows = self._take(sheet.iter_rows(values_only=True), HEAD_ROWS)
         width = max(map(len, rows), default=0)
-        self.head: Sequence[Row] = [_padded(row, width) for row in rows]
+        self.head: Sequence[Row] = [padded(row, width) for row in rows]
 
     def place(self, row: int) -> str:
         return f"{self._place}, row {row + 1}"
@@ -33,8 +41,8 @@ class Sheet:
         source = self._sheet.iter_rows(values_only=True)
         done = len(self._take(source, len(layout.above)))
         while rows := self._take(source, max(1, 8 * BATCH_ROWS // layout.width)):
-            rows = [_padded(row, layout.width) for row in rows]
-            yield text_batch(rows, layout, lambda row, done=done: self.place(done + row))  # type: ignore[misc]
+            whole = [padded(row, layout.width) for row in rows]
+            yield text_batch(whole, layout, lambda row, done=done: self.place(done + row))  # type: ignore[misc]
             done += len(rows)
 
     def _take(self, source: Iterator[Sequence[object]], count: int) -> list[list[str]]:
@@ -61,10 +69,6 @@ def _workbook_errors(place: str) -> Iterator[None]:
     except Exception as error:  # damage surfaces as whatever the zip and XML parsers raise
         cause = f"cannot be read as an xlsx workbook: {error}"
         raise InputError(cause, place=place, fix="save it again as xlsx or CSV") from None
-
-
-def _padded(row: list[str], width: int) -> list[str]:
-    return row + [""] * (width - len(row))
 
 
 def _text(value: object) -> str:

@@ -11,6 +11,7 @@ from stagetune.training.forecasting.bars.layout.table_layout import Row
 _ENOUGH = 30
 _FEWEST = 5
 _UNRELATED = log(1.25)
+_RESTLESS = log(1.08)
 
 
 def cells(sample: Sequence[Row], column: int, limit: int | None = None) -> list[str]:
@@ -26,6 +27,17 @@ def values(sample: Sequence[Row], *columns: int) -> list[list[float]]:
 
 def mostly_positive(sample: Sequence[Row], column: int) -> bool:
     return 2 * len(values(sample[:_ENOUGH], column)) > len(sample[:_ENOUGH])
+
+
+def behaves_like_volume(sample: Sequence[Row], column: int, close: int) -> bool:
+    """Never below zero, beyond any percentage, and far from steady, even as a multiple of the price."""
+    rows = values(sample, column, close)
+    if len(rows) < max(_FEWEST, min(len(sample), _ENOUGH) / 2) or max(value for value, _ in rows) <= 100:
+        return False
+    if any(approximate(cell) < 0 for cell in cells(sample, column)):
+        return False
+    alone, by_price = [log(value) for value, _ in rows], [log(value / price) for value, price in rows]
+    return all(median(abs(b - a) for a, b in pairwise(logs)) > _RESTLESS for logs in (alone, by_price))
 
 
 def price_ratio(sample: Sequence[Row], volume: int, amount: int, close: int) -> float | None:

@@ -10,11 +10,11 @@ from stagetune.training.forecasting.bars.cells.ambiguity import shown
 from stagetune.training.forecasting.bars.cells.dates import looks_like_time, parse_clock
 from stagetune.training.forecasting.bars.cells.numbers import count_numbers, is_blank, is_number, tidy
 from stagetune.training.forecasting.bars.containers.table import RawTable
-from stagetune.training.forecasting.bars.layout.adjusted import adjusted_close
+from stagetune.training.forecasting.bars.layout.adjusted import with_adjustments
 from stagetune.training.forecasting.bars.layout.headerless import columns_by_content
 from stagetune.training.forecasting.bars.layout.names import CURRENCIES, Meaning, key, recognise
 from stagetune.training.forecasting.bars.layout.roles import CHOSEN, columns_by_name
-from stagetune.training.forecasting.bars.layout.table_layout import ColumnRoles, Row, TableLayout
+from stagetune.training.forecasting.bars.layout.table_layout import Row, TableLayout
 from stagetune.training.forecasting.bars.settings import FIELDS, OFF, PRICES, Role
 from stagetune.training.pipeline.errors import InputError
 
@@ -37,7 +37,7 @@ def _find(table: RawTable, rows: Sequence[Row], chosen: Chosen) -> TableLayout:
         if header is not None:
             return _with_header(table, rows, header, chosen)
         if first_bar is None:
-            if (header := next((index for index, row in enumerate(rows) if _names_a_price(row)), None)) is not None:
+            if (header := next((index for index in range(len(rows)) if _names_a_table(rows, index)), None)) is not None:
                 return _with_header(table, rows, header, chosen)
             cause = "found neither a header with open, high, low and close nor a row with a date and prices"
             if not all("".join(cell.split()).isprintable() for row in rows for cell in row):
@@ -67,9 +67,10 @@ def _is_damaged_bar(row: Row, width: int) -> bool:
     return len(row) == width and (looks_like_time(row[0]) or (len(numbers) >= 4 and not is_numbering))
 
 
-def _names_a_price(row: Row) -> bool:
-    roles = {meaning.role for meaning in map(recognise, row) if meaning}
-    return "timestamp" in roles and not roles.isdisjoint(PRICES)
+def _names_a_table(rows: Sequence[Row], index: int) -> bool:
+    roles = {meaning.role for meaning in map(recognise, rows[index]) if meaning}
+    has_numbers = any(count_numbers(row) and looks_like_time(row[0]) for row in rows[index + 1 : index + 2])
+    return "timestamp" in roles and (has_numbers or not roles.isdisjoint(PRICES))
 
 
 def _meanings(names: Row, chosen: Chosen) -> list[Meaning | None]:
@@ -152,7 +153,7 @@ def _with_header(table: RawTable, rows: Sequence[Row], header: int, chosen: Chos
             symbol = None if _is_a_unit(others[0][close]) else tidy(others[0][close])
         if symbol and all(row[column] == row[close] for row in others[:1] for column in columns.numbers):
             columns = replace(columns, series=[replace(columns.series[0], symbol=symbol)])
-    columns = _with_adjusted_closes(columns, names, others, numbered.get("adj_close"))
+    columns = with_adjustments(columns, _spread(names), [_spread(row) for row in others], numbered)
     if width <= columns.used[-1]:
         width, sample = len(names), []
     return TableLayout(columns, names, rows[:start], sample, width)
@@ -160,16 +161,6 @@ def _with_header(table: RawTable, rows: Sequence[Row], header: int, chosen: Chos
 
 def _is_a_unit(cell: str) -> bool:
     return not key(cell) or key(cell) in CURRENCIES or not re.fullmatch(r"[A-Z0-9^.=:/&_-]+", tidy(cell))
-
-
-def _with_adjusted_closes(columns: ColumnRoles, names: Row, others: Sequence[Row], chosen: int | None) -> ColumnRoles:
-    if len(columns.series) > 1:
-        labels = [_spread(row) for row in others]
-        found = [adjusted_close(_spread(names), labels, one, is_wide=True) for one in columns.series]
-    else:
-        found = [adjusted_close(names, [], columns.series[0], is_wide=False) if chosen is None else chosen]
-    series = [replace(one, adjusted=column) for one, column in zip(columns.series, found, strict=True)]
-    return replace(columns, series=series)
 
 
 def _fitted(row: Row, width: int) -> Row:

@@ -70,9 +70,8 @@ def _prices(sample: Sequence[Row], numbers: Sequence[int]) -> dict[str, int]:
         prices = max(([numbers[place] for place in order] for order in _ORDERS), key=partial(share_of_bars, sample))
         if are_bars(sample, prices):
             return dict(zip(PRICES, prices, strict=True))
-    raise InputError(
-        "there is no header, and the numbers after the date are not open, high, low and close", fix=_BY_NUMBER
-    )
+    cause = "there is no header, and the numbers after the date are not open, high, low and close"
+    raise InputError(f"{cause}; trades, and closes alone, are not read", fix=_BY_NUMBER)
 
 
 def _volume_and_amount(sample: Sequence[Row], rest: Sequence[int], close: int) -> dict[str, int]:

@@ -14,7 +14,7 @@ NAMES = {  # within a role, an earlier name wins over a later one
         tradetime time opentime starttime timeopen bartime candlebegintime timeperiodstart windowstart tsevent
         localtime gmttime utctime dtyyyymmdd dtyymmdd tradedt yyyymmdd pricedate quotedate timestart start period
         day dt ts t traddt trddt date1 hhmmss unix unixtime unixtimestamp epoch bob
-        candledatetimeutc historicaldate
+        candledatetimeutc historicaldate datadate dlycaldt ds
         日期时间 日期 交易日期 交易日 时间 交易时间 时间戳 开盘时间 時間 日付 日時 날짜 일자
         datum zeit uhrzeit fecha hora data heure ora czas tarih дата время
         closetime endtime timeclose eob
@@ -23,25 +23,26 @@ NAMES = {  # within a role, an earlier name wins over a later one
         symbol ticker tickersymbol tscode stockcode symbolcode securitycode instrument instrumentid pair code
         secid seccode sinfowindcode windcode thscode orderbookid stkcd tckrsymb ric tic sym stock stockid asset
         股票代码 证券代码 代码 合约代码 合约 交易对 證券代號 股票代號 銘柄コード 종목코드
-        permno isin contract security coin name company indexname eodindexname 股票名称 证券名称 证券简称 名称
+        isin contract security coin name company indexname eodindexname 股票名称 证券名称 证券简称 名称
     """,
     "open": """
-        open openprice opening openingprice priceopen pxopen eodopenindexval openprc opnprc opnpric o first
+        open openprice opening openingprice priceopen pxopen eodopenindexval openprc opnprc opnpric prcod o first
         开盘 开 开盘价 今开 今开盘 開盤 開盤價 始値 시가 eröffnung eroeffnung eröffnungskurs eröffn erster
         ouverture ouv apertura abertura otwarcie açılış откр открытие
     """,
     "high": """
-        high highprice highest highestprice pricehigh pxhigh eodhighindexval dayhigh hiprc hghpric h hi max maximum
-        最高 高 最高价 最高價 高値 고가 hoch tageshoch höchst plushaut haut máximo máxima máx massimo najwyższy
-        yüksek макс максимум
+        high highprice highest highestprice pricehigh pxhigh eodhighindexval dayhigh hiprc hghpric askhi prchd h hi
+        max maximum 最高 高 最高价 最高價 高値 고가 hoch tageshoch höchst plushaut haut máximo máxima máx massimo
+        najwyższy yüksek макс максимум
     """,
     "low": """
-        low lowprice lowest lowestprice pricelow pxlow eodlowindexval daylow loprc lwpric l lo min minimum
+        low lowprice lowest lowestprice pricelow pxlow eodlowindexval daylow loprc lwpric bidlo prcld l lo min minimum
         最低 低 最低价 最低價 安値 저가 tief tagestief tiefst plusbas bas mínimo mínima mín najniższy
         düşük мин минимум
     """,
     "close": """
         close closeprice closing closingprice priceclose pxclose eodcloseindexval closelast pxlast clsprc clspric c
+        prccd trdprc1 prc
         收盘 收 收盘价 今收 今收盘 收盤 收盤價 終値 종가 schluss schlusskurs clôture fermeture cierre fechamento
         chiusura zamknięcie kapanış закрытие
         last lastprice latest ltp price 最新价 zuletzt letzter dernier último şimdi цена settle settlement
@@ -50,14 +51,14 @@ NAMES = {  # within a role, an earlier name wins over a later one
     "volume": """
         volume vol basevolume volumebase baseassetvolume volumefrom realvolume totalvolume tradevolume tradedvolume
         volumetraded tradingvolume pxvolume sharestraded noofshares tottrdqty ttltradgvol totaltradedquantity
-        numberofshares dnshrtrd turnovervol ttltrdqnty quantity qty qnty v
+        numberofshares dnshrtrd turnovervol ttltrdqnty acvoluns cshtrd quantity qty qnty vo v
         成交量 量 交易量 总手 成交股数 成交股數 成交数量 出来高 거래량 volumen stücke volumi wolumen hacim объём
         tickvolume tickvol tickqty
     """,
     "amount": """
         amount amt quotevolume volumequote quoteassetvolume quotevol volccyquote volumeto volumecurrency dollarvolume
         money totalturnover turnovervalue tradedvalue valuetraded tottrdval ttltrfval dnvaltrd qav
-        candleacctradeprice acctradeprice
+        candleacctradeprice acctradeprice trnovruns va
         成交额 成交金额 金额 交易额 成交額 成交金額 売買代金 거래대금 turnover value umsatz
     """,
     "year": "year yyyy 年",
@@ -67,12 +68,20 @@ NAMES = {  # within a role, an earlier name wins over a later one
 }
 VARIANTS = (  # what may tell apart the instruments of one symbol, in the order in which they join its name
     "series srs sctysrs class shareclass instrument instrumenttype securitytype assettype fininstrmtp type 证券类型",
+    "iid",
     "exchange exch market venue board boardid segment mic 交易所 市场",
     "expiry expirydate expirydt expiration expirationdate xprydt maturity contractmonth deliverymonth 交割月份 到期日",
     "strike strikeprice strikepr strkpric 行权价",
     "optiontype optiontyp optntp putcall callput right",
     "currency ccy",
-    "isin instrumentid",
+    "isin cusip sedol instrumentid",  # a split or a roll may change these
+)
+IDENTITY = len(VARIANTS)
+"""The kind of a column that stays with a security for life, as a ticker does not."""
+
+_IDENTITY = re.compile(
+    r"(security|sec|s|company|firm|entity|item|unique|series|asset|stock|share|fund|issue|perm|con|gv)(id|key|no)"
+    r"|lpermno|(composite)?figi|permaticker"
 )
 TICKS = ("tickvolume", "tickvol", "tickqty")
 PERHAPS_AMOUNTS = ("turnover", "value", "umsatz")  # "turnover" is as often a share of the float
@@ -121,7 +130,7 @@ _VARIANT_KINDS = {key(name): kind for kind, names in enumerate(VARIANTS) for nam
 
 
 def variant_kind(name: str) -> int | None:
-    return _VARIANT_KINDS.get(key(name))
+    return IDENTITY if _IDENTITY.fullmatch(key(name)) else _VARIANT_KINDS.get(key(name))
 
 
 @lru_cache(maxsize=1 << 16)

@@ -8,11 +8,13 @@ from stagetune.training.forecasting.bars.cells.numbers import is_number
 from stagetune.training.forecasting.bars.layout.evidence import cells
 from stagetune.training.forecasting.bars.layout.names import (
     CURRENCIES,
+    IDENTITY,
     Candidates,
     Meaning,
     key,
     variant_kind,
 )
+from stagetune.training.forecasting.bars.layout.other_tables import not_bars
 from stagetune.training.forecasting.bars.layout.table_layout import (
     ColumnRoles,
     PriceColumns,
@@ -20,7 +22,7 @@ from stagetune.training.forecasting.bars.layout.table_layout import (
     missing,
 )
 from stagetune.training.forecasting.bars.layout.time_columns import find_time_columns
-from stagetune.training.forecasting.bars.layout.volumes import volume_and_amount
+from stagetune.training.forecasting.bars.layout.volumes import volume_and_amount, with_unnamed_volume
 from stagetune.training.forecasting.bars.settings import FIELDS, PRICES, Role
 from stagetune.training.pipeline.errors import InputError
 
@@ -40,13 +42,36 @@ def columns_by_name(
     series = _wide_series(found) or [_single_series(names, found, sample, chosen)]
     taken = {column for one in series for column in one.columns.values()}
     symbols = [column for column, _ in found["symbol"] if cells(sample, column, 1)] or _initialled(names, sample)
+    identifiers = _identifiers(names, sample, symbols)
+    symbols += identifiers
     when = find_time_columns(names, found, sample, chosen, taken, chosen.get("symbol", next(iter(symbols), None)))
     if len(series) > 1:
         return ColumnRoles(when, series)
     symbol = chosen.get("symbol", next((column for column in symbols if column not in when.columns), None))
     spare = [column for column in range(len(names)) if column not in (*taken, *when.columns, symbol)]
     variants = {kind: column for column in reversed(spare) if (kind := variant_kind(names[column])) is not None}
-    return ColumnRoles(when, series, symbol, variants)
+    if variants.get(IDENTITY) not in identifiers:
+        variants.pop(IDENTITY, None)
+    one = with_unnamed_volume(series[0], names, [c for c in spare if not meanings[c]], sample, symbol)
+    return ColumnRoles(when, [one], symbol, variants)
+
+
+def _identifiers(names: Row, sample: Sequence[Row], symbols: Sequence[int]) -> list[int]:
+    """Of securities. A column with such a name may also number the rows, and then nothing else repeats its values."""
+    found = []
+    for column, name in enumerate(names):
+        is_named = variant_kind(name) == IDENTITY
+        if (is_named or key(name) == "id") and (own := cells(sample, column)):
+            if len(set(own)) < len(own) or len(sample) == 1:
+                is_identifier = is_named or not is_number(own[0])
+            elif symbols:
+                is_identifier = is_named and 2 * len(set(cells(sample, symbols[0]))) > len(own)
+            else:  # a file for each day
+                is_identifier = any(
+                    len(set(days)) == 1 and looks_like_time(days[0]) for days in zip(*sample, strict=True)
+                )
+            found += [column] * is_identifier
+    return found
 
 
 def _initialled(names: Row, sample: Sequence[Row]) -> list[int]:
@@ -92,7 +117,7 @@ def _single_series(names: Row, found: Candidates, sample: Sequence[Row], chosen:
         elif candidates:
             columns[role] = candidates[0]
     if absent := [role for role in PRICES if role not in columns]:
-        raise missing(absent, names)
+        raise not_bars(names, sample, absent) or missing(absent, names)
     _refuse_rivals(names, columns, sample, chosen)
     volume, amount, in_quote = volume_and_amount(names, found, sample, version or "", columns)
     for role, column in (("volume", chosen.get("volume", volume)), ("amount", chosen.get("amount", amount))):

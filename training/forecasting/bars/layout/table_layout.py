@@ -39,8 +39,11 @@ class PriceColumns:
     symbol: str | None = None
     volume_in_quote: bool = False
 
-    adjusted: int | None = None
-    """The adjusted close. It joins `columns` only if it is to be read."""
+    adjustments: Mapping[str, int] = field(default_factory=dict)
+    """The adjusted close and the factor. The first of them joins `columns` if it is to be read."""
+
+    like_volumes: Sequence[int] = ()
+    """Without a volume: the unused columns that could be one."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ class ColumnRoles:
     symbol: int | None = None
 
     variants: Mapping[int, int] = field(default_factory=dict)
-    """By their place in `names.VARIANTS`: the columns that may tell a symbol's instruments apart."""
+    """By their `names.variant_kind`: the columns that may tell a symbol's instruments apart."""
 
     also: Sequence[int] = ()
     """Columns to be read although they have no role."""
@@ -76,7 +79,8 @@ class ColumnRoles:
                 one,
                 columns={role: column for role, column in one.columns.items() if role not in roles},
                 volume_in_quote=one.volume_in_quote and "volume" not in roles,
-                adjusted=None if "adj_close" in roles else one.adjusted,
+                adjustments={role: column for role, column in one.adjustments.items() if role not in roles},
+                like_volumes=() if "volume" in roles else one.like_volumes,
             )
             for one in self.series
         ]
@@ -84,10 +88,7 @@ class ColumnRoles:
         return ColumnRoles(when, series) if "symbol" in roles else replace(self, when=when, series=series)
 
     def adjusting(self) -> "ColumnRoles":
-        series = [
-            one if one.adjusted is None else replace(one, columns=one.columns | {"adj_close": one.adjusted})
-            for one in self.series
-        ]
+        series = [replace(one, columns=one.columns | dict([*one.adjustments.items()][:1])) for one in self.series]
         return replace(self, series=series)
 
 

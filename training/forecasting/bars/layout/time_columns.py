@@ -46,7 +46,7 @@ def find_time_columns(
         # A saved index has no name. Failing that, the named column's own cells make the best error.
         unnamed = [column for column in range(len(names)) if column not in taken and column not in candidates]
         dates = [column for column in unnamed if _holds_times(sample, column) and _is_index(names, sample, column)]
-        dates = dates[:1] or candidates[:1]
+        dates = dates or candidates[:1]
     if not dates:
         raise missing(["timestamp"], names)
     openings = [column for column in dates if not _END_OF_BAR.search(key(names[column]))] or dates

@@ -1,9 +1,13 @@
 """Chooses the volume and the amount. A name is only a guess: an amount is about the volume times the price."""
 
+import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import permutations
 from math import log10
 
 from stagetune.training.forecasting.bars.layout.evidence import (
+    behaves_like_volume,
     cells,
     follows_volume,
     is_priced_within_range,
@@ -20,10 +24,12 @@ from stagetune.training.forecasting.bars.layout.names import (
     key,
     recognise,
 )
-from stagetune.training.forecasting.bars.layout.table_layout import Row
+from stagetune.training.forecasting.bars.layout.table_layout import PriceColumns, Row
 
 _FIRST_DOUBTFUL = min(name.rank for word in PERHAPS_AMOUNTS if (name := recognise(word)))
 _ENOUGH_TO_OVERRULE = 10
+_MOST_TRIED = 50
+_NO_VOLUME = re.compile(r"spread|interest|^oi$|count$|^(num|n|noof|numberof)?(trades|transactions)$|range|pips|id$")
 
 
 def volume_and_amount(
@@ -57,6 +63,22 @@ def volume_and_amount(
         if _could_be_amount(sample, volume, column, close, name):
             return volume, column, "vol" in key(names[column])
     return volume, next(iter(in_quote), None) if amount is None else amount, True
+
+
+def with_unnamed_volume(
+    series: PriceColumns, names: Row, unknown: Sequence[int], sample: Sequence[Row], symbol: int | None
+) -> PriceColumns:
+    """Where no name is known as a volume's: the column that another pays for, or else those to ask about."""
+    if "volume" in series.columns or ("amount" in series.columns and series.volume_in_quote):
+        return series
+    close = series.columns["close"]
+    own = sample if symbol is None else [row for row in sample if row[symbol] == sample[0][symbol]]
+    unknown = [column for column in unknown[:_MOST_TRIED] if not _NO_VOLUME.search(key(names[column]))]
+    like = [column for column in unknown if behaves_like_volume(own if len(own) >= 5 else sample, column, close)]
+    for volume, amount in permutations(like, 2):
+        if len(sample) >= _ENOUGH_TO_OVERRULE and is_worth(sample, volume, amount, close):
+            return replace(series, columns=series.columns | {"volume": volume, "amount": amount})
+    return replace(series, like_volumes=like)
 
 
 def _is_paid_for(sample: Sequence[Row], volume: int, amount: int, close: int) -> bool:
