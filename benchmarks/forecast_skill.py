@@ -28,7 +28,14 @@ from stagetune.training.recipes import RECIPES
 
 _SCENARIOS = ("trained", "two-steps", "overfitted", "walks")
 _CONFIG = {
-    "data": {"lookback": 90, "horizon": 10, "split": {"validation": 0.1, "test": 0.2}},
+    "data": {
+        "lookback": 90,
+        "horizon": 10,
+        "split": {"validation": 0.1, "test": 0.2},
+        "adjust": False,
+        "jumps": "real",
+    },
+    "promote": {"refit": False},
     "predictor": {"init": "scratch:tiny"},
 }
 

@@ -29,8 +29,10 @@ ROWS = {
 
 def write_config(data: Path, folder: Path, row: str) -> Path:
     settings = {
-        "data": {"path": str(data), "lookback": 90, "horizon": 10, "split": {"validation": 0.1, "test": 0.2}},
-        "predictor": ROWS[row],
+        "data": {"path": str(data), "lookback": 90, "horizon": 10, "split": {"validation": 0.1, "test": 0.2}}
+        | {"adjust": False, "jumps": "real"},
+        # The bars are older than Chronos. Scoring its network on them anyway can only flatter it.
+        "predictor": ROWS[row] | {"cutoff": "1900-01-01"},
         "validate": {"origins": 300},
         "promote": {"enabled": False},
         "runtime": {"micro_batch": 32},

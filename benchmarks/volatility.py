@@ -58,8 +58,8 @@ def garch_forecasts(bars: Bars, until: np.datetime64, start: np.datetime64) -> p
 
 
 def compare(path: Path, folder: Path) -> str:
-    with writing_bars(folder) as writer:
-        for symbol, own in read_bars(str(path), Reading(), lambda _: None).groupby("symbol"):
+    with writing_bars(folder, jumps="real") as writer:
+        for symbol, own in read_bars(str(path), Reading(adjust=False), lambda _: None).groupby("symbol"):
             writer.add(symbol, own["timestamp"].to_numpy(), own[list(FIELDS)].to_numpy())
     bars = Bars(folder)
     calendar = np.unique(bars.times)

@@ -10,9 +10,9 @@ from stagetune.training.forecasting.bars.settings import BarSettings
 from stagetune.training.forecasting.families import DEFAULT_PREDICTOR, family_of
 from stagetune.training.forecasting.limits import (
     LONGEST_LOOKBACK,
+    MOST_BARS_IN_ALL,
     MOST_LOOKBACKS,
     MOST_ORIGINS,
-    MOST_SCORED_BARS,
     Horizon,
     PathCount,
     too_many_bars,
@@ -230,9 +230,8 @@ class ForecastConfig(Config):
     def _within_limits(cls, validation: Validation, info: ValidationInfo) -> Validation:
         horizon = info.data["data"].horizon if "data" in info.data else 1
         sizes = {"validate.paths": validation.paths, "data.horizon": horizon}
-        if problem := too_many_bars(sizes) or too_many_bars(
-            {"validate.origins": validation.origins, **sizes}, MOST_SCORED_BARS
-        ):
+        in_all = {"validate.origins": validation.origins, **sizes}
+        if problem := too_many_bars(sizes) or too_many_bars(in_all, MOST_BARS_IN_ALL):
             raise ValueError(f"{problem}; lower one of them")
         return validation
 

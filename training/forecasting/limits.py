@@ -15,8 +15,8 @@ MOST_ORIGINS = 1_000_000
 MOST_SAMPLED_BARS = 5_000_000
 """For one symbol from one origin: paths times steps."""
 
-MOST_SCORED_BARS = 200_000_000
-"""The same over all origins of a split."""
+MOST_BARS_IN_ALL = 200_000_000
+"""The same over all the symbols of a forecast, or all the origins of a split."""
 
 MOST_ROWS = 20_000_000
 """In a table of forecasts, or of paths."""

@@ -21,6 +21,7 @@ from stagetune.training.forecasting.windows.splits import Times
 from stagetune.training.pipeline.errors import InputError
 
 _BATCH_BYTES = {"cpu": 256 << 20, "cuda": 2 << 30}
+_BYTES_A_SAMPLED_BAR = 200  # six numbers, and a few copies of them
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,8 @@ class Network(ABC):
             by_length[len(history.times), len(history.future)].append(place)
         batches = []
         for (length, steps), places in by_length.items():
-            size = max(1, _BATCH_BYTES[self.device.type] // self.bytes_needed(length, samples, steps))
+            each = max(self.bytes_needed(length, samples, steps), _BYTES_A_SAMPLED_BAR * samples * steps)
+            size = max(1, _BATCH_BYTES[self.device.type] // each)
             batches += [part.tolist() for part in np.array_split(places, -(-len(places) // size))]
         return batches
 

@@ -18,7 +18,7 @@ from stagetune.training.forecasting.bars.settings import FIELDS
 from stagetune.training.forecasting.calibration import QUANTILES, Floats, quantile_columns
 from stagetune.training.forecasting.config import DataSettings
 from stagetune.training.forecasting.freshness import age_warnings
-from stagetune.training.forecasting.limits import LONGEST_HORIZON, MOST_ROWS, too_many_bars
+from stagetune.training.forecasting.limits import LONGEST_HORIZON, MOST_BARS_IN_ALL, MOST_ROWS, too_many_bars
 from stagetune.training.forecasting.network import History, Sampling, load_network
 from stagetune.training.forecasting.predicting.calendars import calendar_of
 from stagetune.training.forecasting.predicting.caveats import caveats
@@ -175,8 +175,9 @@ def _check_size(symbols: int, paths: int, steps: int, keep_paths: bool) -> None:
         cause = f"it lists {steps:,} times, and the limit of the horizon is {LONGEST_HORIZON:,}"
         raise InputError(cause, place="at", fix="list fewer, or give a horizon")
     sampled = {"paths": paths, "horizon": steps}
-    rows = {"symbols": symbols, **(sampled if keep_paths else {"horizon": steps})}
-    if problem := too_many_bars(sampled) or too_many_bars(rows, MOST_ROWS):
+    in_all = {"symbols": symbols, **sampled}
+    rows = in_all if keep_paths else {"symbols": symbols, "horizon": steps}
+    if problem := too_many_bars(sampled) or too_many_bars(rows, MOST_ROWS) or too_many_bars(in_all, MOST_BARS_IN_ALL):
         raise InputError(problem, place="predict", fix="lower one of them")
 
 

@@ -40,7 +40,7 @@ def rank(job: Job[ForecastConfig], world: World) -> None:
 def validate(job: Job[ForecastConfig], world: World, split: Literal["test", "validation"] | None = None) -> None:
     bars, buckets = Bars(job.inputs["cache-data"]), job.inputs["build-buckets"]
     index, network = WindowIndex.read(buckets), load_network(job.inputs["model"], world.device)
-    split, card = split or index.scored_split, network.card
+    is_ranking, split, card = split is not None, split or index.scored_split, network.card
     # Without a test split every model has used the scored bars to choose and to calibrate, and the run says so.
     used_here = card.lineage.used_until if split == "test" else card.lineage.trained_until
     network_saw = latest(used_here, card.lineage.pretrained_until)
@@ -56,6 +56,8 @@ def validate(job: Job[ForecastConfig], world: World, split: Literal["test", "val
     if not world.is_main:
         return
 
+    if is_ranking and origins.later_than(network_saw).any():
+        used_until = network_saw  # a sweep's trials must meet the same origins, whether or not they earned a weight
     fair, closes = origins.later_than(used_until), _closes(made, card)
     if (fair != origins.later_than(network_saw)).any():
         del closes["network"]
@@ -69,6 +71,8 @@ def validate(job: Job[ForecastConfig], world: World, split: Literal["test", "val
         fans=_fans(made, closes["close"], np.flatnonzero(fair)),
     )
     evaluation.write(job.output, table)
+    if is_ranking:
+        job.note(seen=evaluation.left_out)
     if used_until and not fair.any():
         Scores(split=split, metrics={}, versus_baseline=evaluation.no_test(used_until)).write(job.output)
         job.note(summary="no scores: the model has used all these bars")
