@@ -33,12 +33,13 @@ _HEADERS = {
 def pages_app(configs: Mapping[str, str], cache: Path, password: str | None) -> Starlette:
     """`configs` are files by name. `cache` takes the bars that are parsed to score forecasts."""
     pages = _Pages(configs, cache, password)
-    views: dict[str, Callable[..., str]] = {
+    views: dict[str, Callable[..., str | bytes]] = {
         "/": pages.index,
         "/{name}": pages.config,
         "/{name}/record": pages.record,
         "/{name}/versions/{number:int}": pages.version_report,
         "/{name}/reports/{label}": pages.other_report,
+        "/{name}/reports/{label}/{file}": pages.linked_file,
     }
     return Starlette(routes=[Route(ROOT + path, pages.endpoint(view)) for path, view in views.items()])
 
@@ -51,13 +52,15 @@ class _Pages:
         self._templates = templates(Path(__file__).with_name("templates"))
         self._templates.filters |= {"ago": wording.ago, "moment": wording.moment, "page_path": page_path}
 
-    def endpoint(self, view: Callable[..., str]) -> Callable[[Request], Response]:
+    def endpoint(self, view: Callable[..., str | bytes]) -> Callable[[Request], Response]:
         def answer(request: Request) -> Response:  # not async, so that it runs in a thread and Prefect goes on
             if self._login and not hmac.compare_digest(request.headers.get("authorization", "").encode(), self._login):
                 problem = "This needs the user and the password of PREFECT_API_AUTH_STRING."
                 return self._problem(HTTPStatus.UNAUTHORIZED, problem, {"WWW-Authenticate": 'Basic realm="Stagetune"'})
             try:
-                return HTMLResponse(view(**request.path_params), headers=_HEADERS)
+                content = view(**request.path_params)
+                kind = "text/html" if isinstance(content, str) else "application/octet-stream"
+                return Response(content, media_type=kind, headers=_HEADERS)
             except HTTPException as error:
                 return self._problem(HTTPStatus(error.status_code), error.detail, {})
             except (StagetuneError, OSError) as error:
@@ -94,7 +97,13 @@ class _Pages:
     def other_report(self, name: str, label: str) -> str:
         overview = self._overview(name)
         page, created = overview.other_report(label) or (None, None)
+        page = page and page.replace('<a download href="', f'<a download href="{label}/')  # on disk they lie beside it
         return self._with_banner(overview, page, created, "The store has no such report.")
+
+    def linked_file(self, name: str, label: str, file: str) -> bytes:
+        if (content := self._overview(name).linked_file(label, file)) is None:
+            raise HTTPException(HTTPStatus.NOT_FOUND, "That report has no such file.")
+        return content
 
     def _overview(self, name: str) -> Overview:
         if name not in self._configs:

@@ -42,3 +42,9 @@ class Overview:
             with suppress(FileNotFoundError):
                 return self._store.storage.read(f"{entry.folder}/{REPORT_FILE}").decode(errors="replace"), entry.created
         return None
+
+    def linked_file(self, label: str, file: str) -> bytes | None:
+        if (entry := self.archive.get(label)) and file in entry.files:
+            with suppress(FileNotFoundError):
+                return self._store.storage.read(f"{entry.folder}/{file}")
+        return None

@@ -139,6 +139,15 @@ def test_only_the_stores_own_reports_are_served_and_nothing_is_written(config):
     assert stored(config) == before
 
 
+def test_a_reports_links_lead_to_its_files(config):
+    page = Page("A back-test", "", files={"equity.csv": "the returns"})
+    kept = Archive(plan_of(config).store.storage, "toy").keep("backtest", 1, page, {"equity.csv": b"a,b"})
+    report = site(config).get(f"/stagetune/toy/reports/{kept.name}")
+    link = report.url.join(re.search(r'<a download href="(.*?)"', report.text)[1])
+    assert site(config).get(link).content == b"a,b"
+    assert site(config, password="owner:secret").get(link).status_code == 401
+
+
 def test_every_page_wants_the_password(three_versions):
     pages = site(three_versions[0], password="me:secret")
     for path in ("/stagetune/", "/stagetune/toy", "/stagetune/toy/versions/2"):

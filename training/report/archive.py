@@ -25,6 +25,9 @@ class Entry(BaseModel):
     headline: str
     created: str = Field(default_factory=now)
 
+    files: list[str] = []
+    """Those beside it that it links to."""
+
 
 class Archive:
     def __init__(self, storage: Storage, name: str) -> None:
@@ -35,7 +38,7 @@ class Archive:
         """Returns the folder on this machine. A report replaces the earlier one with the same JSON `question`."""
         folder = f"{self._folder}/{kind}-{digest_json(question)[:12]}"
         headline = page.callouts[0].headline if page.callouts else page.subtitle
-        entry = Entry(kind=kind, folder=folder, title=page.title, headline=headline)
+        entry = Entry(kind=kind, folder=folder, title=page.title, headline=headline, files=list(page.files))
         for name, content in {**(files or {}), REPORT_FILE: page.html().encode(), _ENTRY_FILE: encode(entry)}.items():
             self._storage.write(f"{folder}/{name}", content)
             self._storage.pull(f"{folder}/{name}")

@@ -32,6 +32,9 @@ class Page:
     panels: Sequence[Panel] = ()
     settings: Table | None = None
 
+    files: Mapping[str, str] = field(default_factory=dict)
+    """The names of files beside it, and what each holds."""
+
     def html(self) -> str:
         return templates().get_template("page.html.jinja").render(page=self)
 
