@@ -68,17 +68,21 @@ def backtest(
     overrides: Overrides = None,
     *,
     top: int | None = None,
+    bottom: int = 0,
     rebalance: int | None = None,
     cost_bps: float = 10,
+    borrow_bps: float = 50,
 ) -> dict[str, Any]:
     """Trades on `forecasts`, a path or a DataFrame, and returns what `stagetune backtest --json` prints."""
     from stagetune.training.forecasting.backtest.command import run_backtest
+    from stagetune.training.forecasting.backtest.options import Options
     from stagetune.training.pipeline.config.loading import load_config
     from stagetune.training.pipeline.plan import Plan
     from stagetune.training.recipes import RECIPES
 
     source = str(forecasts) if isinstance(forecasts, Path) else forecasts
-    return run_backtest(Plan(*load_config(RECIPES, config, overrides)), source, top, rebalance, cost_bps)[0]
+    options = Options(top, bottom or 0, rebalance, cost_bps, borrow_bps)
+    return run_backtest(Plan(*load_config(RECIPES, config, overrides)), source, options)[0]
 
 
 def load(model: str | Path, *, version: int | None = None, device: str = "auto", held_out: bool = False) -> Any:

@@ -65,26 +65,32 @@ def walk_forward(
 
 def backtest(
     config: ConfigArgument,
-    forecasts: Annotated[str, typer.Argument(help="A table of forecasts, as walk-forward and predict write them.")],
+    forecasts: Annotated[str, typer.Argument(help="Forecasts, or any table of symbol, origin and signal.")],
     overrides: OverrideArguments = None,
     top: Annotated[
         int | None, typer.Option(metavar="K", help="How many symbols to hold. By default a tenth of them.")
     ] = None,
+    bottom: Annotated[int, typer.Option(metavar="K", help="How many of the lowest ranked to sell short.")] = 0,
     rebalance: Annotated[
         int | None, typer.Option(metavar="N", help="Bars between trades. By default the forecasts' horizon.")
     ] = None,
     cost_bps: Annotated[float, typer.Option(metavar="C", help="The cost, in basis points of the value traded.")] = 10,
+    borrow_bps: Annotated[
+        float, typer.Option(metavar="B", help="The cost of borrowing, in basis points a year of the value sold short.")
+    ] = 50,
     as_json: JsonOption = False,
 ) -> None:
     """Trade on forecasts at the next open, and see what is left after costs."""
     from stagetune.cli.series import print_page
     from stagetune.training.forecasting.backtest.command import run_backtest
+    from stagetune.training.forecasting.backtest.options import Options
     from stagetune.training.forecasting.backtest.report import LEFT_OUT
     from stagetune.training.pipeline.config.loading import load_config
     from stagetune.training.pipeline.plan import Plan
     from stagetune.training.recipes import RECIPES
 
-    document, page = run_backtest(Plan(*load_config(RECIPES, config, overrides)), forecasts, top, rebalance, cost_bps)
+    options = Options(top, bottom, rebalance, cost_bps, borrow_bps)
+    document, page = run_backtest(Plan(*load_config(RECIPES, config, overrides)), forecasts, options)
     screen = console(stderr=as_json)
     screen.print("; ".join(page.facts.values()))
     places = {key.capitalize(): document[key] for key in ("report", "positions", "equity", "signal")}

@@ -1,111 +1,175 @@
 """The back-test: a strategy beside equal weight, on the same dates and at the same cost."""
 
-from itertools import pairwise
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from stagetune.training.forecasting.backtest import strategy
+from stagetune.training.forecasting.backtest.breakdown import Ranking, monthly_returns
+from stagetune.training.forecasting.backtest.market import Market
+from stagetune.training.forecasting.backtest.options import Options
 from stagetune.training.forecasting.backtest.performance import (
-    MOST_COST_BPS,
+    Performance,
     break_even_bps,
     chance_of_edge,
     performance,
+    sessions_a_year,
 )
-from stagetune.training.forecasting.backtest.portfolio import Market, simulate
+from stagetune.training.forecasting.backtest.portfolio import Portfolio
+from stagetune.training.forecasting.backtest.schedule import Schedule, spacing_of
 from stagetune.training.forecasting.bars.arrays import Bars
+from stagetune.training.forecasting.bars.not_bars import Mask
 from stagetune.training.forecasting.bars.summary import counted
+from stagetune.training.forecasting.calibration import Floats
+from stagetune.training.forecasting.live.bar_times import places_in, rows_by_symbol, times_of
+from stagetune.training.forecasting.live.breaks import refuse_jumps
+from stagetune.training.forecasting.windows.index import format_time
 from stagetune.training.pipeline.errors import InputError
-
-_YEAR = np.timedelta64(8766, "h")
-
-
-def check_options(top: int | None, rebalance: int | None, cost_bps: float) -> None:
-    for option, value in (("--top", top), ("--rebalance", rebalance)):
-        if value is not None and value < 1:
-            raise InputError(f"{value} does not work here", place=option, fix="give 1 or more")
-    if not 0 <= cost_bps <= MOST_COST_BPS:
-        fix = f"give basis points from 0 to {MOST_COST_BPS}; 10 is 0.1% of the value traded"
-        raise InputError(f"{cost_bps:g} does not work here", place="--cost-bps", fix=fix)
 
 
 class Backtest:
-    def __init__(
-        self, forecasts: pd.DataFrame, bars: Bars, top: int | None, rebalance: int | None, cost_bps: float
-    ) -> None:
-        """By default it holds a tenth of the symbols, for as many bars as the forecasts reach."""
-        self.warnings: list[str] = []
-        self.cost_bps = cost_bps
-        self.rebalance = held = rebalance or int(forecasts["step"].max())
-        self.signal = strategy.signal_of(self._usable(forecasts, bars), held)
-        if self.signal.empty:
-            raise _nothing_to_trade()
-        symbols = sorted(self.signal.index.unique("instrument"))
-        self.market = market = Market.of(bars, symbols, np.datetime64(self.signal.index[0][0]))
-        if not (signals := dict(strategy.decisions(self.signal, market, held))):
-            raise _nothing_to_trade()
+    def __init__(self, forecasts: pd.DataFrame, bars: Bars, options: Options) -> None:
+        """`forecasts` are as `matched` gives them."""
+        self.options = options
+        self.left_out: list[str] = []
+        """A sentence for each kind of row that is not traded."""
 
-        self.top = count = None if len(symbols) == 1 else min(len(symbols), top or max(1, len(symbols) // 10))
-        chosen = {at: strategy.top(own, count) if count else strategy.long_or_flat(own) for at, own in signals.items()}
-        end = min(max(signals) + held, len(market.times) - 1)
-        self.times = market.times[: end + 1]
-        self.portfolio = simulate(market, chosen, end)
-        self.benchmark = simulate(market, {at: strategy.equal_weight(own) for at, own in signals.items()}, end)
-
-        years = float((self.times[-1] - self.times[0]) / _YEAR)
-        self.ours, self.theirs = (performance(each, cost_bps, years, held) for each in (self.portfolio, self.benchmark))
-        self.chance_of_edge = chance_of_edge(self.portfolio.net(cost_bps), self.benchmark.net(cost_bps), held)
-        self.break_even_bps = break_even_bps(self.portfolio, self.benchmark)
-        if count and (tied := sum(np.nanmin(own) == np.nanmax(own) for own in signals.values())):
-            self.warnings.append(
-                f"At {tied:,} of {counted(len(signals), 'decision')} all symbols had the same forecast return, and all "
-                "were held. A model forecasts no direction when its validation split showed it had none to give."
+        if forecasts["seen"].all():
+            raise InputError(
+                "every forecast is flagged `seen`: its model, or a published one that it started from, had already"
+                " learnt from the bars that followed",
+                place="forecasts",
+                fix="forecast dates after the model's cutoff, as `stagetune walk-forward` does with a later --from",
             )
+        self.by_signal = strategy.ranks_by_signal(forecasts)
+        held = options.rebalance or (int(forecasts["step"].max()) if "step" in forecasts else None)
+        self.scores = strategy.scores_of(self._usable(forecasts, bars), held)
+        if not (rows := dict(rows_by_symbol(self.scores, bars))):
+            raise self._nothing_to_trade()
+        origins = self.scores["origin"].to_numpy("datetime64[us]")
+        self.market = market = Market(bars, list(rows), origins[[own[0] for own in rows.values()]])
+        fresh = np.full(market.opens.shape, np.nan)
+        for column, own in enumerate(rows.values()):
+            sessions = market.sessions_of(column, origins[own])
+            fresh[sessions[sessions >= 0], column] = self.scores["score"].to_numpy()[own[sessions >= 0]]
+        if halted := len(self.scores) - int(np.count_nonzero(~np.isnan(fresh))):
+            self._warn_of(halted, len(self.scores), "forecast", "their origin is a bar without trading, as in a halt")
 
-    def _usable(self, forecasts: pd.DataFrame, bars: Bars) -> pd.DataFrame:
-        """An origin that is not a bar's own time could fall before the open of the very bar that it has seen."""
-        reasons = {
-            "their symbol has no bar at their origin": ~_starts_at_a_bar(forecasts, bars),
-            "their model had already seen the bars that followed": forecasts["seen"].to_numpy(),
-        }
-        for reason, rows in reasons.items():
-            if rows.any():
-                self.warnings.append(f"{rows.sum():,} of {counted(len(rows), 'row')} are left out: {reason}.")
-        return forecasts[~np.any(list(reasons.values()), axis=0)]
+        self.rule = options.rule_for(len(rows))
+        self.rebalance = held or _usual_spacing(fresh, market)
+        self.schedule = schedule = Schedule(fresh, market, self.rule, self.rebalance)
+        if not schedule.signals:
+            raise self._nothing_to_trade()
+        self.start, self.end = min(schedule.signals), schedule.end
+        self.period = slice(self.start, self.end + 1)
+        self.times = market.times[self.period]
+        self.decisions = len(schedule.signals)
+        self.portfolio = Portfolio(market, schedule.weights, self.end, options.borrow_bps)
+        equal = {at: strategy.equal_weight(own) for at, own in schedule.signals.items()}
+        self.benchmark = Portfolio(market, equal, self.end, options.borrow_bps)
+        self._refuse_jumps(bars, list(rows))
+
+        self.net, self.benchmark_net = (each.net(options.cost_bps) for each in (self.portfolio, self.benchmark))
+        self.ours, self.theirs = self._performance(self.portfolio), self._performance(self.benchmark)
+        reach = self._reach(np.ones(len(self.times), bool))
+        self.chance_of_edge = chance_of_edge(self.net, self.benchmark_net, reach)
+        self.chance_of_profit = chance_of_edge(self.net, np.ones(len(self.net)), reach)
+        self.break_even_bps = break_even_bps(self.portfolio, self.benchmark)
+        self.monthly_returns = monthly_returns(self.net, self.times)
+
+    @cached_property
+    def ranking(self) -> Ranking:
+        return Ranking(self.schedule.signals, self.market, self.end)
+
+    def pace_of(self, portfolio: Portfolio) -> tuple[Mask, float]:
+        """The period's sessions in which something that it ever held has a bar, and how many of them a year has."""
+        market, is_held = self.market, portfolio.holds.any(axis=0)
+        columns = np.flatnonzero(is_held | ~is_held.any())
+        own = np.array(market.has_bar[self.period, columns].any(axis=1))
+        own[0] = True
+        return own, sessions_a_year(market.moments[self.period][own], [market.history[column] for column in columns])
 
     def positions(self) -> pd.DataFrame:
         """The weights right after each open at which it traded. What is missing from 1 is cash."""
-        weights = self.portfolio.weights
-        times = pd.Index(self.times[list(weights)], name="timestamp")
-        table = pd.DataFrame(list(weights.values()), times, pd.Index(self.market.symbols, name="symbol"))
+        weights, symbols = self.portfolio.weights, pd.Index(self.market.symbols, name="symbol")
+        times = pd.Index(self.market.times[list(weights)], name="timestamp")
+        table = pd.DataFrame(np.reshape(list(weights.values()), (-1, len(symbols))), times, symbols)
         rows = table.stack().rename("weight").reset_index()
-        return rows[rows["weight"] > 0]
+        return rows[rows["weight"] != 0]
 
     def equity(self) -> pd.DataFrame:
         """Returns since the start, at each close."""
         columns = {
             "timestamp": self.times,
             "gross_return": self.portfolio.gross - 1,
-            "net_return": self.portfolio.net(self.cost_bps) - 1,
-            "benchmark_return": self.benchmark.net(self.cost_bps) - 1,
+            "net_return": self.net - 1,
+            "benchmark_return": self.benchmark_net - 1,
             "turnover": self.portfolio.traded,
         }
         return pd.DataFrame(columns)
 
+    def signal(self) -> pd.DataFrame:
+        """Indexed as Qlib indexes its predictions."""
+        return self.scores.set_index(["origin", "symbol"]).rename_axis(["datetime", "instrument"])
 
-def _starts_at_a_bar(forecasts: pd.DataFrame, bars: Bars) -> NDArray[np.bool_]:
-    found, origins = np.zeros(len(forecasts), bool), forecasts["origin"].to_numpy("datetime64[us]")
-    rows = forecasts.groupby("symbol").indices
-    for symbol, (first, end) in zip(bars.symbols, pairwise(bars.offsets), strict=True):
-        if symbol in rows:
-            found[rows[symbol]] = np.isin(origins[rows[symbol]], bars.times[first:end])
-    return found
+    def _usable(self, forecasts: pd.DataFrame, bars: Bars) -> pd.DataFrame:
+        """An origin that is not a bar's own time could fall before the open of the very bar that it has seen."""
+        has_bar, origins = np.zeros(len(forecasts), bool), forecasts["origin"].to_numpy("datetime64[us]")
+        for number, own in rows_by_symbol(forecasts, bars):
+            has_bar[own] = places_in(times_of(bars, number), origins[own]) >= 0
+        reasons = {
+            "their symbol has no bar at their origin": ~has_bar,
+            "their model, or one that it started from, had already seen the bars that followed": forecasts[
+                "seen"
+            ].to_numpy(),
+        }
+        for reason, rows in reasons.items():
+            if rows.any():
+                first = forecasts.iloc[rows.argmax()]
+                example = f"The first is {first['symbol']} at {format_time(origins[rows.argmax()])}"
+                self._warn_of(int(rows.sum()), len(rows), "row", f"{reason}. {example}")
+        usable = forecasts[~np.any(list(reasons.values()), axis=0)]
+        keys = [name for name in ("symbol", "origin", "step") if name in usable]
+        if repeats := int(usable.duplicated(keys).sum()):
+            self._warn_of(repeats, len(forecasts), "row", "an earlier row has the same symbol and origin")
+        return usable.drop_duplicates(keys) if repeats else usable
+
+    def _warn_of(self, count: int, total: int, thing: str, reason: str) -> None:
+        self.left_out.append(f"{count:,} of {counted(total, thing)} are left out: {reason}.")
+
+    def _refuse_jumps(self, bars: Bars, numbers: list[int]) -> None:
+        """Only those that either portfolio holds through."""
+        rows = []
+        for column, number in enumerate(numbers):
+            first, end = bars.offsets[number : number + 2]
+            own = bars.jumps[slice(*np.searchsorted(bars.jumps, [first, end]))]
+            before = self.market.sessions_before(column, own - first)
+            own, before = own[(before >= 0) & (before < self.end)], before[(before >= 0) & (before < self.end)]
+            rows.append(own[self.portfolio.holds[before, column] | self.benchmark.holds[before, column]])
+        refuse_jumps(np.concatenate(rows), bars)
+
+    def _performance(self, portfolio: Portfolio) -> Performance:
+        own, per_year = self.pace_of(portfolio)
+        return performance(portfolio, self.options.cost_bps, own, per_year, self._reach(own))
+
+    def _reach(self, own: Mask) -> int:
+        """How many of these sessions a holding usually lasts."""
+        decided = own.cumsum()[np.array(list(self.schedule.signals)) - self.start]
+        return max(self.rebalance, round(np.median(np.diff(decided)))) if len(decided) > 1 else self.rebalance
+
+    def _nothing_to_trade(self) -> InputError:
+        cause = (
+            "no forecast can be traded: each needs a bar at its origin, a later bar, and others to be ranked against"
+        )
+        return InputError(
+            ". ".join([cause, *(warning.removesuffix(".") for warning in self.left_out)]),
+            place="forecasts",
+            fix="check its symbols and origins against the config's data; `walk-forward` makes past forecasts",
+        )
 
 
-def _nothing_to_trade() -> InputError:
-    return InputError(
-        "no forecast can be traded: each needs a bar of its symbol at its origin, a later bar, and no `seen` flag",
-        place="forecasts",
-        fix="check its symbols and origins against the config's data; `stagetune walk-forward` makes past forecasts",
-    )
+def _usual_spacing(fresh: Floats, market: Market) -> int:
+    """So that a table without steps is traded at each of its origins."""
+    spacings = spacing_of(fresh, market)
+    return int(np.quantile(spacings[spacings > 0], 0.5, method="lower")) if spacings.any() else 1

@@ -5,50 +5,68 @@ from typing import Any
 import pandas as pd
 
 from stagetune.training.files.spreadsheet import as_text
-from stagetune.training.forecasting.backtest.backtest import Backtest, check_options
+from stagetune.training.forecasting.backtest.backtest import Backtest
+from stagetune.training.forecasting.backtest.options import Options
 from stagetune.training.forecasting.backtest.report import backtest_page
+from stagetune.training.forecasting.bars.settings import READING_KEYS
 from stagetune.training.forecasting.config import forecast_config
 from stagetune.training.forecasting.live.current import current_bars
-from stagetune.training.forecasting.live.tables import read_forecasts
+from stagetune.training.forecasting.live.matching import matched
+from stagetune.training.forecasting.live.tables import read_tables
+from stagetune.training.pipeline.config.select import select
 from stagetune.training.pipeline.plan import Plan
+from stagetune.training.pipeline.redaction import redact_all
 from stagetune.training.report.archive import Archive
 from stagetune.training.report.layout import Page
 from stagetune.training.report.page import REPORT_FILE
 
 _FILES = {"positions": "positions.csv", "equity": "equity.csv", "signal": "signal.parquet", "report": REPORT_FILE}
+_CONTENTS = {
+    _FILES["positions"]: "the weights after each trade",
+    _FILES["equity"]: "the returns so far at each close",
+    _FILES["signal"]: "the signal that was ranked, as Qlib takes it",
+}
 
 
-def run_backtest(
-    plan: Plan, forecasts: str | pd.DataFrame, top: int | None, rebalance: int | None, cost_bps: float
-) -> tuple[dict[str, Any], Page]:
+def run_backtest(plan: Plan, forecasts: str | pd.DataFrame, options: Options) -> tuple[dict[str, Any], Page]:
     """Keeps the report and its tables in the store. Returns the command's JSON, and the page."""
     config = forecast_config(plan.config)
-    check_options(top, rebalance, cost_bps)
-    table = read_forecasts([forecasts], config.data)
+    tables = read_tables([forecasts], config.data, signals=True)
     with current_bars(plan) as bars:
-        test = Backtest(table, bars, top, rebalance, cost_bps)
+        test = Backtest(matched(tables, bars), bars, options)
 
-    page, positions = backtest_page(config.name, test), test.positions()
+    trading = {
+        "top": test.rule.top,
+        "bottom": test.rule.bottom,
+        "rebalance": test.rebalance,
+        "cost_bps": options.cost_bps,
+        "borrow_bps": options.borrow_bps,
+    }
+    table = forecasts if isinstance(forecasts, str) else "a DataFrame"
+    given = redact_all({"table": table, **trading, **select(config, ["data.path", *READING_KEYS])})
+    page, positions, signal = backtest_page(config.name, test, given, _CONTENTS), test.positions(), test.signal()
     files = {
         _FILES["positions"]: positions.assign(symbol=positions["symbol"].map(as_text)).to_csv(index=False).encode(),
         _FILES["equity"]: test.equity().to_csv(index=False).encode(),
-        _FILES["signal"]: test.signal.to_frame().to_parquet(),
+        _FILES["signal"]: signal.to_parquet(),
     }
-    settings = {"top": test.top, "rebalance": test.rebalance, "cost_bps": cost_bps}
     plan.commit()
-    question = [settings, int(pd.util.hash_pandas_object(test.signal).sum())]
+    question = [given, plan.data_digest, int(pd.util.hash_pandas_object(signal).sum())]
     folder = Archive(plan.store.storage, config.name).keep("backtest", question, page, files)
     document = {
         "name": config.name,
-        **settings,
+        **trading,
         **test.ours.model_dump(mode="json"),
         "benchmark_return": test.theirs.net_return,
         "benchmark": test.theirs.model_dump(mode="json"),
         "chance_of_edge": test.chance_of_edge,
         "break_even_bps": test.break_even_bps,
+        "monthly_returns": test.monthly_returns,
+        "quantile_returns": test.ranking.by_quantile(),
         "unfilled": test.portfolio.unfilled,
+        "delayed": test.portfolio.delayed,
         "delisted": test.portfolio.delisted,
         "verdict": [callout.headline for callout in page.callouts],
-        "warnings": test.warnings,
+        "warnings": list(page.warnings),
     }
     return document | {key: str(folder / file) for key, file in _FILES.items()}, page

@@ -1,16 +1,23 @@
 """What an equity curve is worth, and how much of that could be luck."""
 
 import bisect
+from collections.abc import Sequence
 
 import numpy as np
 from pydantic import BaseModel
 
-from stagetune.training.forecasting.backtest.portfolio import Floats, Portfolio
-from stagetune.training.forecasting.scoring.significance import FEWEST_BLOCKS
-from stagetune.training.pipeline.bootstrap import RESAMPLES, probability_better
+from stagetune.training.forecasting.backtest.portfolio import YEAR, Portfolio
+from stagetune.training.forecasting.bars.cells.dates import DAY
+from stagetune.training.forecasting.bars.not_bars import Mask
+from stagetune.training.forecasting.calibration import Floats
+from stagetune.training.forecasting.live.bar_times import bar_size
+from stagetune.training.forecasting.scoring.significance import FEWEST_BLOCKS, Blocks
+from stagetune.training.forecasting.windows.splits import Times, trading_calendar
 
-_MOST_BLOCKS = 100
 MOST_COST_BPS = 1000
+_ENOUGH_TO_COUNT = np.timedelta64(28, "D")
+_TRADING_DAYS = 252
+_ROUNDING = 1e-12
 
 
 class Performance(BaseModel):
@@ -20,32 +27,64 @@ class Performance(BaseModel):
     max_drawdown: float
 
     sharpe: float | None
-    """None for a curve that never moves."""
+    """None for a curve that never moves, or that loses everything."""
 
     sharpe_interval: tuple[float, float] | None
     """95%. None when the period is too short for one."""
 
 
-def performance(portfolio: Portfolio, cost_bps: float, years: float, bars_held: int) -> Performance:
+def performance(portfolio: Portfolio, cost_bps: float, own: Mask, per_year: float, reach: int) -> Performance:
+    """`own` are the sessions that its returns are measured between, and a holding lasts `reach` of them."""
     net = portfolio.net(cost_bps)
-    returns = net[1:] / net[:-1] - 1
-    scale = np.sqrt(len(returns) / years)
-    moves = len(returns) > 1 and bool(returns.std() > 0)
-    interval = _sharpe_interval(returns, bars_held) if moves else None
+    returns = returns_of(net[own])
+    moves = portfolio.ruin is None and len(returns) > 1 and bool(returns.std() > 0)
+    interval = _sharpe_interval(returns, reach) if moves else None
+    scale = np.sqrt(per_year)
     return Performance(
         gross_return=portfolio.gross[-1] - 1,
         net_return=net[-1] - 1,
         turnover=portfolio.traded.sum(),
-        max_drawdown=(1 - net / np.maximum.accumulate(net)).max(),
+        max_drawdown=drawdown(net).max(),
         sharpe=scale * returns.mean() / returns.std(ddof=1) if moves else None,
         sharpe_interval=None if interval is None else tuple(scale * interval),
     )
 
 
-def chance_of_edge(ours: Floats, theirs: Floats, bars_held: int) -> float | None:
-    """That the first of two equity curves grows faster."""
-    blocks = _in_blocks(np.diff(np.log(ours / theirs))[:, None], bars_held)
-    return None if blocks is None else probability_better(blocks, lambda totals: totals[0])
+def returns_of(curve: Floats) -> Floats:
+    returns: Floats = np.divide(curve[1:], curve[:-1], out=np.ones(len(curve) - 1), where=curve[:-1] > 0) - 1
+    return returns
+
+
+def drawdown(curve: Floats) -> Floats:
+    return 1 - curve / np.maximum.accumulate(curve)
+
+
+def sessions_a_year(period: Times, histories: Sequence[Times]) -> float:
+    """Counted in the period. A short one has too few nights and weekends for that, so all the symbols' bars tell."""
+    if period[-1] - period[0] >= _ENOUGH_TO_COUNT:
+        return float((len(period) - 1) / ((period[-1] - period[0]) / YEAR))
+    history = trading_calendar(histories)
+    if (size := bar_size(history)) > DAY or history[-1] - history[0] >= 3 * _ENOUGH_TO_COUNT:
+        span = history[-1] - history[0] + np.timedelta64(size, "us")
+        return float(len(history) / (span / YEAR))
+    # A day starts after the longest pause on the clock, so that a session over midnight counts as one.
+    micros = history.view(np.int64)
+    clocks = np.unique(micros % DAY)
+    dawn = clocks[np.diff(clocks, prepend=clocks[-1] - DAY).argmax()]
+    days, counts = np.unique((micros - dawn) // DAY, return_counts=True)
+    has_weekends = np.diff(days).max(initial=1) == 1 and ((days + 3) % 7 == 5).any()
+    return float(np.quantile(counts, 0.75, method="higher") * (365.25 if has_weekends else _TRADING_DAYS))
+
+
+def chance_of_edge(ours: Floats, theirs: Floats, reach: int) -> float | None:
+    """That the first of two equity curves grows faster, by the gate's test."""
+    if ours[-1] <= 0 or theirs[-1] <= 0:  # one event decides, and no test can say how likely it was
+        return 0.0 if ours[-1] <= 0 else None
+    leads = np.diff(np.log(ours / theirs))
+    if (blocks := _blocks(len(leads), reach)) is None:
+        return None
+    draws = blocks.ratios(np.where(np.abs(leads) > _ROUNDING, leads, 0), np.ones(len(leads)))
+    return float(np.mean(draws > 0) + np.mean(draws == 0) / 2)
 
 
 def break_even_bps(ours: Portfolio, theirs: Portfolio) -> float | None:
@@ -53,24 +92,24 @@ def break_even_bps(ours: Portfolio, theirs: Portfolio) -> float | None:
     costs = np.arange(0, 100 * MOST_COST_BPS + 1) / 100
 
     def edge_is_gone(cost: float) -> bool:
-        return bool(ours.net(cost)[-1] <= theirs.net(cost)[-1] * (1 + 1e-12))
+        return bool(ours.net(cost)[-1] <= theirs.net(cost)[-1] * (1 + _ROUNDING))
 
     place = 0 if edge_is_gone(0) else bisect.bisect_left(costs, True, key=edge_is_gone)
     return float(costs[place]) if place < len(costs) else None
 
 
-def _in_blocks(rows: Floats, bars_held: int) -> Floats | None:
-    """Sums of neighbouring rows. A block spans a holding, since its bars share their positions."""
-    count = min(_MOST_BLOCKS, len(rows) // bars_held)
-    return np.array([block.sum(0) for block in np.array_split(rows, count)]) if count >= FEWEST_BLOCKS else None
+def _blocks(sessions: int, reach: int) -> Blocks | None:
+    """A block spans a holding, since its bars share their positions."""
+    blocks = Blocks(np.arange(sessions), reach)
+    return blocks if blocks.count >= FEWEST_BLOCKS else None
 
 
-def _sharpe_interval(returns: Floats, bars_held: int) -> Floats | None:
-    if (blocks := _in_blocks(np.stack([np.ones_like(returns), returns, returns**2], 1), bars_held)) is None:
+def _sharpe_interval(returns: Floats, reach: int) -> Floats | None:
+    if (blocks := _blocks(len(returns), reach)) is None:
         return None
-    drawn = np.random.default_rng(0).integers(len(blocks), size=(RESAMPLES, len(blocks)))
-    count, total, squares = blocks[drawn].sum(1).T
+    count, total, squares = (blocks.totals(returns**power) for power in range(3))
     spread = np.sqrt(np.maximum(squares - total**2 / count, 0) / (count - 1))
-    ratios = np.divide(total / count, spread, out=np.zeros(RESAMPLES), where=spread > 0)
-    interval: Floats = np.quantile(ratios, [0.025, 0.975])
+    ratios = np.divide(total / count, spread, out=np.zeros(len(count)), where=spread > 0)
+    ratio = returns.mean() / returns.std(ddof=1)
+    interval: Floats = ratio + blocks.widening * (np.quantile(ratios, [0.025, 0.975]) - ratio)
     return interval

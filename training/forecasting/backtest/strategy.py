@@ -1,46 +1,64 @@
-"""From forecasts to weights. Nothing here sees a price later than a forecast's origin."""
+"""From forecasts to weights. Nothing here sees a price."""
 
-from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from stagetune.training.forecasting.backtest.portfolio import Floats, Market
+from stagetune.training.forecasting.calibration import Floats
+from stagetune.training.forecasting.live.tables import SIGNAL
+from stagetune.training.pipeline.errors import InputError
 
 
-def signal_of(forecasts: pd.DataFrame, bars_held: int) -> "pd.Series[float]":
-    """Each forecast's median return at the step nearest to `bars_held`, indexed as Qlib indexes its predictions.
-
-    Returns, since a difference of prices would rank the dearest symbols first. Of two forecasts, the first counts.
-    """
-    rows = forecasts[forecasts["last_close"] > 0].drop_duplicates(["symbol", "origin", "step"])
-    rows = rows.iloc[np.argsort((rows["step"] - bars_held).abs().to_numpy(), kind="stable")]
-    rows = rows.drop_duplicates(["symbol", "origin"]).set_index(["origin", "symbol"])
-    returns = (rows["close_q50"] / rows["last_close"] - 1).round(12)  # or rounding errors would break ties
-    return returns.rename("score").rename_axis(["datetime", "instrument"]).sort_index()
+def ranks_by_signal(forecasts: pd.DataFrame) -> bool:
+    """Or else by the median's return."""
+    if SIGNAL in forecasts and forecasts[SIGNAL].notna().any():
+        return True
+    if not {"step", "last_close", "close_q50"} <= set(forecasts):
+        fix = f"give every file a {SIGNAL}, or every file step, last_close and close_q50"
+        raise InputError("there is nothing to rank the symbols by", place="forecasts", fix=fix)
+    return False
 
 
-def decisions(signal: "pd.Series[float]", market: Market, bars_held: int) -> Iterator[tuple[int, Floats]]:
-    """The place in time of each decision, and every symbol's signal then: NaN where it has no forecast."""
-    due = 0
-    for origin, forecasts in signal.groupby(level="datetime"):
-        place = int(np.searchsorted(market.times, np.datetime64(origin)))
-        if due <= place < len(market.times) - 1:
-            due = place + bars_held
-            yield place, forecasts.droplevel("datetime").reindex(market.symbols).to_numpy(np.float64)
+def scores_of(forecasts: pd.DataFrame, bars_held: int | None) -> pd.DataFrame:
+    """A `score` for each `symbol` and `origin`, from the step nearest to `bars_held`. Of two, the first counts."""
+    if ranks_by_signal(forecasts):
+        rows = forecasts.assign(score=forecasts[SIGNAL]).dropna(subset="score")
+    else:  # returns, since a difference of prices would rank the dearest symbols first
+        rows = forecasts[forecasts["last_close"] > 0]
+        rows = rows.assign(score=(rows["close_q50"] / rows["last_close"] - 1).round(12))  # or rounding would break ties
+    if bars_held and "step" in rows:
+        rows = rows.iloc[np.argsort((rows["step"] - bars_held).abs().to_numpy(), kind="stable")]
+    return rows.drop_duplicates(["symbol", "origin"])[["symbol", "origin", "score"]].sort_values(["origin", "symbol"])
 
 
-def top(signal: Floats, count: int) -> Floats:
+@dataclass(frozen=True)
+class Rule:
+    top: int | None
+    """None for a single symbol, which the sign of its signal decides."""
+
+    bottom: int
+
+    def weights(self, signal: Floats) -> Floats:
+        """The longs add up to 1, and the shorts to -1. `signal` is NaN for a symbol without a forecast."""
+        if self.top is None:
+            return np.sign(signal).clip(-self.bottom, 1)
+        top, bottom, ranked = self.top, self.bottom, np.count_nonzero(~np.isnan(signal))
+        if top and bottom and top + bottom > ranked:
+            top = max(1, int(ranked * top // (top + bottom)))
+            bottom = int(ranked) - top
+        weights: Floats = highest(signal, top) - highest(-signal, bottom)
+        return weights
+
+
+def highest(signal: Floats, count: int) -> Floats:
     """Equal weights. Symbols that tie for the last places share them, so that no name's spelling decides."""
-    ranked = -np.sort(-signal[~np.isnan(signal)])[:count]
+    if not len(ranked := -np.sort(-signal[~np.isnan(signal)])[:count]):
+        return np.zeros(len(signal))
     above, tied = signal > ranked[-1], signal == ranked[-1]
     weights: Floats = (above + tied * (len(ranked) - above.sum()) / tied.sum()) / len(ranked)
     return weights
 
 
-def long_or_flat(signal: Floats) -> Floats:
-    return (signal > 0).astype(np.float64)
-
-
 def equal_weight(signal: Floats) -> Floats:
-    return top(signal, len(signal))
+    return highest(signal, len(signal))

@@ -1,6 +1,6 @@
 """When a symbol's bars are: their instants, their size, and the trading day of each."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,8 @@ from stagetune.training.forecasting.windows.splits import Times
 
 Days = NDArray[np.int64]
 _SATURDAY = 5
+_EARLIEST_MIDNIGHT = 10 * HOUR  # in UTC, on the day before
+_ALWAYS_OPEN = 0.23  # of bars at weekends
 _CLEARLY_FEWER = 0.1  # of all bars; one day of a week of five is 0.2
 
 
@@ -42,32 +44,42 @@ def instants_of(bars: Bars, number: int) -> Times:
 
 def bar_size(times: Times) -> int:
     """In microseconds. The short steps tell it, since nights, halts and thin trading only make long ones."""
-    steps = np.diff(times.view(np.int64))
-    return int(np.quantile(steps, 0.1, method="higher")) if len(steps) else DAY
+    steps = np.sort(np.diff(times).astype(np.int64))
+    return int(steps[len(steps) // 10]) if len(steps) else DAY
 
 
 def is_intraday(size: int) -> bool:
-    return size < DAY - HOUR
+    return size <= DAY // 2
 
 
 def is_weekend(days: Days) -> NDArray[np.bool_]:
     return (days + 3) % 7 >= _SATURDAY
 
 
-def trading_days(instants: Times) -> Days:
-    """Of one symbol's daily bars, in days since 1970.
+def trading_days(series: Sequence[Times]) -> list[Days]:
+    """Of each symbol's daily bars, from their instants, in days since 1970.
 
     Midnight in Berlin is 23:00 of the day before in UTC, and a close in New York may be stamped on the day after.
-    The weekends show which it is. A market without them stamps the start of its day, if on a whole half hour.
+    The weekends of the symbols that are stamped alike show which it is. Markets without any stamp the day's start.
     """
+    clocks, days = zip(*map(_around_usual_clock, series), strict=True)
+    shifts = {}
+    for clock in set(clocks):
+        alike = [own for own, other in zip(days, clocks, strict=True) if abs(other - clock) <= HOUR]
+        shift = 1 if clock >= _EARLIEST_MIDNIGHT else -1
+        if closing := [own for own in alike if len(np.unique(own % 7)) < 7 or is_weekend(own).mean() < _ALWAYS_OPEN]:
+            pooled = np.concatenate(closing)
+            moves = is_weekend(pooled + shift).mean() < is_weekend(pooled).mean() - _CLEARLY_FEWER
+        else:
+            moves = shift > 0 and clock % (30 * MINUTE) == 0
+        shifts[clock] = shift * int(moves)
+    return [own + shifts[clock] for own, clock in zip(days, clocks, strict=True)]
+
+
+def _around_usual_clock(instants: Times) -> tuple[int, Days]:
+    """The usual time of day, and the days, such that a change of the clocks moves no bar over midnight."""
     micros = instants.view(np.int64)
     clocks, counts = np.unique(micros % DAY, return_counts=True)
     usual = int(clocks[counts.argmax()])
-    days: Days = (micros - usual + DAY // 2) // DAY
-    if (np.diff(days) == 0).any():  # stamped at all hours
-        return micros // DAY
-    shift = 1 if usual >= 10 * HOUR else -1
-    here, there = is_weekend(days).mean(), is_weekend(days + shift).mean()
-    never_closes = len(np.unique(days % 7)) == 7 and min(here, there) > 0.2
-    moves = shift > 0 and usual % (30 * MINUTE) == 0 if never_closes else there < here - _CLEARLY_FEWER
-    return days + shift * int(moves)
+    days = (micros - usual + DAY // 4) // DAY
+    return usual, days if (np.abs(micros - usual - days * DAY) <= 3 * HOUR).mean() > 0.9 else micros // DAY

@@ -45,7 +45,7 @@ def matched(tables: Mapping[str, pd.DataFrame], bars: Bars) -> pd.DataFrame:
         dates = own[(places_in(times, origins[own]) < 0) & (written[own].view(np.int64) % DAY == 0)]
         if len(dates) and not is_intraday(bar_size(times)):
             # A date names that day's bar, unless the stamp lies on another day than the trading did.
-            plain = times[times.view(np.int64) // DAY == trading_days(instants_of(bars, number))]
+            plain = times[times.view(np.int64) // DAY == trading_days([instants_of(bars, number)])[0]]
             places = places_in(plain.astype("M8[D]").astype("M8[us]"), written[dates])
             origins[dates[places >= 0]] = plain[places[places >= 0]]
     table = table.assign(origin=origins, expected=table["expected"] + (origins - written)).drop(columns="instant")

@@ -91,7 +91,8 @@ def refuse_misfits(table: pd.DataFrame, bars: Bars) -> None:
     keys = ["file", "symbol", "origin"]
     forecasts = table[[*keys, "last_close"]].drop_duplicates(keys).sort_values(["file", "origin"], kind="stable")
     origins, lasts = forecasts["origin"].to_numpy("datetime64[us]"), forecasts["last_close"].to_numpy()
-    whole, each = _Evidence(), []
+    whole = _Evidence()
+    each: list[_Evidence] = []
     for number, rows in rows_by_symbol(forecasts, bars):
         places = places_in(times_of(bars, number), origins[rows])
         rows, places = rows[places >= 0], places[places >= 0]
@@ -122,7 +123,8 @@ def _weigh(bars: Bars, number: int, rows: Ids, places: Ids, lasts: Floats, reach
 
 def _with_neighbours(values: NDArray[Any]) -> NDArray[Any]:
     """[3, value]: the values, the one before each, and the one after."""
-    return values[(np.arange(len(values)) + np.array([[0], [-1], [1]])).clip(0, max(0, len(values) - 1))]
+    places: Ids = np.arange(len(values)) + np.array([[0], [-1], [1]])
+    return values.take(places, mode="clip")
 
 
 def _errors(lasts: Floats, closes: Floats) -> tuple[Floats, Floats]:
