@@ -61,7 +61,7 @@ def init(
     output: Annotated[Path | None, typer.Option("--output", "-o", help="By default named after the data.")] = None,
 ) -> None:
     """Write a short commented config that suits the data."""
-    from stagetune.training.files.output import protect_place, writing
+    from stagetune.training.files.output import protect_data, protect_place, writing
     from stagetune.training.pipeline.config.values import is_url
 
     paths, overrides = split_overrides(data)
@@ -70,6 +70,8 @@ def init(
     if file.exists():
         raise InputError("it already exists", place=str(file), fix="choose another name with -o FILE")
     protect_place(file, config)
+    if file.suffix.lower() not in (".yaml", ".yml"):  # which every recipe passes over
+        protect_data([file], config.model_dump(mode="json").get("data"))
     seen_from_file = [p if is_url(p) or Path(p).is_absolute() else os.path.relpath(p, file.parent) for p in paths]
     path = json.dumps(seen_from_file[0] if len(paths) == 1 else seen_from_file, ensure_ascii=False)
     with _naming_the_recipe(chosen.name == _DEFAULT_RECIPE):

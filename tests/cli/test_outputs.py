@@ -107,6 +107,8 @@ def test_no_text_output_becomes_data_and_nothing_is_read_before_that_is_said(rec
             command("predict", config, "missing.txt", setting, "-o", output)
     with pytest.raises(InputError, match="would read this as data"):
         command("models", "export", config, "texts/model", "data.path=texts")
+    with pytest.raises(InputError, match="would read this as data"):
+        command("init", "texts", "--recipe", recipe.replace("_", "-"), "-o", "texts/settings.json")
     assert contents(tmp_path) == before
 
 
