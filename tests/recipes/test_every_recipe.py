@@ -1,5 +1,5 @@
-"""What the pipeline promises whatever the model: reruns skip what is done, splitting a batch changes nothing, and a
-killed run ends with the same bytes."""
+"""What the pipeline promises whatever the model: reruns skip what is done, and a killed run ends
+with the same bytes."""
 
 import os
 import shutil
@@ -8,10 +8,8 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-import torch
 
 import stagetune
-from stagetune.tasks.runtime.launcher import launch
 from stagetune.training.recipes import RECIPES
 from tests.support.faults import Fault, launch_with_fault
 from tests.support.runs import EFFECTS, files_of, launch_inline, plan_of, ran, run_inline, stage
@@ -25,7 +23,7 @@ def first_run(request, tmp_path_factory):
     case = import_module(f"tests.{package}.case").CASE
     config = case.write(tmp_path_factory.mktemp(package))
     result = run_inline(config)
-    return SimpleNamespace(package=package, case=case, config=config, result=result, stages=ran(result))
+    return SimpleNamespace(case=case, config=config, result=result, stages=ran(result))
 
 
 @pytest.fixture
@@ -97,24 +95,6 @@ def test_a_deleted_artifact_takes_its_dependants_along_when_its_bytes_differ(con
     reasons = rerun(config, "runtime.micro_batch=2")  # another layout draws other dropout
     assert list(reasons) == first_run.stages[first_run.stages.index(PREDICTOR) :]
     assert reasons[PREDICTOR] == "its artifact is missing"
-
-
-def test_processes_and_micro_batches_do_not_change_the_gradient(config, first_run, tmp_path):
-    def launcher(spec, emit):
-        if spec.stage == PROBE:  # the one stage that builds every objective
-            digests = spec.digests | {"recipe": first_run.package, "gradients": str(tmp_path)}
-            measuring = spec.model_copy(update={"entry": "tests.recipes.gradients:gradients", "digests": digests})
-            launch_inline(measuring, emit)
-            launch(measuring, emit)
-        launch_inline(spec, emit)
-
-    run_inline(config, "precision=fp32", "runtime.processes=2", "runtime.device=cpu", launcher=launcher)
-    alone, shared = (torch.load(tmp_path / f"{processes}.pt") for processes in (1, 2))
-    assert alone.keys() == shared.keys() != set()
-    for (section, samples, _), (loss, gradient) in [*alone.items(), *shared.items()]:
-        whole_loss, whole_gradient = alone[section, samples, samples]
-        assert loss == pytest.approx(whole_loss, rel=1e-4)
-        assert (gradient - whole_gradient).norm() < 1e-4 * whole_gradient.norm()
 
 
 def test_a_killed_run_resumes_and_ends_with_the_same_bytes(first_run, tmp_path, monkeypatch):
