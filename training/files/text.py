@@ -16,7 +16,7 @@ _BLOCK = 1 << 20
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
 _ENCODINGS = (*_UNICODE, "gb18030", "cp1252", "big5", "shift_jis", "euc_kr", "cp1251")
 _MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
-_WORDS = re.compile(rb"[A-Za-z]{0,40}+[\x80-\xff](?:[ ,]?[@-~\x80-\xff]){0,1000}")
+_WORDS = re.compile(rb"[A-Za-z]{0,40}+[\x80-\xff](?:[ ,]?[@-~]|[\t ,;\"]{0,3}[\x80-\xff]){0,1000}")
 """From the first that is not ASCII. Rows of numbers say nothing of an encoding, and would drown a header."""
 
 _RESAVE = "save the file as UTF-8; for a data file, data.encoding also works"

@@ -62,6 +62,12 @@ def test_an_identifier_joins_no_classes_of_shares_and_a_row_number_splits_nothin
         assert set(read(saved(tmp_path, bars.assign(unique_id=range(40)))).symbol) == {"x"}
 
 
+def test_an_identifier_is_the_same_however_it_was_saved(tmp_path):
+    for part, number in enumerate(["001004", "1004", "1004.0", "1,004"]):
+        saved(tmp_path, BARS[part::4].assign(tic="A", gvkey=number), f"{part}.csv")
+    assert read(tmp_path).symbol.tolist() == ["A"] * 40
+
+
 def test_an_identifier_holds_across_a_file_for_each_day(tmp_path):
     for day in range(6):
         table = pd.concat([BARS[day : day + 1]] * 3).assign(sid=[1, 2, 3], ticker=["A", "B", "C" if day < 3 else "D"])
@@ -89,6 +95,18 @@ def test_a_daily_bar_stamped_in_utc_has_its_trading_date(tmp_path, zone, timezon
 def test_so_have_weeks_and_months(tmp_path, step):
     bars = made_up(30, step)
     assert_same(read(saved(tmp_path, in_utc("Europe/Berlin", bars))), bars)
+
+
+def test_so_have_those_written_on_a_western_clock(tmp_path):
+    bars = made_up(60)
+    stamps = in_utc("Europe/Berlin", bars).timestamp.dt.tz_convert("America/New_York")
+    assert_same(found := read(saved(tmp_path, bars.assign(timestamp=stamps))), bars)
+    assert np.array_equal(found.attrs["clocks"]["x"].to_utc(found.timestamp.to_numpy()), stamps.dt.tz_convert(None))
+
+
+def test_a_total_under_dates_of_digits_makes_no_epochs_of_them(tmp_path):
+    text = "code," + HEADER + rows(BARS, "A,{t:%Y%m%d},{o},{h},{l},{c},{v}") + "Total,809612345,9,9,9,9,9\n"
+    assert_same(read(write(tmp_path / "x.csv", text)), BARS)
 
 
 def test_until_goes_by_the_trading_date(tmp_path):
@@ -187,6 +205,7 @@ def test_a_reply_may_have_several_symbols_or_pages(tmp_path):
 def test_a_bad_cell_in_a_reply_is_placed(tmp_path):
     reply = {"results": [*RECORDS[:30], RECORDS[30] | {"high": "oops"}]}
     assert refusal(write(tmp_path / "x.json", json.dumps(reply))).startswith("x.json, results, row 31: in high")
+    assert "line 1: not valid JSON" in refusal(write(tmp_path / "x.json", f"// bars\n{json.dumps(reply)}"))
 
 
 @pytest.mark.parametrize(

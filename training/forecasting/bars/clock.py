@@ -1,6 +1,5 @@
 """How a symbol's local clock stands to UTC."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,9 +25,8 @@ class Clock:
         return cls(zone) if isinstance(zone, str) else cls(offsets=(zone,))
 
     @classmethod
-    def following(cls, times: NDArray[np.int64], chunks: Iterable[NDArray[np.float64]]) -> "Clock | None":
+    def following(cls, times: NDArray[np.int64], offsets: NDArray[np.float64]) -> "Clock | None":
         """From each bar's offset, which is NaN where it is unknown."""
-        offsets = np.concatenate(list(chunks))
         if not len(known := np.flatnonzero(~np.isnan(offsets))):
             return None
         starts = known[np.diff(offsets[known], prepend=np.inf) != 0]

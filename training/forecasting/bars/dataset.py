@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagetune.training.forecasting.bars.cells.dates import DAY
+from stagetune.training.forecasting.bars.cells.zones import offsets_in
 from stagetune.training.forecasting.bars.clock import Clock
 from stagetune.training.forecasting.bars.cutoff import ALL_LATER
 from stagetune.training.forecasting.bars.instruments import side_series
@@ -67,6 +68,7 @@ class Dataset:
         self._needs_a_look = any(table.needs_a_look for table in self.tables)
         self.series: list[SeriesFacts] = []
         self.clocks: dict[str, Clock] = {}
+        self._stamps: dict[str, dict[int, int]] = {}  # of bars that have moved to their trading dates
         self.adjusted = False
         self.repairs = dict.fromkeys(RULES, 0)
         self.examples: dict[str, str] = {}
@@ -107,7 +109,7 @@ class Dataset:
             others[symbol] = spacing.other_sizes
             if spacing.after_longest_gap is not None:
                 self._count("gaps", spacing.gaps, f"{symbol} before {_shown(times[spacing.after_longest_gap])}")
-            if symbol not in self.clocks and (clock := self._clock(symbol, times, read)):
+            if clock := self._clock(symbol, times, read):
                 self.clocks[symbol] = clock
             done, first, last, is_broken = 0, None, None, False
             for values in self._adjusted(read, splits := self._splits(symbol, times, read)):
@@ -136,10 +138,16 @@ class Dataset:
             self._count(rule, len(times), f"{symbol} at {_shown(times[0])}")
 
     def _clock(self, symbol: str, times: NDArray[np.int64], read: _Read) -> Clock | None:
-        if width_of(self._pieces[symbol]) > OFFSET:
-            return Clock.following(times, (values[:, OFFSET].copy() for values in read()))
+        stamps = self._stamps.pop(symbol, None)
+        written = np.array([stamps.get(time, time) for time in times.tolist()]) if stamps else times
         zone = self._pieces[symbol][0][1].form.zone
-        return None if zone is None else Clock.of(zone)
+        if width_of(self._pieces[symbol]) > OFFSET:
+            offsets = np.concatenate([values[:, OFFSET].copy() for values in read()])
+        elif stamps:
+            offsets = offsets_in(written, zone)
+        else:
+            return None if zone is None else Clock.of(zone)
+        return Clock.following(times, offsets + (times - written))
 
     def _splits(self, symbol: str, times: NDArray[np.int64], read: _Read) -> Values | None:
         if self.settings.jumps != "splits":
@@ -199,13 +207,10 @@ class Dataset:
     def _dated(self, symbol: str, times: NDArray[np.int64]) -> NDArray[np.int64]:
         zones = {run.form.zone for _, run in self._pieces[symbol]}
         zone = "UTC" if 0 in zones else self.settings.timezone
-        if not (found := trading_dates(times, zone)):
+        if (dates := trading_dates(times, zone)) is None:
             return times
-        dates, offsets = found
         self._count_rows("utc_dates", symbol, dates[dates != times])
-        order = np.argsort(dates)
-        if zone and (clock := Clock.following(dates[order], [offsets[order].astype(np.float64)])):
-            self.clocks[symbol] = clock
+        self._stamps[symbol] = dict(zip(dates.tolist(), times.tolist(), strict=True))
         return dates
 
     def _refuse_conflicts(

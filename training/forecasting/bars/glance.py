@@ -8,7 +8,7 @@ from stagetune.training.pipeline.errors import InputError
 _START = 1 << 16
 _TYPED = (b"PAR1", b"ARROW1")
 _BAR = re.compile(rb"([^,;\t|]{0,40}[,;\t|]){0,4}?[\" ]*\d[\w./: +-]{5,40}\"?([,;\t| ]+\"?-?\d[\d.]*+\"?){4}")
-_JSON = re.compile(rb'\s*(\{\s*["}]|\[\s*[\[{\]]|\[\s*["\d][^\]\n]*\]\s*\n)')
+_JSON = re.compile(rb'(?:\s*(?://|#|```).*\n)*\s*(\{\s*["}]|\[\s*[\[{\]]|\[\s*["\d][^\]\n]*\]\s*\n)')
 _HIGH = rb'"(?:h|(?:\d\. |bid_?|mid_?)?high(?:_?price)?)"\s*'
 _JSON_BARS = re.compile(
     rb"|".join(

@@ -41,8 +41,9 @@ def leaps(before: Prices, after: Prices, factor: float) -> NDArray[np.bool_]:
 def may_break(values: Prices, last_close: float) -> bool:
     """Quick, for a symbol's bars as they stream past."""
     opens, closes = values[:, _OPEN], values[:, _CLOSE]
-    before = np.concatenate([[last_close], closes[:-1]])
-    return bool(leaps(before, opens, SPLIT_JUMP).any() or leaps(opens, closes, SPIKE).any())
+    with np.errstate(all="ignore"):
+        ratios = ((opens[:1] / last_close, SPLIT_JUMP), (opens[1:] / closes[:-1], SPLIT_JUMP), (closes / opens, SPIKE))
+    return not all(1 / most < own.min(initial=1) and own.max(initial=1) < most for own, most in ratios)
 
 
 def breaks_in(path: Prices, jumps: Jumps = "ask") -> Breaks:

@@ -1,5 +1,6 @@
 """Numbers each row by its instrument: the symbol, and whatever columns may tell a symbol's instruments apart."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +15,8 @@ from stagetune.training.forecasting.bars.instruments import without_ticker
 from stagetune.training.forecasting.bars.layout.names import IDENTITY
 from stagetune.training.forecasting.bars.layout.table_layout import ColumnRoles
 from stagetune.training.forecasting.bars.spill import PART, Spill
+
+_WHOLE_NUMBER = re.compile(r"(\d{1,30}(?:[,. ]\d{3}){0,9})(\.0)?")
 
 
 class Labels:
@@ -50,6 +53,8 @@ class Labels:
 
     def _code(self, label: str) -> int:
         parts = [tidy(from_text(part)) for part in label.split(PART)]
+        if IDENTITY in self._roles.variants and (number := _WHOLE_NUMBER.fullmatch(parts[-1])):
+            parts[-1] = str(int(re.sub(r"\D", "", number[1])))  # however a spreadsheet has dressed it
         if not parts[0] and self._roles.symbol is not None and parts[-1] and IDENTITY in self._roles.variants:
             parts[0] = without_ticker(parts[-1])
         return self._spill.code(PART.join(parts)) if parts[0] or self._roles.symbol is None else -1

@@ -91,9 +91,11 @@ class TimeReader:
         return np.where(np.isnan(offsets), UNREAD, times - np.nan_to_num(offsets).astype(np.int64))
 
     def _by_zone(self, times: Micros) -> Iterator[tuple[int | str | None, NDArray[np.bool_]]]:
-        is_read = times != UNREAD
+        is_read, numbers = times != UNREAD, self._last_zones
         for zone, number in self._zones.items():
-            if np.any(own := self._last_zones == number) and (rows := is_read & own).any():
+            if isinstance(numbers, int) and numbers != number:
+                continue
+            if (rows := is_read if isinstance(numbers, int) else is_read & (numbers == number)).any():
                 yield 0 if zone is None and self._utc else settled(zone), rows
 
     def read_row_times(self, columns: Mapping[int, Any], when: TimeColumns) -> Micros:
@@ -159,7 +161,9 @@ class TimeReader:
     def _whole(self, column: Any) -> _Zoned:
         if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
             zone = getattr(column.type, "tz", None)
-            micros = column.cast(pa.timestamp("us", zone), safe=False).cast(pa.int64())
+            if column.type != (kind := pa.timestamp("us", zone)):
+                column = column.cast(kind, safe=False)
+            micros = column.view(pa.int64()) if isinstance(column, pa.Array) else column.cast(pa.int64())
             times = (micros.fill_null(UNREAD) if micros.null_count else micros).to_numpy()
             return within_range(times), _UTC if zone else _NO_ZONE
         if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
@@ -234,6 +238,8 @@ class TimeReader:
             values = np.where(np.abs(values) < 9e18, values, 0).astype(np.float64)
         else:
             values = values.astype(np.int64, copy=False)
+        if _is_yyyymmdd(values[:1]).any() and _is_yyyymmdd(values).mean() > 0.5:
+            values = np.where(values < 10**8, values, 0)  # a total under the dates must not make epochs of them
         largest = int(np.abs(values).max(initial=0))
         if largest < SERIALS[1]:
             seconds = np.round((values - _SPREADSHEET_1970) * 86400.0).astype(np.int64)
@@ -243,6 +249,10 @@ class TimeReader:
             return self._text(pc.utf8_lpad(whole, 6 if largest < 10**6 else 8, "0"))
         calendar = calendar_digits(values, largest)
         return (epochs(values, largest), _UTC) if calendar is None else (calendar, _NO_ZONE)
+
+
+def _is_yyyymmdd(values: NDArray[Any]) -> NDArray[np.bool_]:
+    return (values > 19e6) & (values < 21e6)
 
 
 def _joined(days: Micros, zoned_clocks: _Zoned) -> _Zoned:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 from stagetune.training.forecasting.bars.layout.names import key
 from stagetune.training.forecasting.bars.layout.table_layout import ColumnRoles, PriceColumns, Row
@@ -24,10 +25,17 @@ def with_adjustments(
     columns: ColumnRoles, names: Row, labels: Sequence[Row], chosen: Mapping[Role, int]
 ) -> ColumnRoles:
     """`labels` are the header's other rows, where a wide table may have its symbols."""
+    if not any(_could_adjust(name) for name in names) and _ADJUSTMENTS.keys().isdisjoint(chosen):
+        return columns
     is_wide = len(columns.series) > 1
     given: dict[str, int] = {role: chosen[role] for role in _ADJUSTMENTS if role in chosen and not is_wide}
     series = [replace(one, adjustments=given or dict(_found(names, labels, one, is_wide))) for one in columns.series]
     return replace(columns, series=series)
+
+
+@lru_cache(maxsize=1 << 16)
+def _could_adjust(name: str) -> bool:
+    return any(pattern.search(key(name)) for pattern in _ADJUSTMENTS.values())
 
 
 def _found(names: Row, labels: Sequence[Row], series: PriceColumns, is_wide: bool) -> Iterator[tuple[str, int]]:

@@ -23,26 +23,26 @@ NAMES = {  # within a role, an earlier name wins over a later one
         symbol ticker tickersymbol tscode stockcode symbolcode securitycode instrument instrumentid pair code
         secid seccode sinfowindcode windcode thscode orderbookid stkcd tckrsymb ric tic sym stock stockid asset
         股票代码 证券代码 代码 合约代码 合约 交易对 證券代號 股票代號 銘柄コード 종목코드
-        isin contract security coin name company indexname eodindexname 股票名称 证券名称 证券简称 名称
+        permno isin contract security coin name company indexname eodindexname 股票名称 证券名称 证券简称 名称
     """,
     "open": """
-        open openprice opening openingprice priceopen pxopen eodopenindexval openprc opnprc opnpric prcod o first
-        开盘 开 开盘价 今开 今开盘 開盤 開盤價 始値 시가 eröffnung eroeffnung eröffnungskurs eröffn erster
+        open openprice opening openingprice priceopen pxopen eodopenindexval openprc opnprc opnpric prcod dlyopen
+        o first 开盘 开 开盘价 今开 今开盘 開盤 開盤價 始値 시가 eröffnung eroeffnung eröffnungskurs eröffn erster
         ouverture ouv apertura abertura otwarcie açılış откр открытие
     """,
     "high": """
         high highprice highest highestprice pricehigh pxhigh eodhighindexval dayhigh hiprc hghpric askhi prchd h hi
-        max maximum 最高 高 最高价 最高價 高値 고가 hoch tageshoch höchst plushaut haut máximo máxima máx massimo
-        najwyższy yüksek макс максимум
+        dlyhigh max maximum 最高 高 最高价 最高價 高値 고가 hoch tageshoch höchst plushaut haut máximo máxima máx
+        massimo najwyższy yüksek макс максимум
     """,
     "low": """
-        low lowprice lowest lowestprice pricelow pxlow eodlowindexval daylow loprc lwpric bidlo prcld l lo min minimum
-        最低 低 最低价 最低價 安値 저가 tief tagestief tiefst plusbas bas mínimo mínima mín najniższy
+        low lowprice lowest lowestprice pricelow pxlow eodlowindexval daylow loprc lwpric bidlo prcld l lo
+        dlylow min minimum 最低 低 最低价 最低價 安値 저가 tief tagestief tiefst plusbas bas mínimo mínima mín najniższy
         düşük мин минимум
     """,
     "close": """
         close closeprice closing closingprice priceclose pxclose eodcloseindexval closelast pxlast clsprc clspric c
-        prccd trdprc1 prc
+        dlyclose prccd trdprc1 prc
         收盘 收 收盘价 今收 今收盘 收盤 收盤價 終値 종가 schluss schlusskurs clôture fermeture cierre fechamento
         chiusura zamknięcie kapanış закрытие
         last lastprice latest ltp price 最新价 zuletzt letzter dernier último şimdi цена settle settlement
@@ -51,7 +51,7 @@ NAMES = {  # within a role, an earlier name wins over a later one
     "volume": """
         volume vol basevolume volumebase baseassetvolume volumefrom realvolume totalvolume tradevolume tradedvolume
         volumetraded tradingvolume pxvolume sharestraded noofshares tottrdqty ttltradgvol totaltradedquantity
-        numberofshares dnshrtrd turnovervol ttltrdqnty acvoluns cshtrd quantity qty qnty vo v
+        numberofshares dnshrtrd turnovervol ttltrdqnty acvoluns cshtrd dlyvol quantity qty qnty vo v
         成交量 量 交易量 总手 成交股数 成交股數 成交数量 出来高 거래량 volumen stücke volumi wolumen hacim объём
         tickvolume tickvol tickqty
     """,

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from stagetune.training.forecasting.bars.cells.ambiguity import shown
 from stagetune.training.pipeline.errors import InputError
@@ -61,7 +62,7 @@ class ColumnRoles:
     also: Sequence[int] = ()
     """Columns to be read although they have no role."""
 
-    @property
+    @cached_property
     def numbers(self) -> list[int]:
         return sorted({column for series in self.series for column in series.columns.values()})
 
@@ -69,7 +70,7 @@ class ColumnRoles:
     def labels(self) -> list[int]:
         return [*([] if self.symbol is None else [self.symbol]), *self.variants.values()]
 
-    @property
+    @cached_property
     def used(self) -> list[int]:
         return sorted({*self.when.columns, *self.numbers, *self.also, *self.labels})
 
