@@ -15,11 +15,11 @@ def is_from_this_account(connection: socket.socket) -> bool:
     """False whenever that cannot be shown: for another machine, a peer that has closed, or a system with no tables."""
     try:
         far, near = _spellings(*connection.getpeername()[:2]), _spellings(*connection.getsockname()[:2])
-        accounts = {account for local, remote, account in _open_sockets() if local in far and remote in near}
+        account = next((uid for local, remote, uid in _open_sockets() if local in far and remote in near), None)
         connection.getpeername()  # still connected, so no later connection has taken over these two addresses
     except OSError:
         return False
-    return accounts == {os.geteuid()}
+    return account == os.geteuid()
 
 
 def can_tell_accounts(host: str) -> bool:
