@@ -9,13 +9,16 @@ import numpy as np
 import pytest
 
 import stagetune
+from stagetune.flows.sequential_finetune import train
+from stagetune.tasks.rank import rank
+from stagetune.tasks.runtime.series import artifact_of
 from stagetune.training.forecasting.calibration import sample_quantiles
 from stagetune.training.forecasting.card import Card
 from stagetune.training.forecasting.families import family_of
 from stagetune.training.forecasting.families.kronos.network import KronosNetwork
 from stagetune.training.forecasting.network import Distribution
 from tests.forecasting.made_up import PARITY, walk, write_config, write_data
-from tests.support.runs import ran, run_inline
+from tests.support.runs import ran, run_inline, run_of
 
 BARS = walk(400, end="2019-12-31")
 
@@ -87,6 +90,19 @@ def test_a_stated_cutoff_trains_nothing_again_and_a_stored_weight_from_before_it
     (stored / "stagetune.json").write_text(json.dumps(fields))
     assert card.blend.centre > 0.5
     assert (Card.read(stored).blend.centre, Card.read(stored).lineage.cutoff) == (0, date(2024, 6, 30))
+
+
+def test_a_sweep_ranks_trials_with_and_without_a_weight_on_the_same_origins(old_bars):
+    def ranked(origins):
+        """Two validation origins are too few to earn a weight."""
+        run = run_of(old_bars[0], "predictor.cutoff=2019-10-01", "name=ranked", f"validate.origins={origins}")
+        written = run_of(old_bars[0], "predictor.cutoff=2019-10-01")
+        made = artifact_of(run, lambda walk: rank(walk, train(walk), written.config))
+        return run.done["calibrate"].notes["weights"]["centre"], made.manifests["rank"].notes["seen"]
+
+    (none, left_out), (some, as_many) = ranked(2), ranked(500)
+    assert none == 0 < some
+    assert left_out == as_many == 15
 
 
 @pytest.mark.parametrize(

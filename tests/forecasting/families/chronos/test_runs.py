@@ -32,7 +32,8 @@ def test_a_run_skips_the_tokenizer_and_a_rerun_skips_everything(published, tmp_p
     result = run_inline(config)
     assert stage(result, "finetune-tokenizer").status == "skipped"
     assert {"model", "initial", "baseline"} <= set(result.metrics)
-    assert any("may have seen bars up to" in warning for warning in result.warnings)
+    cutoff = "2024-11-26" if published.name.startswith("one") else "2025-10-20"
+    assert any(f"may have seen bars up to {cutoff}" in warning for warning in result.warnings)
     assert not Path(result.model, "tokenizer").exists()
     assert ran(run_inline(config, "tokenizer.steps=3")) == []
 
