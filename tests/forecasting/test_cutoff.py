@@ -94,10 +94,10 @@ def test_a_stated_cutoff_trains_nothing_again_and_a_stored_weight_from_before_it
 
 def test_a_sweep_ranks_trials_with_and_without_a_weight_on_the_same_origins(old_bars):
     def ranked(origins):
-        """Two validation origins are too few to earn a weight."""
+        """Two origins are too few to earn a weight."""
         run = run_of(old_bars[0], "predictor.cutoff=2019-10-01", "name=ranked", f"validate.origins={origins}")
         written = run_of(old_bars[0], "predictor.cutoff=2019-10-01")
-        made = artifact_of(run, lambda walk: rank(walk, train(walk), written.config))
+        made = artifact_of(run, lambda walk: rank(walk, model := train(walk), model, written.config))
         return run.done["calibrate"].notes["weights"]["centre"], made.manifests["rank"].notes["seen"]
 
     (none, left_out), (some, as_many) = ranked(2), ranked(500)

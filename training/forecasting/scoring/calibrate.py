@@ -69,13 +69,14 @@ def calibrate(job: Job[ForecastConfig], world: World) -> None:
         lineage.write(job.output / part)
 
     count = len(made.outcomes) if made else 0
-    if learnt and not count:
+    is_told = card.blend is not None and learnt == lineage.pretrained_until  # by the run, which warns of a cutoff
+    if learnt and not count and not is_told:
         result = "It gets no weight in the forecast" if card.blend else "Its bands are its own, and usually too narrow"
         job.warn(
             f"The network may have learnt from bars up to {format_time(learnt)}, and no validation forecast starts "
             f"later, so it cannot be calibrated. {result}."
         )
-    elif count < _FEW_ORIGINS:
+    elif 0 < count < _FEW_ORIGINS:
         job.warn(
             f"The calibration rests on only {count} forecasts, too few to trust. "
             "Lengthen data.split.validation or raise validate.origins."
