@@ -13,6 +13,7 @@ from stagetune.training.pipeline.errors import InputError
 
 PARQUET_START = b"PAR1"
 _ARROW_FILE, _ARROW_STREAM = b"ARROW1", b"\xff\xff\xff\xff"
+_COLUMNAR = (PARQUET_START, _ARROW_FILE, _ARROW_STREAM)
 JSON_LINES = (".jsonl", ".ndjson")
 RECORD_SUFFIXES = (".json", *JSON_LINES, ".parquet", ".pq", ".arrow")
 _SPACE = re.compile(r"[\s\ufeff\x1a]*")  # with the marks that joining files and old editors leave between records
@@ -28,7 +29,7 @@ def holds_records(file: Readable) -> bool:
 def is_columnar(file: Readable) -> bool:
     """Whether it is Parquet or Arrow, where each object has the keys of all the others, as null."""
     with open_bytes(file) as stream:
-        return first_bytes(stream).startswith((PARQUET_START, _ARROW_FILE, _ARROW_STREAM))
+        return first_bytes(stream).startswith(_COLUMNAR)
 
 
 def read_records(file: Readable, encoding: str | None = None) -> Iterator[tuple[str, Any]]:
@@ -36,28 +37,28 @@ def read_records(file: Readable, encoding: str | None = None) -> Iterator[tuple[
 
     A record is whatever JSON value stands there, so check its type. A lone object is one record.
     """
-    if is_columnar(file):
-        rows = (row for batch in _batches(file) for row in batch.to_pylist())
-        yield from ((f"{file.name}, row {number}", row) for number, row in enumerate(rows, 1))
-        return
+    with open_bytes(file) as stream:
+        if first_bytes(stream).startswith(_COLUMNAR):
+            rows = (row for batch in _batches(stream, file.name) for row in batch.to_pylist())
+            yield from ((f"{file.name}, row {number}", row) for number, row in enumerate(rows, 1))
+            return
     with open_text(file, encoding, longest_line=None) as text:
         yield from _JsonReader(text, file.name).records()
 
 
-def _batches(file: Readable) -> Iterator[Any]:
+def _batches(stream: IO[bytes], name: str) -> Iterator[Any]:
     import pyarrow as pa
 
-    with open_bytes(file) as stream:
-        if (start := first_bytes(stream)).startswith(PARQUET_START):
-            with open_parquet(stream, file.name) as parquet:
-                yield from parquet_batches(parquet, file.name, _ROWS)
-            return
-        with random_access(stream) as seekable, _damage_named("Arrow", file.name):
-            is_file = start.startswith(_ARROW_FILE)
-            reader = pa.ipc.open_file(seekable) if is_file else pa.ipc.open_stream(seekable)
-            check_width(len(reader.schema), file.name)
-            for batch in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:
-                yield from (batch.slice(first, _ROWS) for first in range(0, len(batch), _ROWS))
+    if (start := first_bytes(stream)).startswith(PARQUET_START):
+        with open_parquet(stream, name) as parquet:
+            yield from parquet_batches(parquet, name, _ROWS)
+        return
+    with random_access(stream) as seekable, _damage_named("Arrow", name):
+        is_file = start.startswith(_ARROW_FILE)
+        reader = pa.ipc.open_file(seekable) if is_file else pa.ipc.open_stream(seekable)
+        check_width(len(reader.schema), name)
+        for batch in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:
+            yield from (batch.slice(first, _ROWS) for first in range(0, len(batch), _ROWS))
 
 
 @contextmanager

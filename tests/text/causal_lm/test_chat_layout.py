@@ -190,3 +190,10 @@ def test_inspect_shows_the_exact_text_that_the_loss_is_on(tmp_path):
 def test_a_marked_answer_is_not_learnt_even_when_the_prompts_are(tmp_path, source):
     (text,) = inspected_with(tmp_path, source, loss="all")
     assert ("parcel" in text, "WRONG" in text, "Right" in text) == (True, False, True)
+
+
+def test_inspect_needs_no_network(tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    found = RECIPE.inspect(configured(**{"data.path": CASES / "saved_to_disk", "predictor.init": "no/such"})).document
+    assert found["learnt"][0] == "It leaves at 6:00."
+    assert "without the model's template: no/such is not a folder here" in found["warnings"][-1]

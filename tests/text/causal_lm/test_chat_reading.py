@@ -110,8 +110,11 @@ def test_arrow_files_are_read_and_damage_is_named():
         {"label": 0},
         {"weight": 0.5},
         {"mask": "User"},
+        {"is_correct": False},
+        {"source": "A long article. " * 9},
+        {"tool_info": {"name": "f", "description": "Looks it up."}},
     ],
-    ids=str,
+    ids=lambda extra: next(iter(extra)),
 )
 @pytest.mark.parametrize("record", [PAIR, {"messages": turns("Why?", "So.")}], ids=["pair", "messages"])
 def test_any_field_that_may_matter_is_refused_until_it_is_let_go(record, extra):
@@ -132,10 +135,17 @@ def test_a_known_field_is_refused_where_it_has_no_place(extra):
 def test_metadata_and_repeats_pass_and_are_listed(tmp_path):
     extra = {"id": 7, "source": "the help desk", "createdAt": "1 May", "team": "piers", "meta": {"note": "a b"}}
     extra |= {"prompt_id": "a1", "input_tokens": 9, "tags": ["a b"], "solution": "So.", "images": [], "label": "faq"}
+    extra |= {"score_chosen": 8.5, "tool_choice": "auto", "system_fingerprint": "fp1", "is_correct": True}
     write_records(tmp_path / "a.jsonl", ({"messages": turns(it, "So."), "prompt": it} | extra for it in questions(60)))
     found = inspected(path=tmp_path / "a.jsonl")
     assert found["learnt"] == ["So."] * 20
     assert found["left_out"] == dict.fromkeys([*extra.keys() - {"images"}, "prompt"], 60)
+
+
+def test_letting_a_field_go_takes_its_other_names_and_nothing_else():
+    record = {"messages": turns([{"text": "Why?"}], "So."), "system_prompt": "Be brief", "functions": [tool("f")]}
+    record |= {"content": "A page.", "text": "All of it."}
+    assert read(record, ignore=["system", "tools", "content", "text"], format="chat") == [Chat(turns("Why?", "So."))]
 
 
 def test_named_halves_leave_no_field_behind():
@@ -224,6 +234,11 @@ def _schema(key):
             [{"functionDeclarations": [_schema("parameters")]}],
         ),
         (
+            {"role": "assistant", "content": [{"toolUse": {"name": "f", "input": {"town": "Ely"}}}]},
+            {"role": "user", "content": [{"toolResult": {"content": [{"text": '{"at": 9}'}], "status": "success"}}]},
+            {"tools": [{"toolSpec": {"name": "f", "inputSchema": {"json": _schema("json")["json"]}}}]},
+        ),
+        (
             {"type": "function_call", "name": "f", "arguments": json.dumps('{"town": "Ely"}')},
             {"type": "function_call_output", "output": '{"at": 9}'},
             [{"type": "function", **_schema("parameters")}],
@@ -260,6 +275,9 @@ def test_a_table_adds_nothing_to_a_call_and_a_null_that_was_meant_stays():
     ("record", "message"),
     [
         ({"messages": str(turns("Q", "A"))}, "the messages are a string that is not JSON"),
+        ({"input": "Q", "output": [{"text": "Ely", "label": "town"}]}, "is more than text"),
+        ({"question": "Q", "answer": {"text": ["a", "b"]}}, "is not text"),
+        ({"messages": turns([{"type": "text", "text": "Q", "image": "a"}], "A")}, "images and sound are not read"),
         ({"messages": "Hello"}, "'messages' is a string"),
         ({"messages": turns("Q", [{"type": "text", "words": "A b"}])}, "a part has 'words'"),
         ({"messages": turns([{"image": {"format": "png"}}], "A")}, "images and sound are not read"),

@@ -4,7 +4,10 @@ from collections import deque
 from itertools import chain
 from typing import Any
 
+from stagetune.training.pipeline.config.values import SCRATCH
+from stagetune.training.pipeline.errors import StagetuneError
 from stagetune.training.pipeline.recipe import Inspection
+from stagetune.training.pipeline.sources.hub import small_files
 from stagetune.training.report.panel import Panel, Table
 from stagetune.training.text.causal_lm.chat.chat import Chat, said_in
 from stagetune.training.text.causal_lm.chat.defaults import LORA_RANK, Survey
@@ -51,24 +54,31 @@ def inspect(config: CausalLMConfig, files: Files) -> Inspection:
             "How it begins", table=Table(["Source", "Text"], [[name, repr(text)] for name, text in openings.items()])
         ),
     ]
+    warnings = tally.warnings()
     if tally.chats:
-        learnt, how = _learnt(config, chats)
+        learnt, how = _learnt(config, chats, warnings)
         document |= {"learnt": learnt, "left_out": dict(+tally.left_out)}
         rows = [[repr(chat.prompt[:_SHOWN]), repr(text)] for chat, text in zip(chats, learnt, strict=True)]
         panels.append(Panel("What is learnt", how, Table(["Prompt", "Learnt"], rows)))
         if fields := [[name, f"{count:,}"] for name, count in document["left_out"].items()]:
             panels.append(Panel("Fields left out", table=Table(["Field", "Count"], fields)))
-    return inspection(document, panels, tally.repairs, tally.warnings())
+    return inspection(document, panels, tally.repairs, warnings)
 
 
-def _learnt(config: CausalLMConfig, chats: list[Chat]) -> tuple[list[str], str]:
+def _learnt(config: CausalLMConfig, chats: list[Chat], warnings: list[str]) -> tuple[list[str], str]:
     """And how it was worked out. Looking at a file fetches no model that the user has not named."""
+    as_read = [chat.answer_text() for chat in chats]
     if not config.names_a_model:
-        how = "The answers as they are read. Inspect a config, to see them as its model's template writes them."
-        return [chat.answer_text() for chat in chats], how
+        return as_read, "The answers as they are read. Inspect a config, to see them as its model's template has them."
     from stagetune.training.text.causal_lm.chat.learnt import learnt_text
 
-    return learnt_text(config, chats), "The text that the loss is on, in the first training chats."
+    init = str(config.tokenizer.init)
+    try:
+        tokenizer = None if init.startswith(SCRATCH) else small_files(init, "tokenizer.init")
+    except StagetuneError as error:  # the data can be looked at without a network
+        warnings.append(f"What is learnt is shown without the model's template: {error.cause}")
+        return as_read, "The answers as they are read."
+    return learnt_text(config, tokenizer, chats), "The text that the loss is on, in the first training chats."
 
 
 def suggest(data: Data, files: Files) -> Suggestion:

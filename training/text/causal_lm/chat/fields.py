@@ -19,16 +19,19 @@ _BOOKKEEPING = {
     *("category", "topic", "subject", "domain", "task", "type", "tag", "lang", "language", "locale", "country"),
     *("score", "rating", "reward", "quality", "difficulty", "level", "status", "count", "length", "token", "logprob"),
     *("date", "time", "timestamp", "created", "updated", "at", "signature", "moderation", "config", "control"),
+    "fingerprint",
 }
 _MARKING = {"loss", "train", "training", "trainable", "learn", "weight", "mask", "masked", "skip", "ignore", "exclude"}
 
+_APPROVING = {"correct", "good", "desirable", "approved", "accepted", "preferred", "valid", "keep"}
 _LEARN_IF_TRUE = {"weight", "loss", "train", "training", "trainable", "learn", "label"}
 _LEARN_IF_TRUE |= {"loss_weight", "loss_scale", "loss_mask", "step_loss_mask", "sample_weight", "train_on_turn"}
 _LEARN_IF_FALSE = {"masked"}
-_DISAPPROVING = {"0", "0.0", "-1", "no", "bad", "wrong", "incorrect", "rejected", "undesirable"}
+_DISAPPROVING = {"bad", "wrong", "incorrect", "rejected", "undesirable"}
 
-_TAG = re.compile(r"[!-~]{1,128}")  # one word of ASCII
+_TAG = re.compile(r"[!-~]+")  # one word of ASCII
 _MEDIA_FILE = re.compile(r"^data:\w+/|\.(png|jpe?g|gif|webp|bmp|tiff?|wav|mp3|flac|ogg|m4a|mp4|webm|mov|pdf)$", re.I)
+_LONGEST_LABEL = 120  # characters; a longer `source` or `task` is a text
 _STRUCTURE = ("role", "from", "type")
 
 
@@ -70,7 +73,7 @@ def take_marks(fields: dict[str, Any]) -> bool:
     for name, value in list(fields.items()):
         key, flag = "_".join(_words(name)), str(value).strip().lower()
         if key == "label" and flag not in ("true", "false"):
-            if flag in _DISAPPROVING:
+            if flag in {"0", "0.0", "-1", "no", *_DISAPPROVING}:
                 cause = f"the label {value!r} may be a class, or may mean that the answer is not to be learnt"
                 raise Fault(cause, f"write true or false; or, {letting_go(name)}")
         elif key in _LEARN_IF_TRUE | _LEARN_IF_FALSE:
@@ -82,14 +85,16 @@ def take_marks(fields: dict[str, Any]) -> bool:
     return withheld
 
 
-def refuse_unless_text(name: str, value: object) -> None:
-    """Media, and marks whose sense is not known."""
+def refuse_media_and_marks(name: str, value: object) -> None:
+    """Marks whose sense is known have been taken by now."""
     words = _words(name)
-    if (_MEDIA & set(words) and not isinstance(value, int | float) and words[-1] not in _BOOKKEEPING - {"url"}) or (
-        not _BOOKKEEPING & set(words[-1:]) and any(_MEDIA_FILE.search(it) for it in leaves(value) if _TAG.fullmatch(it))
-    ):
+    ending = set(words[-1:])
+    is_named = _MEDIA & set(words) and not isinstance(value, int | float) and not ending & (_BOOKKEEPING - {"url"})
+    is_file = not ending & _BOOKKEEPING and any(_TAG.fullmatch(it) and _MEDIA_FILE.search(it) for it in leaves(value))
+    if is_named or is_file:
         raise Fault(f"{name!r} holds {value!r:.40}, and images and sound are not read", letting_go(name))
-    if _MARKING & set(words) and words[-1] not in _BOOKKEEPING:
+    is_against = isinstance(value, bool) and not set(words).isdisjoint(_DISAPPROVING if value else _APPROVING)
+    if is_against or (_MARKING & set(words) and words[-1] not in _BOOKKEEPING):
         cause = f"{name!r} may say what is to be learnt, in a way that is not read"
         raise Fault(cause, f"give each answer that is not to be learnt `train: false`; or, {letting_go(name)}")
 
@@ -97,14 +102,19 @@ def refuse_unless_text(name: str, value: object) -> None:
 def is_metadata(name: str, value: object) -> bool:
     """By its name; or a number, a flag or one word, under a name that promises nothing said."""
     words = _words(name)
-    said = bool(_SAID & set(words)) or len(name) == 1  # A, B and C are options
+    said = (bool(_SAID & set(words)) and name != "tool_choice") or len(name) == 1  # A, B and C are options
+    if said and words[-1:] in (["idx"], ["index"]):  # which option is right
+        return False
     if words and words[-1] in _BOOKKEEPING:
-        return not (said and words[-1] in ("idx", "index"))  # which option is right
+        if isinstance(value, str):
+            return len(value) <= _LONGEST_LABEL or words[-1] in ("meta", "metadata") or bool(_TAG.fullmatch(value))
+        return not said or all(map(_TAG.fullmatch, leaves(value)))
     if isinstance(value, Mapping | list | bytes):
         return not said and all(isinstance(it, int | float) for it in _values(value))
     if isinstance(value, str):
         return not said and bool(_TAG.fullmatch(value))
-    return not said or (isinstance(value, bool) and len(words) > 1) or words[0] in ("num", "n")
+    is_about = isinstance(value, bool) or not _BOOKKEEPING.isdisjoint(words) or words[:1] in (["num"], ["n"])
+    return not said or (is_about and len(words) > 1)
 
 
 def _values(value: object, without: Collection[str] = ()) -> Iterator[object]:

@@ -6,8 +6,6 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from stagetune.training.pipeline.config.values import SCRATCH
-from stagetune.training.pipeline.sources.hub import small_files
 from stagetune.training.text.causal_lm.chat.chat import Chat
 from stagetune.training.text.causal_lm.chat.template import Row, Template
 from stagetune.training.text.causal_lm.config import CausalLMConfig
@@ -15,16 +13,15 @@ from stagetune.training.text.causal_lm.preparation import save_fresh, train_char
 from stagetune.training.text.causal_lm.tokenizer import Encoder
 
 
-def learnt_text(config: CausalLMConfig, chats: Sequence[Chat]) -> list[str]:
-    """A fresh tokenizer is not trained yet, so where `data.context` will cut is not known for one."""
-    assert config.tokenizer.init is not None
+def learnt_text(config: CausalLMConfig, tokenizer: Path | None, chats: Sequence[Chat]) -> list[str]:
+    """A fresh tokenizer has no folder yet, so where `data.context` will cut is not known for one."""
     context: int | None = config.data.context + 1
-    if config.tokenizer.init.startswith(SCRATCH):
+    if tokenizer is None:
         with TemporaryDirectory() as folder:
             save_fresh(train_characters([], 258), Path(folder))
             encoder, context = Encoder(Path(folder)), None
     else:
-        encoder = Encoder(small_files(config.tokenizer.init, "tokenizer.init"), config.predictor.trust_remote_code)
+        encoder = Encoder(tokenizer, config.predictor.trust_remote_code)
     template = Template(encoder)
     return ["".join(_learnt(encoder, row[:context], config.data.loss) for row in template.rows(it)) for it in chats]
 

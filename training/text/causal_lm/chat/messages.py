@@ -14,15 +14,20 @@ from stagetune.training.text.causal_lm.chat.fields import (
     is_metadata,
     letting_go,
     parsed,
-    refuse_unless_text,
+    refuse_media_and_marks,
     take_marks,
 )
 from stagetune.training.text.causal_lm.chat.tools import read_calls, without_nulls
 
 THOUGHTS = (REASONING, "reasoning", "thinking", "thought")
+SYSTEM = ("system", "system_prompt", "system_instruction", "systemInstruction")
+TOOLS = ("tools", "functions", "toolConfig")
 PREAMBLE = "preamble"
 """What `data.ignore` calls the text beside a tool call."""
 
+_GROUPS = {
+    name: key for key, names in {"reasoning": THOUGHTS, "system": SYSTEM, "tools": TOOLS}.items() for name in names
+}
 _CALL = "call"
 _RESULTS = ("toolresult", "toolresponse", "functionresult", "functionresponse", "functioncalloutput")
 _CALLS = ("toolcall", "toolcalls", "tooluse", "functioncall")
@@ -63,15 +68,15 @@ class MessageReader:
     left_out: Counter[str]
     """Counts the fields that are passed over."""
 
-    def fields(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Those that have a value and are not to be ignored."""
-        fields = {str(name): it for name, it in given.items() if it is not None and it == it}
-        for name in [name for name in fields if self._ignores(name)]:
+    def fields(self, given: Mapping[str, Any], kept: Collection[str] = ()) -> dict[str, Any]:
+        """Those that have a value and are not to be ignored. A record's column may share a name with one `kept`."""
+        fields = _filled(given)
+        for name in [name for name in fields if name not in kept and self._ignores(name)]:
             self.left_out[name] += not is_blank(fields.pop(name))
         return fields
 
     def _ignores(self, name: str) -> bool:
-        return name in self.ignore or (name in THOUGHTS and "reasoning" in self.ignore)
+        return name in self.ignore or _GROUPS.get(name, name) in self.ignore
 
     def messages(self, given: object) -> list[Message]:
         listed = parsed(given)
@@ -112,7 +117,7 @@ class MessageReader:
         known = (*_CONTENT, *_CALL_FIELDS, *THOUGHTS)
         if not isinstance(given, Mapping) or not is_message(given) or given.keys().isdisjoint(known):
             raise Fault(f"{given!r:.60} is not a message", "give each a role and content, or from and value")
-        fields = self.fields(given)
+        fields = self.fields(given, _CONTENT)
         name = given.get("role") or given["from"]
         if (role := _ROLES.get(_kind(name), _kind(name))) not in _ROLES.values():
             raise Fault(f"the role {name!r:.40} is unknown", "use system, user, assistant or tool")
@@ -149,7 +154,7 @@ class MessageReader:
                 if (thought := self.text(value)) not in message.get(REASONING, ""):
                     message[REASONING] = message.get(REASONING, "") + thought
             else:
-                refuse_unless_text(name, value)
+                refuse_media_and_marks(name, value)
                 message[name] = value
                 self.left_out[name] += is_metadata(name, value) and message["role"] != "tool"
 
@@ -170,7 +175,7 @@ class MessageReader:
             if isinstance(given, int | float) and not isinstance(content, list):
                 message["content"] += json.dumps(given)
                 continue
-            if not isinstance(given, Mapping):
+            if not isinstance(given, Mapping) or (given is content and "type" not in given):
                 raise Fault(f"{content!r:.60} is not text", "store what is said as one string")
             kind, part = self._part(given)
             if kind in _CALLS:
@@ -181,8 +186,10 @@ class MessageReader:
                 message[REASONING] = message.get(REASONING, "") + self._text_of(part, given, (*THOUGHTS, *_TEXT))
             elif kind.endswith("text"):
                 message["content"] += self._text_of(part, given, (*_TEXT, str(given.get("type"))))
+            elif not given.get("type") and "text" in part:
+                raise Fault(f"{given!r:.60} is more than text", "store what is said as one string")
             elif kind:
-                name = given.get("type") or next(iter(part))
+                name = given.get("type") or next(iter(_filled(given)))
                 cause = f"the part {given!r:.60} is not text, a tool call or a result; images and sound are not read"
                 raise Fault(cause, f"store what is said as one string; or, {letting_go(name)}")
         return results
@@ -191,13 +198,13 @@ class MessageReader:
         """Its kind, which is its type or else its key, and its fields. No kind, if it is empty or to be ignored."""
         if isinstance(is_thought := given.get("thought"), bool):  # a flag on a text part
             given = {**given, "thought": None, "type": "thought" if is_thought else "text"}
-        part = self.fields(given)
-        if self._ignores(name := str(part.pop("type", ""))):
+        part = _filled(given)
+        name = str(part.pop("type", "") or next((key for key in part if key != "text" or len(part) == 1), ""))
+        if self._ignores(name) and (name in THOUGHTS or "text" not in (name, *part)):
             self.left_out[name] += 1
             return "", {}
-        kind = _kind(name) or ("text" if "text" in part else _kind(next(iter(part), "")))
-        inner = next((it for key, it in part.items() if _kind(key) == kind and isinstance(it, Mapping)), None)
-        return (kind, self.fields(inner)) if inner is not None and len(part) == 1 else (kind, part)
+        inner = next((it for key, it in part.items() if _kind(key) == _kind(name) and isinstance(it, Mapping)), None)
+        return _kind(name), _filled(inner) if inner is not None and len(part) == 1 else part
 
     def _text_of(self, part: dict[str, Any], given: Mapping[str, Any], keys: tuple[str, ...]) -> str:
         text = next((self.text(part.pop(key)) for key in keys if key in part), "")
@@ -207,15 +214,16 @@ class MessageReader:
         return text
 
     def _pass_over(self, fields: Mapping[str, Any], owner: str) -> None:
-        for name, value in fields.items():
+        for name, value in self.fields(fields).items():
             if not is_blank(value):
+                refuse_media_and_marks(name, value)
                 if not is_metadata(name, value):
                     raise Fault(f"{owner} has {name!r}, which is not read: {value!r:.60}", letting_go(name))
                 self.left_out[name] += 1
 
     def _has_results(self, content: object) -> bool:
         parts = [it for it in content if isinstance(it, Mapping)] if isinstance(content, list) else []
-        return any(_kind(name) in _RESULTS for it in parts for name in (it.get("type"), *self.fields(it)))
+        return any(_kind(name) in _RESULTS for it in parts for name in (it.get("type"), *_filled(it)))
 
     def _result(self, part: dict[str, Any]) -> Message:
         result = {"role": "tool", "content": next((self._result_text(part.pop(k)) for k in _RESULT if k in part), "")}
@@ -231,11 +239,16 @@ class MessageReader:
         return self.text(value)
 
 
+def _filled(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Without nulls, and the NaN that pandas has for them."""
+    return {str(name): it for name, it in given.items() if it is not None and it == it}
+
+
 def _is_part(value: object) -> bool:
     if not isinstance(value, Mapping):
         return False
     kinds = ("text", "image", "audio", "imageurl")
-    return _kind(value.get("type")).endswith(kinds) or [key for key, it in value.items() if it is not None] == ["text"]
+    return _kind(value.get("type")).endswith(kinds) or list(_filled(value)) == ["text"]
 
 
 def _has_no_calls(message: Mapping[str, Any]) -> bool:

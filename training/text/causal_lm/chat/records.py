@@ -15,10 +15,17 @@ from stagetune.training.text.causal_lm.chat.fields import (
     leaves,
     letting_go,
     parsed,
-    refuse_unless_text,
+    refuse_media_and_marks,
     take_marks,
 )
-from stagetune.training.text.causal_lm.chat.messages import THOUGHTS, MessageReader, is_message, only_context
+from stagetune.training.text.causal_lm.chat.messages import (
+    SYSTEM,
+    THOUGHTS,
+    TOOLS,
+    MessageReader,
+    is_message,
+    only_context,
+)
 from stagetune.training.text.causal_lm.chat.tools import fit_calls, read_tools
 
 MOST_MESSAGES = 10_000
@@ -40,8 +47,6 @@ ANSWERS = ("chosen", "completion", "response", "output", "answer")
 SHAPES = "messages, conversations (ShareGPT), prompt and completion, question and answer, or instruction and output"
 
 _QUESTION = ("instruction", "prompt", "question", "input", "context")  # in the order in which they are joined
-_SYSTEM = ("system", "system_prompt", "system_instruction", "systemInstruction")
-_TOOLS = ("tools", "functions")
 _SERIALISED = re.compile(r"""\s*\[\s*\{\s*["']""")
 
 
@@ -99,7 +104,7 @@ class _Record:
         if len(messages) > MOST_MESSAGES:
             cause = f"the chat has {len(messages):,} messages, and the most is {MOST_MESSAGES:,}"
             raise Fault(cause, "split it into shorter chats")
-        if not any(it["role"] == "system" for it in messages) and (system := self._take(_SYSTEM)):
+        if not any(it["role"] == "system" for it in messages) and (system := self._take(SYSTEM)):
             has_parts = isinstance(system, Mapping) and "parts" in system
             messages.insert(
                 0, {"role": "system", "content": self._reader.text(system["parts"] if has_parts else system)}
@@ -107,7 +112,7 @@ class _Record:
         if messages[-1]["role"] == "assistant" and REASONING not in messages[-1]:
             self._add_reasoning(messages[-1])
         tools = []
-        if name := self._first(_TOOLS):
+        if name := self._first(TOOLS):
             tools = read_tools(self._fields.pop(name), name, self._reader.padded)
         fit_calls([call for it in messages for call in it.get("tool_calls", ())], tools)
         self._account_for_the_rest(messages, tools)
@@ -183,7 +188,7 @@ class _Record:
         for name, value in self._fields.items():
             if is_blank(value):
                 continue
-            refuse_unless_text(name, value)
+            refuse_media_and_marks(name, value)
             if name != "rejected" and not is_metadata(name, value):
                 said = said or "\n".join(leaves([messages, tools]))
                 if not is_repeated_in(said, value):

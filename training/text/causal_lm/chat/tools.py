@@ -33,11 +33,15 @@ def _tool(given: object, name: str, padded: bool) -> dict[str, Any]:
     if not isinstance(function, Mapping) or not function.get("name"):
         raise Fault(f"{name} has {given!r:.60}", f"make it a list of JSON schemas with names; or, {letting_go(name)}")
     fields = {
-        "parameters" if key in _SCHEMA else key: parsed(it) if key in _SCHEMA else it
+        "parameters" if key in _SCHEMA else key: _schema(parsed(it)) if key in _SCHEMA else it
         for key, it in function.items()
         if key != "type"
     }
     return {"type": "function", "function": without_nulls(fields, () if padded else _NULL_IS_A_VALUE)}
+
+
+def _schema(given: object) -> object:
+    return given["json"] if isinstance(given, Mapping) and list(given) == ["json"] else given
 
 
 def read_calls(value: object, padded: bool) -> list[dict[str, Any]]:

@@ -111,7 +111,7 @@ class DocumentReader:
         for place, record in read_records(file, self.encoding):
             if self._is_chat(record):
                 self._settle("chat", place)
-                chat = read_chat(self._renamed(record), place, self._ignored_in(record), padded, self.left_out)
+                chat = read_chat(self._renamed(record), place, self.ignore, padded, self.left_out)
                 if self._has_an_answer(chat):
                     yield Record(self._mended(chat.to_json()), chat.identity)
             elif (text := self._mended(self._text_of(record, place))).strip():
@@ -138,11 +138,6 @@ class DocumentReader:
             self.repairs["messages_after_the_last_answer_skipped"] += trailing
         return bool(answers)
 
-    def _ignored_in(self, record: object) -> Sequence[str]:
-        """`format: chat` chooses a record's chat over its text."""
-        text = [name for name in self.fields if name not in chat_keys(record)] if len(self.fields) == 1 else []
-        return [*self.ignore, *text] if isinstance(record, dict) and any(map(record.get, text)) else self.ignore
-
     def _is_chat(self, record: Any) -> bool:
         """Unless it has a text field of its own. Naming a chat's fields as `text_field` still means the chat."""
         if self.format != "auto":
@@ -152,10 +147,12 @@ class DocumentReader:
         return set(keys) <= set(self.fields) or all(record.get(name) is None for name in self.fields)
 
     def _renamed(self, record: object) -> object:
-        """Two text fields may name a prompt and its answer."""
-        if not isinstance(record, dict) or len(self.fields) != 2 or tuple(self.fields) == chat_keys(record):
+        """Two text fields may name a prompt and its answer. One is set aside, since `format: chat` has been chosen."""
+        if not isinstance(record, dict) or tuple(self.fields) == (keys := chat_keys(record)):
             return record
-        return as_pair(record, *self.fields) if record.keys() >= set(self.fields) else record
+        if len(self.fields) == 1 and keys:
+            return {name: value for name, value in record.items() if name != self.fields[0] or name in keys}
+        return as_pair(record, *self.fields) if len(self.fields) == 2 and record.keys() >= set(self.fields) else record
 
     def _settle(self, kind: Format, place: str) -> None:
         if self.format == "chat" != kind:
