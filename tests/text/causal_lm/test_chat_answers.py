@@ -68,6 +68,7 @@ def test_every_prompt_is_asked_before_a_second_turn_of_any():
     assert chosen == [(0, 1), (1, 3), (2, 1), (3, 3), (0, 3), (1, 1)]
     assert [it.chat for it in chosen_turns(chats, 2)] == chats[::2]
     assert chosen_turns(chats, 0) == []
+    assert len(chosen_turns([Chat(turns(*"QA" * 50))], 100)) == 4
 
 
 def answers(stopped, prompts=40, count=40):

@@ -194,7 +194,7 @@ def test_held_out_prompts_are_answered_in_full(tuned):
     alone = [model.predict(it, greedy=True) for it in questions(12, 2)]
     assert ours["exact_match"] == alone.count(ANSWER) / 12 > 0.5
     assert ours["chrf"] == pytest.approx(sum(sentence_chrf(it, [ANSWER]).score for it in alone) / 12)
-    assert ours["stopped"] == 1
+    assert ours["stopped"] == 1 > initial["stopped"]
     assert (initial["exact_match"], initial["chrf"] < 20, "tool_calls_parsed" in ours) == (0, True, False)
     assert stage(tuned.result, "validate").summary.endswith(f"{ours['exact_match']:.0%} of 12 exact")
 

@@ -139,7 +139,7 @@ class CausalLM(TextRecipe[CausalLMConfig]):
             ),
             validate=Stage(
                 self.entry("evaluate:validate"),
-                version=4,
+                version=5,
                 reads=("validate", "data.weights", _TRUST),
                 inputs={"text": "cache-data", "model": "finetune-predictor", **past},
                 torchrun=True,

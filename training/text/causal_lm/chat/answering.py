@@ -17,6 +17,7 @@ from stagetune.training.text.causal_lm.chat.chat import END_OF_THOUGHT, REASONIN
 from stagetune.training.text.causal_lm.chat.template import Template, Unfit
 from stagetune.training.text.causal_lm.generation import Request, Writer, Written
 
+_TURNS_OF_A_CHAT = 4  # more add little evidence, and each is asked from the chat's start
 _SPARE_TOKENS = 64  # an answer may take twice as many as its reference, and these
 _THINKING = Chat(
     [{"role": "user", "content": "Ready?"}, {"role": "assistant", "content": "Concluding", REASONING: "Pondering"}]
@@ -37,7 +38,9 @@ def chosen_turns(chats: Iterable[Chat], count: int) -> list[Turn]:
     for group in range(kept):
         chat = distinct[group * len(distinct) // kept]
         first = group % len(answers := chat.answers)
-        turns.append([Turn(group, chat, position) for position in answers[first:] + answers[:first]])
+        turns.append(
+            [Turn(group, chat, position) for position in (answers[first:] + answers[:first])[:_TURNS_OF_A_CHAT]]
+        )
     return list(islice((turn for layer in zip_longest(*turns) for turn in layer if turn), count))
 
 
