@@ -19,12 +19,12 @@ def score(
     config: ConfigArgument,
     words: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[FORECASTS]... [KEY=VALUE]...", help="Files or folders; by default what was recorded."),
+        typer.Argument(metavar="[FORECASTS]... [KEY=VALUE]...", help="Files or folders; by default the ledger."),
     ] = None,
     by: Annotated[str | None, typer.Option(help="symbol, step, month or volatility.")] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Set forecasts against the bars that have arrived since."""
+    """Set forecasts against the bars that have arrived since, and compare the tables of several models."""
     screen = console(stderr=as_json)
     with console(stderr=True).status("Scoring"):
         from stagetune.training.forecasting.live import score as scoring
@@ -40,7 +40,7 @@ def score(
         print_table(screen, table)
         screen.print()
     for callout in scored.page.callouts:
-        screen.print(f"{callout.headline} {callout.detail}")
+        screen.print(printable(f"{callout.headline} {callout.detail}"))
     for warning in scored.page.warnings:
         screen.print(f"Warning: {printable(warning)}", style="yellow")
     screen.print(f"\nReport   {printable(scored.document['report'])}")

@@ -186,7 +186,7 @@ def test_a_bad_print_is_neither_scored_nor_let_into_the_baselines(config):
     clean = stagetune.score(config, sound)["metrics"]
     write_data(config.parent, changed("C", 100, [-30]))
     document = stagetune.score(config, table)
-    assert (document["scored"], document["bad_print"] + document["corrected"]) == (6 * 58 - 3, 3)
+    assert (document["scored"], document["bad_print"]) == (6 * 58 - 3, 3)
     assert document["metrics"]["model"]["pinball"] == pytest.approx(clean["model"]["pinball"])
     for baseline in ("baseline", "volatility"):
         assert document["metrics"][baseline]["pinball"] == pytest.approx(clean[baseline]["pinball"], rel=0.005)

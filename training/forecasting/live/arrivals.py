@@ -12,15 +12,15 @@ from stagetune.training.forecasting.scoring.outcomes import with_outcomes
 from stagetune.training.forecasting.volatility import Volatility
 
 LEFT_OUT = {
-    "pending": "still wait for bars",
-    "delisted": "are of symbols whose bars stopped first, which may flatter the rest",
-    "seen": "start before the last bar that their model was pretrained, trained or calibrated on",
-    "unmatched": "have a symbol or an origin that is not among the config's bars",
-    "other_size": "are for bars of another size than the config's",
-    "corrected": "start from a bar that was wrong, and has since been corrected",
-    "bad_print": "start from a bad print or would be scored against one; `stagetune inspect` names them",
-    "across_jump": "cross a jump that may be a split or a real move; say which with data.jumps",
-    "unscorable": "have no return: a close near them is at or below zero, or never moved",
+    "pending": "still waiting for bars",
+    "delisted": "of a symbol whose bars stopped first, which may flatter the rest",
+    "seen": "from before the last bar that the model was pretrained, trained or calibrated on",
+    "unmatched": "with a symbol or an origin that is not among the config's bars",
+    "other_size": "for bars of another size than the config's",
+    "bad_print": "with a bad print at the origin or at a step; `stagetune inspect` names those bars",
+    "corrected": "from a close that has since been corrected",
+    "across_jump": "across a jump that may be a split or a real move; say which with data.jumps",
+    "unscorable": "without a return: a close nearby is at or below zero, or never moved",
 }
 _LATE = np.timedelta64(7, "D")  # a symbol that is behind by less may only be waiting for its file
 _OTHER_SIZE = 1.4
@@ -128,8 +128,8 @@ def _status(forecasts: pd.DataFrame, bars: Bars) -> np.ndarray:
         (forecasts["seen"], "seen"),
         (forecasts["other_size"], "other_size"),
         (forecasts["waits"], forecasts["waiting"]),
-        ((forecasts["correction"] - 1).abs() > forecasts["trailing_volatility"], "corrected"),
         (any_between(bars.bad_prints, origins, ends), "bad_print"),
+        ((forecasts["correction"] - 1).abs() > forecasts["trailing_volatility"], "corrected"),
         (any_between(bars.jumps, origins + 1, ends), "across_jump"),
         (forecasts["unscorable"], "unscorable"),
     ]

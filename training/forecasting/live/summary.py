@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from stagetune.training.forecasting.bars.summary import counted
 from stagetune.training.forecasting.live.arrivals import LEFT_OUT, Arrivals
 from stagetune.training.forecasting.live.comparison import skill_of
 from stagetune.training.forecasting.live.recording import UNCHECKED
@@ -83,7 +84,7 @@ def verdict_of(callouts: Sequence[Callout]) -> list[str]:
 def warnings_of(arrivals: Arrivals) -> list[str]:
     counts, scored = arrivals.counts, arrivals.forecasts[arrivals.forecasts["status"] == "scored"]
     found = [(counts[name], words) for name, words in LEFT_OUT.items() if name != "pending"]
-    warnings = [f"Of the forecasts, {count:,} {words}." for count, words in found if count]
+    warnings = [f"Left out {counted(count, 'forecast')} {words}." for count, words in found if count]
     if len(assumed := scored[scored["assumed"]]):
         first = assumed.iloc[0]
         warnings.append(
@@ -93,8 +94,8 @@ def warnings_of(arrivals: Arrivals) -> list[str]:
         )
     if "revision" in scored and (count := (scored["revision"] == UNCHECKED).sum()):
         warnings.append(
-            f"Of those scored, {count:,} were kept by an earlier release's `predict --record`, which also took --raw "
-            "and other options."
+            f"The scores include {counted(count, 'forecast')} from an earlier release's `predict --record`, which also "
+            "took --raw and other options."
         )
     return warnings
 
