@@ -21,7 +21,7 @@ def run(tmp_path, without_plots):
 
 
 def bought(result):
-    return pd.read_csv(result["positions"]).groupby("symbol")["timestamp"].first().to_dict()
+    return pd.read_csv(result["positions"]).groupby("symbol")["timestamp"].first().str[:10].to_dict()
 
 
 def test_origins_in_utc_meet_their_own_bars(run):

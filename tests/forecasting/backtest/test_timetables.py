@@ -82,6 +82,7 @@ def test_a_symbol_that_is_never_held_changes_no_return(kind, seed):
     after = trade(frames | other, pd.concat([table, forecasts(other, lambda _: -0.5)]), **strategy)
     assert after.net[after.pace_of(after.portfolio)[0]] == pytest.approx(before.net)
     assert after.ours.sharpe == pytest.approx(before.ours.sharpe)
+    assert "OTHER" in after.market.symbols
 
 
 def test_a_few_stale_files_do_not_stretch_the_period():

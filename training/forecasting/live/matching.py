@@ -7,6 +7,7 @@ import pandas as pd
 
 from stagetune.training.forecasting.bars.arrays import Bars
 from stagetune.training.forecasting.bars.cells.dates import DAY
+from stagetune.training.forecasting.bars.trading_dates import trading_dates
 from stagetune.training.forecasting.live.bar_times import (
     bar_size,
     instants_of,
@@ -17,6 +18,7 @@ from stagetune.training.forecasting.live.bar_times import (
     trading_days,
 )
 from stagetune.training.forecasting.live.misfits import refuse_misfits
+from stagetune.training.forecasting.windows.splits import Times
 from stagetune.training.pipeline.errors import InputError
 
 
@@ -42,13 +44,20 @@ def matched(tables: Mapping[str, pd.DataFrame], bars: Bars) -> pd.DataFrame:
                 place=table["file"].iloc[own[is_zoned][0]],
                 fix="name the bars' zone, such as data.timezone=UTC",
             )
-        dates = own[(places_in(times, origins[own]) < 0) & (written[own].view(np.int64) % DAY == 0)]
-        if len(dates) and not is_intraday(bar_size(times)):
-            # A date names that day's bar, unless the stamp lies on another day than the trading did.
-            plain = times[times.view(np.int64) // DAY == trading_days([instants_of(bars, number)])[0]]
-            places = places_in(plain.astype("M8[D]").astype("M8[us]"), written[dates])
-            origins[dates[places >= 0]] = plain[places[places >= 0]]
+        if (places_in(times, origins[own]) < 0).any() and not is_intraday(bar_size(times)):
+            origins[own] = _by_date(written[own], origins[own], times, instants_of(bars, number))
     table = table.assign(origin=origins, expected=table["expected"] + (origins - written)).drop(columns="instant")
     if "last_close" in table:
         refuse_misfits(table, bars)
     return table
+
+
+def _by_date(written: Times, origins: Times, times: Times, instants: Times) -> Times:
+    """The origins, of which those that are no daily bar's time may still name its day."""
+    is_loose = places_in(times, origins) < 0
+    distinct, which = np.unique(written.view(np.int64), return_inverse=True)
+    if is_loose.mean() > 0.25 and (moved := trading_dates(distinct, None)) is not None:
+        written = moved[which].view("M8[us]")  # stamped on the evening before, as the bars were until they were read
+    plain = times[times.view(np.int64) // DAY == trading_days([instants])[0]]  # stamped on the day of their trading
+    places = places_in(plain.astype("M8[D]").astype("M8[us]"), written)
+    return np.where(is_loose & (places >= 0), plain[places], origins) if len(plain) else origins
