@@ -95,8 +95,11 @@ def test_a_locked_bar_stops_one_side_only():
     assert min(t for t, held in holdings(trade(falling, short, top=0, bottom=1)).items() if "A" in held) == DAYS[13]
 
 
-def test_a_limit_holds_for_the_rest_of_the_day():
-    times = pd.DatetimeIndex([day + pd.Timedelta(hours=hour) for day in DAYS[:8] for hour in range(10, 15)])
+@pytest.mark.parametrize("opening", [10, 21])
+def test_a_limit_holds_for_the_rest_of_the_day(opening):
+    times = pd.DatetimeIndex(
+        [day + pd.Timedelta(hours=hour) for day in DAYS[:8] for hour in range(opening, opening + 5)]
+    )
     frames = {s: f.assign(timestamp=times) for s, f in flat_from(11, [1.1, 1, 1, 1], [5, 6, 7, 8]).items()}
     table = signals(frames, lambda frame: (frame is frames["A"]) * np.where(frame.index >= 11, 1, -1))
     assert min(time for time, held in holdings(trade(frames, table)).items() if "A" in held) == times[15]

@@ -12,6 +12,7 @@ from stagetune.training.forecasting.bars.cells.dates import DAY
 from stagetune.training.forecasting.bars.spacing import describe
 from stagetune.training.forecasting.live.bar_times import (
     bar_size,
+    days_between_nights,
     instants_of,
     is_intraday,
     places_in,
@@ -41,10 +42,10 @@ class Market:
         quotes, self.history = [], []
         """Each symbol's sessions, also those before the first."""
 
-        for number, moments, stamps in zip(numbers, self._moments, self._stamps, strict=True):
+        for number, moments in zip(numbers, self._moments, strict=True):
             first, end = bars.offsets[number : number + 2]
             bad_prints = bars.bad_prints[slice(*np.searchsorted(bars.bad_prints, [first, end]))] - first
-            days = stamps.view(np.int64) // DAY if is_intraday(self.bar_size) else np.arange(len(stamps))
+            days = days_between_nights(moments) if is_intraday(self.bar_size) else np.arange(len(moments))
             quotes.append(quotes_of(np.asarray(bars.values[first:end]), days, bad_prints))
             self.history.append(moments[quotes[-1].is_real])
         self.moments = trading_calendar([own[own >= start] for own in self.history])

@@ -10,7 +10,7 @@ from stagetune.training.forecasting.backtest.portfolio import YEAR, Portfolio
 from stagetune.training.forecasting.bars.cells.dates import DAY
 from stagetune.training.forecasting.bars.not_bars import Mask
 from stagetune.training.forecasting.calibration import Floats
-from stagetune.training.forecasting.live.bar_times import bar_size
+from stagetune.training.forecasting.live.bar_times import bar_size, days_between_nights
 from stagetune.training.forecasting.scoring.significance import FEWEST_BLOCKS, Blocks
 from stagetune.training.forecasting.windows.splits import Times, trading_calendar
 
@@ -67,11 +67,7 @@ def sessions_a_year(period: Times, histories: Sequence[Times]) -> float:
     if (size := bar_size(history)) > DAY or history[-1] - history[0] >= 3 * _ENOUGH_TO_COUNT:
         span = history[-1] - history[0] + np.timedelta64(size, "us")
         return float(len(history) / (span / YEAR))
-    # A day starts after the longest pause on the clock, so that a session over midnight counts as one.
-    micros = history.view(np.int64)
-    clocks = np.unique(micros % DAY)
-    dawn = clocks[np.diff(clocks, prepend=clocks[-1] - DAY).argmax()]
-    days, counts = np.unique((micros - dawn) // DAY, return_counts=True)
+    days, counts = np.unique(days_between_nights(history), return_counts=True)
     has_weekends = np.diff(days).max(initial=1) == 1 and ((days + 3) % 7 == 5).any()
     return float(np.quantile(counts, 0.75, method="higher") * (365.25 if has_weekends else _TRADING_DAYS))
 

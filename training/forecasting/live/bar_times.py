@@ -56,6 +56,14 @@ def is_weekend(days: Days) -> NDArray[np.bool_]:
     return (days + 3) % 7 >= _SATURDAY
 
 
+def days_between_nights(instants: Times) -> Days:
+    """Of intraday bars. A day starts after the longest pause on the clock, so trading over midnight counts as one."""
+    micros = instants.view(np.int64)
+    clocks = np.unique(micros % DAY)
+    days: Days = (micros - clocks[np.diff(clocks, prepend=clocks[-1] - DAY).argmax()]) // DAY
+    return days
+
+
 def trading_days(series: Sequence[Times]) -> list[Days]:
     """Of each symbol's daily bars, from their instants, in days since 1970.
 
