@@ -66,6 +66,7 @@ def test_an_identifier_is_the_same_however_it_was_saved(tmp_path):
     for part, number in enumerate(["001004", "1004", "1004.0", "1,004"]):
         saved(tmp_path, BARS[part::4].assign(tic="A", gvkey=number), f"{part}.csv")
     assert read(tmp_path).symbol.tolist() == ["A"] * 40
+    assert set(read(saved(tmp_path, BARS.assign(code=7203.0))).symbol) == {"7203"}
 
 
 def test_an_identifier_holds_across_a_file_for_each_day(tmp_path):

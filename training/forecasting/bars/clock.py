@@ -1,6 +1,7 @@
 """How a symbol's local clock stands to UTC."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,9 +21,10 @@ class Clock:
     changes: tuple[int, ...] = ()
     """The local time of the first bar with each offset but the first."""
 
-    @classmethod
-    def of(cls, zone: int | str) -> "Clock":
-        return cls(zone) if isinstance(zone, str) else cls(offsets=(zone,))
+    @staticmethod
+    @cache  # pandas copies a frame's attrs at every step, and each object once
+    def of(zone: int | str) -> "Clock":
+        return Clock(zone) if isinstance(zone, str) else Clock(offsets=(zone,))
 
     @classmethod
     def following(cls, times: NDArray[np.int64], offsets: NDArray[np.float64]) -> "Clock | None":

@@ -53,6 +53,8 @@ class Labels:
 
     def _code(self, label: str) -> int:
         parts = [tidy(from_text(part)) for part in label.split(PART)]
+        if parts[0].removesuffix(".0").isdecimal():  # a code that was saved as a float
+            parts[0] = parts[0].removesuffix(".0")
         if IDENTITY in self._roles.variants and (number := _WHOLE_NUMBER.fullmatch(parts[-1])):
             parts[-1] = str(int(re.sub(r"\D", "", number[1])))  # however a spreadsheet has dressed it
         if not parts[0] and self._roles.symbol is not None and parts[-1] and IDENTITY in self._roles.variants:

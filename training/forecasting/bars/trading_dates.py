@@ -24,7 +24,7 @@ def trading_dates(times: Micros, zone: str | None) -> Micros | None:
     clocks = np.unique(instants % DAY)
     if clocks[-1] - clocks[0] > HOUR or not np.isin(clocks, _MIDNIGHTS).all() or (clocks == _NOON).all():
         return None
-    if zone is None and clocks[0] < _EVENING:
+    if zone is None and clocks[-1] < _EVENING:
         return None
     days = instants // DAY
     weekdays = (days + 3) % 7
