@@ -78,7 +78,7 @@ def test_trials_with_other_windows_take_the_same_test_and_never_see_the_test_spl
 
     for file in (tmp_path / "data").iterdir():
         bars = pd.read_csv(file)
-        bars.loc[len(bars) - 30 :, ["open", "high", "low", "close"]] *= 1.5
+        bars.loc[len(bars) - 30 :, ["open", "high", "low", "close"]] *= 1.3  # short of a jump like a split
         bars.to_csv(file, index=False)
     second = swept(config, vary, overrides=overrides)
     assert [trial["metrics"] for trial in second["trials"]] == [trial["metrics"] for trial in first["trials"]]
