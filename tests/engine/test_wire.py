@@ -33,6 +33,7 @@ def test_plain_data_arrives_as_it_was(value):
 def test_a_table_arrives_as_it_was():
     times = pd.date_range("2020-01-01", periods=2, unit="us")
     table = pd.DataFrame({"symbol": ["A", "B"], "origin": times, "step": [1, 2], "close": [0.1, np.nan]})
+    table = table.assign(version=pd.array([1, None], "Int64"), until=times.tz_localize("Asia/Tokyo"), flags="")
     pd.testing.assert_frame_equal(decode(encode([table, 1]))[0], table, check_exact=True)
 
 

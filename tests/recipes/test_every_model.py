@@ -32,7 +32,7 @@ MODELS = {
     "bolt": ("forecasting", ["predictor.init={bolt}", "predictor.fresh=false"]),
     "chronos2": ("forecasting", ["predictor.init={chronos2}", "predictor.fresh=false", LORA]),
     "causal-lm-lora": ("text.causal_lm", [LORA]),
-    "chat": ("text.causal_lm", ["data.path={chats}", "data.weights=null", "data.context=64"]),
+    "chat": ("text.causal_lm", ["data.path={chats}", "data.weights=null", "data.context=64", "validate.answers=6"]),
     "own": (None, []),
 }
 SHORT = ["predictor.steps=2", "predictor.batch_size=7", "predictor.validate_every=2", "precision=fp32"]
