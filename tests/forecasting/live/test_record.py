@@ -42,10 +42,11 @@ def weekly(bars):
     return weeks.agg({"open": "first", "high": "max", "low": "min", "close": "last", "volume": "sum"}).reset_index()
 
 
-def record_as_4afaaed_did(config, bars=None, scheduled=False, **options):
+def record_as_4afaaed_did(config, bars=None, scheduled=False, hours_early=0, **options):
     bars = pd.concat(own.assign(symbol=symbol) for symbol, own in bars.items())
     table = stagetune.load(config).predict(bars, **options)
     table["flags"] = table["flags"].str.replace("seen", "")
+    table[["origin", "timestamp"]] -= pd.Timedelta(hours=hours_early)
     entry = Entry(version=1, first=table.origin.min(), last=table.origin.max(), scheduled=scheduled)
     ledger_of(config).add(lambda _: (entry, table.to_parquet(index=False)))
     return table
@@ -305,3 +306,20 @@ def test_a_bar_that_was_dated_in_the_future_stops_no_later_correction(config):
     arrive(config, 320)
     tick(config)
     assert standing(config).set_index(["symbol", "origin", "step"]).last_close["AAA", "2024-12-31", 1] == AAA.close[319]
+
+
+def test_an_old_record_of_bars_stamped_on_the_evening_before_is_scored_once(config):
+    bars = {symbol: bars[:318] for symbol, bars in BARS.items()}
+    table = record_as_4afaaed_did(config, bars, scheduled=True, hours_early=9, horizon=1)
+    arrive(config, 318)
+    tick(config)
+    arrive(config, 320)
+    document = stagetune.score(config)
+    assert_agrees(document, table.assign(origin=AAA.timestamp[317]), CLOSES, 12)
+    assert document["unmatched"] == 0
+    assert len(outlook(config).symbols.rows) == 2
+
+
+def test_an_old_record_that_is_stamped_at_the_close_is_not_moved_to_the_next_day(config):
+    record_as_4afaaed_did(config, {"AAA": AAA[:316]}, scheduled=True, hours_early=-16)
+    assert stagetune.score(config)["unmatched"] == 1

@@ -54,6 +54,7 @@ class Made:
     slip: float
     last_close: float
     version: int
+    is_seen: bool
 
 
 class Machine:
@@ -90,10 +91,11 @@ class Machine:
     def expect(self, symbol, row, is_tick):
         """Whether a forecast from that bar should be added."""
         key, slip = (symbol, row), self.slip_at(symbol, row)
-        is_open = row == self.rows[symbol] - 1
-        stands = key not in self.standing or (is_open and self.standing[key].slip != slip)
+        old, is_seen = self.standing.get(key), DAYS[row] < self.used
+        is_open = row == self.rows[symbol] - 1 and (not is_seen or not old or old.is_seen)
+        stands = not old or (is_open and old.slip != slip)
         if stands:
-            self.standing[key] = Made(slip, self.bars(symbol).close[row], self.version)
+            self.standing[key] = Made(slip, self.bars(symbol).close[row], self.version, is_seen)
         is_added = (self.last_sent.get(key), self.last_kept.get(key)) != (slip, slip) if is_tick else stands
         if is_added:
             self.last_kept[key] = slip
@@ -163,13 +165,11 @@ class Machine:
     def score(self):
         if not self.standing:
             return
-        document, ledger = stagetune.score(self.config), ledger_of(self.config)
-        seen = recorded(ledger, ledger.entries()).query("seen")
-        seen = set(zip(seen.symbol, DAYS.searchsorted(seen.origin), strict=True))
+        document = stagetune.score(self.config)
         arrived = [
             made.slip == 1
             for (symbol, row), made in self.standing.items()
-            if row + HORIZON < self.rows[symbol] and (symbol, row) not in seen
+            if row + HORIZON < self.rows[symbol] and not made.is_seen
         ]
         assert (document["scored"], document["corrected"]) == (sum(arrived), len(arrived) - sum(arrived))
         assert sum(document[name] for name in ("scored", *LEFT_OUT)) == len(self.standing)
@@ -179,9 +179,9 @@ class Machine:
         found = locate_model(RECIPES, self.config)
         assert found.warning is None
         assert np.isfinite(stagetune.load(self.config).predict(self.bars("AAA"), raw=True, paths=2).close).all()
-        learnt = Card.read(found.folder).lineage.trained_until
-        assert self.learnt is None or learnt >= self.learnt
-        self.learnt, self.version = learnt, found.version.number
+        lineage = Card.read(found.folder).lineage
+        assert self.learnt is None or lineage.trained_until >= self.learnt
+        self.learnt, self.used, self.version = lineage.trained_until, lineage.used_until, found.version.number
 
     def check_the_record(self):
         files = {file: file.read_bytes() for file in self.config.parent.glob(".stagetune/names/bars/ledger/**/*.*")}

@@ -12,7 +12,7 @@ from stagetune.training.forecasting.calibration import QUANTILES
 from stagetune.training.forecasting.config import ForecastConfig
 from stagetune.training.forecasting.live.arrivals import Arrivals, newest_times
 from stagetune.training.forecasting.live.current import current_bars
-from stagetune.training.forecasting.live.cutoffs import with_cutoffs
+from stagetune.training.forecasting.live.old_records import on_trading_dates, with_cutoffs
 from stagetune.training.forecasting.live.promise import broken_promises
 from stagetune.training.forecasting.live.recording import PAIR, recorded
 from stagetune.training.forecasting.live.summary import score_arrivals
@@ -43,7 +43,8 @@ def outlook_of(plan: Plan, config: ForecastConfig, ledger: Ledger) -> Outlook:
     if table.empty:
         return Outlook(problems=ledger.problems)
     with current_bars(plan) as bars:
-        arrivals = Arrivals(with_cutoffs(table, plan), bars, config.data.lookbacks[-1])
+        table = with_cutoffs(on_trading_dates(table, bars), plan)
+        arrivals = Arrivals(table, bars, config.data.lookbacks[-1])
         page = score_arrivals(arrivals).page
         warnings = [*page.warnings, *broken_promises(ledger, bars, config.data)]
         newest = _newest(table, arrivals)

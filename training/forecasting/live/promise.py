@@ -8,6 +8,7 @@ import numpy as np
 from stagetune.training.forecasting.bars.arrays import Bars
 from stagetune.training.forecasting.config import DataSettings
 from stagetune.training.forecasting.live.arrivals import Arrivals, newest_times
+from stagetune.training.forecasting.live.old_records import on_trading_dates
 from stagetune.training.forecasting.live.recording import recorded
 from stagetune.training.forecasting.scoring.scorecard import Scorecard
 from stagetune.training.forecasting.scoring.significance import FEWEST_BLOCKS, compare_losses
@@ -30,7 +31,7 @@ def broken_promises(ledger: Ledger, bars: Bars, data: DataSettings) -> list[str]
     table = recorded(ledger, entries)
     has_promise = np.array(["change" in entry.promised for entry in entries], bool)
     table = table[(table["origin"] >= since) & has_promise[table["entry"]]]
-    if table.empty or (table := Arrivals(table, bars, data.lookbacks[-1]).table).empty:
+    if table.empty or (table := Arrivals(on_trading_dates(table, bars), bars, data.lookbacks[-1]).table).empty:
         return ledger.problems
 
     card = Scorecard(table)

@@ -47,7 +47,7 @@ def record(
     def entry_of_new(entries: list[Entry]) -> tuple[Entry, bytes] | None:
         nonlocal new
         earlier = all_rows_for(ledger, entries, heads)
-        before = _beside(heads, _standing(earlier))
+        before = _beside(heads, standing(earlier))
         replaces = _is_outdated(heads, before) | (before["revision"] == UNCHECKED)
         replaces &= _is_open(ledger, entries, heads[replaces], newest or {}).reindex(heads.index, fill_value=False)
         replaces &= before["seen"].eq(True) | ~heads["flags"].str.contains(SEEN)  # or the model knows a later bar
@@ -73,7 +73,7 @@ def record(
 
 def recorded(ledger: Ledger, entries: Sequence[Entry]) -> pd.DataFrame:
     """The rows that stand, with `entry`, each one's place among these, and `seen` as `read_forecasts` has it."""
-    return _standing(_all_rows(ledger, entries)).drop(columns="scheduled")
+    return standing(_all_rows(ledger, entries)).drop(columns="scheduled")
 
 
 def all_rows_for(ledger: Ledger, entries: Sequence[Entry], pairs: pd.DataFrame) -> pd.DataFrame:
@@ -129,7 +129,7 @@ def _all_rows(ledger: Ledger, entries: Sequence[Entry]) -> pd.DataFrame:
     return table.assign(seen=table["flags"].str.contains(SEEN))
 
 
-def _standing(rows: pd.DataFrame) -> pd.DataFrame:
+def standing(rows: pd.DataFrame) -> pd.DataFrame:
     rows = rows[rows["revision"] == rows.groupby(PAIR)["revision"].transform("max")]
     return rows[rows["entry"] == rows.groupby(PAIR)["entry"].transform("min")]
 

@@ -15,8 +15,8 @@ from stagetune.training.forecasting.live.breaks import refuse_jumps
 from stagetune.training.forecasting.live.comparison import compare_tables
 from stagetune.training.forecasting.live.contestants import contestants, count_overruled
 from stagetune.training.forecasting.live.current import current_bars
-from stagetune.training.forecasting.live.cutoffs import with_cutoffs
 from stagetune.training.forecasting.live.matching import matched
+from stagetune.training.forecasting.live.old_records import on_trading_dates, with_cutoffs
 from stagetune.training.forecasting.live.promise import broken_promises
 from stagetune.training.forecasting.live.recording import recorded, with_recorded_basis
 from stagetune.training.forecasting.live.summary import Scored, score_arrivals, verdict_of, warnings_of
@@ -62,7 +62,7 @@ def _score_ledger(plan: Plan, ledger: Ledger, by: str | None) -> Scored:
         cause = "; ".join(ledger.problems) or "no forecast has been recorded"
         raise InputError(cause, place=plan.config.name, fix=fix)
     with current_bars(plan) as bars:
-        arrivals = Arrivals(with_cutoffs(table, plan), bars, data.lookbacks[-1])
+        arrivals = Arrivals(with_cutoffs(on_trading_dates(table, bars), plan), bars, data.lookbacks[-1])
         refuse_jumps(arrivals.jumps, bars)
         return _warning(score_arrivals(arrivals, by), broken_promises(ledger, bars, data))
 
