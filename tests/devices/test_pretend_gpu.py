@@ -49,19 +49,17 @@ def test_each_batch_is_made_before_the_last_step_is_waited_for_and_the_model_is_
         order, output = [], tmp_path / str(prefetches)
         output.mkdir()
         monkeypatch.setattr(objective.PredictorObjective, "prefetches", prefetches)
-        monkeypatch.setattr(
-            objective.PredictorObjective, "batch", lambda *given: order.append("batch") or batch(*given)
-        )
+        monkeypatch.setattr(objective.PredictorObjective, "batch", lambda *given: order.append("made") or batch(*given))
         job = spec.model_copy(update={"output": output, "work": f"work/{prefetches}"}).job(
             lambda event: order.append(event["kind"])
         )
         with pretend_gpu():
             spec.function()(job, World(GPU))
-        return [kind for kind in order if kind in ("batch", "step")], (output / "model.safetensors").read_bytes()
+        return [kind for kind in order if kind in ("made", "step")], (output / "model.safetensors").read_bytes()
 
     (early, model), (late, expected) = train(True), train(False)
-    assert early == ["batch", "batch", "step", "batch", "step"]
-    assert late == ["batch", "step", "batch", "step"]
+    assert early == ["made", "made", "step", "made", "step"]
+    assert late == ["made", "step", "made", "step"]
     assert model == expected
 
 
