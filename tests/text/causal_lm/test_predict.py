@@ -33,6 +33,18 @@ def test_a_seed_repeats_and_leaves_the_callers_generator_alone(trained):
     assert torch.equal(torch.get_rng_state(), state)
 
 
+@pytest.mark.parametrize("setting", [{"min_p": 0.9}, {"typical_p": 0.1}], ids=str)
+def test_sampling_follows_the_models_generation_config(published, encoder, tmp_path, setting):
+    model = AutoModelForCausalLM.from_pretrained(folder := shutil.copytree(published, tmp_path / "model"))
+    model.generation_config.update(do_sample=True, **setting)
+    model.generation_config.save_pretrained(folder)
+    given, options = torch.tensor(encoder.encode(["One"])), {"max_new_tokens": 8, "temperature": 0.8, "top_p": 0.95}
+    torch.manual_seed(0)
+    tokens = model.generate(given, top_k=0, suppress_tokens=range(320, 328), **options)[0].tolist()
+    ours, without = (RECIPE.load(it).predict("One", **options) for it in (folder, published))
+    assert "One" + ours == encoder.decode(tokens) != "One" + without
+
+
 def test_prompt_and_continuation_may_be_longer_than_the_context(published):
     """GPT-2 has no position past its context, so it would raise."""
     assert len(RECIPE.load(published).predict("One morning " * 30, max_new_tokens=40, greedy=True)) >= 20

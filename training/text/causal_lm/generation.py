@@ -3,11 +3,22 @@
 import inspect
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any, NamedTuple
 
 import torch
 from pydantic import Field, NonNegativeInt, PositiveInt
-from transformers import LogitsProcessorList, TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
+from transformers import (
+    EpsilonLogitsWarper,
+    EtaLogitsWarper,
+    LogitsProcessorList,
+    MinPLogitsWarper,
+    TemperatureLogitsWarper,
+    TopHLogitsWarper,
+    TopKLogitsWarper,
+    TopPLogitsWarper,
+    TypicalLogitsWarper,
+)
 
 from stagetune.training.engine.quiet import quiet
 from stagetune.training.pipeline.config.schema import NonNegative, Section
@@ -69,15 +80,27 @@ class _Sequence:
         return self.stopped or len(self.tokens) >= self.wanted
 
 
+def _warpers(model: LanguageModel, sampling: Sampling) -> list[Any]:
+    """In transformers' order. Those that have no option come from the model's generation config."""
+    own: Any = model.generation_config
+    steps: list[tuple[Any, float | None]] = [
+        (TemperatureLogitsWarper, float(sampling.temperature)),
+        (TopHLogitsWarper, own.top_h),
+        (TopKLogitsWarper, sampling.top_k),
+        (TopPLogitsWarper, sampling.top_p < 1 and sampling.top_p),
+        (MinPLogitsWarper, own.min_p),
+        (TypicalLogitsWarper, own.typical_p != 1 and own.typical_p),
+        (EpsilonLogitsWarper, own.epsilon_cutoff),
+        (partial(EtaLogitsWarper, device=str(model.device)), own.eta_cutoff),
+    ]
+    return [warper(value) for warper, value in steps if value]
+
+
 class Writer:
     def __init__(self, model: LanguageModel, encoder: Encoder, sampling: Sampling) -> None:
         self._model, self._encoder = model, encoder
         self._limit = min(filter(None, [sampling.max_context, longest_context(model)]), default=None)
-        self._warpers: list[Any] = []
-        if not sampling.greedy and sampling.temperature:
-            self._warpers += [TemperatureLogitsWarper(float(sampling.temperature))]
-            self._warpers += [TopKLogitsWarper(sampling.top_k)] if sampling.top_k else []
-            self._warpers += [TopPLogitsWarper(sampling.top_p)] if sampling.top_p < 1 else []
+        self._warpers = [] if sampling.greedy or not sampling.temperature else _warpers(model, sampling)
 
     def stops(self, end_of_turn: int | None) -> set[int]:
         return {self._encoder.end, *own_stops(self._model), *([] if end_of_turn is None else [end_of_turn])}
