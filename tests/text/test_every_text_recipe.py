@@ -11,10 +11,13 @@ import pytest
 from stagetune.training.pipeline.config.loading import config_from_overrides, load_config
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.sources.resolver import Resolver
+from stagetune.training.pipeline.sources.source import SourceFile
 from stagetune.training.recipes import RECIPES
 from stagetune.training.text.causal_lm.demo import fable
+from stagetune.training.text.data_files import named_as_held_out
 from stagetune.training.text.grapher.demo import made_up
 from stagetune.training.text.predict import as_json, write_results
+from stagetune.training.text.splits import HELD_OUT
 from stagetune.training.text.translation.demo import sentences
 
 RECORDS = {
@@ -41,8 +44,8 @@ class Data:
 
     def trained_on(self, *paths, **split):
         recipe, config = self.config(*paths, **split)
-        sources = recipe.data(config, Resolver(self.folder.parent / "digests.json"))
-        return [file.name for role, source in sources.items() if role not in split for file in source.files]
+        sources = recipe.data(recipe.completed(config), Resolver(self.folder.parent / "digests.json"))
+        return [file.name for role, source in sources.items() if role not in HELD_OUT for file in source.files]
 
     def warnings(self, *paths, **split):
         recipe, config = self.config(*paths, **split)
@@ -83,9 +86,30 @@ def test_text_that_two_splits_share_is_counted(data):
     assert warnings.count("also has") == 2
 
 
-def test_a_file_named_test_is_remarked_on_and_init_holds_it_out(data):
+@pytest.mark.parametrize(
+    ("names", "held_out"),
+    [
+        ("a.txt test.txt dev/a.txt val-00001-of-00002.parquet", "test.txt dev/a.txt val-00001-of-00002.parquet"),
+        ("chats.jsonl chats_test.jsonl", "chats_test.jsonl"),
+        ("train.de test_2016_flickr.de", "test_2016_flickr.de"),
+        ("a.txt blood-test-results.txt dev-notes.md", ""),
+        ("test.txt dev.txt", ""),
+    ],
+)
+def test_which_names_are_those_of_splits(names, held_out):
+    named = named_as_held_out(SourceFile(name, name, 1, "") for name in names.split())
+    assert {file.name for files in named.values() for file in files} == set(held_out.split())
+
+
+def test_a_file_named_test_is_held_out_unless_the_config_says_otherwise(data):
     shutil.move(data.folder / "c.jsonl", data.folder / "test.jsonl")
-    assert "Read as training data: test.jsonl" in data.warnings(".", validation="b.jsonl")
+    for path in (".", "*.jsonl"):
+        assert data.trained_on(path, validation="b.jsonl") == ["a.jsonl"]
+        assert "Read as training data" not in data.warnings(path, validation="b.jsonl")
+    assert "Read as training data: test.jsonl" in data.warnings("a.jsonl", "test.jsonl", validation="b.jsonl")
+    recipe, config = data.config(".")
+    config.data.split.test = 0.1
+    assert recipe.completed(config).data.split.test == 0.1
     recipe, config = data.config(".")
     (written := data.folder.parent / "mine.yaml").write_text(recipe.suggest(config, "data"), encoding="utf-8")
     split = load_config(RECIPES, written)[1].data.split

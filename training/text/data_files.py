@@ -17,6 +17,7 @@ Files = Mapping[str, Sequence[SourceFile]]
 _SPLIT_WORDS = {"train": "train", "training": "train", "test": "test"} | dict.fromkeys(
     ("dev", "val", "valid", "validation"), "validation"
 )
+_SPLIT_ALONE = re.compile(rf"(^|/)({'|'.join(_SPLIT_WORDS)})([\d_-]|of)*[./]")
 
 Entries = list[tuple[str, list[SourceFile]]]
 """The locations in a list of paths, each with the files that are read there."""
@@ -52,9 +53,26 @@ def training_files(files: Files) -> list[SourceFile]:
 
 
 def named_as_held_out(files: Iterable[SourceFile]) -> dict[str, list[SourceFile]]:
-    """Files such as dev.json and test.json, by split, if there are others to train on."""
-    named = defaultdict(list)
-    for file in files:
-        splits = {_SPLIT_WORDS[word] for word in re.split("[^a-z]+", file.name.lower()) if word in _SPLIT_WORDS}
-        named[splits.pop() if len(splits) == 1 else "train"].append(file)
+    """Files such as dev.json and test.json, by split, if there are others to train on.
+
+    Unless some file is named for training, the word must stand alone or be all that tells a file from another,
+    since blood-test-results.txt is no split.
+    """
+    words = {file: re.findall("[a-z]+", file.name.lower()) for file in files}
+    has_training = any(_SPLIT_WORDS.get(word) == "train" for own in words.values() for word in own)
+    names, named = set(map(tuple, words.values())), defaultdict(list)
+    for file, own in words.items():
+        splits = {_SPLIT_WORDS[word] for word in own if word in _SPLIT_WORDS}
+        rest = tuple(word for word in own if word not in _SPLIT_WORDS)
+        is_split = len(splits) == 1 and (has_training or rest in names or _SPLIT_ALONE.search(file.name.lower()))
+        named[splits.pop() if is_split else "train"].append(file)
     return dict(named) if named.pop("train", None) else {}
+
+
+def held_out_by_name(entries: Mapping[str, Entries], split: TextSplit) -> dict[str, list[SourceFile]]:
+    """For the splits that a config leaves unset. A file that `data.path` itself names is meant for training."""
+    training = [entry for role, own in entries.items() if not role.startswith(HELD_OUT) for entry in own]
+    named = named_as_held_out(file for _, files in training for file in files)
+    listed = {location for location, _ in training}
+    found = {name: [file for file in files if file.url not in listed] for name, files in named.items()}
+    return {name: files for name, files in found.items() if files and name not in split.model_fields_set}

@@ -10,9 +10,9 @@ from typing import Any
 import yaml
 
 from stagetune.training.pipeline.recipe import Inspection
+from stagetune.training.pipeline.sources.source import SourceFile
 from stagetune.training.report.panel import Panel, Table
-from stagetune.training.text.data_files import Files, named_as_held_out, training_files
-from stagetune.training.text.splits import HELD_OUT, TextSplit
+from stagetune.training.text.splits import HELD_OUT
 
 
 def inspection(
@@ -54,15 +54,8 @@ def as_yaml(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def hold_out_by_name(split: TextSplit, files: Files, path: str) -> dict[str, list[str]]:
-    """If `path`, as YAML, is one folder, points `split` at the files there that are named after a split.
-
-    Returns each split's files as the config should name them.
-    """
-    folder, written = yaml.safe_load(path), split.paths()
-    if isinstance(folder, str) and not glob.has_magic(folder):
-        for name, own in named_as_held_out(training_files(files)).items():
-            if name not in written:
-                setattr(split, name, [file.url for file in own])
-                written[name] = [posixpath.join(folder, file.name) for file in own]
-    return written
+def as_written(files: Sequence[SourceFile], path: str) -> list[str]:
+    """As a config should name these files, which were found under `path`, in YAML."""
+    folder = yaml.safe_load(path)
+    is_folder = isinstance(folder, str) and not glob.has_magic(folder)
+    return [posixpath.join(folder, file.name) if is_folder else file.url for file in files]

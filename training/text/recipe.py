@@ -23,9 +23,9 @@ from stagetune.training.pipeline.sources.source import Source
 from stagetune.training.pipeline.stage import VALIDATE
 from stagetune.training.registry.ancestry import Ancestor
 from stagetune.training.registry.exporting import ExportOptions
-from stagetune.training.text.data_files import Entries, Files
-from stagetune.training.text.inspection import Suggestion, hold_out_by_name
-from stagetune.training.text.splits import FINGERPRINTS_FILE, TextConfig
+from stagetune.training.text.data_files import Entries, Files, held_out_by_name
+from stagetune.training.text.inspection import Suggestion, as_written
+from stagetune.training.text.splits import FINGERPRINTS_FILE, HELD_OUT, TextConfig
 
 C = TypeVar("C", bound=TextConfig)
 R = TypeVar("R")
@@ -51,12 +51,17 @@ class TextRecipe(Recipe[C]):
 
         return {role: resolve(entries) for role, entries in self._entries(config).items()}
 
+    def completed(self, config: C, resolver: Resolver | None = None) -> C:
+        return self._holding_out(config)
+
     def inspect(self, config: C) -> Inspection:
+        config = self._holding_out(config)
         return self._function("inspection:inspect", Inspection)(config.data, self._files(config))
 
     def suggest(self, config: C, path: str) -> str:
-        config = config.model_copy(deep=True)
-        held_out = hold_out_by_name(config.data.split, self._files(config), path)
+        named = held_out_by_name(self._entries(config), config.data.split)
+        held_out = config.data.split.paths() | {name: as_written(files, path) for name, files in named.items()}
+        config = self._holding_out(config)
         suggestion = self._function("inspection:suggest", Suggestion)(config.data, self._files(config))
         return suggestion.config_text(self.name, path, held_out, config.data.encoding)
 
@@ -95,6 +100,15 @@ class TextRecipe(Recipe[C]):
 
     def predict(self, model: Path, request: PredictRequest) -> None:
         resolve_name(self.entry("predict:predict"))(model, request)
+
+    def _holding_out(self, config: C) -> C:
+        """With the files that are named after a split as that split, unless it is set."""
+        if config.data.split.model_fields_set >= set(HELD_OUT):
+            return config
+        config = config.model_copy(deep=True)
+        for name, files in held_out_by_name(self._entries(config), config.data.split).items():
+            setattr(config.data.split, name, [file.url for file in files])
+        return config
 
     def _entries(self, config: C) -> dict[str, Entries]:
         return self._function("data.files:find_files", dict[str, Entries])(config.data)

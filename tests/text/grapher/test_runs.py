@@ -116,10 +116,9 @@ def test_init_holds_out_the_files_named_for_it(tmp_path):
     (tmp_path / "data" / "README.md").write_text("Not data.")
     shutil.copy(tmp_path / "data" / "dev.json", tmp_path / "data" / "train_dev.json")
     _, pooled = config_from_overrides({"grapher": RECIPE}, ["recipe=grapher", f"data.path={tmp_path / 'data'}"])
-    assert any("Read as training data: test.json" in it for it in RECIPE.inspect(pooled).document["warnings"])
-
     (tmp_path / "mine.yaml").write_text(RECIPE.suggest(pooled, "data"))
     document = RECIPE.inspect(load_config({"grapher": RECIPE}, tmp_path / "mine.yaml")[1]).document
+    assert document["splits"] == RECIPE.inspect(pooled).document["splits"]
     assert {name: split["sentences"] for name, split in document["splits"].items()} == {
         "train": 82,
         "validation": 10,

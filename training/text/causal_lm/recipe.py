@@ -50,6 +50,7 @@ class CausalLM(TextRecipe[CausalLMConfig]):
     )
 
     def completed(self, config: CausalLMConfig, resolver: Resolver | None = None) -> CausalLMConfig:
+        config = self._holding_out(config)
         if config.data.format == "text" or config.leaves_nothing_to_the_data:
             return config
         from stagetune.training.text.causal_lm.chat.defaults import Survey, completed
@@ -66,12 +67,12 @@ class CausalLM(TextRecipe[CausalLMConfig]):
             reading = config.data.model_dump(include={"text_field", "format", "ignore", "encoding"})
             found = resolver.remembered(["survey", digests, reading], look)
         survey = Survey(*json.loads(found))
-        return completed(config, survey, files) if survey.chats else config
+        return completed(config, survey) if survey.chats else config
 
     def inspect(self, config: CausalLMConfig) -> Inspection:
         from stagetune.training.text.causal_lm.inspection import inspect
 
-        config = self.completed(config) if config.names_a_model else config
+        config = self.completed(config) if config.names_a_model else self._holding_out(config)
         return inspect(config, self._files(config))
 
     def load_for(self, config: CausalLMConfig, model: Path, device: str, version: int) -> LoadedModel:

@@ -1,6 +1,5 @@
 """The settings that suit some chats. `init` writes them, and a config that leaves one out gets it."""
 
-import glob
 import json
 from collections.abc import Iterable
 from contextlib import suppress
@@ -14,7 +13,6 @@ from stagetune.training.pipeline.errors import StagetuneError
 from stagetune.training.pipeline.sources.hub import small_files
 from stagetune.training.text.causal_lm.config import DEFAULT_CHAT_MODEL, CausalLMConfig, Data, PredictorSettings
 from stagetune.training.text.causal_lm.data.documents import DocumentReader, Record
-from stagetune.training.text.data_files import Files, named_as_held_out, training_files
 from stagetune.training.text.splits import HELD_OUT
 
 LORA_RANK = 16
@@ -57,7 +55,7 @@ class Survey:
         return 8 if self.chats < 10 * _CHATS_TO_SEE else 32
 
 
-def completed(given: CausalLMConfig, survey: Survey, files: Files) -> CausalLMConfig:
+def completed(given: CausalLMConfig, survey: Survey) -> CausalLMConfig:
     config = given.model_copy(deep=True)
     config.predictor = _predictor(config.predictor, survey)
     if "init" not in config.tokenizer.model_fields_set and not config.predictor.init.startswith(SCRATCH):
@@ -65,11 +63,9 @@ def completed(given: CausalLMConfig, survey: Survey, files: Files) -> CausalLMCo
     data = config.data
     if "context" not in data.model_fields_set:
         data.context = min(survey.context, _positions(config.predictor) or survey.context)
-    first, *others = (location for source in data.path.values() for location in source)
-    named = {} if others or glob.has_magic(first) else named_as_held_out(training_files(files))
     for split in set(HELD_OUT) - data.split.model_fields_set:
         room = (1 - sum(it for name, it in data.split.shares().items() if name != split)) / 2
-        setattr(data.split, split, [file.url for file in named[split]] if split in named else min(survey.share, room))
+        setattr(data.split, split, min(survey.share, room))
     return config
 
 
