@@ -75,11 +75,13 @@ def test_a_greeting_is_no_answer(system):
 
 
 def test_a_text_field_wins_over_a_chat_unless_the_format_says_so():
-    record = {"text": "all of it", "instruction": "Why?", "output": "Because."}
+    record = {"text": "Q: Why? A: Because.", "instruction": "Why?", "output": "Because."}
     texts, reader = read([record])
-    assert texts == ["all of it"]
+    assert texts == [record["text"]]
     assert "set data.format to chat" in next(reader.warnings())
     assert Chat.from_json(read([record], format="chat")[0][0]) == Chat(turns("Why?", "Because."))
+    with pytest.raises(InputError, match="the field 'text' would be left out"):
+        read([record | {"text": "A passage."}], format="chat")
 
 
 def test_chats_without_an_answer_are_counted():
@@ -92,9 +94,11 @@ def test_chats_without_an_answer_are_counted():
     [
         ([{"messages": [{"role": "narrator", "content": "a"}]}], "line 1: the role 'narrator' is unknown"),
         ([{"messages": ["a", "b"]}], "'a' is not a message"),
-        ([{"messages": [{"role": "user", "text": "a"}]}], "is not a message"),
+        ([{"messages": [{"role": "user", "said": "a"}]}], "is not a message"),
+        ([{"role": "prompter", "text": "a", "parent_id": None}], "one message of a chat"),
+        ([{"q": "a", "a": "b"}], r"set data.format to chat and data.text_field to \[PROMPT, ANSWER\]"),
         ([{"messages": turns([{"type": "image"}], "a cat")}], "images and sound are not read"),
-        ([{"question": "a", "answer": ["b", "c"]}], "'b' is not a message"),
+        ([{"question": "a", "answer": ["b", "c"]}], "'answer' holds several answers"),
         ([SHAPES[0], {"text": "prose"}], "line 2: this is plain text, after chats"),
     ],
 )

@@ -18,6 +18,7 @@ from tests.text.causal_lm.test_data import inspected
 
 CASES = Path(__file__).with_name("cases")
 PAIR = {"question": "Why?", "answer": "So."}
+SO = {"role": "assistant", "content": "So."}
 CALLING = Chat(
     [
         *turns("Q"),
@@ -111,6 +112,12 @@ def test_arrow_files_are_read_and_damage_is_named():
         {"weight": 0.5},
         {"mask": "User"},
         {"is_correct": False},
+        {"isCorrect": 0},
+        {"verified": False},
+        {"feedback": "thumbs_down"},
+        {"meta": {"train": False}},
+        {"task": "Translate the question into French."},
+        {"file_name": "pier.jpg"},
         {"source": "A long article. " * 9},
         {"tool_info": {"name": "f", "description": "Looks it up."}},
     ],
@@ -136,6 +143,8 @@ def test_metadata_and_repeats_pass_and_are_listed(tmp_path):
     extra = {"id": 7, "source": "the help desk", "createdAt": "1 May", "team": "piers", "meta": {"note": "a b"}}
     extra |= {"prompt_id": "a1", "input_tokens": 9, "tags": ["a b"], "solution": "So.", "images": [], "label": "faq"}
     extra |= {"score_chosen": 8.5, "tool_choice": "auto", "system_fingerprint": "fp1", "is_correct": True}
+    extra |= {"reasoning": "off", "thinking": {"type": "enabled", "budget_tokens": 9}, "reasoning_effort": "low"}
+    extra |= {"n": 1, "filename": "times.pdf", "reviewed_by": "Ann Lee", "correctness": 0}
     write_records(tmp_path / "a.jsonl", ({"messages": turns(it, "So."), "prompt": it} | extra for it in questions(60)))
     found = inspected(path=tmp_path / "a.jsonl")
     assert found["learnt"] == ["So."] * 20
@@ -155,7 +164,15 @@ def test_named_halves_leave_no_field_behind():
 
 @pytest.mark.parametrize(
     "mark",
-    [{"masked": True}, {"label": False}, {"weight": 0}, {"train": "False"}, {"lossMask": 0}, {"training": False}],
+    [
+        {"masked": True},
+        {"label": False},
+        {"weight": 0},
+        {"train": "False"},
+        {"lossMask": 0},
+        {"training": False},
+        {"kto_tag": False},
+    ],
     ids=str,
 )
 def test_a_marked_answer_is_only_context(mark):
@@ -191,6 +208,13 @@ def test_what_is_not_learnt_is_counted():
         {"conversations": {"from": ["human", "gpt"], "value": ["Why?", "So."]}},
         {"contents": [{"role": "user", "parts": [{"text": "Why?"}]}, {"role": "model", "parts": ["So", "."]}]},
         {"messages": turns([{"type": "text", "content": "Why?"}], [{"type": "text", "text": {"value": "So."}}])},
+        {"query": "Why?", "response": "So.", "rejected_response": "No idea."},
+        {"input": {"messages": turns("Why?")}, "preferred_output": turns("", "So.")[1:], "non_preferred_output": "No"},
+        {"conversation": [{"system": "", "input": "Why?", "output": "So."}]},
+        {"conversation": [{"human": "Why?", "assistant": "So."}]},
+        {"messages": [{"role": "prompter", "text": "Why?"}, {"role": "Chatbot", "text": "So."}]},
+        {"messages": [{"type": "human", "content": "Why?"}, {"author": "bot", "content": "So."}]},
+        {"messages": [*turns("Why?"), {"role": "assistant", "content": None, "refusal": "So."}]},
     ],
 )
 def test_more_shapes_are_the_same_chat(record):
@@ -204,6 +228,9 @@ def test_more_shapes_are_the_same_chat(record):
         {"messages": [*turns("Why?"), {"role": "assistant", "content": "So.", "thinking": "Hm."}]},
         {"messages": turns("Why?", [{"type": "thinking", "thinking": "Hm.", "signature": "x"}, {"text": "So."}])},
         {"messages": turns("Why?", [{"text": "Hm.", "thought": True}, {"text": "So."}])},
+        {"messages": turns("Why?", [{"reasoningContent": {"reasoningText": {"text": "Hm."}}}, {"text": "So."}])},
+        {"messages": [*turns("Why?"), {"role": "assistant", "channel": "analysis", "content": "Hm."}, SO]},
+        {"input": "Why?", "output": [{"type": "reasoning", "summary": [{"type": "summary_text", "text": "Hm."}]}, SO]},
     ],
 )
 def test_reasoning_is_kept_wherever_it_is_written(record):
@@ -229,13 +256,16 @@ def _schema(key):
             [_schema("input_schema")],
         ),
         (
-            {"role": "model", "parts": [{"functionCall": {"name": "f", "args": {"town": "Ely"}}}]},
+            {
+                "role": "model",
+                "parts": [{"functionCall": {"name": "f", "args": {"town": "Ely"}}, "thoughtSignature": "x"}],
+            },
             {"role": "user", "parts": [{"functionResponse": {"response": {"at": 9}}}]},
             [{"functionDeclarations": [_schema("parameters")]}],
         ),
         (
             {"role": "assistant", "content": [{"toolUse": {"name": "f", "input": {"town": "Ely"}}}]},
-            {"role": "user", "content": [{"toolResult": {"content": [{"text": '{"at": 9}'}], "status": "success"}}]},
+            {"role": "user", "content": [{"toolResult": {"content": [{"json": {"at": 9}}], "status": "success"}}]},
             {"tools": [{"toolSpec": {"name": "f", "inputSchema": {"json": _schema("json")["json"]}}}]},
         ),
         (
@@ -278,6 +308,7 @@ def test_a_table_adds_nothing_to_a_call_and_a_null_that_was_meant_stays():
         ({"input": "Q", "output": [{"text": "Ely", "label": "town"}]}, "is more than text"),
         ({"question": "Q", "answer": {"text": ["a", "b"]}}, "is not text"),
         ({"messages": turns([{"type": "text", "text": "Q", "image": "a"}], "A")}, "images and sound are not read"),
+        ({"messages": [*turns("Q", "A"), {"role": "thought", "content": "Hm."}]}, "reasoning that no answer follows"),
         ({"messages": "Hello"}, "'messages' is a string"),
         ({"messages": turns("Q", [{"type": "text", "words": "A b"}])}, "a part has 'words'"),
         ({"messages": turns([{"image": {"format": "png"}}], "A")}, "images and sound are not read"),

@@ -20,7 +20,7 @@ from stagetune.training.pipeline.recipe import PredictRequest, only_texts
 from stagetune.training.pipeline.redaction import redact
 from stagetune.training.text.causal_lm.chat.chat import Chat
 from stagetune.training.text.causal_lm.chat.messages import is_message
-from stagetune.training.text.causal_lm.chat.records import ANSWERS, PAIRS, as_pair, chat_keys, read_chat
+from stagetune.training.text.causal_lm.chat.records import ANSWERS, PAIRS, as_pair, chat_keys, is_laid_out, read_chat
 from stagetune.training.text.causal_lm.chat.template import Template
 from stagetune.training.text.causal_lm.config import Data, listed
 from stagetune.training.text.causal_lm.data.documents import DocumentReader
@@ -165,7 +165,8 @@ def _question(record: object, place: str, fields: Sequence[str], ignore: Sequenc
         is_named = len(fields) == 2 and tuple(fields) not in PAIRS and record.get(fields[0]) is not None
         if (is_named or not is_known) and (name := next((name for name in fields if name in record), None)):
             record = as_pair(record, name, fields[1] if is_named and fields[1] in record else None)
-        spare = {*_EXPECTED, *fields} - {*chat_keys(record), *(asked for asked, _ in PAIRS)}
+        spare = {*_EXPECTED, *(fields if fields and is_laid_out(record, fields[0]) else fields[1:])}
+        spare -= {*chat_keys(record), *(asked for asked, _ in PAIRS)}
         record = {key: it for key, it in record.items() if key not in spare}
     chat = read_chat({"prompt": record} if isinstance(record, str) else record, place, ignore, padded)
     return Chat.from_json(chat.unanswered().to_json().encode(errors="replace").decode())

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 # Each set holds words of a field's name, in the singular.
-_MEDIA = {"image", "img", "picture", "photo", "screenshot", "audio", "speech", "video", "attachment"}
+_MEDIA = {"image", "img", "picture", "photo", "screenshot", "audio", "speech", "video", "attachment", "pdf"}
 _SAID = {
     *("question", "prompt", "instruction", "input", "query", "context", "passage", "document", "hint"),
     *("choice", "option", "candidate", "answer", "response", "completion", "output", "target", "solution", "chosen"),
@@ -19,19 +19,24 @@ _BOOKKEEPING = {
     *("category", "topic", "subject", "domain", "task", "type", "tag", "lang", "language", "locale", "country"),
     *("score", "rating", "reward", "quality", "difficulty", "level", "status", "count", "length", "token", "logprob"),
     *("date", "time", "timestamp", "created", "updated", "at", "signature", "moderation", "config", "control"),
-    "fingerprint",
+    *("fingerprint", "keyword", "intent", "effort", "by", "reviewer", "owner", "team", "department", "generator"),
 }
 _MARKING = {"loss", "train", "training", "trainable", "learn", "weight", "mask", "masked", "skip", "ignore", "exclude"}
 
-_APPROVING = {"correct", "good", "desirable", "approved", "accepted", "preferred", "valid", "keep"}
-_LEARN_IF_TRUE = {"weight", "loss", "train", "training", "trainable", "learn", "label"}
+_APPROVING = {"correct", "correctness", "good", "desirable", "approved", "accepted", "preferred", "valid", "keep"}
+_APPROVING |= {"verified", "passed", "success", "helpful", "liked"}
+_LEARN_IF_TRUE = {"weight", "loss", "train", "training", "trainable", "learn", "label", "kto_tag"}
 _LEARN_IF_TRUE |= {"loss_weight", "loss_scale", "loss_mask", "step_loss_mask", "sample_weight", "train_on_turn"}
 _LEARN_IF_FALSE = {"masked"}
 _DISAPPROVING = {"bad", "wrong", "incorrect", "rejected", "undesirable"}
+_VERDICTS = {"feedback", "verdict", "vote", "thumb", "preference"}
+_THUMBS_DOWN = {"false", "no", "negative", "down", "thumbsdown", "dislike", *_DISAPPROVING}
+_SWITCHES = {"on", "off", "true", "false", "enabled", "disabled", "adaptive", "auto", "none", "low", "medium", "high"}
 
 _TAG = re.compile(r"[!-~]+")  # one word of ASCII
-_MEDIA_FILE = re.compile(r"^data:\w+/|\.(png|jpe?g|gif|webp|bmp|tiff?|wav|mp3|flac|ogg|m4a|mp4|webm|mov|pdf)$", re.I)
-_LONGEST_LABEL = 120  # characters; a longer `source` or `task` is a text
+_MEDIA_FILE = re.compile(r"^data:\w+/|\.(png|jpe?g|gif|webp|bmp|tiff?|wav|mp3|flac|ogg|m4a|mp4|webm|mov)$", re.I)
+_SENTENCE = re.compile(r"(\S+\s+){3}.*[.?!:]\s*|.*[\u3002\uff1f\uff01]\s*", re.DOTALL)
+_LONGEST_LABEL = 120  # characters; a longer `source` or `task` is a text, and so is a sentence
 _STRUCTURE = ("role", "from", "type")
 
 
@@ -63,7 +68,7 @@ def parsed(value: object) -> Any:
 @lru_cache(1024)
 def _words(name: str) -> list[str]:
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
-    known = _MEDIA | _SAID | _BOOKKEEPING | _MARKING
+    known = _MEDIA | _SAID | _BOOKKEEPING | _MARKING | _APPROVING
     return [it if it in known else re.sub("ies$", "y", it).removesuffix("s") for it in map(str.lower, words)]
 
 
@@ -90,24 +95,46 @@ def refuse_media_and_marks(name: str, value: object) -> None:
     words = _words(name)
     ending = set(words[-1:])
     is_named = _MEDIA & set(words) and not isinstance(value, int | float) and not ending & (_BOOKKEEPING - {"url"})
-    is_file = not ending & _BOOKKEEPING and any(_TAG.fullmatch(it) and _MEDIA_FILE.search(it) for it in leaves(value))
+    may_be_file = not ending & (_BOOKKEEPING - {"name"})
+    is_file = may_be_file and any(_TAG.fullmatch(it) and _MEDIA_FILE.search(it) for it in leaves(value))
     if is_named or is_file:
         raise Fault(f"{name!r} holds {value!r:.40}, and images and sound are not read", letting_go(name))
-    is_against = isinstance(value, bool) and not set(words).isdisjoint(_DISAPPROVING if value else _APPROVING)
-    if is_against or (_MARKING & set(words) and words[-1] not in _BOOKKEEPING):
+    if _speaks_against(name, value) or (_MARKING & set(words) and words[-1] not in _BOOKKEEPING):
         cause = f"{name!r} may say what is to be learnt, in a way that is not read"
         raise Fault(cause, f"give each answer that is not to be learnt `train: false`; or, {letting_go(name)}")
+
+
+def _speaks_against(name: str, value: object) -> bool:
+    """Whether it calls the answer a bad one, or holds a field that does."""
+    if isinstance(value, Mapping):
+        return any(_speaks_against(str(key), it) for key, it in value.items())
+    words = set(_words(name))
+    if isinstance(value, str):
+        return bool(words & _VERDICTS) and re.sub("[^a-z]", "", value.lower()) in _THUMBS_DOWN
+    if isinstance(value, bool) or (value in (0, 1) and re.match("is[_A-Z]", name)):
+        against = _DISAPPROVING | _LEARN_IF_FALSE if value else _APPROVING | _LEARN_IF_TRUE
+        return bool(words & against)
+    return False
+
+
+def is_switch(value: object) -> bool:
+    """Such as `reasoning: "off"` or `thinking: {type: enabled}`: how a model was run, and nothing that it thought."""
+    said = [it for it in _values(value) if isinstance(it, str | bool)]
+    return bool(said) and all(str(it).strip().lower() in _SWITCHES for it in said)
 
 
 def is_metadata(name: str, value: object) -> bool:
     """By its name; or a number, a flag or one word, under a name that promises nothing said."""
     words = _words(name)
-    said = (bool(_SAID & set(words)) and name != "tool_choice") or len(name) == 1  # A, B and C are options
+    said = (bool(_SAID & set(words)) and name != "tool_choice") or (
+        len(name) == 1 and name != "n"
+    )  # A, B and C are options
     if said and words[-1:] in (["idx"], ["index"]):  # which option is right
         return False
     if words and words[-1] in _BOOKKEEPING:
         if isinstance(value, str):
-            return len(value) <= _LONGEST_LABEL or words[-1] in ("meta", "metadata") or bool(_TAG.fullmatch(value))
+            is_label = len(value) <= _LONGEST_LABEL and not _SENTENCE.fullmatch(value)
+            return is_label or words[-1] in ("meta", "metadata") or bool(_TAG.fullmatch(value))
         return not said or all(map(_TAG.fullmatch, leaves(value)))
     if isinstance(value, Mapping | list | bytes):
         return not said and all(isinstance(it, int | float) for it in _values(value))

@@ -12,6 +12,7 @@ from stagetune.training.text.causal_lm.chat.fields import (
     is_blank,
     is_metadata,
     is_repeated_in,
+    is_switch,
     leaves,
     letting_go,
     parsed,
@@ -38,15 +39,19 @@ PAIRS = (
     ("prompt", "response"),
     ("question", "answer"),
     ("question", "response"),
+    ("query", "response"),
     ("input", "output"),
+    ("input", "preferred_output"),
     ("prompt", "chosen"),
     ("question", "chosen"),
     ("instruction", "chosen"),
 )
-ANSWERS = ("chosen", "completion", "response", "output", "answer")
+_PREFERRED = ("chosen", "preferred_output")
+_REJECTED = ("rejected", "rejected_response", "rejected_messages", "non_preferred_output")
+ANSWERS = (*_PREFERRED, "completion", "response", "output", "answer")
 SHAPES = "messages, conversations (ShareGPT), prompt and completion, question and answer, or instruction and output"
 
-_QUESTION = ("instruction", "prompt", "question", "input", "context")  # in the order in which they are joined
+_QUESTION = ("instruction", "prompt", "question", "query", "input", "context")  # in the order in which they are joined
 _SERIALISED = re.compile(r"""\s*\[\s*\{\s*["']""")
 
 
@@ -63,6 +68,13 @@ def chat_keys(record: object) -> tuple[str, ...]:
 
 def _holds_turns(value: object) -> bool:
     return isinstance(value, list) or is_message(value) or (isinstance(value, str) and bool(_SERIALISED.match(value)))
+
+
+def is_laid_out(record: Mapping[str, Any], name: str) -> bool:
+    """Whether that field is the record's chat over again as one text, as in Alpaca, and not a passage to go with it."""
+    keys = chat_keys(record) or [asked for asked, _ in PAIRS if asked in record]
+    text = record.get(name)
+    return name not in keys and isinstance(text, str) and is_repeated_in(text, [parsed(record[key]) for key in keys])
 
 
 def as_pair(record: Mapping[str, Any], asked: str, answered: str | None = None) -> dict[str, Any]:
@@ -93,7 +105,11 @@ class _Record:
 
     def __init__(self, record: Mapping[str, Any], reader: MessageReader) -> None:
         self._reader = reader
-        self._fields = reader.fields(record)
+        self._fields = reader.fields(record := _unnested(record))
+        for name in THOUGHTS:
+            if is_switch(self._fields.get(name)):
+                reader.left_out[name] += 1
+                del self._fields[name]
         self._keys = chat_keys({key: self._fields.get(key) for key in record if key not in reader.ignore})
 
     def chat(self) -> Chat:
@@ -130,7 +146,8 @@ class _Record:
         keys = self._keys or next(((asked, "") for asked, _ in PAIRS if asked in self._fields), ())
         if not keys:
             found = ", ".join(map(repr, list(self._fields)[:30])) or "none"
-            raise Fault(f"the record is not a chat; the fields found are {found}", f"give each record {SHAPES}")
+            fix = f"set data.text_field to [PROMPT, ANSWER], or give each record {SHAPES}"
+            raise Fault(f"the record is not a chat; the fields found are {found}", fix)
         if keys == ("chosen",):
             return self._answered([], "chosen")
         if len(keys) == 2:
@@ -167,11 +184,11 @@ class _Record:
     def _answered(self, asked: list[Message], key: str) -> list[Message]:
         if (given := self._fields.pop(key, None)) is None:
             return asked
-        is_listed = _are_messages(given) or (isinstance(given, list) and any(isinstance(it, str) for it in given))
-        answer = self._reader.messages(given if is_listed else [{"role": "assistant", "content": given}])
-        if key != "chosen":
+        if isinstance(given, list) and len(given) > 1 and any(isinstance(it, str) for it in given):
+            raise Fault(f"{key!r} holds several answers: {given!r:.60}", "keep the one that is to be learnt")
+        answer = self._reader.messages(given if _are_messages(given) else [{"role": "assistant", "content": given}])
+        if key not in _PREFERRED:
             return asked + answer
-        self._reader.left_out["rejected"] += not is_blank(self._fields.pop("rejected", None))
         if answer and answer[0]["role"] != "assistant":  # the whole chat, which then repeats the prompt
             if not is_repeated_in("\n".join(leaves(answer)), [it["content"] for it in asked]):
                 raise Fault("chosen is a whole chat, and not one that the prompt begins", letting_go("prompt"))
@@ -189,12 +206,20 @@ class _Record:
             if is_blank(value):
                 continue
             refuse_media_and_marks(name, value)
-            if name != "rejected" and not is_metadata(name, value):
+            if name not in _REJECTED and not is_metadata(name, value):
                 said = said or "\n".join(leaves([messages, tools]))
                 if not is_repeated_in(said, value):
                     cause = f"the field {name!r} would be left out of the chat: {value!r:.60}"
                     raise Fault(cause, f"put what it holds into the prompt or the answer; or, {letting_go(name)}")
             self._reader.left_out[name] += 1
+
+
+def _unnested(record: Mapping[str, Any]) -> Mapping[str, Any]:
+    """`input` may be a whole request, with messages and tools of its own."""
+    request = record.get("input")
+    if isinstance(request, Mapping) and "messages" in request and record.keys().isdisjoint(request):
+        return {**record, **request, "input": None}
+    return record
 
 
 def _are_messages(value: object) -> bool:

@@ -13,7 +13,8 @@ from stagetune.training.files.records import holds_records, is_columnar, read_re
 from stagetune.training.files.text import open_text
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.text.causal_lm.chat.chat import Chat
-from stagetune.training.text.causal_lm.chat.records import SHAPES, TURNS, as_pair, chat_keys, read_chat
+from stagetune.training.text.causal_lm.chat.messages import is_spoken
+from stagetune.training.text.causal_lm.chat.records import SHAPES, TURNS, as_pair, chat_keys, is_laid_out, read_chat
 from stagetune.training.text.causal_lm.config import Data, Format
 
 Document = Callable[[], Iterable[str]]
@@ -147,11 +148,12 @@ class DocumentReader:
         return set(keys) <= set(self.fields) or all(record.get(name) is None for name in self.fields)
 
     def _renamed(self, record: object) -> object:
-        """Two text fields may name a prompt and its answer. One is set aside, since `format: chat` has been chosen."""
+        """Two text fields may name a prompt and its answer. One is set aside if it is the same chat, laid out."""
         if not isinstance(record, dict) or tuple(self.fields) == (keys := chat_keys(record)):
             return record
-        if len(self.fields) == 1 and keys:
-            return {name: value for name, value in record.items() if name != self.fields[0] or name in keys}
+        if len(self.fields) == 1 and keys and is_laid_out(record, self.fields[0]):
+            self.left_out[self.fields[0]] += 1
+            return record | {self.fields[0]: None}
         return as_pair(record, *self.fields) if len(self.fields) == 2 and record.keys() >= set(self.fields) else record
 
     def _settle(self, kind: Format, place: str) -> None:
@@ -187,8 +189,13 @@ class DocumentReader:
                 f"there is no field {' or '.join(map(repr, self.fields))}; "
                 f"the fields found are {', '.join(map(repr, list(record)[:30])) or 'none'}",
                 place=place,
-                fix=f"set data.text_field to the one that holds the text; a chat has {SHAPES}",
+                fix="set data.text_field to the one that holds the text; for chats, set data.format to chat and "
+                f"data.text_field to [PROMPT, ANSWER], or give each record {SHAPES}",
             )
+        if self.format == "auto" and is_spoken(record):
+            cause = f"the record is one message of a chat, with the role {record['role']!r}"
+            fix = "gather each chat's messages in one record, under messages; or set data.format to text"
+            raise InputError(cause, place=place, fix=fix)
         if not isinstance(text := record[name], str | None):
             raise InputError(
                 f"the field {name!r} holds {repr(text)[:60]}, which is not text",
