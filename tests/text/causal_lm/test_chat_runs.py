@@ -18,9 +18,11 @@ from stagetune.training.pipeline.recipe import PredictRequest
 from stagetune.training.recipes import RECIPES
 from stagetune.training.text.causal_lm.chat.chat import Chat
 from stagetune.training.text.causal_lm.chat.samples import Samples
+from stagetune.training.text.causal_lm.predict import _question
 from stagetune.training.text.causal_lm.recipe import RECIPE
 from tests.support.runs import Recorder, plan_of, ran, run_inline, stage
 from tests.text.causal_lm.chats import ANSWER, CHATML, call, questions, turns, write_records
+from tests.text.causal_lm.test_chat_reading import CALLING
 from tests.text.causal_lm.test_data import configured
 
 SYSTEM = "Hi"
@@ -243,3 +245,12 @@ def test_predict_drops_no_part_of_a_question(tuned):
     with pytest.raises(InputError, match="the field 'choices' would be left out"):
         model.predict(record)
     assert model.predict(record, greedy=True, ignore=["choices"]) == ANSWER
+    with pytest.raises(InputError, match="the field 'text' would be left out"):
+        _question({"question": "Why?", "text": "A passage."}, "here", ["text"], ())
+    marked = {"question": "Why?", "answer": ["So.", "Thus."], "ground_truth": "So it is.", "text": "Q: Why?"}
+    assert _question(marked, "here", ["text"], ()) == Chat(turns("Why?"))
+
+
+def test_a_prompt_is_shown_with_the_calls_and_results_that_followed_it():
+    assert CALLING.unanswered().latest_text() == 'Q\n{"name": "f", "arguments": {"town": "Ely"}}\n{"at": 9}'
+    assert Chat(turns("Q", "A", "Why?", system="Hi")).latest_text() == "Why?"

@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Annotated, Any, NamedTuple
 
 import torch
@@ -91,7 +90,7 @@ def _warpers(model: LanguageModel, sampling: Sampling) -> list[Any]:
         (MinPLogitsWarper, own.min_p),
         (TypicalLogitsWarper, own.typical_p != 1 and own.typical_p),
         (EpsilonLogitsWarper, own.epsilon_cutoff),
-        (partial(EtaLogitsWarper, device=str(model.device)), own.eta_cutoff),
+        (EtaLogitsWarper, own.eta_cutoff),
     ]
     return [warper(value) for warper, value in steps if value]
 
@@ -132,7 +131,7 @@ class Writer:
                 list(it.tokens),
                 len(it.tokens) + it.max_new_tokens,
                 self.stops(it.end_of_turn),
-                torch.Generator(self._model.device).manual_seed(it.seed),
+                torch.Generator().manual_seed(it.seed),
             )
             for it in requests
         ]
@@ -184,6 +183,8 @@ class _Chooser:
         return forced
 
     def _drawn(self, tokens: torch.Tensor, scores: torch.Tensor, random: torch.Generator) -> int:
+        """On the CPU, so that a seed gives the same text on any device."""
+        scores = scores.cpu()
         for warper in self._warpers:
             scores = warper(tokens, scores)
         return int(torch.multinomial(scores.softmax(1), 1, generator=random))

@@ -33,7 +33,10 @@ from stagetune.training.text.predict import Results, input_files, write_results
 _LIKE_A_FILE = re.compile(
     r"\w+://\S+|\S*\.(txt|md|jsonl?|ndjson|parquet|pq|arrow|csv|gz|bz2|xz|zst|zip)", re.IGNORECASE
 )
-_EXPECTED = (*ANSWERS, "reference", "expected", "target", "solution", "label")  # no part of a question
+_EXPECTED = (  # no part of a question
+    *(*ANSWERS, "answers", "reference", "references", "reference_answer", "expected", "expected_output"),
+    *("ground_truth", "ideal", "target", "solution", "label"),
+)
 _AT_ONCE = 256  # prompts that are sorted into batches before their results are written
 
 Prompt = str | Chat
@@ -127,7 +130,7 @@ def predict(folder: Path, request: PredictRequest) -> None:
         request.tell(
             f"Where a prompt has no system message, it gets that of the training chats: {generator.system!r:.80}"
         )
-    shown = (prompt if isinstance(prompt, str) else prompt.messages[-1]["content"] for prompt in prompts)
+    shown = (prompt if isinstance(prompt, str) else prompt.latest_text() for prompt in prompts)
     pairs = zip(shown, generator.stream(prompts, sampling, trust_remote_code), strict=True)
     results = ({"prompt": prompt, "completion": completion} for prompt, completion in pairs)
     write_results(request.output, results, partial(_as_paragraphs, not generator.chats), ["prompt", "completion"])
@@ -165,11 +168,16 @@ def _question(record: object, place: str, fields: Sequence[str], ignore: Sequenc
         is_named = len(fields) == 2 and tuple(fields) not in PAIRS and record.get(fields[0]) is not None
         if (is_named or not is_known) and (name := next((name for name in fields if name in record), None)):
             record = as_pair(record, name, fields[1] if is_named and fields[1] in record else None)
+        record = {key: it for key, it in record.items() if not (key in ANSWERS and _are_alternatives(it))}
         spare = {*_EXPECTED, *(fields if fields and is_laid_out(record, fields[0]) else fields[1:])}
         spare -= {*chat_keys(record), *(asked for asked, _ in PAIRS)}
         record = {key: it for key, it in record.items() if key not in spare}
     chat = read_chat({"prompt": record} if isinstance(record, str) else record, place, ignore, padded)
     return Chat.from_json(chat.unanswered().to_json().encode(errors="replace").decode())
+
+
+def _are_alternatives(answers: object) -> bool:
+    return isinstance(answers, list) and all(isinstance(it, str) for it in answers)
 
 
 def _as_paragraphs(with_prompts: bool, results: Results) -> Iterator[str]:

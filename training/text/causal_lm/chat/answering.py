@@ -95,7 +95,7 @@ class Examiner:
                 scores |= dict.fromkeys(("tool_calls_parsed", "tool_calls_matched"), scores["exact_match"])
         return Answer(
             group=turn.group,
-            prompt=turn.chat.messages[turn.position - 1]["content"],
+            prompt=turn.chat.before(turn.position).latest_text(),
             reference=said_in(message),
             completion=template.encoder.decode(written.tokens),
             scores=scores,

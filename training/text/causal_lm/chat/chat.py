@@ -74,6 +74,11 @@ class Chat:
         """Chats that share it go to the same split."""
         return plain(self.prompt).decode()
 
+    def latest_text(self) -> str:
+        """To show what is being answered: the user's last message, and any calls and results since."""
+        start = max((at for at, it in enumerate(self.messages) if it["role"] == "user"), default=0)
+        return "\n".join(map(said_in, self.messages[start:]))
+
     def answer_text(self) -> str:
         return "\n".join(said_in(self.messages[at]) for at in self.answers)
 
