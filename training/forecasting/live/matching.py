@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from stagetune.training.forecasting.bars.arrays import Bars
-from stagetune.training.forecasting.bars.cells.dates import DAY
+from stagetune.training.forecasting.bars.cells.dates import DAY, HOUR
 from stagetune.training.forecasting.bars.trading_dates import trading_dates
 from stagetune.training.forecasting.live.bar_times import (
     bar_size,
@@ -20,6 +20,8 @@ from stagetune.training.forecasting.live.bar_times import (
 from stagetune.training.forecasting.live.misfits import refuse_misfits
 from stagetune.training.forecasting.windows.splits import Times
 from stagetune.training.pipeline.errors import InputError
+
+_MOST_DAYS_CLOSED = 10
 
 
 def matched(tables: Mapping[str, pd.DataFrame], bars: Bars) -> pd.DataFrame:
@@ -47,9 +49,29 @@ def matched(tables: Mapping[str, pd.DataFrame], bars: Bars) -> pd.DataFrame:
         if (places_in(times, origins[own]) < 0).any() and not is_intraday(bar_size(times)):
             origins[own] = _by_date(written[own], origins[own], times, instants_of(bars, number))
     table = table.assign(origin=origins, expected=table["expected"] + (origins - written)).drop(columns="instant")
+    if "step" not in table:
+        table = _before_closures(table, bars)
     if "last_close" in table:
         refuse_misfits(table, bars)
     return table
+
+
+def _before_closures(table: pd.DataFrame, bars: Bars) -> pd.DataFrame:
+    """A month's end may be a Sunday. A signal from a day on which nothing traded belongs to the daily bar before it."""
+    origins, rows = table["origin"].to_numpy("datetime64[us]", copy=True), dict(rows_by_symbol(table, bars))
+    if not rows or any(bar_size(times_of(bars, number)) // HOUR not in (23, 24) for number in rows):
+        return table
+    days = dict(zip(rows, trading_days([instants_of(bars, number) for number in rows]), strict=True))
+    dates, clocks = np.divmod(origins.view(np.int64), DAY)
+    is_closed = (clocks == 0) & ~np.isin(dates, np.concatenate(list(days.values())))
+    for number, own in rows.items():
+        times = times_of(bars, number)
+        loose = own[is_closed[own] & (places_in(times, origins[own]) < 0)]
+        before = np.searchsorted(days[number], dates[loose]) - 1
+        is_near = (before >= 0) & (dates[loose] - days[number][before] <= _MOST_DAYS_CLOSED)
+        moves = is_near & ~np.isin(times[before], origins[own])
+        origins[loose[moves]] = times[before[moves]]
+    return table.assign(origin=origins)
 
 
 def _by_date(written: Times, origins: Times, times: Times, instants: Times) -> Times:
