@@ -151,3 +151,48 @@ def test_on_random_walks_under_6_percent_of_strategies_beat_equal_weight(tmp_pat
 def test_ties_are_called_wins_under_6_percent_of_the_time():
     curves = np.exp(np.random.default_rng(0).normal(0, 0.01, (3000, 51)).cumsum(axis=1))
     assert 0.01 < np.mean([chance_of_edge(curve, np.ones(51), 5) >= 0.95 for curve in curves]) < 0.06
+
+
+def period_ends(days, period):
+    return pd.Series(days).groupby(days.to_period(period)).max()
+
+
+@pytest.mark.parametrize(
+    ("kind", "rebalance"), [("halted", 5), ("delisted", 7), ("weekly", None), ("weekly", 3), ("weekly", 7)]
+)
+def test_coins_that_rank_last_change_nothing_beside_halts_or_a_sparse_table(kind, rebalance):
+    rng, frames, _, _ = drawn(0, OPEN_DAYS)
+    frames["S0"] = frames["S0"].drop({"halted": range(17, 40), "delisted": range(17, 57), "weekly": []}[kind])
+    table = signals(frames, lambda frame: rng.random(len(frame)) + (frame is frames["S0"]) * 0.8)
+    if kind == "weekly":
+        table = table[table["origin"].isin([OPEN_DAYS[0], *period_ends(OPEN_DAYS, "W")])]
+    coins = {name: gapping(n, days=EVERY_DAY[3:-2]) for n, name in enumerate("XY")}
+    before = trade(frames, table, rebalance=rebalance)
+    after = trade(frames | coins, pd.concat([table, signals(coins, {"X": -1, "Y": -2})]), rebalance=rebalance)
+    assert after.net[after.pace_of(after.portfolio)[0]] == pytest.approx(before.net, rel=1e-12)
+
+
+def test_a_week_with_a_holiday_is_not_skipped():
+    _, frames, table, _ = drawn(0, OPEN_DAYS)
+    fridays = period_ends(OPEN_DAYS, "W")
+    test = trade(frames, table[table["origin"].isin(fridays)], rebalance=5)
+    assert list(test.market.times[list(test.schedule.signals)]) == list(fridays[:-1])
+
+
+@pytest.mark.parametrize("rebalance", [None, 5])
+def test_a_daily_shortlist_is_ranked_without_the_lists_before_it(rebalance):
+    frames = {f"S{n}": gapping(n, days=OPEN_DAYS) for n in range(12)}
+    table = signals(frames, noise()).sort_values("signal").groupby("origin").tail(2)
+    test = trade(frames, table, rebalance=rebalance)
+    assert list(test.schedule.signals) == list(range(0, len(OPEN_DAYS) - 1, rebalance or 1))
+    assert {np.count_nonzero(~np.isnan(own)) for own in test.schedule.signals.values()} == {2}
+
+
+def test_a_signal_dated_on_a_sunday_is_traded_on_monday():
+    _, frames, _, _ = drawn(0, OPEN_DAYS)
+    table = signals(frames, noise())
+    fridays = table[table["origin"].isin(period_ends(OPEN_DAYS, "W"))]
+    sundays = fridays.assign(origin=fridays["origin"].dt.to_period("W").dt.end_time.dt.normalize())
+    assert trade(frames, sundays).net == pytest.approx(trade(frames, fridays).net)
+    with pytest.raises(InputError, match="their symbol has no bar at their origin"):
+        trade(frames, fridays.assign(origin=fridays["origin"] + pd.Timedelta(hours=9)))

@@ -21,7 +21,6 @@ from stagetune.training.forecasting.backtest.schedule import Schedule, spacing_o
 from stagetune.training.forecasting.bars.arrays import Bars
 from stagetune.training.forecasting.bars.not_bars import Mask
 from stagetune.training.forecasting.bars.summary import counted
-from stagetune.training.forecasting.calibration import Floats
 from stagetune.training.forecasting.live.bar_times import places_in, rows_by_symbol, times_of
 from stagetune.training.forecasting.live.breaks import refuse_jumps
 from stagetune.training.forecasting.windows.index import format_time
@@ -44,7 +43,9 @@ class Backtest:
             )
         self.by_signal = strategy.ranks_by_signal(forecasts)
         held = options.rebalance or (int(forecasts["step"].max()) if "step" in forecasts else None)
-        self.scores = strategy.scores_of(self._usable(forecasts, bars), held)
+        if (usable := self._usable(forecasts, bars)).empty:
+            raise self._nothing_to_trade()
+        self.scores = strategy.scores_of(usable, held)
         if not (rows := dict(rows_by_symbol(self.scores, bars))):
             raise self._nothing_to_trade()
         origins = self.scores["origin"].to_numpy("datetime64[us]")
@@ -57,7 +58,7 @@ class Backtest:
             self._warn_of(halted, len(self.scores), "forecast", "their origin is a bar without trading, as in a halt")
 
         self.rule = options.rule_for(len(rows))
-        self.rebalance = held or _usual_spacing(fresh, market)
+        self.rebalance = held or spacing_of(fresh, market, 0)  # the least, to trade at each origin
         self.schedule = schedule = Schedule(fresh, market, self.rule, self.rebalance)
         if not schedule.signals:
             raise self._nothing_to_trade()
@@ -167,9 +168,3 @@ class Backtest:
             place="forecasts",
             fix="check its symbols and origins against the config's data; `walk-forward` makes past forecasts",
         )
-
-
-def _usual_spacing(fresh: Floats, market: Market) -> int:
-    """So that a table without steps is traded at each of its origins."""
-    spacings = spacing_of(fresh, market)
-    return int(np.quantile(spacings[spacings > 0], 0.5, method="lower")) if spacings.any() else 1

@@ -20,6 +20,7 @@ class Portfolio:
         self._shares, self._cash = np.zeros(len(market.symbols)), 1.0
         self._gross, self._traded, self._short = np.ones(end + 1), np.zeros(end + 1), np.zeros(end + 1)
         self._valued = start = min(targets)
+        self._is_trading = market.has_bar[:, np.any(list(targets.values()), axis=0)].any(axis=1)
 
         self.holds = np.zeros((end + 1, len(market.symbols)), bool)
         """[session, symbol], at the close."""
@@ -71,7 +72,7 @@ class Portfolio:
             ):  # a bar on another grid opens before the deciding one has closed
                 is_open = is_open & market.has_bar[decided]
             is_gone = market.last_bars < session
-            if not (waiting & (is_open | is_gone)).any():
+            if not self._is_trading[session] or not (waiting & (is_open | is_gone)).any():
                 continue
             self._value_until(session - 1)
             if self.ruin is not None:
