@@ -109,3 +109,8 @@ def test_each_file_keeps_its_name_and_columns(tmp_path):
         (False, "2025-01-31 00:00:00"),
     ]
     assert len(read_tables([forecasts(), forecasts()], Reading())) == 2
+
+
+def test_one_days_file_from_bars_that_were_stamped_on_the_evening_before(match):
+    table = forecasts(rows=slice(150, 151))
+    assert list(match(table.assign(origin=table["origin"] - pd.Timedelta(hours=9)))["origin"]) == list(table["origin"])

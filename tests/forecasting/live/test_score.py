@@ -89,7 +89,7 @@ def test_every_forecast_that_is_left_out_is_counted(config):
     table = forecasts([-30, -20, -2])
     table.loc[table.symbol == "C", "flags"] = "other seen"
     table["symbol"] = table.symbol.replace("NA", "unknown")
-    table.loc[table.symbol == "=B", "origin"] -= pd.Timedelta(hours=1)
+    table.loc[table.symbol == "=B", "origin"] += pd.Timedelta(hours=1)
     document = stagetune.score(config, pd.concat([table, table.assign(**table.filter(like="close_q") * 9)]))
     counts = {name: document[name] for name in ("scored", "pending", "delisted", "seen", "unmatched")}
     assert counts == {"scored": 5, "pending": 2, "delisted": 2, "seen": 3, "unmatched": 6}
@@ -304,3 +304,9 @@ def test_a_report_replaces_only_that_of_the_same_question(config):
     questions = [(table, []), (other, []), (table, ["data.lookback=20"]), (table, ["data.adjust=false"]), (table, [])]
     reports = [stagetune.score(config, *question)["report"] for question in questions]
     assert (len(set(reports)), reports[0]) == (4, reports[-1])
+
+
+def test_a_median_that_knows_the_outcome_is_doubted_though_its_last_close_is_right(config):
+    table = forecasts(range(-60, -2))[["symbol", "origin", "step", "last_close"]]
+    outcomes = [CLOSES[row.symbol][row.origin :].iloc[1] for row in table.itertuples()]
+    assert "too good to be true" in stagetune.score(config, table.assign(close_q50=outcomes))["warnings"][0]

@@ -8,6 +8,7 @@ import pandas as pd
 from stagetune.training.forecasting.bars.arrays import Bars
 from stagetune.training.forecasting.bars.cells.dates import DAY, HOUR
 from stagetune.training.forecasting.bars.trading_dates import trading_dates
+from stagetune.training.forecasting.calibration import Floats
 from stagetune.training.forecasting.live.bar_times import (
     bar_size,
     instants_of,
@@ -18,6 +19,7 @@ from stagetune.training.forecasting.live.bar_times import (
     trading_days,
 )
 from stagetune.training.forecasting.live.misfits import refuse_misfits
+from stagetune.training.forecasting.windows.origins import CLOSE
 from stagetune.training.forecasting.windows.splits import Times
 from stagetune.training.pipeline.errors import InputError
 
@@ -33,7 +35,7 @@ def matched(tables: Mapping[str, pd.DataFrame], bars: Bars) -> pd.DataFrame:
     files = np.repeat(np.arange(len(tables)), [len(each) for each in tables.values()])
     table["file"] = pd.Categorical.from_codes(files, pd.Index(tables))
     written, instants = (table[name].to_numpy("datetime64[us]") for name in ("origin", "instant"))
-    origins = written.copy()
+    origins, lasts = written.copy(), table.reindex(columns=["last_close"])["last_close"].to_numpy()
     for number, own in rows_by_symbol(table, bars):
         times = times_of(bars, number)
         is_zoned = ~np.isnat(instants[own])
@@ -47,7 +49,7 @@ def matched(tables: Mapping[str, pd.DataFrame], bars: Bars) -> pd.DataFrame:
                 fix="name the bars' zone, such as data.timezone=UTC",
             )
         if (places_in(times, origins[own]) < 0).any() and not is_intraday(bar_size(times)):
-            origins[own] = _by_date(written[own], origins[own], times, instants_of(bars, number))
+            origins[own] = _by_date(written[own], origins[own], lasts[own], bars, number)
     table = table.assign(origin=origins, expected=table["expected"] + (origins - written)).drop(columns="instant")
     if "step" not in table:
         table = _before_closures(table, bars)
@@ -74,12 +76,20 @@ def _before_closures(table: pd.DataFrame, bars: Bars) -> pd.DataFrame:
     return table.assign(origin=origins)
 
 
-def _by_date(written: Times, origins: Times, times: Times, instants: Times) -> Times:
-    """The origins, of which those that are no daily bar's time may still name its day."""
+def _by_date(written: Times, origins: Times, lasts: Floats, bars: Bars, number: int) -> Times:
+    """The origins, of which those that are no daily bar's time may still name its day.
+
+    They may be stamped on the evening before, as the bars were until they were read. Their closes or weekdays tell.
+    """
+    times, instants = times_of(bars, number), instants_of(bars, number)
     is_loose = places_in(times, origins) < 0
     distinct, which = np.unique(written.view(np.int64), return_inverse=True)
-    if is_loose.mean() > 0.25 and (moved := trading_dates(distinct, None)) is not None:
-        written = moved[which].view("M8[us]")  # stamped on the evening before, as the bars were until they were read
+    next_days = (-(-written.view(np.int64) // DAY) * DAY).view("M8[us]")
+    closes = np.append(bars.values[bars.offsets[number] : bars.offsets[number + 1], CLOSE], np.nan)
+    if np.isclose(closes[places_in(times, next_days)], lasts)[is_loose].mean() > 0.5:
+        written = next_days
+    elif is_loose.mean() > 0.25 and (moved := trading_dates(distinct, None)) is not None:
+        written = moved[which].view("M8[us]")
     plain = times[times.view(np.int64) // DAY == trading_days([instants])[0]]  # stamped on the day of their trading
     places = places_in(plain.astype("M8[D]").astype("M8[us]"), written)
     return np.where(is_loose & (places >= 0), plain[places], origins) if len(plain) else origins

@@ -21,6 +21,7 @@ from stagetune.training.forecasting.live.promise import broken_promises
 from stagetune.training.forecasting.live.recording import recorded, with_recorded_basis
 from stagetune.training.forecasting.live.summary import Scored, score_arrivals, verdict_of, warnings_of
 from stagetune.training.forecasting.live.tables import read_tables
+from stagetune.training.forecasting.scoring.significance import FEWEST_BLOCKS
 from stagetune.training.pipeline.config.values import is_url
 from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.plan import Plan
@@ -30,6 +31,7 @@ from stagetune.training.report.page import REPORT_FILE
 from stagetune.training.store.ledger import Ledger
 
 GROUPINGS = ("symbol", "step", "month", "volatility")
+_TOO_GOOD = 0.2  # it takes a correlation of 0.6 with the returns
 
 
 def score(plan: Plan, sources: Sequence[str | pd.DataFrame], by: str | None) -> Scored:
@@ -91,6 +93,12 @@ def _score_files(
         for name, own in tables.items()
         if (count := count_overruled(own))
     ]
+    warnings += [
+        f"The median of {name} has {gain:.0%} less error than the last close, which is too good to be true of market "
+        "prices. Check that it uses no bar after its origin."
+        for name, own in arrivals.items()
+        if (gain := _gain_of_median(own.table)) > _TOO_GOOD
+    ]
     if others:
         compared = compare_tables({name: own.table for name, own in arrivals.items()})
         callouts = [*compared.callouts, *scored.page.callouts]
@@ -100,6 +108,15 @@ def _score_files(
             [*(panel.table for panel in compared.panels if panel.table), *scored.tables],
         )
     return _warning(scored, warnings)
+
+
+def _gain_of_median(table: pd.DataFrame) -> float:
+    """0 with so few dates that it could be luck."""
+    if table.empty or table["origin"].nunique() < FEWEST_BLOCKS * (table["step"].max() + 1):
+        return 0.0
+    errors = table[["close_q50", "last_close"]].sub(table["outcome"], axis=0).abs().div(table["last_close"], axis=0)
+    ours, still = errors.sum()
+    return float(1 - ours / still) if still else 0.0
 
 
 def _warning(scored: Scored, warnings: Sequence[str]) -> Scored:
