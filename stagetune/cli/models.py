@@ -61,7 +61,8 @@ def list_versions(config: ConfigArgument, overrides: OverrideArguments = None, a
             }
             for row in retained
         ]
-        print_json({"champion": state.champion.number if state.champion else None, "versions": versions})
+        champion, served = (version.number if version else None for version in (state.champion, state.served))
+        print_json({"champion": champion, "served": served, "versions": versions})
         return
     if not state.retained:
         console().print("No model is registered yet; `stagetune run CONFIG` trains one.")
@@ -105,8 +106,11 @@ def promote(
     recipe, settings, registry = _open(config, overrides)
     trained = [known.number for known in registry.state().retained if not known.is_initial]
     chosen = registry.version(int(named[0].removeprefix("v")) if named else version or max(trained, default=None))
+    is_refitted = bool(registry.state().copies)
     registry.promote(chosen.number, held_out)
     console().print(f"Version {chosen.number} is the champion.")
+    if is_refitted and chosen.number not in registry.state().copies:
+        console().print("It is served without having learnt from its held-out bars, until a run refits it.")
     tell_of_champion(recipe, settings, "It was promoted by hand.")
 
 

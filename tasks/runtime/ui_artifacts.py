@@ -70,7 +70,9 @@ class Verdicts:
         self, name: str, heading: str, sentences: Sequence[str], warnings: Sequence[str], places: str
     ) -> ArtifactCreate:
         rows = version_rows(self._recipe, self._state, self._store.artifacts)
-        shown = [row for place, row in enumerate(rows) if place < _MOST_VERSIONS or row.role == "champion"]
+        shown = [
+            row for place, row in enumerate(rows) if place < _MOST_VERSIONS or row.role == "champion" or row.is_served
+        ]
         page = page_of(self._client, self._config)
         paragraphs = [
             f"### {self._live}",

@@ -17,8 +17,9 @@ from stagetune.training.forecasting.card import Card
 from stagetune.training.forecasting.families import family_of
 from stagetune.training.forecasting.families.kronos.network import KronosNetwork
 from stagetune.training.forecasting.network import Distribution
+from stagetune.training.report.versions import version_rows
 from tests.forecasting.made_up import PARITY, walk, write_config, write_data
-from tests.support.runs import ran, run_inline, run_of
+from tests.support.runs import plan_of, ran, run_inline, run_of
 
 BARS = walk(400, end="2019-12-31")
 
@@ -69,6 +70,7 @@ def test_forecasts_before_the_cutoff_are_flagged_and_not_scored(old_bars):
     assert "no calibration" not in " ".join(early.attrs["notes"])
     scored = stagetune.score(config, [early])
     assert (scored["seen"], scored["scored"]) == (1, 0)
+    assert scored["verdict"] == ["No forecast can be scored."]  # and never will be
 
 
 def test_the_network_alone_has_no_score_before_the_cutoff(old_bars):
@@ -90,6 +92,22 @@ def test_a_stated_cutoff_trains_nothing_again_and_a_stored_weight_from_before_it
     (stored / "stagetune.json").write_text(json.dumps(fields))
     assert card.blend.centre > 0.5
     assert (Card.read(stored).blend.centre, Card.read(stored).lineage.cutoff) == (0, date(2024, 6, 30))
+
+
+def test_scores_that_were_stored_from_before_the_cutoff_are_not_shown(old_bars):
+    plan = plan_of(old_bars[0])
+    state = plan.registry.state()
+
+    def shown():
+        return {(bool(row.score), row.verdict) for row in version_rows(plan.recipe, state, plan.store.artifacts)}
+
+    assert state.champion.is_initial
+    assert shown() == {(True, "no clear difference")}
+    for version in state.versions.values():  # as releases without cutoffs wrote it
+        del version.config["data"]["jumps"]
+    assert shown() == {(False, "tested on seen data")}
+    state.versions[1].facts["Last bar calibrated on"] = "2024-07-01"
+    assert shown() == {(True, "no clear difference")}
 
 
 def test_a_sweep_ranks_trials_with_and_without_a_weight_on_the_same_origins(old_bars):

@@ -222,7 +222,7 @@ def test_only_a_person_goes_back_to_the_twin_and_its_age_is_measured_on_the_bars
     copy = served(config)
     assert not warns("promote.max_age=1d", "promote.refit=false")
     assert served(config) == copy
-    command("models", "promote", config, 1, "--held-out")
+    assert "until a run refits it" in " ".join(command("models", "promote", config, 1, "--held-out").stdout.split())
     assert warns("promote.max_age=11w", "promote.refit=false")
     assert not warns("promote.max_age=12w", "promote.refit=false")
     assert served(config) == served(config, held_out=True)
@@ -233,15 +233,22 @@ def hourly(folder):
     write_data(folder, {symbol: bars[:200].assign(timestamp=times) for symbol, bars in BARS.items()})
 
 
+def mistyped_year(folder):
+    arrive(folder, 1)
+    file = folder / "data/AAA.csv"
+    file.write_text(file.read_text() + "2094-12-13,100,101,99,100,900\n")
+
+
 @pytest.mark.parametrize(
     ("change", "overrides", "words"),
     [
         (lambda folder: None, ["data.until=2024-11-26"], "these bars end at 2024-11-26"),
         (hourly, [], "these are bars of 1 hour"),
+        (mistyped_year, [], "AAA has a bar that is dated in the future"),
         (lambda folder: arrive(folder, 1), ["data.path={}/data/AAA.csv"], "only 1 of the served model's 2 symbols"),
         (lambda folder: arrive(folder, 1), ["promote.refit=false"], "without promote.refit"),
     ],
-    ids=["older", "hourly", "fewer symbols", "no refit"],
+    ids=["older", "hourly", "future", "fewer symbols", "no refit"],
 )
 def test_the_served_model_only_moves_forward_on_its_own_bars(config, first_week, change, overrides, words):
     copy, before = served(config), weights(served(config))
@@ -251,6 +258,12 @@ def test_the_served_model_only_moves_forward_on_its_own_bars(config, first_week,
     assert (served(config), weights(copy)) == (copy, before)
     assert words in result.verdict[-2]
     assert any(words in warning and "models promote CONFIG 2" in warning for warning in result.warnings)
+
+
+def test_a_delisted_symbol_may_leave_the_folder(config):
+    newest = arrive(config.parent, 1)
+    (config.parent / "data/BBB.csv").unlink()
+    assert run_inline(config, LOSES).trained_until == newest
 
 
 def test_the_old_copy_is_served_until_a_new_champion_has_its_own(config):
@@ -263,6 +276,8 @@ def test_the_old_copy_is_served_until_a_new_champion_has_its_own(config):
     with pytest.raises(Interruption):
         run_inline(config, WINS, launcher=killed_at_the_refit)
     assert (plan_of(config).champion.number, served(config)) == (2, copy)
+    listed = json.loads(command("models", "list", config, "--json").stdout)
+    assert (listed["served"], [row["role"] for row in listed["versions"]]) == (1, ["still served", "champion"])
     assert run_inline(config, WINS).trained_until == newest
     assert stagetune.load(config).version == 2
 

@@ -12,6 +12,7 @@ from stagetune.training.forecasting.bars.settings import READER_VERSION, READING
 from stagetune.training.forecasting.config import RECIPE_NAME, ForecastConfig
 from stagetune.training.forecasting.families import FAMILIES, family_of
 from stagetune.training.forecasting.predicting.options import Options
+from stagetune.training.forecasting.published import was_tested_on_seen_bars
 from stagetune.training.forecasting.succession import objection
 from stagetune.training.pipeline.config.select import select
 from stagetune.training.pipeline.errors import InputError
@@ -169,6 +170,9 @@ class Forecasting(Recipe[ForecastConfig]):
         periods = [facts.get("Test period") or facts.get("Validation period", "") for facts in (ours, theirs)]
         firsts, _, lasts = zip(*(period.partition(" to ") for period in periods), strict=True)
         return bool(max(firsts) <= min(lasts))
+
+    def was_tested_on_seen(self, config: Mapping[str, Any], facts: Mapping[str, str]) -> bool:
+        return was_tested_on_seen_bars(config, facts)
 
     def findings(self, run: Finished[ForecastConfig]) -> Findings:
         from stagetune.training.forecasting.scoring.report import findings

@@ -1,7 +1,8 @@
 """The served model only moves forward, on bars of its own kind. Every `plan` asks, so only small files are read."""
 
 import json
-from datetime import datetime
+from datetime import datetime, timedelta
+from pathlib import PurePath
 from typing import Any
 
 from stagetune.training.forecasting.config import ForecastConfig
@@ -11,6 +12,9 @@ from stagetune.training.pipeline.recipe import Finished, Served
 from stagetune.training.pipeline.stage import CACHE_DATA
 from stagetune.training.store.artifacts import Manifest
 
+_STOPPED = timedelta(days=7)  # a symbol that is behind by less may only be waiting for its file
+_AHEAD = timedelta(days=100)  # of today: a bar may be stamped with the end of its quarter
+
 
 def objection(run: Finished[ForecastConfig], served: Served) -> str | None:
     def read(manifest: Manifest, name: str = CARD_FILE) -> Any:
@@ -19,7 +23,7 @@ def objection(run: Finished[ForecastConfig], served: Served) -> str | None:
     model = run.manifests[run.stages.model]
     try:
         ours, held_out, serving = (read(manifest) for manifest in (model, served.held_out, served.model))
-        lineage, first, current = (Lineage.model_validate(card["lineage"]) for card in (ours, held_out, serving))
+        lineage, current = (Lineage.model_validate(card["lineage"]) for card in (ours, serving))
         if not (their_ends := _last_bars(served.model)):  # stored without them: each symbol need only be there
             symbols = read(served.data, "symbols.json")["symbols"] if served.data else []
             their_ends = dict.fromkeys(symbols, datetime.min)
@@ -32,10 +36,15 @@ def objection(run: Finished[ForecastConfig], served: Served) -> str | None:
     newest, reached = max(our_ends.values()), max([current.used_until or datetime.min, *their_ends.values()])
     if newest < reached:
         return f"these bars end at {_shown(newest)}, and those of the served model reached {_shown(reached)}"
-    since = first.trained_until or datetime.min  # a symbol that had stopped by then may be dropped
-    trading = {symbol: end for symbol, end in their_ends.items() if end >= since or end == datetime.min}
+    if newest > datetime.now() + _AHEAD > reached:  # no run could ever follow a model that had learnt from it
+        return f"{max(our_ends, key=our_ends.__getitem__)} has a bar that is dated in the future, {_shown(newest)}"
+    latest = max(their_ends.values(), default=reached)
+    trading = {symbol: end for symbol, end in their_ends.items() if latest - end <= _STOPPED}
     kept = sum(symbol in our_ends and our_ends[symbol] >= end for symbol, end in trading.items())
-    if trading and 2 * kept <= len(trading):
+    # Half may go as time passes, such as one of two that is delisted. Naming a part of the data is another matter.
+    is_same_place = PurePath(run.config.data.path).name == PurePath(served.config["data"]["path"]).name  # if moved, too
+    is_drift = newest > reached and (is_same_place or len(our_ends) >= len(trading))
+    if trading and 2 * kept + is_drift <= len(trading):
         return f"this data is up to date for only {kept:,} of the served model's {len(trading):,} symbols"
     learnt, known = lineage.trained_until, current.trained_until
     if not run.stages.refit and learnt and known and learnt < known:

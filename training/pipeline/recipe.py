@@ -104,6 +104,8 @@ class Served:
     data: "Manifest | None"
     """Of the cache-data that it was trained on."""
 
+    config: Mapping[str, Any]
+
 
 @dataclass(frozen=True)
 class Freshness:
@@ -171,6 +173,10 @@ class Recipe(ABC, Generic[C]):
     def shares_test(self, ours: Mapping[str, str], theirs: Mapping[str, str]) -> bool:
         """Whether two versions, given by their `Findings.facts`, were tested on some of the same samples."""
         return True  # what is held out stays so as the data grows
+
+    def was_tested_on_seen(self, config: Mapping[str, Any], facts: Mapping[str, str]) -> bool:
+        """Whether the scores on a version's record are void, since its model may have learnt from their samples."""
+        return False
 
     def can_continue(self, config: C, earlier: Mapping[str, Any]) -> bool:
         """Whether a warm start can go on from a model that was made with the `earlier` config."""

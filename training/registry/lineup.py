@@ -87,7 +87,7 @@ class Lineup:
 
         if (held_out := whole(version.model)) is None:
             return None
-        served = Served(held_out, whole(copy.model if copy else None) or held_out, whole(data))
+        served = Served(held_out, whole(copy.model if copy else None) or held_out, whole(data), version.config)
         return run.plan.recipe.objection(run, served)
 
     def commit(self) -> None:

@@ -78,6 +78,8 @@ def introduction(found: FoundModel) -> str:
     if found.copy or record.get("refitted"):
         role = " (refitted; the scores are its held-out twin's)"
     scores = Scores.model_validate(record) if record.get("split") else _stored_scores(found)
+    if found.recipe.was_tested_on_seen(record["config"], record["facts"]):
+        scores = None
     return f"Using version {record['number']}{role}. {found.recipe.introduce(found.folder, scores)}".strip()
 
 

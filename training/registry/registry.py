@@ -115,7 +115,7 @@ class State:
     champions: list[int] = field(default_factory=list)
     """Champions in order; a rollback removes the last."""
 
-    champion_since: str | None = None
+    served_since: str | None = None
     rolled_back: set[str] = field(default_factory=set)
     """Identities that only a person may promote again."""
 
@@ -149,6 +149,8 @@ class State:
     def role(self, version: Version) -> str:
         if version is self.champion:
             return "champion"
+        if version is self.served:
+            return "still served"
         if version is self.rollback_target:
             return "rollback target"
         if version.number in self.retired:
@@ -158,6 +160,13 @@ class State:
         if version.identity in self.rolled_back:
             return "rolled back"
         return "former champion" if version.number in self.champions else "not promoted"
+
+    def facts_of(self, version: Version) -> dict[str, str]:
+        """A starting model has none of its own. It was scored with the model that failed to beat it."""
+        own = (
+            it for it in self.versions.values() if (it.data_digest, it.config) == (version.data_digest, version.config)
+        )
+        return version.facts or next((it.facts for it in own if it.facts), {})
 
     def with_digest(self, digest: str) -> Version | None:
         return next((v for v in self.retained if v.model.digest == digest and v.number not in self.lost), None)
@@ -175,7 +184,7 @@ class State:
 
     def apply(self, event: Change) -> None:
         self.events += 1
-        before = self.champions[-1:]
+        before, served = self.champions[-1:], self.served
         if event.registered:
             self.versions[event.registered.number] = event.registered
         if event.judged:
@@ -207,8 +216,8 @@ class State:
             self.parents = {data: number for data, number in self.parents.items() if number not in gone}
         if event.rolled_back or event.lost in (self.stand_in or 0, *before):
             self.stand_in = None
-        if self.champions[-1:] != before:
-            self.champion_since = event.time
+        if self.served is not served:
+            self.served_since = event.time
 
 
 class Registry:

@@ -13,6 +13,7 @@ from stagetune.training.store.artifacts import Artifacts
 from stagetune.training.store.records import DamagedError
 
 _VERDICTS = {"better": "better", "worse": "worse", "unclear": "no clear difference"}
+_SEEN = Comparison(probability=None, detail="tested on seen data")
 _TRAINED_UNTIL = "Last bar trained on"
 
 
@@ -20,6 +21,7 @@ _TRAINED_UNTIL = "Last bar trained on"
 class VersionRow:
     version: Version
     role: str
+    is_served: bool
     value: float | None
     score: str
     """The deciding metric, as a number and as text."""
@@ -42,6 +44,8 @@ class VersionRow:
     def verdict(self) -> str:
         if self.versus_baseline is None:
             return ""
+        if self.versus_baseline is _SEEN:
+            return _SEEN.detail
         return "not tested" if self.versus_baseline.probability is None else _VERDICTS[self.versus_baseline.verdict]
 
     @property
@@ -66,14 +70,18 @@ def version_rows(recipe: Recipe[Any], state: State, artifacts: Artifacts) -> lis
     rows = []
     for version in reversed(state.versions.values()):
         versus = version.versus_baseline if version.split else _stored_comparison(version, artifacts)
+        value = version.metrics.get(name)
+        if recipe.was_tested_on_seen(version.config, state.facts_of(version)):
+            versus, value = _SEEN, None
         ends = sorted(sign * end for end in versus.interval) if versus and versus.interval else None
         passed, decision, reason = _gate(state, version)
         copy, learnt = state.copies.get(version.number), version.facts.get(_TRAINED_UNTIL, "")
         row = VersionRow(
             version=version,
             role=state.role(version),
-            value=version.metrics.get(name),
-            score=f"{version.metrics[name]:{metric.format}}" if name in version.metrics else "",
+            is_served=version is state.served,
+            value=value,
+            score="" if value is None else f"{value:{metric.format}}",
             trained_until=copy.trained_until if copy else learnt if learnt[:1].isdigit() else None,
             versus_baseline=versus,
             skill=sign * versus.change + 0.0 if versus and versus.change is not None else None,

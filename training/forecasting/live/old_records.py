@@ -1,22 +1,16 @@
 """Forecasts that earlier releases recorded, read by today's rules."""
 
-from datetime import date
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 
 from stagetune.training.forecasting.bars.arrays import Bars
 from stagetune.training.forecasting.config import forecast_config
-from stagetune.training.forecasting.families import family_of
-from stagetune.training.forecasting.family import part_folder
-from stagetune.training.forecasting.lineage import Lineage
 from stagetune.training.forecasting.live.bar_times import places_in, rows_by_symbol, times_of
 from stagetune.training.forecasting.live.recording import PAIR, standing
+from stagetune.training.forecasting.published import cutoff_of
 from stagetune.training.forecasting.windows.origins import CLOSE
-from stagetune.training.pipeline.config.values import SCRATCH
 from stagetune.training.pipeline.plan import Plan
-from stagetune.training.registry.registry import Registry, Version
+from stagetune.training.registry.registry import Registry
 
 _DAY, _SHORTEST_DAY = np.timedelta64(24, "h"), np.timedelta64(23, "h")
 
@@ -49,18 +43,8 @@ def with_cutoffs(table: pd.DataFrame, plan: Plan) -> pd.DataFrame:
     predictor, seen = forecast_config(plan.config).predictor, table["seen"].copy()
     is_old = table.groupby("entry")["basis"].transform("count") == 0
     for number in table.loc[is_old, "version"].unique():
-        if number in versions and (cutoff := _cutoff(versions[number])):
+        if number in versions and (cutoff := cutoff_of(versions[number].config)):
             if predictor.cutoff and predictor.init == versions[number].config["predictor"]["init"]:
                 cutoff = predictor.cutoff
             seen |= is_old & (table["version"] == number) & (table["origin"].dt.normalize() <= pd.Timestamp(cutoff))
     return table.assign(seen=seen)
-
-
-def _cutoff(version: Version) -> date | None:
-    for part in ("predictor", "tokenizer"):
-        settings = version.config.get(part)
-        if not settings or settings.get("fresh") or (init := settings["init"]).startswith(SCRATCH):
-            continue
-        if Lineage.read(part_folder(Path(init), part)).pretrained:
-            return family_of(init).cutoff(init)
-    return None

@@ -48,7 +48,7 @@ def score_arrivals(arrivals: Arrivals, by: str | None = None, subject: str | Non
     page = Page("Scores", "", warnings=warnings_of(arrivals), facts=facts)
     if (table := arrivals.table).empty:
         waiting = f"{counts['pending']:,} {LEFT_OUT['pending']}." if counts["pending"] else ""
-        nothing = Callout("unclear", "No forecast can be scored yet.", waiting)
+        nothing = Callout("unclear", f"No forecast can be scored{' yet' * bool(waiting)}.", waiting)
         return Scored(document | {"verdict": [nothing.headline]}, replace(page, callouts=[nothing]))
 
     first, last = table["origin"].min().to_pydatetime(), table["origin"].max().to_pydatetime()

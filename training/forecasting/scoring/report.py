@@ -72,8 +72,8 @@ def warnings(run: Finished[ForecastConfig]) -> list[str]:
     if (cutoff := evaluation.lineage.cutoff) and cutoff >= index.periods["validation"].first.date():
         found.append(
             f"The pretrained weights may have seen bars up to {cutoff}, their cutoff, so the network is neither "
-            "calibrated nor scored before then. To judge it, add newer bars or start from scratch. For weights that "
-            "stop earlier, set predictor.cutoff."
+            "calibrated nor scored before then. To judge it, add newer bars, or start from scratch under another "
+            "`name`. For weights that stop earlier, set predictor.cutoff."
         )
     newest = max(period.last for period in index.periods.values())
     if run.config.schedule and datetime.now() - newest > timedelta(seconds=index.longest_pause) + _GRACE:
