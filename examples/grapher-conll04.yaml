@@ -18,3 +18,5 @@ predictor:
   max_top_k: 20
   add_top_k: 4
   validate_every: 200
+validate:
+  whole_split: true  # to set beside a paper's figures

@@ -65,7 +65,9 @@ def predict(
         raise InputError(cause, place=_flag(foreign[0]), fix=f"its options are {accepted}")
     found.recipe.protect([output, save_paths, plot], [model, found.folder, source], found.config)
     if not found.recipe.skips_own_outputs:
-        protect_data([output or Path("/dev/stdout")], found.data)  # which the shell may have pointed at a file
+        protect_data(
+            [output or Path("/dev/stdout").resolve()], found.data
+        )  # which the shell may have pointed at a file
     typed = apply_overrides({}, parse_overrides(overrides))
     settings = found.config.model_dump(exclude_unset=True) if found.config else typed
     if record and found.config and (changed := sorted(typed.get("data", {}).keys() - {"path", "until"})):

@@ -240,6 +240,17 @@ def test_no_recipe_scores_against_a_past_that_is_unknown(tmp_path, case):
     assert run_inline(config, quick, "validate.assume_unseen=true").metrics["model"]
 
 
+@pytest.mark.parametrize("case", [causal_lm, grapher], ids=["causal-lm", "grapher"])
+def test_validation_stands_in_for_the_test_split_only_when_asked_to(tmp_path, case):
+    config, quick = case.write(tmp_path), ("predictor.steps=1", "runtime.micro_batch=6")
+    if case is causal_lm:
+        quick += (f"data={{path: {tmp_path}/data/weather.jsonl, weights: null}}",)
+    unlucky = run_inline(config, *quick, "data.split.test=1e-9")
+    assert unlucky.metrics["model"] == {}
+    assert any(warning.startswith("Nothing was scored: the test split is empty") for warning in unlucky.warnings)
+    assert run_inline(config, *quick, "data.split.test=0").metrics["model"]
+
+
 @pytest.mark.parametrize("corpus_is_kept", [True, False])
 def test_a_champion_of_the_first_release_is_fingerprinted_from_its_stored_corpus(tmp_path, corpus_is_kept):
     shutil.unpack_archive(Path(__file__).parents[1] / "compatibility/format-1.zip", tmp_path)
@@ -255,14 +266,17 @@ def test_a_champion_of_the_first_release_is_fingerprinted_from_its_stored_corpus
     assert not corpus_is_kept or sources(result, "validate", "translations.jsonl").isdisjoint(learnt)
 
 
-def test_graphers_test_sentences_that_are_in_training_are_left_out_beside_the_whole_splits_figure(tmp_path):
+def test_graphers_test_sentences_that_are_in_training_are_in_no_figure_unless_asked(tmp_path):
     config = grapher.write(tmp_path)
     records = list({tuple(record["tokenized_text"]): record for record in made_up(120)}.values())
     for name, part in {"train": records[:60], "dev": records[60:70], "test": records[55:60] + records[70:85]}.items():
         write_records(tmp_path / f"data/{name}.json", part)
-    result = run_inline(config, "predictor.steps=40", "predictor.validate_every=40")
-    metrics = result.metrics["model"]
+    settings = ("predictor.steps=40", "predictor.validate_every=40")
+    result, asked = run_inline(config, *settings), run_inline(config, *settings, "validate.whole_split=true")
     assert result.seen == 5
     assert "on 15 test sentences; 5 left out as seen" in stage(result, "validate").summary
-    assert 0 < metrics["published_entity_f1"] != metrics["entity_f1"]
-    assert "Entity F1, whole split" in Path(result.report).read_text()
+    metrics = asked.metrics["model"]
+    assert 0 < metrics.pop("published_entity_f1") != metrics["entity_f1"]
+    del metrics["published_relation_f1"]
+    assert metrics == result.metrics["model"]
+    assert ["whole split" in Path(it.report).read_text() for it in (result, asked)] == [False, True]

@@ -88,7 +88,11 @@ class Screen(Generic[Sample]):
     ) -> None:
         """Ends a validate stage. Without arguments, for one that had no sample left."""
         job, counted = self._job, f"{self.seen:,} of the {self.total:,} {self.split} samples"
-        if not self._can_vouch:
+        if not self.total:
+            job.warn(
+                f"Nothing was scored: the {self.split} split is empty. Add data, or raise data.split.{self.split}."
+            )
+        elif not self._can_vouch:
             job.warn(
                 f"Nothing was scored: {_NO_RECORD}, so it may have learnt from any of the {self.split} samples. "
                 "If it cannot have, set validate.assume_unseen=true. Otherwise start again under another name, "

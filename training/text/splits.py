@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -49,6 +49,11 @@ class TextSplit(Section):
 
     def paths(self) -> dict[str, list[str]]:
         return {name: value for name, value in self._given().items() if isinstance(value, list)}
+
+    @property
+    def scored(self) -> Literal["validation", "test"]:
+        """Validation chose the model, so it stands in only when asked to, not for a test share that drew nothing."""
+        return "validation" if self.shares().get("test") == 0 else "test"
 
     def keys_with_paths(self) -> tuple[str, ...]:
         """For `Stage.reads`: takes the paths out, since their files come in as inputs."""

@@ -2,13 +2,17 @@
 
 import json
 import math
+import shutil
 from pathlib import Path
 from random import Random
 
 import numpy as np
 import pytest
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from tokenizers import Tokenizer
+from tokenizers.models import WordLevel
+from tokenizers.pre_tokenizers import WhitespaceSplit
+from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
 
 from stagetune.tasks.cache_data import cache_data
 from stagetune.training.text.causal_lm.baseline import trigram_nats
@@ -54,6 +58,26 @@ def test_a_long_part_is_sampled_from_end_to_end(tmp_path):
     assert sum(len(passage.text) for passage in passages) == pytest.approx(40_000, rel=0.15)
     starts = [int(passage.text.split()[0]) for passage in passages if passage.first]
     assert starts == pytest.approx(range(0, 45_000, 4500), abs=125)
+
+
+def test_text_that_a_tokenizer_cannot_spell_is_not_free(published, tmp_path):
+    start, words = shutil.copytree(published, tmp_path / "start"), {"<end>": 0, "<unk>": 1, "a": 2, "b": 3}
+    tokenizer = Tokenizer(WordLevel(words, "<unk>"))
+    tokenizer.pre_tokenizer = WhitespaceSplit()
+    PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="<end>", unk_token="<unk>").save_pretrained(start)
+    random = Random(0)
+    (tmp_path / "noise.txt").write_text(" ".join(random.randbytes(50).hex() for _ in range(400)))
+    settings = {
+        "recipe": "causal-lm",
+        "data": {"path": "noise.txt", "context": 8},
+        "predictor": {"init": "start", "steps": 1, "batch_size": 2},
+        "validate": {"prompts": []},
+        "runtime": {"micro_batch": 2},
+    }
+    (tmp_path / "lm.yaml").write_text(json.dumps(settings))
+    result = run_inline(tmp_path / "lm.yaml")
+    assert 4 < result.metrics["model"]["bits_per_byte"] < 8.5  # random hex digits hold 4 bits each
+    assert result.versus["baseline"] != "better"
 
 
 def test_continuing_a_published_model(published, tmp_path):

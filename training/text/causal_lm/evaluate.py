@@ -46,7 +46,6 @@ class Scorer:
         self._encoder = encoder
         self._context = context
         self._world = world
-        self.unknown_tokens = 0
 
     @staticmethod
     def text(piece: Piece) -> str:
@@ -55,7 +54,6 @@ class Scorer:
     def score(self, passages: Sequence[Piece], job: Job[Any], label: str) -> Scored:
         """A document's end counts as a token; what marks its start is given."""
         tokens, owners = self._pack(passages)
-        self.unknown_tokens += self._encoder.count_unknown(tokens)
         scored = owners[1:] != _UNSCORED
         losses, owners = self._losses(tokens, job, label)[scored], owners[1:][scored]
         return Scored(
@@ -102,11 +100,11 @@ class Scorer:
         return self._loss.each(self._model, batch.to(self._world.device)).double().cpu().numpy()
 
 
-def _scorer(job: Job[CausalLMConfig], world: World, chats: bool) -> Scorer | AnswerScorer:
+def _scorer(job: Job[CausalLMConfig], world: World, encoder: Encoder, chats: bool) -> Scorer | AnswerScorer:
     folder, trust = job.inputs["model"], job.config.predictor.trust_remote_code
     card = read_card(folder)
     assert card is not None
-    encoder, model = Encoder(folder, trust), load_model(folder, trust)
+    model = load_model(folder, trust)
     return (
         AnswerScorer(model, encoder, card.get("system"), world)
         if chats
@@ -120,7 +118,7 @@ def rank(job: Job[CausalLMConfig], world: World) -> None:
 
 def validate(job: Job[CausalLMConfig], world: World, use_test: bool = True) -> None:
     settings, corpus = job.config.validation, Corpus(job.inputs["text"])
-    unseen = Unseen(job, "test" if use_test and corpus.parts("test") else "validation")
+    unseen = Unseen(job, job.config.data.split.scored if use_test else "validation")
     parts = corpus.parts(unseen.screen.split)
     held_out = {part.source: kept for part in parts if (kept := unseen.for_scoring(part, settings.characters))}
     if not held_out:
@@ -128,19 +126,21 @@ def validate(job: Job[CausalLMConfig], world: World, use_test: bool = True) -> N
             unseen.screen.write()
         return
 
-    scorer, results = _scorer(job, world, corpus.chats), Results(sources={}, chats=corpus.chats)
+    encoder, unknown = Encoder(job.inputs["model"], job.config.predictor.trust_remote_code), 0
+    scorer, results = _scorer(job, world, encoder, corpus.chats), Results(sources={}, chats=corpus.chats)
     shares = emphasis({it.source: it.characters for it in parts if it.source in held_out}, job.config.data.weights)
     training = "".join(map(scorer.text, _baseline_passages(corpus))).encode()
     for source, passages in held_out.items():
         texts, nats, tokens = scorer.score(passages, job, f"scoring {source}")
         if not np.isfinite(nats).all():
             raise StagetuneError("the model's loss is not a number", fix="train again at a lower learning_rate")
-        encoded = [text.encode() for text in texts]
+        encoded, lost = [text.encode() for text in texts], encoder.unknown_bytes(texts)
+        unknown += int(lost.sum())
         results.sources[source] = SourceResult(
             share=shares[source],
             size=list(map(len, encoded)),
-            tokens=tokens,
-            nats=nats,
+            tokens=(tokens + lost).tolist(),  # what the model cannot write, it has to guess a byte at a time
+            nats=(nats + lost * np.log(256)).tolist(),
             baseline_nats=trigram_nats(training, encoded).tolist(),
         )
     if isinstance(scorer, AnswerScorer):
@@ -164,11 +164,8 @@ def validate(job: Job[CausalLMConfig], world: World, use_test: bool = True) -> N
         results.baseline(),
         compare_columns(results.column("nats"), results.column("baseline_nats"), corpus.chats),
     )
-    if scorer.unknown_tokens:
-        job.warn(
-            f"the tokenizer turned held-out text into its unknown token {scorer.unknown_tokens:,} times, "
-            "which makes bits per byte look better than it is"
-        )
+    if unknown:
+        job.warn(f"The tokenizer has no token for {unknown:,} bytes of the held-out text. Each counts as 8 bits.")
 
 
 def _spaced(items: Sequence[T], count: int) -> Sequence[T]:

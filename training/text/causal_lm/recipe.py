@@ -97,19 +97,12 @@ class CausalLM(TextRecipe[CausalLMConfig]):
                 inputs={"init": base[0], "tokenizer": base[1], "text": "cache-data"},
                 name="prepare-initial",
             )
-        reading = (
-            "data.text_field",
-            "data.format",
-            "data.ignore",
-            "data.encoding",
-            "data.split",
-            *config.data.split.keys_with_paths(),
-        )
+        split = ("data.split", *config.data.split.keys_with_paths())
         return Stages(
             cache_data=Stage(
                 self.entry("data.corpus:cache_data"),
                 version=4,
-                reads=reading,
+                reads=("data.text_field", "data.format", "data.ignore", "data.encoding", *split),
                 inputs=data,
             ),
             finetune_tokenizer=Stage(
@@ -140,8 +133,8 @@ class CausalLM(TextRecipe[CausalLMConfig]):
             ),
             validate=Stage(
                 self.entry("evaluate:validate"),
-                version=5,
-                reads=("validate", "data.weights", _TRUST),
+                version=6,
+                reads=("validate", "data.weights", _TRUST, *split),
                 inputs={"text": "cache-data", "model": "finetune-predictor", **past},
                 torchrun=True,
             ),

@@ -66,10 +66,15 @@ class Encoder:
             for piece, tokens in zip(pieces, self.encode(texts), strict=True)
         ]
 
-    def count_unknown(self, tokens: NDArray[np.int64]) -> int:
-        """Byte-level tokenizers name an unknown token that they never give."""
-        unknown = self.tokenizer.unk_token_id
-        return 0 if unknown in (None, self.end, self.boundary) else int(np.count_nonzero(tokens == unknown))
+    def unknown_bytes(self, texts: list[str]) -> NDArray[np.int64]:
+        """How much of each text the unknown token hides."""
+        unknown, lost = self.tokenizer.unk_token_id, np.zeros(len(texts), np.int64)
+        if unknown not in (None, self.end, self.boundary):  # byte-level tokenizers name one that they never give
+            for index, (text, tokens) in enumerate(zip(texts, self.encode(texts), strict=True)):
+                if count := tokens.count(unknown):
+                    kept = self.decode([token for token in tokens if token != unknown], special=True)
+                    lost[index] = max(count, len(text.encode()) - len(kept.encode()))
+        return lost
 
     def decode(self, tokens: list[int], special: bool = False) -> str:
         text: str = self.tokenizer.decode(tokens, skip_special_tokens=not special, clean_up_tokenization_spaces=False)

@@ -92,8 +92,12 @@ class PredictorSettings(AdaptableTraining):
         return self
 
 
+class Validation(TextValidation):
+    whole_split: bool = False  # also give F1 as papers do, with the sentences that were seen in training
+
+
 class GrapherConfig(TextConfig):
     recipe: str = "grapher"
     data: Data
     predictor: PredictorSettings = Field(default={}, validate_default=True)
-    validation: TextValidation = Field(default_factory=TextValidation, alias="validate")
+    validation: Validation = Field(default_factory=Validation, alias="validate")

@@ -110,14 +110,14 @@ def rank(job: Job[GrapherConfig], world: World) -> None:
 
 def validate(job: Job[GrapherConfig], world: World, use_test: bool = True) -> None:
     data, model = job.inputs["cache-data"], SavedModel.read(job.inputs["model"])
-    schema, test = Schema.read(data), list(read_examples(data, "test")) if use_test else []
-    whole = test or list(read_examples(data, "validation"))
+    split = job.config.data.split.scored if use_test else "validation"
+    schema, whole = Schema.read(data), list(read_examples(data, split))
     found, unreachable = _read(job, world, model, whole)
     if not world.is_main:
         return
     thresholds = Thresholds.read(job.inputs["model"])
     published = list(zip((decode(candidates, thresholds, model.schema) for candidates in found), whole, strict=True))
-    screen = Screen(job, data, "test" if test else "validation", example_marks)
+    screen = Screen(job, data, split, example_marks)
     ours = [(extraction, example) for extraction, example in published if screen.keeps(example)]
     if not ours:
         screen.write()
@@ -126,7 +126,7 @@ def validate(job: Job[GrapherConfig], world: World, use_test: bool = True) -> No
     lookup = Lookup(read_examples(data, "train"))
     baseline = [(lookup.label(example.words), example) for _, example in ours]
     scores = _metrics(ours, schema)
-    if screen.seen:
+    if job.config.validation.whole_split:
         scores |= {f"published_{task}_f1": total(published, task).f1 for task in schema.tasks}
     file, compare = (
         (COUNTS_FILE, compare_counts) if schema.relation_types else (ENTITY_COUNTS_FILE, compare_entity_counts)

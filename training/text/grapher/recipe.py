@@ -40,7 +40,7 @@ class GrapherRecipe(TextRecipe[GrapherConfig]):
         self, config: GrapherConfig, data: Mapping[str, Source], resolver: Resolver, parent: Source | None
     ) -> Stages:
         init = parent or resolver.model(config.predictor.init, "predictor.init")
-        past = with_a_past(init=init)
+        past, split = with_a_past(init=init), ("data.split", *config.data.split.keys_with_paths())
         prepared = {**after("finetune-tokenizer", "build-buckets"), "init": init}
         calibrate = Stage(
             self.entry("evaluate:calibrate"),
@@ -51,8 +51,8 @@ class GrapherRecipe(TextRecipe[GrapherConfig]):
         )
         validate = Stage(
             self.entry("evaluate:validate"),
-            version=3,
-            reads=("precision", "validate"),
+            version=4,
+            reads=("precision", "validate", *split),
             inputs={**after("cache-data"), "model": "calibrate", **past},
             torchrun=True,
         )
@@ -60,8 +60,8 @@ class GrapherRecipe(TextRecipe[GrapherConfig]):
         return Stages(
             cache_data=Stage(
                 self.entry("data.corpus:cache_data"),
-                version=3,
-                reads=("data.encoding", "data.split", *config.data.split.keys_with_paths()),
+                version=4,
+                reads=("data.encoding", *split),
                 inputs=data,
             ),
             finetune_tokenizer=Stage(

@@ -29,8 +29,6 @@ _SAMPLE_TOKENS = 200
 class AnswerScorer:
     """Answers are scored whole, whatever `data.context` is, so that every model meets the same ones."""
 
-    unknown_tokens = 0
-
     def __init__(self, model: LanguageModel, encoder: Encoder, system: str | None, world: World) -> None:
         self._loss = NextTokenLoss(model)
         self._model = model.to(world.device).eval()
@@ -61,7 +59,6 @@ class AnswerScorer:
             if not batches or (len(batches[-1]) + 1) * len(row.tokens) > _BATCH_TOKENS:
                 batches.append([])
             batches[-1].append(row)
-            self.unknown_tokens += self._template.encoder.count_unknown(row.tokens[row.is_answer])
         losses = np.concatenate(self._world.map(self._losses, job.fitted(batches), partial(job.progress, label=label)))
         owners = np.repeat([owner for owner, _ in rows], [row.is_answer[1:].sum() for _, row in rows])
         return Scored(

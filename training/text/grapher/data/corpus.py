@@ -89,8 +89,10 @@ class Corpus:
             )
 
     def warnings(self) -> Iterator[str]:
-        if not self.size("test"):
+        if self._shares.get("test") == 0:
             yield "There is no test split. Scores come from the validation split, which also chose the thresholds."
+        elif not self.size("test"):
+            yield "No sentence fell into the test split."
         if self.entity_types["train"] and not self.relation_types["train"]:
             yield "No training sentence has anything under the key relations, so the model learns entities alone."
         if self.cut_words:
