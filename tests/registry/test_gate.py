@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import stagetune
+from stagetune.training.pipeline.scores import Comparison
 from stagetune.training.recipes import RECIPES
 from stagetune.training.registry.locate import export_model, locate_model
 from stagetune.training.registry.registry import Change
@@ -180,3 +181,16 @@ def test_an_objection_bars_a_model_that_wins_on_the_deciding_metric(toy, monkeyp
     assert (result.promoted, result.champion, result.versus) == (False, 1, {"champion": "worse"})
     assert result.verdict[0].startswith("This model is worse in tact than the champion")
     assert "does not replace version 1 as the champion: it is clearly worse in tact." in result.verdict[-1]
+
+
+@pytest.mark.parametrize("rival", ["champion", "starting model"])
+def test_a_refusal_for_want_of_evidence_stands_only_until_there_is_some(toy, monkeypatch, rival):
+    first = run_inline(toy, BAD)
+    settings = (GOOD,) if rival == "champion" else (GOOD, "name=next", f"predictor.init={first.model}")
+    with monkeypatch.context() as patch:
+        patch.setattr(type(plan_of(toy).recipe), "compare", lambda *_: Comparison(probability=None, detail="Too few."))
+        assert not run_inline(toy, *settings).promoted
+        events = plan_of(toy, *settings).registry.state().events
+        assert "too little evidence" in run_inline(toy, *settings).verdict[-1]
+        assert plan_of(toy, *settings).registry.state().events == events
+    assert [run_inline(toy, *settings).promoted for _ in range(2)] == [True, False]

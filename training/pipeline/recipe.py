@@ -142,7 +142,7 @@ class Recipe(ABC, Generic[C]):
     predict_options: ClassVar[frozenset[str]] = frozenset()
 
     skips_own_outputs: ClassVar[bool] = False
-    """Whether `data` can tell what `predict` wrote. If not, `predict` warns of an output among the data."""
+    """Whether `data` can tell what `predict` wrote. If not, an output among the data is refused."""
 
     topic: ClassVar[str | None] = None
     """What `topics` lists, such as "symbol"."""

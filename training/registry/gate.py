@@ -47,6 +47,10 @@ class Decision:
     """The one that still stands, made now or by an earlier run."""
 
 
+def _is_a_test(comparison: Comparison) -> bool:
+    return comparison.probability is not None or bool(comparison.objections)
+
+
 def _passes(comparison: Comparison, settings: Promote) -> tuple[bool, str]:
     if comparison.objections:
         return False, f"it is clearly worse in {' and '.join(comparison.objections)}"
@@ -97,9 +101,14 @@ class Gate:
             return None
         return Change(registered=contender.as_version(len(state.versions) + 1))
 
+    def _hearings(self, state: State) -> list[Judgement]:
+        """A refusal for want of evidence stands only until there is some: it gave nothing away to fish with."""
+        past = state.judgements_of(self._version(state))
+        comparison = self._champion.comparison if self._champion else None
+        return [it for it in past if it.is_tested or not (comparison and _is_a_test(comparison))]
+
     def _standing_judgement(self, state: State) -> Judgement | None:
-        version, champion = self._version(state), state.champion
-        past = state.judgements_of(version)
+        version, champion, past = self._version(state), state.champion, self._hearings(state)
         if champion is version:
             return next((judgement for judgement in past if judgement.promoted), None)
         return next((j for j in past if champion and j.champion == champion.number and not j.promoted), None)
@@ -118,7 +127,7 @@ class Gate:
             return f"{name} is registered and not promoted, because promote.enabled is false."
         if self._objection:
             return f"{name} is not judged: {self._objection}."
-        if champion and any(past.champion == champion.number for past in state.judgements_of(version)):
+        if champion and any(past.champion == champion.number for past in self._hearings(state)):
             return f"{name} was judged before, and version {champion.number} was then promoted by hand."
         if champion and (self._champion is None or self._champion.digest != champion.model.digest):
             return f"{name} is not judged yet: the champion changed during this run. Run it again."
@@ -136,6 +145,7 @@ class Gate:
 
         passed, evidence = _passes(rival.comparison, self._settings)
         judgement = Judgement(challenger=number, promoted=passed, reason="", scored_by=self._scored_by)
+        judgement.is_tested = _is_a_test(rival.comparison)
         event = Change(judged=judgement, new_champion=number if passed else None)
         if state.champion:
             event.awaits_copy = passed and self._is_refitted

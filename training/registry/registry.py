@@ -59,6 +59,9 @@ class Judgement(BaseModel):
     scored_by: str = ""
     """The key of the challenger's validate stage."""
 
+    is_tested: bool = True
+    """False if there was too little evidence for a test."""
+
     champion_metrics: dict[str, float] | None = None
     comparison: Comparison | None = None
 
