@@ -77,12 +77,10 @@ def test_a_named_encoding_settles_all_but_a_byte_order_mark():
 
 ROWS = "".join(f"2024-01-02,10.{number},11.2,9.8,10.5,{977 * number}\n" for number in range(400))
 NAMES = {
-    "cp1252": ["Eröffnung", "it’s", "año", "£", "12,5 €", "Nestlé", "Água"],
+    "cp1252": ["Eröffnung", "it’s", "año", "£", "12,5 €", "Nestlé", "Água", "Münchener Rück", "Open €,High €"],
     "gbk": ["A股", "贵州茅台", "*ST长生", "3.2万", "股票代码", "我们", '"元"\t"开盘"'],
     "utf-8": ["£", "25°C", "→", "股票代码", "Ã©", "😀", "\x1b[1mé\x1b[0m"],
-    "big5": ["日期,開盤價,最高價,最低價,收盤價"],
     "euc_kr": ["날짜,시가,고가,저가,종가"],
-    "cp1251": ["Дата,Цена", "Акция ао"],
     "shift_jis": ["日付,始値,高値,安値,終値", "これは日本語のテキストです"],
 }
 

@@ -2,10 +2,10 @@
 
 import codecs
 import io
-import re
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import dropwhile
 from typing import IO, Any, TextIO
 
 from stagetune.training.files.packing import Readable, open_bytes
@@ -14,10 +14,9 @@ from stagetune.training.pipeline.errors import InputError
 LONGEST_LINE = 256 << 20
 _BLOCK = 1 << 20
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
-_ENCODINGS = (*_UNICODE, "gb18030", "cp1252", "big5", "shift_jis", "euc_kr", "cp1251")
+# With more to choose from, a lone £ or ü in Windows-1252 is taken for Cyrillic, Thai or Big5.
+_ENCODINGS = (*_UNICODE, "gb18030", "cp1252", "shift_jis", "euc_kr")
 _MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
-_WORDS = re.compile(rb"[A-Za-z]{0,40}+[\x80-\xff](?:[ ,]?[@-~]|[\t ,;\"]{0,3}[\x80-\xff]){0,1000}")
-"""From the first that is not ASCII. Rows of numbers say nothing of an encoding, and would drown a header."""
 
 _RESAVE = "save the file as UTF-8; for a data file, data.encoding also works"
 
@@ -90,17 +89,19 @@ class _BadText(Exception):
 
 
 def _transcoded(stream: IO[bytes], encoding: str | None) -> Iterator[bytes]:
-    """ASCII passes through as it is, so the encoding is settled at the first other byte, however deep that is."""
+    """ASCII passes through as it is, so the encoding is settled by the first other line, however deep that is."""
     block = stream.read(_BLOCK)
     encoding = None if block.startswith(_MARKS) else encoding
-    has_controls = re.search(rb"[\0-\x08]", block[:1024])  # as UTF-16 and binary files do
-    while block and block.isascii() and not (encoding or has_controls):
+    is_wide = b"\0" in block[:1024]  # as UTF-16 is, which has no ASCII lines
+    while block and block.isascii() and not (encoding or is_wide):
         yield block
         block = stream.read(_BLOCK)
     if not block:
         return
     following = stream.read(_BLOCK)
-    encoding = encoding or _detected(block[:1024] if has_controls else next(_WORDS.finditer(block + following))[0])
+    if not encoding:
+        lines = (block + following).splitlines()
+        encoding = _detected(block[:1024] if is_wide else next(dropwhile(bytes.isascii, lines)))
     try:
         decoder = codecs.getincrementaldecoder(encoding)()
         yield decoder.decode(block, final=not following).encode().removeprefix(codecs.BOM_UTF8)

@@ -51,7 +51,7 @@ def test_the_output_changes_only_with_the_version(tmp_path):
     assert (bars.symbols, bars.offsets.tolist()) == (["A", "B"], [0, 1, 3])
     assert bars.times.astype("M8[D]").astype(str).tolist() == ["2024-02-20", "2024-01-02", "2024-01-03"]
     assert bars.values.tolist() == [[1.5, 2.5, 1.25, 2, 1500, 2718.75], [1, 2, 1, 2, 10, 15], [2, 3, 1, 2.5, 0, 0]]
-    assert (READER_VERSION, digest) == (4, "08b8755ed44b8cdd")
+    assert (READER_VERSION, digest) == (5, "08b8755ed44b8cdd")
     notes = events["note"]["facts"]
     assert notes["last_bar"] == "2024-02-20T00:00:00"
     assert [row[1] for row in repairs_panel(notes).table.rows] == ["1", "1", "1"]

@@ -40,6 +40,19 @@ def test_an_unknown_column_like_a_volume_is_asked_about(tmp_path):
     assert not read(path, columns={"volume": "none"}).volume.any()
 
 
+def test_so_is_a_thin_one_and_one_named_like_an_amount(tmp_path):
+    for name, volumes in (("Antal", BARS.volume * (BARS.index % 3 == 0)), ("Umsatz Stk", BARS.volume)):
+        assert f"{{volume: {name}}}" in refusal(saved(tmp_path, QUIET.assign(**{name: volumes})))
+
+
+def test_a_comma_that_may_also_mark_thousands_is_asked_about(tmp_path):
+    bars = BARS.assign(volume=(100_000 + BARS.index * 1001) / 1000)
+    text = bars.assign(volume=bars.volume.map("{:.3f}".format)).to_csv(index=False, sep=";").replace(".", ",")
+    path = write(tmp_path / "x.csv", text)
+    assert "could mark thousands" in refusal(path)
+    assert_same(read(path, decimal="comma"), bars)
+
+
 def test_columns_unlike_a_volume_stop_nothing(tmp_path):
     noise = np.random.default_rng(0).uniform(1, 99, 40).round(2)
     others = {"rsi": noise, "macd": noise * 9 - 400, "cap": BARS.close * 1e6, "spread": noise * 5, "oi": BARS.volume}
@@ -121,13 +134,35 @@ def test_until_goes_by_the_trading_date(tmp_path):
         ("Mon Tue Wed Thu Fri", "21:00", "Z"),  # New York's close
         ("Sun Mon Tue Wed Thu", "12:00", "Z"),  # Riyadh's
         ("Sun Mon Tue Wed Thu", "17:00", "+02:00"),
-        ("Sun Mon Tue Wed Thu", "15:00", ""),
+        ("Sun Mon Tue Wed Thu", "17:00", ""),  # the open of a day in foreign exchange
         ("Mon Tue Wed Thu Fri Sat Sun", "16:00", "Z"),
     ],
 )
 def test_other_daily_stamps_stay(tmp_path, days, clock, zone):
     bars = made_up(40, pd.offsets.CustomBusinessDay(weekmask=days), f"2024-02-05 {clock}")
     assert_same(read(write(tmp_path / "x.csv", HEADER + rows(bars, "{t}" + zone + ",{o},{h},{l},{c},{v}"))), bars)
+
+
+def test_midnights_in_utc_without_a_zone_are_asked_about(tmp_path):
+    stamps = in_utc("Asia/Tokyo").timestamp.dt.tz_convert(None)
+    path = saved(tmp_path, unzoned := BARS.assign(timestamp=stamps))
+    assert "set data.timezone" in refusal(path)
+    assert_same(read(path, timezone="Asia/Riyadh"), unzoned)
+    assert_same(found := read(path, timezone="Asia/Tokyo"), BARS)
+    assert np.array_equal(found.attrs["clocks"]["x"].to_utc(found.timestamp.to_numpy()), stamps)
+
+
+@pytest.mark.parametrize(
+    ("zone", "days", "timezone"),
+    [
+        ("Asia/Riyadh", "Sun Mon Tue Wed Thu", None),
+        ("America/New_York", "Mon Tue Wed Thu Fri", "America/Chicago"),
+        ("Europe/London", "Mon Tue Wed Thu Fri", "America/New_York"),
+    ],
+)
+def test_no_daily_bar_lands_on_the_evening_before(tmp_path, zone, days, timezone):
+    bars = made_up(60, pd.offsets.CustomBusinessDay(weekmask=days))
+    assert_same(read(saved(tmp_path, in_utc(zone, bars)), timezone=timezone), bars)
 
 
 @pytest.mark.parametrize("zone", ["UTC", "Asia/Tokyo"])
@@ -141,7 +176,9 @@ def test_a_timezone_moves_hours_and_no_dates(tmp_path, zone):
 
 
 @pytest.mark.parametrize(
-    "prices", [{"open": 0}, {"low": 0}, {"open": 0, "low": 0}, {"close": 0}, {"high": 0}, {"close": -99}, {"open": -1}]
+    "prices",
+    [{"open": 0}, {"low": 0}, {"open": 0, "low": 0}, {"close": 0}, {"high": 0}, {"close": -99}, {"open": -1}]
+    + [dict.fromkeys(PRICES, number) for number in (0, -1, -9999)],
 )
 def test_a_bar_with_a_placeholder_is_dropped(tmp_path, prices):
     bars = BARS.copy()
@@ -152,6 +189,7 @@ def test_a_bar_with_a_placeholder_is_dropped(tmp_path, prices):
 
 def test_prices_that_pass_through_zero_are_kept(tmp_path):
     spread = BARS.assign(**(BARS[PRICES] - BARS.close[20]).round(2))
+    spread.loc[30, PRICES], spread.loc[31, PRICES] = 0, -1
     assert (spread.close < 0).any()
     assert_same(read(saved(tmp_path, spread)), spread)
 
@@ -197,7 +235,12 @@ def test_bars_are_found_in_a_reply(tmp_path, name):
 
 def test_a_reply_may_have_several_symbols_or_pages(tmp_path):
     pages = [{"ticker": name, "bars": part} for name in "AB" for part in (RECORDS[:9], RECORDS[9:])]
-    for text in (json.dumps({"bars": {"A": RECORDS, "B": RECORDS}}), "\n".join(map(json.dumps, pages))):
+    replies = [
+        {"bars": {"A": RECORDS, "B": RECORDS}},
+        {"data": {"A": {"bars": RECORDS}, "B": {"bars": RECORDS}}},
+        {"code": "0", "data": [{"code": name, "bars": RECORDS} for name in "AB"]},
+    ]
+    for text in (*map(json.dumps, replies), "\n".join(map(json.dumps, pages))):
         assert_same(found := read(write(tmp_path / "x.jsonl", text)), pd.concat([BARS] * 2))
         assert set(found.symbol) == {"A", "B"}
     assert_same(read(write(tmp_path / "x.jsonl", "\n".join(map(json.dumps, LISTS)))), BARS)
@@ -213,6 +256,7 @@ def test_a_bad_cell_in_a_reply_is_placed(tmp_path):
     ("header", "row", "cause"),
     [
         ("id,price,qty,quote_qty,time,is_buyer_maker", "{i},{c},{v},{a},{s}000,true", "trades, not bars"),
+        ("time,price,amount", "{s}000,{c},{v}", "single trades"),
         ("time,bid,ask,bid_size,ask_size", "{t},{l},{h},{v},{v}", "quotes, not bars"),
         ("Date,Close,Volume", "{t},{c},{v}", "closes alone"),
         ("DATE,SP500", "{t},{c}", "closes alone"),
@@ -244,6 +288,11 @@ def test_a_factor_is_applied_as_the_prices_show(tmp_path, name, factors, bars):
     assert_same(read(path), BARS)
     assert_same(read(path, adjust=False), bars)
     assert_same(read(path, until=str(BARS.timestamp[24].date())), bars[:25])
+
+
+@pytest.mark.parametrize("remark", [{"adjusted": True}, {"is_adjusted": 1}, {"split_ratio": "none yet"}])
+def test_a_flag_or_a_remark_is_no_adjustment(tmp_path, remark):
+    assert_same(read(saved(tmp_path, BARS[:8].assign(**remark))), BARS[:8])
 
 
 @pytest.mark.parametrize("factors", [np.where(BEFORE, 2, 2.04), np.where(BEFORE, 1.02, 1)])

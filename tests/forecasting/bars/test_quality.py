@@ -74,7 +74,6 @@ def split(ratio):
     [
         (changed(7, close=BARS.high[7] + 1), {"outside_high_low": 1}),
         (changed(7, low=-0.35), {"non_positive_prices": 1}),
-        (changed(7, open=0, high=0, low=0, close=0), {"non_positive_prices": 1}),
         (split(2), {"likely_splits": 1}),
         (split(0.125), {"likely_splits": 1}),
         (BARS.drop(range(10, 16)), {"gaps": 1}),

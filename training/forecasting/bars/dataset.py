@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagetune.training.forecasting.bars.cells.dates import DAY
-from stagetune.training.forecasting.bars.cells.zones import offsets_in
+from stagetune.training.forecasting.bars.cells.zones import converted, offsets_in
 from stagetune.training.forecasting.bars.clock import Clock
 from stagetune.training.forecasting.bars.cutoff import ALL_LATER
 from stagetune.training.forecasting.bars.instruments import side_series
@@ -31,7 +31,7 @@ from stagetune.training.forecasting.bars.quality import RULES, Values
 from stagetune.training.forecasting.bars.settings import FIELDS, Reading
 from stagetune.training.forecasting.bars.spacing import measure
 from stagetune.training.forecasting.bars.spill import FACTOR, OFFSET, Parsed, ParsedTable
-from stagetune.training.forecasting.bars.trading_dates import trading_dates
+from stagetune.training.forecasting.bars.trading_dates import are_midnights_in_utc, trading_dates
 from stagetune.training.pipeline.errors import InputError
 
 _Read = Callable[[], Iterator[Values]]
@@ -175,6 +175,7 @@ class Dataset:
         mending = judge(times, chunks, self.settings, any(run.form.has_own_factors for _, run in pieces))
         for rule, bars in mending.found.items():
             self._count_rows(rule, symbol, times[bars])
+        self.repairs["non_positive_prices"] -= int(np.count_nonzero(mending.found.get("zero_bars", ())))
         if "filler_bars" in mending.found and times[-1] - times[0] < 14 * DAY:
             self.closed[symbol] = times[mending.found["filler_bars"]].tolist()
         return times if (kept := mending.kept) is None else times[kept], lambda: mending.applied(read())
@@ -207,10 +208,12 @@ class Dataset:
     def _dated(self, symbol: str, times: NDArray[np.int64]) -> NDArray[np.int64]:
         zones = {run.form.zone for _, run in self._pieces[symbol]}
         zone = "UTC" if 0 in zones else self.settings.timezone
-        if (dates := trading_dates(times, zone)) is None:
+        is_utc = zone not in (None, "UTC") and are_midnights_in_utc(times, str(zone))
+        if (dates := trading_dates(times, "UTC" if is_utc else zone, symbol)) is None:
             return times
         self._count_rows("utc_dates", symbol, dates[dates != times])
-        self._stamps[symbol] = dict(zip(dates.tolist(), times.tolist(), strict=True))
+        stamps = converted(times, 0, str(zone)) if is_utc else times
+        self._stamps[symbol] = dict(zip(dates.tolist(), stamps.tolist(), strict=True))
         return dates
 
     def _refuse_conflicts(

@@ -23,7 +23,7 @@ class Mending:
 
     @property
     def kept(self) -> Mask | None:
-        dropped = [self.found[rule] for rule in ("filler_bars", "live_rows") if rule in self.found]
+        dropped = [self.found[rule] for rule in ("zero_bars", "filler_bars", "live_rows") if rule in self.found]
         return ~np.logical_or.reduce(dropped) if dropped else None
 
     def applied(self, chunks: Iterable[Values]) -> Iterator[Values]:
@@ -46,14 +46,16 @@ def judge(
     found: dict[str, Mask] = {}
     rows, factors = None, None
     if chunks is not None:
-        is_flat, closes, is_traded, is_straight, is_crossed, *adjusting = map(
+        is_flat, closes, is_low, is_one_price, is_traded, is_straight, is_crossed, *adjusting = map(
             np.concatenate, zip(*map(_marks, chunks), strict=True)
         )
-        idle = idle_bars(is_flat, closes)
+        # One number such as -99 in place of all four. Prices that do reach zero, as a spread's, also move there.
+        found["zero_bars"] = is_low & (is_one_price[is_low].all() and not is_low.all())
+        idle = idle_bars(is_flat, closes) & ~found["zero_bars"]
         found["filler_bars"] = filler(times, idle)
         found["idle_bars"] = in_long_runs(idle & ~found["filler_bars"])
         # An amount in thousands is worth its volume the wrong way round at one price, but never the right way.
-        straight, crossed = is_straight & ~is_crossed, is_crossed & ~is_straight
+        straight, crossed = is_straight & ~is_crossed, is_crossed & ~is_straight & is_traded
         neither = np.count_nonzero(is_traded & ~is_straight & ~is_crossed)
         if min(np.count_nonzero(straight), np.count_nonzero(crossed)) > 3 * neither:
             found["swapped_volumes"] = crossed
@@ -61,7 +63,7 @@ def judge(
             factors = interpreted(adjusting[0], adjusting[1], closes) if has_own_factors else adjusting[0]
             if settings.adjust == "auto" and are_noise(factors, closes):
                 found["odd_factors"], factors = ~np.isnan(factors), np.ones(len(times))
-        rows = np.flatnonzero(~found["filler_bars"])
+        rows = np.flatnonzero(~found["filler_bars"] & ~found["zero_bars"])
     if ends_with_live_row(times if rows is None else times[rows]):
         found["live_rows"] = np.zeros(len(times), bool)
         found["live_rows"][-1 if rows is None else rows[-1]] = True
@@ -79,4 +81,5 @@ def _marks(values: Values) -> tuple[NDArray[np.generic], ...]:
     is_flat = (highs == lows) & (volumes == 0)
     worth = is_about(amounts, volumes * prices), is_about(volumes, amounts * prices)
     adjusting = values.T[[FACTOR, 0]] if values.shape[1] > FACTOR else ()
-    return is_flat, closes.copy(), (volumes > 0) & (amounts > 0), *worth, *adjusting
+    is_low = values[:, :4].min(axis=1) <= 0
+    return is_flat, closes.copy(), is_low, highs == lows, (volumes > 0) & (amounts > 0), *worth, *adjusting

@@ -75,7 +75,7 @@ def repaired(
         counts["outside_high_low"] += int(np.count_nonzero((bottom < lows) | (top > highs)))
         bottom, top = np.minimum(bottom, lows, out=bottom), np.maximum(top, highs, out=top)
         if not 0 < top.max(initial=0) <= SPIKE * bottom.min(initial=np.inf):
-            counts["non_positive_prices"] += int(np.count_nonzero(bottom <= 0))
+            counts.update(dict.fromkeys(("non_positive_prices", NEEDS_A_LOOK), int(np.count_nonzero(bottom <= 0))))
             counts["spikes"] += int(np.count_nonzero(is_spike(bottom, top)))
         volumes, amounts = columns.get("volume"), columns.get("amount")
         if volumes is None and amounts is not None and volume_in_quote:

@@ -48,7 +48,8 @@ def price_files(location: str) -> tuple[Sequence[Readable], list[str]]:
     listed = list_files(location)
     if not (files := [file for file in listed if is_price_file(file)]):
         cause = f"found no price file, only {', '.join(file.name for file in listed[:3])}"
-        raise InputError(cause, place=redact(location), fix="use CSV, Parquet, xlsx, JSON or a Qlib folder of bars")
+        fix = "use CSV, Parquet, xlsx, a Qlib folder, or JSON with rows or records that have all four prices"
+        raise InputError(cause, place=redact(location), fix=fix)
     return files, [file.name for file in listed if not is_price_file(file)]
 
 

@@ -13,7 +13,7 @@ from stagetune.training.forecasting.bars.glance import is_note, starts_like_bars
 from stagetune.training.pipeline.config.schema import Section
 from stagetune.training.pipeline.config.values import Location
 
-READER_VERSION = 4
+READER_VERSION = 5
 """The version of cache-data and of its per-file cache. Bump it when any file would be read differently."""
 
 Role = Literal[

@@ -19,6 +19,7 @@ from stagetune.training.forecasting.bars.containers.table import Batch, RawTable
 from stagetune.training.forecasting.bars.cutoff import ALL_LATER, first_rows_until
 from stagetune.training.forecasting.bars.labels import Labels
 from stagetune.training.forecasting.bars.last_line import is_cut
+from stagetune.training.forecasting.bars.layout.evidence import cells
 from stagetune.training.forecasting.bars.layout.header import find_layout
 from stagetune.training.forecasting.bars.layout.names import key
 from stagetune.training.forecasting.bars.layout.table_layout import PriceColumns, TableLayout
@@ -35,6 +36,7 @@ from stagetune.training.forecasting.bars.spill import OFFSET, UNNAMED, Form, Par
 from stagetune.training.pipeline.errors import InputError
 
 _DIGITS = re.compile(r"\d+")
+_THOUSANDS, _DECIMAL_COMMA = re.compile(r"[1-9]\d{0,2},\d{3}"), re.compile(r",\d\d?$")
 _SUMMARY = re.compile(
     r"\W*((grand |sub)?totals?|sum|summe|gesamt|average|avg|mean|median|min(imum)?|max(imum)?|highest|lowest|count)\b.*"
     r"|\W*(合计|总计|小计|平均|合計).*",
@@ -65,6 +67,8 @@ def read_table(table: RawTable, settings: Reading, spill: Spill) -> ParsedTable:
             place=table.name,
             fix=f"say so with data.columns: {{volume: {like[0]}}}, or {{volume: none}} if there is none",
         )
+    if not settings.decimal:
+        _refuse_two_uses_of_a_comma(table.name, layout)
     if settings.adjust:
         layout = replace(layout, columns=layout.columns.adjusting())
     numbers = NumberReader(settings.decimal, table.separator)
@@ -77,6 +81,16 @@ def read_table(table: RawTable, settings: Reading, spill: Spill) -> ParsedTable:
             return _TableReader(table, layout, numbers, times, spill, settings).read()
         except StartOver:
             spill.drop_table()
+
+
+def _refuse_two_uses_of_a_comma(name: str, layout: TableLayout) -> None:
+    columns = layout.columns.series[0].columns
+    volumes, closes = (
+        cells(layout.sample, columns[role], 30) if role in columns else [] for role in ("volume", "close")
+    )
+    if len(volumes) >= 10 and all(map(_THOUSANDS.fullmatch, volumes)) and any(map(_DECIMAL_COMMA.search, closes)):
+        cause = f"the prices have a decimal comma, but in every volume it could mark thousands: {shown(volumes[0])}"
+        raise InputError(cause, place=name, fix="take the thousands marks out, or set data.decimal to comma")
 
 
 class _TableReader:
@@ -266,7 +280,8 @@ class _TableReader:
         try:
             return self._numbers.read(columns[column], role in PRICES)
         except BadCell as error:
-            raise BadCell(error.row, f"in {self._layout.name(column)}, {error.cause}", error.fix) from None
+            fix = error.fix if role in FIELDS else f"{error.fix}; data.adjust: false leaves the column unread"
+            raise BadCell(error.row, f"in {self._layout.name(column)}, {error.cause}", fix) from None
         except pa.ArrowException:
             cause = f"{self._layout.name(column)} holds {columns[column].type} values, not numbers"
             raise BadCell(0, cause, f"name the right column with data.columns: {{{role}: NAME}}") from None

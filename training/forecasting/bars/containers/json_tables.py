@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import IO, Any, NamedTuple
 
 from stagetune.training.files.packing import Member
@@ -22,6 +23,7 @@ from stagetune.training.forecasting.bars.layout.table_layout import Row, TableLa
 
 _FEWEST_COLUMNS = 5
 _DEEPEST = 10
+_SURE_SYMBOLS = 3  # symbol, ticker and ticker symbol
 
 
 class _Where(NamedTuple):
@@ -29,6 +31,9 @@ class _Where(NamedTuple):
 
     symbol: str | None = None
     """As a field above the table gives it."""
+
+    label: str | None = None
+    """From a field such as `code`, which may as well be a status: it counts only if it tells tables apart."""
 
 
 @dataclass
@@ -59,13 +64,18 @@ def json_tables(name: str, stream: IO[bytes], encoding: str | None) -> list[Json
     found: dict[tuple[_Where, bool], list[Any]] = defaultdict(list)
     for where, row in _rows_in(records, _Where()):
         found[where, isinstance(row, dict)].append(row)
-    tables = []
+    shared: dict[tuple[str, ...], set[str]] = {}  # by the last key: what all paths to it have in common
+    for where, _ in found:
+        shared.setdefault(where.keys[-1:], set(where.keys)).intersection_update(where.keys)
+    tables, labels = [], {where.label for where, _ in found} - {None}
     for (where, has_names), rows in found.items():
         if has_names:
             names = list(dict.fromkeys(name for row in rows for name in row))
             rows = [names, *([row.get(name) for name in names] for row in rows)]
         texts: list[Row] = [["" if cell is None else str(cell) for cell in row] for row in rows]
-        tables.append(JsonTable(name, where.keys[-1] if where.keys else "", where.symbol, texts, has_names))
+        symbol = where.symbol or (where.label if len(labels) > 1 else None)
+        title = "/".join([key for key in where.keys if key not in shared[where.keys[-1:]]] or where.keys[-1:])
+        tables.append(JsonTable(name, title, symbol, texts, has_names))
     return tables
 
 
@@ -81,7 +91,7 @@ def _rows_in(value: Any, where: _Where) -> Iterator[tuple[_Where, list[Any] | di
             else:
                 yield from _rows_in(item, where)
     elif isinstance(value, dict):
-        where = where._replace(symbol=_symbol(value) or where.symbol)
+        where = _named(where, value)
         if records := _keyed_by_time(value) or _by_column(value) or _beside_names(value):
             yield from ((where, record) for record in records)
         else:
@@ -115,13 +125,17 @@ def _are_numbered(group: Mapping[str, Any]) -> bool:
     return bool(group) and ((first := next(iter(group))).isdecimal() or looks_like_time(first))
 
 
-def _symbol(group: Mapping[str, Any]) -> str | None:
-    """Named by one of its fields, or of a group of facts in it."""
+def _named(where: _Where, group: Mapping[str, Any]) -> _Where:
+    """By one of its fields, or of a group of facts in it."""
     facts = [inner for inner in group.values() if isinstance(inner, dict) and not _are_numbered(inner)]
-    for key, value in (pair for each in (group, *facts) for pair in each.items()):
-        if isinstance(value, str) and (known := recognise(key)) and known.role == "symbol" and known.rank < 3:
-            return value
-    return None
+    fields = ((recognise(key), value) for each in (group, *facts) for key, value in each.items())
+    named = [
+        (known.rank, value) for known, value in fields if known and known.role == "symbol" and isinstance(value, str)
+    ]
+    if not named:
+        return where
+    rank, value = min(named, key=itemgetter(0))
+    return where._replace(symbol=value) if rank < _SURE_SYMBOLS else where._replace(label=value)
 
 
 def _keyed_by_time(group: Mapping[str, Any]) -> list[dict[str, Any]]:

@@ -32,7 +32,7 @@ def mostly_positive(sample: Sequence[Row], column: int) -> bool:
 def behaves_like_volume(sample: Sequence[Row], column: int, close: int) -> bool:
     """Never below zero, beyond any percentage, and far from steady, even as a multiple of the price."""
     rows = values(sample, column, close)
-    if len(rows) < max(_FEWEST, min(len(sample), _ENOUGH) / 2) or max(value for value, _ in rows) <= 100:
+    if len(rows) < max(_FEWEST, min(len(sample), _ENOUGH) / 5) or max(value for value, _ in rows) <= 100:
         return False
     if any(approximate(cell) < 0 for cell in cells(sample, column)):
         return False

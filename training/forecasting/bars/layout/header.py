@@ -46,7 +46,8 @@ def _find(table: RawTable, rows: Sequence[Row], chosen: Chosen) -> TableLayout:
         width, sample = _sample(rows[first_bar:])
         above = rows[first_bar - 1] if first_bar else []
         is_numbered = all(isinstance(chosen.get(role), int) for role in PRICES)
-        if sum(not is_blank(cell) and not is_number(cell) for cell in above) >= max(4, width - 1) and not is_numbered:
+        words = sum(not is_blank(cell) and not is_number(cell) for cell in above)
+        if words >= min(width, max(4, width - 1)) and not is_numbered:
             return _with_header(table, rows, header := first_bar - 1, chosen)
         # A first bar with a bad date or blank prices must not pass for a title. Column numbers are a header of sorts.
         while first_bar and _is_damaged_bar(rows[first_bar - 1], width):
@@ -153,7 +154,7 @@ def _with_header(table: RawTable, rows: Sequence[Row], header: int, chosen: Chos
             symbol = None if _is_a_unit(others[0][close]) else tidy(others[0][close])
         if symbol and all(row[column] == row[close] for row in others[:1] for column in columns.numbers):
             columns = replace(columns, series=[replace(columns.series[0], symbol=symbol)])
-    columns = with_adjustments(columns, _spread(names), [_spread(row) for row in others], numbered)
+    columns = with_adjustments(columns, _spread(names), [_spread(row) for row in others], fitted, numbered)
     if width <= columns.used[-1]:
         width, sample = len(names), []
     return TableLayout(columns, names, rows[:start], sample, width)

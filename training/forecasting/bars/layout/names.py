@@ -81,7 +81,7 @@ IDENTITY = len(VARIANTS)
 
 _IDENTITY = re.compile(
     r"(security|sec|s|company|firm|entity|item|unique|series|asset|stock|share|fund|issue|perm|con|gv)(id|key|no)"
-    r"|lpermno|(composite)?figi|permaticker"
+    r"|(u|uu|ts|timeseries|symbol|ticker|product|fsym)id|item|entity|lpermno|(composite)?figi|permaticker|infocode|dscd"
 )
 TICKS = ("tickvolume", "tickvol", "tickqty")
 PERHAPS_AMOUNTS = ("turnover", "value", "umsatz")  # "turnover" is as often a share of the float

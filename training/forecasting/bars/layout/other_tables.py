@@ -22,6 +22,10 @@ def not_bars(names: Row, sample: Sequence[Row], absent: Collection[str]) -> Inpu
     resample = "make bars of them first, as pandas does with resample(...).ohlc()"
     if any(map(_OF_A_TRADE.fullmatch, keys)) and "close" not in absent:
         return InputError("these are single trades, not bars", fix=resample)
+    if "price" in keys and not {"amount", "volume"}.isdisjoint(keys):
+        return InputError(
+            "these are single trades or closes alone, not bars", fix=f"export all four prices, or {resample}"
+        )
     if all(any(side in name for name in keys) for side in ("bid", "ask")):
         return InputError("these are quotes, not bars", fix=resample)
     return InputError(

@@ -52,7 +52,8 @@ def columns_by_name(
     variants = {kind: column for column in reversed(spare) if (kind := variant_kind(names[column])) is not None}
     if variants.get(IDENTITY) not in identifiers:
         variants.pop(IDENTITY, None)
-    one = with_unnamed_volume(series[0], names, [c for c in spare if not meanings[c]], sample, symbol)
+    unknown = [column for column in spare if not meanings[column] or column in dict(found["amount"])]
+    one = with_unnamed_volume(series[0], names, unknown, sample, symbol)
     return ColumnRoles(when, [one], symbol, variants)
 
 

@@ -13,10 +13,9 @@ Row = Sequence[str]
 def missing(roles: Sequence[str], names: Row) -> InputError:
     listed = ", ".join(shown(name) for name in names[:14] if name.strip()) + (", ..." if len(names) > 14 else "")
     example = ", ".join(f"{role}: NAME" for role in roles)
-    return InputError(
-        f"no column for {', '.join(roles)} among {listed}",
-        fix=f"say which it is with data.columns: {{{example}}}; a column's number, from 1, also works",
-    )
+    fix = f"say which it is with data.columns: {{{example}}}; a column's number, from 1, also works"
+    fix += "" if listed.isascii() else ". If these names are garbled, set data.encoding"
+    return InputError(f"no column for {', '.join(roles)} among {listed}", fix=fix)
 
 
 @dataclass(frozen=True)
