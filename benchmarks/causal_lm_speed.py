@@ -23,13 +23,13 @@ import transformers
 import yaml
 
 from benchmarks.running import run_until
+from stagetune.training.base import hardware
 from stagetune.training.engine.memory import keep_freed_memory
 from stagetune.training.engine.objective import Draw
 from stagetune.training.engine.world import World, resolve_device, resolve_precision
-from stagetune.training.pipeline import hardware
 from stagetune.training.pipeline.job import Event, Job
-from stagetune.training.pipeline.sources.source import Source
 from stagetune.training.recipes import RECIPES
+from stagetune.training.sources.source import Source
 from stagetune.training.text.causal_lm import tokenizer
 from stagetune.training.text.causal_lm.model import recompute_activations, starting_model
 from stagetune.training.text.causal_lm.objective import NextToken, finetune_predictor

@@ -24,11 +24,11 @@ import transformers
 
 from benchmarks.causal_lm_speed import EnoughStepsError, training_job
 from benchmarks.made_up_chats import made_up_chats
+from stagetune.training.base import hardware
 from stagetune.training.engine.memory import keep_freed_memory
 from stagetune.training.engine.objective import Draw
 from stagetune.training.engine.trainer import train
 from stagetune.training.engine.world import World, resolve_device, resolve_precision
-from stagetune.training.pipeline import hardware
 from stagetune.training.pipeline.job import Job
 from stagetune.training.text.causal_lm.chat.chat import Chat
 from stagetune.training.text.causal_lm.chat.samples import Samples

@@ -21,7 +21,7 @@ from stagetune.training.engine.world import World, resolve_precision
 from stagetune.training.forecasting.bars.read import read_bars
 from stagetune.training.forecasting.bars.settings import Reading
 from stagetune.training.forecasting.card import Card
-from stagetune.training.pipeline.config.loading import load_config
+from stagetune.training.pipeline.loading import load_config
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.pipeline.scores import Scores
 from stagetune.training.recipes import RECIPES

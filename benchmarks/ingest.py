@@ -24,11 +24,11 @@ import psutil
 import pyarrow as pa
 from pyarrow import csv
 
+from stagetune.training.base.hashing import digest_stream
 from stagetune.training.forecasting.bars.cache import Bars, cache_data
 from stagetune.training.forecasting.bars.settings import Reading
-from stagetune.training.pipeline.hashing import digest_stream
 from stagetune.training.pipeline.job import Job
-from stagetune.training.pipeline.sources.resolver import Resolver
+from stagetune.training.sources.resolver import Resolver
 
 SHAPES = {
     "one": "one symbol in one file",

@@ -21,9 +21,9 @@ from stagetune.flows.sequential_finetune import train
 from stagetune.tasks.runtime.run import Run
 from stagetune.training.engine.memory import keep_freed_memory
 from stagetune.training.engine.world import World
-from stagetune.training.pipeline.config.loading import load_config
 from stagetune.training.pipeline.job import Event
 from stagetune.training.pipeline.launch import Emit, JobSpec
+from stagetune.training.pipeline.loading import load_config
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.recipes import RECIPES
 

@@ -12,8 +12,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from benchmarks.running import run_until
+from stagetune.training.base import hardware
 from stagetune.training.engine.world import resolve_device, resolve_precision
-from stagetune.training.pipeline import hardware
 
 PRECISIONS = ("fp32", "bf16")
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from stagetune.deployments.address import service_folder
-from stagetune.training.pipeline.errors import InputError
+from stagetune.training.base.errors import InputError
 from stagetune.training.store.privacy import make_private
 
 PASSWORD_SETTINGS = ("PREFECT_SERVER_API_AUTH_STRING", "PREFECT_API_AUTH_STRING")

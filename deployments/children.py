@@ -13,8 +13,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from stagetune.deployments.address import service_folder
+from stagetune.training.base.errors import StagetuneError
 from stagetune.training.engine.lifeline import signal_on_parent_death
-from stagetune.training.pipeline.errors import StagetuneError
 
 STOP_SECONDS = 45  # Prefect gives a cancelled run 30
 POLL_SECONDS = 0.2

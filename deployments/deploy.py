@@ -15,8 +15,8 @@ from stagetune.deployments.children import Child, counting_stop_signals, watch_u
 from stagetune.deployments.connection import problem_with
 from stagetune.deployments.definitions import HEARTBEAT_SECONDS, deployment, watch_for_dead_runs
 from stagetune.deployments.specs import listing, read_specs
-from stagetune.training.pipeline.errors import InputError, StagetuneError
-from stagetune.training.pipeline.redaction import redact
+from stagetune.training.base.errors import InputError, StagetuneError
+from stagetune.training.base.redaction import redact
 
 # A worker's process loads Prefect before Stagetune, too late for the package to switch the telemetry off.
 JOB_ENVIRONMENT = {

@@ -17,10 +17,10 @@ from prefect.exceptions import TerminationSignal
 from stagetune.deployments.address import login_for, server_urls
 from stagetune.deployments.connection import prefect_settings, problem_with
 from stagetune.flows import body_of, flow_named
-from stagetune.tasks.runtime.caller import CALLER, Caller
+from stagetune.tasks.runtime.prefect.caller import CALLER, Caller
 from stagetune.tasks.runtime.work import Work
-from stagetune.training.pipeline.config.overrides import Overrides, parse_overrides
-from stagetune.training.pipeline.redaction import redact, redact_all
+from stagetune.training.base.redaction import redact, redact_all
+from stagetune.training.config.overrides import Overrides, parse_overrides
 
 
 def run_locally(flow: str, work: Work, config: str | Path, overrides: Overrides, **others: Any) -> dict[str, Any]:

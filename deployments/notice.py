@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from stagetune.deployments.address import login_for, server_urls
-from stagetune.training.pipeline.config.schema import Config
+from stagetune.training.config.schema import Config
 from stagetune.training.pipeline.recipe import Recipe
 
 
@@ -14,7 +14,7 @@ def tell_of_champion(recipe: Recipe[Any], config: Config, why: str) -> None:
         from prefect.client.orchestration import get_client
 
         from stagetune.deployments.connection import prefect_settings
-        from stagetune.tasks.runtime.ui_artifacts import Verdicts
+        from stagetune.tasks.runtime.prefect.artifacts import Verdicts
 
         settings = prefect_settings(PREFECT_API_URL=url, PREFECT_CLIENT_MAX_RETRIES=1, **login_for(url))
         with suppress(Exception), settings, get_client({"timeout": 10}, sync_client=True) as client:

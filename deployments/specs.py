@@ -7,11 +7,11 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from stagetune.flows import FINETUNE, FORECAST, SWEEP, WALK_FORWARD
-from stagetune.tasks.runtime.tracking import check_comet
+from stagetune.tasks.runtime.comet.tracking import check_comet
+from stagetune.training.base.errors import InputError
+from stagetune.training.config.schema import Config, Schedule
 from stagetune.training.forecasting.config import ForecastConfig
-from stagetune.training.pipeline.config.loading import load_config
-from stagetune.training.pipeline.config.schema import Config, Schedule
-from stagetune.training.pipeline.errors import InputError
+from stagetune.training.pipeline.loading import load_config
 from stagetune.training.recipes import RECIPES
 
 DEFAULT = "default"

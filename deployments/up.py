@@ -15,7 +15,7 @@ from stagetune.deployments.children import POLL_SECONDS, STOP_SECONDS, Child, co
 from stagetune.deployments.peers import can_tell_accounts
 from stagetune.deployments.specs import DEFAULT, DeploymentSpec, read_specs
 from stagetune.tasks.runtime.preparation import demo_config
-from stagetune.training.pipeline.errors import InputError
+from stagetune.training.base.errors import InputError
 
 _OF_ANOTHER_SERVER = ("_PROFILE", "_API_KEY", "_AUTH_STRING", "_URL", "_BASE_PATH", "_SERVE_BASE")
 

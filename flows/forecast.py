@@ -6,8 +6,8 @@ from prefect import flow
 from prefect.client.schemas.objects import State
 
 from stagetune.tasks.forecast import check_record, forecast_new_bars
-from stagetune.tasks.runtime.flow_run import walk_as_flow_run
-from stagetune.tasks.runtime.run_names import run_name
+from stagetune.tasks.runtime.prefect.flow_run import walk_as_flow_run
+from stagetune.tasks.runtime.prefect.run_names import run_name
 from stagetune.tasks.runtime.tick import Tick
 
 

@@ -14,9 +14,9 @@ from stagetune.tasks.probe_batch_size import probe_batch_size
 from stagetune.tasks.promote import promote
 from stagetune.tasks.prune_checkpoints import prune_checkpoints
 from stagetune.tasks.refit import refit
-from stagetune.tasks.runtime.flow_run import walk_as_flow_run
+from stagetune.tasks.runtime.prefect.flow_run import walk_as_flow_run
+from stagetune.tasks.runtime.prefect.run_names import run_name
 from stagetune.tasks.runtime.preparation import demo_config, prepare
-from stagetune.tasks.runtime.run_names import run_name
 from stagetune.tasks.runtime.walk import Artifact, Walk
 from stagetune.tasks.validate import validate, validate_champion, validate_initial
 

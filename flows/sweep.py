@@ -10,8 +10,8 @@ from stagetune.flows.sequential_finetune import train
 from stagetune.tasks.build_buckets import build_buckets
 from stagetune.tasks.cache_data import cache_data
 from stagetune.tasks.rank import rank
-from stagetune.tasks.runtime.flow_run import walk_as_flow_run
-from stagetune.tasks.runtime.run_names import run_name
+from stagetune.tasks.runtime.prefect.flow_run import walk_as_flow_run
+from stagetune.tasks.runtime.prefect.run_names import run_name
 from stagetune.tasks.runtime.sweeping import Sweep
 from stagetune.tasks.runtime.walk import Artifact, Walk
 

@@ -12,9 +12,9 @@ from stagetune.tasks.forecast_stretch import forecast_stretch
 from stagetune.tasks.probe_batch_size import probe_batch_size
 from stagetune.tasks.prune_checkpoints import prune_checkpoints
 from stagetune.tasks.refit import refit_again
-from stagetune.tasks.runtime.flow_run import walk_as_flow_run
+from stagetune.tasks.runtime.prefect.flow_run import walk_as_flow_run
+from stagetune.tasks.runtime.prefect.run_names import run_name
 from stagetune.tasks.runtime.replaying import Replay
-from stagetune.tasks.runtime.run_names import run_name
 from stagetune.tasks.runtime.walk import Artifact, Walk
 from stagetune.training.registry.registry import Version
 

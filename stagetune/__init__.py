@@ -6,7 +6,7 @@ The public Python API is `__all__`. Every other module is internal.
 import os
 
 from stagetune.api import backtest, load, plan, run, score, sweep, walk_forward
-from stagetune.training.pipeline.errors import InputError, StagetuneError
+from stagetune.training.base.errors import InputError, StagetuneError
 
 __all__ = ["InputError", "StagetuneError", "backtest", "load", "plan", "run", "score", "sweep", "walk_forward"]
 

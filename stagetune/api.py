@@ -47,7 +47,7 @@ def sweep(
     """
     run_flow = _flow_runner()
     from stagetune.tasks.runtime.sweeping import Sweep
-    from stagetune.training.pipeline.grid import as_texts
+    from stagetune.training.config.grid import as_texts
 
     work = Sweep(config, overrides, vary, trials, parallel)
     return run_flow(SWEEP, work, config, overrides, vary=as_texts(vary), trials=trials or 0, parallel=parallel)
@@ -76,7 +76,7 @@ def backtest(
     """Trades on `forecasts`, a path or a DataFrame, and returns what `stagetune backtest --json` prints."""
     from stagetune.training.forecasting.backtest.command import run_backtest
     from stagetune.training.forecasting.backtest.options import Options
-    from stagetune.training.pipeline.config.loading import load_config
+    from stagetune.training.pipeline.loading import load_config
     from stagetune.training.pipeline.plan import Plan
     from stagetune.training.recipes import RECIPES
 
@@ -110,7 +110,7 @@ def score(
     step, month or volatility.
     """
     from stagetune.training.forecasting.live import score as scoring
-    from stagetune.training.pipeline.config.loading import load_config
+    from stagetune.training.pipeline.loading import load_config
     from stagetune.training.pipeline.plan import Plan
     from stagetune.training.recipes import RECIPES
 

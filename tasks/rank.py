@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from stagetune.tasks.runtime.task import stage_task
 from stagetune.tasks.runtime.walk import Artifact, Walk
-from stagetune.training.pipeline.config.schema import Config
+from stagetune.training.config.schema import Config
 from stagetune.training.pipeline.stage import RANK
 
 

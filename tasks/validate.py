@@ -5,8 +5,8 @@ from dataclasses import replace
 from stagetune.tasks.cache_data import own_data_stage
 from stagetune.tasks.runtime.task import stage_task
 from stagetune.tasks.runtime.walk import Artifact, Walk
-from stagetune.training.pipeline.sources.source import Source
 from stagetune.training.pipeline.stage import RIVAL, VALIDATE, VALIDATE_CHAMPION, VALIDATE_INITIAL, Stage
+from stagetune.training.sources.source import Source
 
 
 @stage_task

@@ -18,9 +18,9 @@ from stagetune.deployments.pages import wording
 from stagetune.deployments.pages.chart import chart_of
 from stagetune.deployments.pages.forecasts import Forecasts
 from stagetune.deployments.pages.overview import Overview
-from stagetune.tasks.runtime.page_links import ROOT, page_path
-from stagetune.training.pipeline.errors import StagetuneError, explain
-from stagetune.training.pipeline.redaction import redact
+from stagetune.tasks.runtime.prefect.page_links import ROOT, page_path
+from stagetune.training.base.errors import StagetuneError, explain
+from stagetune.training.base.redaction import redact
 from stagetune.training.report.layout import templates
 
 _HEADERS = {

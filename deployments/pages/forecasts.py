@@ -4,12 +4,12 @@ import threading
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from stagetune.training.base.errors import StagetuneError, explain
+from stagetune.training.base.redaction import redact
+from stagetune.training.config.schema import Config
 from stagetune.training.forecasting.config import ForecastConfig
-from stagetune.training.pipeline.config.schema import Config
-from stagetune.training.pipeline.errors import StagetuneError, explain
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.pipeline.recipe import Recipe
-from stagetune.training.pipeline.redaction import redact
 from stagetune.training.store.ledger import Ledger
 
 if TYPE_CHECKING:

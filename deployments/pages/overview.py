@@ -3,8 +3,8 @@
 from contextlib import suppress
 
 from stagetune.deployments.pages.latest_run import latest_run
-from stagetune.training.pipeline.config.loading import load_config
-from stagetune.training.pipeline.errors import InputError
+from stagetune.training.base.errors import InputError
+from stagetune.training.pipeline.loading import load_config
 from stagetune.training.recipes import RECIPES
 from stagetune.training.registry.registry import Registry
 from stagetune.training.registry.reports import reports_of

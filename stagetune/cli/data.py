@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from stagetune.cli.common import JsonOption, command_line, console, print_json, print_table, printable, split_overrides
-from stagetune.training.pipeline.errors import InputError
+from stagetune.training.base.errors import InputError
 
 if TYPE_CHECKING:
-    from stagetune.training.pipeline.config.schema import Config
+    from stagetune.training.config.schema import Config
     from stagetune.training.pipeline.recipe import Recipe
 
 _DEFAULT_RECIPE = "forecast"
@@ -31,7 +31,7 @@ RecipeOption = Annotated[str, typer.Option(help="forecast, translation, causal-l
 
 def inspect(data: DataArguments, recipe: RecipeOption = _DEFAULT_RECIPE, as_json: JsonOption = False) -> None:
     """Show how the data is read, and what is repaired. DATA may also be a config."""
-    from stagetune.training.pipeline.config.loading import load_config
+    from stagetune.training.pipeline.loading import load_config
     from stagetune.training.recipes import RECIPES
 
     paths, overrides = split_overrides(data)
@@ -61,8 +61,8 @@ def init(
     output: Annotated[Path | None, typer.Option("--output", "-o", help="By default named after the data.")] = None,
 ) -> None:
     """Write a short commented config that suits the data."""
+    from stagetune.training.config.values import is_url
     from stagetune.training.files.output import protect_data, protect_place, writing
-    from stagetune.training.pipeline.config.values import is_url
 
     paths, overrides = split_overrides(data)
     chosen, config = _config_for(paths, overrides, recipe)
@@ -98,8 +98,8 @@ def _stem(path: str) -> str:
 
 
 def _config_for(paths: list[str], overrides: list[str], recipe: str) -> tuple["Recipe[Any]", "Config"]:
-    from stagetune.training.pipeline.config.loading import config_from_overrides
-    from stagetune.training.pipeline.config.overrides import parse_overrides
+    from stagetune.training.config.overrides import parse_overrides
+    from stagetune.training.pipeline.loading import config_from_overrides
     from stagetune.training.recipes import RECIPES
 
     if not paths:

@@ -13,8 +13,8 @@ import typer
 
 from stagetune.cli import data, models, predict, research, running, score, service, store
 from stagetune.cli.common import PARTIAL_RESULT, print_json, printable
-from stagetune.training.pipeline.errors import explain
-from stagetune.training.pipeline.redaction import redact
+from stagetune.training.base.errors import explain
+from stagetune.training.base.redaction import redact
 
 _QUIET_LIBRARIES = {"TRANSFORMERS_VERBOSITY": "error", "HF_HUB_VERBOSITY": "error", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
 

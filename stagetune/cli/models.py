@@ -18,10 +18,10 @@ from stagetune.cli.common import (
     printable,
     split_overrides,
 )
-from stagetune.training.pipeline.errors import InputError
+from stagetune.training.base.errors import InputError
 
 if TYPE_CHECKING:
-    from stagetune.training.pipeline.config.schema import Config
+    from stagetune.training.config.schema import Config
     from stagetune.training.pipeline.recipe import Recipe
     from stagetune.training.registry.adapters import Base
     from stagetune.training.registry.registry import Registry
@@ -30,7 +30,7 @@ app = typer.Typer(help="List, promote, roll back and export registered models.",
 
 
 def _open(config: str, overrides: list[str] | None) -> tuple["Recipe[Any]", "Config", "Registry"]:
-    from stagetune.training.pipeline.config.loading import load_config
+    from stagetune.training.pipeline.loading import load_config
     from stagetune.training.recipes import RECIPES
     from stagetune.training.registry.registry import Registry
     from stagetune.training.store.store import Store

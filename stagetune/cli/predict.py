@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from stagetune.cli.common import HeldOutOption, OverrideArguments, VersionOption, console, printable
-from stagetune.training.pipeline.errors import InputError
+from stagetune.training.base.errors import InputError
 
 _KRONOS, _SAMPLING, _TEXT = "kronos", "Sampling (kronos, causal-lm)", "Text recipes"
 _GENERAL = ("model", "source", "overrides", "output", "version", "held_out")
@@ -52,8 +52,8 @@ def predict(
     given = {name: value for name, value in locals().items() if value is not None and value is not False}
     options = {name: value for name, value in given.items() if name not in _GENERAL}
 
+    from stagetune.training.config.overrides import apply_overrides, parse_overrides
     from stagetune.training.files.output import protect_data
-    from stagetune.training.pipeline.config.overrides import apply_overrides, parse_overrides
     from stagetune.training.pipeline.recipe import PredictRequest
     from stagetune.training.recipes import RECIPES
     from stagetune.training.registry.locate import introduction, locate_model

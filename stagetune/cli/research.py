@@ -85,7 +85,7 @@ def backtest(
     from stagetune.training.forecasting.backtest.command import run_backtest
     from stagetune.training.forecasting.backtest.options import Options
     from stagetune.training.forecasting.backtest.report import LEFT_OUT
-    from stagetune.training.pipeline.config.loading import load_config
+    from stagetune.training.pipeline.loading import load_config
     from stagetune.training.pipeline.plan import Plan
     from stagetune.training.recipes import RECIPES
 

@@ -21,7 +21,7 @@ from stagetune.cli.common import (
     print_json,
 )
 from stagetune.flows import FINETUNE
-from stagetune.training.pipeline.errors import InputError
+from stagetune.training.base.errors import InputError
 
 if TYPE_CHECKING:
     from stagetune.tasks.runtime.work import Work
@@ -93,8 +93,8 @@ def demo(
     as_json: JsonOption = False,
 ) -> None:
     """Run the whole pipeline on a toy-sized model, offline, with no set-up."""
-    from stagetune.training.pipeline.config.loading import recipe_named
     from stagetune.training.pipeline.demo import place_demo
+    from stagetune.training.pipeline.loading import recipe_named
     from stagetune.training.recipes import RECIPES
 
     chosen = recipe_named(RECIPES, recipe, "demo")
@@ -111,7 +111,7 @@ def demo(
 
 def _demo_forecast(config: str, folder: Path, as_json: bool) -> None:
     from stagetune.cli.predict import predict
-    from stagetune.training.pipeline.config.loading import load_config
+    from stagetune.training.pipeline.loading import load_config
     from stagetune.training.recipes import RECIPES
 
     bars = os.path.relpath(load_config(RECIPES, config, [])[1].model_dump()["data"]["path"])

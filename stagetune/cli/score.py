@@ -28,7 +28,7 @@ def score(
     screen = console(stderr=as_json)
     with console(stderr=True).status("Scoring"):
         from stagetune.training.forecasting.live import score as scoring
-        from stagetune.training.pipeline.config.loading import load_config
+        from stagetune.training.pipeline.loading import load_config
         from stagetune.training.pipeline.plan import Plan
         from stagetune.training.recipes import RECIPES
 

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from stagetune.cli.common import printable
-from stagetune.training.pipeline.errors import InputError
+from stagetune.training.base.errors import InputError
 
 
 def up(

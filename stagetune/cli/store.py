@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from stagetune.cli.common import PARTIAL_RESULT, ConfigArgument, JsonOption, OverrideArguments, console, print_json
-from stagetune.training.pipeline.errors import InputError, StagetuneError
+from stagetune.training.base.errors import InputError, StagetuneError
 
 if TYPE_CHECKING:
-    from stagetune.training.pipeline.config.schema import Config
+    from stagetune.training.config.schema import Config
     from stagetune.training.store.store import Store
 
 app = typer.Typer(help="Check the store, or free space in it. Both are safe beside a live run.", no_args_is_help=True)
 
 
 def _open(config: str, overrides: list[str] | None) -> tuple["Config", "Store"]:
-    from stagetune.training.pipeline.config.loading import load_config
+    from stagetune.training.pipeline.loading import load_config
     from stagetune.training.recipes import RECIPES
     from stagetune.training.store.store import Store
 

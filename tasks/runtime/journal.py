@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from stagetune.training.pipeline.errors import StagetuneError
+from stagetune.training.base.errors import StagetuneError
+from stagetune.training.base.redaction import redact_all
 from stagetune.training.pipeline.job import Event
 from stagetune.training.pipeline.observer import Observer
 from stagetune.training.pipeline.outcome import Outcome, RunResult
-from stagetune.training.pipeline.redaction import redact_all
 from stagetune.training.store.runs import RunRecord, Runs
 
 

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from stagetune.tasks.runtime.launcher import launch
+from stagetune.tasks.runtime.comet.tracking import CometTracker, check_comet
+from stagetune.tasks.runtime.launch.launcher import launch
 from stagetune.tasks.runtime.run import Run
-from stagetune.tasks.runtime.tracking import CometTracker, check_comet
 from stagetune.tasks.runtime.walk import Preview
-from stagetune.training.pipeline.config.loading import load_config
-from stagetune.training.pipeline.config.overrides import Overrides
+from stagetune.training.config.overrides import Overrides
 from stagetune.training.pipeline.demo import place_demo
+from stagetune.training.pipeline.loading import load_config
 from stagetune.training.pipeline.observer import Observer
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.recipes import RECIPES

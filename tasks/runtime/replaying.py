@@ -6,10 +6,13 @@ from datetime import date
 from pathlib import Path
 from typing import Any, Self
 
-from stagetune.tasks.runtime.launcher import launch
+from stagetune.tasks.runtime.launch.launcher import launch
 from stagetune.tasks.runtime.run import Run
 from stagetune.tasks.runtime.series import Series, SeriesObserver, artifact_of
 from stagetune.tasks.runtime.walk import Artifact, Body, Walk
+from stagetune.training.base.errors import InputError, StagetuneError
+from stagetune.training.base.hashing import digest_json
+from stagetune.training.config.overrides import Overrides
 from stagetune.training.forecasting.bars.arrays import Bars
 from stagetune.training.forecasting.config import ForecastConfig, forecast_config
 from stagetune.training.forecasting.live.current import current_bars
@@ -19,18 +22,15 @@ from stagetune.training.forecasting.replay.folds import Fold, Folds, replay_name
 from stagetune.training.forecasting.replay.policy import as_of, policy_digest
 from stagetune.training.forecasting.replay.report import replay_report
 from stagetune.training.forecasting.replay.timeline import Stretch, Timeline
-from stagetune.training.pipeline.config.loading import load_config
-from stagetune.training.pipeline.config.overrides import Overrides
-from stagetune.training.pipeline.errors import InputError, StagetuneError
-from stagetune.training.pipeline.hashing import digest_json
 from stagetune.training.pipeline.launch import Launcher
+from stagetune.training.pipeline.loading import load_config
 from stagetune.training.pipeline.plan import Plan
-from stagetune.training.pipeline.sources.resolver import Resolver
-from stagetune.training.pipeline.sources.source import Source
 from stagetune.training.pipeline.stage import REFIT, Stage
 from stagetune.training.recipes import RECIPES
 from stagetune.training.registry.lineup import Lineup
 from stagetune.training.registry.registry import Version
+from stagetune.training.sources.resolver import Resolver
+from stagetune.training.sources.source import Source
 
 
 class Replay(Series):

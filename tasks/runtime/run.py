@@ -5,19 +5,18 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from stagetune.tasks.runtime.attempts import Attempts
-from stagetune.tasks.runtime.job_process import warm_torchrun
 from stagetune.tasks.runtime.journal import Journal
+from stagetune.tasks.runtime.launch.attempts import Attempts
+from stagetune.tasks.runtime.launch.job_process import warm_torchrun
 from stagetune.tasks.runtime.walk import Artifact, Body, Effect, Preview, Walk
-from stagetune.training.pipeline.errors import InputError, StagetuneError, explain
+from stagetune.training.base.errors import InputError, StagetuneError, explain
+from stagetune.training.base.redaction import redact, redact_all
 from stagetune.training.pipeline.job import Event
-from stagetune.training.pipeline.keys import CacheKey
 from stagetune.training.pipeline.launch import Launcher
 from stagetune.training.pipeline.observer import Observer
 from stagetune.training.pipeline.outcome import EVERY_TIME, INTERRUPTED, Outcome, RunResult, Status
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.pipeline.recipe import Finished
-from stagetune.training.pipeline.redaction import redact, redact_all
 from stagetune.training.pipeline.stage import CACHE_DATA, PROMOTE, PRUNE, VALIDATE, Stage
 from stagetune.training.registry.gate import Decision
 from stagetune.training.registry.lineup import Lineup, VersionLost
@@ -27,6 +26,7 @@ from stagetune.training.report.standings import Standings
 from stagetune.training.store.artifacts import Manifest
 from stagetune.training.store.checkpoints import work_folder
 from stagetune.training.store.collector import wait_for_collector
+from stagetune.training.store.keys import CacheKey
 from stagetune.training.store.records import DamagedError
 from stagetune.training.store.runs import RunRecord
 

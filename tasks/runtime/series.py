@@ -4,13 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
-from stagetune.tasks.runtime.job_process import warm_torchrun
+from stagetune.tasks.runtime.launch.job_process import warm_torchrun
 from stagetune.tasks.runtime.run import Run
 from stagetune.tasks.runtime.walk import Artifact, Walk
+from stagetune.training.base.redaction import redact
 from stagetune.training.pipeline.launch import Launcher
 from stagetune.training.pipeline.observer import Observer
 from stagetune.training.pipeline.plan import Plan
-from stagetune.training.pipeline.redaction import redact
 from stagetune.training.report.archive import Archive
 from stagetune.training.report.layout import Page
 from stagetune.training.report.page import REPORT_FILE

@@ -5,22 +5,22 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from stagetune.tasks.runtime.launcher import launch
+from stagetune.tasks.runtime.comet.tracking import check_comet
+from stagetune.tasks.runtime.launch.launcher import launch
+from stagetune.tasks.runtime.launch.side_by_side import SideBySide
 from stagetune.tasks.runtime.preparation import tracked
 from stagetune.tasks.runtime.run import Run
 from stagetune.tasks.runtime.series import Series, SeriesObserver, Steps, artifact_of
-from stagetune.tasks.runtime.side_by_side import SideBySide
-from stagetune.tasks.runtime.tracking import check_comet
 from stagetune.tasks.runtime.walk import Artifact, Body
-from stagetune.training.pipeline.config.loading import load_config
-from stagetune.training.pipeline.config.overrides import Overrides, parse_overrides
-from stagetune.training.pipeline.config.schema import Config
-from stagetune.training.pipeline.config.select import is_selected
-from stagetune.training.pipeline.errors import InputError, StagetuneError, explain
-from stagetune.training.pipeline.grid import Vary, trials_of
+from stagetune.training.base.errors import InputError, StagetuneError, explain
+from stagetune.training.base.redaction import redact, redact_all
+from stagetune.training.config.grid import Vary, trials_of
+from stagetune.training.config.overrides import Overrides, parse_overrides
+from stagetune.training.config.schema import Config
+from stagetune.training.config.select import is_selected
 from stagetune.training.pipeline.launch import Launcher
+from stagetune.training.pipeline.loading import load_config
 from stagetune.training.pipeline.plan import Plan
-from stagetune.training.pipeline.redaction import redact, redact_all
 from stagetune.training.pipeline.scores import Scores
 from stagetune.training.pipeline.stage import RANK
 from stagetune.training.recipes import RECIPES

@@ -11,12 +11,12 @@ from prefect.client.schemas.objects import State
 from prefect.states import Cancelled, Completed, Failed
 from prefect.utilities.engine import link_state_to_task_run_result
 
-from stagetune.tasks.runtime.failure_logs import task_log_silent
-from stagetune.tasks.runtime.flow_run import STOPPED, without_secrets
+from stagetune.tasks.runtime.prefect.failure_logs import task_log_silent
+from stagetune.tasks.runtime.prefect.flow_run import STOPPED, without_secrets
 from stagetune.tasks.runtime.run import InputDamaged
 from stagetune.tasks.runtime.walk import Artifact, Walk
-from stagetune.training.pipeline.errors import InputError
-from stagetune.training.pipeline.redaction import redact
+from stagetune.training.base.errors import InputError
+from stagetune.training.base.redaction import redact
 
 P = ParamSpec("P")
 W = TypeVar("W")  # a `Walk`, or other work that has its `in_flow_run` and `label`

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from stagetune.training.base.errors import InputError
+from stagetune.training.base.hashing import digest_json
+from stagetune.training.base.redaction import redact
+from stagetune.training.config.overrides import Overrides
+from stagetune.training.config.schema import Config
 from stagetune.training.forecasting.config import ForecastConfig
-from stagetune.training.pipeline.config.loading import load_config
-from stagetune.training.pipeline.config.overrides import Overrides
-from stagetune.training.pipeline.config.schema import Config
-from stagetune.training.pipeline.errors import InputError
-from stagetune.training.pipeline.hashing import digest_json
+from stagetune.training.pipeline.loading import load_config
 from stagetune.training.pipeline.plan import Plan
-from stagetune.training.pipeline.redaction import redact
 from stagetune.training.recipes import RECIPES
 from stagetune.training.registry.registry import Registry
 from stagetune.training.store.ledger import Ledger

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from stagetune.training.pipeline.config.schema import Config
+from stagetune.training.config.schema import Config
 
 
 class Work(Protocol):

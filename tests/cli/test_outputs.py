@@ -12,8 +12,8 @@ from typer.testing import CliRunner
 from stagetune import InputError, StagetuneError
 from stagetune.cli.main import app
 from stagetune.tasks.runtime.preparation import prepare
+from stagetune.training.base.errors import explain
 from stagetune.training.forecasting.bars.read import read_bars
-from stagetune.training.pipeline.errors import explain
 from tests.forecasting.case import CASE
 from tests.forecasting.made_up import walk
 from tests.support.commands import REAL

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import stagetune
-from stagetune.tasks.runtime.job_process import warm_torchrun
+from stagetune.tasks.runtime.launch.job_process import warm_torchrun
 from stagetune.training.engine.world import World
 from tests.devices.every_model import WAITS, assert_same_prediction, case_and_overrides, predict, steps
 from tests.support.faults import Fault, launch_with_fault

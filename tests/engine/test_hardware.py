@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from stagetune.training.pipeline import hardware
-from stagetune.training.pipeline.config.schema import Runtime
+from stagetune.training.base import hardware
+from stagetune.training.config.schema import Runtime
 
 SMALL, LARGE = "T4, 15360 MiB", "A100, 81920 MiB"
 NVIDIA_SMI = """

@@ -10,10 +10,10 @@ from safetensors.torch import load_file
 from transformers import AutoModel, AutoModelForCausalLM, GPT2Config, GPT2LMHeadModel
 
 import stagetune
+from stagetune.training.config.schema import Lora
 from stagetune.training.engine.lora import add_adapters, save_and_merge
 from stagetune.training.forecasting.families.kronos.model.files import load_predictor, tokenizer_shape
-from stagetune.training.pipeline.config.loading import load_config
-from stagetune.training.pipeline.config.schema import Lora
+from stagetune.training.pipeline.loading import load_config
 from stagetune.training.recipes import RECIPES
 from tests.forecasting.case import CASE as KRONOS
 from tests.support.runs import files_of, interrupted_at, ran, run_inline, stage

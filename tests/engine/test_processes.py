@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from examples.regression.model import SquaredError
-from stagetune.tasks.runtime.launcher import launch
+from stagetune.tasks.runtime.launch.launcher import launch
 from stagetune.training.engine.learner import Learner, Tuning
 from stagetune.training.engine.objective import Draw
 from tests.support.runs import launch_inline, run_inline

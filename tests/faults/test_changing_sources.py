@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 import stagetune
-from stagetune.training.pipeline.sources import hub
+from stagetune.training.sources import hub
 from tests.support.runs import Interruption, Recorder, flip_a_byte, launch_inline, plan_of, run_inline, stage
 from tests.support.toy import write_rows
 

@@ -1,7 +1,7 @@
 import subprocess
 import sys
 
-from stagetune.tasks.runtime.launcher import whole_lines
+from stagetune.tasks.runtime.launch.launcher import whole_lines
 
 WRITER = """
 import sys

@@ -10,7 +10,7 @@ import pytest
 from werkzeug import Response
 
 from stagetune import InputError
-from stagetune.training.pipeline.sources.listing import list_files
+from stagetune.training.sources.listing import list_files
 from stagetune.training.store.storage import RemoteStorage
 from tests.support.runs import ran, run_inline
 from tests.support.serving import serving

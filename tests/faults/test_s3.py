@@ -9,7 +9,7 @@ import pytest
 from werkzeug import Response
 
 import stagetune
-from stagetune.training.pipeline.filesystems import filesystem
+from stagetune.training.base.filesystems import filesystem
 from stagetune.training.store.storage import RemoteStorage
 from stagetune.training.store.verify import verify
 from tests.support.commands import command

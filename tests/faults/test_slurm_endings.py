@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from stagetune import StagetuneError
-from stagetune.tasks.runtime.launcher import launch
+from stagetune.tasks.runtime.launch.launcher import launch
 from tests.support.runs import launch_inline, run_inline
 
 CANCELLED = "slurmstepd-one: error: *** STEP 7.0 ON one CANCELLED AT 2026-01-05T10:00:00{} ***"

@@ -7,7 +7,7 @@ import sys
 import psutil
 import pytest
 
-from stagetune.tasks.runtime.launcher import launch
+from stagetune.tasks.runtime.launch.launcher import launch
 from tests.forecasting.case import CASE
 from tests.support.commands import command, job_processes, listening
 from tests.support.runs import Recorder, launch_inline, run_inline, stage
@@ -77,8 +77,8 @@ def test_two_nodes_train_on_uneven_shares_and_listen_on_their_own_address(tmp_pa
 
 BEFORE_A_FORK = """
 import json, sys, torch
-from stagetune.tasks.runtime.torchrun import import_for_workers
-from stagetune.training.pipeline.config.schema import Runtime
+from stagetune.tasks.runtime.launch.torchrun import import_for_workers
+from stagetune.training.config.schema import Runtime
 started = []
 torch.backends.cuda.is_built = lambda: True
 torch.cuda._lazy_init = lambda: started.append("CUDA")

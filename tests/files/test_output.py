@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.files.output import protect_inputs, writing
-from stagetune.training.pipeline.errors import InputError
-from stagetune.training.pipeline.sources.listing import list_files, would_list
+from stagetune.training.sources.listing import list_files, would_list
 
 
 def test_an_input_is_protected_under_any_name(tmp_path):

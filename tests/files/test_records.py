@@ -6,10 +6,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.files import records
 from stagetune.training.files.packing import in_memory
 from stagetune.training.files.records import read_records
-from stagetune.training.pipeline.errors import InputError
 
 RECORDS = [{"text": f"é\u2028{'x' * number}", "value": 1234.5 * number} for number in range(40)]
 

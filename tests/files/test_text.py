@@ -8,11 +8,11 @@ import zipfile
 import pyarrow as pa
 import pytest
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.files import packing, text
 from stagetune.training.files.packing import in_memory
 from stagetune.training.files.spreadsheet import as_text, from_text
 from stagetune.training.files.text import open_text
-from stagetune.training.pipeline.errors import InputError
 
 CHINESE, GERMAN = "日期,开盘\n大秦铁路,2\n", "Größe,Eröffnung\nCrème brûlée – 5 €\n"
 

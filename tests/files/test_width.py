@@ -1,9 +1,9 @@
 import pytest
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.files.delimited import find_delimiter, read_rows
 from stagetune.training.files.packing import in_memory
 from stagetune.training.forecasting.bars.read import read_bars
-from stagetune.training.pipeline.errors import InputError
 
 LIMIT = r"columns, and at most 50,000 are read"
 

@@ -5,7 +5,7 @@ from prefect import Task
 import stagetune
 from stagetune.flows import sequential_finetune as flow
 from stagetune.tasks.runtime.run import Run
-from stagetune.training.pipeline.config.loading import load_config
+from stagetune.training.pipeline.loading import load_config
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.recipes import RECIPES
 from stagetune.training.registry.registry import Registry
@@ -33,7 +33,7 @@ def test_planning_writes_nothing(toy, monkeypatch):
     def files():
         return {path: path.stat().st_mtime_ns for path in toy.parent.rglob("*")}
 
-    monkeypatch.setattr("stagetune.training.pipeline.sources.listing._CLOCK_TICK", -1)  # so that digests could be kept
+    monkeypatch.setattr("stagetune.training.sources.listing._CLOCK_TICK", -1)  # so that digests could be kept
     run_inline(toy)
     write_rows(toy.parent, 450)
     before = files()

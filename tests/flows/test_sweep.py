@@ -8,11 +8,11 @@ import pytest
 
 from stagetune import InputError, StagetuneError
 from stagetune.flows.sweep import pipeline
-from stagetune.tasks.runtime.side_by_side import SideBySide
+from stagetune.tasks.runtime.launch.side_by_side import SideBySide
 from stagetune.tasks.runtime.sweeping import Sweep
-from stagetune.training.pipeline import hardware
-from stagetune.training.pipeline.config.schema import Runtime
-from stagetune.training.pipeline.grid import trials_of
+from stagetune.training.base import hardware
+from stagetune.training.config.grid import trials_of
+from stagetune.training.config.schema import Runtime
 from stagetune.training.pipeline.launch import JobSpec
 from stagetune.training.report.archive import Archive
 from tests.forecasting.case import CASE as BARS

@@ -10,7 +10,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from stagetune.tasks.runtime.launcher import launch
+from stagetune.tasks.runtime.launch.launcher import launch
 from stagetune.training.recipes import RECIPES
 from tests.forecasting.case import CASE
 from tests.forecasting.made_up import PARITY, walk, write_config, write_data

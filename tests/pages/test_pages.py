@@ -13,8 +13,8 @@ import stagetune
 from stagetune.deployments.pages.app import pages_app
 from stagetune.flows.forecast import pipeline as forecast
 from stagetune.tasks.runtime.tick import Tick
-from stagetune.training.pipeline.config.overrides import parse_overrides
-from stagetune.training.pipeline.errors import StagetuneError
+from stagetune.training.base.errors import StagetuneError
+from stagetune.training.config.overrides import parse_overrides
 from stagetune.training.report.archive import Archive
 from stagetune.training.report.layout import Page
 from tests.forecasting.case import CASE

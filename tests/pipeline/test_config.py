@@ -1,8 +1,8 @@
 import pytest
 
 import stagetune
-from stagetune.training.pipeline.config.loading import load_config
-from stagetune.training.pipeline.redaction import redact
+from stagetune.training.base.redaction import redact
+from stagetune.training.pipeline.loading import load_config
 from stagetune.training.recipes import RECIPES
 
 

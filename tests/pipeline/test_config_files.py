@@ -2,9 +2,9 @@
 
 import pytest
 
-from stagetune.training.pipeline.config.document import line_of, read_document
-from stagetune.training.pipeline.config.loading import load_config
-from stagetune.training.pipeline.errors import InputError
+from stagetune.training.base.errors import InputError
+from stagetune.training.config.document import line_of, read_document
+from stagetune.training.pipeline.loading import load_config
 from stagetune.training.recipes import RECIPES
 
 TEXT = "# 日线数据\ndata:\n  path: 行情/股票.csv  # here\n  lookback: 20\nseed: 3\n"

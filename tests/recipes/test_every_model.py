@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import stagetune
-from stagetune.tasks.runtime.launcher import launch
+from stagetune.tasks.runtime.launch.launcher import launch
 from stagetune.training.engine.world import World
 from stagetune.training.recipes import RECIPES
 from tests.forecasting.families.chronos.conftest import bolt, chronos2  # noqa: F401

@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 from stagetune import InputError
 from stagetune.cli.main import app
 from stagetune.training.forecasting.families.kronos.model.files import load_predictor, tokenizer_shape
-from stagetune.training.pipeline.sources import hub
+from stagetune.training.sources import hub
 from tests.forecasting.case import CASE as KRONOS
 from tests.support.runs import plan_of, run_inline
 from tests.text.causal_lm.case import CASE as CAUSAL_LM

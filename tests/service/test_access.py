@@ -14,8 +14,8 @@ from stagetune.deployments import peers
 from stagetune.deployments.access import generated_password, secure_service_folder
 from stagetune.deployments.address import service_folder
 from stagetune.deployments.up import _bind
-from stagetune.tasks.runtime import torchrun
-from stagetune.training.pipeline.config.schema import Runtime
+from stagetune.tasks.runtime.launch import torchrun
+from stagetune.training.config.schema import Runtime
 from tests.support.accounts import NOBODY, as_nobody, needs_root
 
 pytestmark = pytest.mark.skipif(not Path("/proc/net/tcp").exists(), reason="only Linux lists sockets' accounts")

@@ -12,9 +12,9 @@ from types import SimpleNamespace
 import pytest
 
 from stagetune.flows.sequential_finetune import pipeline
-from stagetune.tasks.runtime import tracking
+from stagetune.tasks.runtime.comet import tracking
 from stagetune.tasks.runtime.preparation import prepare
-from stagetune.training.pipeline.errors import InputError
+from stagetune.training.base.errors import InputError
 from stagetune.training.pipeline.observer import Observer
 from stagetune.training.report.curves import METRICS_FILE
 from stagetune.training.store.storage import files_below

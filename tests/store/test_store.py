@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 import stagetune
-from stagetune.training.pipeline.config.select import restrict, select
-from stagetune.training.pipeline.keys import CacheKey
+from stagetune.training.config.select import restrict, select
 from stagetune.training.pipeline.observer import Observer
 from stagetune.training.store import leases
 from stagetune.training.store.collector import collect
+from stagetune.training.store.keys import CacheKey
 from stagetune.training.store.records import encode
 from stagetune.training.store.verify import verify
 from tests.support.commands import wait_until
@@ -62,7 +62,7 @@ def test_force_trains_afresh_and_leaves_the_registered_model_its_files(toy):
 
 
 def test_an_edit_that_keeps_the_size_and_the_time_is_seen(toy, monkeypatch):
-    monkeypatch.setattr("stagetune.training.pipeline.sources.listing._CLOCK_TICK", -1)
+    monkeypatch.setattr("stagetune.training.sources.listing._CLOCK_TICK", -1)
     run_inline(toy)
     rows = toy.with_name("rows.json")
     before = rows.stat()

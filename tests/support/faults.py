@@ -103,7 +103,7 @@ def faulty_entry(job, world):
 
 
 def launch_with_fault(spec, emit):
-    from stagetune.tasks.runtime.launcher import launch
+    from stagetune.tasks.runtime.launch.launcher import launch
 
     fault = _fault()
     if fault and fault.at in ("step", "checkpoint") and spec.stage == fault.stage:

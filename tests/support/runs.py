@@ -8,7 +8,7 @@ from stagetune.flows.sequential_finetune import pipeline
 from stagetune.tasks.runtime.run import Run
 from stagetune.tasks.runtime.walk import Preview
 from stagetune.training.engine.world import World, resolve_precision
-from stagetune.training.pipeline.config.loading import load_config
+from stagetune.training.pipeline.loading import load_config
 from stagetune.training.pipeline.observer import Observer
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.recipes import RECIPES

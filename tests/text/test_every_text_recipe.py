@@ -8,11 +8,11 @@ from random import Random
 
 import pytest
 
-from stagetune.training.pipeline.config.loading import config_from_overrides, load_config
-from stagetune.training.pipeline.errors import InputError
-from stagetune.training.pipeline.sources.resolver import Resolver
-from stagetune.training.pipeline.sources.source import SourceFile
+from stagetune.training.base.errors import InputError
+from stagetune.training.pipeline.loading import config_from_overrides, load_config
 from stagetune.training.recipes import RECIPES
+from stagetune.training.sources.resolver import Resolver
+from stagetune.training.sources.source import SourceFile
 from stagetune.training.text.causal_lm.demo import fable
 from stagetune.training.text.data_files import named_as_held_out
 from stagetune.training.text.grapher.demo import made_up

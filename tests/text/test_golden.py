@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 from safetensors.numpy import load_file
 
-from stagetune.training.pipeline.hashing import digest_json
+from stagetune.training.base.hashing import digest_json
 from tests.support.runs import ran, run_inline, stage
 
 # Without dropout, whose random numbers differ between processors.

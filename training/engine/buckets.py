@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stagetune.training.config.schema import Training
 from stagetune.training.engine.randomness import Ids, derive_seed, shuffled
-from stagetune.training.pipeline.config.schema import Training
 
 
 @dataclass(frozen=True)

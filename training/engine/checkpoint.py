@@ -10,9 +10,9 @@ from pydantic import BaseModel, ConfigDict, Field
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
+from stagetune.training.config.schema import Retention
 from stagetune.training.engine.learner import Learner
 from stagetune.training.engine.world import World
-from stagetune.training.pipeline.config.schema import Retention
 from stagetune.training.pipeline.job import Job
 from stagetune.training.store.checkpoints import Checkpoint, Checkpoints
 from stagetune.training.store.store import Store

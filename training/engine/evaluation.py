@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import nn
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.engine.buckets import Bucket
 from stagetune.training.engine.memory import make_room
 from stagetune.training.engine.objective import Objective
 from stagetune.training.engine.world import World
-from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.job import Job
 
 

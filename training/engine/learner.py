@@ -15,13 +15,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from stagetune.training.config.schema import Lora
 from stagetune.training.engine.kernels import use_fast_linear_layers
 from stagetune.training.engine.lora import add_adapters, keep_frozen_in_bf16
 from stagetune.training.engine.memory import make_room
 from stagetune.training.engine.objective import Draw, Loss, Objective
 from stagetune.training.engine.randomness import derive_seed
 from stagetune.training.engine.world import World, to_device
-from stagetune.training.pipeline.config.schema import Lora
 
 Flags = Callable[[], Sequence[bool]]
 """Asked late in the step, and shared between the ranks in the same message as the loss."""

@@ -6,7 +6,7 @@ import signal
 import sys
 from collections.abc import Callable
 
-from stagetune.training.pipeline.errors import InputError
+from stagetune.training.base.errors import InputError
 
 if platform.system() == "Windows":  # here, because whatever trains or serves imports this module
     raise InputError(

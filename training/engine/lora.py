@@ -9,9 +9,9 @@ import torch
 from safetensors.torch import save_file
 from torch import nn
 
+from stagetune.training.base.errors import InputError
+from stagetune.training.config.schema import AdaptableTraining, Lora, Training
 from stagetune.training.pipeline.card import ADAPTER_FOLDER
-from stagetune.training.pipeline.config.schema import AdaptableTraining, Lora, Training
-from stagetune.training.pipeline.errors import InputError
 
 if TYPE_CHECKING:
     from peft import PeftModel

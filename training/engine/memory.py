@@ -10,9 +10,9 @@ from typing import Protocol
 import psutil
 import torch
 
+from stagetune.training.base import hardware
+from stagetune.training.config.schema import Runtime
 from stagetune.training.engine.world import World
-from stagetune.training.pipeline import hardware
-from stagetune.training.pipeline.config.schema import Runtime
 
 SAFETY = 0.7
 """A step may use this share of the memory that is left beside the model and its optimizer."""

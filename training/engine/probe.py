@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from stagetune.training.base.errors import InputError, is_out_of_memory
+from stagetune.training.config.schema import Training
 from stagetune.training.engine.buckets import Bucket, global_batch
 from stagetune.training.engine.checkpoint import learned_tensors
 from stagetune.training.engine.learner import Learner, Tuning
@@ -14,8 +16,6 @@ from stagetune.training.engine.lora import lora_of
 from stagetune.training.engine.memory import SAFETY, Gauge, gauge_for
 from stagetune.training.engine.objective import Draw, Objective
 from stagetune.training.engine.world import World
-from stagetune.training.pipeline.config.schema import Training
-from stagetune.training.pipeline.errors import InputError, is_out_of_memory
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.stage import PROBE
 

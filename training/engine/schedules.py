@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch.optim.lr_scheduler import OneCycleLR
 
-from stagetune.training.pipeline.config.schema import Training
+from stagetune.training.config.schema import Training
 
 _ONE_CYCLE_START = 10  # it warms up from a tenth of the peak
 _ONE_CYCLE_LOWEST = 1e-5

@@ -16,6 +16,9 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
+from stagetune.training.base.errors import InputError, StagetuneError, StoppedError
+from stagetune.training.config.schema import Training
+from stagetune.training.config.values import seconds
 from stagetune.training.engine.buckets import Bucket, Sampler
 from stagetune.training.engine.checkpoint import Checkpointer, Execution, Progress, learned_tensors, restore, snapshot
 from stagetune.training.engine.evaluation import evaluate
@@ -27,9 +30,6 @@ from stagetune.training.engine.randomness import derive_seed
 from stagetune.training.engine.schedules import rate_schedule
 from stagetune.training.engine.stopping import stopping_politely
 from stagetune.training.engine.world import World
-from stagetune.training.pipeline.config.schema import Training
-from stagetune.training.pipeline.config.values import seconds
-from stagetune.training.pipeline.errors import InputError, StagetuneError, StoppedError
 from stagetune.training.pipeline.job import Event, Job
 from stagetune.training.report.curves import METRICS_FILE
 

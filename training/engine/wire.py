@@ -11,7 +11,7 @@ import numpy as np
 import safetensors.torch
 from torch import Tensor
 
-from stagetune.training.pipeline.errors import StagetuneError
+from stagetune.training.base.errors import StagetuneError
 
 _CONTAINERS: dict[str, Callable[[list[Any]], Any]] = {
     "list": list,

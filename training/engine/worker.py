@@ -16,12 +16,12 @@ import traceback
 from datetime import timedelta
 from pathlib import Path
 
+from stagetune.training.base.errors import explain
+from stagetune.training.base.redaction import redact
+from stagetune.training.config.values import seconds
 from stagetune.training.engine.lifeline import STOP_SIGNALS, signal_on_parent_death
-from stagetune.training.pipeline.config.values import seconds
-from stagetune.training.pipeline.errors import explain
 from stagetune.training.pipeline.job import Event
 from stagetune.training.pipeline.launch import ALIVE_FILE, EVENTS_FILE, FAILURE_FILE, SPEC_FILE, Failure, JobSpec
-from stagetune.training.pipeline.redaction import redact
 
 _LOST_PEER = re.compile(
     r"gloo|DistNetworkError|DistStoreError"

@@ -11,9 +11,9 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from stagetune.training.base import hardware
+from stagetune.training.base.errors import InputError, is_out_of_memory
 from stagetune.training.engine import wire
-from stagetune.training.pipeline import hardware
-from stagetune.training.pipeline.errors import InputError, is_out_of_memory
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -9,9 +9,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.files.packing import Readable, plain_name
 from stagetune.training.files.text import open_text
-from stagetune.training.pipeline.errors import InputError
 
 Row = tuple[int, list[str]]
 """A line number and its cells."""

@@ -11,13 +11,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
+from stagetune.training.base.errors import InputError, StagetuneError, is_disk_full
+from stagetune.training.config.schema import Config
+from stagetune.training.config.values import is_url
 from stagetune.training.files.packing import ARCHIVES, COMPRESSED
 from stagetune.training.files.records import JSON_LINES
 from stagetune.training.pipeline.card import CARD_FILE
-from stagetune.training.pipeline.config.schema import Config
-from stagetune.training.pipeline.config.values import is_url
-from stagetune.training.pipeline.errors import InputError, StagetuneError, is_disk_full
-from stagetune.training.pipeline.sources.listing import list_files, would_list
+from stagetune.training.sources.listing import list_files, would_list
 from stagetune.training.store.layout import is_in_a_store
 
 _FORMATS = (".csv", ".tsv", ".json", ".parquet", ".xlsx", *JSON_LINES, *COMPRESSED, *ARCHIVES)

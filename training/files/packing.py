@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import IO, Any, Protocol
 
-from stagetune.training.pipeline.errors import InputError
-from stagetune.training.pipeline.redaction import redact
-from stagetune.training.pipeline.sources.listing import is_hidden
+from stagetune.training.base.errors import InputError
+from stagetune.training.base.redaction import redact
+from stagetune.training.sources.listing import is_hidden
 
 ALWAYS_UNPACKS = 256 << 20
 LARGEST_RATIO = 200

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import IO, Any, TextIO
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.files.delimited import check_width
 from stagetune.training.files.packing import Readable, first_bytes, open_bytes, plain_name, random_access
 from stagetune.training.files.text import LONGEST_LINE, open_text
-from stagetune.training.pipeline.errors import InputError
 
 PARQUET_START = b"PAR1"
 _ARROW_FILE, _ARROW_STREAM = b"ARROW1", b"\xff\xff\xff\xff"

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from itertools import dropwhile
 from typing import IO, Any, TextIO
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.files.packing import Readable, open_bytes
-from stagetune.training.pipeline.errors import InputError
 
 LONGEST_LINE = 256 << 20
 _BLOCK = 1 << 20

@@ -5,6 +5,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ValidationError
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.bars.jumps import Jumps
 from stagetune.training.forecasting.blend import Blend
 from stagetune.training.forecasting.calibration import Calibration
@@ -13,7 +14,6 @@ from stagetune.training.forecasting.families import family_of
 from stagetune.training.forecasting.lineage import Lineage
 from stagetune.training.forecasting.volatility import Volatility
 from stagetune.training.pipeline.card import CARD_FILE, read_card, write_card
-from stagetune.training.pipeline.errors import InputError
 
 
 class Card(BaseModel):

@@ -6,6 +6,17 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
+from stagetune.training.base.errors import InputError
+from stagetune.training.config.schema import (
+    AdaptableTraining,
+    Config,
+    Positive,
+    Promote,
+    Schedule,
+    Section,
+    Training,
+)
+from stagetune.training.config.values import SCRATCH, Location, is_url, locate_model
 from stagetune.training.forecasting.bars.settings import BarSettings
 from stagetune.training.forecasting.families import DEFAULT_PREDICTOR, family_of
 from stagetune.training.forecasting.limits import (
@@ -17,17 +28,6 @@ from stagetune.training.forecasting.limits import (
     PathCount,
     too_many_bars,
 )
-from stagetune.training.pipeline.config.schema import (
-    AdaptableTraining,
-    Config,
-    Positive,
-    Promote,
-    Schedule,
-    Section,
-    Training,
-)
-from stagetune.training.pipeline.config.values import SCRATCH, Location, is_url, locate_model
-from stagetune.training.pipeline.errors import InputError
 
 RECIPE_NAME = "kronos"
 """What configs, stores and model cards call this recipe."""

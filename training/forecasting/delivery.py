@@ -5,11 +5,11 @@ from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
 
+from stagetune.training.base.errors import InputError, StagetuneError
+from stagetune.training.base.hashing import digest_stream
+from stagetune.training.config.schema import Config
 from stagetune.training.files.output import protect_place, writing
 from stagetune.training.forecasting.config import Delivery
-from stagetune.training.pipeline.config.schema import Config
-from stagetune.training.pipeline.errors import InputError, StagetuneError
-from stagetune.training.pipeline.hashing import digest_stream
 
 _RECEIPT = ".stagetune-delivered"
 """Holds the digest of the weights that we put there. Hidden, so that it is no part of the model as an `init`."""

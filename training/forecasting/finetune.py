@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from stagetune.training.config.schema import Training
 from stagetune.training.engine.objective import Objective
 from stagetune.training.engine.probe import probe
 from stagetune.training.engine.trainer import train
@@ -14,7 +15,6 @@ from stagetune.training.forecasting.family import Start, part_folder
 from stagetune.training.forecasting.lineage import Lineage
 from stagetune.training.forecasting.windows.batches import HELD_OUT_WINDOWS, TrainingData, Windows
 from stagetune.training.forecasting.windows.index import WindowIndex
-from stagetune.training.pipeline.config.schema import Training
 from stagetune.training.pipeline.job import Job
 
 

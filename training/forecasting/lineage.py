@@ -6,7 +6,7 @@ from typing import Self
 
 from pydantic import BaseModel, ValidationError
 
-from stagetune.training.pipeline.errors import InputError
+from stagetune.training.base.errors import InputError
 
 LINEAGE_FILE = "lineage.json"
 

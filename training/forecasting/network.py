@@ -11,6 +11,7 @@ from typing import ClassVar, Self
 import numpy as np
 import torch
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.engine.randomness import derive_seed
 from stagetune.training.forecasting.calibration import Floats
 from stagetune.training.forecasting.card import Card
@@ -18,7 +19,6 @@ from stagetune.training.forecasting.families import family_of
 from stagetune.training.forecasting.family import part_folder
 from stagetune.training.forecasting.windows.batches import WindowBatch
 from stagetune.training.forecasting.windows.splits import Times
-from stagetune.training.pipeline.errors import InputError
 
 _BATCH_BYTES = {"cpu": 256 << 20, "cuda": 2 << 30}
 _BYTES_A_SAMPLED_BAR = 200  # six numbers, and a few copies of them

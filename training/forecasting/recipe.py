@@ -7,6 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
+from stagetune.training.base.errors import InputError
+from stagetune.training.config.select import select
 from stagetune.training.forecasting.bars.results import holds_results, protect_prices
 from stagetune.training.forecasting.bars.settings import READER_VERSION, READING_KEYS, is_price_file
 from stagetune.training.forecasting.config import RECIPE_NAME, ForecastConfig
@@ -14,8 +16,6 @@ from stagetune.training.forecasting.families import FAMILIES, family_of
 from stagetune.training.forecasting.predicting.options import Options
 from stagetune.training.forecasting.published import was_tested_on_seen_bars
 from stagetune.training.forecasting.succession import objection
-from stagetune.training.pipeline.config.select import select
-from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.recipe import (
     Findings,
     Finished,
@@ -27,9 +27,9 @@ from stagetune.training.pipeline.recipe import (
     Served,
 )
 from stagetune.training.pipeline.scores import Comparison, Metric, Scores
-from stagetune.training.pipeline.sources.resolver import Resolver
-from stagetune.training.pipeline.sources.source import Source
 from stagetune.training.pipeline.stage import PROMOTE, Stage, Stages, after, probe_keys, training_keys
+from stagetune.training.sources.resolver import Resolver
+from stagetune.training.sources.source import Source
 
 _HERE = "stagetune.training.forecasting"
 _CUTOFF = "predictor.cutoff"

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from stagetune.training.pipeline.errors import InputError
+from stagetune.training.base.errors import InputError
 
 CARD_FILE = "stagetune.json"
 CARD_FORMAT = 1

@@ -4,8 +4,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.files.output import protect_place, writing
-from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.recipe import Recipe
 
 

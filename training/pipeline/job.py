@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, Protocol, Self, TypeVar
 
-from stagetune.training.pipeline.config.schema import Config
-from stagetune.training.pipeline.sources.source import SourceFile
+from stagetune.training.config.schema import Config
+from stagetune.training.sources.source import SourceFile
 
 
 class _Samples(Protocol):

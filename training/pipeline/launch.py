@@ -7,9 +7,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from stagetune.training.pipeline.config.select import restrict
+from stagetune.training.config.select import restrict
 from stagetune.training.pipeline.job import Event, Job
-from stagetune.training.pipeline.sources.source import SourceFile
+from stagetune.training.sources.source import SourceFile
 
 Emit = Callable[[Event], None]
 

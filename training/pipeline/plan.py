@@ -5,17 +5,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from stagetune.training.pipeline import hardware
-from stagetune.training.pipeline.config.schema import Config
-from stagetune.training.pipeline.config.select import select
-from stagetune.training.pipeline.hashing import digest_json
-from stagetune.training.pipeline.keys import CacheKey, Input, describe_change, setting_changes
+from stagetune.training.base import hardware
+from stagetune.training.base.hashing import digest_json
+from stagetune.training.config.schema import Config
+from stagetune.training.config.select import select
 from stagetune.training.pipeline.outcome import Outcome, Status
 from stagetune.training.pipeline.recipe import Recipe
-from stagetune.training.pipeline.sources.resolver import Resolver
-from stagetune.training.pipeline.sources.source import Source
 from stagetune.training.pipeline.stage import PROBE, Stage, Stages
+from stagetune.training.sources.resolver import Resolver
+from stagetune.training.sources.source import Source
 from stagetune.training.store.artifacts import Manifest, Ref
+from stagetune.training.store.keys import CacheKey, Input, describe_change, setting_changes
 from stagetune.training.store.runs import Runs
 from stagetune.training.store.store import Store
 

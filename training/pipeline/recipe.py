@@ -10,14 +10,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, cast
 
+from stagetune.training.base.errors import InputError
+from stagetune.training.config.schema import Config
 from stagetune.training.files.output import protect_inputs
-from stagetune.training.pipeline.config.schema import Config
-from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.job import C
 from stagetune.training.pipeline.scores import Comparison, Metric, Scores
-from stagetune.training.pipeline.sources.resolver import Resolver
-from stagetune.training.pipeline.sources.source import Source
 from stagetune.training.pipeline.stage import Stages
+from stagetune.training.sources.resolver import Resolver
+from stagetune.training.sources.source import Source
 
 if TYPE_CHECKING:
     from stagetune.training.pipeline.plan import Plan

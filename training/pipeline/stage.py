@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 
-from stagetune.training.pipeline.config.schema import Config, Training
-from stagetune.training.pipeline.sources.source import Source
+from stagetune.training.config.schema import Config, Training
+from stagetune.training.sources.source import Source
 
 CACHE_DATA = "cache-data"
 CACHE_DATA_CHAMPION = "cache-data-champion"

@@ -5,14 +5,14 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from stagetune.training.base.errors import InputError
+from stagetune.training.base.hashing import digest_stream
+from stagetune.training.config.schema import Config
+from stagetune.training.config.values import SCRATCH
 from stagetune.training.pipeline.card import ADAPTER_CONFIG, ADAPTER_FOLDER
-from stagetune.training.pipeline.config.schema import Config
-from stagetune.training.pipeline.config.values import SCRATCH
-from stagetune.training.pipeline.errors import InputError
-from stagetune.training.pipeline.hashing import digest_stream
-from stagetune.training.pipeline.keys import Input
-from stagetune.training.pipeline.sources.hub import commit_in
 from stagetune.training.registry.registry import Registry, State, Version
+from stagetune.training.sources.hub import commit_in
+from stagetune.training.store.keys import Input
 from stagetune.training.store.store import Store
 
 _WEIGHTS = (".safetensors", ".bin")

@@ -3,8 +3,8 @@
 from functools import partial
 from typing import Any
 
+from stagetune.training.base.redaction import redact_all
 from stagetune.training.pipeline.recipe import Finished
-from stagetune.training.pipeline.redaction import redact_all
 from stagetune.training.pipeline.scores import Scores
 from stagetune.training.pipeline.stage import VALIDATE, VALIDATE_CHAMPION, VALIDATE_INITIAL
 from stagetune.training.registry.gate import Contender, Contenders

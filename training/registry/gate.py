@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from stagetune.training.pipeline.config.schema import Promote
+from stagetune.training.config.schema import Promote
 from stagetune.training.pipeline.scores import Comparison
 from stagetune.training.registry.registry import Change, Judgement, Registry, State, Version
 

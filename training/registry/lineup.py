@@ -7,15 +7,15 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from stagetune.training.pipeline.config.schema import Config
-from stagetune.training.pipeline.errors import InputError
-from stagetune.training.pipeline.hashing import digest_json
+from stagetune.training.base.errors import InputError
+from stagetune.training.base.hashing import digest_json
+from stagetune.training.config.schema import Config
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.pipeline.recipe import Finished, Served
-from stagetune.training.pipeline.sources.source import Source
 from stagetune.training.pipeline.stage import CACHE_DATA
 from stagetune.training.registry.ancestry import KeepsFingerprints, lineage_of, rival_of
 from stagetune.training.registry.registry import Change, Parent, Registry, State, Version
+from stagetune.training.sources.source import Source
 from stagetune.training.store.artifacts import Manifest, Ref
 from stagetune.training.store.records import DamagedError
 

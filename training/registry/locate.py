@@ -7,13 +7,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from stagetune.training.base.errors import InputError
+from stagetune.training.config.overrides import Overrides
+from stagetune.training.config.schema import Config
 from stagetune.training.files.output import protect_data, protect_place, writing_folder
 from stagetune.training.pipeline.card import ADAPTER_FOLDER, CARD_FILE, read_card
-from stagetune.training.pipeline.config.loading import Recipes, load_config
-from stagetune.training.pipeline.config.overrides import Overrides
-from stagetune.training.pipeline.config.schema import Config
-from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.job import LOG_FOLDER
+from stagetune.training.pipeline.loading import Recipes, load_config
 from stagetune.training.pipeline.recipe import Recipe
 from stagetune.training.pipeline.scores import Scores
 from stagetune.training.pipeline.stage import VALIDATE, VALIDATE_INITIAL

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from stagetune.training.pipeline.errors import InputError
+from stagetune.training.base.errors import InputError
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.pipeline.stage import CACHE_DATA
 from stagetune.training.registry.lineup import Lineup

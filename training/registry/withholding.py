@@ -9,9 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from stagetune.training.base.errors import StagetuneError
+from stagetune.training.base.hashing import digest_json
 from stagetune.training.files.output import writing
-from stagetune.training.pipeline.errors import StagetuneError
-from stagetune.training.pipeline.hashing import digest_json
 from stagetune.training.store.privacy import make_private
 from stagetune.training.store.store import user_folder
 

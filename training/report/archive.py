@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field
 
-from stagetune.training.pipeline.hashing import digest_json
+from stagetune.training.base.hashing import digest_json
 from stagetune.training.report.layout import Page
 from stagetune.training.report.page import REPORT_FILE
 from stagetune.training.store.records import encode, now, try_record

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from stagetune.training.pipeline.keys import CacheKey, Input
 from stagetune.training.pipeline.recipe import Finished
 from stagetune.training.pipeline.stage import CACHE_DATA_CHAMPION, PROBE, REFIT, VALIDATE_CHAMPION
 from stagetune.training.registry.reports import REPORT
 from stagetune.training.report.page import REPORT_VERSION, write_report
 from stagetune.training.report.standings import Standings
 from stagetune.training.store.artifacts import Manifest
+from stagetune.training.store.keys import CacheKey, Input
 from stagetune.training.store.records import DamagedError
 
 _NOT_THE_MODELS = (PROBE, CACHE_DATA_CHAMPION, VALIDATE_CHAMPION, REFIT)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from stagetune.training.pipeline.hashing import digest_stream
+from stagetune.training.base.hashing import digest_stream
 from stagetune.training.store.records import DamagedError
 from stagetune.training.store.storage import Storage, files_below
 

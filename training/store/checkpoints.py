@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from stagetune.training.pipeline.config.schema import Retention
+from stagetune.training.config.schema import Retention
 from stagetune.training.store import bundle
 from stagetune.training.store.layout import CHECKPOINT
 from stagetune.training.store.records import DamagedError, encode, try_record

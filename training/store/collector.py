@@ -9,8 +9,8 @@ import time
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 
-from stagetune.training.pipeline.config.schema import Config
-from stagetune.training.pipeline.errors import is_disk_full
+from stagetune.training.base.errors import is_disk_full
+from stagetune.training.config.schema import Config
 from stagetune.training.registry.adapters import bases_of
 from stagetune.training.registry.registry import Change, Registry, State
 from stagetune.training.registry.reports import reports_of

@@ -19,7 +19,7 @@ from pathlib import Path
 import psutil
 from pydantic import BaseModel
 
-from stagetune.training.pipeline.errors import StagetuneError, is_disk_full
+from stagetune.training.base.errors import StagetuneError, is_disk_full
 from stagetune.training.store.layout import LEASE
 from stagetune.training.store.records import encode, try_record
 from stagetune.training.store.storage import Storage

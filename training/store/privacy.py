@@ -5,7 +5,7 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
-from stagetune.training.pipeline.errors import InputError
+from stagetune.training.base.errors import InputError
 
 _OWNER_ONLY = 0o700
 _IGNORE, _EVERYTHING = ".gitignore", b"*\n"

@@ -6,8 +6,8 @@ from typing import TypeVar
 
 from pydantic import BaseModel
 
-from stagetune.training.pipeline.errors import StagetuneError
-from stagetune.training.pipeline.hashing import digest_json
+from stagetune.training.base.errors import StagetuneError
+from stagetune.training.base.hashing import digest_json
 from stagetune.training.store.storage import Storage
 
 Record = TypeVar("Record", bound=BaseModel)

@@ -15,9 +15,9 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import TypeVar
 
-from stagetune.training.pipeline.errors import InputError, TransientError, explain
-from stagetune.training.pipeline.filesystems import filesystem, http_status, is_denial
-from stagetune.training.pipeline.redaction import redact
+from stagetune.training.base.errors import InputError, TransientError, explain
+from stagetune.training.base.filesystems import filesystem, http_status, is_denial
+from stagetune.training.base.redaction import redact
 
 T = TypeVar("T")
 _RETRY_PAUSES = (0.5, 2.0)

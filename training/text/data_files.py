@@ -5,10 +5,10 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from stagetune.training.pipeline.config.values import is_url
-from stagetune.training.pipeline.errors import InputError
-from stagetune.training.pipeline.redaction import redact
-from stagetune.training.pipeline.sources.source import SourceFile
+from stagetune.training.base.errors import InputError
+from stagetune.training.base.redaction import redact
+from stagetune.training.config.values import is_url
+from stagetune.training.sources.source import SourceFile
 from stagetune.training.text.splits import HELD_OUT, TextSplit
 
 Files = Mapping[str, Sequence[SourceFile]]

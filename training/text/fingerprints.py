@@ -18,8 +18,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.pipeline.card import read_card
-from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.scores import SplitName
 from stagetune.training.registry.withholding import withheld_for
 from stagetune.training.text.splits import FINGERPRINTS_FILE

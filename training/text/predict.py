@@ -16,7 +16,7 @@ from stagetune.training.files.records import JSON_LINES
 from stagetune.training.files.spreadsheet import as_text
 from stagetune.training.files.text import encoding_if_needed
 from stagetune.training.pipeline.recipe import PredictRequest
-from stagetune.training.pipeline.sources.listing import list_files
+from stagetune.training.sources.listing import list_files
 
 Results = Iterable[Mapping[str, Any]]
 

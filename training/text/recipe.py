@@ -15,14 +15,14 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import ClassVar, TypeVar
 
-from stagetune.training.pipeline.errors import InputError
+from stagetune.training.base.errors import InputError
 from stagetune.training.pipeline.recipe import Findings, Finished, Inspection, LoadedModel, PredictRequest, Recipe
 from stagetune.training.pipeline.scores import Comparison, Scores
-from stagetune.training.pipeline.sources.resolver import Resolver
-from stagetune.training.pipeline.sources.source import Source
 from stagetune.training.pipeline.stage import VALIDATE
 from stagetune.training.registry.ancestry import Ancestor
 from stagetune.training.registry.exporting import ExportOptions
+from stagetune.training.sources.resolver import Resolver
+from stagetune.training.sources.source import Source
 from stagetune.training.text.data_files import Entries, Files, held_out_by_name
 from stagetune.training.text.inspection import Suggestion, as_written
 from stagetune.training.text.splits import FINGERPRINTS_FILE, HELD_OUT, TextConfig

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from stagetune.training.pipeline.config.schema import Config, Section
-from stagetune.training.pipeline.config.values import Location
+from stagetune.training.config.schema import Config, Section
+from stagetune.training.config.values import Location
 from stagetune.training.pipeline.scores import SplitName
 
 SPLITS: tuple[SplitName, ...] = ("train", "validation", "test")

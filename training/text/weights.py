@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from safetensors.torch import load_file, save
 
-from stagetune.training.pipeline.errors import InputError
+from stagetune.training.base.errors import InputError
 
 _NAMES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 

@@ -11,7 +11,7 @@ from stagetune.training.forecasting.backtest.options import Options
 from stagetune.training.forecasting.live.current import current_bars
 from stagetune.training.forecasting.live.matching import matched
 from stagetune.training.forecasting.live.tables import read_tables
-from stagetune.training.pipeline.config.loading import load_config
+from stagetune.training.pipeline.loading import load_config
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.recipes import RECIPES
 from tests.forecasting.made_up import write_config, write_data

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.bars.inspect import inspect
 from stagetune.training.forecasting.bars.read import read_bars
 from stagetune.training.forecasting.bars.settings import BarSettings
-from stagetune.training.pipeline.errors import InputError
 
 COLUMNS = ["timestamp", "open", "high", "low", "close", "volume"]
 HEADER = "date,open,high,low,close,volume\n"

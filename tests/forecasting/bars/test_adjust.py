@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import stagetune
-from stagetune.training.pipeline.config.loading import load_config
+from stagetune.training.pipeline.loading import load_config
 from stagetune.training.recipes import RECIPES
 from tests.forecasting.bars.support import as_csv, assert_same, made_up, read, refusal, repairs, write
 from tests.forecasting.bars.test_cache import run, suggested

@@ -8,16 +8,16 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from stagetune.training.base.errors import InputError, StagetuneError
 from stagetune.training.forecasting.bars import pieces, spill
 from stagetune.training.forecasting.bars.cache import Bars, cache_data
 from stagetune.training.forecasting.bars.containers import delimited
 from stagetune.training.forecasting.bars.inspect import repairs_panel
 from stagetune.training.forecasting.bars.settings import READER_VERSION, Reading, is_price_file
-from stagetune.training.pipeline.config.loading import config_from_overrides, load_config
-from stagetune.training.pipeline.errors import InputError, StagetuneError
 from stagetune.training.pipeline.job import Job
-from stagetune.training.pipeline.sources.resolver import Resolver
+from stagetune.training.pipeline.loading import config_from_overrides, load_config
 from stagetune.training.recipes import RECIPES
+from stagetune.training.sources.resolver import Resolver
 from tests.forecasting.bars.support import COLUMNS, HEADER, as_csv, made_up, write
 from tests.forecasting.bars.support import rows as lines
 from tests.support.runs import run_inline, stage

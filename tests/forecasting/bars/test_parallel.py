@@ -5,8 +5,8 @@ import shutil
 import psutil
 import pytest
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.bars import parallel, parse_cache
-from stagetune.training.pipeline.errors import InputError
 from tests.forecasting.bars.support import as_csv, made_up, write
 from tests.forecasting.bars.test_cache import run
 

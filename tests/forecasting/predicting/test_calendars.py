@@ -4,11 +4,11 @@ import pandas as pd
 import pytest
 
 import stagetune
+from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.bars.read import read_bars
 from stagetune.training.forecasting.bars.settings import BarSettings
 from stagetune.training.forecasting.predicting.calendars import calendar_of
 from stagetune.training.forecasting.predicting.futures import plan_futures
-from stagetune.training.pipeline.errors import InputError
 from tests.forecasting.bars.support import made_up
 from tests.forecasting.bars.test_meaning import MISREAD, PRICES
 

@@ -10,9 +10,9 @@ from typer.testing import CliRunner
 
 import stagetune
 from stagetune.cli.main import app
+from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.bars.settings import FIELDS
 from stagetune.training.forecasting.predicting.forecaster import QUANTILE_COLUMNS
-from stagetune.training.pipeline.errors import InputError
 from tests.forecasting.made_up import PARITY, walk
 
 HISTORY = PARITY / "history.csv"

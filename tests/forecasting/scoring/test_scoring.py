@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from stagetune.training.config.schema import Promote
 from stagetune.training.forecasting.calibration import (
     NORMAL_SCORES,
     PATH_COUNTS,
@@ -14,7 +15,6 @@ from stagetune.training.forecasting.calibration import (
 )
 from stagetune.training.forecasting.scoring.metrics import correlations, hit_rate, row_scores
 from stagetune.training.forecasting.scoring.significance import Blocks, compare_losses
-from stagetune.training.pipeline.config.schema import Promote
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.windows.origins import choose_origins
-from stagetune.training.pipeline.errors import InputError
 from tests.forecasting.windows.support import DAYS, Built
 
 

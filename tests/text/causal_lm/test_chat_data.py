@@ -6,8 +6,8 @@ import pyarrow as pa
 import pytest
 from transformers import PreTrainedTokenizerFast
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.files.packing import in_memory
-from stagetune.training.pipeline.errors import InputError
 from stagetune.training.text.causal_lm.chat.chat import Chat
 from stagetune.training.text.causal_lm.chat.records import read_chat
 from stagetune.training.text.causal_lm.chat.template import Template

@@ -6,7 +6,7 @@ from datetime import datetime
 import pytest
 from transformers.utils import chat_template_utils
 
-from stagetune.training.pipeline.errors import InputError
+from stagetune.training.base.errors import InputError
 from stagetune.training.text.causal_lm.chat import template as layout
 from stagetune.training.text.causal_lm.chat.chat import Chat
 from stagetune.training.text.causal_lm.chat.records import read_chat

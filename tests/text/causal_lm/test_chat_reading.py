@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.files.packing import in_memory
-from stagetune.training.pipeline.errors import InputError
 from stagetune.training.text.causal_lm.chat.chat import Chat
 from stagetune.training.text.causal_lm.chat.records import MOST_MESSAGES
 from stagetune.training.text.causal_lm.data.documents import DocumentReader

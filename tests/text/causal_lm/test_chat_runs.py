@@ -12,8 +12,8 @@ from sacrebleu import sentence_chrf
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import stagetune
-from stagetune.training.pipeline.config.loading import load_config
-from stagetune.training.pipeline.errors import InputError
+from stagetune.training.base.errors import InputError
+from stagetune.training.pipeline.loading import load_config
 from stagetune.training.pipeline.recipe import PredictRequest
 from stagetune.training.recipes import RECIPES
 from stagetune.training.text.causal_lm.chat.chat import Chat

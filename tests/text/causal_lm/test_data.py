@@ -11,9 +11,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.files.packing import in_memory
-from stagetune.training.pipeline.config.loading import config_from_overrides, load_config
-from stagetune.training.pipeline.errors import InputError
+from stagetune.training.pipeline.loading import config_from_overrides, load_config
 from stagetune.training.recipes import RECIPES
 from stagetune.training.text.causal_lm.data import documents
 from stagetune.training.text.causal_lm.data.documents import DocumentReader

@@ -9,7 +9,7 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, normalizers, processors
 
-from stagetune.training.pipeline.errors import InputError
+from stagetune.training.base.errors import InputError
 from stagetune.training.text.causal_lm import loss
 from stagetune.training.text.causal_lm.data.pieces import Piece, cut
 from stagetune.training.text.causal_lm.demo import fable

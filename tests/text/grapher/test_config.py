@@ -1,9 +1,9 @@
 import pytest
 import yaml
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.engine.schedules import rate_schedule
-from stagetune.training.pipeline.config.loading import load_config
-from stagetune.training.pipeline.errors import InputError
+from stagetune.training.pipeline.loading import load_config
 from stagetune.training.text.grapher.config import REFERENCE_ENCODER, SMALL_ENCODER
 from stagetune.training.text.grapher.recipe import RECIPE
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from stagetune.training.pipeline.errors import InputError
+from stagetune.training.base.errors import InputError
 from stagetune.training.text.grapher.data.examples import Entity, Example, Relation
 from stagetune.training.text.grapher.data.formats import OFFSETS, parse
 from stagetune.training.text.grapher.data.schema import Schema

@@ -4,8 +4,8 @@ import torch
 import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.engine.randomness import uniform
-from stagetune.training.pipeline.errors import InputError
 from stagetune.training.text.grapher.data.examples import Entity, Example, Relation
 from stagetune.training.text.grapher.model.encoder import fresh_encoder, load_encoder
 from stagetune.training.text.grapher.model.inputs import make_gold, make_inputs

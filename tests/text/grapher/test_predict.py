@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.files.packing import in_memory
-from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.recipe import PredictRequest
 from stagetune.training.text.grapher.demo import made_up
 from stagetune.training.text.grapher.predict import read_texts

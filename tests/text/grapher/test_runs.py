@@ -6,8 +6,8 @@ import pytest
 import transformers
 from safetensors.torch import load_file
 
-from stagetune.training.pipeline.config.loading import config_from_overrides, load_config
-from stagetune.training.pipeline.errors import InputError
+from stagetune.training.base.errors import InputError
+from stagetune.training.pipeline.loading import config_from_overrides, load_config
 from stagetune.training.text.grapher.demo import made_up
 from stagetune.training.text.grapher.recipe import RECIPE
 from tests.support.runs import ran, run_inline

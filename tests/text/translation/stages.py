@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from pkgutil import resolve_name
 
-from stagetune.training.pipeline.config.select import restrict
+from stagetune.training.config.select import restrict
 from stagetune.training.pipeline.job import Job
-from stagetune.training.pipeline.sources.resolver import Resolver
+from stagetune.training.sources.resolver import Resolver
 from stagetune.training.text.translation.config import TranslationConfig
 from stagetune.training.text.translation.recipe import RECIPE
 

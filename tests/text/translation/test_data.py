@@ -3,7 +3,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from stagetune.training.pipeline.errors import InputError
+from stagetune.training.base.errors import InputError
 from stagetune.training.text.translation.data import buckets
 from stagetune.training.text.translation.data.corpus import Corpus
 from stagetune.training.text.translation.demo import sentences

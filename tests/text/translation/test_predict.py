@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from stagetune.training.pipeline.errors import InputError
+from stagetune.training.base.errors import InputError
 from stagetune.training.pipeline.recipe import PredictRequest
 from stagetune.training.text.translation.demo import sentences
 from stagetune.training.text.translation.recipe import RECIPE

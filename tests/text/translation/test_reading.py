@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.files.packing import in_memory
-from stagetune.training.pipeline.errors import InputError
 from stagetune.training.text.translation.config import Reading
 from stagetune.training.text.translation.data.pairs import PairReader
 

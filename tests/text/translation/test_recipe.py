@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from stagetune.training.pipeline.config.loading import config_from_overrides, load_config
-from stagetune.training.pipeline.errors import InputError
+from stagetune.training.base.errors import InputError
+from stagetune.training.pipeline.loading import config_from_overrides, load_config
 from stagetune.training.recipes import RECIPES
 from stagetune.training.text.translation.demo import sentences
 from stagetune.training.text.translation.recipe import RECIPE

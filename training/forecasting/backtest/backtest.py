@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.backtest import strategy
 from stagetune.training.forecasting.backtest.breakdown import Ranking, monthly_returns
 from stagetune.training.forecasting.backtest.market import Market
@@ -24,7 +25,6 @@ from stagetune.training.forecasting.bars.summary import counted
 from stagetune.training.forecasting.live.bar_times import places_in, rows_by_symbol, times_of
 from stagetune.training.forecasting.live.breaks import refuse_jumps
 from stagetune.training.forecasting.windows.index import format_time
-from stagetune.training.pipeline.errors import InputError
 
 
 class Backtest:

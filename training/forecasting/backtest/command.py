@@ -4,6 +4,8 @@ from typing import Any
 
 import pandas as pd
 
+from stagetune.training.base.redaction import redact_all
+from stagetune.training.config.select import select
 from stagetune.training.files.spreadsheet import as_text
 from stagetune.training.forecasting.backtest.backtest import Backtest
 from stagetune.training.forecasting.backtest.options import Options
@@ -13,9 +15,7 @@ from stagetune.training.forecasting.config import forecast_config
 from stagetune.training.forecasting.live.current import current_bars
 from stagetune.training.forecasting.live.matching import matched
 from stagetune.training.forecasting.live.tables import read_tables
-from stagetune.training.pipeline.config.select import select
 from stagetune.training.pipeline.plan import Plan
-from stagetune.training.pipeline.redaction import redact_all
 from stagetune.training.report.archive import Archive
 from stagetune.training.report.layout import Page
 from stagetune.training.report.page import REPORT_FILE

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.engine.randomness import Ids
 from stagetune.training.forecasting.backtest.quotes import quotes_of
 from stagetune.training.forecasting.bars.arrays import Bars
@@ -20,7 +21,6 @@ from stagetune.training.forecasting.live.bar_times import (
     trading_days,
 )
 from stagetune.training.forecasting.windows.splits import Times, trading_calendar
-from stagetune.training.pipeline.errors import InputError
 
 _WEEK, _MONTH = 6 * DAY, 27 * DAY  # at their shortest
 _LONGEST_CLOSURE = 12 * DAY  # the lunar new year, with two weekends

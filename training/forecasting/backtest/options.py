@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.backtest.performance import MOST_COST_BPS
 from stagetune.training.forecasting.backtest.strategy import Rule
 from stagetune.training.forecasting.bars.summary import counted
-from stagetune.training.pipeline.errors import InputError
 
 _MOST_BARS = 1_000_000
 _MOST_BORROW_BPS = 100_000

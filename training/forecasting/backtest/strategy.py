@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.calibration import Floats
 from stagetune.training.forecasting.live.tables import SIGNAL
-from stagetune.training.pipeline.errors import InputError
 
 
 def ranks_by_signal(forecasts: pd.DataFrame) -> bool:

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.bars.cells.ambiguity import BadCell, StartOver
 from stagetune.training.forecasting.bars.cells.times import UNREAD, TimeReader
 from stagetune.training.forecasting.bars.containers.table import RawTable
 from stagetune.training.forecasting.bars.containers.typed import texts
 from stagetune.training.forecasting.bars.layout.table_layout import Row, TableLayout
 from stagetune.training.forecasting.bars.settings import Reading
-from stagetune.training.pipeline.errors import InputError
 
 ALL_LATER = "its bars are after data.until"
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.bars.cells.dates import DAY
 from stagetune.training.forecasting.bars.cells.zones import converted, offsets_in
 from stagetune.training.forecasting.bars.clock import Clock
@@ -32,7 +33,6 @@ from stagetune.training.forecasting.bars.settings import FIELDS, Reading
 from stagetune.training.forecasting.bars.spacing import measure
 from stagetune.training.forecasting.bars.spill import FACTOR, OFFSET, Parsed, ParsedTable
 from stagetune.training.forecasting.bars.trading_dates import are_midnights_in_utc, trading_dates
-from stagetune.training.pipeline.errors import InputError
 
 _Read = Callable[[], Iterator[Values]]
 _ENOUGH_TO_JUDGE = 10

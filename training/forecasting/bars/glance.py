@@ -2,8 +2,8 @@
 
 import re
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.files.packing import Readable, first_bytes, unpacked
-from stagetune.training.pipeline.errors import InputError
 
 _START = 1 << 16
 _TYPED = (b"PAR1", b"ARROW1")

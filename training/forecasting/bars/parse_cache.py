@@ -8,6 +8,9 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
+from stagetune.training.base.errors import InputError, StagetuneError
+from stagetune.training.base.hashing import digest_json, digest_stream
+from stagetune.training.config.values import is_url
 from stagetune.training.files.packing import Readable
 from stagetune.training.forecasting.bars.containers.opening import tables
 from stagetune.training.forecasting.bars.containers.qlib import Instrument, find_instruments
@@ -15,11 +18,8 @@ from stagetune.training.forecasting.bars.containers.table import RawTable
 from stagetune.training.forecasting.bars.settings import READER_VERSION, Reading
 from stagetune.training.forecasting.bars.spill import Parsed, ParsedTable, Spill, load
 from stagetune.training.forecasting.bars.table_reader import AmbiguousDates, read_table
-from stagetune.training.pipeline.config.values import is_url
-from stagetune.training.pipeline.errors import InputError, StagetuneError
-from stagetune.training.pipeline.hashing import digest_json, digest_stream
-from stagetune.training.pipeline.sources.listing import list_files, local_stamp
-from stagetune.training.pipeline.sources.source import SourceFile
+from stagetune.training.sources.listing import list_files, local_stamp
+from stagetune.training.sources.source import SourceFile
 
 
 @dataclass(frozen=True)

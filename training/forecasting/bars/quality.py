@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.bars.jumps import SPIKE
 from stagetune.training.forecasting.bars.settings import PRICES
 from stagetune.training.forecasting.bars.spill import ParsedTable
-from stagetune.training.pipeline.errors import InputError
 
 NEEDS_A_LOOK = "needs_a_look"
 """Counted beside the rules: bars that only their neighbours can judge."""

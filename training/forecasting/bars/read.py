@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from stagetune.training.base.errors import InputError
+from stagetune.training.base.redaction import redact
 from stagetune.training.files.packing import Readable, in_memory
 from stagetune.training.forecasting.bars.containers.typed import frame_table
 from stagetune.training.forecasting.bars.dataset import Dataset
 from stagetune.training.forecasting.bars.parse_cache import Parser, ParseUnit, units
 from stagetune.training.forecasting.bars.settings import FIELDS, Reading, is_price_file
 from stagetune.training.forecasting.bars.summary import warnings
-from stagetune.training.pipeline.errors import InputError
-from stagetune.training.pipeline.redaction import redact
-from stagetune.training.pipeline.sources.listing import list_files
+from stagetune.training.sources.listing import list_files
 
 if TYPE_CHECKING:
     import pandas as pd

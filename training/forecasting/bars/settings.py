@@ -8,10 +8,10 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import PositiveInt, ValidatorFunctionWrapHandler, WrapValidator, field_validator
 
+from stagetune.training.config.schema import Section
+from stagetune.training.config.values import Location
 from stagetune.training.files.packing import Readable, plain_name
 from stagetune.training.forecasting.bars.glance import is_note, starts_like_bars
-from stagetune.training.pipeline.config.schema import Section
-from stagetune.training.pipeline.config.values import Location
 
 READER_VERSION = 5
 """The version of cache-data and of its per-file cache. Bump it when any file would be read differently."""

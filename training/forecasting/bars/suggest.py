@@ -6,13 +6,13 @@ from typing import Any
 
 import yaml
 
+from stagetune.training.base.errors import InputError
+from stagetune.training.config.overrides import apply_overrides
+from stagetune.training.config.select import flatten
 from stagetune.training.forecasting.bars.cells.dates import DAY, HOUR
 from stagetune.training.forecasting.bars.inspect import survey
 from stagetune.training.forecasting.bars.summary import notes
 from stagetune.training.forecasting.config import ForecastConfig
-from stagetune.training.pipeline.config.overrides import apply_overrides
-from stagetune.training.pipeline.config.select import flatten
-from stagetune.training.pipeline.errors import InputError
 
 _WINDOWS = ((28 * DAY, 36, 3), (7 * DAY, 52, 4), (DAY, 90, 10), (HOUR, 120, 12), (0, 240, 24))
 """From this bar size up: the lookback and the horizon. All fit the published models' context of 512."""

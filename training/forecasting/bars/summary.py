@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.bars.dataset import Dataset, why_empty
 from stagetune.training.forecasting.bars.layout.names import key
 from stagetune.training.forecasting.bars.quality import RULES
 from stagetune.training.forecasting.bars.settings import PRICES, Reading
 from stagetune.training.forecasting.bars.spacing import describe
-from stagetune.training.pipeline.errors import InputError
 from stagetune.training.report.panel import Panel, Table
 
 _FIXED_POINT = 1e6

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.bars.adjusting import factors_of
 from stagetune.training.forecasting.bars.cells.ambiguity import BadCell, StartOver, shown
 from stagetune.training.forecasting.bars.cells.numbers import NumberReader, count_numbers, is_blank
@@ -33,7 +34,6 @@ from stagetune.training.forecasting.bars.quality import (
 from stagetune.training.forecasting.bars.results import is_results
 from stagetune.training.forecasting.bars.settings import FIELDS, PRICES, Reading
 from stagetune.training.forecasting.bars.spill import OFFSET, UNNAMED, Form, ParsedTable, Spill
-from stagetune.training.pipeline.errors import InputError
 
 _DIGITS = re.compile(r"\d+")
 _THOUSANDS, _DECIMAL_COMMA = re.compile(r"[1-9]\d{0,2},\d{3}"), re.compile(r",\d\d?$")

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.bars.cells.dates import DAY, HOUR, MINUTE
 from stagetune.training.forecasting.bars.cells.zones import converted
-from stagetune.training.pipeline.errors import InputError
 
 Micros = NDArray[np.int64]
 _MIDNIGHTS = [*range(11 * HOUR, DAY, HOUR), 18 * HOUR + 30 * MINUTE]  # from New Zealand's to Europe's, and India's

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from stagetune.training.base.hashing import digest_json
 from stagetune.training.forecasting.bars.arrays import TIME, VALUE
 from stagetune.training.forecasting.bars.parse_cache import units
 from stagetune.training.forecasting.bars.read import temporary_dataset
 from stagetune.training.forecasting.bars.settings import Reading
-from stagetune.training.pipeline.hashing import digest_json
-from stagetune.training.pipeline.sources.source import SourceFile
+from stagetune.training.sources.source import SourceFile
 
 
 def digest_of_bars(files: Sequence[SourceFile], settings: Reading) -> str:

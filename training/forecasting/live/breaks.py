@@ -6,10 +6,10 @@ from typing import cast
 import numpy as np
 from numpy.typing import NDArray
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.bars.arrays import Bars
 from stagetune.training.forecasting.windows.index import format_time
 from stagetune.training.forecasting.windows.origins import CLOSE
-from stagetune.training.pipeline.errors import InputError
 
 Rows = NDArray[np.int64]
 

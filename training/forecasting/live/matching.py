@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.bars.arrays import Bars
 from stagetune.training.forecasting.bars.cells.dates import DAY, HOUR
 from stagetune.training.forecasting.bars.trading_dates import trading_dates
@@ -21,7 +22,6 @@ from stagetune.training.forecasting.live.bar_times import (
 from stagetune.training.forecasting.live.misfits import refuse_misfits
 from stagetune.training.forecasting.windows.origins import CLOSE
 from stagetune.training.forecasting.windows.splits import Times
-from stagetune.training.pipeline.errors import InputError
 
 _MOST_DAYS_CLOSED = 10
 

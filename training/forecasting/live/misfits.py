@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.engine.randomness import Ids
 from stagetune.training.forecasting.bars.arrays import Bars
 from stagetune.training.forecasting.bars.cells.dates import HOUR, MINUTE
@@ -23,7 +24,6 @@ from stagetune.training.forecasting.live.bar_times import (
 )
 from stagetune.training.forecasting.windows.index import format_time
 from stagetune.training.forecasting.windows.origins import CLOSE
-from stagetune.training.pipeline.errors import InputError
 
 _SAME = 1e-5  # two prices, of which one may have been written with six digits
 _FAR_CLOSER = 10

@@ -7,6 +7,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from stagetune.training.base.errors import InputError
+from stagetune.training.base.redaction import redact
+from stagetune.training.config.values import is_url
 from stagetune.training.forecasting.bars.arrays import Bars
 from stagetune.training.forecasting.bars.summary import counted
 from stagetune.training.forecasting.config import forecast_config
@@ -22,10 +25,7 @@ from stagetune.training.forecasting.live.recording import recorded, with_recorde
 from stagetune.training.forecasting.live.summary import Scored, score_arrivals, verdict_of, warnings_of
 from stagetune.training.forecasting.live.tables import read_tables
 from stagetune.training.forecasting.scoring.significance import FEWEST_BLOCKS
-from stagetune.training.pipeline.config.values import is_url
-from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.plan import Plan
-from stagetune.training.pipeline.redaction import redact
 from stagetune.training.report.archive import Archive
 from stagetune.training.report.page import REPORT_FILE
 from stagetune.training.store.ledger import Ledger

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.bars.arrays import Bars
 from stagetune.training.forecasting.bars.settings import FIELDS
 from stagetune.training.forecasting.bars.spacing import describe, measure
@@ -14,7 +15,6 @@ from stagetune.training.forecasting.predicting.options import Options
 from stagetune.training.forecasting.volatility import MEMORY
 from stagetune.training.forecasting.windows.index import format_time
 from stagetune.training.forecasting.windows.origins import CLOSE
-from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.registry.locate import FoundModel, open_version
 from stagetune.training.registry.registry import Registry

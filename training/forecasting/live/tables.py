@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.files.spreadsheet import from_text
 from stagetune.training.forecasting.bars.cells.ambiguity import BadCell, StartOver, shown
 from stagetune.training.forecasting.bars.cells.numbers import NumberReader, tidy
@@ -25,7 +26,6 @@ from stagetune.training.forecasting.bars.read import price_files
 from stagetune.training.forecasting.bars.settings import Reading
 from stagetune.training.forecasting.calibration import Floats
 from stagetune.training.forecasting.live.recording import SEEN
-from stagetune.training.pipeline.errors import InputError
 
 NEEDED = ("symbol", "origin", "step", "last_close", "close_q50")
 SIGNAL = "signal"

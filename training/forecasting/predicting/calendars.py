@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.bars.cells.zones import converted
 from stagetune.training.forecasting.bars.settings import EXCHANGE_CODE, BarSettings
 from stagetune.training.forecasting.predicting.given_times import times_in_file
@@ -18,7 +19,6 @@ from stagetune.training.forecasting.predicting.timetable import (
     usual_step,
 )
 from stagetune.training.forecasting.windows.splits import Times
-from stagetune.training.pipeline.errors import InputError
 
 _DAY, _WEEK = np.timedelta64(1, "D"), np.timedelta64(7, "D")
 _YEARS_AHEAD = 10  # no exchange has said more

@@ -6,6 +6,8 @@ from typing import cast
 
 import pandas as pd
 
+from stagetune.training.base.errors import InputError
+from stagetune.training.base.redaction import redact
 from stagetune.training.engine.memory import keeping_freed_memory
 from stagetune.training.files.output import check_format, writing
 from stagetune.training.files.spreadsheet import as_text
@@ -20,10 +22,8 @@ from stagetune.training.forecasting.predicting.forecaster import QUANTILE_COLUMN
 from stagetune.training.forecasting.predicting.given_times import times_in_file
 from stagetune.training.forecasting.predicting.options import Options
 from stagetune.training.forecasting.recipe import RECIPE
-from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.pipeline.recipe import PredictRequest
-from stagetune.training.pipeline.redaction import redact
 
 _TABLES = (".csv", ".parquet", ".pq", ".txt", "")
 _IMAGES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")

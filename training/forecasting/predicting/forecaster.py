@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from pydantic import ValidationError
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.engine.memory import keeping_freed_memory
 from stagetune.training.engine.world import resolve_device
 from stagetune.training.forecasting.bars.jumps import Breaks, Jumps, find_breaks
@@ -31,7 +32,6 @@ from stagetune.training.forecasting.windows.origins import CLOSE
 from stagetune.training.forecasting.windows.splits import Times
 from stagetune.training.forecasting.windows.unbroken import spliced
 from stagetune.training.pipeline.card import read_card
-from stagetune.training.pipeline.errors import InputError
 
 QUANTILE_COLUMNS = quantile_columns()
 _COLUMNS = ["symbol", "timestamp", *FIELDS, *QUANTILE_COLUMNS[1:-1], QUANTILE_COLUMNS[0], QUANTILE_COLUMNS[-1]]

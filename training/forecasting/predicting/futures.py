@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.bars.cells.dates import DAY
 from stagetune.training.forecasting.predicting.calendars import Calendar
 from stagetune.training.forecasting.predicting.timetable import clock_changes, future_times
 from stagetune.training.forecasting.windows.index import format_time
 from stagetune.training.forecasting.windows.splits import Times
-from stagetune.training.pipeline.errors import InputError
 
 _LONG_WEEKEND = np.timedelta64(4, "D")
 _LONG_HOLIDAY = np.timedelta64(14, "D")

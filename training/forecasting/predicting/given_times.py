@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.files.text import open_text
 from stagetune.training.forecasting.bars.cells.ambiguity import BadCell, StartOver, shown
 from stagetune.training.forecasting.bars.cells.times import UNREAD, TimeReader
 from stagetune.training.forecasting.bars.settings import Reading
 from stagetune.training.forecasting.windows.splits import Times
-from stagetune.training.pipeline.errors import InputError
-from stagetune.training.pipeline.sources.listing import list_files
+from stagetune.training.sources.listing import list_files
 
 _PADDING = " \t\n\u00a0,;\"'"
 _LABEL = re.compile(r"""(?<=\d)["']?\s*[,;\t#]\s*["']?[^\W\d].*""")

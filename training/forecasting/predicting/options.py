@@ -4,9 +4,9 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, NonNegativeInt, ValidationError
 
+from stagetune.training.base.errors import InputError
+from stagetune.training.config.schema import Positive, Section
 from stagetune.training.forecasting.limits import Horizon, PathCount
-from stagetune.training.pipeline.config.schema import Positive, Section
-from stagetune.training.pipeline.errors import InputError
 
 
 class Options(Section):

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.bars.cells.dates import LAST_YEAR
 from stagetune.training.forecasting.windows.splits import Times
-from stagetune.training.pipeline.errors import InputError
 
 _DAY = np.timedelta64(1, "D")
 _HOUR = np.timedelta64(1, "h")

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from stagetune.training.forecasting.bars.settings import EXCHANGE_CODE, BarSettings
-from stagetune.training.pipeline.sources.resolver import Resolver
 from stagetune.training.pipeline.stage import Stage, after
+from stagetune.training.sources.resolver import Resolver
 
 FORECASTS_FILE = "forecasts.parquet"
 

@@ -14,8 +14,8 @@ from typing import Any, Self
 import pandas as pd
 from pydantic import BaseModel
 
+from stagetune.training.base.hashing import digest_json
 from stagetune.training.forecasting.replay.timeline import Stretch
-from stagetune.training.pipeline.hashing import digest_json
 from stagetune.training.pipeline.outcome import Outcome, RunResult
 from stagetune.training.pipeline.stage import REFIT
 from stagetune.training.registry.registry import Registry, State

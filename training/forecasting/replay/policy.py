@@ -1,11 +1,11 @@
 """A config as a retraining policy: what it would have been on an earlier day, and what its results depend on."""
 
+from stagetune.training.base.hashing import digest_json
+from stagetune.training.config.select import select
 from stagetune.training.forecasting.config import Delivery, ForecastConfig
 from stagetune.training.forecasting.replay.folds import replay_name
-from stagetune.training.pipeline.config.select import select
-from stagetune.training.pipeline.hashing import digest_json
 from stagetune.training.pipeline.plan import Plan
-from stagetune.training.pipeline.sources.source import Source
+from stagetune.training.sources.source import Source
 
 
 def as_of(config: ForecastConfig, until: str) -> ForecastConfig:

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 from pydantic import ValidationError
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.bars.arrays import Bars
 from stagetune.training.forecasting.bars.settings import Reading
 from stagetune.training.forecasting.config import SPAN
 from stagetune.training.forecasting.windows.index import format_time
 from stagetune.training.forecasting.windows.splits import span_offset, trading_calendar
-from stagetune.training.pipeline.errors import InputError
 
 MOST_FOLDS = 2000
 

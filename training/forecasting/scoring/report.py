@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime, timedelta
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.bars.settings import is_price_file
 from stagetune.training.forecasting.calibration import BANDS
 from stagetune.training.forecasting.config import ForecastConfig
@@ -13,12 +14,11 @@ from stagetune.training.forecasting.scoring.evaluation import Evaluation, read_f
 from stagetune.training.forecasting.scoring.panels import skill_panels
 from stagetune.training.forecasting.scoring.scorecard import Scorecard
 from stagetune.training.forecasting.windows.index import WindowIndex, format_time
-from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.recipe import Findings, Finished
 from stagetune.training.pipeline.scores import Scores
-from stagetune.training.pipeline.sources.listing import list_files
 from stagetune.training.pipeline.stage import VALIDATE, VALIDATE_CHAMPION, VALIDATE_INITIAL
 from stagetune.training.report.panel import Panel, Table
+from stagetune.training.sources.listing import list_files
 
 _GRACE = timedelta(days=2)  # bars are in an unknown time zone, and arrive late
 _CONTENDERS = {

@@ -6,6 +6,7 @@ from functools import cache, partial
 
 import numpy as np
 
+from stagetune.training.base.errors import StagetuneError
 from stagetune.training.engine.world import World
 from stagetune.training.forecasting.bars.arrays import Bars
 from stagetune.training.forecasting.calibration import QUANTILES, Calibration, Floats, walk_spread
@@ -15,7 +16,6 @@ from stagetune.training.forecasting.volatility import Volatility
 from stagetune.training.forecasting.windows.index import WindowIndex
 from stagetune.training.forecasting.windows.origins import CLOSE, Origins, typical_move
 from stagetune.training.forecasting.windows.unbroken import spliced
-from stagetune.training.pipeline.errors import StagetuneError
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.stage import CACHE_DATA, CACHE_DATA_CHAMPION
 

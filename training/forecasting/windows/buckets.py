@@ -9,6 +9,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.engine.randomness import Ids
 from stagetune.training.forecasting.bars.arrays import Bars
 from stagetune.training.forecasting.config import DataSettings, ForecastConfig
@@ -16,7 +17,6 @@ from stagetune.training.forecasting.windows.index import Period, WindowIndex, fo
 from stagetune.training.forecasting.windows.origins import scorable_rows
 from stagetune.training.forecasting.windows.splits import Times, span_start, split_starts, trading_calendar
 from stagetune.training.forecasting.windows.unbroken import unbroken_offsets
-from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.scores import SplitName
 

@@ -13,8 +13,8 @@ from pydantic import (
     model_validator,
 )
 
-from stagetune.training.pipeline.config.schema import AdaptableTraining, NonNegative, Section
-from stagetune.training.pipeline.config.values import SCRATCH, ModelLocation
+from stagetune.training.config.schema import AdaptableTraining, NonNegative, Section
+from stagetune.training.config.values import SCRATCH, ModelLocation
 from stagetune.training.pipeline.scores import Metric
 from stagetune.training.text.causal_lm.presets import BPE, CHARACTERS, PRESETS, Preset
 from stagetune.training.text.splits import Locations, TextConfig, TextSplit, TextValidation

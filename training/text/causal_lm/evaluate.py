@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from stagetune.training.base.errors import StagetuneError
 from stagetune.training.engine.world import World
 from stagetune.training.pipeline.card import read_card
-from stagetune.training.pipeline.errors import StagetuneError
 from stagetune.training.pipeline.job import Job
 from stagetune.training.text.causal_lm.baseline import trigram_nats
 from stagetune.training.text.causal_lm.chat.scoring import AnswerScorer

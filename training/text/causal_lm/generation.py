@@ -19,8 +19,8 @@ from transformers import (
     TypicalLogitsWarper,
 )
 
+from stagetune.training.config.schema import NonNegative, Section
 from stagetune.training.engine.quiet import quiet
-from stagetune.training.pipeline.config.schema import NonNegative, Section
 from stagetune.training.text.causal_lm.model import LanguageModel, longest_context, own_stops
 from stagetune.training.text.causal_lm.tokenizer import Encoder
 

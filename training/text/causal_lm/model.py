@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, LlamaConfig
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.engine.quiet import quiet
 from stagetune.training.pipeline.card import write_card
-from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.job import Job
 from stagetune.training.text.causal_lm.config import NAME, CausalLMConfig
 from stagetune.training.text.causal_lm.data.corpus import Corpus

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from stagetune.training.config.schema import Training
 from stagetune.training.engine.buckets import Bucket, Sampler, global_batch
 from stagetune.training.engine.objective import Batch, Draw, Loss, Objective
 from stagetune.training.engine.probe import probe
 from stagetune.training.engine.randomness import Ids
 from stagetune.training.engine.trainer import train
 from stagetune.training.engine.world import World, to_device
-from stagetune.training.pipeline.config.schema import Training
 from stagetune.training.pipeline.job import Job
 from stagetune.training.text.causal_lm import tokenizer
 from stagetune.training.text.causal_lm.chat.samples import Samples

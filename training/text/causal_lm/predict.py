@@ -10,14 +10,14 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from stagetune.training.base.errors import InputError
+from stagetune.training.base.redaction import redact
 from stagetune.training.engine.world import resolve_device
 from stagetune.training.files.output import check_format
 from stagetune.training.files.records import JSON_LINES, is_columnar, read_records
 from stagetune.training.files.text import open_text
 from stagetune.training.pipeline.card import read_card
-from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.recipe import PredictRequest, only_texts
-from stagetune.training.pipeline.redaction import redact
 from stagetune.training.text.causal_lm.chat.chat import Chat
 from stagetune.training.text.causal_lm.chat.messages import is_message
 from stagetune.training.text.causal_lm.chat.records import ANSWERS, PAIRS, as_pair, chat_keys, is_laid_out, read_chat

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.engine.quiet import quiet
-from stagetune.training.pipeline.errors import InputError
 
 
 @contextmanager

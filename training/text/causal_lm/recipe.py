@@ -8,14 +8,14 @@ from itertools import chain
 from pathlib import Path
 from typing import ClassVar
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.pipeline.card import ADAPTER_CONFIG
-from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.recipe import Inspection, LoadedModel
 from stagetune.training.pipeline.scores import Metric
-from stagetune.training.pipeline.sources.resolver import Resolver
-from stagetune.training.pipeline.sources.source import Source
 from stagetune.training.pipeline.stage import Stage, Stages, probe_keys, training_keys
 from stagetune.training.registry.exporting import ExportOptions
+from stagetune.training.sources.resolver import Resolver
+from stagetune.training.sources.source import Source
 from stagetune.training.text.causal_lm.config import ANSWER_METRICS, NAME, CausalLMConfig
 from stagetune.training.text.recipe import TextRecipe, with_a_past
 

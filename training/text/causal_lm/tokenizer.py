@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 
-from stagetune.training.pipeline.errors import InputError
+from stagetune.training.base.errors import InputError
 from stagetune.training.text.causal_lm.data.pieces import Piece
 from stagetune.training.text.causal_lm.portable import copy_tokenizer
 from stagetune.training.text.causal_lm.pretrained import loading

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from stagetune.training.config.schema import Training
 from stagetune.training.engine.buckets import Bucket
 from stagetune.training.engine.objective import Draw, Loss, Objective, ParameterGroup, split_by_decay
 from stagetune.training.engine.probe import probe
 from stagetune.training.engine.randomness import Ids, derive_seed, uniform
 from stagetune.training.engine.trainer import train
 from stagetune.training.engine.world import World
-from stagetune.training.pipeline.config.schema import Training
 from stagetune.training.pipeline.job import Job
 from stagetune.training.text.fingerprints import inherit
 from stagetune.training.text.grapher.config import SETTINGS_FILE, GrapherConfig

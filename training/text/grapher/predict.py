@@ -6,11 +6,11 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.files.output import check_format
 from stagetune.training.files.packing import Readable, plain_name
 from stagetune.training.files.records import JSON_LINES, holds_records, read_records
 from stagetune.training.files.text import open_text
-from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.recipe import PredictRequest
 from stagetune.training.text.predict import as_json, input_files, write_results
 

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from stagetune.training.pipeline.scores import Metric
-from stagetune.training.pipeline.sources.resolver import Resolver
-from stagetune.training.pipeline.sources.source import Source
 from stagetune.training.pipeline.stage import Stage, Stages, after, probe_keys, training_keys
+from stagetune.training.sources.resolver import Resolver
+from stagetune.training.sources.source import Source
 from stagetune.training.text.grapher import upstream
 from stagetune.training.text.grapher.config import SETTINGS_FILE, GrapherConfig
 from stagetune.training.text.recipe import TextRecipe, with_a_past

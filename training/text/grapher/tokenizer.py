@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tokenizers import Tokenizer, processors
 
-from stagetune.training.pipeline.errors import InputError
+from stagetune.training.base.errors import InputError
 from stagetune.training.pipeline.job import Job
 from stagetune.training.text.bpe import train_bpe
 from stagetune.training.text.grapher.config import PRESETS, GrapherConfig

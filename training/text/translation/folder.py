@@ -4,8 +4,8 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.pipeline.card import CARD_FILE, read_card
-from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.job import Job
 from stagetune.training.text.fingerprints import inherit
 from stagetune.training.text.translation.config import TranslationConfig

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 
-from stagetune.training.pipeline.errors import InputError
+from stagetune.training.base.errors import InputError
 from stagetune.training.pipeline.recipe import Inspection
 from stagetune.training.report.panel import Panel, Table
 from stagetune.training.text.data_files import Files, training_files

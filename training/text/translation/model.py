@@ -16,7 +16,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from stagetune.training.pipeline.errors import InputError
+from stagetune.training.base.errors import InputError
 from stagetune.training.text.translation.folder import WEIGHTS_FILE, check_model_folder
 from stagetune.training.text.translation.tokenizer import PAD
 

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
+from stagetune.training.base.errors import InputError
+from stagetune.training.base.redaction import redact
 from stagetune.training.engine.world import resolve_device
 from stagetune.training.files.delimited import TABLE_SUFFIXES, find_delimiter
 from stagetune.training.files.output import check_format
 from stagetune.training.files.packing import Readable, plain_name
 from stagetune.training.files.records import holds_records
 from stagetune.training.files.text import open_text
-from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.recipe import PredictRequest
-from stagetune.training.pipeline.redaction import redact
 from stagetune.training.text.predict import Results, input_files, write_results
 from stagetune.training.text.translation.text import tidy
 from stagetune.training.text.translation.translator import Translator

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from stagetune.training.pipeline.scores import Metric
-from stagetune.training.pipeline.sources.resolver import Resolver
-from stagetune.training.pipeline.sources.source import Source
 from stagetune.training.pipeline.stage import Stage, Stages, after, probe_keys, training_keys
+from stagetune.training.sources.resolver import Resolver
+from stagetune.training.sources.source import Source
 from stagetune.training.text.recipe import TextRecipe, with_a_past
 from stagetune.training.text.translation.config import TranslationConfig
 from stagetune.training.text.translation.folder import RECIPE_NAME, check_card

@@ -8,7 +8,7 @@ from typing import Self
 
 from tokenizers import Tokenizer, normalizers
 
-from stagetune.training.pipeline.errors import InputError
+from stagetune.training.base.errors import InputError
 from stagetune.training.pipeline.job import Job
 from stagetune.training.text.bpe import train_bpe
 from stagetune.training.text.translation.config import TranslationConfig

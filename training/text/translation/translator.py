@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from stagetune.training.pipeline.errors import InputError
+from stagetune.training.base.errors import InputError
 from stagetune.training.pipeline.recipe import only_texts
 from stagetune.training.text.translation.config import BEAM, LENGTH_PENALTY
 from stagetune.training.text.translation.folder import check_model_folder

@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save_file
 import stagetune
 from stagetune.training.forecasting.calibration import QUANTILES
 from stagetune.training.forecasting.families.chronos.model import load_model
-from stagetune.training.pipeline.sources.hub import hub_source
+from stagetune.training.sources.hub import hub_source
 from tests.forecasting.made_up import walk
 
 COLUMNS = [f"close_q{quantile:02}" for quantile in QUANTILES]

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import pytest
 from huggingface_hub import constants
 
-from stagetune.training.pipeline.errors import InputError
+from stagetune.training.base.errors import InputError
 from tests.forecasting.made_up import PARITY, walk, write_config, write_data
 from tests.support.runs import plan_of, ran, run_inline, stage
 
@@ -116,7 +116,7 @@ def test_an_unreachable_hub_is_an_error_before_any_work(config, point_at, closed
 
 
 def test_a_hub_that_never_answers_is_given_up_on(config, point_at, monkeypatch):
-    monkeypatch.setattr("stagetune.training.pipeline.sources.hub._TIMEOUT_SECONDS", 0.05)
+    monkeypatch.setattr("stagetune.training.sources.hub._TIMEOUT_SECONDS", 0.05)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         point_at(silent.getsockname()[1])
         with pytest.raises(InputError, match="cannot be reached"):

@@ -6,6 +6,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.families.kronos.generate import choose, generate
 from stagetune.training.forecasting.families.kronos.model.blocks import Memory, causal_attention
 from stagetune.training.forecasting.families.kronos.model.files import load_predictor, load_tokenizer, save_model
@@ -13,7 +14,6 @@ from stagetune.training.forecasting.families.kronos.model.predictor import Token
 from stagetune.training.forecasting.families.kronos.model.shapes import PREDICTORS, TOKENIZERS
 from stagetune.training.forecasting.families.kronos.model.tokenizer import Tokenizer, Tokens
 from stagetune.training.forecasting.network import Sampling
-from stagetune.training.pipeline.errors import InputError
 from tests.forecasting.made_up import PARITY
 
 

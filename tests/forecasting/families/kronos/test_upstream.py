@@ -5,10 +5,10 @@ import shutil
 import pytest
 import yaml
 
+from stagetune.training.base.errors import InputError, StagetuneError
 from stagetune.training.forecasting.delivery import deliver
 from stagetune.training.forecasting.families.kronos.model.files import load_predictor, load_tokenizer, save_model
-from stagetune.training.pipeline.config.loading import load_config
-from stagetune.training.pipeline.errors import InputError, StagetuneError
+from stagetune.training.pipeline.loading import load_config
 from stagetune.training.recipes import RECIPES
 from tests.forecasting.bars.support import as_csv, made_up, write
 from tests.support.runs import ran, run_inline

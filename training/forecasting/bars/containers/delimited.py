@@ -17,6 +17,7 @@ from typing import IO, Any
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.files.delimited import (
     DELIMITERS,
     MOST_COLUMNS,
@@ -32,7 +33,6 @@ from stagetune.training.forecasting.bars.cells.dates import looks_like_time
 from stagetune.training.forecasting.bars.cells.numbers import count_numbers, is_number
 from stagetune.training.forecasting.bars.containers.table import HEAD_ROWS, Batch, FastMark, padded, text_batch
 from stagetune.training.forecasting.bars.layout.table_layout import Row, TableLayout
-from stagetune.training.pipeline.errors import InputError
 
 LONGEST_LINE = 4 << 20
 _BLOCK = 8 << 20

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import IO
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.files.packing import (
     Readable,
     first_bytes,
@@ -20,7 +21,6 @@ from stagetune.training.forecasting.bars.containers.workbook import Sheet, sheet
 from stagetune.training.forecasting.bars.glance import is_json
 from stagetune.training.forecasting.bars.layout.header import find_layout
 from stagetune.training.forecasting.bars.settings import Reading, is_price_file
-from stagetune.training.pipeline.errors import InputError
 
 DEEPEST_ARCHIVE = 3
 _PICKLE_STARTS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")

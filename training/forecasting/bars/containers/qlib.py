@@ -13,11 +13,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.files.packing import Readable
 from stagetune.training.files.text import open_text
 from stagetune.training.forecasting.bars.containers.typed import Typed, arrow_table
 from stagetune.training.forecasting.bars.settings import PRICES, QLIB_CALENDAR, QLIB_FIELD
-from stagetune.training.pipeline.errors import InputError
 
 File = TypeVar("File", bound=Readable)
 _DUMP_AGAIN = "dump the Qlib folder again"

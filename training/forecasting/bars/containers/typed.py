@@ -6,10 +6,10 @@ from typing import IO, Any
 
 import pyarrow as pa
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.files.records import open_parquet, parquet_batches
 from stagetune.training.forecasting.bars.containers.table import BATCH_ROWS, HEAD_ROWS, Batch, FastMark
 from stagetune.training.forecasting.bars.layout.table_layout import Row, TableLayout
-from stagetune.training.pipeline.errors import InputError
 
 Batches = Callable[[int, Sequence[int]], Iterable[Any]]
 """(rows at a time, columns) -> Arrow record batches."""

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from itertools import islice
 from typing import IO, Any
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.bars.containers.table import (
     BATCH_ROWS,
     HEAD_ROWS,
@@ -16,7 +17,6 @@ from stagetune.training.forecasting.bars.containers.table import (
     text_batch,
 )
 from stagetune.training.forecasting.bars.layout.table_layout import Row, TableLayout
-from stagetune.training.pipeline.errors import InputError
 
 
 class Sheet:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.bars.cells.ambiguity import shown
 from stagetune.training.forecasting.bars.cells.dates import looks_like_time, parse_clock
 from stagetune.training.forecasting.bars.cells.numbers import count_numbers, is_blank, is_number, tidy
@@ -16,7 +17,6 @@ from stagetune.training.forecasting.bars.layout.names import CURRENCIES, Meaning
 from stagetune.training.forecasting.bars.layout.roles import CHOSEN, columns_by_name
 from stagetune.training.forecasting.bars.layout.table_layout import Row, TableLayout
 from stagetune.training.forecasting.bars.settings import FIELDS, OFF, PRICES, Role
-from stagetune.training.pipeline.errors import InputError
 
 Chosen = Mapping[Role, int | str]
 _SYMBOL_ROWS = ("ticker", "tickers", "symbol", "symbols")

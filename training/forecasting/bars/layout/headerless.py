@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.bars.cells.ambiguity import shown
 from stagetune.training.forecasting.bars.cells.dates import looks_like_time, parse_moment
 from stagetune.training.forecasting.bars.cells.numbers import is_number, tidy
@@ -15,7 +16,6 @@ from stagetune.training.forecasting.bars.layout.table_layout import (
 )
 from stagetune.training.forecasting.bars.layout.time_columns import holds_clocks
 from stagetune.training.forecasting.bars.settings import FIELDS, PRICES, Role
-from stagetune.training.pipeline.errors import InputError
 
 _ORDERS = (  # where open, high, low and close stand; the high and the low give each order away
     (0, 1, 2, 3),

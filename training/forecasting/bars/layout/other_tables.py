@@ -4,11 +4,11 @@ import re
 from collections.abc import Collection, Sequence
 from itertools import combinations
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.bars.cells.dates import looks_like_time
 from stagetune.training.forecasting.bars.layout.evidence import share_of_bars, values
 from stagetune.training.forecasting.bars.layout.names import key
 from stagetune.training.forecasting.bars.layout.table_layout import Row
-from stagetune.training.pipeline.errors import InputError
 
 _OF_A_TRADE = re.compile(r"side|(last|trade)?(size|qty|quantity)|(agg)?trade?id|.*buyermaker|tickdirection|买卖.*")
 _MOST_TRIED = 12

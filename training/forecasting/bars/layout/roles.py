@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.bars.cells.dates import looks_like_time
 from stagetune.training.forecasting.bars.cells.numbers import is_number
 from stagetune.training.forecasting.bars.layout.evidence import cells
@@ -24,7 +25,6 @@ from stagetune.training.forecasting.bars.layout.table_layout import (
 from stagetune.training.forecasting.bars.layout.time_columns import find_time_columns
 from stagetune.training.forecasting.bars.layout.volumes import volume_and_amount, with_unnamed_volume
 from stagetune.training.forecasting.bars.settings import FIELDS, PRICES, Role
-from stagetune.training.pipeline.errors import InputError
 
 CHOSEN = -1
 """The rank of a column that `data.columns` names."""

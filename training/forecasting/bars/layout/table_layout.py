@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.bars.cells.ambiguity import shown
-from stagetune.training.pipeline.errors import InputError
 
 Row = Sequence[str]
 

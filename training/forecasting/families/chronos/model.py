@@ -10,12 +10,12 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.engine.quiet import quiet
 from stagetune.training.engine.world import to_device
 from stagetune.training.forecasting.bars.settings import FIELDS
 from stagetune.training.forecasting.calibration import Floats
 from stagetune.training.forecasting.family import part_folder
-from stagetune.training.pipeline.errors import InputError
 
 _HIGH, _LOW, _CLOSE, _VOLUME = map(FIELDS.index, ("high", "low", "close", "volume"))
 

@@ -7,9 +7,9 @@ from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from stagetune.training.config.values import SCRATCH
 from stagetune.training.forecasting.families.kronos.model.shapes import PREDICTORS, TOKENIZERS
 from stagetune.training.forecasting.family import Family, Start
-from stagetune.training.pipeline.config.values import SCRATCH
 from stagetune.training.pipeline.scores import Metric, Scores
 
 if TYPE_CHECKING:

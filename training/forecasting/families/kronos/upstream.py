@@ -9,11 +9,11 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError, model_validator
 
+from stagetune.training.base.errors import InputError
+from stagetune.training.config.document import line_of, read_document
+from stagetune.training.config.schema import NonNegative, Positive, Share
+from stagetune.training.config.values import SCRATCH, is_url
 from stagetune.training.forecasting.delivery import holds_foreign_model, holds_model
-from stagetune.training.pipeline.config.document import line_of, read_document
-from stagetune.training.pipeline.config.schema import NonNegative, Positive, Share
-from stagetune.training.pipeline.config.values import SCRATCH, is_url
-from stagetune.training.pipeline.errors import InputError
 
 Ratio = Annotated[float, Field(ge=0, le=1)]
 _HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from stagetune.training.pipeline.errors import InputError
+from stagetune.training.base.errors import InputError
 from stagetune.training.text.causal_lm.chat.chat import REASONING, Chat, Message
 from stagetune.training.text.causal_lm.chat.fields import (
     Fault,

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.engine.buckets import Bucket
 from stagetune.training.engine.randomness import Ids
-from stagetune.training.pipeline.errors import InputError
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.scores import SplitName
 from stagetune.training.text.causal_lm.chat.template import Row

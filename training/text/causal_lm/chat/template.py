@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stagetune.training.pipeline.errors import InputError
+from stagetune.training.base.errors import InputError
 from stagetune.training.text.causal_lm.chat.chat import REASONING, Chat, Message
 from stagetune.training.text.causal_lm.chat.coverage import Marked, Piece
 from stagetune.training.text.causal_lm.chat.fields import letting_go

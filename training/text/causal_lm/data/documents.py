@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Self, TypeVar
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.files.packing import Readable, members, plain_name
 from stagetune.training.files.records import holds_records, is_columnar, read_records
 from stagetune.training.files.text import open_text
-from stagetune.training.pipeline.errors import InputError
 from stagetune.training.text.causal_lm.chat.chat import Chat
 from stagetune.training.text.causal_lm.chat.messages import is_spoken
 from stagetune.training.text.causal_lm.chat.records import SHAPES, TURNS, as_pair, chat_keys, is_laid_out, read_chat

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 
-from stagetune.training.pipeline.sources.listing import list_files
-from stagetune.training.pipeline.sources.source import SourceFile
+from stagetune.training.sources.listing import list_files
+from stagetune.training.sources.source import SourceFile
 from stagetune.training.text.causal_lm.config import ONLY_SOURCE, Data
 from stagetune.training.text.causal_lm.data.documents import without_paperwork
 from stagetune.training.text.data_files import Entries, select_files

@@ -1,8 +1,8 @@
 """Which files belong to which split."""
 
 from stagetune.training.files.records import holds_records
-from stagetune.training.pipeline.sources.listing import list_files
-from stagetune.training.pipeline.sources.source import SourceFile
+from stagetune.training.sources.listing import list_files
+from stagetune.training.sources.source import SourceFile
 from stagetune.training.text.data_files import Entries, select_files
 from stagetune.training.text.grapher.config import Data
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
-from stagetune.training.pipeline.errors import InputError
+from stagetune.training.base.errors import InputError
 from stagetune.training.text.grapher.data.examples import Entity, Example, Relation
 from stagetune.training.text.grapher.words import find_words
 

@@ -5,8 +5,8 @@ from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, overload
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.engine.world import World, resolve_device
-from stagetune.training.pipeline.errors import InputError
 from stagetune.training.text.grapher.data.examples import Entity, Span
 from stagetune.training.text.grapher.extraction.decode import Extraction, Thresholds, decode
 from stagetune.training.text.grapher.extraction.reader import Reader

@@ -10,8 +10,8 @@ import torch
 import transformers
 from tokenizers import Tokenizer
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.engine.quiet import quiet
-from stagetune.training.pipeline.errors import InputError
 from stagetune.training.text.grapher.config import PRESETS, SMALL_ENCODER
 
 _FIX = (

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
-from stagetune.training.pipeline.errors import InputError
+from stagetune.training.base.errors import InputError
 from stagetune.training.text.grapher.config import SETTINGS_FILE
 from stagetune.training.text.grapher.data.schema import Schema
 from stagetune.training.text.grapher.model.encoder import load_encoder, save_encoder

@@ -10,7 +10,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel
 
-from stagetune.training.pipeline.errors import InputError
+from stagetune.training.base.errors import InputError
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.scores import SplitName
 from stagetune.training.text.data_files import Files

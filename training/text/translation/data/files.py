@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from itertools import count, takewhile
 
-from stagetune.training.pipeline.sources.listing import list_files
-from stagetune.training.pipeline.sources.source import SourceFile
+from stagetune.training.sources.listing import list_files
+from stagetune.training.sources.source import SourceFile
 from stagetune.training.text.data_files import Entries, Files, select_files
 from stagetune.training.text.translation.config import Data
 

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice, zip_longest
 from typing import Any, NamedTuple
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.files.delimited import SAMPLE_ROWS, Row, find_delimiter, read_rows
 from stagetune.training.files.packing import Readable, plain_name
 from stagetune.training.files.records import holds_records, read_records
 from stagetune.training.files.text import open_text
-from stagetune.training.pipeline.errors import InputError
 from stagetune.training.text.translation.config import Reading
 from stagetune.training.text.translation.data.columns import Columns, fold, text_columns
 from stagetune.training.text.translation.text import Pair, tidy

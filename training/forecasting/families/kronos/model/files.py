@@ -13,6 +13,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
+from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.families.kronos.model.blocks import rotary_frequencies
 from stagetune.training.forecasting.families.kronos.model.predictor import CALENDAR_ROWS, TokenPredictor
 from stagetune.training.forecasting.families.kronos.model.shapes import (
@@ -25,7 +26,6 @@ from stagetune.training.forecasting.families.kronos.model.shapes import (
 )
 from stagetune.training.forecasting.families.kronos.model.tokenizer import Tokenizer
 from stagetune.training.forecasting.family import part_folder
-from stagetune.training.pipeline.errors import InputError
 
 CONFIG_FILE, WEIGHTS_FILE = "config.json", "model.safetensors"
 

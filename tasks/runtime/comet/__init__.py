@@ -1,0 +1,1 @@
+"""Reports training to Comet."""

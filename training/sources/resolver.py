@@ -1,0 +1,145 @@
+"""Resolves data and starting models to digests at the start of every run, so that a schedule sees new data."""
+
+import contextlib
+import json
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from itertools import compress
+from pathlib import Path
+
+from stagetune.training.base.errors import InputError
+from stagetune.training.base.hashing import digest_json, digest_stream
+from stagetune.training.base.redaction import redact
+from stagetune.training.config.values import SCRATCH
+from stagetune.training.sources.hub import hub_source
+from stagetune.training.sources.listing import list_files
+from stagetune.training.sources.source import Source, SourceFile
+
+_READERS = 8
+
+Test = Callable[[SourceFile], bool]
+
+
+def changed_since_start(name: str) -> InputError:
+    return InputError("it changed while it was being read", place=name, fix="run the same command again")
+
+
+def changed_files(files: Sequence[SourceFile]) -> list[SourceFile]:
+    """Since they were resolved. Reads one again only if its stamp cannot vouch for it."""
+    with ThreadPoolExecutor(_READERS) as pool:
+        return list(compress(files, pool.map(_has_changed, files)))
+
+
+def _has_changed(file: SourceFile) -> bool:
+    if file.stamp and list_files(file.url)[0].stamp == file.stamp:
+        return False
+    with file.open() as stream:
+        return digest_stream(stream) != file.digest
+
+
+class Resolver:
+    def __init__(self, memory: Path, is_stored: Callable[[str], bool] = lambda _: False) -> None:
+        """The file `memory` remembers digests by each file's stamp. `is_stored` knows the store's own paths."""
+        self._memory = memory
+        self._is_stored = is_stored
+        self._used: dict[str, str] = {}
+        self._models: dict[tuple[str, bool], Source] = {}
+        try:
+            self._known: dict[str, str] = dict(json.loads(memory.read_bytes()))
+        except (OSError, ValueError, TypeError):
+            self._known = {}
+
+    def files(self, *locations: str, keep: Test = lambda _: True, is_output: Test | None = None) -> Source:
+        """The files at these locations, in order, that `keep` accepts. The digest covers names and contents.
+
+        `is_output` reads a file to tell whether a command wrote it, which makes it no data. Answers are remembered.
+        """
+        listed = [file for location in locations for file in list_files(location)]
+        if not any(map(self._is_stored, locations)):  # a store inside the data's folder is not data
+            listed = [file for file in listed if not self._is_stored(file.url)]
+        files = self._with_digests([file for file in listed if keep(file)])
+        if is_output:
+            with ThreadPoolExecutor(_READERS) as pool:
+                files = tuple(compress(files, pool.map(lambda file: self._is_data(file, is_output), files)))
+        if not files:
+            raise InputError(
+                f"none of its {len(listed)} files is of a kind that this recipe reads",
+                place=redact(", ".join(locations)),
+                fix="point data.path at the data files",
+            )
+        return Source(
+            digest_json([(file.name, file.digest) for file in files]),
+            label=f"{len(files)} files",
+            parts={file.name: file.digest[:12] for file in files},
+            files=files,
+        )
+
+    def model(self, init: str, key: str, weights: bool = True) -> Source:
+        """A starting model. `key` is the config key that names it, for errors. A tokenizer needs no `weights`."""
+        if (init, weights) not in self._models:
+            self._models[init, weights] = self._resolve_model(init, key, weights)
+        return self._models[init, weights]
+
+    def remembered(self, question: object, answer: Callable[[], str]) -> str:
+        """For a digest that is slow to work out. `question` is JSON, and holds all that it depends on."""
+        entry = digest_json(question)
+        self._used[entry] = self._used.get(entry) or self._known.get(entry) or answer()
+        return self._used[entry]
+
+    def remember(self) -> None:
+        """Saves the digests of this run's files. Losing them only costs time."""
+        if self._used != self._known:
+            with contextlib.suppress(OSError):
+                self._memory.parent.mkdir(parents=True, exist_ok=True)
+                partial = self._memory.with_suffix(f".{os.getpid()}-{threading.get_ident()}")
+                partial.write_text(json.dumps(self._used))
+                partial.replace(self._memory)
+
+    def _resolve_model(self, init: str, key: str, weights: bool) -> Source:
+        if init.startswith(SCRATCH):
+            return Source(digest_json(init), label=init, preset=init.removeprefix(SCRATCH))
+        folder = Path(init)
+        if not folder.is_absolute():
+            return hub_source(init, key, weights)
+        if not folder.is_dir():
+            raise InputError(f"there is no folder {init}", place=key, fix="name a folder, a Hub id or scratch:PRESET")
+        listed = self.files(init)
+
+        def unchanged() -> Path:
+            if (current := self.files(init)).digest != listed.digest:
+                differing = sorted(name for name, _ in set(current.parts.items()) ^ set(listed.parts.items()))
+                raise changed_since_start(str(folder.joinpath(*differing[:1])))
+            return folder
+
+        return Source(listed.digest, label=f"folder {listed.digest[:8]}", parts=listed.parts, folder=unchanged)
+
+    def _is_data(self, file: SourceFile, is_output: Test) -> bool:
+        entry = f"kind of {file.digest}"
+        # Only "data" is remembered: leaving a file out may depend on the settings for reading it.
+        if entry in self._known or not is_output(file):
+            self._used[entry] = "data"
+        return entry in self._used
+
+    def _with_digests(self, files: Sequence[SourceFile]) -> tuple[SourceFile, ...]:
+        with ThreadPoolExecutor(_READERS) as pool:
+            return tuple(pool.map(self._with_digest, files))
+
+    def _with_digest(self, file: SourceFile) -> SourceFile:
+        identity = digest_json([file.url, file.stamp])  # hashed, since a URL may hold a secret
+        digest = (self._known.get(identity) or self._used.get(identity)) if file.stamp else None
+        if digest is None:
+            try:
+                with file.open() as stream:
+                    digest = digest_stream(stream)
+            except OSError as error:
+                raise InputError(
+                    redact(f"cannot be read: {error.strerror or error}"),
+                    place=redact(file.url),
+                    fix="check that it exists and that you may read it",
+                ) from error
+        if file.stamp:
+            self._used[identity] = digest
+        return replace(file, digest=digest)
