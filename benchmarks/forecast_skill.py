@@ -18,9 +18,9 @@ from stagetune.flows.sequential_finetune import train
 from stagetune.tasks.runtime.run import Run
 from stagetune.tasks.validate import validate
 from stagetune.training.engine.world import World, resolve_precision
-from stagetune.training.forecasting.bars.read import read_bars
-from stagetune.training.forecasting.bars.settings import Reading
-from stagetune.training.forecasting.card import Card
+from stagetune.training.forecasting.model.card import Card
+from stagetune.training.forecasting.reading.read import read_bars
+from stagetune.training.forecasting.reading.settings import Reading
 from stagetune.training.pipeline.loading import load_config
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.pipeline.scores import Scores

@@ -25,8 +25,8 @@ import pyarrow as pa
 from pyarrow import csv
 
 from stagetune.training.base.hashing import digest_stream
-from stagetune.training.forecasting.bars.cache import Bars, cache_data
-from stagetune.training.forecasting.bars.settings import Reading
+from stagetune.training.forecasting.reading.settings import Reading
+from stagetune.training.forecasting.stages.cache_data import Bars, cache_data
 from stagetune.training.pipeline.job import Job
 from stagetune.training.sources.resolver import Resolver
 

@@ -33,12 +33,12 @@ from stagetune.training.base import hardware
 from stagetune.training.engine import kernels
 from stagetune.training.engine.memory import keep_freed_memory
 from stagetune.training.engine.world import World, resolve_device, resolve_precision
-from stagetune.training.forecasting import finetune
-from stagetune.training.forecasting.bars.arrays import writing_bars
-from stagetune.training.forecasting.bars.settings import FIELDS
 from stagetune.training.forecasting.config import ForecastConfig
+from stagetune.training.forecasting.data.bars import writing_bars
 from stagetune.training.forecasting.families.kronos.model.files import load_predictor, load_tokenizer, save_model
-from stagetune.training.forecasting.windows.buckets import build_buckets
+from stagetune.training.forecasting.reading.settings import FIELDS
+from stagetune.training.forecasting.stages import finetune
+from stagetune.training.forecasting.stages.build_buckets import build_buckets
 from stagetune.training.pipeline.job import Job
 
 BATCH, LOOKBACK, HORIZON, PATHS = 32, 90, 10, 5

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from stagetune.training.forecasting.bars.settings import FIELDS
+from stagetune.training.forecasting.reading.settings import FIELDS
 
 
 def made_up_bars(count: int, seed: int) -> pd.DataFrame:

@@ -19,12 +19,12 @@ import torch
 
 from benchmarks.made_up import made_up_bars
 from stagetune.training.base import hardware
-from stagetune.training.forecasting.bars.read import read_bars
-from stagetune.training.forecasting.bars.settings import FIELDS
-from stagetune.training.forecasting.calibration import QUANTILES
+from stagetune.training.forecasting.data.origins import CLOSE
 from stagetune.training.forecasting.families.kronos.model.files import load_predictor, load_tokenizer, save_model
-from stagetune.training.forecasting.network import History, Sampling, load_network
-from stagetune.training.forecasting.windows.origins import CLOSE
+from stagetune.training.forecasting.model.calibration import QUANTILES
+from stagetune.training.forecasting.model.network import History, Sampling, load_network
+from stagetune.training.forecasting.reading.read import read_bars
+from stagetune.training.forecasting.reading.settings import FIELDS
 
 LOOKBACK, HORIZON, PATHS = 90, 10, 20
 SIDE = f"""

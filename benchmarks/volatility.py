@@ -14,15 +14,15 @@ import numpy as np
 import pandas as pd
 from arch import arch_model
 
-from stagetune.training.forecasting.bars.arrays import Bars, writing_bars
-from stagetune.training.forecasting.bars.read import read_bars
-from stagetune.training.forecasting.bars.settings import FIELDS, Reading
-from stagetune.training.forecasting.calibration import QUANTILES, Floats, quantile_columns
+from stagetune.training.forecasting.data.bars import Bars, writing_bars
+from stagetune.training.forecasting.data.origins import CLOSE
+from stagetune.training.forecasting.model.calibration import QUANTILES, Floats, quantile_columns
+from stagetune.training.forecasting.model.volatility import Volatility
+from stagetune.training.forecasting.reading.read import read_bars
+from stagetune.training.forecasting.reading.settings import FIELDS, Reading
 from stagetune.training.forecasting.scoring.outcomes import with_outcomes
 from stagetune.training.forecasting.scoring.scorecard import Scorecard
 from stagetune.training.forecasting.scoring.significance import in_words
-from stagetune.training.forecasting.volatility import Volatility
-from stagetune.training.forecasting.windows.origins import CLOSE
 
 HORIZON, LOOKBACK = 10, 90
 _FEWEST_BARS = 250  # to fit GARCH to

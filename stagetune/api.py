@@ -74,8 +74,8 @@ def backtest(
     borrow_bps: float = 50,
 ) -> dict[str, Any]:
     """Trades on `forecasts`, a path or a DataFrame, and returns what `stagetune backtest --json` prints."""
-    from stagetune.training.forecasting.backtest.command import run_backtest
-    from stagetune.training.forecasting.backtest.options import Options
+    from stagetune.training.forecasting.commands.backtest.command import run_backtest
+    from stagetune.training.forecasting.commands.backtest.options import Options
     from stagetune.training.pipeline.loading import load_config
     from stagetune.training.pipeline.plan import Plan
     from stagetune.training.recipes import RECIPES
@@ -109,7 +109,7 @@ def score(
     `forecasts` is a file, a folder or a DataFrame, or a list of them; by default, what was recorded. `by` is symbol,
     step, month or volatility.
     """
-    from stagetune.training.forecasting.live import score as scoring
+    from stagetune.training.forecasting.commands.score import command as scoring
     from stagetune.training.pipeline.loading import load_config
     from stagetune.training.pipeline.plan import Plan
     from stagetune.training.recipes import RECIPES

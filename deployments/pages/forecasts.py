@@ -13,7 +13,7 @@ from stagetune.training.pipeline.recipe import Recipe
 from stagetune.training.store.ledger import Ledger
 
 if TYPE_CHECKING:
-    from stagetune.training.forecasting.live.outlook import Outlook
+    from stagetune.training.forecasting.commands.live.outlook import Outlook
 
 
 class Forecasts:
@@ -26,7 +26,7 @@ class Forecasts:
         """None for a recipe that makes no forecasts."""
         if not isinstance(config, ForecastConfig):
             return None
-        from stagetune.training.forecasting.live.outlook import Outlook, outlook_of  # brings pandas
+        from stagetune.training.forecasting.commands.live.outlook import Outlook, outlook_of  # brings pandas
 
         runtime = config.runtime.model_copy(update={"cache": str(self._cache)})  # the default is inside the store
         with self._turn:

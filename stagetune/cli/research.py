@@ -82,9 +82,9 @@ def backtest(
 ) -> None:
     """Trade on forecasts at the next open, and see what is left after costs."""
     from stagetune.cli.series import print_page
-    from stagetune.training.forecasting.backtest.command import run_backtest
-    from stagetune.training.forecasting.backtest.options import Options
-    from stagetune.training.forecasting.backtest.report import LEFT_OUT
+    from stagetune.training.forecasting.commands.backtest.command import run_backtest
+    from stagetune.training.forecasting.commands.backtest.options import Options
+    from stagetune.training.forecasting.commands.backtest.report import LEFT_OUT
     from stagetune.training.pipeline.loading import load_config
     from stagetune.training.pipeline.plan import Plan
     from stagetune.training.recipes import RECIPES

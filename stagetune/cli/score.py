@@ -27,7 +27,7 @@ def score(
     """Set forecasts against the bars that have arrived since, and compare the tables of several models."""
     screen = console(stderr=as_json)
     with console(stderr=True).status("Scoring"):
-        from stagetune.training.forecasting.live import score as scoring
+        from stagetune.training.forecasting.commands.score import command as scoring
         from stagetune.training.pipeline.loading import load_config
         from stagetune.training.pipeline.plan import Plan
         from stagetune.training.recipes import RECIPES

@@ -13,15 +13,15 @@ from stagetune.tasks.runtime.walk import Artifact, Body, Walk
 from stagetune.training.base.errors import InputError, StagetuneError
 from stagetune.training.base.hashing import digest_json
 from stagetune.training.config.overrides import Overrides
-from stagetune.training.forecasting.bars.arrays import Bars
+from stagetune.training.forecasting.commands.current import current_bars
+from stagetune.training.forecasting.commands.replay import FORECASTS_FILE, stretch_stage
+from stagetune.training.forecasting.commands.replay.folds import Fold, Folds, replay_name
+from stagetune.training.forecasting.commands.replay.policy import as_of, policy_digest
+from stagetune.training.forecasting.commands.replay.report import replay_report
+from stagetune.training.forecasting.commands.replay.timeline import Stretch, Timeline
 from stagetune.training.forecasting.config import ForecastConfig, forecast_config
-from stagetune.training.forecasting.live.current import current_bars
-from stagetune.training.forecasting.predicting.calendars import calendar_of
-from stagetune.training.forecasting.replay import FORECASTS_FILE, stretch_stage
-from stagetune.training.forecasting.replay.folds import Fold, Folds, replay_name
-from stagetune.training.forecasting.replay.policy import as_of, policy_digest
-from stagetune.training.forecasting.replay.report import replay_report
-from stagetune.training.forecasting.replay.timeline import Stretch, Timeline
+from stagetune.training.forecasting.data.bars import Bars
+from stagetune.training.forecasting.reading.calendars import calendar_of
 from stagetune.training.pipeline.launch import Launcher
 from stagetune.training.pipeline.loading import load_config
 from stagetune.training.pipeline.plan import Plan

@@ -17,7 +17,7 @@ from stagetune.training.registry.registry import Registry
 from stagetune.training.store.ledger import Ledger
 
 if TYPE_CHECKING:
-    from stagetune.training.forecasting.live.sending import Sent
+    from stagetune.training.forecasting.commands.live.sending import Sent
 
 
 class Tick:
@@ -36,7 +36,7 @@ class Tick:
         self._warnings: list[str] = []
 
     def walk(self, body: Callable[[Self], object]) -> None:
-        from stagetune.training.forecasting.live.current import current_bars
+        from stagetune.training.forecasting.commands.current import current_bars
 
         self._registry.version(None)  # without a champion, say so before anything is read or written
         turn = self.plan.store.leases.hold(f"forecast-{digest_json(self.config.name)[:12]}")

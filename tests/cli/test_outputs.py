@@ -13,7 +13,7 @@ from stagetune import InputError, StagetuneError
 from stagetune.cli.main import app
 from stagetune.tasks.runtime.preparation import prepare
 from stagetune.training.base.errors import explain
-from stagetune.training.forecasting.bars.read import read_bars
+from stagetune.training.forecasting.reading.read import read_bars
 from tests.forecasting.case import CASE
 from tests.forecasting.made_up import walk
 from tests.support.commands import REAL

@@ -76,7 +76,7 @@ def steps(run, world, waits=(), micro_batch=5):
 def predict(run, device):
     with pytest.MonkeyPatch.context() as patch:
         for module in (
-            "forecasting.predicting.forecaster",
+            "forecasting.commands.predict.loaded",
             "text.causal_lm.predict",
             "text.translation.predict",
             "text.grapher.extraction.extractor",

@@ -152,7 +152,7 @@ def pretend_gpu():
         patch("torch.optim.adam._device_dtype_check_for_fused"),
         patch("torch.nn.utils.clip_grad._device_has_foreach_support"),
         patch("torch.nn.Module.to", _swapping(torch.nn.Module.to)),
-        patch.dict("stagetune.training.forecasting.network._BATCH_BYTES", meta=1 << 28),
+        patch.dict("stagetune.training.forecasting.model.network._BATCH_BYTES", meta=1 << 28),
         calls,
         operations,
     ):

@@ -9,7 +9,7 @@ import stagetune
 from stagetune import InputError
 from stagetune.flows.walk_forward import pipeline
 from stagetune.tasks.runtime.replaying import Replay
-from stagetune.training.forecasting.replay.folds import replay_name
+from stagetune.training.forecasting.commands.replay.folds import replay_name
 from stagetune.training.report.archive import Archive
 from tests.forecasting.case import CASE
 from tests.forecasting.made_up import walk, write_data

@@ -32,7 +32,7 @@ def edit_data(folder):
 
 
 def objectives(job, world):
-    from stagetune.training.forecasting import finetune
+    from stagetune.training.forecasting.stages import finetune
 
     return finetune.objectives(job, world)
 

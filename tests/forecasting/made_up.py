@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import yaml
 
-from stagetune.training.forecasting.bars.arrays import Bars, writing_bars
-from stagetune.training.forecasting.bars.settings import FIELDS
+from stagetune.training.forecasting.data.bars import Bars, writing_bars
+from stagetune.training.forecasting.reading.settings import FIELDS
 
 PARITY = Path(__file__).parent / "families/kronos/parity"
 

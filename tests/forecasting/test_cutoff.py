@@ -12,11 +12,11 @@ import stagetune
 from stagetune.flows.sequential_finetune import train
 from stagetune.tasks.rank import rank
 from stagetune.tasks.runtime.series import artifact_of
-from stagetune.training.forecasting.calibration import sample_quantiles
-from stagetune.training.forecasting.card import Card
 from stagetune.training.forecasting.families import family_of
 from stagetune.training.forecasting.families.kronos.network import KronosNetwork
-from stagetune.training.forecasting.network import Distribution
+from stagetune.training.forecasting.model.calibration import sample_quantiles
+from stagetune.training.forecasting.model.card import Card
+from stagetune.training.forecasting.model.network import Distribution
 from stagetune.training.report.versions import version_rows
 from tests.forecasting.made_up import PARITY, walk, write_config, write_data
 from tests.support.runs import plan_of, ran, run_inline, run_of

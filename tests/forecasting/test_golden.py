@@ -14,9 +14,9 @@ import torch
 from safetensors.torch import load_file
 
 from stagetune.training.engine.randomness import uniform
-from stagetune.training.forecasting.calibration import sample_quantiles
 from stagetune.training.forecasting.families.kronos.network import KronosNetwork
-from stagetune.training.forecasting.network import Distribution
+from stagetune.training.forecasting.model.calibration import sample_quantiles
+from stagetune.training.forecasting.model.network import Distribution
 from tests.forecasting.case import CASE
 from tests.forecasting.windows.support import DAYS, Built
 from tests.support.runs import files_of, run_inline, stage

@@ -5,10 +5,10 @@ import pytest
 
 import stagetune
 from stagetune import InputError
-from stagetune.training.forecasting.volatility import Volatility
-from stagetune.training.forecasting.windows.batches import Windows
-from stagetune.training.forecasting.windows.newest import index_newest
-from stagetune.training.forecasting.windows.origins import choose_origins
+from stagetune.training.forecasting.data.newest import index_newest
+from stagetune.training.forecasting.data.origins import choose_origins
+from stagetune.training.forecasting.data.windows import Windows
+from stagetune.training.forecasting.model.volatility import Volatility
 from tests.forecasting.made_up import cached, walk
 from tests.forecasting.windows.support import DAYS, Built
 

@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 import stagetune
-from stagetune.training.forecasting.bars.arrays import Bars
-from stagetune.training.forecasting.calibration import quantile_columns
-from stagetune.training.forecasting.network import History
+from stagetune.training.forecasting.data.bars import Bars
+from stagetune.training.forecasting.model.calibration import quantile_columns
+from stagetune.training.forecasting.model.network import History
 from tests.forecasting.made_up import planted_cycle, walk, write_config, write_data
 from tests.support.paths import shared
 from tests.support.runs import ran, run_inline, stage
@@ -74,7 +74,7 @@ def test_random_walks_are_not_beaten(tmp_path, monkeypatch):
         first = bars.offsets[bars.symbols.index(symbol)] + 1
         return History(symbol, times, bars.values[first : first + len(values)], future)
 
-    monkeypatch.setattr("stagetune.training.forecasting.scoring.rolling.History", one_bar_late)
+    monkeypatch.setattr("stagetune.training.forecasting.stages.rolling.History", one_bar_late)
     assert run_inline(config, force=["calibrate", "validate"]).versus["volatility"] == "better"
 
 

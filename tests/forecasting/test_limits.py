@@ -6,8 +6,8 @@ import pytest
 import stagetune
 from stagetune import InputError
 from stagetune.training.config.grid import trials_of
-from stagetune.training.forecasting.bars.settings import Reading
-from stagetune.training.forecasting.replay.timeline import Timeline
+from stagetune.training.forecasting.commands.replay.timeline import Timeline
+from stagetune.training.forecasting.reading.settings import Reading
 from tests.forecasting.made_up import cached, walk
 from tests.support.runs import plan_of
 

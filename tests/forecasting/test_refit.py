@@ -12,11 +12,11 @@ from typer.testing import CliRunner
 
 import stagetune
 from stagetune.cli.main import app
-from stagetune.training.forecasting.bars.arrays import Bars
-from stagetune.training.forecasting.card import Card
-from stagetune.training.forecasting.windows.batches import Windows
-from stagetune.training.forecasting.windows.index import WindowIndex
-from stagetune.training.forecasting.windows.newest import index_newest
+from stagetune.training.forecasting.data.bars import Bars
+from stagetune.training.forecasting.data.index import WindowIndex
+from stagetune.training.forecasting.data.newest import index_newest
+from stagetune.training.forecasting.data.windows import Windows
+from stagetune.training.forecasting.model.card import Card
 from stagetune.training.recipes import RECIPES
 from stagetune.training.registry.locate import locate_model
 from stagetune.training.store.verify import verify
@@ -206,7 +206,7 @@ def test_a_damaged_copy_gives_way_to_its_twin_until_the_next_run(config):
 
 def test_a_refit_that_harms_the_champion_is_not_served(config, first_week, monkeypatch):
     good = weights(served(config))
-    monkeypatch.setattr("stagetune.training.forecasting.refit._RATE_SHARE", 3000)
+    monkeypatch.setattr("stagetune.training.forecasting.stages.refit._RATE_SHARE", 3000)
     result = run_inline(config, force=["refit"])
     assert any("raised its loss" in warning for warning in result.warnings)
     assert weights(stage(result, "refit").path) == weights(result.model)

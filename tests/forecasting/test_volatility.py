@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from stagetune.training.forecasting.calibration import NORMAL_SCORES, QUANTILES
+from stagetune.training.forecasting.model.calibration import NORMAL_SCORES, QUANTILES
+from stagetune.training.forecasting.model.volatility import Volatility
 from stagetune.training.forecasting.scoring.metrics import pinball
-from stagetune.training.forecasting.volatility import Volatility
 from tests.forecasting.made_up import bars_around, cached, walk
 
 TRAINED = 12_000

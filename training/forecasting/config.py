@@ -17,7 +17,6 @@ from stagetune.training.config.schema import (
     Training,
 )
 from stagetune.training.config.values import SCRATCH, Location, is_url, locate_model
-from stagetune.training.forecasting.bars.settings import BarSettings
 from stagetune.training.forecasting.families import DEFAULT_PREDICTOR, family_of
 from stagetune.training.forecasting.limits import (
     LONGEST_LOOKBACK,
@@ -28,6 +27,7 @@ from stagetune.training.forecasting.limits import (
     PathCount,
     too_many_bars,
 )
+from stagetune.training.forecasting.reading.settings import BarSettings
 
 RECIPE_NAME = "kronos"
 """What configs, stores and model cards call this recipe."""

@@ -7,8 +7,8 @@ from typing import Any
 
 from stagetune.training.config.values import SCRATCH
 from stagetune.training.forecasting.families import family_of
-from stagetune.training.forecasting.family import part_folder
-from stagetune.training.forecasting.lineage import Lineage
+from stagetune.training.forecasting.model.family import part_folder
+from stagetune.training.forecasting.model.lineage import Lineage
 
 
 def cutoff_of(config: Mapping[str, Any]) -> date | None:

@@ -9,13 +9,13 @@ from typing import Any, ClassVar
 
 from stagetune.training.base.errors import InputError
 from stagetune.training.config.select import select
-from stagetune.training.forecasting.bars.results import holds_results, protect_prices
-from stagetune.training.forecasting.bars.settings import READER_VERSION, READING_KEYS, is_price_file
+from stagetune.training.forecasting.commands.options import Options
 from stagetune.training.forecasting.config import RECIPE_NAME, ForecastConfig
 from stagetune.training.forecasting.families import FAMILIES, family_of
-from stagetune.training.forecasting.predicting.options import Options
 from stagetune.training.forecasting.published import was_tested_on_seen_bars
-from stagetune.training.forecasting.succession import objection
+from stagetune.training.forecasting.reading.results import holds_results, protect_prices
+from stagetune.training.forecasting.reading.settings import READER_VERSION, READING_KEYS, is_price_file
+from stagetune.training.forecasting.stages.succession import objection
 from stagetune.training.pipeline.recipe import (
     Findings,
     Finished,
@@ -43,7 +43,7 @@ class Forecasting(Recipe[ForecastConfig]):
     topic = "symbol"
     baseline_label = "a random walk"
     test_label = "test bars"
-    rank_entry = f"{_HERE}.scoring.validate:rank"
+    rank_entry = f"{_HERE}.stages.validate:rank"
     other_contenders: ClassVar[Mapping[str, tuple[str, str]]] = {
         "volatility": ("Volatility model", "the volatility model"),
         "network": ("Network alone", "the network alone"),
@@ -69,7 +69,7 @@ class Forecasting(Recipe[ForecastConfig]):
         is_output = partial(holds_results, settings=config.data)
         source = resolver.files(config.data.path, keep=is_price_file, is_output=is_output)
         if config.data.until:  # so that no key, parent or version depends on later bars
-            from stagetune.training.forecasting.bars.until_digest import digest_of_bars
+            from stagetune.training.forecasting.reading.until_digest import digest_of_bars
 
             question = [READER_VERSION, source.digest, select(config, READING_KEYS)]
             digest = resolver.remembered(question, partial(digest_of_bars, source.files or (), config.data))
@@ -83,27 +83,27 @@ class Forecasting(Recipe[ForecastConfig]):
         tokenizer = _start(config, "tokenizer", resolver, parent) if config.tokenizer else {}
         windows = after("cache-data", "build-buckets")
         calibrate = Stage(
-            f"{_HERE}.scoring.calibrate:calibrate",
+            f"{_HERE}.stages.calibrate:calibrate",
             version=5,
             reads=("seed", "calibrate", "validate.origins", "data.timezone", "data.adjust", "data.jumps", _CUTOFF),
             inputs={**windows, **{part: f"finetune-{part}" for part in config.parts}},
             torchrun=True,
         )
         validate = Stage(
-            f"{_HERE}.scoring.validate:validate",
+            f"{_HERE}.stages.validate:validate",
             version=5,
             reads=("seed", "validate"),
             inputs={**windows, "model": "calibrate"},
             torchrun=True,
         )
         buckets = Stage(
-            f"{_HERE}.windows.buckets:build_buckets",
+            f"{_HERE}.stages.build_buckets:build_buckets",
             version=2,
             reads=("data.lookback", "data.horizon", "data.clip", "data.split", "data.train_window"),
             inputs=after("cache-data"),
         )
         refit = Stage(
-            f"{_HERE}.refit:refit",
+            f"{_HERE}.stages.refit:refit",
             version=2,
             reads=(*buckets.reads, *training_keys("predictor"), *calibrate.reads),
             inputs={**after("cache-data"), "model": PROMOTE},
@@ -111,17 +111,17 @@ class Forecasting(Recipe[ForecastConfig]):
         )
         is_pretrained = not parent and all(part.pretrained for part in config.parts.values())
         return Stages(
-            cache_data=Stage(f"{_HERE}.bars.cache:cache_data", READER_VERSION, READING_KEYS, inputs=data),
+            cache_data=Stage(f"{_HERE}.stages.cache_data:cache_data", READER_VERSION, READING_KEYS, inputs=data),
             build_buckets=buckets,
             probe_batch_size=Stage(
-                f"{_HERE}.finetune:probe_batch_size",
+                f"{_HERE}.stages.finetune:probe_batch_size",
                 version=1,
                 reads=(*probe_keys("tokenizer"), *probe_keys("predictor"), f"!{_CUTOFF}"),
                 inputs={**windows, **tokenizer, **predictor},
                 torchrun=True,
             ),
             finetune_tokenizer=Stage(
-                f"{_HERE}.finetune:finetune_tokenizer",
+                f"{_HERE}.stages.finetune:finetune_tokenizer",
                 version=2,
                 reads=training_keys("tokenizer"),
                 inputs={**windows, **tokenizer},
@@ -129,7 +129,7 @@ class Forecasting(Recipe[ForecastConfig]):
                 needless="" if config.tokenizer else "this family has no tokenizer",
             ),
             finetune_predictor=Stage(
-                f"{_HERE}.finetune:finetune_predictor",
+                f"{_HERE}.stages.finetune:finetune_predictor",
                 version=2,
                 reads=(*training_keys("predictor"), f"!{_CUTOFF}"),
                 inputs={**windows, **(after("finetune-tokenizer") if config.tokenizer else {}), **predictor},
@@ -175,27 +175,27 @@ class Forecasting(Recipe[ForecastConfig]):
         return was_tested_on_seen_bars(config, facts)
 
     def findings(self, run: Finished[ForecastConfig]) -> Findings:
-        from stagetune.training.forecasting.scoring.report import findings
+        from stagetune.training.forecasting.stages.report import findings
 
         return findings(run)
 
     def warnings(self, run: Finished[ForecastConfig]) -> list[str]:
-        from stagetune.training.forecasting.scoring.report import warnings
+        from stagetune.training.forecasting.stages.report import warnings
 
         return warnings(run)
 
     def freshness(self, run: Finished[ForecastConfig], served: Callable[[], Path]) -> Freshness:
-        from stagetune.training.forecasting.freshness import freshness
+        from stagetune.training.forecasting.commands.live.freshness import freshness
 
         return freshness(run, served())
 
     def inspect(self, config: ForecastConfig) -> Inspection:
-        from stagetune.training.forecasting.bars.inspect import inspect
+        from stagetune.training.forecasting.commands.inspect import inspect
 
         return inspect(config.data)
 
     def suggest(self, config: ForecastConfig, path: str) -> str:
-        from stagetune.training.forecasting.bars.suggest import suggest
+        from stagetune.training.forecasting.commands.init import suggest
 
         return suggest(config, path)
 
@@ -210,33 +210,33 @@ class Forecasting(Recipe[ForecastConfig]):
         return next(filter(None, (family.import_config(document, overrides, file) for family in FAMILIES)), None)
 
     def deliver(self, run: Finished[ForecastConfig]) -> list[str]:
-        from stagetune.training.forecasting.delivery import deliver
+        from stagetune.training.forecasting.stages.delivery import deliver
 
         wanted = run.config.deliver
         return deliver(run.folder("calibrate"), wanted, run.config) if wanted.tokenizer or wanted.predictor else []
 
     def write_demo(self, folder: Path) -> Path:
-        from stagetune.training.forecasting.demo import write_demo
+        from stagetune.training.forecasting.commands.demo import write_demo
 
         return write_demo(folder)
 
     def load(self, model: Path, device: str = "auto") -> LoadedModel:
-        from stagetune.training.forecasting.predicting.forecaster import Forecaster
+        from stagetune.training.forecasting.commands.predict.loaded import Forecaster
 
         return Forecaster(model, device)
 
     def load_for(self, config: ForecastConfig, model: Path, device: str, version: int) -> LoadedModel:
-        from stagetune.training.forecasting.predicting.forecaster import Forecaster
+        from stagetune.training.forecasting.commands.predict.loaded import Forecaster
 
         return Forecaster(model, device, config.data.model_dump(exclude_unset=True), version, config.promote.max_age)
 
     def introduce(self, model: Path, scores: Scores | None) -> str:
-        from stagetune.training.forecasting.predicting.caveats import introduction
+        from stagetune.training.forecasting.commands.predict.caveats import introduction
 
         return introduction(model, scores)
 
     def predict(self, model: Path, request: PredictRequest) -> None:
-        from stagetune.training.forecasting.predicting.command import predict
+        from stagetune.training.forecasting.commands.predict.command import predict
 
         predict(model, request)
 

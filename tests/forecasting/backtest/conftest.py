@@ -1,6 +1,6 @@
 import pytest
 
-from stagetune.training.forecasting.backtest import report
+from stagetune.training.forecasting.commands.backtest import report
 
 
 @pytest.fixture

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from stagetune.training.forecasting.backtest.backtest import Backtest
-from stagetune.training.forecasting.backtest.options import Options
-from stagetune.training.forecasting.live.current import current_bars
-from stagetune.training.forecasting.live.matching import matched
-from stagetune.training.forecasting.live.tables import read_tables
+from stagetune.training.forecasting.commands.backtest.backtest import Backtest
+from stagetune.training.forecasting.commands.backtest.options import Options
+from stagetune.training.forecasting.commands.current import current_bars
+from stagetune.training.forecasting.commands.tables.matching import matched
+from stagetune.training.forecasting.commands.tables.reading import read_tables
 from stagetune.training.pipeline.loading import load_config
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.recipes import RECIPES

@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 from stagetune.training.base.errors import InputError
-from stagetune.training.forecasting.bars.inspect import inspect
-from stagetune.training.forecasting.bars.read import read_bars
-from stagetune.training.forecasting.bars.settings import BarSettings
+from stagetune.training.forecasting.commands.inspect import inspect
+from stagetune.training.forecasting.reading.read import read_bars
+from stagetune.training.forecasting.reading.settings import BarSettings
 
 COLUMNS = ["timestamp", "open", "high", "low", "close", "volume"]
 HEADER = "date,open,high,low,close,volume\n"

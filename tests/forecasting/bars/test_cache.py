@@ -9,11 +9,11 @@ import pandas as pd
 import pytest
 
 from stagetune.training.base.errors import InputError, StagetuneError
-from stagetune.training.forecasting.bars import pieces, spill
-from stagetune.training.forecasting.bars.cache import Bars, cache_data
-from stagetune.training.forecasting.bars.containers import delimited
-from stagetune.training.forecasting.bars.inspect import repairs_panel
-from stagetune.training.forecasting.bars.settings import READER_VERSION, Reading, is_price_file
+from stagetune.training.forecasting.commands.inspect import repairs_panel
+from stagetune.training.forecasting.reading import pieces, spill
+from stagetune.training.forecasting.reading.containers import delimited
+from stagetune.training.forecasting.reading.settings import READER_VERSION, Reading, is_price_file
+from stagetune.training.forecasting.stages.cache_data import Bars, cache_data
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.loading import config_from_overrides, load_config
 from stagetune.training.recipes import RECIPES

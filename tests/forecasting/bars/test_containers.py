@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from stagetune.training.forecasting.bars.read import bars_from_frame, read_bars
+from stagetune.training.forecasting.reading.read import bars_from_frame, read_bars
 from tests.forecasting.bars.support import (
     COLUMNS,
     HEADER,

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from stagetune.training.forecasting.bars.arrays import Bars, writing_bars
-from stagetune.training.forecasting.bars.jumps import find_breaks
-from stagetune.training.forecasting.bars.settings import FIELDS, PRICES
+from stagetune.training.forecasting.data.bars import Bars, writing_bars
+from stagetune.training.forecasting.data.jumps import find_breaks
+from stagetune.training.forecasting.reading.settings import FIELDS, PRICES
 from tests.forecasting.bars.support import as_csv, assert_same, made_up, read, repairs, write
 
 BARS = made_up(60).assign(amount=0.0)

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from stagetune.training.base.errors import InputError
-from stagetune.training.forecasting.bars import parallel, parse_cache
+from stagetune.training.forecasting.reading import parallel, parse_cache
 from tests.forecasting.bars.support import as_csv, made_up, write
 from tests.forecasting.bars.test_cache import run
 

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 from pydantic import ValidationError
 
-from stagetune.training.forecasting.bars.settings import Reading
+from stagetune.training.forecasting.reading.settings import Reading
 from tests.forecasting.bars.support import as_csv, assert_same, inspected, made_up, read, refusal, write
 from tests.forecasting.bars.test_cache import run
 

@@ -3,11 +3,11 @@ import pandas as pd
 import pytest
 
 from stagetune import InputError
-from stagetune.training.forecasting.bars.arrays import Bars, writing_bars
-from stagetune.training.forecasting.bars.clock import Clock
-from stagetune.training.forecasting.bars.settings import FIELDS, Reading
-from stagetune.training.forecasting.live.matching import matched
-from stagetune.training.forecasting.live.tables import read_tables
+from stagetune.training.forecasting.commands.tables.matching import matched
+from stagetune.training.forecasting.commands.tables.reading import read_tables
+from stagetune.training.forecasting.data.bars import Bars, writing_bars
+from stagetune.training.forecasting.data.clock import Clock
+from stagetune.training.forecasting.reading.settings import FIELDS, Reading
 from tests.forecasting.made_up import walk
 
 DAILY = {symbol: walk(300, seed) for seed, symbol in enumerate("ABCD")}

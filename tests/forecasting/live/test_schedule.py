@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 import stagetune
 from stagetune.cli.main import app
 from stagetune.deployments.specs import read_specs
-from stagetune.training.forecasting.live.recording import record, recorded
+from stagetune.training.forecasting.commands.ledger.recording import record, recorded
 from stagetune.training.store.ledger import Ledger
 from stagetune.training.store.verify import verify
 from tests.forecasting.case import CASE

@@ -14,11 +14,11 @@ from typer.testing import CliRunner
 
 import stagetune
 from stagetune.cli.main import app
-from stagetune.training.forecasting.bars.settings import Reading
-from stagetune.training.forecasting.live.current import current_bars
-from stagetune.training.forecasting.live.promise import broken_promises
-from stagetune.training.forecasting.live.recording import record
-from stagetune.training.forecasting.live.tables import read_forecasts
+from stagetune.training.forecasting.commands.current import current_bars
+from stagetune.training.forecasting.commands.ledger.recording import record
+from stagetune.training.forecasting.commands.score.promise import broken_promises
+from stagetune.training.forecasting.commands.tables.reading import read_forecasts
+from stagetune.training.forecasting.reading.settings import Reading
 from stagetune.training.store.ledger import Ledger
 from tests.forecasting.live.by_hand import assert_agrees, scores_by_hand
 from tests.forecasting.live.schedule import PRICES

@@ -13,9 +13,9 @@ from typer.testing import CliRunner
 
 import stagetune
 from stagetune.cli.main import app
-from stagetune.training.forecasting.card import Card
-from stagetune.training.forecasting.live.arrivals import LEFT_OUT
-from stagetune.training.forecasting.live.recording import recorded
+from stagetune.training.forecasting.commands.ledger.recording import recorded
+from stagetune.training.forecasting.commands.score.arrivals import LEFT_OUT
+from stagetune.training.forecasting.model.card import Card
 from stagetune.training.recipes import RECIPES
 from stagetune.training.registry.locate import locate_model
 from stagetune.training.store.verify import verify

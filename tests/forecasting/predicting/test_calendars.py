@@ -5,10 +5,10 @@ import pytest
 
 import stagetune
 from stagetune.training.base.errors import InputError
-from stagetune.training.forecasting.bars.read import read_bars
-from stagetune.training.forecasting.bars.settings import BarSettings
-from stagetune.training.forecasting.predicting.calendars import calendar_of
-from stagetune.training.forecasting.predicting.futures import plan_futures
+from stagetune.training.forecasting.commands.predict.futures import plan_futures
+from stagetune.training.forecasting.reading.calendars import calendar_of
+from stagetune.training.forecasting.reading.read import read_bars
+from stagetune.training.forecasting.reading.settings import BarSettings
 from tests.forecasting.bars.support import made_up
 from tests.forecasting.bars.test_meaning import MISREAD, PRICES
 

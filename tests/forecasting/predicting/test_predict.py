@@ -11,8 +11,8 @@ from typer.testing import CliRunner
 import stagetune
 from stagetune.cli.main import app
 from stagetune.training.base.errors import InputError
-from stagetune.training.forecasting.bars.settings import FIELDS
-from stagetune.training.forecasting.predicting.forecaster import QUANTILE_COLUMNS
+from stagetune.training.forecasting.commands.predict.loaded import QUANTILE_COLUMNS
+from stagetune.training.forecasting.reading.settings import FIELDS
 from tests.forecasting.made_up import PARITY, walk
 
 HISTORY = PARITY / "history.csv"

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from stagetune.training.forecasting.predicting.timetable import future_times
+from stagetune.training.forecasting.data.timetable import future_times
 
 
 def sessions(days, *hours, step="5min"):

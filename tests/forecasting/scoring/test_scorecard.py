@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from stagetune.training.forecasting.calibration import NORMAL_SCORES, quantile_columns
+from stagetune.training.forecasting.model.calibration import NORMAL_SCORES, quantile_columns
+from stagetune.training.forecasting.model.volatility import Volatility
 from stagetune.training.forecasting.scoring.outcomes import with_outcomes
 from stagetune.training.forecasting.scoring.panels import group_table, skill_panels
 from stagetune.training.forecasting.scoring.scorecard import Scorecard
-from stagetune.training.forecasting.volatility import Volatility
 from tests.forecasting.made_up import cached, walk
 
 FRAMES = {f"S{seed}": walk(300, seed) for seed in range(6)}

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from stagetune.training.config.schema import Promote
-from stagetune.training.forecasting.calibration import (
+from stagetune.training.forecasting.model.calibration import (
     NORMAL_SCORES,
     PATH_COUNTS,
     QUANTILES,

@@ -1,11 +1,11 @@
 import numpy as np
 import pandas as pd
 
-from stagetune.training.forecasting.bars.arrays import Bars, writing_bars
 from stagetune.training.forecasting.config import ForecastConfig
-from stagetune.training.forecasting.windows.batches import Windows
-from stagetune.training.forecasting.windows.buckets import build_buckets
-from stagetune.training.forecasting.windows.index import WindowIndex
+from stagetune.training.forecasting.data.bars import Bars, writing_bars
+from stagetune.training.forecasting.data.index import WindowIndex
+from stagetune.training.forecasting.data.windows import Windows
+from stagetune.training.forecasting.stages.build_buckets import build_buckets
 from stagetune.training.pipeline.job import Job
 
 DAYS = pd.date_range("2020-01-01", periods=1000).to_numpy("datetime64[us]")

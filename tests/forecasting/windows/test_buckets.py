@@ -5,7 +5,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from stagetune.training.base.errors import InputError
-from stagetune.training.forecasting.windows.origins import choose_origins
+from stagetune.training.forecasting.data.origins import choose_origins
 from tests.forecasting.windows.support import DAYS, Built
 
 

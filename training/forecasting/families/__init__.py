@@ -4,7 +4,7 @@ from pathlib import Path
 
 from stagetune.training.forecasting.families.chronos.family import CHRONOS, is_chronos
 from stagetune.training.forecasting.families.kronos.family import DEFAULT_PREDICTOR, KRONOS
-from stagetune.training.forecasting.family import Family
+from stagetune.training.forecasting.model.family import Family
 
 __all__ = ["DEFAULT_PREDICTOR", "FAMILIES", "family_of"]
 

@@ -7,11 +7,11 @@ from typing import Literal, Self
 import pandas as pd
 from pydantic import BaseModel
 
-from stagetune.training.forecasting.calibration import quantile_columns
-from stagetune.training.forecasting.lineage import Lineage, latest
-from stagetune.training.forecasting.plot import Fan
+from stagetune.training.forecasting.data.index import format_time
+from stagetune.training.forecasting.model.calibration import quantile_columns
+from stagetune.training.forecasting.model.lineage import Lineage, latest
+from stagetune.training.forecasting.scoring.fans import Fan
 from stagetune.training.forecasting.scoring.scorecard import Scorecard
-from stagetune.training.forecasting.windows.index import format_time
 from stagetune.training.pipeline.scores import Comparison
 
 _FILE, _TABLE = "forecasts.json", "forecasts.parquet"

@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 
 from stagetune.training.engine.randomness import Ids
-from stagetune.training.forecasting.bars.arrays import Bars
-from stagetune.training.forecasting.calibration import QUANTILES, Floats, quantile_columns
-from stagetune.training.forecasting.volatility import Volatility
-from stagetune.training.forecasting.windows.origins import CLOSE
-from stagetune.training.forecasting.windows.unbroken import spliced
+from stagetune.training.forecasting.data.bars import Bars
+from stagetune.training.forecasting.data.origins import CLOSE
+from stagetune.training.forecasting.data.unbroken import spliced
+from stagetune.training.forecasting.model.calibration import QUANTILES, Floats, quantile_columns
+from stagetune.training.forecasting.model.volatility import Volatility
 
 
 def with_outcomes(table: pd.DataFrame, bars: Bars, lookback: int, volatility: Volatility | None) -> pd.DataFrame:

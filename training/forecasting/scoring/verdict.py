@@ -1,6 +1,6 @@
 """What the network added to the volatility model, in plain words."""
 
-from stagetune.training.forecasting.card import Card
+from stagetune.training.forecasting.model.card import Card
 from stagetune.training.forecasting.scoring.scorecard import Scorecard
 from stagetune.training.forecasting.scoring.significance import in_words
 from stagetune.training.pipeline.scores import Comparison

@@ -11,8 +11,8 @@ from chronos import BaseChronosPipeline, Chronos2Pipeline
 from safetensors.torch import load_file, save_file
 
 import stagetune
-from stagetune.training.forecasting.calibration import QUANTILES
 from stagetune.training.forecasting.families.chronos.model import load_model
+from stagetune.training.forecasting.model.calibration import QUANTILES
 from stagetune.training.sources.hub import hub_source
 from tests.forecasting.made_up import walk
 

@@ -13,7 +13,7 @@ from stagetune.training.forecasting.families.kronos.model.files import load_pred
 from stagetune.training.forecasting.families.kronos.model.predictor import TokenPredictor
 from stagetune.training.forecasting.families.kronos.model.shapes import PREDICTORS, TOKENIZERS
 from stagetune.training.forecasting.families.kronos.model.tokenizer import Tokenizer, Tokens
-from stagetune.training.forecasting.network import Sampling
+from stagetune.training.forecasting.model.network import Sampling
 from tests.forecasting.made_up import PARITY
 
 

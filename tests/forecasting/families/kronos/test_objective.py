@@ -3,11 +3,11 @@ import pytest
 import torch
 
 from stagetune.training.engine.objective import Draw
+from stagetune.training.forecasting.data.windows import TrainingData
 from stagetune.training.forecasting.families.kronos.inputs import normalised
 from stagetune.training.forecasting.families.kronos.model.files import load_tokenizer
 from stagetune.training.forecasting.families.kronos.objective import PredictorObjective, token_losses
-from stagetune.training.forecasting.family import Start
-from stagetune.training.forecasting.windows.batches import TrainingData
+from stagetune.training.forecasting.model.family import Start
 from tests.forecasting.made_up import PARITY
 from tests.forecasting.windows.support import DAYS, Built
 

@@ -8,6 +8,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from stagetune.training.forecasting.data.windows import TrainingData
 from stagetune.training.forecasting.families.kronos.inputs import Scale, calendar_features
 from stagetune.training.forecasting.families.kronos.model.blocks import Memory
 from stagetune.training.forecasting.families.kronos.model.files import (
@@ -22,8 +23,7 @@ from stagetune.training.forecasting.families.kronos.objective import (
     TokenBatch,
     TokenizerObjective,
 )
-from stagetune.training.forecasting.family import Start
-from stagetune.training.forecasting.windows.batches import TrainingData
+from stagetune.training.forecasting.model.family import Start
 from tests.forecasting.made_up import PARITY
 
 EXPECTED = load_file(PARITY / "expected.safetensors")

@@ -6,8 +6,8 @@ import pytest
 import yaml
 
 from stagetune.training.base.errors import InputError, StagetuneError
-from stagetune.training.forecasting.delivery import deliver
 from stagetune.training.forecasting.families.kronos.model.files import load_predictor, load_tokenizer, save_model
+from stagetune.training.forecasting.stages.delivery import deliver
 from stagetune.training.pipeline.loading import load_config
 from stagetune.training.recipes import RECIPES
 from tests.forecasting.bars.support import as_csv, made_up, write

@@ -7,16 +7,16 @@ from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from stagetune.training.forecasting.family import Family, Start, part_folder
+from stagetune.training.forecasting.model.family import Family, Start, part_folder
 from stagetune.training.pipeline.scores import Metric
 
 if TYPE_CHECKING:
     import torch
 
     from stagetune.training.engine.objective import Objective
-    from stagetune.training.forecasting.card import Card
-    from stagetune.training.forecasting.network import Network
-    from stagetune.training.forecasting.windows.batches import TrainingData
+    from stagetune.training.forecasting.data.windows import TrainingData
+    from stagetune.training.forecasting.model.card import Card
+    from stagetune.training.forecasting.model.network import Network
 
 # Their release dates stand in for the ends of their training data.
 _BOLT_RELEASED, _CHRONOS_2_RELEASED = date(2024, 11, 26), date(2025, 10, 20)

@@ -13,9 +13,9 @@ from torch import Tensor, nn
 from stagetune.training.base.errors import InputError
 from stagetune.training.engine.quiet import quiet
 from stagetune.training.engine.world import to_device
-from stagetune.training.forecasting.bars.settings import FIELDS
-from stagetune.training.forecasting.calibration import Floats
-from stagetune.training.forecasting.family import part_folder
+from stagetune.training.forecasting.model.calibration import Floats
+from stagetune.training.forecasting.model.family import part_folder
+from stagetune.training.forecasting.reading.settings import FIELDS
 
 _HIGH, _LOW, _CLOSE, _VOLUME = map(FIELDS.index, ("high", "low", "close", "volume"))
 

@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from stagetune.training.config.values import SCRATCH
 from stagetune.training.forecasting.families.kronos.model.shapes import PREDICTORS, TOKENIZERS
-from stagetune.training.forecasting.family import Family, Start
+from stagetune.training.forecasting.model.family import Family, Start
 from stagetune.training.pipeline.scores import Metric, Scores
 
 if TYPE_CHECKING:
     import torch
 
     from stagetune.training.engine.objective import Objective
-    from stagetune.training.forecasting.card import Card
-    from stagetune.training.forecasting.network import Network
-    from stagetune.training.forecasting.windows.batches import TrainingData
+    from stagetune.training.forecasting.data.windows import TrainingData
+    from stagetune.training.forecasting.model.card import Card
+    from stagetune.training.forecasting.model.network import Network
 
 DEFAULT_PREDICTOR = "NeoQuasar/Kronos-small"
 _PUBLISHED_CUTOFF = date(2024, 6, 30)

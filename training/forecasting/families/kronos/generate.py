@@ -6,7 +6,7 @@ from torch import Tensor
 from stagetune.training.forecasting.families.kronos.model.blocks import Memory
 from stagetune.training.forecasting.families.kronos.model.predictor import TokenPredictor, draw
 from stagetune.training.forecasting.families.kronos.model.tokenizer import Tokenizer, Tokens
-from stagetune.training.forecasting.network import Sampling
+from stagetune.training.forecasting.model.network import Sampling
 
 
 def choose(sampling: Sampling, logits: Tensor, uniform: Tensor) -> Tensor:

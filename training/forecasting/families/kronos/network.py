@@ -8,16 +8,16 @@ import torch
 
 from stagetune.training.engine.randomness import derive_seed, uniform
 from stagetune.training.engine.world import to_device
-from stagetune.training.forecasting.calibration import sample_quantiles
-from stagetune.training.forecasting.card import Card
+from stagetune.training.forecasting.data.origins import CLOSE
+from stagetune.training.forecasting.data.windows import WindowBatch
 from stagetune.training.forecasting.families.kronos.generate import generate
 from stagetune.training.forecasting.families.kronos.inputs import Scale, calendar_features, normalised
 from stagetune.training.forecasting.families.kronos.model.files import load_predictor, load_tokenizer, save_model
 from stagetune.training.forecasting.families.kronos.model.rounded import rounded, suits_rounding
 from stagetune.training.forecasting.families.kronos.objective import held_out_token_losses, reconstruction_errors
-from stagetune.training.forecasting.network import Distribution, History, Network, Sampling
-from stagetune.training.forecasting.windows.batches import WindowBatch
-from stagetune.training.forecasting.windows.origins import CLOSE
+from stagetune.training.forecasting.model.calibration import sample_quantiles
+from stagetune.training.forecasting.model.card import Card
+from stagetune.training.forecasting.model.network import Distribution, History, Network, Sampling
 
 _PATHS_AT_ONCE = 256
 

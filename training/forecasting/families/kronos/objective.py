@@ -17,6 +17,7 @@ from stagetune.training.engine.buckets import Bucket
 from stagetune.training.engine.objective import Draw, Loss, Objective
 from stagetune.training.engine.randomness import Ids, uniform
 from stagetune.training.engine.world import to_device
+from stagetune.training.forecasting.data.windows import TrainingData
 from stagetune.training.forecasting.families.kronos.inputs import Inputs, normalised
 from stagetune.training.forecasting.families.kronos.model.files import (
     load_predictor,
@@ -26,8 +27,7 @@ from stagetune.training.forecasting.families.kronos.model.files import (
 )
 from stagetune.training.forecasting.families.kronos.model.predictor import TokenPredictor, draw
 from stagetune.training.forecasting.families.kronos.model.tokenizer import Tokenizer, Tokens, usage_loss
-from stagetune.training.forecasting.family import Start
-from stagetune.training.forecasting.windows.batches import TrainingData
+from stagetune.training.forecasting.model.family import Start
 
 
 class TokenizerObjective(Objective[Tokenizer, Tensor]):

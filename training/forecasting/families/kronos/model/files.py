@@ -25,7 +25,7 @@ from stagetune.training.forecasting.families.kronos.model.shapes import (
     TokenizerShape,
 )
 from stagetune.training.forecasting.families.kronos.model.tokenizer import Tokenizer
-from stagetune.training.forecasting.family import part_folder
+from stagetune.training.forecasting.model.family import part_folder
 
 CONFIG_FILE, WEIGHTS_FILE = "config.json", "model.safetensors"
 

@@ -1,0 +1,84 @@
+"""The back-test's pictures."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from stagetune.training.forecasting.commands.backtest.backtest import Backtest
+from stagetune.training.forecasting.commands.backtest.breakdown import rolling_sharpe
+from stagetune.training.forecasting.commands.backtest.performance import MOST_COST_BPS, drawdown
+from stagetune.training.report.panel import ACCENT, INK, MUTED, SECOND, figure, png
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_WIDTH = 4.2  # of one plot in inches, so that it fits a phone
+
+
+def draw_equity(test: Backtest, rival: str) -> bytes:
+    cost_bps = test.options.cost_bps
+    costs = np.linspace(0, min(MOST_COST_BPS, max(20, 2 * cost_bps, 1.5 * (test.break_even_bps or 0))), 30)
+    with figure(2 * _WIDTH) as drawing:
+        curve, by_cost = drawing.subplots(1, 2)
+        curve.plot(test.times, test.portfolio.gross - 1, color=MUTED, label="before costs")
+        curve.plot(test.times, test.net - 1, color=ACCENT, label="after costs")
+        curve.plot(test.times, test.benchmark_net - 1, color=SECOND, label=f"{rival}, after costs")
+        _over_time(curve, "Return since the start")
+        for portfolio, colour in ((test.portfolio, ACCENT), (test.benchmark, SECOND)):
+            by_cost.plot(costs, [portfolio.net(cost)[-1] - 1 for cost in costs], color=colour)
+        by_cost.axvline(cost_bps, color=INK, linewidth=0.8, linestyle="--")
+        by_cost.set(title="Net return at other costs", xlabel="basis points")
+        _in_percent(curve, by_cost)
+        drawing.legend(loc="outside upper left", ncols=3)
+        return png(drawing)
+
+
+def draw_risk(test: Backtest, rival: str, window: int | None) -> bytes:
+    """The drawdowns, and the Sharpe ratio of the last `window` sessions."""
+    curves = (("strategy", test.net, ACCENT), (rival, test.benchmark_net, SECOND))
+    with figure(_WIDTH * (2 if window else 1), 2.9) as drawing:
+        falls, *rolling = drawing.subplots(1, 2 if window else 1, squeeze=False)[0]
+        falls.fill_between(test.times, -drawdown(test.net), color=ACCENT, alpha=0.15, linewidth=0)
+        for label, curve, colour in curves:
+            falls.plot(test.times, -drawdown(curve), color=colour, linewidth=1, label=label)
+        _over_time(falls, "Below the peak")
+        _in_percent(falls)
+        if window:
+            own, per_year = test.pace_of(test.benchmark)
+            for _, curve, colour in curves:
+                rolling[0].plot(
+                    test.times[own], rolling_sharpe(curve[own], window, per_year), color=colour, linewidth=1
+                )
+            rolling[0].axhline(0, color=INK, linewidth=0.8)
+            _over_time(rolling[0], f"Rolling Sharpe ratio, last {window:,} bars")
+        drawing.legend(loc="outside upper left", ncols=2)
+        return png(drawing)
+
+
+def draw_quantiles(labels: Sequence[str], returns: Sequence[float]) -> bytes:
+    with figure(_WIDTH, 2.6) as drawing:
+        axes = drawing.subplots()
+        axes.bar_label(axes.bar(labels, returns, color=ACCENT), [f"{each:.3%}" for each in returns], padding=2)
+        axes.axhline(0, color=INK, linewidth=0.8)
+        axes.set(title="Mean return of a holding period", xlabel="signal")
+        axes.use_sticky_edges = False
+        axes.margins(y=0.15)
+        axes.grid(visible=False, axis="x")
+        _in_percent(axes)
+        return png(drawing)
+
+
+def _over_time(axes: "Axes", title: str) -> None:
+    from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+
+    axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))
+    axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+    axes.set_title(title)
+
+
+def _in_percent(*plots: "Axes") -> None:
+    from matplotlib.ticker import PercentFormatter
+
+    for axes in plots:
+        axes.yaxis.set_major_formatter(PercentFormatter(1))

@@ -1,0 +1,1 @@
+"""The record of the forecasts that went out."""

@@ -1,0 +1,70 @@
+"""What a forecast was made from: its last few bars. Set against today's, they tell a correction from a restatement.
+
+A split or a dividend restates every earlier bar by one factor, and changes no forecast of returns. A correction changes
+some bars and leaves the others.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from stagetune.training.forecasting.data.bars import VALUE
+from stagetune.training.forecasting.data.origins import CLOSE
+from stagetune.training.forecasting.model.calibration import Floats
+
+BASIS_BARS = 8
+SAME = 1e-5  # a vendor's adjusted prices differ in the last digits from one download to the next
+ROUNDING = 0.01  # restated prices are rounded again, often to cents
+_LARGEST_DIVIDEND = 0.1
+_COLUMNS = CLOSE + 2  # the prices and the volume; an amount is often worked out from them
+
+
+def basis_at(values: Floats, rows: NDArray[np.int64], firsts: NDArray[np.int64]) -> Floats:
+    """[origin, bar, column] for origins at these `rows`, whose symbols start at `firsts`. NaN before a symbol does."""
+    window = rows[:, None] + np.arange(1 - BASIS_BARS, 1)
+    return np.where((window >= firsts[:, None])[..., None], values[window.clip(0), :_COLUMNS], np.nan)
+
+
+def ends_of(symbols: Sequence[str], offsets: NDArray[np.int64], times: np.ndarray, values: Floats) -> pd.DataFrame:
+    """For bars laid out like `Bars`: the `origin`, `last_close` and `basis` of each symbol's next forecast."""
+    lasts = offsets[1:] - 1
+    basis = [own.astype(VALUE).tobytes() for own in basis_at(values, lasts, offsets[:-1])]
+    ends = pd.DataFrame({"symbol": symbols, "origin": times[lasts], "last_close": values[lasts, CLOSE], "basis": basis})
+    return ends[np.diff(offsets) > 1]  # a forecast needs two bars
+
+
+def unpacked(cells: "pd.Series[bytes]") -> Floats:
+    return np.frombuffer(b"".join(cells), VALUE).reshape(len(cells), BASIS_BARS, _COLUMNS)
+
+
+def has_changed(then: Floats, now: Floats) -> NDArray[np.bool_]:
+    """For each origin of two [origin, bar, column]: whether any value differs, other than by a restatement."""
+    scale = _scale(then, now)
+    tolerance = np.where(np.abs(scale - 1) <= SAME, SAME, ROUNDING)
+    return np.asarray((np.abs(now - then * scale) > tolerance * np.abs(now)).any(axis=(1, 2)))
+
+
+def correction_of(then: Floats, now: Floats) -> Floats:
+    """For each origin: its close over the one that it was thought to have, on one scale. 1 unless it was corrected."""
+    scale, ratios = _scale(then, now)[:, 0, CLOSE], _ratios(then[:, -1], now[:, -1])
+    correction = ratios[:, CLOSE] / scale
+    is_kept = np.abs(ratios[:, CLOSE] - 1) <= SAME
+    # Where prices as traded have since been adjusted, the bars before a dividend shrink more than those after it.
+    is_whole = np.abs(ratios[:, 0] / ratios[:, CLOSE] - 1) <= ROUNDING / 10
+    is_restated = (correction > 1 - ROUNDING) & (correction < 1 + np.where(is_whole, _LARGEST_DIVIDEND, ROUNDING))
+    is_restated &= np.abs(scale - 1) > SAME
+    return np.where(is_kept | is_restated | np.isnan(correction), 1, correction)
+
+
+def _scale(then: Floats, now: Floats) -> Floats:
+    """[origin, 1, column]: the factor that most bars before the origin have changed by."""
+    ratios = _ratios(then[:, :-1], now[:, :-1])
+    has_none = np.isnan(ratios).all(axis=1, keepdims=True)
+    scale: Floats = np.nanmedian(np.where(has_none, 1, ratios), axis=1, keepdims=True)
+    return scale
+
+
+def _ratios(then: Floats, now: Floats) -> Floats:
+    return np.where(now == 0, np.nan, now) / np.where(then == 0, np.nan, then)

@@ -1,0 +1,1 @@
+"""The scheduled forecast, and how the served model stands."""

@@ -1,0 +1,38 @@
+"""How far the served model is behind the data. Age is measured on the bars, never by the clock."""
+
+from datetime import datetime
+from pathlib import Path
+
+from stagetune.training.forecasting.config import ForecastConfig
+from stagetune.training.forecasting.data.bars import Bars
+from stagetune.training.forecasting.data.index import WindowIndex, format_time
+from stagetune.training.forecasting.model.card import Card
+from stagetune.training.forecasting.model.lineage import Lineage
+from stagetune.training.pipeline.recipe import Finished, Freshness
+from stagetune.training.store.ledger import Ledger
+
+
+def freshness(run: Finished[ForecastConfig], served: Path) -> Freshness:
+    lineage = Card.read(served).lineage
+    newest = max(period.last for period in WindowIndex.read(run.folder("build-buckets")).periods.values())
+    warnings = age_warnings(lineage, newest, run.config.promote.max_age)
+    if (ledger := Ledger(run.plan.store.storage, run.config.name)).entries():
+        from stagetune.training.forecasting.commands.score.promise import broken_promises  # brings pandas
+
+        warnings += broken_promises(ledger, Bars(run.folder("cache-data")), run.config.data)
+    return Freshness(format_time(lineage.trained_until) if lineage.trained_until else None, warnings)
+
+
+def age_warnings(lineage: Lineage, newest: datetime, max_age: str | None) -> list[str]:
+    """A pretrained model that never trained here is as old as its calibration."""
+    learnt = lineage.trained_until or lineage.used_until
+    if not max_age or not learnt:
+        return []
+    from stagetune.training.forecasting.data.splits import span_before  # brings pandas
+
+    if learnt >= span_before(newest, max_age):
+        return []
+    return [
+        f"The served model has learnt from nothing after {format_time(learnt)}, and the bars reach "
+        f"{format_time(newest)}: that is over promote.max_age ({max_age}). A run that refits renews it."
+    ]

@@ -1,0 +1,1 @@
+"""`predict`, and the model that `stagetune.load` returns."""

@@ -1,0 +1,87 @@
+"""`stagetune predict` for a forecasting model."""
+
+import sys
+from pathlib import Path
+from typing import cast
+
+import pandas as pd
+
+from stagetune.training.base.errors import InputError
+from stagetune.training.base.redaction import redact
+from stagetune.training.engine.memory import keeping_freed_memory
+from stagetune.training.files.output import check_format, writing
+from stagetune.training.files.spreadsheet import as_text
+from stagetune.training.forecasting.commands.ledger.recorder import Recorder
+from stagetune.training.forecasting.commands.ledger.served import refuse_other_options
+from stagetune.training.forecasting.commands.options import Options
+from stagetune.training.forecasting.commands.predict.loaded import QUANTILE_COLUMNS, Forecast, Forecaster
+from stagetune.training.forecasting.config import ForecastConfig
+from stagetune.training.forecasting.reading.given_times import times_in_file
+from stagetune.training.forecasting.reading.read import read_bars
+from stagetune.training.forecasting.reading.results import protect_prices
+from stagetune.training.forecasting.reading.summary import counted
+from stagetune.training.forecasting.recipe import RECIPE
+from stagetune.training.forecasting.scoring.fans import MOST_FANS, Fan, draw_fans
+from stagetune.training.pipeline.plan import Plan
+from stagetune.training.pipeline.recipe import PredictRequest
+
+_TABLES = (".csv", ".parquet", ".pq", ".txt", "")
+_IMAGES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
+
+
+@keeping_freed_memory()
+def predict(model: Path, request: PredictRequest) -> None:
+    given = dict(request.options)
+    at, plot, save_paths = (given.pop(name, None) for name in ("at", "plot", "save_paths"))
+    for path, suffixes in ((request.output, _TABLES), (save_paths, _TABLES), (plot, _IMAGES)):
+        check_format(path, suffixes, f"name a {suffixes[0]} or {suffixes[1]} file")
+    protect_prices([request.output, save_paths, plot], [request.input, at])
+    if request.input == "-" and sys.stdin.isatty():
+        raise InputError("there are no bars to forecast from", fix="name a price file or folder after the model")
+    config = cast(ForecastConfig | None, request.config)
+    if (is_recorded := given.pop("record", False)) and not config:
+        raise InputError("a model folder has no ledger", place="--record", fix="name the config instead")
+    max_age = config.promote.max_age if config else None
+    forecaster = Forecaster(model, given.pop("device", "auto"), request.data, request.version, max_age)
+    settings, options = forecaster.reading, Options.of(given)
+    recorder = Recorder(Plan(RECIPE, config), model, request.version) if config and is_recorded else None
+    if recorder:
+        refuse_other_options(options, at is not None, settings.horizon)
+
+    times = None if at is None else times_in_file(at, settings)
+    bars = read_bars(request.input, settings, request.tell)
+    if recorder:
+        recorder.take(bars, settings.adjust, redact(request.input))
+    made = forecaster.forecast(bars, options, times, bool(save_paths))
+    for note in made.table.attrs["notes"]:
+        request.tell(note)
+
+    write_table(request.output, made.table)
+    if recorder:
+        for line in recorder.keep(made.table):
+            request.tell(line)
+    if made.paths is not None:
+        write_table(save_paths, made.paths)
+    if plot:
+        with writing(plot) as output:
+            output.write(draw_fans(_fans(made), plot.suffix[1:].lower()))
+        if len(made.histories) > MOST_FANS:
+            request.tell(f"The plot shows the first {MOST_FANS} symbols.")
+    size = f"{counted(len(made.histories[0].future), 'bar')} for {counted(len(made.histories), 'symbol')}"
+    repairs = "" if options.raw else f"; {made.table.attrs['repaired_bars']:,} needed a high, low or volume repaired"
+    request.tell(f"Forecast {size}{f' into {request.output}' if request.output else ''}{repairs}.")
+
+
+def write_table(path: Path | None, table: pd.DataFrame) -> None:
+    with writing(path) as output:
+        if path and path.suffix.lower() in (".parquet", ".pq"):
+            output.write(table.to_parquet(index=False))
+        else:
+            table = table.assign(symbol=table["symbol"].map(as_text))
+            output.write(table.to_csv(index=False, float_format="%.10g", lineterminator="\n").encode())
+
+
+def _fans(made: Forecast) -> list[Fan]:
+    steps = len(made.histories[0].future)
+    quantiles = made.table[QUANTILE_COLUMNS].to_numpy().reshape(len(made.histories), steps, -1)
+    return [Fan.of(history, own.T) for history, own in zip(made.histories[:MOST_FANS], quantiles, strict=False)]

@@ -1,0 +1,92 @@
+"""The times that each symbol is forecast for: those that the user lists, or the next of its own timetable."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stagetune.training.base.errors import InputError
+from stagetune.training.forecasting.data.index import format_time
+from stagetune.training.forecasting.data.splits import Times
+from stagetune.training.forecasting.data.timetable import clock_changes, future_times
+from stagetune.training.forecasting.reading.calendars import Calendar
+from stagetune.training.forecasting.reading.cells.dates import DAY
+
+_LONG_WEEKEND = np.timedelta64(4, "D")
+_LONG_HOLIDAY = np.timedelta64(14, "D")
+
+
+@dataclass
+class Futures:
+    times: dict[str, Times] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    stale: set[str] = field(default_factory=set)
+    """Symbols whose bars end well before the others', or before the times asked for."""
+
+
+def plan_futures(
+    known: Mapping[str, Times],
+    at: Times | None,
+    horizons: tuple[int | None, int],
+    calendar: Calendar | None,
+    closed: Mapping[str, Sequence[int]],
+) -> Futures:
+    """`horizons` are the one asked for and the default. `closed` has the times of a short history's dropped filler."""
+    newest = max(known, key=lambda symbol: known[symbol][-1])
+    latest = known[newest][-1]
+    steps = horizons[0] or horizons[1] if at is None else _steps(at, newest, latest, *horizons)
+    futures = Futures()
+    for symbol, times in known.items():
+        if calendar:
+            future = calendar.future_times(times, steps)
+        elif symbol in closed:
+            future = future_times(times, steps, _Open(times, closed[symbol]))
+        else:
+            future = future_times(times, steps)
+        is_behind = future[0] + _LONG_WEEKEND < latest
+        # A symbol left behind keeps its own next bars: its first step is not the list's first time.
+        listed = None if at is None or (is_behind and at[0] > future[0]) else at[at > times[-1]][:steps]
+        if is_behind or (listed is not None and listed[0] > future[0] + _LONG_HOLIDAY):
+            futures.stale.add(symbol)
+        futures.times[symbol] = future if listed is None else listed
+    if at is None and calendar:
+        futures.notes += calendar.doubts
+    elif at is None and (shifted := next((name for name, times in known.items() if clock_changes(times)), None)):
+        futures.notes.append(
+            f"The trading hours of {shifted} shift by an hour, as when clocks change. Set data.calendar to its"
+            " exchange's code, or data.timezone to its zone, so that forecast times follow the next change too."
+        )
+    return futures
+
+
+def _steps(at: Times, symbol: str, latest: np.datetime64, asked: int | None, default: int) -> int:
+    """A list that reaches back among the bars is a whole calendar, which says nothing of how far to forecast."""
+    ahead = int(np.count_nonzero(at > latest))
+    if not ahead:
+        cause = f"it starts at {format_time(at[0])}, and {symbol} has bars up to {format_time(latest)}, past its end"
+        raise InputError(cause, place="at", fix="list times after the last bar, or cut the input short")
+    if asked and asked > ahead:
+        cause = f"after the last bar it has {ahead} timestamps, and the horizon is {asked}"
+        raise InputError(cause, place="at", fix="list more")
+    return asked or (ahead if ahead == len(at) else min(ahead, default))
+
+
+class _Open:
+    """Rules out the times of the week that held only filler, and a weekend that did."""
+
+    def __init__(self, traded: Times, filler: Sequence[int]) -> None:
+        closed = np.array(filler).view("datetime64[us]")
+        self._slots = np.setdiff1d(_in_week(closed), _in_week(traded))
+        self._rests = not np.is_busday(closed.astype("datetime64[D]")).all()
+        self._days = np.unique(_in_week(traded) // DAY)
+
+    def __call__(self, times: Times) -> NDArray[np.bool_]:
+        is_day_off = ~np.is_busday(times.astype("datetime64[D]")) & ~np.isin(_in_week(times) // DAY, self._days)
+        is_open: NDArray[np.bool_] = ~np.isin(_in_week(times), self._slots) & ~(is_day_off & self._rests)
+        return is_open
+
+
+def _in_week(times: Times) -> NDArray[np.int64]:
+    return times.astype("datetime64[us]").view(np.int64) % (7 * DAY)

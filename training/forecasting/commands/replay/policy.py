@@ -1,0 +1,30 @@
+"""A config as a retraining policy: what it would have been on an earlier day, and what its results depend on."""
+
+from stagetune.training.base.hashing import digest_json
+from stagetune.training.config.select import select
+from stagetune.training.forecasting.commands.replay.folds import replay_name
+from stagetune.training.forecasting.config import Delivery, ForecastConfig
+from stagetune.training.pipeline.plan import Plan
+from stagetune.training.sources.source import Source
+
+
+def as_of(config: ForecastConfig, until: str) -> ForecastConfig:
+    """Under the replay's own name, and with nothing that reaches outside the store or reads today's date."""
+    data = config.data.model_copy(update={"until": until})
+    return config.model_copy(
+        update={"name": replay_name(config.name), "data": data, "deliver": Delivery(), "schedule": None}
+    )
+
+
+def policy_digest(plan: Plan) -> str:
+    """All that decides a fold, apart from the bars: each stage's code, settings and starting models, and the gate."""
+    stages = [
+        [
+            stage.name,
+            stage.version,
+            select(plan.config, (*stage.reads, "!data.until")),
+            [given.digest for given in stage.inputs.values() if isinstance(given, Source) and given.files is None],
+        ]
+        for stage in plan.stages(None).by_name().values()
+    ]
+    return digest_json([stages, select(plan.config, ("warm_start", "promote"))])

@@ -1,0 +1,1 @@
+"""`score`: how forecasts did."""

@@ -1,0 +1,1 @@
+"""Tables of forecasts, whoever made them, tied to the bars that they started from."""

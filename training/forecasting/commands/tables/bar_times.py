@@ -1,0 +1,93 @@
+"""When a symbol's bars are: their instants, their size, and the trading day of each."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from stagetune.training.engine.randomness import Ids
+from stagetune.training.forecasting.data.bars import Bars
+from stagetune.training.forecasting.data.splits import Times
+from stagetune.training.forecasting.reading.cells.dates import DAY, HOUR, MINUTE
+
+Days = NDArray[np.int64]
+_SATURDAY = 5
+_EARLIEST_MIDNIGHT = 10 * HOUR  # in UTC, on the day before
+_ALWAYS_OPEN = 0.23  # of bars at weekends
+_CLEARLY_FEWER = 0.1  # of all bars; one day of a week of five is 0.2
+
+
+def rows_by_symbol(table: pd.DataFrame, bars: Bars) -> Iterator[tuple[int, Ids]]:
+    """The number of each symbol that has bars, and its rows in the table."""
+    rows = table.groupby("symbol", observed=True).indices
+    return ((number, np.asarray(rows[symbol])) for number, symbol in enumerate(bars.symbols) if symbol in rows)
+
+
+def places_in(times: Times, wanted: Times) -> Ids:
+    """-1 for those that are not there."""
+    if not len(times):
+        return np.full(wanted.shape, -1)
+    places = np.searchsorted(times, wanted).clip(max=len(times) - 1)
+    return np.where(times[places] == wanted, places, -1)
+
+
+def times_of(bars: Bars, number: int) -> Times:
+    return np.asarray(bars.times[bars.offsets[number] : bars.offsets[number + 1]])
+
+
+def instants_of(bars: Bars, number: int) -> Times:
+    """A symbol's times in UTC, or as they are written if they have no zone."""
+    times, clock = times_of(bars, number), bars.clocks[number]
+    return clock.to_utc(times) if clock else times
+
+
+def bar_size(times: Times) -> int:
+    """In microseconds. The short steps tell it, since nights, halts and thin trading only make long ones."""
+    steps = np.sort(np.diff(times).astype(np.int64))
+    return int(steps[len(steps) // 10]) if len(steps) else DAY
+
+
+def is_intraday(size: int) -> bool:
+    return size <= DAY // 2
+
+
+def is_weekend(days: Days) -> NDArray[np.bool_]:
+    return (days + 3) % 7 >= _SATURDAY
+
+
+def days_between_nights(instants: Times) -> Days:
+    """Of intraday bars. A day starts after the longest pause on the clock, so trading over midnight counts as one."""
+    micros = instants.view(np.int64)
+    clocks = np.unique(micros % DAY)
+    days: Days = (micros - clocks[np.diff(clocks, prepend=clocks[-1] - DAY).argmax()]) // DAY
+    return days
+
+
+def trading_days(series: Sequence[Times]) -> list[Days]:
+    """Of each symbol's daily bars, from their instants, in days since 1970.
+
+    Midnight in Berlin is 23:00 of the day before in UTC, and a close in New York may be stamped on the day after.
+    The weekends of the symbols that are stamped alike show which it is. Markets without any stamp the day's start.
+    """
+    clocks, days = zip(*map(_around_usual_clock, series), strict=True)
+    shifts = {}
+    for clock in set(clocks):
+        alike = [own for own, other in zip(days, clocks, strict=True) if abs(other - clock) <= HOUR]
+        shift = 1 if clock >= _EARLIEST_MIDNIGHT else -1
+        if closing := [own for own in alike if len(np.unique(own % 7)) < 7 or is_weekend(own).mean() < _ALWAYS_OPEN]:
+            pooled = np.concatenate(closing)
+            moves = is_weekend(pooled + shift).mean() < is_weekend(pooled).mean() - _CLEARLY_FEWER
+        else:
+            moves = shift > 0 and clock % (30 * MINUTE) == 0
+        shifts[clock] = shift * int(moves)
+    return [own + shifts[clock] for own, clock in zip(days, clocks, strict=True)]
+
+
+def _around_usual_clock(instants: Times) -> tuple[int, Days]:
+    """The usual time of day, and the days, such that a change of the clocks moves no bar over midnight."""
+    micros = instants.view(np.int64)
+    clocks, counts = np.unique(micros % DAY, return_counts=True)
+    usual = int(clocks[counts.argmax()])
+    days = (micros - usual + DAY // 4) // DAY
+    return usual, days if (np.abs(micros - usual - days * DAY) <= 3 * HOUR).mean() > 0.9 else micros // DAY

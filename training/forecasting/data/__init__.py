@@ -1,0 +1,1 @@
+"""Bars, their times, and how they are split into windows and origins."""

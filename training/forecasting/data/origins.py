@@ -1,0 +1,97 @@
+"""The (symbol, time) pairs from which held-out forecasts are made. They depend on the data alone, never on a model."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stagetune.training.engine.randomness import Ids, derive_seed, uniform
+from stagetune.training.forecasting.data.bars import Bars
+from stagetune.training.forecasting.data.index import WindowIndex, index_file
+from stagetune.training.forecasting.data.spacing import measure
+from stagetune.training.forecasting.data.splits import Times, trading_calendar
+from stagetune.training.forecasting.data.unbroken import unbroken_offsets
+from stagetune.training.pipeline.scores import SplitName
+
+CLOSE = 3
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio, whose multiples are the most evenly spread
+_FEWEST_DATES = 40  # the test needs many dates more than it needs many symbols on each
+
+
+@dataclass(frozen=True)
+class Origins:
+    """In order of time. An origin is the last bar that a forecast sees; it and the horizon lie inside the split."""
+
+    rows: Ids
+    symbols: Ids
+    times: Times
+
+    places: Ids
+    """In the split's calendar."""
+
+    reach: int
+    """How many places of the calendar a horizon spans."""
+
+    def later_than(self, time: datetime | None) -> NDArray[np.bool_]:
+        return self.times > np.datetime64(time or datetime.min)
+
+
+def scorable_rows(bars: Bars, index: Ids, lookbacks: Sequence[int], horizon: int) -> Iterator[Ids]:
+    """For each series of the shortest lookback's index, the origins around which returns exist and are not all zero."""
+    for offset, (start, count) in zip(unbroken_offsets(bars), index, strict=False):
+        rows = start + lookbacks[0] + np.arange(count)
+        if count:
+            first = max(offset, rows[0] + 1 - lookbacks[-1])
+            closes = bars.values[first : rows[-1] + horizon + 1, CLOSE]
+            unusable = np.concatenate([[0], np.cumsum(closes <= 0)])
+            moves = np.concatenate([[0], np.cumsum(np.diff(closes) != 0)])
+            at = rows - first
+            since = np.maximum(0, at + 1 - lookbacks[-1])
+            rows = rows[(unusable[at + horizon + 1] == unusable[since]) & (moves[at] > moves[since])]
+        yield rows
+
+
+def choose_origins(
+    bars: Bars, buckets: Path, split: SplitName, wanted: int, after: datetime | None = None
+) -> Origins | None:
+    """Evenly spread dates, with about as many symbols on each. None if the split has no origin later than `after`.
+
+    A date's rank follows from its timestamp alone, and a symbol's from that and its name. So when the split moves on by
+    a week, nearly all the origins that are still inside it are chosen again.
+    """
+    index = WindowIndex.read(buckets)
+    shortest = np.load(index_file(buckets, split, index.lookbacks[0]))
+    rows = np.concatenate(list(scorable_rows(bars, shortest, index.lookbacks, index.horizon)))
+    if not len(rows := rows[bars.times[rows] > np.datetime64(after or datetime.min)]):
+        return None
+    dates, date_of = np.unique(bars.times[rows], return_inverse=True)
+    date_count = min(len(dates), wanted, max(_FEWEST_DATES, math.ceil(wanted * len(dates) / len(rows))))
+    ticks = dates.view(np.int64) // (measure(dates.view(np.int64)).size or 1)
+    rank = (ticks.astype(np.uint64) * _GOLDEN).argsort(kind="stable").argsort()[date_of]
+    rows, rank = rows[rank < date_count], rank[rank < date_count]
+
+    names = np.array([derive_seed(symbol) for symbol in bars.symbols])
+    identities = names[np.searchsorted(bars.offsets, rows, side="right") - 1] ^ bars.times[rows].view(np.int64)
+    by_date = np.lexsort((uniform(0, identities, 1)[:, 0], rank))
+    rows, rank = rows[by_date], rank[by_date]
+    turn = np.arange(len(rows)) - np.searchsorted(rank, rank)
+    rows = rows[np.lexsort((rank, turn))[:wanted]]
+    rows = rows[np.lexsort((rows, bars.times[rows]))]
+
+    inside = shortest[shortest[:, 1] > 0] + [index.lookbacks[0], index.horizon]
+    calendar = trading_calendar([bars.times[first : first + count] for first, count in inside])
+    places = np.searchsorted(calendar, bars.times[rows])
+    spans = np.searchsorted(calendar, bars.times[rows + index.horizon]) - places
+    symbols = np.searchsorted(bars.offsets, rows, side="right") - 1
+    return Origins(rows, symbols, bars.times[rows], places, math.ceil(np.median(spans)))
+
+
+def typical_move(closes: NDArray[np.floating]) -> float:
+    """The root mean square of the one-bar returns, as a price at the last close: the trailing volatility."""
+    closes = closes.astype(np.float64)
+    moves = np.diff(closes) * (closes[-1] / closes[:-1] if closes.min() > 0 else 1)
+    return float(np.sqrt(np.mean(moves**2)))

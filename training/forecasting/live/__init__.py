@@ -1,1 +1,0 @@
-"""Forecasts after they have gone out: their record, and how they did."""

@@ -1,0 +1,186 @@
+"""The volatility model: the price stays where it is, and how far it may stray follows from its recent bars.
+
+A quantile of the log return is a scale times a shape. The scale is the usual move of the last `MEMORY` bars, times the
+root of the sum of the coming bars' squared seasons, times exp(weights . features). Each step ahead has its own weights
+and shape, which all symbols share. A history with a close at or below zero moves by differences instead of returns.
+"""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from itertools import pairwise
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from pydantic import BaseModel
+
+from stagetune.training.engine.randomness import Ids
+from stagetune.training.forecasting.data.bars import Bars
+from stagetune.training.forecasting.data.origins import CLOSE
+from stagetune.training.forecasting.data.splits import Times
+from stagetune.training.forecasting.data.unbroken import unbroken_offsets
+from stagetune.training.forecasting.model.calibration import MEDIAN, QUANTILES, Floats, rounded
+from stagetune.training.forecasting.model.seasons import Seasons
+
+if TYPE_CHECKING:  # it imports torch
+    from stagetune.training.forecasting.model.network import History
+
+MEMORY = 1000
+_SPANS = np.array([2, 6, 24, 90])
+_KERNELS = np.column_stack([(1 - 2 / (_SPANS + 1)) ** np.arange(MEMORY)[::-1, None], np.ones(MEMORY)])
+"""[bar, span]: moving averages, and last the plain mean."""
+
+_PRIOR = np.array([-0.1, 0.1, 0.1, 0.2, 0.2, 0, 0, 0, 0.1, 0.4, 0, 0])
+"""The weights without data, in the order of `_features`: volatility persists, and fades."""
+
+_PRIOR_SPREAD = np.array([1.0, *[0.05] * (len(_PRIOR) - 1)])
+_LEVELS = np.array(QUANTILES) / 100
+_PRIOR_SHAPE = np.log(_LEVELS / (1 - _LEVELS)) / np.log(4)  # logistic, with a mean size of 1
+_SHAPE_EVIDENCE, _SKEW_EVIDENCE = 100, 3000  # the independent moves that count as much as the prior
+
+_MOST_BARS, _MOST_ORIGINS, _ORIGINS_AT_ONCE = 2_000_000, 40_000, 1000
+_FEWEST_BARS = 20
+_LARGEST_MOVE = 12  # times its scale; a larger one is likelier a split or a bad bar
+_NEWTON_STEPS = 8
+
+
+class Volatility(BaseModel):
+    """The lists have an entry for each step ahead. Further steps take the last."""
+
+    seasons: Seasons
+    weights: list[list[float]]
+    shape: list[list[float]]
+
+    def quantiles(self, times: Times, values: Floats, rows: Ids, future: Times) -> Floats:
+        """[quantile, origin, step]: one symbol's closes at the `future` [origin, step] of each of its `rows`."""
+        steps = np.minimum(np.arange(future.shape[1]), len(self.weights) - 1)
+        weights, shape = np.array(self.weights)[steps], np.array(self.shape)[steps]
+        usual, features, positive = _state(self.seasons, times, values, rows)
+        scale = usual[:, None] * _season_ahead(self.seasons, times[rows], future) * np.exp(features @ weights.T)
+        moves, last = shape.T[:, None] * scale, values[rows, CLOSE, None]
+        closes: Floats = np.where(positive[:, None], last * np.exp(moves * positive[:, None]), last + moves)
+        return closes
+
+    def after(self, histories: Sequence["History"]) -> Floats:
+        """The same from the end of each history."""
+        each = [self.quantiles(h.times, h.values, np.array([len(h.times) - 1]), h.future[None]) for h in histories]
+        quantiles: Floats = np.concatenate(each, 1)
+        return quantiles
+
+    @classmethod
+    def fit(cls, bars: Bars, horizon: int, until: datetime, since: datetime = datetime.min) -> Self:
+        """On the bars of that period alone, which must have some."""
+        series = list(_training_series(bars, since, until))
+        seasons = Seasons.fit([(times, _moves(values, _is_positive(values))[:2].mean(0)) for times, values in series])
+        share = min(1.0, _MOST_ORIGINS / sum(len(times) for times, _ in series))
+        rng = np.random.default_rng(0)
+        all_features, all_moves = [], []
+        for times, values in series:
+            rows = np.arange(min(_FEWEST_BARS, len(times) // 2), len(times) - horizon)
+            rows = rows[rng.random(len(rows)) < share]
+            ahead = rows[:, None] + np.arange(1, horizon + 1)
+            usual, features, positive = _state(seasons, times, values, rows)
+            closes = values[:, CLOSE]
+            logs = np.log(np.where(closes > 0, closes, np.nan))
+            moves = np.where(positive[:, None], logs[ahead] - logs[rows, None], closes[ahead] - closes[rows, None])
+            scale = np.where(usual > 0, usual, np.nan)[:, None] * _season_ahead(seasons, times[rows], times[ahead])
+            all_features.append(features)
+            all_moves.append(moves / scale)
+        features, moves = np.concatenate(all_features), np.concatenate(all_moves)
+        usable = np.isfinite(moves).all(1)
+        features, moves = features[usable], moves[usable]
+        # Neighbouring origins share most of their future, so a later step has fewer independent moves.
+        fits = [_fit_step(features, moves[:, step], 1 / (1 + share * step / 2)) for step in range(horizon)]
+        return cls(seasons=seasons, weights=[fit[0] for fit in fits], shape=[fit[1] for fit in fits])
+
+
+def _training_series(bars: Bars, since: datetime, until: datetime) -> Iterator[tuple[Times, Floats]]:
+    """The newest bars of as many unbroken series as `_MOST_BARS` has room for."""
+    spans = []
+    for start, end in pairwise(unbroken_offsets(bars)):
+        times = bars.times[start:end]
+        first, last = (
+            np.searchsorted(times, np.datetime64(since)),
+            np.searchsorted(times, np.datetime64(until), "right"),
+        )
+        if last - first > 1:
+            spans.append((start + first, start + last))
+    each = max(4 * MEMORY, _MOST_BARS // max(1, len(spans)))
+    for first, end in spans[:: max(1, len(spans) * each // _MOST_BARS)]:
+        rows = slice(max(first, end - each), end)
+        yield np.asarray(bars.times[rows]), np.asarray(bars.values[rows])
+
+
+def _fit_step(features: Floats, moves: Floats, worth: float) -> tuple[list[float], list[float]]:
+    """The weights that best give the moves' mean size, which fat tails disturb less than they would a variance."""
+    weights, precision = _PRIOR.copy(), _PRIOR_SPREAD**-2 / (2 * worth)
+    for _ in range(_NEWTON_STEPS):
+        sizes = np.minimum(np.abs(moves) / np.exp(features @ weights), _LARGEST_MOVE)
+        slope = features.T @ (sizes - 1) - precision * (weights - _PRIOR)
+        weights += np.linalg.solve(features.T @ features + np.diag(precision), slope)
+    if not len(moves):
+        return rounded(weights), rounded(_PRIOR_SHAPE)
+    errors, evidence = moves / np.exp(features @ weights), worth * len(moves)
+    even = np.quantile(np.concatenate([errors, -errors]), _LEVELS)
+    shape = _PRIOR_SHAPE + (even - _PRIOR_SHAPE) * evidence / (evidence + _SHAPE_EVIDENCE)
+    # Only the tails may lean: near the middle, a lean is the training period's drift.
+    lean = np.quantile(errors - errors.mean(), _LEVELS) - even
+    lean[MEDIAN - 1 : MEDIAN + 2] = 0
+    shape = np.sort(shape + lean * evidence / (evidence + _SKEW_EVIDENCE))
+    return rounded(weights), rounded(shape - shape[MEDIAN])
+
+
+def _season_ahead(seasons: Seasons, origins: Times, future: Times) -> Floats:
+    ahead: Floats = np.sqrt(np.square(seasons.of(np.column_stack([origins, future]))).cumsum(1))
+    return ahead
+
+
+def _is_positive(values: Floats) -> bool:
+    return bool(values[:, CLOSE].min() > 0)
+
+
+def _moves(values: Floats, in_logs: bool) -> Floats:
+    """[3, bar]: for each bar but the first, its range with its opening gap, its return's size, and its return."""
+    prices = values[:, : CLOSE + 1]
+    if in_logs:
+        prices = np.where(prices > 0, prices, prices[:, CLOSE:])
+        prices = np.log(np.where(prices > 0, prices, 1))
+    (opens, highs, lows, closes), before = prices[1:].T, prices[:-1, CLOSE]
+    ranges = np.sqrt((opens - before) ** 2 + (highs - lows) ** 2 / np.log(16))  # Parkinson's estimate
+    return np.stack([ranges, np.abs(closes - before), closes - before])
+
+
+def _state(seasons: Seasons, times: Times, values: Floats, rows: Ids) -> tuple[Floats, Floats, np.ndarray]:
+    """At each row: the usual move, the features, and whether all the closes in memory are above zero."""
+    averages, positive = np.zeros((len(rows), 3, _KERNELS.shape[1])), np.zeros(len(rows), bool)
+    for start in range(0, len(rows), _ORIGINS_AT_ONCE):
+        part = slice(start, start + _ORIGINS_AT_ONCE)
+        known = slice(max(0, rows[part].min() - MEMORY), rows[part].max() + 1)
+        at, bars, season = rows[part] - known.start, values[known], seasons.of(times[known])
+        not_positive = np.concatenate([[0], np.cumsum(bars[:, CLOSE] <= 0)])
+        positive[part] = not_positive[at + 1] == not_positive[np.maximum(0, at - MEMORY)]
+        for in_logs in set(positive[part]):
+            own = positive[part] == in_logs
+            averages[part][own] = _averages(_moves(bars, in_logs) / season, at[own])
+    return averages[:, 1, -1], _features(averages), positive
+
+
+def _averages(moves: Floats, rows: Ids) -> Floats:
+    """[origin, kind of move, span], over the bars that there are."""
+    windows = sliding_window_view(np.pad(moves, ((0, 0), (MEMORY, 0))), MEMORY, axis=1)[:, rows]
+    present = _KERNELS[::-1].cumsum(0)[np.clip(rows, 1, MEMORY) - 1]
+    averages: Floats = (windows @ _KERNELS / present).transpose(1, 0, 2)
+    return averages
+
+
+def _features(averages: Floats) -> Floats:
+    """A constant; recent ranges and returns against their usual size; ranges against returns; the recent trend."""
+    ranges, sizes, returns = (averages / np.maximum(averages[:, 1:2, -1:], 1e-300)).clip(-1e6, 1e6).transpose(1, 0, 2)
+
+    def log_ratio(recent: Floats, usual: Floats) -> Floats:
+        ratio: Floats = np.log(0.1 + 0.9 * recent / np.maximum(usual, 1e-6))
+        return ratio
+
+    recent = [log_ratio(ranges[:, :-1], ranges[:, -1:]), log_ratio(sizes[:, :-1], sizes[:, -1:])]
+    others = [log_ratio(ranges[:, -1:], sizes[:, -1:]), returns[:, 1:3]]
+    return np.column_stack([np.ones(len(averages)), *recent, *others]).clip(-2.5, 2.5)

@@ -1,1 +1,0 @@
-"""Forecasts from the end of a history, for `stagetune predict` and `stagetune.load`."""

@@ -1,0 +1,1 @@
+"""The rules that mend flawed bars."""

@@ -1,0 +1,147 @@
+"""The settings that say how price files are read, and which files are price files."""
+
+import re
+from contextlib import suppress
+from datetime import date, datetime, time, timedelta
+from typing import Annotated, Literal, get_args
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from pydantic import PositiveInt, ValidatorFunctionWrapHandler, WrapValidator, field_validator
+
+from stagetune.training.config.schema import Section
+from stagetune.training.config.values import Location
+from stagetune.training.files.packing import Readable, plain_name
+from stagetune.training.forecasting.reading.glance import is_note, starts_like_bars
+
+READER_VERSION = 5
+"""The version of cache-data and of its per-file cache. Bump it when any file would be read differently."""
+
+Role = Literal[
+    "timestamp", "time", "symbol", "open", "high", "low", "close", "volume", "amount", "adj_close", "adj_factor"
+]
+PRICES: tuple[Role, ...] = ("open", "high", "low", "close")
+FIELDS: tuple[Role, ...] = (*PRICES, "volume", "amount")
+OFF = "none"
+"""In `data.columns`: no column has this role."""
+
+EXCHANGE_CODE = re.compile(r"[A-Z]{2,10}|24/[57]|us_futures")
+QLIB_FIELD = re.compile(r"(?P<root>.*/)?features/(?P<symbol>[^/]+)/(?P<field>[^/.]+)\.(?P<size>\w+)\.bin")
+QLIB_CALENDAR = re.compile(r"(?P<root>.*/)?calendars/(?P<size>\w+)\.txt")
+_NOT_DATA = re.compile(
+    r"""
+    \.(md|rst|ya?ml|toml|ini|cfg|lock|log|pyc|ipynb|ps1|sql|html?|pdf|docx?|pptx?|png|jpe?g|gif|svg
+      |checksum|md5|sha\d*|crc|bak|tmp|part|crdownload|lnk|url|bin|safetensors|npy)$
+    | (^|/)(makefile|dockerfile|sha\d*sums|_success|_metadata|_common_metadata)$
+    | (^|/)instruments/[^/]+\.txt$
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+
+_SELDOM_DATA = re.compile(  # also exchanges, classes of shares and symbols
+    r"\.(json|py|r|sh|bat|pt)$|(^|/)(readme|licen[cs]e|copying|changelog|notes|requirements|说明)([._ -][^/]*)?$",
+    re.IGNORECASE,
+)
+_PERHAPS_A_NOTE = re.compile(r"\.(txt|text|nfo)$|(^|/)[^./]+$", re.IGNORECASE)
+
+
+class Reading(Section):
+    """Each is needed only when a file cannot speak for itself."""
+
+    columns: dict[Role, PositiveInt | str] | None = None  # a column's name, or its number from 1
+    timezone: str | None = None
+    date_order: Literal["day-first", "month-first", "year-first"] | None = None
+    decimal: Literal["point", "comma"] | None = None
+    encoding: str | None = None
+    trust_pickle: bool = False
+    adjust: Literal["auto"] | bool = "auto"
+    jumps: Literal["ask", "splits", "real"] = "ask"
+    until: str | None = None  # a day, which counts to its end, or a time on the bars' clock
+
+    @property
+    def cutoff(self) -> int | None:
+        """The last microsecond at which a bar exists."""
+        if self.until is None:
+            return None
+        moment = datetime.fromisoformat(self.until if "T" in self.until else f"{self.until}T{time.max}")
+        if moment.tzinfo and self.timezone:
+            moment = moment.astimezone(ZoneInfo(self.timezone))
+        return (moment.replace(tzinfo=None) - datetime(1970, 1, 1)) // timedelta(microseconds=1)
+
+    @property
+    def chosen(self) -> dict[Role, int | str]:
+        """`columns`, without the roles that it turns off."""
+        return {role: choice for role, choice in (self.columns or {}).items() if choice != OFF}
+
+    @field_validator("adjust", mode="wrap")
+    @classmethod
+    def _auto_or_flag(cls, adjust: object, read: ValidatorFunctionWrapHandler) -> object:
+        try:
+            return adjust is not None and read(adjust)  # the configs stored with runs have null for false
+        except ValueError:
+            raise ValueError("write auto, true or false") from None
+
+    @field_validator("until", mode="before")
+    @classmethod
+    def _day_or_time(cls, until: object) -> str | None:
+        if until is None:
+            return None
+        for kind in (date, datetime):
+            with suppress(ValueError):
+                return kind.fromisoformat(str(until).strip()).isoformat()
+        raise ValueError("write a day (2024-01-31) or a time (2024-01-31 16:00)")
+
+    @field_validator("columns", mode="before")
+    @classmethod
+    def _role_first(cls, columns: object) -> object:
+        """Also takes the direction of pandas' `rename`, and `date` for `timestamp`."""
+        if not isinstance(columns, dict):
+            return columns
+        roles = {role: role for role in get_args(Role)} | dict.fromkeys(("date", "timestamps"), "timestamp")
+        if not all(key in roles for key in columns) and all(str(value) in roles for value in columns.values()):
+            columns = {role: name for name, role in columns.items()}
+        if unknown := [key for key in columns if key not in roles]:
+            raise ValueError(f"{unknown[0]!r} is not one of {', '.join(get_args(Role))}")
+        off = [roles[key] for key, name in columns.items() if name is None or name is False or str(name).lower() == OFF]
+        if needed := [role for role in off if role in ("timestamp", *PRICES)]:
+            raise ValueError(f"{needed[0]} cannot be turned off, since every bar needs one")
+        return {roles[key]: name for key, name in columns.items()} | dict.fromkeys(off, OFF) or None
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_timezone(cls, name: str | None) -> str | None:
+        try:
+            return name and ZoneInfo(name).key
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            raise ValueError("use a time zone name such as UTC or Asia/Shanghai") from None
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str | None) -> str | None:
+        try:
+            "".encode(name or "utf-8")
+        except LookupError:
+            raise ValueError("use an encoding's name, such as gbk, big5, shift_jis or cp1251") from None
+        return name
+
+
+def _code_or_file(value: object, as_location: ValidatorFunctionWrapHandler) -> object:
+    return value if isinstance(value, str) and EXCHANGE_CODE.fullmatch(value) else as_location(value)
+
+
+class BarSettings(Reading):
+    path: Location
+    calendar: Annotated[Location, WrapValidator(_code_or_file)] | None = None  # only forecast times follow it
+
+
+READING_KEYS = tuple(f"data.{key}" for key in Reading.model_fields)
+
+
+def is_price_file(file: Readable) -> bool:
+    """False only for what is known not to be data, so that an unreadable price file is refused and not passed over."""
+    if qlib := QLIB_FIELD.fullmatch(file.name):
+        return qlib["field"] in (*FIELDS, "money")
+    if _NOT_DATA.search(name := plain_name(file.name)):
+        return False
+    if _SELDOM_DATA.search(name):
+        return starts_like_bars(file)
+    return not (_PERHAPS_A_NOTE.search(file.name) and not QLIB_CALENDAR.fullmatch(name) and is_note(file))

@@ -1,0 +1,132 @@
+"""The forecasting recipe's part of the report, and the warnings that need several stages or today's date."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime, timedelta
+
+from stagetune.training.base.errors import InputError
+from stagetune.training.forecasting.config import ForecastConfig
+from stagetune.training.forecasting.data.index import WindowIndex, format_time
+from stagetune.training.forecasting.families import family_of
+from stagetune.training.forecasting.model.calibration import BANDS
+from stagetune.training.forecasting.reading.settings import is_price_file
+from stagetune.training.forecasting.scoring.evaluation import Evaluation, read_forecasts
+from stagetune.training.forecasting.scoring.fans import draw_fans
+from stagetune.training.forecasting.scoring.panels import skill_panels
+from stagetune.training.forecasting.scoring.scorecard import Scorecard
+from stagetune.training.pipeline.recipe import Findings, Finished
+from stagetune.training.pipeline.scores import Scores
+from stagetune.training.pipeline.stage import VALIDATE, VALIDATE_CHAMPION, VALIDATE_INITIAL
+from stagetune.training.report.panel import Panel, Table
+from stagetune.training.sources.listing import list_files
+
+_GRACE = timedelta(days=2)  # bars are in an unknown time zone, and arrive late
+_CONTENDERS = {
+    VALIDATE: "An ancestor of this model",
+    VALIDATE_INITIAL: "The starting model",
+    VALIDATE_CHAMPION: "The champion",
+}
+
+
+def findings(run: Finished[ForecastConfig]) -> Findings:
+    from stagetune.training.forecasting.reading.summary import repairs_panel  # slow to import, and rarely needed
+
+    index, evaluation = WindowIndex.read(run.folder("build-buckets")), Evaluation.read(run.folder(VALIDATE))
+    trained, used = evaluation.lineage.trained_until, evaluation.lineage.used_until
+    periods = list(index.periods.values())
+    symbols = f"{index.symbols:,} symbol{'s' if index.symbols > 1 else ''}"
+    facts = {
+        "Last bar trained on": format_time(trained) if trained else "none here",
+        "Last bar calibrated on": format_time(used) if used else "none",
+        f"{evaluation.split.capitalize()} period": str(index.periods[evaluation.split]),
+        "Data": f"{symbols}, {sum(period.bars for period in periods):,} bars",
+        "Data period": f"{format_time(periods[0].first)} to {format_time(periods[-1].last)}",
+    }
+    if cutoff := evaluation.lineage.cutoff:
+        facts["Pretrained on bars up to"] = str(cutoff)
+    data = [_splits(index), repairs_panel(run.notes["cache-data"])]
+    if not evaluation.fans:
+        return Findings(facts, data)
+    samples = Panel(
+        "Forecasts against what happened",
+        f"Evenly spaced through the {evaluation.split} period, not chosen for how they turned out.",
+        png=draw_fans(evaluation.fans),
+    )
+    skill = skill_panels(Scorecard(read_forecasts(run.folder(VALIDATE))))
+    return Findings(facts, [samples, *skill, _calibration(run), *data])
+
+
+def warnings(run: Finished[ForecastConfig]) -> list[str]:
+    index, evaluation = WindowIndex.read(run.folder("build-buckets")), Evaluation.read(run.folder(VALIDATE))
+    found = []
+    if evaluation.split == "validation":
+        found.append(
+            "There is no test split. The scores come from the validation split, which also chose the model and fitted "
+            "its bands, so they flatter it. Set data.split.test."
+        )
+    found += _partial_columns(run)
+    found += _passed_over(run)
+    scores = Scores.read(run.folder(VALIDATE))
+    initial = Scores.read(run.folder(VALIDATE_INITIAL)) if VALIDATE_INITIAL in run.notes else None
+    found += family_of(run.config.predictor.init).warnings(scores, initial)
+    if (cutoff := evaluation.lineage.cutoff) and cutoff >= index.periods["validation"].first.date():
+        found.append(
+            f"The pretrained weights may have seen bars up to {cutoff}, their cutoff, so the network is neither "
+            "calibrated nor scored before then. To judge it, add newer bars, or start from scratch under another "
+            "`name`. For weights that stop earlier, set predictor.cutoff."
+        )
+    newest = max(period.last for period in index.periods.values())
+    if run.config.schedule and datetime.now() - newest > timedelta(seconds=index.longest_pause) + _GRACE:
+        found.append(
+            f"The data is stale: its newest bar is from {format_time(newest)}, longer ago than any pause in its "
+            "last year. Check whatever updates data.path."
+        )
+    return found
+
+
+def _passed_over(run: Finished[ForecastConfig]) -> Iterator[str]:
+    """Such files are in no stage's key, so only a fresh look can name them."""
+    with suppress(InputError):
+        listed = [file for file in list_files(run.config.data.path) if not run.plan.store.owns(file.url)]
+        others = [file.name for file in listed if not is_price_file(file)]
+        if names := [name for name in others if not name.endswith((".yaml", ".yml"))]:
+            yield f"Passed over as not price files: {', '.join(names[:5])}{', ...' * (len(names) > 5)}."
+
+
+def _partial_columns(run: Finished[ForecastConfig]) -> Iterator[str]:
+    for stage, who in _CONTENDERS.items():
+        if stage in run.notes and (evaluation := Evaluation.read(run.folder(stage))).left_out:
+            assert evaluation.used_until
+            kept = evaluation.origins - evaluation.left_out
+            column = f"has only the {kept:,} later forecasts, of {evaluation.origins:,}" if kept else "is empty"
+            yield (
+                f"{who} used bars up to {format_time(evaluation.used_until)}, which reaches into the "
+                f"{evaluation.split} period. Its column {column}; a verdict compares only forecasts that both have."
+            )
+
+
+def _calibration(run: Finished[ForecastConfig]) -> Panel:
+    scores, fitted = Scores.read(run.folder(VALIDATE)), run.notes["calibrate"]
+    columns = {
+        "The network, raw": {name.removesuffix("_raw"): v for name, v in scores.metrics.items() if "_raw" in name},
+        "The network, calibrated": scores.others.get("network"),
+        "Volatility model": scores.others["volatility"],
+        "Served": scores.metrics,
+    }
+    shown = {heading: held for heading, held in columns.items() if held}
+    rows = [[f"{band}% band", *(f"{held[f'coverage_{band}']:.1%}" for held in shown.values())] for band in BANDS]
+    text = f"Fitted on {fitted['origins']:,} validation forecasts, which gave {fitted['summary']}. "
+    if not fitted["origins"]:
+        text = "The network is not calibrated, since it may have seen the validation split. "
+    text += f"The table has the share of {scores.split} outcomes that each band held."
+    return Panel("Calibration", text, Table(["Band", *shown], rows), meanings={})
+
+
+def _splits(index: WindowIndex) -> Panel:
+    header = ["Split", "Period", "Bars", *(f"Windows, lookback {lookback}" for lookback in index.lookbacks)]
+    rows = [
+        [name, str(period), f"{period.bars:,}", *(f"{period.windows[lookback]:,}" for lookback in index.lookbacks)]
+        for name, period in index.periods.items()
+    ]
+    text = f"Split by time, at the same dates for every symbol. Forecasts reach {index.horizon} bars ahead."
+    return Panel("Splits", text, Table(header, rows))

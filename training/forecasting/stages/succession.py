@@ -1,0 +1,72 @@
+"""The served model only moves forward, on bars of its own kind. Every `plan` asks, so only small files are read."""
+
+import json
+from datetime import datetime, timedelta
+from pathlib import PurePath
+from typing import Any
+
+from stagetune.training.forecasting.config import ForecastConfig
+from stagetune.training.forecasting.model.lineage import Lineage
+from stagetune.training.pipeline.card import CARD_FILE
+from stagetune.training.pipeline.recipe import Finished, Served
+from stagetune.training.pipeline.stage import CACHE_DATA
+from stagetune.training.store.artifacts import Manifest
+
+_STOPPED = timedelta(days=7)  # a symbol that is behind by less may only be waiting for its file
+_AHEAD = timedelta(days=100)  # of today: a bar may be stamped with the end of its quarter
+
+
+def objection(run: Finished[ForecastConfig], served: Served) -> str | None:
+    def read(manifest: Manifest, name: str = CARD_FILE) -> Any:
+        return json.loads(run.plan.store.storage.read(f"{manifest.folder}/{name}"))
+
+    model = run.manifests[run.stages.model]
+    try:
+        ours, held_out, serving = (read(manifest) for manifest in (model, served.held_out, served.model))
+        lineage, current = (Lineage.model_validate(card["lineage"]) for card in (ours, serving))
+        if not (their_ends := _last_bars(served.model)):  # stored without them: each symbol need only be there
+            symbols = read(served.data, "symbols.json")["symbols"] if served.data else []
+            their_ends = dict.fromkeys(symbols, datetime.min)
+    except (ValueError, KeyError, FileNotFoundError):  # damaged, which whatever opens it will find and mend
+        return None
+    our_ends = _last_bars(model)
+
+    if _is_another_size(ours.get("bar_sizes"), held_out.get("bar_sizes"), size := run.notes[CACHE_DATA]["bar_size"]):
+        return f"these are bars of {size}, and the served model is for another size"
+    newest, reached = max(our_ends.values()), max([current.used_until or datetime.min, *their_ends.values()])
+    if newest < reached:
+        return f"these bars end at {_shown(newest)}, and those of the served model reached {_shown(reached)}"
+    if newest > datetime.now() + _AHEAD > reached:  # no run could ever follow a model that had learnt from it
+        return f"{max(our_ends, key=our_ends.__getitem__)} has a bar that is dated in the future, {_shown(newest)}"
+    latest = max(their_ends.values(), default=reached)
+    trading = {symbol: end for symbol, end in their_ends.items() if latest - end <= _STOPPED}
+    kept = sum(symbol in our_ends and our_ends[symbol] >= end for symbol, end in trading.items())
+    # Half may go as time passes, such as one of two that is delisted. Naming a part of the data is another matter.
+    is_same_place = PurePath(run.config.data.path).name == PurePath(served.config["data"]["path"]).name  # if moved, too
+    is_drift = newest > reached and (is_same_place or len(our_ends) >= len(trading))
+    if trading and 2 * kept + is_drift <= len(trading):
+        return f"this data is up to date for only {kept:,} of the served model's {len(trading):,} symbols"
+    learnt, known = lineage.trained_until, current.trained_until
+    if not run.stages.refit and learnt and known and learnt < known:
+        return (
+            f"without promote.refit this run's model learns from bars up to {_shown(learnt)}, "
+            f"and the served one has reached {_shown(known)}"
+        )
+    return None
+
+
+def _last_bars(model: Manifest) -> dict[str, datetime]:
+    return {symbol: datetime.fromisoformat(end) for symbol, end in model.notes.get("last_bars", {}).items()}
+
+
+def _is_another_size(ours: list[int] | None, theirs: list[int] | None, usual: str) -> bool:
+    """A card has each symbol's size. A thin or stray symbol may add one, so the size of most bars decides."""
+    if not ours or not theirs or ours == theirs:
+        return False
+    from stagetune.training.forecasting.data.spacing import describe  # brings numpy
+
+    return usual not in map(describe, theirs)
+
+
+def _shown(moment: datetime) -> str:
+    return moment.isoformat(" ").removesuffix(" 00:00:00")

@@ -1,1 +1,0 @@
-"""From cached bars to training windows."""
