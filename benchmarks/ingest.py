@@ -25,8 +25,9 @@ import pyarrow as pa
 from pyarrow import csv
 
 from stagetune.training.base.hashing import digest_stream
+from stagetune.training.forecasting.data.bars import CachedBars
 from stagetune.training.forecasting.reading.settings import Reading
-from stagetune.training.forecasting.stages.cache_data import Bars, cache_data
+from stagetune.training.forecasting.stages.cache_data import cache_data
 from stagetune.training.pipeline.job import Job
 from stagetune.training.sources.resolver import Resolver
 
@@ -85,7 +86,7 @@ def ours(data: Path, work: Path) -> int:
     files = resolver.files(str(data)).files
     resolver.remember()
     cache_data(Job(SimpleNamespace(data=Reading()), work / "output", work / "cache", files={"data": files}))
-    return len(Bars(work / "output").times)
+    return len(CachedBars(work / "output").times)
 
 
 def measure_here(which: str, data: str, work: str, threads: str) -> None:

@@ -20,7 +20,7 @@ def write(folder: Path, symbols: int) -> None:
     from pyarrow import csv
 
     from benchmarks.made_up import made_up_bars
-    from stagetune.training.forecasting.model.calibration import NORMAL_SCORES, quantile_columns
+    from stagetune.training.forecasting.model.quantiles import NORMAL_SCORES, quantile_columns
 
     days = pd.bdate_range("2020-01-01", periods=BARS)
     bars = pd.concat(made_up_bars(BARS, seed).assign(timestamps=days, symbol=f"S{seed}") for seed in range(symbols))

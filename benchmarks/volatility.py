@@ -14,9 +14,9 @@ import numpy as np
 import pandas as pd
 from arch import arch_model
 
-from stagetune.training.forecasting.data.bars import Bars, writing_bars
-from stagetune.training.forecasting.data.origins import CLOSE
-from stagetune.training.forecasting.model.calibration import QUANTILES, Floats, quantile_columns
+from stagetune.training.forecasting.data.bars import CachedBars, writing_bars
+from stagetune.training.forecasting.data.series import CLOSE, Floats
+from stagetune.training.forecasting.model.quantiles import QUANTILES, quantile_columns
 from stagetune.training.forecasting.model.volatility import Volatility
 from stagetune.training.forecasting.reading.read import read_bars
 from stagetune.training.forecasting.reading.settings import FIELDS, Reading
@@ -36,7 +36,7 @@ def garch_spreads(logs: Floats, trained: int) -> Floats:
     return unit * np.sqrt(fitted.forecast(horizon=HORIZON, start=0).variance.to_numpy().cumsum(1))
 
 
-def garch_forecasts(bars: Bars, until: np.datetime64, start: np.datetime64) -> pd.DataFrame:
+def garch_forecasts(bars: CachedBars, until: np.datetime64, start: np.datetime64) -> pd.DataFrame:
     tables, errors, steps = [], [], np.arange(1, HORIZON + 1)
     for symbol, (first, end) in zip(bars.symbols, pairwise(bars.offsets), strict=True):
         times, closes = bars.times[first:end], bars.values[first:end, CLOSE]
@@ -61,7 +61,7 @@ def compare(path: Path, folder: Path) -> str:
     with writing_bars(folder, jumps="real") as writer:
         for symbol, own in read_bars(str(path), Reading(adjust=False), lambda _: None).groupby("symbol"):
             writer.add(symbol, own["timestamp"].to_numpy(), own[list(FIELDS)].to_numpy())
-    bars = Bars(folder)
+    bars = CachedBars(folder)
     calendar = np.unique(bars.times)
     until, start = calendar[int(0.7 * len(calendar)) - 1], calendar[int(0.8 * len(calendar))]
     began = time.process_time()

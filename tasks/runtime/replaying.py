@@ -20,7 +20,7 @@ from stagetune.training.forecasting.commands.replay.policy import as_of, policy_
 from stagetune.training.forecasting.commands.replay.report import replay_report
 from stagetune.training.forecasting.commands.replay.timeline import Stretch, Timeline
 from stagetune.training.forecasting.config import ForecastConfig, forecast_config
-from stagetune.training.forecasting.data.bars import Bars
+from stagetune.training.forecasting.data.bars import CachedBars
 from stagetune.training.forecasting.reading.calendars import calendar_of
 from stagetune.training.pipeline.launch import Launcher
 from stagetune.training.pipeline.loading import load_config
@@ -35,7 +35,7 @@ from stagetune.training.sources.source import Source
 
 class Replay(Series):
     config: ForecastConfig
-    _bars: Bars
+    _bars: CachedBars
 
     def __init__(
         self,

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import yaml
 
-from stagetune.training.forecasting.data.bars import Bars, writing_bars
+from stagetune.training.forecasting.data.bars import CachedBars, writing_bars
 from stagetune.training.forecasting.reading.settings import FIELDS
 
 PARITY = Path(__file__).parent / "families/kronos/parity"
@@ -71,4 +71,4 @@ def cached(folder, frames):
     with writing_bars(folder) as writer:
         for symbol, frame in frames.items():
             writer.add(symbol, frame.timestamp.to_numpy(), frame.reindex(columns=FIELDS, fill_value=0).to_numpy())
-    return Bars(folder)
+    return CachedBars(folder)

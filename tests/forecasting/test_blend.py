@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from stagetune.training.forecasting.model.blend import Blend
-from stagetune.training.forecasting.model.calibration import NORMAL_SCORES
+from stagetune.training.forecasting.model.quantiles import NORMAL_SCORES
 from stagetune.training.forecasting.scoring.significance import Blocks
 
 

@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 import stagetune
-from stagetune.training.forecasting.data.bars import Bars
-from stagetune.training.forecasting.model.calibration import quantile_columns
+from stagetune.training.forecasting.data.bars import CachedBars
 from stagetune.training.forecasting.model.network import History
+from stagetune.training.forecasting.model.quantiles import quantile_columns
 from tests.forecasting.made_up import planted_cycle, walk, write_config, write_data
 from tests.support.paths import shared
 from tests.support.runs import ran, run_inline, stage
@@ -68,7 +68,7 @@ def test_random_walks_are_not_beaten(tmp_path, monkeypatch):
     assert "resampled in" in result.verdict[0]
 
     # A model that is merely bad would pass too. This one is good enough to profit from a leak of one bar.
-    bars = Bars(Path(stage(result, "cache-data").path))
+    bars = CachedBars(Path(stage(result, "cache-data").path))
 
     def one_bar_late(symbol, times, values, future):
         first = bars.offsets[bars.symbols.index(symbol)] + 1

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 import stagetune
 from stagetune.cli.main import app
-from stagetune.training.forecasting.data.bars import Bars
+from stagetune.training.forecasting.data.bars import CachedBars
 from stagetune.training.forecasting.data.index import WindowIndex
 from stagetune.training.forecasting.data.newest import index_newest
 from stagetune.training.forecasting.data.windows import Windows
@@ -104,7 +104,7 @@ def stage_in_plan(config, *overrides):
 @pytest.mark.parametrize(("share", "span", "first_row"), [(0.01, None, 225), (1, None, 2), (1, "14w", 230)])
 def test_a_refit_takes_each_symbols_last_window_however_short_it_is(first_week, tmp_path, share, span, first_row):
     bars, buckets = (Path(stage(first_week[2], name).path) for name in ("cache-data", "build-buckets"))
-    bars, index = Bars(bars), WindowIndex.read(buckets)
+    bars, index = CachedBars(bars), WindowIndex.read(buckets)
     assert index_newest(bars, index, index.periods["train"].last, share, span, tmp_path / "index")
     windows = Windows(bars, tmp_path / "index", "train")
     rows = windows.rows(windows.buckets[0], np.arange(windows.buckets[0].size))

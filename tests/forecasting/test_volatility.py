@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from stagetune.training.forecasting.model.calibration import NORMAL_SCORES, QUANTILES
+from stagetune.training.forecasting.model.quantiles import NORMAL_SCORES, QUANTILES
 from stagetune.training.forecasting.model.volatility import Volatility
 from stagetune.training.forecasting.scoring.metrics import pinball
 from tests.forecasting.made_up import bars_around, cached, walk

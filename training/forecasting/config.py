@@ -1,6 +1,5 @@
 """The forecasting recipe's settings."""
 
-import re
 from datetime import date, datetime
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -17,6 +16,7 @@ from stagetune.training.config.schema import (
     Training,
 )
 from stagetune.training.config.values import SCRATCH, Location, is_url, locate_model
+from stagetune.training.forecasting.data.times import SPAN
 from stagetune.training.forecasting.families import DEFAULT_PREDICTOR, family_of
 from stagetune.training.forecasting.limits import (
     LONGEST_LOOKBACK,
@@ -31,8 +31,6 @@ from stagetune.training.forecasting.reading.settings import BarSettings
 
 RECIPE_NAME = "kronos"
 """What configs, stores and model cards call this recipe."""
-
-SPAN = re.compile(r"(\d+)\s*(min|h|d|w|mo|y)")
 
 
 def _split_size(value: object) -> object:

@@ -10,10 +10,11 @@ import pytest
 
 from stagetune.training.base.errors import InputError, StagetuneError
 from stagetune.training.forecasting.commands.inspect import repairs_panel
+from stagetune.training.forecasting.data.bars import CachedBars
 from stagetune.training.forecasting.reading import pieces, spill
 from stagetune.training.forecasting.reading.containers import delimited
 from stagetune.training.forecasting.reading.settings import READER_VERSION, Reading, is_price_file
-from stagetune.training.forecasting.stages.cache_data import Bars, cache_data
+from stagetune.training.forecasting.stages.cache_data import cache_data
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.loading import config_from_overrides, load_config
 from stagetune.training.recipes import RECIPES
@@ -47,7 +48,7 @@ def test_the_output_changes_only_with_the_version(tmp_path):
     write(tmp_path / "data/B.csv", HEADER + "2024-01-03,2,1,3,2.5,\n2024-01-02,1,2,1,2,10\n2024-01-04,,2,1,2,10\n")
     write(tmp_path / "data/A.csv", "Datum;Open;High;Low;Close;Vol.\n20.02.2024;1,5;2,5;1,25;2;1,5K\n")
     digest, events = run(tmp_path)
-    bars = Bars(tmp_path / "output")
+    bars = CachedBars(tmp_path / "output")
     assert (bars.symbols, bars.offsets.tolist()) == (["A", "B"], [0, 1, 3])
     assert bars.times.astype("M8[D]").astype(str).tolist() == ["2024-02-20", "2024-01-02", "2024-01-03"]
     assert bars.values.tolist() == [[1.5, 2.5, 1.25, 2, 1500, 2718.75], [1, 2, 1, 2, 10, 15], [2, 3, 1, 2.5, 0, 0]]
@@ -87,7 +88,7 @@ def test_a_file_rewritten_after_hashing_is_not_remembered(folder):
         run(folder, lambda: write(folder / "data/A.csv", as_csv(made_up(seed=9))))
     write(folder / "data/A.csv", original)
     run(folder)
-    assert Bars(folder / "output").values[:30, 3].tolist() == made_up(seed=1).close.tolist()
+    assert CachedBars(folder / "output").values[:30, 3].tolist() == made_up(seed=1).close.tolist()
 
 
 def test_chunk_sizes_do_not_change_the_result(tmp_path, monkeypatch):
@@ -95,7 +96,7 @@ def test_chunk_sizes_do_not_change_the_result(tmp_path, monkeypatch):
     table = pd.concat(frames).sample(frac=1, random_state=0)
     write(tmp_path / "data/long.csv", table.to_csv(index=False))
     whole, _ = run(tmp_path)
-    assert np.array_equal(Bars(tmp_path / "output").values[:, :5], pd.concat(frames)[COLUMNS[1:]])
+    assert np.array_equal(CachedBars(tmp_path / "output").values[:, :5], pd.concat(frames)[COLUMNS[1:]])
     shutil.rmtree(tmp_path / "cache")
     for module, name in [(delimited, "_ARROW_BLOCK"), (spill, "_GROUP_ROWS"), (pieces, "_CHUNK")]:
         monkeypatch.setattr(module, name, 2000 if module is delimited else 70)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from stagetune.training.forecasting.data.bars import Bars, writing_bars
+from stagetune.training.forecasting.data.bars import CachedBars, writing_bars
 from stagetune.training.forecasting.data.jumps import find_breaks
 from stagetune.training.forecasting.reading.settings import FIELDS, PRICES
 from tests.forecasting.bars.support import as_csv, assert_same, made_up, read, repairs, write
@@ -76,7 +76,7 @@ def test_cached_bars_give_their_breaks_by_row(tmp_path, setting, jumps):
             writer.add(symbol, bars.timestamp.to_numpy(), bars[list(FIELDS)].to_numpy())
     if setting is None:  # as the first release wrote it
         (tmp_path / "symbols.json").write_text(json.dumps({"symbols": ["A", "B"], "offsets": [0, 60, 120]}))
-    cached = Bars(tmp_path)
+    cached = CachedBars(tmp_path)
     assert (cached.jumps.tolist(), cached.bad_prints.tolist()) == (jumps, [7])
     assert (cached.clocks, cached.adjusted) == ([None, None], False)
 

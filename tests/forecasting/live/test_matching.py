@@ -5,7 +5,7 @@ import pytest
 from stagetune import InputError
 from stagetune.training.forecasting.commands.tables.matching import matched
 from stagetune.training.forecasting.commands.tables.reading import read_tables
-from stagetune.training.forecasting.data.bars import Bars, writing_bars
+from stagetune.training.forecasting.data.bars import CachedBars, writing_bars
 from stagetune.training.forecasting.data.clock import Clock
 from stagetune.training.forecasting.reading.settings import FIELDS, Reading
 from tests.forecasting.made_up import walk
@@ -36,7 +36,7 @@ def match(tmp_path):
             for symbol, frame in frames.items():
                 writer.add(symbol, frame.timestamp.to_numpy(), frame.reindex(columns=FIELDS, fill_value=0).to_numpy())
             writer.clocks = dict.fromkeys(frames, Clock(zone)) if zone else {}
-        return matched(read_tables([table], Reading(), signals=True), Bars(tmp_path))
+        return matched(read_tables([table], Reading(), signals=True), CachedBars(tmp_path))
 
     return run
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from stagetune.training.forecasting.model.calibration import NORMAL_SCORES, quantile_columns
+from stagetune.training.forecasting.model.quantiles import NORMAL_SCORES, quantile_columns
 from stagetune.training.forecasting.model.volatility import Volatility
 from stagetune.training.forecasting.scoring.outcomes import with_outcomes
 from stagetune.training.forecasting.scoring.panels import group_table, skill_panels

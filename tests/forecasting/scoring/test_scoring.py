@@ -5,14 +5,13 @@ import pytest
 
 from stagetune.training.config.schema import Promote
 from stagetune.training.forecasting.model.calibration import (
-    NORMAL_SCORES,
     PATH_COUNTS,
-    QUANTILES,
     Calibration,
     fair_crps,
     sample_quantiles,
     stretched,
 )
+from stagetune.training.forecasting.model.quantiles import NORMAL_SCORES, QUANTILES
 from stagetune.training.forecasting.scoring.metrics import correlations, hit_rate, row_scores
 from stagetune.training.forecasting.scoring.significance import Blocks, compare_losses
 

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 
 from stagetune.training.forecasting.config import ForecastConfig
-from stagetune.training.forecasting.data.bars import Bars, writing_bars
+from stagetune.training.forecasting.data.bars import CachedBars, writing_bars
 from stagetune.training.forecasting.data.index import WindowIndex
 from stagetune.training.forecasting.data.windows import Windows
 from stagetune.training.forecasting.stages.build_buckets import build_buckets
@@ -27,7 +27,7 @@ class Built:
         config = ForecastConfig.model_validate({"name": "test", "data": {"path": "unused", **data}})
         build_buckets(Job(config, self.folder, folder, {"cache-data": cache}, emit=events.append))
         self.warnings = [event["message"] for event in events if event["kind"] == "warning"]
-        self.bars, self.index = Bars(cache), WindowIndex.read(self.folder)
+        self.bars, self.index = CachedBars(cache), WindowIndex.read(self.folder)
 
     def windows(self, split):
         return Windows(self.bars, self.folder, split)

@@ -8,14 +8,14 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from stagetune.training.forecasting.config import forecast_config
-from stagetune.training.forecasting.data.bars import Bars
+from stagetune.training.forecasting.data.bars import CachedBars
 from stagetune.training.forecasting.stages.cache_data import cache_data
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.plan import Plan
 
 
 @contextmanager
-def current_bars(plan: Plan, **reading: object) -> Iterator[Bars]:
+def current_bars(plan: Plan, **reading: object) -> Iterator[CachedBars]:
     """Only files that have changed since a run, or since the last call, are parsed.
 
     `reading` changes keys of the config's `data`. Such bars are not cached, since they would push the others out.
@@ -28,8 +28,8 @@ def current_bars(plan: Plan, **reading: object) -> Iterator[Bars]:
         cache = plan.cache if is_cached else Path(folder)
         files = {"data": plan.data["data"].files or ()}
         cache_data(Job(config.model_copy(update={"data": data}), Path(folder), cache, files=files))
-        yield Bars(Path(folder))
+        yield CachedBars(Path(folder))
 
 
-def last_times(bars: Bars) -> dict[str, np.datetime64]:
+def last_times(bars: CachedBars) -> dict[str, np.datetime64]:
     return dict(zip(bars.symbols, bars.times[bars.offsets[1:] - 1], strict=True))

@@ -11,7 +11,7 @@ from stagetune.training.config.overrides import apply_overrides
 from stagetune.training.config.select import flatten
 from stagetune.training.forecasting.commands.inspect import survey
 from stagetune.training.forecasting.config import ForecastConfig
-from stagetune.training.forecasting.reading.cells.dates import DAY, HOUR
+from stagetune.training.forecasting.data.times import DAY, HOUR
 from stagetune.training.forecasting.reading.summary import notes
 
 _WINDOWS = ((28 * DAY, 36, 3), (7 * DAY, 52, 4), (DAY, 90, 10), (HOUR, 120, 12), (0, 240, 24))

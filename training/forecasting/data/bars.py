@@ -1,7 +1,7 @@
-"""The output of cache-data: every symbol's bars in two memory-mapped arrays."""
+"""Every symbol's bars, and the two memory-mapped arrays in which cache-data keeps them."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import astuple
 from functools import cached_property
@@ -13,7 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagetune.training.forecasting.data.clock import Clock
-from stagetune.training.forecasting.data.jumps import Breaks, Jumps, find_breaks
+from stagetune.training.forecasting.data.jumps import Jumps
+from stagetune.training.forecasting.data.series import Floats, Rows, Series
+from stagetune.training.forecasting.data.times import Times
 
 TIME = np.dtype("<M8[us]")
 VALUE = np.dtype("<f8")  # float32 cannot hold the cents of a price of 200,000
@@ -21,46 +23,52 @@ _INDEX, _TIMES, _VALUES = "symbols.json", "times.npy", "values.npy"
 
 
 class Bars:
-    """Sorted by symbol, then by time. Symbol `i` has the rows from `offsets[i]` up to `offsets[i + 1]`.
+    """Several symbols' series: `bars["AAPL"]`, `"AAPL" in bars`, `for series in bars`."""
 
-    `values` has the columns open, high, low, close, volume and amount. All are finite; prices may be zero or less.
-    `times` is the local clock, and rises strictly within a symbol.
-    """
+    def __init__(self, series: Iterable[Series], adjusted: bool = False) -> None:
+        self._series = {own.symbol: own for own in series}
+        self.symbols = list(self._series)
+
+        self.adjusted = adjusted
+        """Whether any price differs from the one that traded."""
+
+    def __getitem__(self, symbol: str) -> Series:
+        return self._series[symbol]
+
+    def __contains__(self, symbol: object) -> bool:
+        return symbol in self._series
+
+    def __iter__(self) -> Iterator[Series]:
+        return iter(self._series.values())
+
+    def __len__(self) -> int:
+        return len(self._series)
+
+
+class CachedBars(Bars):
+    """The output of cache-data. The index of windows counts rows of its flat arrays, to gather across symbols."""
 
     def __init__(self, folder: Path) -> None:
         index = json.loads((folder / _INDEX).read_bytes())
-        self.symbols: list[str] = index["symbols"]
-        self.offsets: NDArray[np.int64] = np.array(index["offsets"], dtype=np.int64)
-        self.values: NDArray[np.float64] = np.load(folder / _VALUES, mmap_mode="r")
-        self.times: NDArray[np.datetime64] = np.load(folder / _TIMES, mmap_mode="r")
-
-        self.adjusted: bool = index.get("adjusted", False)
-        """Whether any price differs from the one that traded."""
-
-        clocks = index.get("clocks", {})
-        self.clocks = [_clock(*clocks[symbol]) if symbol in clocks else None for symbol in self.symbols]
-        """For each symbol, where its files or `data.timezone` say."""
-
-        self._jumps: Jumps = index.get("jumps", "ask")
-
-    @property
-    def jumps(self) -> NDArray[np.int64]:
-        """The rows at which an unexplained jump lands, in order."""
-        return self._breaks.jumps
-
-    @property
-    def bad_prints(self) -> NDArray[np.int64]:
-        """The rows whose open or close is a stray, in order."""
-        return self._breaks.bad_prints
+        self.offsets: Rows = np.array(index["offsets"], dtype=np.int64)
+        self.values: Floats = np.asarray(np.load(folder / _VALUES, mmap_mode="r"))
+        self.times: Times = np.asarray(np.load(folder / _TIMES, mmap_mode="r"))
+        clocks = {symbol: _clock(*clock) for symbol, clock in index["clocks"].items()}
+        series = (
+            Series(symbol, self.times[first:end], self.values[first:end], clocks.get(symbol), index["jumps"])
+            for symbol, (first, end) in zip(index["symbols"], pairwise(self.offsets), strict=True)
+        )
+        super().__init__(series, index["adjusted"])
+        self.clocks = [own.clock for own in self]
 
     @cached_property
-    def _breaks(self) -> Breaks:
-        jumps, bad_prints = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
-        for start, end in pairwise(self.offsets):
-            found = find_breaks(np.asarray(self.values[start:end]), self._jumps)
-            jumps.append(start + found.jumps)
-            bad_prints.append(start + found.bad_prints)
-        return Breaks(np.concatenate(jumps), np.concatenate(bad_prints))
+    def jumps(self) -> Rows:
+        """The rows at which an unexplained jump lands, in order."""
+        return np.concatenate([first + own.breaks.jumps for first, own in zip(self.offsets, self, strict=False)])
+
+    @cached_property
+    def bad_prints(self) -> Rows:
+        return np.concatenate([first + own.breaks.bad_prints for first, own in zip(self.offsets, self, strict=False)])
 
 
 def _clock(zone: str | None, offsets: list[int], changes: list[int]) -> Clock:

@@ -6,9 +6,8 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
+from stagetune.training.forecasting.data.times import Times
 from stagetune.training.forecasting.data.zones import converted
-
-Times = NDArray[np.datetime64]
 
 
 @dataclass(frozen=True)

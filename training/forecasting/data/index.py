@@ -1,23 +1,15 @@
 """What build-buckets leaves behind: the windows' sizes, the splits' periods, and an index of windows."""
 
-from datetime import datetime, time
+from datetime import datetime
 from pathlib import Path
 from typing import Literal, Self
 
-import numpy as np
 from pydantic import BaseModel
 
+from stagetune.training.forecasting.data.times import format_time
 from stagetune.training.pipeline.scores import SplitName
 
 _SUMMARY_FILE = "layout.json"
-
-
-def format_time(when: datetime | np.datetime64) -> str:
-    """A time as people write it: the start or end of a day, and zero seconds, are left out."""
-    moment: datetime = np.array(when, "datetime64[us]").item()
-    if moment.time() in (time.min, time.max):
-        return moment.date().isoformat()
-    return moment.isoformat(" ", "seconds" if moment.second else "minutes")
 
 
 class Period(BaseModel):

@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from stagetune.training.engine.randomness import Ids
-from stagetune.training.forecasting.data.bars import Bars
+from stagetune.training.forecasting.data.bars import CachedBars
 from stagetune.training.forecasting.data.index import Period, WindowIndex, index_file
-from stagetune.training.forecasting.data.splits import span_before
+from stagetune.training.forecasting.data.times import span_before
 from stagetune.training.forecasting.data.unbroken import unbroken_offsets
 
 
 def index_newest(
-    bars: Bars, splits: WindowIndex, learnt: datetime, share: float, span: str | None, folder: Path
+    bars: CachedBars, splits: WindowIndex, learnt: datetime, share: float, span: str | None, folder: Path
 ) -> bool:
     """Indexes `share` of the windows that end after `learnt`, each symbol's last among them. False if there is none.
 

@@ -10,14 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagetune.training.engine.randomness import Ids, derive_seed, uniform
-from stagetune.training.forecasting.data.bars import Bars
+from stagetune.training.forecasting.data.bars import CachedBars
 from stagetune.training.forecasting.data.index import WindowIndex, index_file
+from stagetune.training.forecasting.data.series import CLOSE
 from stagetune.training.forecasting.data.spacing import measure
-from stagetune.training.forecasting.data.splits import Times, trading_calendar
+from stagetune.training.forecasting.data.splits import trading_calendar
+from stagetune.training.forecasting.data.times import Times
 from stagetune.training.forecasting.data.unbroken import unbroken_offsets
 from stagetune.training.pipeline.scores import SplitName
 
-CLOSE = 3
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio, whose multiples are the most evenly spread
 _FEWEST_DATES = 40  # the test needs many dates more than it needs many symbols on each
 
@@ -40,7 +41,7 @@ class Origins:
         return self.times > np.datetime64(time or datetime.min)
 
 
-def scorable_rows(bars: Bars, index: Ids, lookbacks: Sequence[int], horizon: int) -> Iterator[Ids]:
+def scorable_rows(bars: CachedBars, index: Ids, lookbacks: Sequence[int], horizon: int) -> Iterator[Ids]:
     """For each series of the shortest lookback's index, the origins around which returns exist and are not all zero."""
     for offset, (start, count) in zip(unbroken_offsets(bars), index, strict=False):
         rows = start + lookbacks[0] + np.arange(count)
@@ -56,7 +57,7 @@ def scorable_rows(bars: Bars, index: Ids, lookbacks: Sequence[int], horizon: int
 
 
 def choose_origins(
-    bars: Bars, buckets: Path, split: SplitName, wanted: int, after: datetime | None = None
+    bars: CachedBars, buckets: Path, split: SplitName, wanted: int, after: datetime | None = None
 ) -> Origins | None:
     """Evenly spread dates, with about as many symbols on each. None if the split has no origin later than `after`.
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from stagetune.training.forecasting.data.splits import Times
+from stagetune.training.forecasting.data.times import Times
 from stagetune.training.forecasting.data.timetable import is_intraday, usual_step
 
 Stamp = Literal["start", "start, and the close", "end", "full end"]

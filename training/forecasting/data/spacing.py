@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from stagetune.training.forecasting.reading.cells.dates import DAY, HOUR, MINUTE, SECOND
+from stagetune.training.forecasting.data.times import DAY, HOUR, MINUTE, SECOND
 
 _LONG_WEEKEND = 4 * DAY + HOUR
 _STEADY = 4  # equal steps in a row, as Monday to Friday has

@@ -1,19 +1,14 @@
 """Where the validation and test splits start. The times are the same for every symbol."""
 
 from collections.abc import Sequence
-from datetime import datetime
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from stagetune.training.forecasting.config import SPAN, TimeSplit
-
-Times = NDArray[np.datetime64]
+from stagetune.training.forecasting.data.times import SPAN, Times, span_before
 
 AUTO_SHARE = 0.1
 AUTO_HORIZONS = 30
-_UNITS = {"min": "minutes", "h": "hours", "d": "days", "w": "weeks", "mo": "months", "y": "years"}
 _MERGE_ROWS = 1_000_000
 
 
@@ -35,11 +30,13 @@ def _merged(pieces: Sequence[Times]) -> Times:
     return distinct
 
 
-def split_starts(series: Sequence[Times], calendar: Times, split: TimeSplit, horizon: int) -> tuple[int, int]:
+def split_starts(
+    series: Sequence[Times], calendar: Times, validation: float | str, test: float | str, horizon: int
+) -> tuple[int, int]:
     """Places in the calendar. Each split is measured back from where the next one starts."""
     auto = _auto_length(series, calendar, horizon)
-    test = _start(split.test, calendar, len(calendar), auto)
-    return _start(split.validation, calendar, test, auto), test
+    test_start = _start(test, calendar, len(calendar), auto)
+    return _start(validation, calendar, test_start, auto), test_start
 
 
 def _auto_length(series: Sequence[Times], calendar: Times, horizon: int) -> int:
@@ -64,16 +61,3 @@ def span_start(calendar: Times, span: str | None) -> int:
     if not span or not len(calendar):
         return 0
     return int(np.searchsorted(calendar, np.datetime64(span_before(calendar[-1].item(), span), "us"), side="right"))
-
-
-def span_offset(span: str, times: int = 1) -> pd.DateOffset:
-    count, unit = SPAN.findall(span)[0]
-    return pd.DateOffset(**{_UNITS[unit]: times * int(count)})
-
-
-def span_before(moment: datetime, span: str) -> datetime:
-    try:
-        earlier: datetime = (pd.Timestamp(moment) - span_offset(span)).to_pydatetime()
-    except (OverflowError, ValueError):  # further back than a timestamp can go
-        return datetime.min
-    return earlier

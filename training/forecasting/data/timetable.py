@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from stagetune.training.base.errors import InputError
-from stagetune.training.forecasting.data.splits import Times
+from stagetune.training.forecasting.data.times import Times
 from stagetune.training.forecasting.reading.cells.dates import LAST_YEAR
 
 _DAY = np.timedelta64(1, "D")

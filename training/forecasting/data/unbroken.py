@@ -3,14 +3,14 @@
 import numpy as np
 
 from stagetune.training.engine.randomness import Ids
-from stagetune.training.forecasting.data.bars import Bars
-from stagetune.training.forecasting.model.calibration import Floats
+from stagetune.training.forecasting.data.bars import CachedBars
+from stagetune.training.forecasting.data.series import Floats
 
 _OPEN, _CLOSE, _VOLUME = 0, 3, 4
 
 
-def unbroken_offsets(bars: Bars) -> Ids:
-    """Like `Bars.offsets`, where each unexplained jump starts a series too."""
+def unbroken_offsets(bars: CachedBars) -> Ids:
+    """Like `CachedBars.offsets`, where each unexplained jump starts a series too."""
     offsets: Ids = np.union1d(bars.offsets, bars.jumps)
     return offsets
 

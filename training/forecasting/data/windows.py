@@ -8,10 +8,10 @@ import torch
 
 from stagetune.training.engine.buckets import Bucket
 from stagetune.training.engine.randomness import Ids
-from stagetune.training.forecasting.data.bars import Bars
+from stagetune.training.forecasting.data.bars import CachedBars
 from stagetune.training.forecasting.data.index import WindowIndex, index_file
-from stagetune.training.forecasting.data.splits import Times
-from stagetune.training.forecasting.model.calibration import Floats
+from stagetune.training.forecasting.data.series import Floats
+from stagetune.training.forecasting.data.times import Times
 from stagetune.training.pipeline.scores import SplitName
 
 HELD_OUT_WINDOWS = 512
@@ -30,7 +30,7 @@ class WindowBatch:
 class Windows:
     """One split's windows, by bucket and id. With `limit`, only about that many, evenly spread."""
 
-    def __init__(self, bars: Bars, folder: Path, split: SplitName, limit: int | None = None) -> None:
+    def __init__(self, bars: CachedBars, folder: Path, split: SplitName, limit: int | None = None) -> None:
         self._bars = bars
         self._index = index = WindowIndex.read(folder)
         self._indexes: dict[str, tuple[Ids, Ids]] = {}

@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 import numpy as np
 from numpy.typing import NDArray
 
-from stagetune.training.forecasting.reading.cells.dates import HOUR, MINUTE
+from stagetune.training.forecasting.data.times import HOUR, MINUTE
 
 # CST, IST and BST each name several zones, so they are not here.
 _HOURS = {"UTC": 0, "GMT": 0, "EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "MSK": 3}

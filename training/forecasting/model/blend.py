@@ -5,7 +5,8 @@ from typing import Self
 import numpy as np
 from pydantic import BaseModel
 
-from stagetune.training.forecasting.model.calibration import BANDS, MEDIAN, QUANTILES, Floats, for_steps, rounded
+from stagetune.training.forecasting.data.series import Floats
+from stagetune.training.forecasting.model.quantiles import BANDS, MEDIAN, QUANTILES, for_steps, rounded
 from stagetune.training.forecasting.scoring.metrics import pinball
 from stagetune.training.forecasting.scoring.significance import Blocks
 

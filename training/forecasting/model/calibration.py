@@ -9,42 +9,17 @@ split. A few paths give a noisier median and spread than many, so widths are fit
 """
 
 import math
-from statistics import NormalDist
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import BaseModel
 
-Floats = NDArray[np.float64]
-
-QUANTILES = (1, 5, 25, 50, 75, 95, 99)
-MEDIAN = QUANTILES.index(50)
-NORMAL_SCORES = np.array([NormalDist().inv_cdf(quantile / 100) for quantile in QUANTILES])
-BANDS = {50: (2, 4), 90: (1, 5), 98: (0, 6)}
-"""Each band's ends, as places in QUANTILES."""
+from stagetune.training.forecasting.data.series import Floats
+from stagetune.training.forecasting.model.quantiles import BANDS, QUANTILES, for_steps, rounded
 
 PATH_COUNTS = (16, 8, 4, 2, 1)
 _LEAST_BLEND = 0.01
 _OUTER_WIDTH = 1.67  # the 98% band over the 90% band, for Student's t with 5 degrees of freedom
 _STRETCHES = 2.0 ** (np.arange(-16, 33) / 8)
-
-
-def quantile_columns(prefix: str = "close") -> list[str]:
-    return [f"{prefix}_q{quantile:02}" for quantile in QUANTILES]
-
-
-def between_quantiles(score: float) -> Floats:
-    """Weights on QUANTILES that give the quantile at another normal score. They are exact for a normal."""
-    below = int(np.clip(np.searchsorted(NORMAL_SCORES, score) - 1, 0, len(QUANTILES) - 2))
-    share = (score - NORMAL_SCORES[below]) / (NORMAL_SCORES[below + 1] - NORMAL_SCORES[below])
-    weights = np.zeros(len(QUANTILES))
-    weights[below : below + 2] = 1 - share, share
-    return weights
-
-
-def walk_spread(moves: Floats, steps: int) -> Floats:
-    spread: Floats = moves[:, None] * np.sqrt(np.arange(1, steps + 1))
-    return spread
 
 
 def sample_quantiles(closes: Floats) -> Floats:
@@ -127,11 +102,3 @@ class Calibration(BaseModel):
 def _spread(closes: Floats, walk: Floats, blend: Floats) -> Floats:
     spread: Floats = np.sqrt(closes.var(1) + blend * walk**2)
     return spread
-
-
-def for_steps(values: list[float], steps: int) -> Floats:
-    return np.array(values)[np.minimum(np.arange(steps), len(values) - 1)]
-
-
-def rounded(values: Floats) -> list[float]:
-    return [float(f"{value:.5g}") for value in values]

@@ -13,10 +13,10 @@ import torch
 
 from stagetune.training.base.errors import InputError
 from stagetune.training.engine.randomness import derive_seed
-from stagetune.training.forecasting.data.splits import Times
+from stagetune.training.forecasting.data.series import Floats
+from stagetune.training.forecasting.data.times import Times
 from stagetune.training.forecasting.data.windows import WindowBatch
 from stagetune.training.forecasting.families import family_of
-from stagetune.training.forecasting.model.calibration import Floats
 from stagetune.training.forecasting.model.card import Card
 from stagetune.training.forecasting.model.family import part_folder
 

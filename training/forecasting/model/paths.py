@@ -5,8 +5,8 @@ from statistics import NormalDist
 import numpy as np
 
 from stagetune.training.engine.randomness import Ids, derive_seed, uniform
-from stagetune.training.forecasting.data.origins import CLOSE
-from stagetune.training.forecasting.model.calibration import Floats, between_quantiles
+from stagetune.training.forecasting.data.series import CLOSE, Floats
+from stagetune.training.forecasting.model.quantiles import between_quantiles
 
 
 def paths_through(quantiles: Floats, count: int, seed: int, identities: Ids) -> Floats:

@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from stagetune.training.forecasting.data.splits import Times
-from stagetune.training.forecasting.model.calibration import Floats, rounded
+from stagetune.training.forecasting.data.series import Floats
+from stagetune.training.forecasting.data.times import Times
+from stagetune.training.forecasting.model.quantiles import rounded
 
 Kinds = NDArray[np.int64]
 

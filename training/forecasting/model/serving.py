@@ -4,11 +4,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from stagetune.training.forecasting.data.origins import CLOSE, typical_move
-from stagetune.training.forecasting.model.calibration import Calibration, stretched, walk_spread
+from stagetune.training.forecasting.data.origins import typical_move
+from stagetune.training.forecasting.data.series import CLOSE
+from stagetune.training.forecasting.model.calibration import Calibration, stretched
 from stagetune.training.forecasting.model.card import Card
 from stagetune.training.forecasting.model.network import Distribution, History
 from stagetune.training.forecasting.model.paths import paths_through, whole_bars
+from stagetune.training.forecasting.model.targets import walk_spread
 
 
 def serve(

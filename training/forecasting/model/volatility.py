@@ -15,11 +15,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 from pydantic import BaseModel
 
 from stagetune.training.engine.randomness import Ids
-from stagetune.training.forecasting.data.bars import Bars
-from stagetune.training.forecasting.data.origins import CLOSE
-from stagetune.training.forecasting.data.splits import Times
+from stagetune.training.forecasting.data.bars import CachedBars
+from stagetune.training.forecasting.data.series import CLOSE, Floats
+from stagetune.training.forecasting.data.times import Times
 from stagetune.training.forecasting.data.unbroken import unbroken_offsets
-from stagetune.training.forecasting.model.calibration import MEDIAN, QUANTILES, Floats, rounded
+from stagetune.training.forecasting.model.quantiles import MEDIAN, QUANTILES, rounded
 from stagetune.training.forecasting.model.seasons import Seasons
 
 if TYPE_CHECKING:  # it imports torch
@@ -68,7 +68,7 @@ class Volatility(BaseModel):
         return quantiles
 
     @classmethod
-    def fit(cls, bars: Bars, horizon: int, until: datetime, since: datetime = datetime.min) -> Self:
+    def fit(cls, bars: CachedBars, horizon: int, until: datetime, since: datetime = datetime.min) -> Self:
         """On the bars of that period alone, which must have some."""
         series = list(_training_series(bars, since, until))
         seasons = Seasons.fit([(times, _moves(values, _is_positive(values))[:2].mean(0)) for times, values in series])
@@ -94,7 +94,7 @@ class Volatility(BaseModel):
         return cls(seasons=seasons, weights=[fit[0] for fit in fits], shape=[fit[1] for fit in fits])
 
 
-def _training_series(bars: Bars, since: datetime, until: datetime) -> Iterator[tuple[Times, Floats]]:
+def _training_series(bars: CachedBars, since: datetime, until: datetime) -> Iterator[tuple[Times, Floats]]:
     """The newest bars of as many unbroken series as `_MOST_BARS` has room for."""
     spans = []
     for start, end in pairwise(unbroken_offsets(bars)):

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.data.sessions import Sessions, days_of, sessions_of
-from stagetune.training.forecasting.data.splits import Times
+from stagetune.training.forecasting.data.times import Times
 from stagetune.training.forecasting.data.timetable import (
     check_reach,
     future_times,

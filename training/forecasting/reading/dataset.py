@@ -14,8 +14,8 @@ from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.data.clock import Clock
 from stagetune.training.forecasting.data.jumps import breaks_in, may_break, path_of, split_factors
 from stagetune.training.forecasting.data.spacing import measure
+from stagetune.training.forecasting.data.times import DAY
 from stagetune.training.forecasting.data.zones import converted, offsets_in
-from stagetune.training.forecasting.reading.cells.dates import DAY
 from stagetune.training.forecasting.reading.cutoff import ALL_LATER
 from stagetune.training.forecasting.reading.instruments import side_series
 from stagetune.training.forecasting.reading.pieces import (

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from stagetune.training.base.errors import InputError
 from stagetune.training.files.text import open_text
-from stagetune.training.forecasting.data.splits import Times
+from stagetune.training.forecasting.data.times import Times
 from stagetune.training.forecasting.reading.cells.ambiguity import BadCell, StartOver, shown
 from stagetune.training.forecasting.reading.cells.times import UNREAD, TimeReader
 from stagetune.training.forecasting.reading.settings import Reading

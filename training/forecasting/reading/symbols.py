@@ -13,7 +13,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from stagetune.training.files.packing import plain_name
-from stagetune.training.forecasting.reading.cells.dates import DAY, parse_moment
+from stagetune.training.forecasting.data.times import DAY
+from stagetune.training.forecasting.reading.cells.dates import parse_moment
 from stagetune.training.forecasting.reading.spill import ParsedTable
 
 _SUFFIX = re.compile(

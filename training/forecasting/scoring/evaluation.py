@@ -7,9 +7,9 @@ from typing import Literal, Self
 import pandas as pd
 from pydantic import BaseModel
 
-from stagetune.training.forecasting.data.index import format_time
-from stagetune.training.forecasting.model.calibration import quantile_columns
+from stagetune.training.forecasting.data.times import format_time
 from stagetune.training.forecasting.model.lineage import Lineage, latest
+from stagetune.training.forecasting.model.quantiles import quantile_columns
 from stagetune.training.forecasting.scoring.fans import Fan
 from stagetune.training.forecasting.scoring.scorecard import Scorecard
 from stagetune.training.pipeline.scores import Comparison

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from pydantic import BaseModel
 
-from stagetune.training.forecasting.data.index import format_time
-from stagetune.training.forecasting.data.origins import CLOSE
-from stagetune.training.forecasting.model.calibration import BANDS, QUANTILES, Floats
+from stagetune.training.forecasting.data.series import CLOSE, Floats
+from stagetune.training.forecasting.data.times import format_time
+from stagetune.training.forecasting.model.quantiles import BANDS, QUANTILES
 from stagetune.training.report.panel import ACCENT, INK, SECOND, figure, png
 
 if TYPE_CHECKING:  # it imports torch, which a cached run does without

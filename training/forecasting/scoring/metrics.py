@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from stagetune.training.engine.randomness import Ids
-from stagetune.training.forecasting.model.calibration import BANDS, QUANTILES, Floats, between_quantiles
+from stagetune.training.forecasting.data.series import Floats
+from stagetune.training.forecasting.model.quantiles import BANDS, QUANTILES, between_quantiles
 
 PINBALL_QUANTILES = (5, 25, 50, 75, 95)
 BREACHES = {"below_01": 1, "below_05": 5, "above_95": 95, "above_99": 99}

@@ -4,14 +4,14 @@ import numpy as np
 import pandas as pd
 
 from stagetune.training.engine.randomness import Ids
-from stagetune.training.forecasting.data.bars import Bars
-from stagetune.training.forecasting.data.origins import CLOSE
+from stagetune.training.forecasting.data.bars import CachedBars
+from stagetune.training.forecasting.data.series import CLOSE, Floats
 from stagetune.training.forecasting.data.unbroken import spliced
-from stagetune.training.forecasting.model.calibration import QUANTILES, Floats, quantile_columns
+from stagetune.training.forecasting.model.quantiles import QUANTILES, quantile_columns
 from stagetune.training.forecasting.model.volatility import Volatility
 
 
-def with_outcomes(table: pd.DataFrame, bars: Bars, lookback: int, volatility: Volatility | None) -> pd.DataFrame:
+def with_outcomes(table: pd.DataFrame, bars: CachedBars, lookback: int, volatility: Volatility | None) -> pd.DataFrame:
     """The table, which has `symbol`, `origin`, `step` and `last_close`, with these columns:
 
     - `timestamp`: the time of the bar `step` bars after the origin. NaT if it, or the origin, is not among the bars.

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from stagetune.training.engine.randomness import Ids
-from stagetune.training.forecasting.model.calibration import NORMAL_SCORES, QUANTILES, Floats, quantile_columns
+from stagetune.training.forecasting.data.series import Floats
+from stagetune.training.forecasting.model.quantiles import NORMAL_SCORES, QUANTILES, quantile_columns
 from stagetune.training.forecasting.scoring.metrics import BREACHES, correlations, hit_rate, row_scores
 from stagetune.training.forecasting.scoring.significance import FEWEST_BLOCKS, Blocks, compare_losses, interval
 from stagetune.training.pipeline.scores import Comparison

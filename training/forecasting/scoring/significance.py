@@ -11,7 +11,7 @@ from statistics import NormalDist
 import numpy as np
 
 from stagetune.training.engine.randomness import Ids
-from stagetune.training.forecasting.model.calibration import Floats
+from stagetune.training.forecasting.data.series import Floats
 from stagetune.training.pipeline.bootstrap import RESAMPLES
 from stagetune.training.pipeline.scores import VERDICT_CONFIDENCE, Comparison
 

@@ -12,10 +12,11 @@ import numpy as np
 from stagetune.training.base.errors import InputError
 from stagetune.training.engine.randomness import Ids
 from stagetune.training.forecasting.config import DataSettings, ForecastConfig
-from stagetune.training.forecasting.data.bars import Bars
-from stagetune.training.forecasting.data.index import Period, WindowIndex, format_time, index_file
+from stagetune.training.forecasting.data.bars import CachedBars
+from stagetune.training.forecasting.data.index import Period, WindowIndex, index_file
 from stagetune.training.forecasting.data.origins import scorable_rows
-from stagetune.training.forecasting.data.splits import Times, span_start, split_starts, trading_calendar
+from stagetune.training.forecasting.data.splits import span_start, split_starts, trading_calendar
+from stagetune.training.forecasting.data.times import Times, format_time
 from stagetune.training.forecasting.data.unbroken import unbroken_offsets
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.scores import SplitName
@@ -25,11 +26,11 @@ _EXPLAIN_JUMPS = "give the files an adjusted close, or set data.jumps to splits 
 
 
 def build_buckets(job: Job[ForecastConfig]) -> None:
-    bars, data = Bars(job.inputs["cache-data"]), job.config.data
+    bars, data = CachedBars(job.inputs["cache-data"]), job.config.data
     offsets = np.asarray(bars.offsets, dtype=np.int64)
     series = [bars.times[first:end] for first, end in pairwise(offsets)]
     calendar = trading_calendar(series)
-    validation, test = split_starts(series, calendar, data.split, data.horizon)
+    validation, test = split_starts(series, calendar, data.split.validation, data.split.test, data.horizon)
     cuts = [span_start(calendar[:validation], data.train_window), validation, test, len(calendar)]
     edges = offsets[:-1, None] + np.array([_rows_before(times, calendar, cuts) for times in series])
 
@@ -98,7 +99,7 @@ def _by_split(counts: dict[SplitName, int]) -> str:
     return ", ".join(f"{count:,} {name}" for name, count in counts.items())
 
 
-def _a_jump(bars: Bars) -> str:
+def _a_jump(bars: CachedBars) -> str:
     row = bars.jumps[0]
     return f"{bars.symbols[np.searchsorted(bars.offsets, row, side='right') - 1]} at {format_time(bars.times[row])}"
 
@@ -136,7 +137,7 @@ def _empty_split(name: SplitName, times: Times, most: int, calendar: Times, data
     )
 
 
-def _require_returns(name: SplitName, bars: Bars, index: Ids, lookbacks: list[int], horizon: int) -> None:
+def _require_returns(name: SplitName, bars: CachedBars, index: Ids, lookbacks: list[int], horizon: int) -> None:
     if not any(len(rows) for rows in scorable_rows(bars, index, lookbacks, horizon)):
         raise InputError(
             f"no forecast in the {name} split can be scored: returns need closes that are above zero and that move",

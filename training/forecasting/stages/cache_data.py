@@ -4,14 +4,12 @@ from typing import Any
 
 from filelock import FileLock
 
-from stagetune.training.forecasting.data.bars import Bars, writing_bars
+from stagetune.training.forecasting.data.bars import writing_bars
 from stagetune.training.forecasting.reading.dataset import Dataset
 from stagetune.training.forecasting.reading.parallel import parse_on_every_core
 from stagetune.training.forecasting.reading.parse_cache import Parser, units
 from stagetune.training.forecasting.reading.summary import check_columns_were_found, notes, unused_columns, warnings
 from stagetune.training.pipeline.job import Job
-
-__all__ = ["Bars", "cache_data"]
 
 
 def cache_data(job: Job[Any]) -> None:

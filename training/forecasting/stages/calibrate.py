@@ -8,10 +8,11 @@ import numpy as np
 
 from stagetune.training.engine.world import World
 from stagetune.training.forecasting.config import ForecastConfig
-from stagetune.training.forecasting.data.bars import Bars
-from stagetune.training.forecasting.data.index import WindowIndex, format_time
+from stagetune.training.forecasting.data.bars import CachedBars
+from stagetune.training.forecasting.data.index import WindowIndex
 from stagetune.training.forecasting.data.origins import choose_origins
 from stagetune.training.forecasting.data.spacing import measure
+from stagetune.training.forecasting.data.times import format_time
 from stagetune.training.forecasting.families import family_of
 from stagetune.training.forecasting.model.blend import Blend
 from stagetune.training.forecasting.model.calibration import PATH_COUNTS, Calibration
@@ -29,7 +30,7 @@ _BARS_FOR_A_SIZE = 1000
 
 
 def calibrate(job: Job[ForecastConfig], world: World) -> None:
-    bars, buckets, data = Bars(job.inputs["cache-data"]), job.inputs["build-buckets"], job.config.data
+    bars, buckets, data = CachedBars(job.inputs["cache-data"]), job.inputs["build-buckets"], job.config.data
     index, family = WindowIndex.read(buckets), family_of(job.inputs["predictor"])
     parts = {part: part_folder(job.inputs[part], part) for part in family.parts}
     lineage = Lineage(used_until=index.periods["validation"].last)
@@ -89,7 +90,7 @@ def calibrate(job: Job[ForecastConfig], world: World) -> None:
         job.note(summary=summary, weights=card.blend.model_dump(exclude={"width"}))
 
 
-def last_bars(bars: Bars) -> dict[str, str]:
+def last_bars(bars: CachedBars) -> dict[str, str]:
     """By symbol. A later run is held against them before it may change what is served."""
     ends = bars.times[bars.offsets[1:] - 1].tolist()
     return {symbol: end.isoformat() for symbol, end in zip(bars.symbols, ends, strict=True)}
@@ -103,7 +104,7 @@ def _lineage(part: Path, family: Family, stated: date | None) -> Lineage:
     return lineage | Lineage(cutoff=stated or lineage.cutoff or family.cutoff(part))
 
 
-def _bar_sizes(bars: Bars) -> list[int]:
+def _bar_sizes(bars: CachedBars) -> list[int]:
     times = bars.times.view(np.int64)
     sizes = {measure(times[start:end][:_BARS_FOR_A_SIZE]).size for start, end in pairwise(bars.offsets)}
     return sorted(filter(None, sizes))

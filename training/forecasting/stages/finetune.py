@@ -9,7 +9,7 @@ from stagetune.training.engine.probe import probe
 from stagetune.training.engine.trainer import train
 from stagetune.training.engine.world import World
 from stagetune.training.forecasting.config import ForecastConfig
-from stagetune.training.forecasting.data.bars import Bars
+from stagetune.training.forecasting.data.bars import CachedBars
 from stagetune.training.forecasting.data.index import WindowIndex
 from stagetune.training.forecasting.data.windows import HELD_OUT_WINDOWS, TrainingData, Windows
 from stagetune.training.forecasting.families import family_of
@@ -59,7 +59,7 @@ def _start(job: Job[ForecastConfig], part: str) -> Start:
 
 
 def _training_data(job: Job[ForecastConfig], world: World) -> TrainingData:
-    bars, buckets = Bars(job.inputs["cache-data"]), job.inputs["build-buckets"]
+    bars, buckets = CachedBars(job.inputs["cache-data"]), job.inputs["build-buckets"]
     held_out = Windows(bars, buckets, "validation", HELD_OUT_WINDOWS)
     loss = getattr(job.config.predictor, "loss", None)  # the tokenizer's stage does not read it
     return TrainingData(Windows(bars, buckets, "train"), held_out, world.device, horizon_only=loss == "horizon")

@@ -13,9 +13,10 @@ from typing import Any
 from stagetune.training.engine.buckets import Sampler
 from stagetune.training.engine.world import World
 from stagetune.training.forecasting.config import ForecastConfig
-from stagetune.training.forecasting.data.bars import Bars
-from stagetune.training.forecasting.data.index import WindowIndex, format_time
+from stagetune.training.forecasting.data.bars import CachedBars
+from stagetune.training.forecasting.data.index import WindowIndex
 from stagetune.training.forecasting.data.newest import index_newest
+from stagetune.training.forecasting.data.times import format_time
 from stagetune.training.forecasting.data.windows import Windows
 from stagetune.training.forecasting.families import family_of
 from stagetune.training.forecasting.model.card import Card
@@ -43,7 +44,7 @@ def refit(job: Job[ForecastConfig], world: World) -> None:
         shutil.rmtree(job.output / "steps", ignore_errors=True)
         until = card.lineage.trained_until and format_time(card.lineage.trained_until)
         learnt = f"carried through {until}" if trained else "weights kept as they are"
-        bars = Bars(job.inputs["cache-data"])
+        bars = CachedBars(job.inputs["cache-data"])
         renewal = ", calibration renewed" if renewed else ""
         jumps = f", with no window across {counted(len(bars.jumps), 'unexplained jump')}" if len(bars.jumps) else ""
         job.note(summary=learnt + renewal + jumps, trained_until=until, last_bars=last_bars(bars))
@@ -70,7 +71,7 @@ def _train(job: Job[ForecastConfig], world: World, splits: Path, newest: Path) -
 
     Each bar that the champion has not learnt from gets as much training as each of its own did, but one pass at most.
     """
-    twin, bars, settings = job.inputs["model"], Bars(job.inputs["cache-data"]), job.config.predictor
+    twin, bars, settings = job.inputs["model"], CachedBars(job.inputs["cache-data"]), job.config.predictor
     index, sampler = WindowIndex.read(splits), Sampler(Windows(bars, splits, "train").buckets, settings, 0)
     share = min(1.0, sampler.total_steps / sampler.steps_per_epoch)
     learnt = Lineage.read(twin / "predictor").trained_until or index.periods["train"].last

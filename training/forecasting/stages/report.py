@@ -6,9 +6,10 @@ from datetime import datetime, timedelta
 
 from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.config import ForecastConfig
-from stagetune.training.forecasting.data.index import WindowIndex, format_time
+from stagetune.training.forecasting.data.index import WindowIndex
+from stagetune.training.forecasting.data.times import format_time
 from stagetune.training.forecasting.families import family_of
-from stagetune.training.forecasting.model.calibration import BANDS
+from stagetune.training.forecasting.model.quantiles import BANDS
 from stagetune.training.forecasting.reading.settings import is_price_file
 from stagetune.training.forecasting.scoring.evaluation import Evaluation, read_forecasts
 from stagetune.training.forecasting.scoring.fans import draw_fans

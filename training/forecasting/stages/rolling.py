@@ -9,12 +9,15 @@ import numpy as np
 from stagetune.training.base.errors import StagetuneError
 from stagetune.training.engine.world import World
 from stagetune.training.forecasting.config import ForecastConfig
-from stagetune.training.forecasting.data.bars import Bars
+from stagetune.training.forecasting.data.bars import CachedBars
 from stagetune.training.forecasting.data.index import WindowIndex
-from stagetune.training.forecasting.data.origins import CLOSE, Origins, typical_move
+from stagetune.training.forecasting.data.origins import Origins, typical_move
+from stagetune.training.forecasting.data.series import CLOSE, Floats
 from stagetune.training.forecasting.data.unbroken import spliced
-from stagetune.training.forecasting.model.calibration import QUANTILES, Calibration, Floats, walk_spread
+from stagetune.training.forecasting.model.calibration import Calibration
 from stagetune.training.forecasting.model.network import History, Network, Sampling
+from stagetune.training.forecasting.model.quantiles import QUANTILES
+from stagetune.training.forecasting.model.targets import walk_spread
 from stagetune.training.forecasting.model.volatility import Volatility
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.stage import CACHE_DATA, CACHE_DATA_CHAMPION
@@ -54,8 +57,8 @@ class RollingForecasts:
 def rolling_forecasts(
     job: Job[ForecastConfig], world: World, network: Network, origins: Origins, paths: int
 ) -> RollingForecasts:
-    bars, index = Bars(job.inputs[CACHE_DATA]), WindowIndex.read(job.inputs["build-buckets"])
-    own = Bars(job.inputs[CACHE_DATA_CHAMPION]) if CACHE_DATA_CHAMPION in job.inputs else bars
+    bars, index = CachedBars(job.inputs[CACHE_DATA]), WindowIndex.read(job.inputs["build-buckets"])
+    own = CachedBars(job.inputs[CACHE_DATA_CHAMPION]) if CACHE_DATA_CHAMPION in job.inputs else bars
     known = _histories(bars, own, origins, index.horizon)
     paths = network.sample_count(paths)
     histories = [network.trimmed(history) for history in known]
@@ -88,7 +91,7 @@ def rolling_forecasts(
     )
 
 
-def _histories(bars: Bars, own: Bars, origins: Origins, horizon: int) -> list[History]:
+def _histories(bars: CachedBars, own: CachedBars, origins: Origins, horizon: int) -> list[History]:
     """From `own`, which are the same files as the model reads them. Earlier jumps are spliced, as `predict` does."""
     numbers = {symbol: number for number, symbol in enumerate(own.symbols)}
 

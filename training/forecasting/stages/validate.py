@@ -11,14 +11,15 @@ from stagetune.training.engine.buckets import Bucket
 from stagetune.training.engine.randomness import Ids
 from stagetune.training.engine.world import World
 from stagetune.training.forecasting.config import ForecastConfig
-from stagetune.training.forecasting.data.bars import Bars
+from stagetune.training.forecasting.data.bars import CachedBars
 from stagetune.training.forecasting.data.index import WindowIndex
 from stagetune.training.forecasting.data.origins import choose_origins
+from stagetune.training.forecasting.data.series import Floats
 from stagetune.training.forecasting.data.windows import HELD_OUT_WINDOWS, Windows
-from stagetune.training.forecasting.model.calibration import BANDS, Floats, quantile_columns
 from stagetune.training.forecasting.model.card import Card
 from stagetune.training.forecasting.model.lineage import latest
 from stagetune.training.forecasting.model.network import Network, load_network
+from stagetune.training.forecasting.model.quantiles import BANDS, quantile_columns
 from stagetune.training.forecasting.scoring.evaluation import Evaluation
 from stagetune.training.forecasting.scoring.fans import Fan
 from stagetune.training.forecasting.scoring.outcomes import with_outcomes
@@ -38,7 +39,7 @@ def rank(job: Job[ForecastConfig], world: World) -> None:
 
 
 def validate(job: Job[ForecastConfig], world: World, split: Literal["test", "validation"] | None = None) -> None:
-    bars, buckets = Bars(job.inputs["cache-data"]), job.inputs["build-buckets"]
+    bars, buckets = CachedBars(job.inputs["cache-data"]), job.inputs["build-buckets"]
     index, network = WindowIndex.read(buckets), load_network(job.inputs["model"], world.device)
     is_ranking, split, card = split is not None, split or index.scored_split, network.card
     # Without a test split every model has used the scored bars to choose and to calibrate, and the run says so.

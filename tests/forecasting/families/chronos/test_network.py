@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 
 import stagetune
 from stagetune.training.forecasting.families.chronos.model import load_model
-from stagetune.training.forecasting.model.calibration import QUANTILES
+from stagetune.training.forecasting.model.quantiles import QUANTILES
 from stagetune.training.sources.hub import hub_source
 from tests.forecasting.made_up import walk
 

@@ -21,14 +21,14 @@ from stagetune.training.forecasting.commands.backtest.portfolio import Portfolio
 from stagetune.training.forecasting.commands.backtest.schedule import Schedule, spacing_of
 from stagetune.training.forecasting.commands.score.breaks import refuse_jumps
 from stagetune.training.forecasting.commands.tables.bar_times import places_in, rows_by_symbol, times_of
-from stagetune.training.forecasting.data.bars import Bars
-from stagetune.training.forecasting.data.index import format_time
+from stagetune.training.forecasting.data.bars import CachedBars
+from stagetune.training.forecasting.data.times import format_time
 from stagetune.training.forecasting.reading.rules.not_bars import Mask
 from stagetune.training.forecasting.reading.summary import counted
 
 
 class Backtest:
-    def __init__(self, forecasts: pd.DataFrame, bars: Bars, options: Options) -> None:
+    def __init__(self, forecasts: pd.DataFrame, bars: CachedBars, options: Options) -> None:
         """`forecasts` are as `matched` gives them."""
         self.options = options
         self.left_out: list[str] = []
@@ -114,7 +114,7 @@ class Backtest:
         """Indexed as Qlib indexes its predictions."""
         return self.scores.set_index(["origin", "symbol"]).rename_axis(["datetime", "instrument"])
 
-    def _usable(self, forecasts: pd.DataFrame, bars: Bars) -> pd.DataFrame:
+    def _usable(self, forecasts: pd.DataFrame, bars: CachedBars) -> pd.DataFrame:
         """An origin that is not a bar's own time could fall before the open of the very bar that it has seen."""
         has_bar, origins = np.zeros(len(forecasts), bool), forecasts["origin"].to_numpy("datetime64[us]")
         for number, own in rows_by_symbol(forecasts, bars):
@@ -139,7 +139,7 @@ class Backtest:
     def _warn_of(self, count: int, total: int, thing: str, reason: str) -> None:
         self.left_out.append(f"{count:,} of {counted(total, thing)} are left out: {reason}.")
 
-    def _refuse_jumps(self, bars: Bars, numbers: list[int]) -> None:
+    def _refuse_jumps(self, bars: CachedBars, numbers: list[int]) -> None:
         """Only those that either portfolio holds through."""
         rows = []
         for column, number in enumerate(numbers):

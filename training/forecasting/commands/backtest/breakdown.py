@@ -8,8 +8,8 @@ import pandas as pd
 
 from stagetune.training.forecasting.commands.backtest.market import Market
 from stagetune.training.forecasting.commands.backtest.performance import drawdown, returns_of
-from stagetune.training.forecasting.data.splits import Times
-from stagetune.training.forecasting.model.calibration import Floats
+from stagetune.training.forecasting.data.series import Floats
+from stagetune.training.forecasting.data.times import Times
 
 _MOST_GROUPS = 5
 _MOST_FALLS = 5

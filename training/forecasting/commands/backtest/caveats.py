@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from stagetune.training.forecasting.commands.backtest.backtest import Backtest
-from stagetune.training.forecasting.data.index import format_time
+from stagetune.training.forecasting.data.times import format_time
 from stagetune.training.forecasting.reading.summary import counted
 from stagetune.training.forecasting.scoring.significance import FEWEST_BLOCKS
 

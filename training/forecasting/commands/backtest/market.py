@@ -17,10 +17,10 @@ from stagetune.training.forecasting.commands.tables.bar_times import (
     times_of,
     trading_days,
 )
-from stagetune.training.forecasting.data.bars import Bars
+from stagetune.training.forecasting.data.bars import CachedBars
 from stagetune.training.forecasting.data.spacing import describe
-from stagetune.training.forecasting.data.splits import Times, trading_calendar
-from stagetune.training.forecasting.reading.cells.dates import DAY
+from stagetune.training.forecasting.data.splits import trading_calendar
+from stagetune.training.forecasting.data.times import DAY, Times
 
 _WEEK, _MONTH = 6 * DAY, 27 * DAY  # at their shortest
 _LONGEST_CLOSURE = 12 * DAY  # the lunar new year, with two weekends
@@ -29,7 +29,7 @@ _LONGEST_CLOSURE = 12 * DAY  # the lunar new year, with two weekends
 class Market:
     """Arrays are [session, symbol], and start with the session of the first origin."""
 
-    def __init__(self, bars: Bars, numbers: Sequence[int], first_origins: Times) -> None:
+    def __init__(self, bars: CachedBars, numbers: Sequence[int], first_origins: Times) -> None:
         self.symbols = [bars.symbols[number] for number in numbers]
         self._stamps = [times_of(bars, number) for number in numbers]
         self.bar_size = _common_size(self._stamps, self.symbols)
@@ -106,7 +106,7 @@ def _common_size(series: Sequence[Times], symbols: Sequence[str]) -> int:
     return shortest
 
 
-def _moments(bars: Bars, numbers: Sequence[int], size: int) -> list[Times]:
+def _moments(bars: CachedBars, numbers: Sequence[int], size: int) -> list[Times]:
     """The session of each bar of each symbol."""
     if size >= _MONTH:
         return [times_of(bars, number).astype("M8[M]").astype("M8[us]") for number in numbers]

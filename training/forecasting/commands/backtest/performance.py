@@ -8,9 +8,9 @@ from pydantic import BaseModel
 
 from stagetune.training.forecasting.commands.backtest.portfolio import YEAR, Portfolio
 from stagetune.training.forecasting.commands.tables.bar_times import bar_size, days_between_nights
-from stagetune.training.forecasting.data.splits import Times, trading_calendar
-from stagetune.training.forecasting.model.calibration import Floats
-from stagetune.training.forecasting.reading.cells.dates import DAY
+from stagetune.training.forecasting.data.series import Floats
+from stagetune.training.forecasting.data.splits import trading_calendar
+from stagetune.training.forecasting.data.times import DAY, Times
 from stagetune.training.forecasting.reading.rules.not_bars import Mask
 from stagetune.training.forecasting.scoring.significance import FEWEST_BLOCKS, Blocks
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from stagetune.training.forecasting.commands.backtest.market import Market
 from stagetune.training.forecasting.commands.tables.bar_times import is_intraday
-from stagetune.training.forecasting.model.calibration import Floats
+from stagetune.training.forecasting.data.series import Floats
 from stagetune.training.forecasting.reading.rules.not_bars import Mask
 
 YEAR = np.timedelta64(8766, "h")

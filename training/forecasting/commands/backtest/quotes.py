@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from stagetune.training.engine.randomness import Ids
 from stagetune.training.forecasting.data.jumps import SPLIT_JUMP, leaps, path_of
-from stagetune.training.forecasting.model.calibration import Floats
+from stagetune.training.forecasting.data.series import Floats
 from stagetune.training.forecasting.reading.rules.not_bars import Mask, idle_bars
 
 _SMALLEST_LIMIT = 0.02  # of a day's move; some futures have 3%

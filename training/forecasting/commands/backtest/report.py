@@ -11,7 +11,7 @@ from stagetune.training.forecasting.commands.backtest.breakdown import deepest_f
 from stagetune.training.forecasting.commands.backtest.caveats import caveats
 from stagetune.training.forecasting.commands.backtest.performance import MOST_COST_BPS, Performance
 from stagetune.training.forecasting.commands.backtest.plots import draw_equity, draw_quantiles, draw_risk
-from stagetune.training.forecasting.data.index import format_time
+from stagetune.training.forecasting.data.times import format_time
 from stagetune.training.forecasting.reading.summary import counted
 from stagetune.training.forecasting.scoring.significance import FEWEST_BLOCKS
 from stagetune.training.pipeline.scores import Comparison

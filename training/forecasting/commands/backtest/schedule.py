@@ -8,7 +8,7 @@ import numpy as np
 from stagetune.training.engine.randomness import Ids
 from stagetune.training.forecasting.commands.backtest.market import Market
 from stagetune.training.forecasting.commands.backtest.strategy import Rule
-from stagetune.training.forecasting.model.calibration import Floats
+from stagetune.training.forecasting.data.series import Floats
 from stagetune.training.forecasting.reading.rules.not_bars import Mask
 
 _LONG_WEEKEND = np.timedelta64(4, "D")

@@ -7,7 +7,7 @@ import pandas as pd
 
 from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.commands.tables.reading import SIGNAL
-from stagetune.training.forecasting.model.calibration import Floats
+from stagetune.training.forecasting.data.series import Floats
 
 
 def ranks_by_signal(forecasts: pd.DataFrame) -> bool:

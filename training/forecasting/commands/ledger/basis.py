@@ -11,8 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from stagetune.training.forecasting.data.bars import VALUE
-from stagetune.training.forecasting.data.origins import CLOSE
-from stagetune.training.forecasting.model.calibration import Floats
+from stagetune.training.forecasting.data.series import CLOSE, Floats
 
 BASIS_BARS = 8
 SAME = 1e-5  # a vendor's adjusted prices differ in the last digits from one download to the next

@@ -6,8 +6,8 @@ import pandas as pd
 from stagetune.training.forecasting.commands.ledger.recording import PAIR, standing
 from stagetune.training.forecasting.commands.tables.bar_times import places_in, rows_by_symbol, times_of
 from stagetune.training.forecasting.config import forecast_config
-from stagetune.training.forecasting.data.bars import Bars
-from stagetune.training.forecasting.data.origins import CLOSE
+from stagetune.training.forecasting.data.bars import CachedBars
+from stagetune.training.forecasting.data.series import CLOSE
 from stagetune.training.forecasting.published import cutoff_of
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.registry.registry import Registry
@@ -15,7 +15,7 @@ from stagetune.training.registry.registry import Registry
 _DAY, _SHORTEST_DAY = np.timedelta64(24, "h"), np.timedelta64(23, "h")
 
 
-def on_trading_dates(table: pd.DataFrame, bars: Bars) -> pd.DataFrame:
+def on_trading_dates(table: pd.DataFrame, bars: CachedBars) -> pd.DataFrame:
     """Moves origins that are stamped on the evening before a daily bar's date, as those bars once were."""
     origins = table["origin"].to_numpy("datetime64[us]")
     dates = table["origin"].add(pd.Timedelta(hours=12)).dt.floor("D").to_numpy("datetime64[us]")

@@ -8,10 +8,10 @@ import pandas as pd
 from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.commands.ledger.basis import has_changed
 from stagetune.training.forecasting.commands.options import Options
-from stagetune.training.forecasting.data.bars import Bars
-from stagetune.training.forecasting.data.index import format_time
-from stagetune.training.forecasting.data.origins import CLOSE
+from stagetune.training.forecasting.data.bars import CachedBars
+from stagetune.training.forecasting.data.series import CLOSE
 from stagetune.training.forecasting.data.spacing import describe, measure
+from stagetune.training.forecasting.data.times import format_time
 from stagetune.training.forecasting.model.card import Card
 from stagetune.training.forecasting.model.volatility import MEMORY
 from stagetune.training.forecasting.reading.settings import FIELDS
@@ -44,7 +44,7 @@ def refuse_other_options(options: Options, has_times: bool, horizon: int) -> Non
         raise _refusal(f"--{changed[0].replace('_', '-')}", "this option changes it")
 
 
-def refuse_other_size(card: Card, bars: Bars) -> None:
+def refuse_other_size(card: Card, bars: CachedBars) -> None:
     """Some symbols may trade too seldom to show their size, and bars of so many trades have none."""
     sizes = []
     for first, end in zip(bars.offsets, bars.offsets[1:], strict=False):
@@ -60,7 +60,7 @@ def refuse_other_size(card: Card, bars: Bars) -> None:
         raise InputError(cause, place="data.path", fix="give bars of another size a config with a name of its own")
 
 
-def refuse_other_bars(given: pd.DataFrame, card: Card, bars: Bars, place: str) -> None:
+def refuse_other_bars(given: pd.DataFrame, card: Card, bars: CachedBars, place: str) -> None:
     """`given` is as `read_bars` gives it. It may leave symbols out, and may end sooner or later than the config's."""
     numbers = {symbol: number for number, symbol in enumerate(bars.symbols)}
     times, values = given["timestamp"].to_numpy("datetime64[us]"), given[list(FIELDS[: CLOSE + 2])].to_numpy()

@@ -4,8 +4,9 @@ from datetime import datetime
 from pathlib import Path
 
 from stagetune.training.forecasting.config import ForecastConfig
-from stagetune.training.forecasting.data.bars import Bars
-from stagetune.training.forecasting.data.index import WindowIndex, format_time
+from stagetune.training.forecasting.data.bars import CachedBars
+from stagetune.training.forecasting.data.index import WindowIndex
+from stagetune.training.forecasting.data.times import format_time
 from stagetune.training.forecasting.model.card import Card
 from stagetune.training.forecasting.model.lineage import Lineage
 from stagetune.training.pipeline.recipe import Finished, Freshness
@@ -19,7 +20,7 @@ def freshness(run: Finished[ForecastConfig], served: Path) -> Freshness:
     if (ledger := Ledger(run.plan.store.storage, run.config.name)).entries():
         from stagetune.training.forecasting.commands.score.promise import broken_promises  # brings pandas
 
-        warnings += broken_promises(ledger, Bars(run.folder("cache-data")), run.config.data)
+        warnings += broken_promises(ledger, CachedBars(run.folder("cache-data")), run.config.data)
     return Freshness(format_time(lineage.trained_until) if lineage.trained_until else None, warnings)
 
 
@@ -28,7 +29,7 @@ def age_warnings(lineage: Lineage, newest: datetime, max_age: str | None) -> lis
     learnt = lineage.trained_until or lineage.used_until
     if not max_age or not learnt:
         return []
-    from stagetune.training.forecasting.data.splits import span_before  # brings pandas
+    from stagetune.training.forecasting.data.times import span_before  # brings pandas
 
     if learnt >= span_before(newest, max_age):
         return []

@@ -14,10 +14,10 @@ from stagetune.training.forecasting.commands.score.arrivals import Arrivals, new
 from stagetune.training.forecasting.commands.score.promise import broken_promises
 from stagetune.training.forecasting.commands.score.summary import score_arrivals
 from stagetune.training.forecasting.config import ForecastConfig
-from stagetune.training.forecasting.data.bars import Bars
-from stagetune.training.forecasting.data.index import format_time
-from stagetune.training.forecasting.data.origins import CLOSE
-from stagetune.training.forecasting.model.calibration import QUANTILES
+from stagetune.training.forecasting.data.bars import CachedBars
+from stagetune.training.forecasting.data.series import CLOSE
+from stagetune.training.forecasting.data.times import format_time
+from stagetune.training.forecasting.model.quantiles import QUANTILES
 from stagetune.training.forecasting.scoring.fans import Fan, draw_fans
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.report.layout import Page
@@ -70,7 +70,7 @@ def _newest(table: pd.DataFrame, arrivals: Arrivals) -> pd.DataFrame:
     return newest.sort_values(["origin", "symbol", "step"], ascending=[False, True, True])
 
 
-def _fans(newest: pd.DataFrame, bars: Bars) -> Iterator[Fan]:
+def _fans(newest: pd.DataFrame, bars: CachedBars) -> Iterator[Fan]:
     """With the bars that have arrived since, and on the forecast's scale, should prices have been adjusted."""
     numbers = {symbol: number for number, symbol in enumerate(bars.symbols)}
     for symbol, rows in newest[newest["symbol"].isin(numbers)].groupby("symbol", sort=False):

@@ -22,7 +22,7 @@ from stagetune.training.forecasting.commands.ledger.recording import (
 from stagetune.training.forecasting.commands.ledger.served import refuse_other_size, served_model
 from stagetune.training.forecasting.commands.options import Options
 from stagetune.training.forecasting.config import ForecastConfig, forecast_config
-from stagetune.training.forecasting.data.bars import Bars
+from stagetune.training.forecasting.data.bars import CachedBars
 from stagetune.training.forecasting.model.card import Card
 from stagetune.training.forecasting.reading.results import protect_prices
 from stagetune.training.forecasting.reading.settings import FIELDS
@@ -40,7 +40,7 @@ class Sent:
     file: Path | None
 
 
-def send_forecast(plan: Plan, bars: Bars, ledger: Ledger, warn: Callable[[str], None]) -> Sent | None:
+def send_forecast(plan: Plan, bars: CachedBars, ledger: Ledger, warn: Callable[[str], None]) -> Sent | None:
     """None if no symbol has a new or corrected bar. The record comes last, so after a kill a tick does it all again."""
     config, ends = forecast_config(plan.config), ends_of(bars.symbols, bars.offsets, bars.times, bars.values)
     earlier = all_rows_for(ledger, ledger.entries(), ends)
@@ -87,7 +87,7 @@ def _file(config: ForecastConfig, origin: pd.Timestamp) -> Path | None:
     return output if output.suffix.lower() in _FILES else output / f"{config.name}-{moment}.csv"
 
 
-def _frame(bars: Bars, ends: pd.DataFrame) -> pd.DataFrame:
+def _frame(bars: CachedBars, ends: pd.DataFrame) -> pd.DataFrame:
     """The bars of these symbols, as `read_bars` gives them."""
     symbol_of = np.repeat(np.arange(len(bars.symbols)), np.diff(bars.offsets))
     rows = pd.Index(bars.symbols).isin(ends["symbol"])[symbol_of]

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from stagetune.training.forecasting.data.index import format_time
 from stagetune.training.forecasting.data.spacing import describe, measure
+from stagetune.training.forecasting.data.times import format_time
 from stagetune.training.forecasting.model.card import Card
 from stagetune.training.forecasting.model.network import History, Sampling
 from stagetune.training.forecasting.scoring.significance import in_words

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from stagetune.training.forecasting.data.jumps import Breaks
-from stagetune.training.forecasting.data.origins import CLOSE
+from stagetune.training.forecasting.data.series import CLOSE
 from stagetune.training.forecasting.model.card import Card
 from stagetune.training.forecasting.model.network import History
 from stagetune.training.forecasting.reading.rules.quality import is_spike

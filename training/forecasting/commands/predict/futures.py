@@ -7,11 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagetune.training.base.errors import InputError
-from stagetune.training.forecasting.data.index import format_time
-from stagetune.training.forecasting.data.splits import Times
+from stagetune.training.forecasting.data.times import DAY, Times, format_time
 from stagetune.training.forecasting.data.timetable import clock_changes, future_times
 from stagetune.training.forecasting.reading.calendars import Calendar
-from stagetune.training.forecasting.reading.cells.dates import DAY
 
 _LONG_WEEKEND = np.timedelta64(4, "D")
 _LONG_HOLIDAY = np.timedelta64(14, "D")

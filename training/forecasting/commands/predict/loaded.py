@@ -20,12 +20,12 @@ from stagetune.training.forecasting.commands.predict.flags import flag_notes, fl
 from stagetune.training.forecasting.commands.predict.futures import plan_futures
 from stagetune.training.forecasting.config import DataSettings
 from stagetune.training.forecasting.data.jumps import Breaks, Jumps, find_breaks
-from stagetune.training.forecasting.data.origins import CLOSE
-from stagetune.training.forecasting.data.splits import Times
+from stagetune.training.forecasting.data.series import CLOSE, Floats
+from stagetune.training.forecasting.data.times import Times
 from stagetune.training.forecasting.data.unbroken import spliced
 from stagetune.training.forecasting.limits import LONGEST_HORIZON, MOST_BARS_IN_ALL, MOST_ROWS, too_many_bars
-from stagetune.training.forecasting.model.calibration import QUANTILES, Floats, quantile_columns
 from stagetune.training.forecasting.model.network import History, Sampling, load_network
+from stagetune.training.forecasting.model.quantiles import QUANTILES, quantile_columns
 from stagetune.training.forecasting.model.serving import serve
 from stagetune.training.forecasting.reading.calendars import calendar_of
 from stagetune.training.forecasting.reading.given_times import times_in_list

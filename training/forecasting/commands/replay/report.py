@@ -10,7 +10,7 @@ from stagetune.training.forecasting.commands.replay.folds import Fold
 from stagetune.training.forecasting.commands.score.command import score_table
 from stagetune.training.forecasting.commands.tables.reading import read_forecasts
 from stagetune.training.forecasting.config import ForecastConfig
-from stagetune.training.forecasting.data.bars import Bars
+from stagetune.training.forecasting.data.bars import CachedBars
 from stagetune.training.forecasting.reading.summary import counted
 from stagetune.training.forecasting.scoring.panels import draw_groups
 from stagetune.training.report.layout import Page
@@ -18,7 +18,7 @@ from stagetune.training.report.panel import Panel, Table
 
 
 def replay_report(
-    config: ForecastConfig, every: str, folds: Sequence[Fold], table: pd.DataFrame, bars: Bars
+    config: ForecastConfig, every: str, folds: Sequence[Fold], table: pd.DataFrame, bars: CachedBars
 ) -> tuple[dict[str, Any], Page]:
     """The scores as JSON, and the page."""
     forecasts = read_forecasts([table], config.data).assign(fold=table["fold"])

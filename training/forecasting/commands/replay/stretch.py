@@ -11,7 +11,7 @@ from stagetune.training.forecasting.commands.options import Options
 from stagetune.training.forecasting.commands.predict.loaded import Forecaster
 from stagetune.training.forecasting.commands.replay import FORECASTS_FILE
 from stagetune.training.forecasting.config import ForecastConfig
-from stagetune.training.forecasting.data.bars import Bars
+from stagetune.training.forecasting.data.bars import CachedBars
 from stagetune.training.forecasting.reading.settings import FIELDS
 from stagetune.training.forecasting.reading.summary import counted
 from stagetune.training.pipeline.job import Job
@@ -22,7 +22,7 @@ _HISTORY_BARS, _HISTORY_TIME = 10_000, np.timedelta64(10, "W")
 
 def forecast_stretch(job: Job[ForecastConfig], world: World) -> None:
     """Every symbol that has a bar at an origin is forecast from it, whatever becomes of the symbol afterwards."""
-    bars, data = Bars(job.inputs["cache-data"]), job.config.data
+    bars, data = CachedBars(job.inputs["cache-data"]), job.config.data
     calendar = {"calendar": job.files["calendar"][0].url} if "calendar" in job.files else {}
     forecaster = Forecaster(job.inputs["model"], str(world.device), vars(data) | calendar | {"until": None})
     rows = np.flatnonzero(bars.times > np.datetime64(data.cutoff or 0, "us"))
@@ -44,7 +44,7 @@ def forecast_stretch(job: Job[ForecastConfig], world: World) -> None:
         job.note(summary=f"{counted(len(rows), 'forecast')} from {counted(len(by_time), 'time')}", forecasts=len(rows))
 
 
-def _history(bars: Bars, row: int) -> pd.DataFrame:
+def _history(bars: CachedBars, row: int) -> pd.DataFrame:
     symbol = int(np.searchsorted(bars.offsets, row, "right")) - 1
     offset = bars.offsets[symbol]
     recent = offset + np.searchsorted(bars.times[offset : row + 1], bars.times[row] - _HISTORY_TIME)

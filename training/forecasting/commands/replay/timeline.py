@@ -10,10 +10,9 @@ import pandas as pd
 from pydantic import ValidationError
 
 from stagetune.training.base.errors import InputError
-from stagetune.training.forecasting.config import SPAN
-from stagetune.training.forecasting.data.bars import Bars
-from stagetune.training.forecasting.data.index import format_time
-from stagetune.training.forecasting.data.splits import span_offset, trading_calendar
+from stagetune.training.forecasting.data.bars import CachedBars
+from stagetune.training.forecasting.data.splits import trading_calendar
+from stagetune.training.forecasting.data.times import SPAN, format_time, span_offset
 from stagetune.training.forecasting.reading.settings import Reading
 
 MOST_FOLDS = 2000
@@ -41,7 +40,7 @@ class Timeline:
             raise InputError(f"{every!r} is not a span", place="--every", fix="write 30min, 4h, 5d, 1w, 3mo or 1y")
         self._unit = span[2]
 
-    def stretches(self, bars: Bars) -> list[Stretch]:
+    def stretches(self, bars: CachedBars) -> list[Stretch]:
         """One for each date that a bar follows before the next date. A weekend retrains once, not every day."""
         calendar = trading_calendar([bars.times[first:end] for first, end in pairwise(bars.offsets)])
         if not calendar[0] <= self._cutoff(self.start) < calendar[-1]:

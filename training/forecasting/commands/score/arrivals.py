@@ -6,7 +6,7 @@ import pandas as pd
 from stagetune.training.forecasting.commands.ledger.recording import PAIR
 from stagetune.training.forecasting.commands.score.breaks import any_between, those_between, without_bad_prints
 from stagetune.training.forecasting.commands.score.corrections import corrections
-from stagetune.training.forecasting.data.bars import Bars
+from stagetune.training.forecasting.data.bars import CachedBars
 from stagetune.training.forecasting.data.timetable import usual_step
 from stagetune.training.forecasting.model.volatility import Volatility
 from stagetune.training.forecasting.scoring.outcomes import with_outcomes
@@ -29,7 +29,7 @@ _NEVER = np.datetime64("NaT", "us")
 
 
 class Arrivals:
-    def __init__(self, table: pd.DataFrame, bars: Bars, lookback: int) -> None:
+    def __init__(self, table: pd.DataFrame, bars: CachedBars, lookback: int) -> None:
         """Of rows with the same symbol, origin and step, the first counts."""
         table = table[~repeated] if (repeated := table.duplicated([*PAIR, "step"])).any() else table
         self._smooth, self._lookback = without_bad_prints(bars), lookback
@@ -62,7 +62,7 @@ class Arrivals:
         return with_outcomes(self.table, self._smooth, self._lookback, volatility).assign(outcome=self.table["outcome"])
 
 
-def newest_times(bars: Bars) -> np.ndarray:
+def newest_times(bars: CachedBars) -> np.ndarray:
     """The times of the symbol that has the newest bar, to count bars by."""
     leader = int(np.argmax(bars.times[bars.offsets[1:] - 1]))
     return bars.times[bars.offsets[leader] : bars.offsets[leader + 1]]
@@ -94,7 +94,7 @@ def _forecasts(table: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
     ), forecast_of
 
 
-def _located(forecasts: pd.DataFrame, bars: Bars) -> pd.DataFrame:
+def _located(forecasts: pd.DataFrame, bars: CachedBars) -> pd.DataFrame:
     """With the origin's `row` among the bars or -1, its symbol's `first` row, and what only that symbol's bars tell."""
     rows, firsts = np.full((2, len(forecasts)), -1)
     waiting, is_other_size = np.full(len(forecasts), "unmatched", object), np.zeros(len(forecasts), bool)
@@ -121,7 +121,7 @@ def _located(forecasts: pd.DataFrame, bars: Bars) -> pd.DataFrame:
     return forecasts.assign(row=rows, first=firsts, waiting=waiting, other_size=is_other_size)
 
 
-def _status(forecasts: pd.DataFrame, bars: Bars) -> np.ndarray:
+def _status(forecasts: pd.DataFrame, bars: CachedBars) -> np.ndarray:
     """A small correction, as of a provisional close, leaves a forecast to be scored at the prices that it named."""
     origins, ends = forecasts["row"].to_numpy(), (forecasts["row"] + forecasts["steps"]).to_numpy()
     reasons = [

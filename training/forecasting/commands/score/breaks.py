@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagetune.training.base.errors import InputError
-from stagetune.training.forecasting.data.bars import Bars
-from stagetune.training.forecasting.data.index import format_time
-from stagetune.training.forecasting.data.origins import CLOSE
+from stagetune.training.forecasting.data.bars import CachedBars
+from stagetune.training.forecasting.data.series import CLOSE
+from stagetune.training.forecasting.data.times import format_time
 
 Rows = NDArray[np.int64]
 
 
-def refuse_jumps(rows: Rows, bars: Bars) -> None:
+def refuse_jumps(rows: Rows, bars: CachedBars) -> None:
     """For those of `bars.jumps` that a result depends on, if there are any."""
     if not len(rows):
         return
@@ -31,7 +31,7 @@ def refuse_jumps(rows: Rows, bars: Bars) -> None:
     )
 
 
-def without_bad_prints(bars: Bars) -> Bars:
+def without_bad_prints(bars: CachedBars) -> CachedBars:
     """Each is made flat at the close before. One would widen the baselines for months, and any forecast beat them."""
     if not len(bars.bad_prints):
         return bars

@@ -22,7 +22,7 @@ from stagetune.training.forecasting.commands.score.summary import Scored, score_
 from stagetune.training.forecasting.commands.tables.matching import matched
 from stagetune.training.forecasting.commands.tables.reading import read_tables
 from stagetune.training.forecasting.config import forecast_config
-from stagetune.training.forecasting.data.bars import Bars
+from stagetune.training.forecasting.data.bars import CachedBars
 from stagetune.training.forecasting.reading.summary import counted
 from stagetune.training.forecasting.scoring.significance import FEWEST_BLOCKS
 from stagetune.training.pipeline.plan import Plan
@@ -52,7 +52,7 @@ def score(plan: Plan, sources: Sequence[str | pd.DataFrame], by: str | None) -> 
     return Scored(document, page, scored.tables)
 
 
-def score_table(table: pd.DataFrame, bars: Bars, lookback: int, by: str | None = None) -> Scored:
+def score_table(table: pd.DataFrame, bars: CachedBars, lookback: int, by: str | None = None) -> Scored:
     """For a table with the columns that `read_forecasts` gives. Writes nothing, and refuses nothing."""
     return score_arrivals(Arrivals(table, bars, lookback), by)
 

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from stagetune.training.forecasting.commands.ledger.recording import PAIR
-from stagetune.training.forecasting.model.calibration import quantile_columns
+from stagetune.training.forecasting.model.quantiles import quantile_columns
 from stagetune.training.forecasting.recipe import RECIPE
 from stagetune.training.forecasting.scoring.scorecard import Scorecard
 from stagetune.training.pipeline.scores import Comparison

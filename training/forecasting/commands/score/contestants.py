@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from stagetune.training.forecasting.commands.ledger.recording import PAIR
-from stagetune.training.forecasting.model.calibration import Floats, quantile_columns
+from stagetune.training.forecasting.data.series import Floats
+from stagetune.training.forecasting.model.quantiles import quantile_columns
 
 _KEYS = [*PAIR, "step"]
 _ROUNDING = 1e-8  # of a table written as CSV

@@ -4,15 +4,15 @@ import numpy as np
 import pandas as pd
 
 from stagetune.training.forecasting.commands.ledger.basis import ROUNDING, basis_at, correction_of, unpacked
-from stagetune.training.forecasting.data.bars import Bars
+from stagetune.training.forecasting.data.bars import CachedBars
 from stagetune.training.forecasting.data.jumps import SPLIT_JUMP, leaps
-from stagetune.training.forecasting.data.origins import CLOSE
+from stagetune.training.forecasting.data.series import CLOSE
 
 _AFTER_A_LEAP = r"\b(?:split|spike)\b"  # among a row's flags
 _DIVIDENDS = 1.1
 
 
-def corrections(forecasts: pd.DataFrame, bars: Bars) -> pd.DataFrame:
+def corrections(forecasts: pd.DataFrame, bars: CachedBars) -> pd.DataFrame:
     """For forecasts in order of symbol and origin, with the `row` of each origin and its symbol's `first`.
 
     `correction` is as `correction_of` has it. `assumed` is true where a last close is far from its bar's, and nothing

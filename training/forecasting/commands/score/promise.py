@@ -9,7 +9,7 @@ from stagetune.training.forecasting.commands.ledger.old_records import on_tradin
 from stagetune.training.forecasting.commands.ledger.recording import recorded
 from stagetune.training.forecasting.commands.score.arrivals import Arrivals, newest_times
 from stagetune.training.forecasting.config import DataSettings
-from stagetune.training.forecasting.data.bars import Bars
+from stagetune.training.forecasting.data.bars import CachedBars
 from stagetune.training.forecasting.scoring.scorecard import Scorecard
 from stagetune.training.forecasting.scoring.significance import FEWEST_BLOCKS, compare_losses
 from stagetune.training.store.ledger import Ledger
@@ -19,7 +19,7 @@ _CHANCE = 0.01
 _LOSS_MARGIN, _BREACH_MARGIN = 0.02, 0.03
 
 
-def broken_promises(ledger: Ledger, bars: Bars, data: DataSettings) -> list[str]:
+def broken_promises(ledger: Ledger, bars: CachedBars, data: DataSettings) -> list[str]:
     """Each forecast is held to the test scores of the version that made it."""
     entries = [entry for entry in ledger.entries() if "change" in entry.promised]
     if not entries:

@@ -8,7 +8,7 @@ from typing import Any
 from stagetune.training.forecasting.commands.ledger.recording import UNCHECKED
 from stagetune.training.forecasting.commands.score.arrivals import LEFT_OUT, Arrivals
 from stagetune.training.forecasting.commands.score.comparison import skill_of
-from stagetune.training.forecasting.data.index import format_time
+from stagetune.training.forecasting.data.times import format_time
 from stagetune.training.forecasting.reading.summary import counted
 from stagetune.training.forecasting.recipe import RECIPE
 from stagetune.training.forecasting.scoring.panels import draw_groups, group_table, skill_panels

@@ -7,9 +7,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from stagetune.training.engine.randomness import Ids
-from stagetune.training.forecasting.data.bars import Bars
-from stagetune.training.forecasting.data.splits import Times
-from stagetune.training.forecasting.reading.cells.dates import DAY, HOUR, MINUTE
+from stagetune.training.forecasting.data.bars import CachedBars
+from stagetune.training.forecasting.data.times import DAY, HOUR, MINUTE, Times
 
 Days = NDArray[np.int64]
 _SATURDAY = 5
@@ -18,7 +17,7 @@ _ALWAYS_OPEN = 0.23  # of bars at weekends
 _CLEARLY_FEWER = 0.1  # of all bars; one day of a week of five is 0.2
 
 
-def rows_by_symbol(table: pd.DataFrame, bars: Bars) -> Iterator[tuple[int, Ids]]:
+def rows_by_symbol(table: pd.DataFrame, bars: CachedBars) -> Iterator[tuple[int, Ids]]:
     """The number of each symbol that has bars, and its rows in the table."""
     rows = table.groupby("symbol", observed=True).indices
     return ((number, np.asarray(rows[symbol])) for number, symbol in enumerate(bars.symbols) if symbol in rows)
@@ -32,11 +31,11 @@ def places_in(times: Times, wanted: Times) -> Ids:
     return np.where(times[places] == wanted, places, -1)
 
 
-def times_of(bars: Bars, number: int) -> Times:
+def times_of(bars: CachedBars, number: int) -> Times:
     return np.asarray(bars.times[bars.offsets[number] : bars.offsets[number + 1]])
 
 
-def instants_of(bars: Bars, number: int) -> Times:
+def instants_of(bars: CachedBars, number: int) -> Times:
     """A symbol's times in UTC, or as they are written if they have no zone."""
     times, clock = times_of(bars, number), bars.clocks[number]
     return clock.to_utc(times) if clock else times

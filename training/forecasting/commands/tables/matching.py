@@ -16,17 +16,15 @@ from stagetune.training.forecasting.commands.tables.bar_times import (
     trading_days,
 )
 from stagetune.training.forecasting.commands.tables.misfits import refuse_misfits
-from stagetune.training.forecasting.data.bars import Bars
-from stagetune.training.forecasting.data.origins import CLOSE
-from stagetune.training.forecasting.data.splits import Times
-from stagetune.training.forecasting.model.calibration import Floats
-from stagetune.training.forecasting.reading.cells.dates import DAY, HOUR
+from stagetune.training.forecasting.data.bars import CachedBars
+from stagetune.training.forecasting.data.series import CLOSE, Floats
+from stagetune.training.forecasting.data.times import DAY, HOUR, Times
 from stagetune.training.forecasting.reading.rules.trading_dates import trading_dates
 
 _MOST_DAYS_CLOSED = 10
 
 
-def matched(tables: Mapping[str, pd.DataFrame], bars: Bars) -> pd.DataFrame:
+def matched(tables: Mapping[str, pd.DataFrame], bars: CachedBars) -> pd.DataFrame:
     """What `read_tables` gives as one table, with `file`, and with each origin on its symbol's own clock.
 
     Refuses forecasts whose `last_close` belongs to other bars than their origins'.
@@ -58,7 +56,7 @@ def matched(tables: Mapping[str, pd.DataFrame], bars: Bars) -> pd.DataFrame:
     return table
 
 
-def _before_closures(table: pd.DataFrame, bars: Bars) -> pd.DataFrame:
+def _before_closures(table: pd.DataFrame, bars: CachedBars) -> pd.DataFrame:
     """A month's end may be a Sunday. A signal from a day on which nothing traded belongs to the daily bar before it."""
     origins, rows = table["origin"].to_numpy("datetime64[us]", copy=True), dict(rows_by_symbol(table, bars))
     if not rows or any(bar_size(times_of(bars, number)) // HOUR not in (23, 24) for number in rows):
@@ -76,7 +74,7 @@ def _before_closures(table: pd.DataFrame, bars: Bars) -> pd.DataFrame:
     return table.assign(origin=origins)
 
 
-def _by_date(written: Times, origins: Times, lasts: Floats, bars: Bars, number: int) -> Times:
+def _by_date(written: Times, origins: Times, lasts: Floats, bars: CachedBars, number: int) -> Times:
     """The origins, of which those that are no daily bar's time may still name its day.
 
     They may be stamped on the evening before, as the bars were until they were read. Their closes or weekdays tell.

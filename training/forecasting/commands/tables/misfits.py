@@ -18,11 +18,9 @@ from stagetune.training.forecasting.commands.tables.bar_times import (
     rows_by_symbol,
     times_of,
 )
-from stagetune.training.forecasting.data.bars import Bars
-from stagetune.training.forecasting.data.index import format_time
-from stagetune.training.forecasting.data.origins import CLOSE
-from stagetune.training.forecasting.model.calibration import Floats
-from stagetune.training.forecasting.reading.cells.dates import HOUR, MINUTE
+from stagetune.training.forecasting.data.bars import CachedBars
+from stagetune.training.forecasting.data.series import CLOSE, Floats
+from stagetune.training.forecasting.data.times import HOUR, MINUTE, format_time
 from stagetune.training.forecasting.reading.summary import counted
 
 _SAME = 1e-5  # two prices, of which one may have been written with six digits
@@ -34,7 +32,7 @@ _MOST_TRIED = 200  # forecasts of one symbol
 _MOST_SOUGHT = 10  # symbols whose prices are looked for under every other symbol
 
 
-def _closes(bars: Bars, number: int, places: Ids) -> Floats:
+def _closes(bars: CachedBars, number: int, places: Ids) -> Floats:
     """NaN at places outside the symbol's bars."""
     closes = bars.values[bars.offsets[number] : bars.offsets[number + 1], CLOSE]
     return np.where((places >= 0) & (places < len(closes)), closes[places.clip(0, len(closes) - 1)], np.nan)
@@ -85,7 +83,7 @@ class _Evidence:
         return None
 
 
-def refuse_misfits(table: pd.DataFrame, bars: Bars) -> None:
+def refuse_misfits(table: pd.DataFrame, bars: CachedBars) -> None:
     """Judges the whole table, and then each symbol, since one symbol's file may be at fault."""
     reach = int(table["step"].max()) if "step" in table else 0
     keys = ["file", "symbol", "origin"]
@@ -104,7 +102,7 @@ def refuse_misfits(table: pd.DataFrame, bars: Bars) -> None:
             raise _misfit(forecasts.iloc[evidence.examples[other]], other, evidence, bars)
 
 
-def _weigh(bars: Bars, number: int, rows: Ids, places: Ids, lasts: Floats, reach: int, seeks: bool) -> _Evidence:
+def _weigh(bars: CachedBars, number: int, rows: Ids, places: Ids, lasts: Floats, reach: int, seeks: bool) -> _Evidence:
     places, lasts = _with_neighbours(places), _with_neighbours(lasts)
     errors = _errors(lasts, _closes(bars, number, places))[1]
     if not len(misfits := np.flatnonzero(errors > _SAME)):
@@ -139,7 +137,7 @@ def _errors(lasts: Floats, closes: Floats) -> tuple[Floats, Floats]:
     return levels, np.fmin(levels, np.fmin(*moves))
 
 
-def _other_closes(bars: Bars, number: int, places: Ids, reach: int, seeks: bool) -> tuple[list[_Other], Floats]:
+def _other_closes(bars: CachedBars, number: int, places: Ids, reach: int, seeks: bool) -> tuple[list[_Other], Floats]:
     """Other bars than those at `places`, which is [3, forecast], and their closes as [3, other, forecast]."""
     times = times_of(bars, number)
     shifts = sorted({*range(-_NEAR_BARS, _NEAR_BARS + 1), reach, -reach} - {0}, key=lambda shift: (abs(shift), -shift))
@@ -157,7 +155,7 @@ def _other_closes(bars: Bars, number: int, places: Ids, reach: int, seeks: bool)
     return others, np.concatenate(closes, axis=1)
 
 
-def _misfit(forecast: "pd.Series[Any]", other: _Other, evidence: _Evidence, bars: Bars) -> InputError:
+def _misfit(forecast: "pd.Series[Any]", other: _Other, evidence: _Evidence, bars: CachedBars) -> InputError:
     number, origin = bars.symbols.index(forecast["symbol"]), np.array([forecast["origin"]], "datetime64[us]")
     close = _closes(bars, number, places_in(times_of(bars, number), origin))[0]
     cause = (

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from stagetune.training.base.errors import InputError
 from stagetune.training.files.spreadsheet import from_text
 from stagetune.training.forecasting.commands.ledger.recording import SEEN
-from stagetune.training.forecasting.model.calibration import Floats
+from stagetune.training.forecasting.data.series import Floats
 from stagetune.training.forecasting.reading.cells.ambiguity import BadCell, StartOver, shown
 from stagetune.training.forecasting.reading.cells.numbers import NumberReader, tidy
 from stagetune.training.forecasting.reading.cells.times import UNREAD, TimeReader

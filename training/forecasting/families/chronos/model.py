@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from stagetune.training.base.errors import InputError
 from stagetune.training.engine.quiet import quiet
 from stagetune.training.engine.world import to_device
-from stagetune.training.forecasting.model.calibration import Floats
+from stagetune.training.forecasting.data.series import Floats
 from stagetune.training.forecasting.model.family import part_folder
 from stagetune.training.forecasting.reading.settings import FIELDS
 

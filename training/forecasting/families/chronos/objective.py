@@ -16,11 +16,12 @@ from stagetune.training.engine.buckets import Bucket
 from stagetune.training.engine.objective import Draw, Loss, Objective
 from stagetune.training.engine.randomness import Ids
 from stagetune.training.engine.world import to_device
-from stagetune.training.forecasting.data.origins import CLOSE, typical_move
+from stagetune.training.forecasting.data.origins import typical_move
+from stagetune.training.forecasting.data.series import CLOSE
 from stagetune.training.forecasting.data.windows import TrainingData, WindowBatch
 from stagetune.training.forecasting.families.chronos.model import Model, load_model
-from stagetune.training.forecasting.model.calibration import walk_spread
 from stagetune.training.forecasting.model.family import Start
+from stagetune.training.forecasting.model.targets import walk_spread
 
 
 class QuantileObjective(Objective[Model, WindowBatch]):

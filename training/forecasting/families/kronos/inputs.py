@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from stagetune.training.engine.world import to_device
-from stagetune.training.forecasting.data.splits import Times
+from stagetune.training.forecasting.data.series import Floats
+from stagetune.training.forecasting.data.times import Times
 from stagetune.training.forecasting.data.windows import WindowBatch
-from stagetune.training.forecasting.model.calibration import Floats
 
 
 @dataclass(frozen=True)

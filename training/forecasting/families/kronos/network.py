@@ -8,7 +8,7 @@ import torch
 
 from stagetune.training.engine.randomness import derive_seed, uniform
 from stagetune.training.engine.world import to_device
-from stagetune.training.forecasting.data.origins import CLOSE
+from stagetune.training.forecasting.data.series import CLOSE
 from stagetune.training.forecasting.data.windows import WindowBatch
 from stagetune.training.forecasting.families.kronos.generate import generate
 from stagetune.training.forecasting.families.kronos.inputs import Scale, calendar_features, normalised

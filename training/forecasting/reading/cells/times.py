@@ -9,14 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from stagetune.training.forecasting.data.times import DAY, SECOND
 from stagetune.training.forecasting.data.zones import converted, offsets_in, settled
 from stagetune.training.forecasting.reading.cells.ambiguity import BadCell, Convention, StartOver, shown
 from stagetune.training.forecasting.reading.cells.dates import (
     COMMA_SERIAL,
-    DAY,
     GROUPED_EPOCH,
     ORDERS,
-    SECOND,
     SERIALS,
     TAIWANESE_DAY,
     Moment,

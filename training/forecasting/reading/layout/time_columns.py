@@ -4,15 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
-from stagetune.training.forecasting.reading.cells.dates import (
-    DAY,
-    HOUR,
-    MINUTE,
-    SECOND,
-    looks_like_time,
-    parse_clock,
-    parse_moment,
-)
+from stagetune.training.forecasting.data.times import DAY, HOUR, MINUTE, SECOND
+from stagetune.training.forecasting.reading.cells.dates import looks_like_time, parse_clock, parse_moment
 from stagetune.training.forecasting.reading.cells.numbers import tidy
 from stagetune.training.forecasting.reading.layout.evidence import cells
 from stagetune.training.forecasting.reading.layout.names import Candidates, key

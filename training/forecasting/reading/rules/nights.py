@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from stagetune.training.forecasting.reading.cells.dates import DAY, HOUR
+from stagetune.training.forecasting.data.times import DAY, HOUR
 
 _EARLIEST_EVENING = 15 * HOUR
 _MORNING = 6 * HOUR

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagetune.training.forecasting.data.spacing import measure
-from stagetune.training.forecasting.reading.cells.dates import DAY, MINUTE
+from stagetune.training.forecasting.data.times import DAY, MINUTE
 
 Mask = NDArray[np.bool_]
 

@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagetune.training.base.errors import InputError
+from stagetune.training.forecasting.data.times import DAY, HOUR, MINUTE
 from stagetune.training.forecasting.data.zones import converted
-from stagetune.training.forecasting.reading.cells.dates import DAY, HOUR, MINUTE
 
 Micros = NDArray[np.int64]
 _MIDNIGHTS = [*range(11 * HOUR, DAY, HOUR), 18 * HOUR + 30 * MINUTE]  # from New Zealand's to Europe's, and India's

@@ -1,0 +1,106 @@
+"""One symbol's bars."""
+
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import cached_property
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stagetune.training.forecasting.data.clock import Clock
+from stagetune.training.forecasting.data.jumps import Breaks, Jumps, find_breaks
+from stagetune.training.forecasting.data.spacing import measure
+from stagetune.training.forecasting.data.times import Times
+
+Floats = NDArray[np.float64]
+Rows = NDArray[np.int64]
+
+COLUMNS = ("open", "high", "low", "close", "volume", "amount")
+OPEN, HIGH, LOW, CLOSE, VOLUME, AMOUNT = range(len(COLUMNS))
+PRICES = slice(OPEN, CLOSE + 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    symbol: str
+
+    times: Times
+    """On the local clock. They rise strictly."""
+
+    values: Floats
+    """[bar, column]. All are finite; prices may be zero or less."""
+
+    clock: Clock | None = None
+    """Where its files or `data.timezone` say."""
+
+    jumps_are: Jumps = "ask"
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def __getitem__(self, rows: slice) -> Self:
+        return replace(self, times=self.times[rows], values=self.values[rows])
+
+    @property
+    def open(self) -> Floats:
+        return self.values[:, OPEN]
+
+    @property
+    def high(self) -> Floats:
+        return self.values[:, HIGH]
+
+    @property
+    def low(self) -> Floats:
+        return self.values[:, LOW]
+
+    @property
+    def close(self) -> Floats:
+        return self.values[:, CLOSE]
+
+    @property
+    def volume(self) -> Floats:
+        return self.values[:, VOLUME]
+
+    @property
+    def end(self) -> datetime:
+        last: datetime = self.times[-1].item()
+        return last
+
+    @property
+    def bar_size(self) -> int | None:
+        """In microseconds. None with too few bars to tell."""
+        return measure(self.times.view(np.int64)).size
+
+    @cached_property
+    def breaks(self) -> Breaks:
+        return find_breaks(self.values, self.jumps_are)
+
+    def rows_at(self, times: Times) -> Rows:
+        """-1 where there is no bar."""
+        rows = np.searchsorted(self.times, times).clip(max=len(self) - 1)
+        return np.where(self.times[rows] == times, rows, -1)
+
+    def count_until(self, time: datetime | np.datetime64) -> int:
+        """How many bars there are up to and at that time."""
+        return int(np.searchsorted(self.times, np.datetime64(time, "us"), "right"))
+
+    def unbroken(self) -> list[Self]:
+        """Cut at each unexplained jump. It may be a split or a crash, so nothing learns or is scored across one."""
+        return [self[first:end] for first, end in pairwise([0, *self.breaks.jumps.tolist(), len(self)])]
+
+    def spliced(self, end: int | None = None) -> Self:
+        """The bars before row `end`, on the scale of the last of them, with the unexplained jumps taken out.
+
+        That is right for a split. Of a real jump it loses one move, where a history cut short would lose them all.
+        """
+        known = self[:end]
+        if not len(jumps := self.breaks.jumps[self.breaks.jumps < len(known)]):
+            return known
+        steps = np.ones(len(known))
+        steps[jumps - 1] = self.open[jumps] / self.close[jumps - 1]
+        factors, values = np.cumprod(steps[::-1])[::-1], np.array(known.values)
+        values[:, PRICES] *= factors[:, None]
+        values[:, VOLUME] /= factors
+        return replace(known, values=values)
