@@ -18,7 +18,7 @@ from stagetune.training.forecasting.families.kronos.network import KronosNetwork
 from stagetune.training.forecasting.model.calibration import sample_quantiles
 from stagetune.training.forecasting.model.network import Distribution
 from tests.forecasting.case import CASE
-from tests.forecasting.windows.support import DAYS, Built
+from tests.forecasting.data.support import DAYS, Built
 from tests.support.runs import files_of, run_inline, stage
 
 

@@ -9,8 +9,8 @@ from stagetune.training.forecasting.data.newest import index_newest
 from stagetune.training.forecasting.data.origins import choose_origins
 from stagetune.training.forecasting.data.windows import Windows
 from stagetune.training.forecasting.model.volatility import Volatility
+from tests.forecasting.data.support import DAYS, Built
 from tests.forecasting.made_up import cached, walk
-from tests.forecasting.windows.support import DAYS, Built
 
 JUMPS = [300, 850, 950]  # one in each split
 PRICES = ["open", "high", "low", "close"]

@@ -8,8 +8,8 @@ from stagetune.training.forecasting.families.kronos.inputs import normalised
 from stagetune.training.forecasting.families.kronos.model.files import load_tokenizer
 from stagetune.training.forecasting.families.kronos.objective import PredictorObjective, token_losses
 from stagetune.training.forecasting.model.family import Start
+from tests.forecasting.data.support import DAYS, Built
 from tests.forecasting.made_up import PARITY
-from tests.forecasting.windows.support import DAYS, Built
 
 CPU = torch.device("cpu")
 

@@ -10,7 +10,7 @@ from stagetune.training.forecasting.families.kronos.model.files import load_pred
 from stagetune.training.forecasting.stages.delivery import deliver
 from stagetune.training.pipeline.loading import load_config
 from stagetune.training.recipes import RECIPES
-from tests.forecasting.bars.support import as_csv, made_up, write
+from tests.forecasting.reading.support import as_csv, made_up, write
 from tests.support.runs import ran, run_inline
 
 CONFIG = """

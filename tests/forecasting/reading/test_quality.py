@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.forecasting.bars.support import as_csv, assert_same, made_up, read, refusal, repairs, write
+from tests.forecasting.reading.support import as_csv, assert_same, made_up, read, refusal, repairs, write
 
 BARS = made_up(60)
 

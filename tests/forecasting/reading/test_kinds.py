@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.forecasting.bars.support import (
+from tests.forecasting.reading.support import (
     HEADER,
     as_csv,
     assert_same,

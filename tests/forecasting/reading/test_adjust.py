@@ -7,8 +7,8 @@ import pytest
 import stagetune
 from stagetune.training.pipeline.loading import load_config
 from stagetune.training.recipes import RECIPES
-from tests.forecasting.bars.support import as_csv, assert_same, made_up, read, refusal, repairs, write
-from tests.forecasting.bars.test_cache import run, suggested
+from tests.forecasting.reading.support import as_csv, assert_same, made_up, read, refusal, repairs, write
+from tests.forecasting.reading.test_cache import run, suggested
 from tests.support.runs import run_inline
 
 PRICES = ["open", "high", "low", "close"]

@@ -7,8 +7,8 @@ import pytest
 
 from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.reading import parallel, parse_cache
-from tests.forecasting.bars.support import as_csv, made_up, write
-from tests.forecasting.bars.test_cache import run
+from tests.forecasting.reading.support import as_csv, made_up, write
+from tests.forecasting.reading.test_cache import run
 
 
 @pytest.fixture

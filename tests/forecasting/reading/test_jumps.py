@@ -9,7 +9,7 @@ import pytest
 from stagetune.training.forecasting.data.bars import CachedBars, writing_bars
 from stagetune.training.forecasting.data.jumps import find_breaks
 from stagetune.training.forecasting.reading.settings import FIELDS, PRICES
-from tests.forecasting.bars.support import as_csv, assert_same, made_up, read, repairs, write
+from tests.forecasting.reading.support import as_csv, assert_same, made_up, read, repairs, write
 
 BARS = made_up(60).assign(amount=0.0)
 ALL = list(PRICES)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.forecasting.bars.support import inspected, read, refusal
+from tests.forecasting.reading.support import inspected, read, refusal
 
 CASES = Path(__file__).with_name("cases")
 EXPECTED = json.loads((CASES / "expected.json").read_text())

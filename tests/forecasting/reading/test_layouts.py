@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.forecasting.bars.support import (
+from tests.forecasting.reading.support import (
     COLUMNS,
     HEADER,
     as_csv,

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from pydantic import ValidationError
 
-from tests.forecasting.bars.support import (
+from tests.forecasting.reading.support import (
     HEADER,
     as_csv,
     assert_same,

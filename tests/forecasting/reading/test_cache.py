@@ -19,8 +19,8 @@ from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.loading import config_from_overrides, load_config
 from stagetune.training.recipes import RECIPES
 from stagetune.training.sources.resolver import Resolver
-from tests.forecasting.bars.support import COLUMNS, HEADER, as_csv, made_up, write
-from tests.forecasting.bars.support import rows as lines
+from tests.forecasting.reading.support import COLUMNS, HEADER, as_csv, made_up, write
+from tests.forecasting.reading.support import rows as lines
 from tests.support.runs import run_inline, stage
 
 

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from stagetune.training.files import text
 from stagetune.training.forecasting.reading.cells.numbers import readings
 from stagetune.training.forecasting.reading.containers import delimited
-from tests.forecasting.bars.support import COLUMNS, HEADER, assert_same, made_up, read, refusal, rows, write
+from tests.forecasting.reading.support import COLUMNS, HEADER, assert_same, made_up, read, refusal, rows, write
 
 OHLCV = "{o},{h},{l},{c},{v}"
 

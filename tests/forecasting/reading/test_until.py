@@ -5,8 +5,8 @@ import pytest
 from pydantic import ValidationError
 
 from stagetune.training.forecasting.reading.settings import Reading
-from tests.forecasting.bars.support import as_csv, assert_same, inspected, made_up, read, refusal, write
-from tests.forecasting.bars.test_cache import run
+from tests.forecasting.reading.support import as_csv, assert_same, inspected, made_up, read, refusal, write
+from tests.forecasting.reading.test_cache import run
 
 HOURS = made_up(400, "h")
 

@@ -19,7 +19,7 @@ import pandas as pd
 import pytest
 
 from stagetune.training.forecasting.reading.read import bars_from_frame, read_bars
-from tests.forecasting.bars.support import (
+from tests.forecasting.reading.support import (
     COLUMNS,
     HEADER,
     as_csv,

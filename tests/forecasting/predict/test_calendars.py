@@ -9,8 +9,8 @@ from stagetune.training.forecasting.commands.predict.futures import plan_futures
 from stagetune.training.forecasting.reading.calendars import calendar_of
 from stagetune.training.forecasting.reading.read import read_bars
 from stagetune.training.forecasting.reading.settings import BarSettings
-from tests.forecasting.bars.support import made_up
-from tests.forecasting.bars.test_meaning import MISREAD, PRICES
+from tests.forecasting.reading.support import made_up
+from tests.forecasting.reading.test_meaning import MISREAD, PRICES
 
 
 def planned(times, count, closed=None, **settings):

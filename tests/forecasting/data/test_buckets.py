@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.data.origins import choose_origins
-from tests.forecasting.windows.support import DAYS, Built
+from tests.forecasting.data.support import DAYS, Built
 
 
 @settings(derandomize=True, max_examples=30, deadline=None, database=None)
