@@ -24,7 +24,7 @@ import psutil
 import pyarrow as pa
 from pyarrow import csv
 
-from stagetune.training.base.hashing import digest_stream
+from stagetune.training.base.hashing import digest_file
 from stagetune.training.forecasting.data.bars import CachedBars
 from stagetune.training.forecasting.reading.settings import Reading
 from stagetune.training.forecasting.stages.cache_data import cache_data
@@ -75,8 +75,7 @@ def write_data(folder: Path, shape: str, rows: int) -> None:
 def bare(data: Path, _: Path) -> int:
     rows = 0
     for file in sorted(data.iterdir()):
-        with file.open("rb") as stream:
-            digest_stream(stream)
+        digest_file(file)
         rows += csv.read_csv(file, csv.ReadOptions(use_threads=pa.cpu_count() > 1)).num_rows
     return rows
 

@@ -5,16 +5,11 @@ import json
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import IO
-
-_CHUNK = 1 << 20
 
 
-def digest_stream(stream: IO[bytes]) -> str:
-    hasher = hashlib.sha256()
-    while chunk := stream.read(_CHUNK):
-        hasher.update(chunk)
-    return hasher.hexdigest()
+def digest_file(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def file_stamps(paths: Iterable[Path]) -> dict[Path, tuple[int, ...]]:

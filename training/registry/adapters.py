@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stagetune.training.base.errors import InputError
-from stagetune.training.base.hashing import digest_stream
+from stagetune.training.base.hashing import digest_file
 from stagetune.training.config.schema import Config
 from stagetune.training.config.values import SCRATCH
 from stagetune.training.pipeline.card import ADAPTER_CONFIG, ADAPTER_FOLDER
@@ -70,10 +70,7 @@ def _starting_model(config: Config, version: Version) -> Base:
 
 
 def _starts_with_digest(file: Path, start: str) -> bool:
-    if not file.is_file():
-        return False
-    with file.open("rb") as stream:
-        return digest_stream(stream).startswith(start)
+    return file.is_file() and digest_file(file).startswith(start)
 
 
 def _no_base(what: str) -> InputError:

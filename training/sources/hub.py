@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from stagetune.training.base.errors import InputError, StagetuneError
-from stagetune.training.base.hashing import digest_json, digest_stream, file_stamps
+from stagetune.training.base.hashing import digest_file, digest_json, file_stamps
 from stagetune.training.sources.source import Source
 
 _TIMEOUT_SECONDS = 5
@@ -47,8 +47,7 @@ def _unaltered(snapshot: Path) -> Path:
 
 @cache
 def _digest(file: Path, _stamp: object) -> str:
-    with file.open("rb") as stream:
-        return digest_stream(stream)
+    return digest_file(file)
 
 
 def _commit(repository: str, revision: str, key: str) -> str:

@@ -11,7 +11,7 @@ from itertools import compress
 from pathlib import Path
 
 from stagetune.training.base.errors import InputError
-from stagetune.training.base.hashing import digest_json, digest_stream
+from stagetune.training.base.hashing import digest_json
 from stagetune.training.base.redaction import redact
 from stagetune.training.config.values import SCRATCH
 from stagetune.training.sources.hub import hub_source
@@ -36,8 +36,7 @@ def changed_files(files: Sequence[SourceFile]) -> list[SourceFile]:
 def _has_changed(file: SourceFile) -> bool:
     if file.stamp and list_files(file.url)[0].stamp == file.stamp:
         return False
-    with file.open() as stream:
-        return digest_stream(stream) != file.digest
+    return file.read_digest() != file.digest
 
 
 class Resolver:
@@ -132,8 +131,7 @@ class Resolver:
         digest = (self._known.get(identity) or self._used.get(identity)) if file.stamp else None
         if digest is None:
             try:
-                with file.open() as stream:
-                    digest = digest_stream(stream)
+                digest = file.read_digest()
             except OSError as error:
                 raise InputError(
                     redact(f"cannot be read: {error.strerror or error}"),

@@ -1,5 +1,6 @@
 """The kinds of input that come from outside the run."""
 
+import hashlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -37,6 +38,11 @@ class SourceFile:
         else:
             with Path(self.url).open("rb") as stream:
                 yield stream
+
+    def read_digest(self) -> str:
+        """Of the content as it is now."""
+        with self.open() as stream:
+            return hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)

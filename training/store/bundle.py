@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from stagetune.training.base.hashing import digest_stream
+from stagetune.training.base.hashing import digest_file
 from stagetune.training.store.records import DamagedError
 from stagetune.training.store.storage import Storage, files_below
 
@@ -17,8 +17,7 @@ class FileEntry(BaseModel):
 
 
 def _describe(path: Path) -> FileEntry:
-    with path.open("rb") as stream:
-        return FileEntry(size=path.stat().st_size, sha256=digest_stream(stream))
+    return FileEntry(size=path.stat().st_size, sha256=digest_file(path))
 
 
 def _matches(path: Path, entry: FileEntry) -> bool:

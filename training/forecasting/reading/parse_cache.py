@@ -9,7 +9,7 @@ from itertools import chain
 from pathlib import Path
 
 from stagetune.training.base.errors import InputError, StagetuneError
-from stagetune.training.base.hashing import digest_json, digest_stream
+from stagetune.training.base.hashing import digest_json
 from stagetune.training.config.values import is_url
 from stagetune.training.files.packing import Readable
 from stagetune.training.forecasting.reading.containers.opening import tables
@@ -140,7 +140,6 @@ def _check_unchanged(file: Readable) -> None:
         stamp = list_files(file.url)[0].stamp if is_url(file.url) else local_stamp(os.stat(file.url))  # noqa: PTH116
         if file.stamp and stamp == file.stamp:
             return
-    with file.open() as stream:
-        if digest_stream(stream) != file.digest:
-            fix = "run it again once the file has been written"
-            raise StagetuneError("the file changed while it was being read", place=file.name, fix=fix)
+    if file.read_digest() != file.digest:
+        fix = "run it again once the file has been written"
+        raise StagetuneError("the file changed while it was being read", place=file.name, fix=fix)

@@ -6,7 +6,7 @@ from itertools import count
 from pathlib import Path
 
 from stagetune.training.base.errors import InputError, StagetuneError
-from stagetune.training.base.hashing import digest_stream
+from stagetune.training.base.hashing import digest_file
 from stagetune.training.config.schema import Config
 from stagetune.training.files.output import protect_place, writing
 from stagetune.training.forecasting.config import Delivery
@@ -26,7 +26,9 @@ def deliver(model: Path, wanted: Delivery, config: Config | None = None) -> list
     for part, folder in (("tokenizer", wanted.tokenizer), ("predictor", wanted.predictor)):
         if folder is None:
             continue
-        is_there = holds_model(Path(folder)) and _digest(Path(folder, _WEIGHTS)) == _digest(model / part / _WEIGHTS)
+        is_there = holds_model(Path(folder)) and digest_file(Path(folder, _WEIGHTS)) == digest_file(
+            model / part / _WEIGHTS
+        )
         if not is_there and not (wanted.skip_existing and holds_foreign_model(Path(folder))):
             protect_place(Path(folder), config)
         try:
@@ -49,12 +51,12 @@ def holds_model(folder: Path) -> bool:
 def holds_foreign_model(folder: Path) -> bool:
     """Whether the folder has a model that did not come from here, and so may be the only copy."""
     receipt = folder / _RECEIPT
-    return holds_model(folder) and not (receipt.is_file() and _digest(folder / _WEIGHTS) in receipt.read_text())
+    return holds_model(folder) and not (receipt.is_file() and digest_file(folder / _WEIGHTS) in receipt.read_text())
 
 
 def _copy(source: Path, folder: Path, skip_existing: bool) -> bool:
-    digests = {file.name: _digest(file) for file in sorted(source.iterdir())}
-    present = {name: _digest(folder / name) for name in digests if (folder / name).is_file()}
+    digests = {file.name: digest_file(file) for file in sorted(source.iterdir())}
+    present = {name: digest_file(folder / name) for name in digests if (folder / name).is_file()}
     if present == digests:
         return True
     if holds_foreign_model(folder) and skip_existing:
@@ -76,8 +78,3 @@ def _copy(source: Path, folder: Path, skip_existing: bool) -> bool:
                 shutil.copyfileobj(original, copy)
             copy.flush()
     return True
-
-
-def _digest(file: Path) -> str:
-    with file.open("rb") as stream:
-        return digest_stream(stream)
