@@ -1,12 +1,47 @@
-"""Opening fsspec URLs the one way that is safe beside other writers."""
+"""Writing local files and opening fsspec URLs, in the ways that are safe beside other readers and writers."""
 
+import os
+import shutil
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from http import HTTPStatus
+from pathlib import Path
 from typing import Any
 
 from stagetune.training.base.errors import InputError
 from stagetune.training.base.redaction import redact
 
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
+
+
+@contextmanager
+def replacing(target: Path, commit: Callable[[Path, Path], object] = os.replace) -> Iterator[Path]:
+    """Yields a free path at which to make a file or a folder. It takes the target's name if the block succeeds."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f".{uuid.uuid4().hex}.partial")  # hidden, so never taken for data
+    try:
+        yield partial
+        if partial.is_file():
+            sync(partial)
+        commit(partial, target)
+    finally:
+        remove(partial)
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def filesystem(url: str) -> tuple[Any, str]:

@@ -4,14 +4,13 @@ import codecs
 import os
 import shutil
 import sys
-import tempfile
-import uuid
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 from stagetune.training.base.errors import InputError, StagetuneError, is_disk_full
+from stagetune.training.base.filesystems import replacing
 from stagetune.training.config.schema import Config
 from stagetune.training.config.values import is_url
 from stagetune.training.files.packing import ARCHIVES, COMPRESSED
@@ -129,7 +128,8 @@ def writing(path: Path | None) -> Iterator[IO[bytes]]:
             with path.open("wb") as stream:
                 yield stream
         else:
-            with _replacing(path.resolve()) as stream:
+            with replacing(path.resolve()) as partial, partial.open("x+b") as stream:
+                _inherit_mode(path, partial)
                 yield stream
                 stream.seek(0)
                 if path.suffix.lower() == ".csv" and not all(map(bytes.isascii, stream)):
@@ -144,31 +144,16 @@ def writing_folder(path: Path) -> Iterator[Path]:
     """Yields an empty folder, which takes this name once the block has succeeded."""
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise InputError("it already exists", place=str(path), fix="name a new or empty folder")
-    target = path.resolve()
-    with _errors_named(path):
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".partial-") as hidden:
-            (partial := Path(hidden, target.name)).mkdir()
-            yield partial
-            partial.replace(target)
+    with _errors_named(path), replacing(path.resolve()) as partial:
+        partial.mkdir()
+        yield partial
 
 
-@contextmanager
-def _replacing(target: Path) -> Iterator[IO[bytes]]:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f".{uuid.uuid4().hex}.partial")  # hidden, so never data
-    try:
-        with partial.open("x+b") as stream:
-            with suppress(FileNotFoundError):
-                target.open("r+b").close()  # a rename would not ask whether the file is read-only
-                with suppress(PermissionError):  # some network drives have no modes
-                    shutil.copymode(target, partial)
-            yield stream
-            stream.flush()
-            os.fsync(stream.fileno())
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
+def _inherit_mode(target: Path, partial: Path) -> None:
+    with suppress(FileNotFoundError):
+        target.open("r+b").close()  # a rename would not ask whether the file is read-only
+        with suppress(PermissionError):  # some network drives have no modes
+            shutil.copymode(target, partial)
 
 
 @contextmanager

@@ -2,8 +2,6 @@
 
 import contextlib
 import json
-import os
-import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -11,6 +9,7 @@ from itertools import compress
 from pathlib import Path
 
 from stagetune.training.base.errors import InputError
+from stagetune.training.base.filesystems import replacing
 from stagetune.training.base.hashing import digest_json
 from stagetune.training.base.redaction import redact
 from stagetune.training.config.values import SCRATCH
@@ -91,11 +90,8 @@ class Resolver:
     def remember(self) -> None:
         """Saves the digests of this run's files. Losing them only costs time."""
         if self._used != self._known:
-            with contextlib.suppress(OSError):
-                self._memory.parent.mkdir(parents=True, exist_ok=True)
-                partial = self._memory.with_suffix(f".{os.getpid()}-{threading.get_ident()}")
+            with contextlib.suppress(OSError), replacing(self._memory) as partial:
                 partial.write_text(json.dumps(self._used))
-                partial.replace(self._memory)
 
     def _resolve_model(self, init: str, key: str, weights: bool) -> Source:
         if init.startswith(SCRATCH):

@@ -10,6 +10,7 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 
 from stagetune.training.base.errors import is_disk_full
+from stagetune.training.base.filesystems import remove
 from stagetune.training.config.schema import Config
 from stagetune.training.registry.adapters import bases_of
 from stagetune.training.registry.registry import Change, Registry, State
@@ -19,7 +20,6 @@ from stagetune.training.store.checkpoints import Checkpoints
 from stagetune.training.store.layout import ATTEMPT, JOB, KEY, WORK
 from stagetune.training.store.records import DamagedError
 from stagetune.training.store.runs import RunRecord, Runs
-from stagetune.training.store.storage import remove
 from stagetune.training.store.store import Store
 
 _LEASE = "collector"

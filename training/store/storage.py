@@ -5,9 +5,7 @@ ever renamed in object storage, and no listing is cached.
 """
 
 import os
-import shutil
 import time
-import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,7 +14,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from stagetune.training.base.errors import InputError, TransientError, explain
-from stagetune.training.base.filesystems import filesystem, http_status, is_denial
+from stagetune.training.base.filesystems import filesystem, http_status, is_denial, remove, replacing, sync
 from stagetune.training.base.redaction import redact
 
 T = TypeVar("T")
@@ -67,13 +65,6 @@ class Storage(ABC):
         remove(self.local(path))
 
 
-def remove(path: Path) -> None:
-    if path.is_dir():
-        shutil.rmtree(path, ignore_errors=True)
-    else:
-        path.unlink(missing_ok=True)
-
-
 def files_below(folder: Path) -> dict[str, int]:
     sizes = {}
     for parent, _, names in os.walk(folder):
@@ -81,26 +72,6 @@ def files_below(folder: Path) -> dict[str, int]:
             with suppress(FileNotFoundError):
                 sizes[path.relative_to(folder).as_posix()] = path.stat().st_size
     return dict(sorted(sizes.items()))
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def _through_partial(target: Path, fill: Callable[[Path], object], commit: Callable[[Path, Path], object]) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        fill(partial)
-        _sync(partial)
-        commit(partial, target)
-        _sync(target.parent)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 class LocalStorage(Storage):
@@ -111,14 +82,19 @@ class LocalStorage(Storage):
         return self.local(path).read_bytes()
 
     def write(self, path: str, content: bytes) -> None:
-        _through_partial(self.local(path), lambda partial: partial.write_bytes(content), os.replace)
+        self._put(path, content, os.replace)
 
     def create(self, path: str, content: bytes) -> bool:
         try:
-            _through_partial(self.local(path), lambda partial: partial.write_bytes(content), os.link)
+            self._put(path, content, os.link)
         except FileExistsError:
             return False
         return True
+
+    def _put(self, path: str, content: bytes, commit: Callable[[Path, Path], object]) -> None:
+        with replacing(self.local(path), commit) as partial:
+            partial.write_bytes(content)
+        sync(partial.parent)
 
     def children(self, folder: str) -> list[str]:
         try:
@@ -130,8 +106,8 @@ class LocalStorage(Storage):
         return files_below(self.local(folder))
 
     def push(self, path: str) -> None:
-        _sync(self.local(path))
-        _sync(self.local(path).parent)
+        sync(self.local(path))
+        sync(self.local(path).parent)
 
     def pull(self, path: str) -> None:
         pass
@@ -176,10 +152,8 @@ class RemoteStorage(Storage):
         self._call(lambda full: self._remote.put_file(str(self.local(path)), full), path)
 
     def pull(self, path: str) -> None:
-        def download(partial: Path) -> None:
+        with replacing(self.local(path)) as partial:
             self._call(lambda full: self._remote.get_file(full, str(partial)), path)
-
-        _through_partial(self.local(path), download, os.replace)
 
     def delete(self, path: str) -> None:
         for file in [f"{path}/{name}" for name in self.sizes(path)] or [path]:

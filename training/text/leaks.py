@@ -1,14 +1,13 @@
 """Keeps what any contender has learnt from out of validation and out of the scores."""
 
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from itertools import filterfalse
 from pathlib import Path
 from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
 
+from stagetune.training.base.filesystems import replacing
 from stagetune.training.pipeline.card import read_card
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.scores import Comparison, Scores
@@ -122,12 +121,13 @@ def with_fingerprints(model: Path, lineage: Iterable[Ancestor], marker: Marker, 
         start = Path(ancestor.version.config["predictor"]["init"])
         if ancestor.version.parent is None and start.is_absolute() and (not start.is_dir() or read_card(start)):
             found |= Fingerprints(complete=False)  # the folder may have changed since
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=target.parent) as partial:
-        (folder := Path(partial, "model")).mkdir()
-        for file in model.iterdir():
-            (folder / file.name).symlink_to(file)
-        found.write(folder)
-        with suppress(OSError):  # another run was quicker
-            folder.rename(target)
+    try:
+        with replacing(target) as folder:
+            folder.mkdir()
+            for file in model.iterdir():
+                (folder / file.name).symlink_to(file)
+            found.write(folder)
+    except OSError:
+        if not target.is_dir():  # if it is, another run was quicker
+            raise
     return target

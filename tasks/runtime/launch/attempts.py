@@ -16,6 +16,7 @@ from stagetune.training.base.errors import (
     UnrepeatableError,
     explain,
 )
+from stagetune.training.base.filesystems import remove
 from stagetune.training.base.hashing import digest_json
 from stagetune.training.pipeline.job import Event
 from stagetune.training.pipeline.launch import Emit, JobSpec, Launcher
@@ -27,7 +28,6 @@ from stagetune.training.store.artifacts import Manifest
 from stagetune.training.store.checkpoints import Checkpoints, work_folder
 from stagetune.training.store.keys import CacheKey
 from stagetune.training.store.records import DamagedError
-from stagetune.training.store.storage import remove
 
 _LONGEST_PAUSE = 30
 _SCORING = ("calibrate", VALIDATE, RANK)

@@ -11,6 +11,8 @@ from pathlib import Path
 
 import psutil
 
+from stagetune.training.base.filesystems import replacing
+
 _LOOPBACK = "127.0.0.1"
 _INTERFACE_VARIABLES = ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")
 _WAIT_SECONDS = 300
@@ -87,8 +89,8 @@ def _interface(address: str) -> str:
 
 
 def _post(file: Path, text: str) -> None:
-    file.with_suffix(".partial").write_text(text, encoding="utf-8")
-    file.with_suffix(".partial").replace(file)
+    with replacing(file) as partial:
+        partial.write_text(text, encoding="utf-8")
 
 
 def _await(file: Path) -> str:
