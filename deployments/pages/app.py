@@ -20,7 +20,6 @@ from stagetune.deployments.pages.forecasts import Forecasts
 from stagetune.deployments.pages.overview import Overview
 from stagetune.tasks.runtime.prefect.page_links import ROOT, page_path
 from stagetune.training.base.errors import StagetuneError, explain
-from stagetune.training.base.redaction import redact
 from stagetune.training.report.layout import templates
 
 _HEADERS = {
@@ -75,7 +74,7 @@ class _Pages:
             try:
                 overviews[name] = Overview(name, file)
             except (StagetuneError, OSError) as error:
-                problems[name] = redact(str(explain(error)))
+                problems[name] = str(explain(error))
         return self._render("index", names=self._configs, overviews=overviews, problems=problems)
 
     def config(self, name: str) -> str:
@@ -119,7 +118,7 @@ class _Pages:
         return re.sub("<body>", lambda found: found[0] + banner, page, count=1)
 
     def _problem(self, status: HTTPStatus, problem: str, headers: dict[str, str]) -> Response:
-        page = self._render("problem", title=status.phrase, problem=redact(problem))
+        page = self._render("problem", title=status.phrase, problem=problem)
         return HTMLResponse(page, status, _HEADERS | headers)
 
     def _render(self, template: str, **values: Any) -> str:

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from stagetune.training.base.errors import StagetuneError, explain
-from stagetune.training.base.redaction import redact
 from stagetune.training.config.schema import Config
 from stagetune.training.forecasting.config import ForecastConfig
 from stagetune.training.pipeline.plan import Plan
@@ -40,5 +39,5 @@ class Forecasts:
                     plan.commit()  # the store exists, so this only remembers the files' digests
                     self._known[config.name] = (basis, outlook_of(plan, config, ledger))
             except (StagetuneError, OSError) as error:  # a broken price file must not hide the rest of the page
-                return Outlook(problems=[redact(str(explain(error)))])
+                return Outlook(problems=[str(explain(error))])
             return self._known[config.name][1]

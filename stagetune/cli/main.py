@@ -83,7 +83,7 @@ def main() -> None:
         if debug:
             print(redact(traceback.format_exc()), file=sys.stderr)
         error = explain(raw)
-        _fail(redact(str(error)), error.exit_status, arguments, prefix="Error: ")
+        _fail(str(error), error.exit_status, arguments, prefix="Error: ")
 
 
 def _fail(message: str, status: int, arguments: list[str], prefix: str = "") -> NoReturn:

@@ -1,6 +1,8 @@
-"""Errors that users see: each names the place, the cause and the fix."""
+"""Errors that users see: each names the place, the cause and the fix, and none holds a secret."""
 
 import re
+
+from stagetune.training.base.redaction import redact
 
 
 class StagetuneError(Exception):
@@ -9,10 +11,10 @@ class StagetuneError(Exception):
     exit_status = 1
 
     def __init__(self, cause: str, *, place: str | None = None, fix: str | None = None) -> None:
-        super().__init__(cause)
-        self.cause = cause
-        self.place = place
-        self.fix = fix
+        self.cause = redact(cause)
+        self.place = place and redact(place)
+        self.fix = fix and redact(fix)
+        super().__init__(self.cause)
 
     def __str__(self) -> str:
         headline = f"{self.place}: {self.cause}" if self.place else self.cause

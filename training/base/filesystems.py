@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from stagetune.training.base.errors import InputError
-from stagetune.training.base.redaction import redact
 
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
 
@@ -53,9 +52,9 @@ def filesystem(url: str) -> tuple[Any, str]:
         remote, path = fsspec.core.url_to_fs(url)
     except ImportError as error:
         fix = f"install the {extra} extra: pip install '.[{extra}]'" if (extra := _EXTRAS.get(protocol)) else str(error)
-        raise InputError(f"{protocol}:// needs a package that is not installed", place=redact(url), fix=fix) from None
+        raise InputError(f"{protocol}:// needs a package that is not installed", place=url, fix=fix) from None
     except ValueError as error:
-        raise InputError(redact(str(error)), place=redact(url), fix="use a path or an fsspec URL") from None
+        raise InputError(str(error), place=url, fix="use a path or an fsspec URL") from None
     _stop_caching_listings(remote)
     return remote, path
 

@@ -9,7 +9,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from stagetune.training.base.errors import InputError
-from stagetune.training.base.redaction import redact
 from stagetune.training.config.overrides import parse_overrides
 
 Vary = str | Sequence[str] | Mapping[str, Sequence[Any]]
@@ -55,7 +54,7 @@ def _axes(texts: Sequence[str]) -> list[list[str]]:
         key, _, listed = (part.strip() for part in text.partition("="))
         values = list(_values(listed))
         if not key or not all(values):
-            raise InputError("a key or a value is missing", place=redact(text), fix=f"write KEY=A,B, {_EXAMPLE}")
+            raise InputError("a key or a value is missing", place=text, fix=f"write KEY=A,B, {_EXAMPLE}")
         axes[key] = list(dict.fromkeys([*axes.get(key, []), *(f"{key}={value}" for value in values)]))
         parse_overrides(axes[key])
     if not axes:

@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from stagetune.training.base.errors import InputError
-from stagetune.training.base.redaction import redact
 from stagetune.training.config.document import parse_yaml
 from stagetune.training.config.schema import ALTERNATIVES
 from stagetune.training.config.values import TypedText
@@ -27,7 +26,7 @@ def parse_overrides(overrides: Overrides) -> dict[str, Any]:
     for text in (line for given in texts for line in _lines(given)):
         key, equals, value = (part.strip() for part in text.partition("="))
         if not equals or not key:
-            raise InputError("this is not an override", place=redact(text), fix="write KEY=VALUE, as in seed=1")
+            raise InputError("this is not an override", place=text, fix="write KEY=VALUE, as in seed=1")
         parsed |= _dotted({key: _value(value, key)})
     return parsed
 

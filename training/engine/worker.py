@@ -82,7 +82,7 @@ def _account(error: Exception, rank: int) -> Failure:
         rank=rank,
         time=time.time(),
         error_type=type(explained).__name__,
-        cause=redact(explained.cause),
+        cause=explained.cause,
         place=explained.place,
         fix=explained.fix,
         traceback=redact(traceback.format_exc()),

@@ -14,7 +14,6 @@ from functools import partial
 from typing import IO, Any, Protocol
 
 from stagetune.training.base.errors import InputError
-from stagetune.training.base.redaction import redact
 from stagetune.training.sources.listing import is_hidden
 
 ALWAYS_UNPACKS = 256 << 20
@@ -146,7 +145,7 @@ def _damage_named(file: Readable) -> Iterator[None]:
     except (InputError, MemoryError):
         raise
     except Exception as error:  # every codec and archive has errors of its own
-        cause = f"cannot be read: {redact(str(getattr(error, 'strerror', None) or error))}"
+        cause = f"cannot be read: {getattr(error, 'strerror', None) or error}"
         raise InputError(cause, place=file.name, fix="check that it is complete, or fetch it again") from None
 
 

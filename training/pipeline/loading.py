@@ -12,7 +12,6 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from stagetune.training.base.errors import InputError
-from stagetune.training.base.redaction import redact
 from stagetune.training.config.document import line_of, read_document
 from stagetune.training.config.foreign_keys import our_key_for
 from stagetune.training.config.overrides import Overrides, apply_overrides, parse_overrides
@@ -139,5 +138,5 @@ def _explained(
         if _keys_of(problem, config_type) == keys
     ]
     value = first["input"]
-    cause = "these settings do not work" if isinstance(value, dict) else redact(f"{value!r:.80} does not work here")
+    cause = "these settings do not work" if isinstance(value, dict) else f"{value!r:.80} does not work here"
     return InputError(cause, place=place, fix=", or ".join(dict.fromkeys(wishes)))

@@ -13,7 +13,6 @@ from typing import Any
 
 from stagetune.training.base.errors import InputError
 from stagetune.training.base.filesystems import filesystem
-from stagetune.training.base.redaction import redact
 from stagetune.training.config.values import is_url
 from stagetune.training.sources.source import SourceFile
 
@@ -33,12 +32,12 @@ def list_files(location: str) -> list[SourceFile]:
     except InputError:
         raise
     except FileNotFoundError as error:
-        raise InputError("there is no such file", place=redact(str(error.filename or location)), fix=fix) from None
+        raise InputError("there is no such file", place=str(error.filename or location), fix=fix) from None
     except Exception as error:  # every fsspec back end has errors of its own
-        cause = redact(f"cannot be listed: {error}")
-        raise InputError(cause, place=redact(location), fix="check the address and your access to it") from error
+        cause = f"cannot be listed: {error}"
+        raise InputError(cause, place=location, fix="check the address and your access to it") from error
     if not files:
-        raise InputError("no files found", place=redact(location), fix=fix)
+        raise InputError("no files found", place=location, fix=fix)
     return files
 
 

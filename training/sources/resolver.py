@@ -11,7 +11,6 @@ from pathlib import Path
 from stagetune.training.base.errors import InputError
 from stagetune.training.base.filesystems import replacing
 from stagetune.training.base.hashing import digest_json
-from stagetune.training.base.redaction import redact
 from stagetune.training.config.values import SCRATCH
 from stagetune.training.sources.hub import hub_source
 from stagetune.training.sources.listing import list_files
@@ -65,7 +64,7 @@ class Resolver:
         if not files:
             raise InputError(
                 f"none of its {len(listed)} files is of a kind that this recipe reads",
-                place=redact(", ".join(locations)),
+                place=", ".join(locations),
                 fix="point data.path at the data files",
             )
         return Source(
@@ -130,8 +129,8 @@ class Resolver:
                 digest = file.read_digest()
             except OSError as error:
                 raise InputError(
-                    redact(f"cannot be read: {error.strerror or error}"),
-                    place=redact(file.url),
+                    f"cannot be read: {error.strerror or error}",
+                    place=file.url,
                     fix="check that it exists and that you may read it",
                 ) from error
         if file.stamp:

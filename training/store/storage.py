@@ -173,13 +173,13 @@ class RemoteStorage(Storage):
                     raise FileExistsError(path) from error
                 if http_status(error) == HTTPStatus.NOT_IMPLEMENTED:
                     fix = "use a server that supports conditional writes (If-None-Match)"
-                    raise InputError(redact(str(error)), place=self._shown, fix=fix) from error
+                    raise InputError(str(error), place=self._shown, fix=fix) from error
                 if is_denial(error):
                     fix = "check the credentials in the environment, and their rights to the store"
-                    raise InputError(redact(str(error)), place=self._shown, fix=fix) from error
+                    raise InputError(str(error), place=self._shown, fix=fix) from error
                 if (explained := explain(error)).cause.startswith("the disk is full"):
                     raise explained from error
                 if not pauses:
                     fix = "check the network and the endpoint, then run the same command again"
-                    raise TransientError(redact(explained.cause), place=self._shown, fix=fix) from error
+                    raise TransientError(explained.cause, place=self._shown, fix=fix) from error
                 time.sleep(pauses.pop(0))

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from stagetune.training.base.errors import InputError
-from stagetune.training.base.redaction import redact
 from stagetune.training.config.values import is_url
 from stagetune.training.sources.source import SourceFile
 from stagetune.training.text.splits import HELD_OUT, TextSplit
@@ -34,7 +33,7 @@ def select_files(
 
 def _entries(locations: list[str], data_at: Callable[[str], list[SourceFile]], taken: set[str]) -> Entries:
     listed = [(location, data_at(location)) for location in locations]
-    place = redact(", ".join(locations))
+    place = ", ".join(locations)
     if locations and not any(files for _, files in listed):
         raise InputError("no file here is of a kind that this recipe reads", place=place, fix="name the data files")
     kept = [(location, [file for file in files if _real_path(file) not in taken]) for location, files in listed]

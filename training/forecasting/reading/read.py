@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from stagetune.training.base.errors import InputError
-from stagetune.training.base.redaction import redact
 from stagetune.training.files.packing import Readable, in_memory
 from stagetune.training.forecasting.reading.containers.typed import frame_table
 from stagetune.training.forecasting.reading.dataset import Dataset
@@ -49,7 +48,7 @@ def price_files(location: str) -> tuple[Sequence[Readable], list[str]]:
     if not (files := [file for file in listed if is_price_file(file)]):
         cause = f"found no price file, only {', '.join(file.name for file in listed[:3])}"
         fix = "use CSV, Parquet, xlsx, a Qlib folder, or JSON with rows or records that have all four prices"
-        raise InputError(cause, place=redact(location), fix=fix)
+        raise InputError(cause, place=location, fix=fix)
     return files, [file.name for file in listed if not is_price_file(file)]
 
 

@@ -156,7 +156,7 @@ def _read_prompts(request: PredictRequest, chats: bool) -> list[Prompt]:
             with open_text(file, encoding) as lines:
                 prompts += (line.removesuffix("\n") for line in lines if line.strip())
     if not prompts:
-        raise InputError("there are no prompts", place=redact(typed), fix="write one prompt a line")
+        raise InputError("there are no prompts", place=typed, fix="write one prompt a line")
     request.tell(f"Prompts read from {'standard input' if typed == '-' else redact(typed)}: {len(prompts):,}")
     return prompts
 

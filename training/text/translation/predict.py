@@ -5,7 +5,6 @@ from itertools import islice
 from pathlib import Path
 
 from stagetune.training.base.errors import InputError
-from stagetune.training.base.redaction import redact
 from stagetune.training.engine.world import resolve_device
 from stagetune.training.files.delimited import TABLE_SUFFIXES, find_delimiter
 from stagetune.training.files.output import check_format
@@ -33,7 +32,7 @@ def predict(model: Path, request: PredictRequest) -> None:
         raise InputError("--greedy is a beam of 1, and --beam says otherwise", fix="keep one of the two")
     (file, encoding), *others = input_files(request)
     if others:
-        raise InputError(f"this names {1 + len(others)} files", place=redact(request.input), fix="name one")
+        raise InputError(f"this names {1 + len(others)} files", place=request.input, fix="name one")
     _refuse_a_table(file, encoding)
     translator = Translator(model, device)
     done = 0
