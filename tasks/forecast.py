@@ -4,7 +4,7 @@ from stagetune.tasks.runtime.task import stage_task
 from stagetune.tasks.runtime.tick import Tick
 from stagetune.tasks.runtime.walk import Artifact
 from stagetune.training.forecasting.commands.live.sending import send_forecast
-from stagetune.training.forecasting.commands.score.promise import broken_promises
+from stagetune.training.forecasting.commands.score.drift import broken_promises
 from stagetune.training.pipeline.outcome import Outcome
 
 

@@ -12,7 +12,7 @@ from stagetune.training.pipeline.recipe import Recipe
 from stagetune.training.store.ledger import Ledger
 
 if TYPE_CHECKING:
-    from stagetune.training.forecasting.commands.live.outlook import Outlook
+    from stagetune.training.forecasting.commands.live.latest import Outlook
 
 
 class Forecasts:
@@ -25,7 +25,7 @@ class Forecasts:
         """None for a recipe that makes no forecasts."""
         if not isinstance(config, ForecastConfig):
             return None
-        from stagetune.training.forecasting.commands.live.outlook import Outlook, outlook_of  # brings pandas
+        from stagetune.training.forecasting.commands.live.latest import Outlook, outlook_of  # brings pandas
 
         runtime = config.runtime.model_copy(update={"cache": str(self._cache)})  # the default is inside the store
         with self._turn:

@@ -185,7 +185,7 @@ class Forecasting(Recipe[ForecastConfig]):
         return warnings(run)
 
     def freshness(self, run: Finished[ForecastConfig], served: Callable[[], Path]) -> Freshness:
-        from stagetune.training.forecasting.commands.live.freshness import freshness
+        from stagetune.training.forecasting.commands.freshness import freshness
 
         return freshness(run, served())
 

@@ -7,7 +7,7 @@ import pytest
 import stagetune
 from stagetune.tasks.runtime.tick import Tick
 from stagetune.training.forecasting.commands.ledger.recording import recorded
-from stagetune.training.forecasting.commands.live.outlook import outlook_of
+from stagetune.training.forecasting.commands.live.latest import outlook_of
 from stagetune.training.registry.registry import Change
 from stagetune.training.store.ledger import Entry
 from stagetune.training.store.records import encode, read_record

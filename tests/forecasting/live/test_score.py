@@ -16,7 +16,7 @@ import stagetune
 from stagetune.cli.main import app
 from stagetune.training.forecasting.commands.current import current_bars
 from stagetune.training.forecasting.commands.ledger.recording import record
-from stagetune.training.forecasting.commands.score.promise import broken_promises
+from stagetune.training.forecasting.commands.score.drift import broken_promises
 from stagetune.training.forecasting.commands.tables.reading import read_forecasts
 from stagetune.training.forecasting.reading.settings import Reading
 from stagetune.training.store.ledger import Ledger

@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 import stagetune
 from stagetune.cli.main import app
 from stagetune.training.forecasting.commands.ledger.recording import recorded
-from stagetune.training.forecasting.commands.score.arrivals import LEFT_OUT
+from stagetune.training.forecasting.commands.score.status import LEFT_OUT
 from stagetune.training.forecasting.model.card import Card
 from stagetune.training.recipes import RECIPES
 from stagetune.training.registry.locate import locate_model

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from stagetune.training.forecasting.commands.current import current_bars, last_times
-from stagetune.training.forecasting.commands.ledger.basis import ends_of
 from stagetune.training.forecasting.commands.ledger.recording import record, with_basis
 from stagetune.training.forecasting.commands.ledger.served import (
     refuse_other_bars,
@@ -14,6 +13,7 @@ from stagetune.training.forecasting.commands.ledger.served import (
     refuse_other_size,
     served_model,
 )
+from stagetune.training.forecasting.commands.ledger.snapshots import ends_of
 from stagetune.training.forecasting.model.card import Card
 from stagetune.training.forecasting.reading.settings import FIELDS
 from stagetune.training.forecasting.reading.summary import counted

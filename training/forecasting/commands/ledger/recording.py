@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from stagetune.training.forecasting.commands.ledger.basis import SAME, has_changed, unpacked
+from stagetune.training.forecasting.commands.ledger.snapshots import SAME, has_changed, unpacked
 from stagetune.training.registry.registry import Version
 from stagetune.training.store.ledger import Entry, Ledger
 

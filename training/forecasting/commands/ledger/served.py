@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from stagetune.training.base.errors import InputError
-from stagetune.training.forecasting.commands.ledger.basis import has_changed
+from stagetune.training.forecasting.commands.ledger.snapshots import has_changed
 from stagetune.training.forecasting.commands.options import Options
 from stagetune.training.forecasting.data.bars import CachedBars
 from stagetune.training.forecasting.data.series import CLOSE

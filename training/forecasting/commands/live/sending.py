@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from stagetune.training.forecasting.commands.current import current_bars, last_times
-from stagetune.training.forecasting.commands.ledger.basis import ends_of
 from stagetune.training.forecasting.commands.ledger.recording import (
     BOOKKEEPING,
     all_rows_for,
@@ -20,6 +19,7 @@ from stagetune.training.forecasting.commands.ledger.recording import (
     with_basis,
 )
 from stagetune.training.forecasting.commands.ledger.served import refuse_other_size, served_model
+from stagetune.training.forecasting.commands.ledger.snapshots import ends_of
 from stagetune.training.forecasting.commands.options import Options
 from stagetune.training.forecasting.config import ForecastConfig, forecast_config
 from stagetune.training.forecasting.data.bars import CachedBars

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from stagetune.training.base.errors import InputError
 from stagetune.training.engine.memory import keeping_freed_memory
 from stagetune.training.engine.world import resolve_device
-from stagetune.training.forecasting.commands.live.freshness import age_warnings
+from stagetune.training.forecasting.commands.freshness import age_warnings
 from stagetune.training.forecasting.commands.options import Options
 from stagetune.training.forecasting.commands.predict.caveats import caveats
 from stagetune.training.forecasting.commands.predict.flags import flag_notes, flags_of

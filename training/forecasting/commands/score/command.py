@@ -11,14 +11,14 @@ from stagetune.training.base.errors import InputError
 from stagetune.training.base.redaction import redact
 from stagetune.training.config.values import is_url
 from stagetune.training.forecasting.commands.current import current_bars
-from stagetune.training.forecasting.commands.ledger.old_records import on_trading_dates, with_cutoffs
+from stagetune.training.forecasting.commands.ledger.loading import on_trading_dates, with_cutoffs
 from stagetune.training.forecasting.commands.ledger.recording import recorded, with_recorded_basis
-from stagetune.training.forecasting.commands.score.arrivals import Arrivals
 from stagetune.training.forecasting.commands.score.breaks import refuse_jumps
 from stagetune.training.forecasting.commands.score.comparison import compare_tables
 from stagetune.training.forecasting.commands.score.contestants import contestants, count_overruled
-from stagetune.training.forecasting.commands.score.promise import broken_promises
-from stagetune.training.forecasting.commands.score.summary import Scored, score_arrivals, verdict_of, warnings_of
+from stagetune.training.forecasting.commands.score.drift import broken_promises
+from stagetune.training.forecasting.commands.score.report import Scored, score_arrivals, verdict_of, warnings_of
+from stagetune.training.forecasting.commands.score.status import Arrivals
 from stagetune.training.forecasting.commands.tables.matching import matched
 from stagetune.training.forecasting.commands.tables.reading import read_tables
 from stagetune.training.forecasting.config import forecast_config

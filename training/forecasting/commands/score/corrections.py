@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from stagetune.training.forecasting.commands.ledger.basis import ROUNDING, basis_at, correction_of, unpacked
+from stagetune.training.forecasting.commands.ledger.snapshots import ROUNDING, basis_at, correction_of, unpacked
 from stagetune.training.forecasting.data.bars import CachedBars
 from stagetune.training.forecasting.data.jumps import SPLIT_JUMP, leaps
 from stagetune.training.forecasting.data.series import CLOSE

@@ -15,7 +15,7 @@ from stagetune.training.forecasting.commands.tables.bar_times import (
     times_of,
     trading_days,
 )
-from stagetune.training.forecasting.commands.tables.misfits import refuse_misfits
+from stagetune.training.forecasting.commands.tables.checks import refuse_misfits
 from stagetune.training.forecasting.data.bars import CachedBars
 from stagetune.training.forecasting.data.series import CLOSE, Floats
 from stagetune.training.forecasting.data.times import DAY, HOUR, Times

@@ -5,9 +5,9 @@ It is asked again at every tick, so it takes a margin and stronger evidence than
 
 import numpy as np
 
-from stagetune.training.forecasting.commands.ledger.old_records import on_trading_dates
+from stagetune.training.forecasting.commands.ledger.loading import on_trading_dates
 from stagetune.training.forecasting.commands.ledger.recording import recorded
-from stagetune.training.forecasting.commands.score.arrivals import Arrivals, newest_times
+from stagetune.training.forecasting.commands.score.status import Arrivals, newest_times
 from stagetune.training.forecasting.config import DataSettings
 from stagetune.training.forecasting.data.bars import CachedBars
 from stagetune.training.forecasting.scoring.scorecard import Scorecard

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from stagetune.training.forecasting.commands.current import current_bars
-from stagetune.training.forecasting.commands.ledger.old_records import on_trading_dates, with_cutoffs
+from stagetune.training.forecasting.commands.ledger.loading import on_trading_dates, with_cutoffs
 from stagetune.training.forecasting.commands.ledger.recording import PAIR, recorded
-from stagetune.training.forecasting.commands.score.arrivals import Arrivals, newest_times
-from stagetune.training.forecasting.commands.score.promise import broken_promises
-from stagetune.training.forecasting.commands.score.summary import score_arrivals
+from stagetune.training.forecasting.commands.score.drift import broken_promises
+from stagetune.training.forecasting.commands.score.report import score_arrivals
+from stagetune.training.forecasting.commands.score.status import Arrivals, newest_times
 from stagetune.training.forecasting.config import ForecastConfig
 from stagetune.training.forecasting.data.bars import CachedBars
 from stagetune.training.forecasting.data.series import CLOSE

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from stagetune.training.forecasting.commands.ledger.recording import UNCHECKED
-from stagetune.training.forecasting.commands.score.arrivals import LEFT_OUT, Arrivals
 from stagetune.training.forecasting.commands.score.comparison import skill_of
+from stagetune.training.forecasting.commands.score.status import LEFT_OUT, Arrivals
 from stagetune.training.forecasting.data.times import format_time
 from stagetune.training.forecasting.reading.summary import counted
 from stagetune.training.forecasting.recipe import RECIPE

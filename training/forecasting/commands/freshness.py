@@ -18,7 +18,7 @@ def freshness(run: Finished[ForecastConfig], served: Path) -> Freshness:
     newest = max(period.last for period in WindowIndex.read(run.folder("build-buckets")).periods.values())
     warnings = age_warnings(lineage, newest, run.config.promote.max_age)
     if (ledger := Ledger(run.plan.store.storage, run.config.name)).entries():
-        from stagetune.training.forecasting.commands.score.promise import broken_promises  # brings pandas
+        from stagetune.training.forecasting.commands.score.drift import broken_promises  # brings pandas
 
         warnings += broken_promises(ledger, CachedBars(run.folder("cache-data")), run.config.data)
     return Freshness(format_time(lineage.trained_until) if lineage.trained_until else None, warnings)
