@@ -1,7 +1,7 @@
 """Every symbol's bars, and the two memory-mapped arrays in which cache-data keeps them."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import astuple
 from functools import cached_property
@@ -25,12 +25,17 @@ _INDEX, _TIMES, _VALUES = "symbols.json", "times.npy", "values.npy"
 class Bars:
     """Several symbols' series: `bars["AAPL"]`, `"AAPL" in bars`, `for series in bars`."""
 
-    def __init__(self, series: Iterable[Series], adjusted: bool = False) -> None:
+    def __init__(
+        self, series: Iterable[Series], adjusted: bool = False, closed: Mapping[str, list[int]] | None = None
+    ) -> None:
         self._series = {own.symbol: own for own in series}
         self.symbols = list(self._series)
 
         self.adjusted = adjusted
         """Whether any price differs from the one that traded."""
+
+        self.closed = closed or {}
+        """By symbol: the times of its dropped filler, where too few bars are left to show when it trades."""
 
     def __getitem__(self, symbol: str) -> Series:
         return self._series[symbol]

@@ -4,6 +4,8 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,6 +13,8 @@ import numpy as np
 
 from stagetune.training.base.errors import InputError
 from stagetune.training.files.packing import Readable, in_memory
+from stagetune.training.forecasting.data.bars import Bars
+from stagetune.training.forecasting.data.series import Series
 from stagetune.training.forecasting.reading.containers.typed import frame_table
 from stagetune.training.forecasting.reading.dataset import Dataset
 from stagetune.training.forecasting.reading.parse_cache import Parser, ParseUnit, units
@@ -22,6 +26,30 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Tell = Callable[[str], None]
+_FRAME = "the DataFrame"
+
+
+def load_bars(source: "str | pd.DataFrame", settings: Reading | None = None, tell: Tell | None = None) -> Bars:
+    """From a location, "-" for standard input, or a DataFrame, whose times may be its index.
+
+    A DataFrame without a symbol column has the symbol "series". `tell` hears of each quality rule that applied.
+    """
+    if not isinstance(source, str):
+        wanted = [ParseUnit(_FRAME, [], lambda _: [frame_table(_FRAME, source)])]
+    else:
+        wanted = units([in_memory("stdin", sys.stdin.buffer.read())] if source == "-" else price_files(source)[0])
+    series, closed = [], {}
+    with temporary_dataset(wanted, settings) as dataset:
+        for symbol, chunks in groupby(dataset.chunks(), key=itemgetter(0)):
+            _, times, values = zip(*chunks, strict=True)
+            name, clock = "series" if symbol == _FRAME else symbol, dataset.clocks.get(symbol)
+            series.append(Series(name, np.concatenate(times), np.concatenate(values), clock, dataset.settings.jumps))
+            if symbol in dataset.closed:
+                closed[name] = dataset.closed[symbol]
+    if tell:
+        for warning in warnings(dataset):
+            tell(warning)
+    return Bars(series, dataset.adjusted, closed)
 
 
 def read_bars(location: str, settings: Reading | None = None, tell: Tell | None = None) -> "pd.DataFrame":
@@ -29,17 +57,12 @@ def read_bars(location: str, settings: Reading | None = None, tell: Tell | None 
 
     `tell` hears of each quality rule that applied. `attrs` has the dataset's `closed`, `clocks` and `adjusted`.
     """
-    files = [in_memory("stdin", sys.stdin.buffer.read())] if location == "-" else price_files(location)[0]
-    return _frame(units(files), settings, tell)
+    return _frame(load_bars(location, settings, tell))
 
 
 def bars_from_frame(frame: "pd.DataFrame", settings: Reading | None = None, tell: Tell | None = None) -> "pd.DataFrame":
     """`read_bars` for a DataFrame, whose times may be its index. Without a symbol column the symbol is "series"."""
-    bars = _frame([ParseUnit("the DataFrame", [], lambda _: [frame_table("the DataFrame", frame)])], settings, tell)
-    for by_symbol in (bars.attrs["closed"], bars.attrs["clocks"]):
-        if "the DataFrame" in by_symbol:
-            by_symbol["series"] = by_symbol.pop("the DataFrame")
-    return bars.assign(symbol=bars["symbol"].replace("the DataFrame", "series"))
+    return _frame(load_bars(frame, settings, tell))
 
 
 def price_files(location: str) -> tuple[Sequence[Readable], list[str]]:
@@ -59,20 +82,16 @@ def temporary_dataset(wanted: Sequence[ParseUnit], settings: Reading | None) -> 
         yield Dataset(Parser(Path(folder), settings).parse(wanted), settings)
 
 
-def _frame(wanted: Sequence[ParseUnit], settings: Reading | None, tell: Tell | None) -> "pd.DataFrame":
+def _frame(bars: Bars) -> "pd.DataFrame":
     import pandas as pd
 
-    with temporary_dataset(wanted, settings) as dataset:
-        symbols, times, values = zip(*dataset.chunks(), strict=True)
-    if tell:
-        for warning in warnings(dataset):
-            tell(warning)
-    bars = pd.DataFrame(
+    frame = pd.DataFrame(
         {
-            "symbol": np.repeat(np.array(symbols, dtype=object), [len(chunk) for chunk in times]),
-            "timestamp": np.concatenate(times),
-            **dict(zip(FIELDS, np.concatenate(values).T, strict=True)),
+            "symbol": np.repeat(np.array(bars.symbols, dtype=object), [len(series) for series in bars]),
+            "timestamp": np.concatenate([series.times for series in bars]),
+            **dict(zip(FIELDS, np.concatenate([series.values for series in bars]).T, strict=True)),
         }
     )
-    bars.attrs |= {"closed": dataset.closed, "clocks": dataset.clocks, "adjusted": dataset.adjusted}
-    return bars
+    clocks = {series.symbol: series.clock for series in bars if series.clock}
+    frame.attrs |= {"closed": bars.closed, "clocks": clocks, "adjusted": bars.adjusted}
+    return frame
