@@ -44,7 +44,7 @@ class Watcher(Observer):
 
 
 def checks(folder: Path, device: str) -> Iterator[tuple[bool, str]]:
-    config = RECIPES["kronos"].write_demo(folder)
+    config = RECIPES["forecast"].write_demo(folder)
     predictor, tokenizer = ("tiny", "tiny") if device == "cpu" else ("small", "base")
     common: dict[str, object] = {
         "predictor": {"init": f"scratch:{predictor}", "steps": STEPS, "learning_rate": 5e-4},

@@ -65,7 +65,7 @@ def main() -> None:
     print(f"{hardware.processor()}, {hardware.cores()} cores. Medians of {rounds}.")
     with tempfile.TemporaryDirectory() as folder:
         alone = on_its_own(folder)
-        config = str(RECIPES["kronos"].write_demo(Path(folder)))
+        config = str(RECIPES["forecast"].write_demo(Path(folder)))
         rerun = [*STAGETUNE, "run", config]
         print(f"{'the demo, from nothing':28}{timed(rerun, alone):6.2f}s", flush=True)
         stages = json.loads(subprocess.check_output([*rerun, "--json"], env=alone, stderr=subprocess.DEVNULL))["stages"]

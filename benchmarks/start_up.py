@@ -33,7 +33,7 @@ def main() -> None:
     print(f"{hardware.processor()}, {hardware.cores()} cores. Medians of {given.rounds}.")
     imports, runs = [], []
     with tempfile.TemporaryDirectory() as folder:
-        run = [*STAGETUNE, "run", str(RECIPES["kronos"].write_demo(Path(folder))), *ONE_STEP, *given.overrides]
+        run = [*STAGETUNE, "run", str(RECIPES["forecast"].write_demo(Path(folder))), *ONE_STEP, *given.overrides]
         for turn in range(given.rounds):
             imports.append(wall_and_cpu([sys.executable, "-c", "import torch"], folder))
             runs.append(wall_and_cpu([*run, f"runtime.store={folder}/store-{turn}"], folder))

@@ -22,7 +22,7 @@ from stagetune.training.forecasting.reading.read import read_bars
 from stagetune.training.forecasting.reading.settings import FIELDS, Reading
 from stagetune.training.forecasting.scoring.outcomes import with_outcomes
 from stagetune.training.forecasting.scoring.scorecard import Scorecard
-from stagetune.training.forecasting.scoring.significance import in_words
+from stagetune.training.pipeline.wording import in_words
 
 HORIZON, LOOKBACK = 10, 90
 _FEWEST_BARS = 250  # to fit GARCH to

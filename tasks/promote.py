@@ -18,15 +18,15 @@ def promote(run: Walk, scores: list[Artifact]) -> Artifact:
 
 
 def _promote(run: Run, scores: Artifact) -> str:
-    assert run.lineup is not None
+    assert run.incumbents is not None
     finished = run.finished(scores)
-    contenders = contenders_of(finished, run.lineup)
-    decision = Gate(run.config.promote, contenders).decide(run.lineup.registry)
+    contenders = contenders_of(finished, run.incumbents)
+    decision = Gate(run.config.promote, contenders).decide(run.incumbents.registry)
     run.keep_decision(decision)
 
     delivered = run.recipe.deliver(finished)
 
-    run.standings = standings = standings_of(finished, run.lineup, contenders, decision)
+    run.standings = standings = standings_of(finished, run.incumbents, contenders, decision)
     if not run.stages.refit:  # which would have more to report
         publish(run, scores)
 
@@ -37,7 +37,7 @@ def _promote(run: Run, scores: Artifact) -> str:
 
 def publish(run: Run, last: Artifact) -> None:
     """Draws the report, once it is known which model is served."""
-    assert run.lineup is not None and run.standings is not None
+    assert run.incumbents is not None and run.standings is not None
     finished = run.finished(last)
-    standings = with_served(run.standings, finished, run.lineup)
+    standings = with_served(run.standings, finished, run.incumbents)
     run.keep_report(finished, standings, publish_report(finished, standings, run.pin))

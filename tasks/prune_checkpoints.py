@@ -4,7 +4,7 @@ from stagetune.tasks.runtime.run import Run
 from stagetune.tasks.runtime.task import stage_task
 from stagetune.tasks.runtime.walk import Artifact, Walk
 from stagetune.training.pipeline.stage import PRUNE
-from stagetune.training.store.collector import collect
+from stagetune.training.registry.collector import collect
 
 
 @stage_task

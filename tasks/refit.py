@@ -9,20 +9,20 @@ from stagetune.tasks.runtime.task import stage_task
 from stagetune.tasks.runtime.walk import Artifact, Walk
 from stagetune.training.pipeline.recipe import Finished
 from stagetune.training.pipeline.stage import CACHE_DATA, REFIT, VALIDATE
-from stagetune.training.registry.registry import Copy, Version
+from stagetune.training.registry.registry import Refitted, Version
 
 
 @stage_task
 def refit(run: Walk, promoted: Artifact) -> Artifact:
     """Carries the champion, new or old, through the newest bar under torchrun, and serves that copy."""
-    stage, lineup = run.stages.refit, run.lineup
-    assert stage is not None and lineup is not None
+    stage, incumbents = run.stages.refit, run.incumbents
+    assert stage is not None and incumbents is not None
     if VALIDATE not in promoted.manifests:  # a plan, which cannot know yet who will win
         return run.produce(stage, promoted)
-    winner = lineup.registry.state().champion
+    winner = incumbents.registry.state().champion
     if winner is None:
         return run.then(publish, run.skip(stage, "there is no champion", promoted))
-    if objection := lineup.objection(Finished(run.plan, run.stages, promoted.manifests)):
+    if objection := incumbents.objection(Finished(run.plan, run.stages, promoted.manifests)):
         return run.then(publish, run.skip(stage, objection, promoted))
     return run.then(lambda run, copy: _serve(run, copy, winner), _copy_of(run, winner, promoted))
 
@@ -35,11 +35,11 @@ def refit_again(run: Walk, version: Version, micro_batch: Artifact) -> Artifact:
 
 def _copy_of(run: Walk, version: Version, before: Artifact) -> Artifact:
     """With the version's own settings: those of a challenger that lost may be the very reason why it did."""
-    stage, lineup = run.stages.refit, run.lineup
-    assert stage is not None and lineup is not None
+    stage, incumbents = run.stages.refit, run.incumbents
+    assert stage is not None and incumbents is not None
     own = {key for key in stage.reads if key.startswith("data.")} - set(run.stages.cache_data.reads)
-    config = lineup.config_of(version, [key.removeprefix("data.") for key in own])
-    inputs = {**stage.inputs, "model": lineup.model_of(version)}
+    config = incumbents.config_of(version, [key.removeprefix("data.") for key in own])
+    inputs = {**stage.inputs, "model": incumbents.model_of(version)}
     if data := own_data_stage(run, version, before):
         inputs[CACHE_DATA] = data.name
         before = before if data.name in before.manifests else run.produce(data, before)
@@ -47,10 +47,10 @@ def _copy_of(run: Walk, version: Version, before: Artifact) -> Artifact:
 
 
 def _serve(run: Run, copy: Artifact, winner: Version) -> None:
-    assert run.lineup is not None
+    assert run.incumbents is not None
     run.finished(copy).folder(REFIT)  # a damaged copy must be rebuilt before it is served
     manifest = copy.manifests[REFIT]
-    run.lineup.registry.serve(
-        Copy(version=winner.number, model=manifest.ref, trained_until=manifest.notes["trained_until"])
+    run.incumbents.registry.serve(
+        Refitted(version=winner.number, model=manifest.ref, trained_until=manifest.notes["trained_until"])
     )
     publish(run, copy)

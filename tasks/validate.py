@@ -5,7 +5,7 @@ from dataclasses import replace
 from stagetune.tasks.cache_data import own_data_stage
 from stagetune.tasks.runtime.task import stage_task
 from stagetune.tasks.runtime.walk import Artifact, Walk
-from stagetune.training.pipeline.stage import RIVAL, VALIDATE, VALIDATE_CHAMPION, VALIDATE_INITIAL, Stage
+from stagetune.training.pipeline.stage import INCUMBENT, VALIDATE, VALIDATE_CHAMPION, VALIDATE_INITIAL, Stage
 from stagetune.training.sources.source import Source
 
 
@@ -25,15 +25,15 @@ def validate_initial(run: Walk, initial: Artifact) -> Artifact:
 @stage_task
 def validate_champion(run: Walk, model: Artifact) -> Artifact:
     """Scores the champion afresh, on the data that `model` is scored on."""
-    assert run.champion is not None and run.lineup is not None and run.lineup.champion is not None
+    assert run.champion is not None and run.incumbents is not None and run.incumbents.champion is not None
     stage = _scoring(run, VALIDATE_CHAMPION, run.champion, model)
-    if own := own_data_stage(run, run.lineup.champion, model):
+    if own := own_data_stage(run, run.incumbents.champion, model):
         stage = replace(stage, inputs={**stage.inputs, own.name: own.name})
     return run.produce(stage, run.produce(own, model))
 
 
 def _scoring(run: Walk, name: str, model: str | Source, before: Artifact) -> Stage:
     trained = before.manifests.get(run.stages.model)
-    rival = run.lineup.rival(trained) if run.lineup and trained else None
-    inputs = {**run.stages.validate.inputs, "model": model, **({RIVAL: rival} if rival else {})}
+    rival = run.incumbents.screened_against(trained) if run.incumbents and trained else None
+    inputs = {**run.stages.validate.inputs, "model": model, **({INCUMBENT: rival} if rival else {})}
     return replace(run.stages.validate, name=name, inputs=inputs)

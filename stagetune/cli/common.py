@@ -11,7 +11,7 @@ import typer
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from stagetune.training.report.panel import Table
+    from stagetune.training.pipeline.panel import Table
 
 ConfigArgument = Annotated[str, typer.Argument(metavar="CONFIG", help="A YAML config file.", show_default=False)]
 OverrideArguments = Annotated[

@@ -61,8 +61,9 @@ def init(
     output: Annotated[Path | None, typer.Option("--output", "-o", help="By default named after the data.")] = None,
 ) -> None:
     """Write a short commented config that suits the data."""
-    from stagetune.training.config.values import is_url
-    from stagetune.training.files.output import protect_data, protect_place, writing
+    from stagetune.training.base.filesystems import is_url
+    from stagetune.training.files.output import writing
+    from stagetune.training.pipeline.protection import protect_data, protect_place
 
     paths, overrides = split_overrides(data)
     chosen, config = _config_for(paths, overrides, recipe)

@@ -42,7 +42,7 @@ def _open(config: str, overrides: list[str] | None) -> tuple["Recipe[Any]", "Con
 @app.command("list")
 def list_versions(config: ConfigArgument, overrides: OverrideArguments = None, as_json: JsonOption = False) -> None:
     """Show the versions, their lineage and their scores."""
-    from stagetune.training.report.panel import Table
+    from stagetune.training.pipeline.panel import Table
     from stagetune.training.report.versions import deciding_metric, version_rows
     from stagetune.training.store.store import Store
 
@@ -78,7 +78,7 @@ def list_versions(config: ConfigArgument, overrides: OverrideArguments = None, a
             "Parent": str(row.version.parent or ""),
             fact: "the starting model" if row.version.is_initial else row.version.facts.get(fact, ""),
         }
-        | ({"Refitted through": row.trained_until or ""} if row.version.number in state.copies else {})
+        | ({"Refitted through": row.trained_until or ""} if row.version.number in state.refitted else {})
         for row in retained
     ]
     header = list(dict.fromkeys(heading for row in rows for heading in row))
@@ -106,10 +106,10 @@ def promote(
     recipe, settings, registry = _open(config, overrides)
     trained = [known.number for known in registry.state().retained if not known.is_initial]
     chosen = registry.version(int(named[0].removeprefix("v")) if named else version or max(trained, default=None))
-    is_refitted = bool(registry.state().copies)
+    is_refitted = bool(registry.state().refitted)
     registry.promote(chosen.number, held_out)
     console().print(f"Version {chosen.number} is the champion.")
-    if is_refitted and chosen.number not in registry.state().copies:
+    if is_refitted and chosen.number not in registry.state().refitted:
         console().print("It is served without having learnt from its held-out bars, until a run refits it.")
     tell_of_champion(recipe, settings, "It was promoted by hand.")
 
@@ -151,7 +151,7 @@ def export(
     target = output or Path(named[0] if named else f"{found.config.name}-v{found.version.number}")
     base = export_model(found, target.absolute(), dtype, adapter, fingerprints)
     console().print(f"{'The adapter of version' if adapter else 'Version'} {found.version.number} is in {target}")
-    if found.copy:
+    if found.refitted:
         console().print("It is the refitted copy that is served; --held-out gives the model that the gate judged.")
     if found.warning:
         console().print(found.warning)

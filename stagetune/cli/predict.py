@@ -53,7 +53,7 @@ def predict(
     options = {name: value for name, value in given.items() if name not in _GENERAL}
 
     from stagetune.training.config.overrides import apply_overrides, parse_overrides
-    from stagetune.training.files.output import protect_data
+    from stagetune.training.pipeline.protection import protect_data
     from stagetune.training.pipeline.recipe import PredictRequest
     from stagetune.training.recipes import RECIPES
     from stagetune.training.registry.locate import introduction, locate_model

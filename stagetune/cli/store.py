@@ -31,7 +31,7 @@ def _open(config: str, overrides: list[str] | None) -> tuple["Config", "Store"]:
 @app.command()
 def verify(config: ConfigArgument, overrides: OverrideArguments = None, as_json: JsonOption = False) -> None:
     """Read everything back and check every digest. Exits 1 if anything is damaged."""
-    from stagetune.training.store.verify import verify as verify_store
+    from stagetune.training.registry.verify import verify as verify_store
 
     found = verify_store(_open(config, overrides)[1])
     if found.problems:
@@ -54,7 +54,7 @@ def gc(
     as_json: JsonOption = False,
 ) -> None:
     """Delete what no retained version, latest run or unfinished work needs."""
-    from stagetune.training.store.collector import collect
+    from stagetune.training.registry.collector import collect
 
     settings, store = _open(config, overrides)
     freed = collect(store, settings, dry_run=dry_run)

@@ -8,7 +8,7 @@ from stagetune.training.base.redaction import redact_all
 from stagetune.training.pipeline.job import Event
 from stagetune.training.pipeline.observer import Observer
 from stagetune.training.pipeline.outcome import Outcome, RunResult
-from stagetune.training.store.runs import RunRecord, Runs
+from stagetune.training.pipeline.runs import RunRecord, Runs
 
 
 class Journal(Observer):

@@ -13,7 +13,7 @@ from stagetune.training.pipeline.loading import load_config
 from stagetune.training.pipeline.observer import Observer
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.recipes import RECIPES
-from stagetune.training.registry.lineup import Lineup
+from stagetune.training.registry.incumbents import Incumbents
 from stagetune.training.store.store import user_folder
 
 
@@ -23,7 +23,7 @@ def prepare(
     """Raises InputError for whatever can be seen to be wrong before any work is done."""
     plan = Plan(*load_config(RECIPES, config, overrides))
     stages = (force if isinstance(force, str) else " ".join(force)).split()
-    return tracked(Run(plan, Lineup(plan, config), launch, observers, stages))
+    return tracked(Run(plan, Incumbents(plan, config), launch, observers, stages))
 
 
 def tracked(run: Run) -> Run:
@@ -35,10 +35,10 @@ def tracked(run: Run) -> Run:
 
 def preview(config: str | Path, overrides: Overrides) -> Preview:
     plan = Plan(*load_config(RECIPES, config, overrides))
-    return Preview(plan, Lineup(plan))
+    return Preview(plan, Incumbents(plan))
 
 
 def demo_config() -> Path:
     """What a deployment runs when it has no config. It is written once, so edits to it stay."""
     folder = user_folder().absolute() / "demo"
-    return next(folder.glob("*.yaml"), None) or place_demo(RECIPES["kronos"], folder)
+    return next(folder.glob("*.yaml"), None) or place_demo(RECIPES["forecast"], folder)

@@ -27,7 +27,7 @@ from stagetune.training.pipeline.loading import load_config
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.pipeline.stage import REFIT, Stage
 from stagetune.training.recipes import RECIPES
-from stagetune.training.registry.lineup import Lineup
+from stagetune.training.registry.incumbents import Incumbents
 from stagetune.training.registry.registry import Version
 from stagetune.training.sources.resolver import Resolver
 from stagetune.training.sources.source import Source
@@ -87,16 +87,16 @@ class Replay(Series):
         if len(self._folds) >= stretch.number:
             return
         plan = self._plan_as_of(stretch.until)
-        run = self._followed(Run(plan, lineup := Lineup(plan), self._launcher), f"fold {stretch.number}")
+        run = self._followed(Run(plan, incumbents := Incumbents(plan), self._launcher), f"fold {stretch.number}")
         try:
             run.walk(body)
         except StagetuneError as error:
             error.place = f"the fold of {stretch.until}, {error.place}"
             error.fix = f"{error.fix}; or start later with --from" if stretch.number == 1 else error.fix
             raise
-        fold = Fold.of(stretch, run.result(), lineup.registry.state(), self._signatures(stretch)[0])
-        lineup.registry.pin(fold.needed)
-        fold.events = lineup.registry.state().events
+        fold = Fold.of(stretch, run.result(), incumbents.registry.state(), self._signatures(stretch)[0])
+        incumbents.registry.pin(fold.needed)
+        fold.events = incumbents.registry.state().events
         self._folds.append(fold)
         self._stored.save(fold)
 
@@ -106,8 +106,8 @@ class Replay(Series):
         if self._stored.is_whole(fold.models[-1]):
             return
         plan = Plan(self.recipe, as_of(self.config, stretch.until).model_copy(update={"warm_start": False}))
-        run = self._followed(Run(plan, lineup := Lineup(plan), self._launcher), f"fold {stretch.number}")
-        champion = lineup.registry.state().versions[fold.champion]
+        run = self._followed(Run(plan, incumbents := Incumbents(plan), self._launcher), f"fold {stretch.number}")
+        champion = incumbents.registry.state().versions[fold.champion]
         fold.models[-1] = artifact_of(run, lambda walk: steps(walk, champion)).manifests[REFIT].ref
 
     def at_end_of(self, stretch: Stretch, steps: Callable[[Walk, Stage], Artifact]) -> None:

@@ -17,18 +17,18 @@ from stagetune.training.pipeline.observer import Observer
 from stagetune.training.pipeline.outcome import EVERY_TIME, INTERRUPTED, Outcome, RunResult, Status
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.pipeline.recipe import Finished
+from stagetune.training.pipeline.runs import RunRecord
 from stagetune.training.pipeline.stage import CACHE_DATA, PROMOTE, PRUNE, VALIDATE, Stage
+from stagetune.training.registry.collector import wait_for_collector
 from stagetune.training.registry.gate import Decision
-from stagetune.training.registry.lineup import Lineup, VersionLost
-from stagetune.training.registry.namesakes import check_namesakes
+from stagetune.training.registry.incumbents import Incumbents, VersionLost
+from stagetune.training.registry.name_clash import check_name_clash
 from stagetune.training.report.page import REPORT_FILE
 from stagetune.training.report.standings import Standings
 from stagetune.training.store.artifacts import Manifest
 from stagetune.training.store.checkpoints import work_folder
-from stagetune.training.store.collector import wait_for_collector
 from stagetune.training.store.keys import CacheKey
 from stagetune.training.store.records import DamagedError
-from stagetune.training.store.runs import RunRecord
 
 
 class InputDamaged(Exception):
@@ -39,12 +39,12 @@ class Run(Walk):
     def __init__(
         self,
         plan: Plan,
-        lineup: Lineup | None,
+        incumbents: Incumbents | None,
         launcher: Launcher,
         observers: Sequence[Observer] = (),
         force: Sequence[str] = (),
     ) -> None:
-        super().__init__(plan, lineup)
+        super().__init__(plan, incumbents)
         self.observers = list(observers)
         self.done: dict[str, Manifest] = {}
         self.outline: list[str] = []  # the names of all its stages, in order, once it has started
@@ -63,7 +63,7 @@ class Run(Walk):
         self._start(body)
         with self.plan.store.leases.hold(self._record.lease), warm_torchrun():
             try:
-                parent = self.lineup.parent.number if self.lineup and self.lineup.parent else None
+                parent = self.incumbents.parent.number if self.incumbents and self.incumbents.parent else None
                 self._notify(lambda observer: observer.run_started(self.plan, parent))
                 while True:
                     with suppress(InputDamaged):
@@ -78,7 +78,7 @@ class Run(Walk):
                 self._notify(lambda observer: observer.run_finished(self.result()))
 
     def _preview(self, body: Body) -> list[str]:
-        return [outcome.name for outcome in Preview(self.plan, self.lineup).walk(body)]
+        return [outcome.name for outcome in Preview(self.plan, self.incumbents).walk(body)]
 
     def _start(self, body: Body) -> None:
         outline = self._preview(body)
@@ -88,8 +88,8 @@ class Run(Walk):
         self.outline = outline
         self._force = set(outline) if "all" in self._force else self._force
         self.plan.commit()
-        if self.lineup:
-            self.lineup.commit()
+        if self.incumbents:
+            self.incumbents.commit()
 
     def _produce(self, stage: Stage, before: Artifact, probed: bool) -> Artifact:
         key = self.plan.key(stage, before.manifests)
@@ -100,8 +100,8 @@ class Run(Walk):
                 self._compute(stage, key, before, probed)
             elif found.manifest != self.done.get(stage.name):  # on a second walk, the first one's outcome stands
                 self._keep(stage, found.manifest, "cached", found.reason)
-            lineup = self.lineup if stage.name == CACHE_DATA else None
-            if lineup and (warning := check_namesakes(self.plan, lineup, self.done[stage.name])):
+            incumbents = self.incumbents if stage.name == CACHE_DATA else None
+            if incumbents and (warning := check_name_clash(self.plan, incumbents, self.done[stage.name])):
                 self.warn(warning)
         return before.followed_by(self._outcomes[stage.name], self.done[stage.name])
 
@@ -162,9 +162,9 @@ class Run(Walk):
                 self._mended.add(damaged)
                 self._emit(damaged, {"kind": "log", "message": f"{raw.place} is damaged; running {damaged} again."})
                 raise InputDamaged(f"{damaged} has to be run again first") from None
-            if isinstance(raw, VersionLost) and self.lineup:
-                self.warn(self.lineup.set_aside(raw.number))
-                self._take_lineup()
+            if isinstance(raw, VersionLost) and self.incumbents:
+                self.warn(self.incumbents.set_aside(raw.number))
+                self._take_incumbents()
                 self._outcomes[name] = Outcome(name=name, status="skipped", reason=raw.cause)
                 raise InputDamaged(raw.cause) from None
             error = explain(raw)
@@ -204,7 +204,7 @@ class Run(Walk):
         self._result.report = str(self.plan.store.artifacts.open(report) / REPORT_FILE)
         self._result.trained_until = standings.trained_until
         self._result.verdict = standings.verdict(self.recipe)
-        self._result.metrics, self._result.rival = standings.metrics, standings.rival
+        self._result.metrics, self._result.rival = standings.metrics, standings.champion
         self._result.versus = {name: comparison.verdict for name, comparison in standings.comparisons.items()}
         self._result.seen = finished.notes[VALIDATE].get("seen")
         self._result.warnings = standings.warnings

@@ -24,7 +24,7 @@ from stagetune.training.pipeline.plan import Plan
 from stagetune.training.pipeline.scores import Scores
 from stagetune.training.pipeline.stage import RANK
 from stagetune.training.recipes import RECIPES
-from stagetune.training.registry.lineup import Lineup
+from stagetune.training.registry.incumbents import Incumbents
 from stagetune.training.report.leaderboard import SweepResult, Trial, sweep_page
 
 # With these, or a data key that cache-data or validate reads, one trial could train on what another is scored on.
@@ -172,7 +172,7 @@ class Sweep(Series):
 
     def _run_of(self, config: Config, launcher: Launcher) -> Run:
         plan = self._plan_of(config)
-        return tracked(Run(plan, Lineup(plan, self._file), launcher))
+        return tracked(Run(plan, Incumbents(plan, self._file), launcher))
 
     def _plan_of(self, config: Config) -> Plan:
         """With the sources as they were at the start: new bars must not move the split between two trials."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from stagetune.training.pipeline.outcome import EVERY_TIME, Outcome
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.pipeline.stage import Stage
-from stagetune.training.registry.lineup import Lineup
+from stagetune.training.registry.incumbents import Incumbents
 from stagetune.training.store.artifacts import Manifest
 
 if TYPE_CHECKING:
@@ -45,16 +45,16 @@ class Walk(ABC):
     label = ""
     """Tells it from the other runs of a sweep or a replay, as in "trial 3"."""
 
-    def __init__(self, plan: Plan, lineup: Lineup | None = None) -> None:
-        """Without a lineup it can train and score, and never reads or writes the registry."""
+    def __init__(self, plan: Plan, incumbents: Incumbents | None = None) -> None:
+        """Without a incumbents it can train and score, and never reads or writes the registry."""
         self.plan, self.recipe, self.config = plan, plan.recipe, plan.config
-        self.lineup = lineup
-        self._take_lineup()
+        self.incumbents = incumbents
+        self._take_incumbents()
 
-    def _take_lineup(self) -> None:
-        plan, lineup = self.plan, self.lineup
-        self.champion = lineup.model_of(lineup.champion) if lineup and lineup.champion else None
-        self.stages = plan.stages(lineup.model_of(lineup.parent) if lineup and lineup.parent else None)
+    def _take_incumbents(self) -> None:
+        plan, incumbents = self.plan, self.incumbents
+        self.champion = incumbents.model_of(incumbents.champion) if incumbents and incumbents.champion else None
+        self.stages = plan.stages(incumbents.model_of(incumbents.parent) if incumbents and incumbents.parent else None)
 
     def produce(self, stage: Stage | None, *upstream: Artifact | None, micro_batch: Artifact | None = None) -> Artifact:
         """The stage's artifact, from the store if it is there. `micro_batch` stays out of its key."""

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 import stagetune
-from stagetune.training.store.verify import verify
+from stagetune.training.registry.verify import verify
 from tests.support.runs import plan_of, run_inline
 
 

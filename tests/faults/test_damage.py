@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import stagetune
-from stagetune.training.store.verify import verify
+from stagetune.training.registry.verify import verify
 from tests.support.commands import command
 from tests.support.runs import Recorder, flip_a_byte, interrupted_at, launch_inline, plan_of, ran, run_inline, stage
 

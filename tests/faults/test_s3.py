@@ -10,8 +10,8 @@ from werkzeug import Response
 
 import stagetune
 from stagetune.training.base.filesystems import filesystem
+from stagetune.training.registry.verify import verify
 from stagetune.training.store.storage import RemoteStorage
-from stagetune.training.store.verify import verify
 from tests.support.commands import command
 from tests.support.runs import flip_a_byte, interrupted_at, plan_of, ran, run_inline, stage
 from tests.support.s3 import SECRET

@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from stagetune.training.base.errors import InputError
-from stagetune.training.files.output import protect_inputs, writing
+from stagetune.training.files.output import writing
+from stagetune.training.pipeline.protection import protect_inputs
 from stagetune.training.sources.listing import list_files, would_list
 
 

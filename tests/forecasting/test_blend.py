@@ -5,7 +5,7 @@ import pytest
 
 from stagetune.training.forecasting.model.blend import Blend
 from stagetune.training.forecasting.model.quantiles import NORMAL_SCORES
-from stagetune.training.forecasting.scoring.significance import Blocks
+from stagetune.training.pipeline.significance import Blocks
 
 
 def normal(centre, spread):

@@ -19,7 +19,7 @@ from stagetune.training.forecasting.data.windows import Windows
 from stagetune.training.forecasting.model.card import Card
 from stagetune.training.recipes import RECIPES
 from stagetune.training.registry.locate import locate_model
-from stagetune.training.store.verify import verify
+from stagetune.training.registry.verify import verify
 from tests.forecasting.case import CASE
 from tests.forecasting.made_up import PARITY, walk, write_data
 from tests.support.runs import (

@@ -155,7 +155,7 @@ def test_a_schedule_warns_of_stale_bars(tmp_path, end, stale):
 
 
 def test_the_demo_is_the_same_every_time_and_needs_no_download(tmp_path):
-    first, second = (RECIPES["kronos"].write_demo(tmp_path / name) for name in "ab")
+    first, second = (RECIPES["forecast"].write_demo(tmp_path / name) for name in "ab")
     assert plan_of(first).data_digest == plan_of(second).data_digest
     assert plan_of(first).config.tokenizer.init == "scratch:tiny"
     assert len(pd.read_csv(first.parent / "GOOG.csv")) > 1000

@@ -73,7 +73,7 @@ def test_the_page_and_every_report_name_the_champion_of_today(config):
     assert re.search(
         r"Version 3 not promoted .* did not beat version 2 Version 2 champion .* replaced version 1", versions
     )
-    assert "Metric Version 3 Version 2 (its rival)" in words(pages.get("/stagetune/toy/versions/3"))
+    assert "Metric Version 3 Version 2 (the champion it met)" in words(pages.get("/stagetune/toy/versions/3"))
 
     plan_of(config).registry.roll_back()
     for path in ("/", "/toy", "/toy/versions/2"):

@@ -30,7 +30,7 @@ def test_the_verdict_counts_the_models_tried_on_this_test(toy):
 )
 def test_forecasts_share_a_test_while_their_periods_overlap(period, shared):
     ours, theirs = {"Test period": "2024-01-01 to 2024-03-29"}, {"Test period": period}
-    assert RECIPES["kronos"].shares_test(ours, theirs) == RECIPES["kronos"].shares_test(theirs, ours) == shared
+    assert RECIPES["forecast"].shares_test(ours, theirs) == RECIPES["forecast"].shares_test(theirs, ours) == shared
 
 
 def test_a_better_model_is_promoted_and_a_worse_one_is_a_successful_run_that_says_why(toy):

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 import stagetune
 from stagetune.cli.main import app
-from stagetune.training.store.verify import verify
+from stagetune.training.registry.verify import verify
 from tests.forecasting.case import CASE
 from tests.support.runs import flip_a_byte, plan_of, ran, run_inline, stage
 from tests.support.toy import write_rows, write_toy

@@ -567,7 +567,7 @@ def test_a_schedule_trains_a_challenger_once_for_new_bars(up, restarted):
     assert "Continuing from version 1." in log
     assert "the champion it met (version 1)" in log
     assert {states(up.stages(challenger))[name] for name in [*TRAINED, "validate-champion"]} == {"Completed"}
-    assert "Version 1 (its rival)" in json.loads(up.artifacts(challenger)["weekly-comparison"]["data"])[0]
+    assert "Version 1 (the champion it met)" in json.loads(up.artifacts(challenger)["weekly-comparison"]["data"])[0]
     assert {states(up.stages(following))[name] for name in TRAINED} == {"Cached"}
     assert up.artifacts(following).keys() == {"weekly-progress"}
     assert (challenger["name"], following["name"]) == ("weekly", "weekly (nothing new)")

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from stagetune.training.registry.collector import collect
+from stagetune.training.registry.verify import verify
 from stagetune.training.store import leases
-from stagetune.training.store.collector import collect
 from stagetune.training.store.records import encode
-from stagetune.training.store.verify import verify
 from tests.support.disk import disk_full_after
 from tests.support.runs import interrupted_at, plan_of, ran, run_inline
 

@@ -9,11 +9,11 @@ import pytest
 import stagetune
 from stagetune.training.config.select import restrict, select
 from stagetune.training.pipeline.observer import Observer
+from stagetune.training.registry.collector import collect
+from stagetune.training.registry.verify import verify
 from stagetune.training.store import leases
-from stagetune.training.store.collector import collect
 from stagetune.training.store.keys import CacheKey
 from stagetune.training.store.records import encode
-from stagetune.training.store.verify import verify
 from tests.support.commands import wait_until
 from tests.support.runs import Recorder, interrupted_at, plan_of, ran, run_inline, stage
 from tests.support.toy import write_rows

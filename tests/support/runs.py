@@ -12,7 +12,7 @@ from stagetune.training.pipeline.loading import load_config
 from stagetune.training.pipeline.observer import Observer
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.recipes import RECIPES
-from stagetune.training.registry.lineup import Lineup
+from stagetune.training.registry.incumbents import Incumbents
 
 EFFECTS = ("promote", "prune-checkpoints")
 
@@ -30,9 +30,9 @@ class Planned(Plan):
 
     def __init__(self, recipe, config, file=None):
         super().__init__(recipe, config)
-        self.lineup = Lineup(self, file)
-        self.registry, self.champion = self.lineup.registry, self.lineup.champion
-        self.walk = Preview(self, self.lineup)
+        self.incumbents = Incumbents(self, file)
+        self.registry, self.champion = self.incumbents.registry, self.incumbents.champion
+        self.walk = Preview(self, self.incumbents)
 
     def preview(self):
         return self.walk.walk(pipeline)
@@ -47,7 +47,7 @@ def plan_of(config, *overrides, committed=False):
 
 def run_of(config, *overrides, force=(), observers=(), launcher=launch_inline):
     plan = plan_of(config, *overrides)
-    return Run(plan, plan.lineup, launcher, observers, force)
+    return Run(plan, plan.incumbents, launcher, observers, force)
 
 
 def run_inline(config, *overrides, **options):

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from examples.regression.recipe import Regression
+from stagetune.training.pipeline.panel import Panel, Table
 from stagetune.training.pipeline.recipe import Findings
-from stagetune.training.report.panel import Panel, Table
 
 
 class Toy(Regression):

@@ -38,12 +38,12 @@ def prose(seed, words):
 
 
 def screen_for(tmp_path, marks, own, rivals):
-    for name, texts in {"own": own, "rival": rivals}.items():
+    for name, texts in {"own": own, "incumbent": rivals}.items():
         (tmp_path / name).mkdir()
         Fingerprints.of(tmp_path, lambda _, split, texts=texts: map(marks, texts * (split == "train"))).write(
             tmp_path / name
         )
-    return Screen(Job(None, tmp_path, tmp_path, {"rival": tmp_path / "rival"}), tmp_path / "own", "test", marks)
+    return Screen(Job(None, tmp_path, tmp_path, {"incumbent": tmp_path / "incumbent"}), tmp_path / "own", "test", marks)
 
 
 @pytest.mark.parametrize(

@@ -43,6 +43,10 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
+def is_url(location: str) -> bool:
+    return "://" in location
+
+
 def filesystem(url: str) -> tuple[Any, str]:
     """The file system for a URL, and the path within it."""
     import fsspec

@@ -7,17 +7,15 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, ValidationInfo
 
-SCRATCH = "scratch:"
+from stagetune.training.base.filesystems import is_url
+from stagetune.training.sources.source import SCRATCH
+
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _BYTE_POWERS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 
 class TypedText(str):
     """Text from an override. As a relative path it starts at the working folder, not at the config file."""
-
-
-def is_url(location: str) -> bool:
-    return "://" in location
 
 
 def _absolute(value: str, info: ValidationInfo) -> str:

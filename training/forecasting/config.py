@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from stagetune.training.base.errors import InputError
+from stagetune.training.base.filesystems import is_url
 from stagetune.training.config.schema import (
     AdaptableTraining,
     Config,
@@ -15,7 +16,7 @@ from stagetune.training.config.schema import (
     Section,
     Training,
 )
-from stagetune.training.config.values import SCRATCH, Location, is_url, locate_model
+from stagetune.training.config.values import Location, locate_model
 from stagetune.training.forecasting.data.times import SPAN
 from stagetune.training.forecasting.families import DEFAULT_PREDICTOR, family_of
 from stagetune.training.forecasting.limits import (
@@ -28,6 +29,7 @@ from stagetune.training.forecasting.limits import (
     too_many_bars,
 )
 from stagetune.training.forecasting.reading.settings import BarSettings
+from stagetune.training.sources.source import SCRATCH
 
 RECIPE_NAME = "kronos"
 """What configs, stores and model cards call this recipe."""

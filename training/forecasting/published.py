@@ -5,10 +5,10 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
-from stagetune.training.config.values import SCRATCH
 from stagetune.training.forecasting.families import family_of
 from stagetune.training.forecasting.model.family import part_folder
 from stagetune.training.forecasting.model.lineage import Lineage
+from stagetune.training.sources.source import SCRATCH
 
 
 def cutoff_of(config: Mapping[str, Any]) -> date | None:

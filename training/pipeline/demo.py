@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from stagetune.training.base.errors import InputError
-from stagetune.training.files.output import protect_place, writing
+from stagetune.training.files.output import writing
+from stagetune.training.pipeline.protection import protect_place
 from stagetune.training.pipeline.recipe import Recipe
 
 

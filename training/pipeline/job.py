@@ -24,9 +24,6 @@ Event = dict[str, Any]
 Its "kind": changes, log, warning, note, progress, batch, step, validation, resumed or alive.
 """
 
-LOG_FOLDER = "_log"
-"""Output files under this folder are stored but left out of the content digest: the place for timings."""
-
 
 def _ignore(_: Event) -> None:
     pass

@@ -11,12 +11,12 @@ from stagetune.training.config.schema import Config
 from stagetune.training.config.select import select
 from stagetune.training.pipeline.outcome import Outcome, Status
 from stagetune.training.pipeline.recipe import Recipe
+from stagetune.training.pipeline.runs import Runs
 from stagetune.training.pipeline.stage import PROBE, Stage, Stages
 from stagetune.training.sources.resolver import Resolver
 from stagetune.training.sources.source import Source
 from stagetune.training.store.artifacts import Manifest, Ref
 from stagetune.training.store.keys import CacheKey, Input, describe_change, setting_changes
-from stagetune.training.store.runs import Runs
 from stagetune.training.store.store import Store
 
 

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, cast
 
 from stagetune.training.base.errors import InputError
 from stagetune.training.config.schema import Config
-from stagetune.training.files.output import protect_inputs
 from stagetune.training.pipeline.job import C
+from stagetune.training.pipeline.protection import protect_inputs
 from stagetune.training.pipeline.scores import Comparison, Metric, Scores
 from stagetune.training.pipeline.stage import Stages
 from stagetune.training.sources.resolver import Resolver
@@ -22,7 +22,7 @@ from stagetune.training.sources.source import Source
 if TYPE_CHECKING:
     from stagetune.training.pipeline.plan import Plan
     from stagetune.training.store.artifacts import Manifest
-from stagetune.training.report.panel import Panel
+from stagetune.training.pipeline.panel import Panel
 
 
 class LoadedModel(Protocol):

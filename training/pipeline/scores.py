@@ -11,7 +11,6 @@ VERDICT_CONFIDENCE = 0.95
 
 SplitName = Literal["train", "validation", "test"]
 Verdict = Literal["better", "worse", "unclear"]
-_PHRASES = {"better": "is better than", "worse": "is worse than", "unclear": "cannot be told apart from"}
 
 
 @dataclass(frozen=True)
@@ -55,11 +54,17 @@ class Comparison(BaseModel):
         return "better" if self.probability >= VERDICT_CONFIDENCE else "worse"
 
     @property
-    def phrase(self) -> str:
-        """What stands between the two models' names in a sentence."""
-        if self.objections:
-            return f"is worse in {' and '.join(self.objections)} than"
-        return "could not be tested against" if self.probability is None else _PHRASES[self.verdict]
+    def is_tested(self) -> bool:
+        return self.probability is not None or bool(self.objections)
+
+    @property
+    def skill(self) -> float | None:
+        """Where the deciding metric is a loss: the share of the second model's that the first saves."""
+        return None if self.change is None else 0 - self.change  # never -0.0
+
+    @property
+    def skill_interval(self) -> tuple[float, float] | None:
+        return None if self.interval is None else (0 - self.interval[1], 0 - self.interval[0])
 
 
 class Scores(BaseModel):

@@ -16,7 +16,7 @@ RANK = "rank"
 PROMOTE = "promote"
 REFIT = "refit"
 PRUNE = "prune-checkpoints"
-RIVAL = "rival"  # the role of an input
+INCUMBENT = "incumbent"  # the role of an input
 
 
 @dataclass(frozen=True)

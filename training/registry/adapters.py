@@ -8,10 +8,10 @@ from pathlib import Path
 from stagetune.training.base.errors import InputError
 from stagetune.training.base.hashing import digest_file
 from stagetune.training.config.schema import Config
-from stagetune.training.config.values import SCRATCH
 from stagetune.training.pipeline.card import ADAPTER_CONFIG, ADAPTER_FOLDER
 from stagetune.training.registry.registry import Registry, State, Version
 from stagetune.training.sources.hub import commit_in
+from stagetune.training.sources.source import SCRATCH
 from stagetune.training.store.keys import Input
 from stagetune.training.store.store import Store
 

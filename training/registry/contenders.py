@@ -8,25 +8,25 @@ from stagetune.training.pipeline.recipe import Finished
 from stagetune.training.pipeline.scores import Scores
 from stagetune.training.pipeline.stage import VALIDATE, VALIDATE_CHAMPION, VALIDATE_INITIAL
 from stagetune.training.registry.gate import Contender, Contenders
-from stagetune.training.registry.lineup import Lineup
+from stagetune.training.registry.incumbents import Incumbents
 from stagetune.training.registry.registry import Version
 from stagetune.training.store.records import now
 
 
-def contenders_of(run: Finished[Any], lineup: Lineup) -> Contenders:
-    model = _contender(run, lineup, VALIDATE, run.stages.model)  # first, since rebuilding it may mend the champion
-    lineup.check_champion()
+def contenders_of(run: Finished[Any], incumbents: Incumbents) -> Contenders:
+    model = _contender(run, incumbents, VALIDATE, run.stages.model)  # first, since rebuilding it may mend the champion
+    incumbents.check_champion()
     return Contenders(
         model=model,
-        initial=_contender(run, lineup, VALIDATE_INITIAL, run.stages.initial.name) if run.stages.initial else None,
-        champion=_contender(run, lineup, VALIDATE_CHAMPION, None) if lineup.champion else None,
+        initial=_contender(run, incumbents, VALIDATE_INITIAL, run.stages.initial.name) if run.stages.initial else None,
+        champion=_contender(run, incumbents, VALIDATE_CHAMPION, None) if incumbents.champion else None,
         scored_by=run.manifests[VALIDATE].key,
-        objection=lineup.objection(run),
+        objection=incumbents.objection(run),
         is_refitted=run.stages.refit is not None,
     )
 
 
-def _contender(run: Finished[Any], lineup: Lineup, validate: str, model: str | None) -> Contender:
+def _contender(run: Finished[Any], incumbents: Incumbents, validate: str, model: str | None) -> Contender:
     """`validate` names the stage that scored it, and `model` the one that made it, if this run did."""
     if model:
         run.folder(model)  # a damaged model must be rebuilt, and scored again, before it is registered
@@ -35,12 +35,12 @@ def _contender(run: Finished[Any], lineup: Lineup, validate: str, model: str | N
     return Contender(
         digest,
         Scores.read(scores).metrics,
-        as_version=partial(_version, run, lineup, validate, model) if model else None,
+        as_version=partial(_version, run, incumbents, validate, model) if model else None,
         comparison=run.plan.recipe.compare(run.folder(VALIDATE), scores) if digest != own_digest else None,
     )
 
 
-def _version(run: Finished[Any], lineup: Lineup, validate: str, model: str, number: int) -> Version:
+def _version(run: Finished[Any], incumbents: Incumbents, validate: str, model: str, number: int) -> Version:
     is_initial, scores = validate == VALIDATE_INITIAL, Scores.read(run.folder(validate))
     return Version(
         number=number,
@@ -51,10 +51,10 @@ def _version(run: Finished[Any], lineup: Lineup, validate: str, model: str, numb
         data_digest=run.plan.data_digest,
         facts={} if is_initial else dict(run.findings.facts),
         config=redact_all(run.config.model_dump(mode="json", exclude={"runtime", "tracking"})),
-        parent=lineup.parent.number if lineup.parent else None,
+        parent=incumbents.parent.number if incumbents.parent else None,
         metrics=scores.metrics,
         split=scores.split,
         versus_baseline=scores.versus_baseline,
-        config_file=str(lineup.config_file) if lineup.config_file else None,
+        config_file=str(incumbents.config_file) if incumbents.config_file else None,
         is_initial=is_initial,
     )

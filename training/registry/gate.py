@@ -47,10 +47,6 @@ class Decision:
     """The one that still stands, made now or by an earlier run."""
 
 
-def _is_a_test(comparison: Comparison) -> bool:
-    return comparison.probability is not None or bool(comparison.objections)
-
-
 def _passes(comparison: Comparison, settings: Promote) -> tuple[bool, str]:
     if comparison.objections:
         return False, f"it is clearly worse in {' and '.join(comparison.objections)}"
@@ -105,7 +101,7 @@ class Gate:
         """A refusal for want of evidence stands only until there is some: it gave nothing away to fish with."""
         past = state.judgements_of(self._version(state))
         comparison = self._champion.comparison if self._champion else None
-        return [it for it in past if it.is_tested or not (comparison and _is_a_test(comparison))]
+        return [it for it in past if it.is_tested or not (comparison and comparison.is_tested)]
 
     def _standing_judgement(self, state: State) -> Judgement | None:
         version, champion, past = self._version(state), state.champion, self._hearings(state)
@@ -145,7 +141,7 @@ class Gate:
 
         passed, evidence = _passes(rival.comparison, self._settings)
         judgement = Judgement(challenger=number, promoted=passed, reason="", scored_by=self._scored_by)
-        judgement.is_tested = _is_a_test(rival.comparison)
+        judgement.is_tested = rival.comparison.is_tested
         event = Change(judged=judgement, new_champion=number if passed else None)
         if state.champion:
             event.awaits_copy = passed and self._is_refitted

@@ -10,18 +10,19 @@ from typing import Any
 from stagetune.training.base.errors import InputError
 from stagetune.training.config.overrides import Overrides
 from stagetune.training.config.schema import Config
-from stagetune.training.files.output import protect_data, protect_place, writing_folder
+from stagetune.training.files.output import writing_folder
 from stagetune.training.pipeline.card import ADAPTER_FOLDER, CARD_FILE, read_card
-from stagetune.training.pipeline.job import LOG_FOLDER
 from stagetune.training.pipeline.loading import Recipes, load_config
+from stagetune.training.pipeline.protection import protect_data, protect_place
 from stagetune.training.pipeline.recipe import Recipe
 from stagetune.training.pipeline.scores import Scores
 from stagetune.training.pipeline.stage import VALIDATE, VALIDATE_INITIAL
 from stagetune.training.registry.adapters import Base, copy_adapter_alone
 from stagetune.training.registry.ancestry import KeepsFingerprints, lineage_of
 from stagetune.training.registry.exporting import ExportOptions, FinishesExports
-from stagetune.training.registry.registry import Copy, Registry, Version
+from stagetune.training.registry.registry import Refitted, Registry, Version
 from stagetune.training.registry.withholding import withhold
+from stagetune.training.store.layout import LOG_FOLDER
 from stagetune.training.store.records import DamagedError
 from stagetune.training.store.storage import files_below
 from stagetune.training.store.store import Store
@@ -34,7 +35,7 @@ class FoundModel:
     config: Config | None = None
     version: Version | None = None
 
-    copy: Copy | None = None
+    refitted: Refitted | None = None
     """Set when `folder` is the version's refitted copy."""
 
     warning: str | None = None
@@ -57,7 +58,7 @@ def locate_model(
         store = Store(config.runtime)
         registry = Registry(store.storage, config.name)
         chosen = registry.version(version)
-        copy = None if held_out else registry.state().copies.get(chosen.number)
+        copy = None if held_out else registry.state().refitted.get(chosen.number)
         return open_version(recipes[chosen.recipe], config, store, chosen, copy)
     if not path.is_dir():
         raise InputError("there is no such config or model folder", place=str(model), fix="check the path")
@@ -75,7 +76,7 @@ def introduction(found: FoundModel) -> str:
     if not record:
         return found.recipe.introduce(found.folder, None)
     role = " (the starting model, not fine-tuned)" if record.get("is_initial") else ""
-    if found.copy or record.get("refitted"):
+    if found.refitted or record.get("refitted"):
         role = " (refitted; the scores are its held-out twin's)"
     scores = Scores.model_validate(record) if record.get("split") else _stored_scores(found)
     if found.recipe.was_tested_on_seen(record["config"], record["facts"]):
@@ -94,7 +95,9 @@ def _stored_scores(found: FoundModel) -> Scores | None:
         return None
 
 
-def open_version(recipe: Recipe[Any], config: Config, store: Store, version: Version, copy: Copy | None) -> FoundModel:
+def open_version(
+    recipe: Recipe[Any], config: Config, store: Store, version: Version, copy: Refitted | None
+) -> FoundModel:
     """A copy can be made again, so the loss of one stops nothing."""
     artifacts, warning = store.artifacts, None
     if copy and copy.model:
@@ -140,7 +143,7 @@ def _copy_whole(found: FoundModel, copy: Path, with_fingerprints: bool) -> None:
     without_logs = shutil.ignore_patterns(LOG_FOLDER)
     shutil.copytree(found.folder, copy, ignore=without_logs, copy_function=shutil.copyfile, dirs_exist_ok=True)
     lineage = found.version.model_dump(mode="json", exclude={"model", "stages"})
-    lineage = {"name": found.config.name, **lineage, "refitted": found.copy is not None}
+    lineage = {"name": found.config.name, **lineage, "refitted": found.refitted is not None}
     card = {**(read_card(copy) or {}), "version": lineage}
     if isinstance(found.recipe, KeepsFingerprints):
         if not (file := copy / found.recipe.fingerprints_file).is_file():  # stored before models had them

@@ -71,7 +71,7 @@ class Parent(BaseModel):
     version: int | None
 
 
-class Copy(BaseModel):
+class Refitted(BaseModel):
     """What is served for a version: its model, refitted through the newest bar. It is never judged or continued."""
 
     version: int
@@ -96,7 +96,7 @@ class Change(BaseModel):
     rolled_back: bool = False
     parent: Parent | None = None
     retired: list[int] = []
-    refitted: Copy | None = None
+    refitted: Refitted | None = None
 
     pinned: list[Ref] = []
     """Models that the collector must keep, whatever becomes of their versions."""
@@ -122,7 +122,7 @@ class State:
     rolled_back: set[str] = field(default_factory=set)
     """Identities that only a person may promote again."""
 
-    copies: dict[int, Copy] = field(default_factory=dict)
+    refitted: dict[int, Refitted] = field(default_factory=dict)
     """By version: its newest, if it has one."""
 
     stand_in: int | None = None
@@ -204,8 +204,8 @@ class State:
             self.parents.pop(event.parent.data_digest, None)
             self.parents[event.parent.data_digest] = event.parent.version
         if copy := event.refitted:
-            self.copies.pop(copy.version, None)
-            self.copies |= {copy.version: copy} if copy.model else {}
+            self.refitted.pop(copy.version, None)
+            self.refitted |= {copy.version: copy} if copy.model else {}
             self.stand_in = None if [copy.version] == self.champions[-1:] else self.stand_in
         self.pinned.update(event.pinned)
         if event.retired:
@@ -266,20 +266,20 @@ class Registry:
         self._check_files(self.version(number))
 
         def decide(state: State) -> Change | None:
-            dropped = Copy(version=number) if held_out and number in state.copies else None
+            dropped = Refitted(version=number) if held_out and number in state.refitted else None
             is_done = state.served is state.champion is self.version(number) and not dropped
             return None if is_done else Change(new_champion=number, refitted=dropped)
 
         self.change(decide)
 
-    def serve(self, copy: Copy) -> None:
+    def serve(self, copy: Refitted) -> None:
         """Unless it would take the place of a whole copy that has learnt from later bars."""
 
         def decide(state: State) -> Change | None:
-            own = state.copies.get(copy.version)
+            own = state.refitted.get(copy.version)
             replaces = state.stand_in if state.champions[-1:] == [copy.version] else None
             # A new champion that does not train has no such date, and must still get its turn.
-            rivals = [own, state.copies.get(replaces) if replaces and copy.trained_until else None]
+            rivals = [own, state.refitted.get(replaces) if replaces and copy.trained_until else None]
             if (own == copy and not replaces) or any(rival and self._is_newer(rival, copy) for rival in rivals):
                 return None
             return Change(refitted=copy)
@@ -289,7 +289,7 @@ class Registry:
     def pin(self, models: Sequence[Ref]) -> None:
         self.change(lambda state: None if state.pinned.issuperset(models) else Change(pinned=list(models)))
 
-    def _is_newer(self, copy: Copy, other: Copy) -> bool:
+    def _is_newer(self, copy: Refitted, other: Refitted) -> bool:
         if copy.model and (copy.trained_until or "") > (other.trained_until or ""):
             artifacts = Artifacts(self._storage)
             with suppress(DamagedError):

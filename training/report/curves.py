@@ -4,8 +4,8 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from stagetune.training.pipeline.job import LOG_FOLDER
-from stagetune.training.report.panel import ACCENT, MUTED, SECOND, Panel, figure, png
+from stagetune.training.pipeline.panel import ACCENT, MUTED, SECOND, Panel, figure, png
+from stagetune.training.store.layout import LOG_FOLDER
 
 METRICS_FILE = f"{LOG_FOLDER}/metrics.jsonl"
 

@@ -4,22 +4,13 @@ import base64
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
-from stagetune.training.pipeline.scores import Verdict
-from stagetune.training.report.panel import Panel, Table
+from stagetune.training.pipeline.panel import Panel, Table
+from stagetune.training.pipeline.wording import Callout
 
 if TYPE_CHECKING:
     import jinja2
-
-
-@dataclass(frozen=True)
-class Callout:
-    kind: Verdict | Literal["decision"]
-    """Its colour."""
-
-    headline: str
-    detail: str = ""
 
 
 @dataclass(frozen=True)

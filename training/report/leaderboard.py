@@ -6,9 +6,10 @@ from typing import Any
 from pydantic import BaseModel
 
 from stagetune.training.pipeline.outcome import Outcome, RunResult
+from stagetune.training.pipeline.panel import ACCENT, MUTED, SECOND, Panel, Table, figure, png
 from stagetune.training.pipeline.recipe import Recipe
-from stagetune.training.report.layout import Callout, Page
-from stagetune.training.report.panel import ACCENT, MUTED, SECOND, Panel, Table, figure, png
+from stagetune.training.pipeline.wording import Callout
+from stagetune.training.report.layout import Page
 from stagetune.training.report.standings import comparison_table
 
 _MOST_DRAWN = 30
@@ -76,7 +77,7 @@ def sweep_page(recipe: Recipe[Any], result: SweepResult) -> Page:
         "chose each trial's checkpoint and then the winner, so these scores flatter it."
     )
     panels = [
-        Panel("Leaderboard", how, leaderboard(recipe, result), _dots(recipe, result), meanings={}),
+        Panel("Leaderboard", how, leaderboard(recipe, result), _dots(recipe, result), meanings={}, gist=True),
         Panel(
             "The winner's test",
             f"No other trial met the gate. Its own report: {run.report}",

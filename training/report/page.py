@@ -5,10 +5,11 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from stagetune.training.pipeline.panel import Panel, Table
 from stagetune.training.pipeline.recipe import Findings, Recipe
+from stagetune.training.pipeline.wording import Callout
 from stagetune.training.report.curves import METRICS_FILE, loss_curves
-from stagetune.training.report.layout import Callout, Page
-from stagetune.training.report.panel import Panel, Table
+from stagetune.training.report.layout import Page
 from stagetune.training.report.standings import Standings, comparison_table
 from stagetune.training.store.artifacts import Manifest
 
@@ -68,7 +69,7 @@ def _comparison(recipe: Recipe[Any], standings: Standings) -> Panel:
     if "baseline" in standings.metrics:
         text += f" The baseline is {recipe.baseline_label}."
     meanings = {metric.label: metric.meaning for metric in recipe.metrics.values()}
-    table = comparison_table(recipe, standings.metrics, standings.version, standings.rival)
+    table = comparison_table(recipe, standings.metrics, standings.version, standings.champion)
     return Panel("Comparison", text, table, meanings=meanings)
 
 

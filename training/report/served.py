@@ -5,23 +5,23 @@ from typing import Any
 
 from stagetune.training.pipeline.recipe import Finished
 from stagetune.training.pipeline.stage import REFIT
-from stagetune.training.registry.lineup import Lineup
+from stagetune.training.registry.incumbents import Incumbents
 from stagetune.training.registry.locate import open_version
 from stagetune.training.report.standings import Standings
 
 
-def with_served(standings: Standings, run: Finished[Any], lineup: Lineup) -> Standings:
-    state = lineup.registry.state()
+def with_served(standings: Standings, run: Finished[Any], incumbents: Incumbents) -> Standings:
+    state = incumbents.registry.state()
     if (version := state.served) is None:
         return standings
-    plan, copy = run.plan, state.copies.get(version.number)
+    plan, copy = run.plan, state.refitted.get(version.number)
 
     def folder() -> Path:
         return open_version(plan.recipe, plan.config, plan.store, version, copy).folder
 
     fresh = plan.recipe.freshness(run, folder)
     warnings = [*standings.warnings, *(run.manifests[REFIT].warnings if REFIT in run.manifests else [])]
-    if objection := lineup.objection(run):
+    if objection := incumbents.objection(run):
         warnings.append(
             f"What is served stays as it is: {objection}. For another project, set another `name`. To serve this "
             f"run's model all the same: `stagetune models promote CONFIG {standings.version} --held-out`."

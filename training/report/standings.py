@@ -5,13 +5,14 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from stagetune.training.pipeline.panel import Table
 from stagetune.training.pipeline.recipe import Finished, Recipe
-from stagetune.training.pipeline.scores import Comparison, Scores
+from stagetune.training.pipeline.scores import Comparison, Metric, Scores
 from stagetune.training.pipeline.stage import VALIDATE
+from stagetune.training.pipeline.wording import phrase
 from stagetune.training.registry.gate import Contenders, Decision
-from stagetune.training.registry.lineup import Lineup
+from stagetune.training.registry.incumbents import Incumbents
 from stagetune.training.registry.registry import State
-from stagetune.training.report.panel import Table
 
 _HEADINGS = {"model": "This model", "baseline": "Baseline", "initial": "Starting model", "champion": "Champion"}
 
@@ -27,7 +28,7 @@ class Standings(BaseModel):
     metrics: dict[str, dict[str, float]]
     comparisons: dict[str, Comparison] = {}
 
-    rival: int | None = None
+    champion: int | None = None
     """The version in the champion's column."""
 
     trained_until: str | None = None
@@ -46,10 +47,10 @@ class Standings(BaseModel):
             "baseline": recipe.baseline_label,
             **{contender: name for contender, (_, name) in recipe.other_contenders.items()},
             "initial": "its starting model",
-            "champion": f"the champion it met (version {self.rival})",
+            "champion": f"the champion it met (version {self.champion})",
         }
         return {
-            contender: comparison.headline or f"This model {comparison.phrase} {names[contender]}."
+            contender: comparison.headline or f"This model {phrase(comparison)} {names[contender]}."
             for contender, comparison in self.comparisons.items()
         }
 
@@ -58,7 +59,7 @@ class Standings(BaseModel):
         return [*compared, self.decision, *filter(None, [self.served])]
 
 
-def standings_of(run: Finished[Any], lineup: Lineup, contenders: Contenders, decision: Decision) -> Standings:
+def standings_of(run: Finished[Any], incumbents: Incumbents, contenders: Contenders, decision: Decision) -> Standings:
     scores = Scores.read(run.folder(VALIDATE))
     own = [manifest for name, manifest in run.manifests.items() if manifest.ref.kind == name]  # not a rival's
     warnings = [warning for manifest in own for warning in manifest.warnings] + run.plan.recipe.warnings(run)
@@ -66,8 +67,8 @@ def standings_of(run: Finished[Any], lineup: Lineup, contenders: Contenders, dec
         name=run.config.name,
         version=decision.version,
         is_champion=decision.champion == decision.version,
-        parent=lineup.parent.number if lineup.parent else None,
-        decision=f"{decision.reason} {_tries(run.plan.recipe, lineup.registry.state(), decision.version)}",
+        parent=incumbents.parent.number if incumbents.parent else None,
+        decision=f"{decision.reason} {_tries(run.plan.recipe, incumbents.registry.state(), decision.version)}",
         split=scores.split,
         metrics={"model": scores.metrics},
         warnings=list(dict.fromkeys(warnings)),
@@ -78,13 +79,13 @@ def standings_of(run: Finished[Any], lineup: Lineup, contenders: Contenders, dec
     if initial := contenders.initial:
         standings.add("initial", initial.metrics, initial.comparison)
     champion, judgement = contenders.champion, decision.judgement
-    if champion and champion.comparison and lineup.champion:
+    if champion and champion.comparison and incumbents.champion:
         standings.add("champion", champion.metrics, champion.comparison)
-        standings.rival = lineup.champion.number
+        standings.champion = incumbents.champion.number
     elif judgement and judgement.comparison and judgement.scored_by == contenders.scored_by:
         # The model is the champion by now: go on showing the one it replaced.
         standings.add("champion", judgement.champion_metrics, judgement.comparison)
-        standings.rival = judgement.champion
+        standings.champion = judgement.champion
     return standings
 
 
@@ -105,15 +106,23 @@ def comparison_table(
     recipe: Recipe[Any],
     metrics: Mapping[str, Mapping[str, float]],
     version: int | None = None,
-    rival: int | None = None,
+    champion: int | None = None,
 ) -> Table:
-    def cell(contender: str, name: str) -> str:
-        metric, value = recipe.metrics[name], metrics[contender].get(name)
-        return "" if value is None or (contender != "model" and not metric.comparable) else f"{value:{metric.format}}"
-
-    names = [name for name in recipe.metrics if name in metrics["model"]]
-    rows = [[recipe.metrics[name].label, *(cell(contender, name) for contender in metrics)] for name in names]
     headings = _HEADINGS | {contender: heading for contender, (heading, _) in recipe.other_contenders.items()}
     headings |= {"model": f"Version {version}"} if version else {}
-    headings |= {"champion": f"Version {rival} (its rival)"} if rival else {}
-    return Table(["Metric", *(headings[contender] for contender in metrics)], rows)
+    headings |= {"champion": f"Version {champion} (the champion it met)"} if champion else {}
+    return score_table(recipe.metrics, headings, metrics)
+
+
+def score_table(
+    metrics: Mapping[str, Metric], headings: Mapping[str, str], scores: Mapping[str, Mapping[str, float]]
+) -> Table:
+    """A column for each contender in `scores`, and a row for each metric that "model" has."""
+
+    def cell(contender: str, name: str) -> str:
+        metric, value = metrics[name], scores[contender].get(name)
+        return "" if value is None or (contender != "model" and not metric.comparable) else f"{value:{metric.format}}"
+
+    names = [name for name in metrics if name in scores["model"]]
+    rows = [[metrics[name].label, *(cell(contender, name) for contender in scores)] for name in names]
+    return Table(["Metric", *(headings[contender] for contender in scores)], rows)

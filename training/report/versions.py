@@ -4,11 +4,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from stagetune.training.pipeline.panel import Table
 from stagetune.training.pipeline.recipe import Recipe
 from stagetune.training.pipeline.scores import SCORES_FILE, Comparison, Metric, Scores
 from stagetune.training.pipeline.stage import VALIDATE, VALIDATE_INITIAL
 from stagetune.training.registry.registry import State, Version
-from stagetune.training.report.panel import Table
 from stagetune.training.store.artifacts import Artifacts
 from stagetune.training.store.records import DamagedError
 
@@ -75,7 +75,7 @@ def version_rows(recipe: Recipe[Any], state: State, artifacts: Artifacts) -> lis
             versus, value = _SEEN, None
         ends = sorted(sign * end for end in versus.interval) if versus and versus.interval else None
         passed, decision, reason = _gate(state, version)
-        copy, learnt = state.copies.get(version.number), version.facts.get(_TRAINED_UNTIL, "")
+        copy, learnt = state.refitted.get(version.number), version.facts.get(_TRAINED_UNTIL, "")
         row = VersionRow(
             version=version,
             role=state.role(version),

@@ -12,8 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from stagetune.training.base.errors import InputError
-from stagetune.training.base.filesystems import filesystem
-from stagetune.training.config.values import is_url
+from stagetune.training.base.filesystems import filesystem, is_url
 from stagetune.training.sources.source import SourceFile
 
 _CLUTTER = ("__MACOSX", "__pycache__", "Thumbs.db", "desktop.ini")

@@ -11,10 +11,9 @@ from pathlib import Path
 from stagetune.training.base.errors import InputError
 from stagetune.training.base.filesystems import replacing
 from stagetune.training.base.hashing import digest_json
-from stagetune.training.config.values import SCRATCH
 from stagetune.training.sources.hub import hub_source
 from stagetune.training.sources.listing import list_files
-from stagetune.training.sources.source import Source, SourceFile
+from stagetune.training.sources.source import SCRATCH, Source, SourceFile
 
 _READERS = 8
 

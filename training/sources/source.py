@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
-from stagetune.training.base.filesystems import filesystem
-from stagetune.training.config.values import is_url
+from stagetune.training.base.filesystems import filesystem, is_url
+
+SCRATCH = "scratch:"
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ Otherwise new bytes would be stored under the old bytes' key, and served wheneve
 from collections.abc import Iterable
 from pathlib import Path
 
+from stagetune.training.base.filesystems import is_url
 from stagetune.training.base.hashing import file_stamps
-from stagetune.training.config.values import is_url
 from stagetune.training.sources.resolver import changed_files, changed_since_start
 from stagetune.training.sources.source import Source
 

@@ -17,10 +17,9 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field
 
 from stagetune.training.base.hashing import digest_json, file_stamps
-from stagetune.training.pipeline.job import LOG_FOLDER
 from stagetune.training.store import bundle
 from stagetune.training.store.keys import CacheKey
-from stagetune.training.store.layout import KEY
+from stagetune.training.store.layout import KEY, LOG_FOLDER
 from stagetune.training.store.records import DamagedError, encode, now, read_record, try_record
 from stagetune.training.store.storage import Storage
 

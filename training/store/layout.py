@@ -5,6 +5,9 @@ from pathlib import Path
 
 FORMAT_FILE = "stagetune-store.json"
 
+LOG_FOLDER = "_log"
+"""Output files under this folder are stored but left out of the content digest: the place for timings."""
+
 KEY = re.compile(r"[0-9a-f]{24}")
 ATTEMPT = re.compile(r"[0-9a-f]{12}")
 WORK = re.compile(rf"{KEY.pattern}-\d+")

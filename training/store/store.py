@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from stagetune.training.base.errors import InputError
+from stagetune.training.base.filesystems import is_url
 from stagetune.training.base.hashing import digest_json
 from stagetune.training.config.schema import Runtime
-from stagetune.training.config.values import is_url
 from stagetune.training.store.artifacts import Artifacts
 from stagetune.training.store.layout import FORMAT_FILE
 from stagetune.training.store.leases import Leases

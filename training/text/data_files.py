@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from stagetune.training.base.errors import InputError
-from stagetune.training.config.values import is_url
+from stagetune.training.base.filesystems import is_url
 from stagetune.training.sources.source import SourceFile
 from stagetune.training.text.splits import HELD_OUT, TextSplit
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import yaml
 
+from stagetune.training.pipeline.panel import Panel, Table
 from stagetune.training.pipeline.recipe import Inspection
-from stagetune.training.report.panel import Panel, Table
 from stagetune.training.sources.source import SourceFile
 from stagetune.training.text.splits import HELD_OUT
 

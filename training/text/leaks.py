@@ -11,13 +11,13 @@ from stagetune.training.base.filesystems import replacing
 from stagetune.training.pipeline.card import read_card
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.scores import Comparison, Scores
-from stagetune.training.pipeline.stage import RIVAL
+from stagetune.training.pipeline.stage import INCUMBENT
 from stagetune.training.registry.ancestry import Ancestor
 from stagetune.training.text.fingerprints import Fingerprints, Hashes, Marker, Marks
 
 Sample = TypeVar("Sample")
 
-_MODELS = ("init", "base", RIVAL)
+_MODELS = ("init", "base", INCUMBENT)
 _FEWEST_PHRASES = 3
 _NO_RECORD = "a contender or an ancestor has no fingerprints of its training data"
 _REMEDY = "Add new data, or name held-out files that no version has seen."

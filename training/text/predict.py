@@ -10,11 +10,12 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from stagetune.training.files.output import protect_inputs, writing
+from stagetune.training.files.output import writing
 from stagetune.training.files.packing import Readable, in_memory
 from stagetune.training.files.records import JSON_LINES
 from stagetune.training.files.spreadsheet import as_text
 from stagetune.training.files.text import encoding_if_needed
+from stagetune.training.pipeline.protection import protect_inputs
 from stagetune.training.pipeline.recipe import PredictRequest
 from stagetune.training.sources.listing import list_files
 

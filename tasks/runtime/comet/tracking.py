@@ -20,14 +20,14 @@ from typing import Any
 
 from stagetune.tasks.runtime.run import Run
 from stagetune.training.base.errors import InputError
+from stagetune.training.base.filesystems import is_url
 from stagetune.training.base.hashing import digest_json
 from stagetune.training.base.redaction import redact_all
 from stagetune.training.config.schema import Comet, Config
-from stagetune.training.config.values import is_url
-from stagetune.training.files.output import protect_data
 from stagetune.training.pipeline.job import Event
 from stagetune.training.pipeline.observer import Observer
 from stagetune.training.pipeline.outcome import INTERRUPTED, RunResult
+from stagetune.training.pipeline.protection import protect_data
 from stagetune.training.store.checkpoints import work_folder
 
 _LAST_TRAINING_STAGE = "finetune-predictor"

@@ -19,11 +19,11 @@ from stagetune.training.base.hashing import digest_json
 from stagetune.training.base.redaction import redact
 from stagetune.training.config.schema import Config
 from stagetune.training.pipeline.outcome import RunResult
+from stagetune.training.pipeline.panel import Panel, Table
 from stagetune.training.pipeline.recipe import Recipe
 from stagetune.training.registry.registry import Registry
 from stagetune.training.report.layout import Page
 from stagetune.training.report.page import read_figures
-from stagetune.training.report.panel import Panel, Table
 from stagetune.training.report.standings import comparison_table
 from stagetune.training.report.versions import deciding_metric, live_sentence, version_rows, version_table
 from stagetune.training.store.store import Store

@@ -3,7 +3,7 @@
 import re
 
 from stagetune.training.base.redaction import redact
-from stagetune.training.report.panel import Table
+from stagetune.training.pipeline.panel import Table
 
 # The newer one makes a link of an address however it is escaped, unless it is code.
 _ADDRESS = re.compile(r"([^\s`|]*(?:://|www\.|@)[^\s`|]*)", re.IGNORECASE)

@@ -12,8 +12,8 @@ import stagetune
 from stagetune.cli.main import app
 from stagetune.deployments.specs import read_specs
 from stagetune.training.forecasting.commands.ledger.recording import record, recorded
+from stagetune.training.registry.verify import verify
 from stagetune.training.store.ledger import Ledger
-from stagetune.training.store.verify import verify
 from tests.forecasting.case import CASE
 from tests.forecasting.live.by_hand import assert_agrees
 from tests.forecasting.live.schedule import BARS, arrive, kept, ledger_of, schedule, sent, tick

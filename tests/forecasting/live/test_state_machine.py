@@ -18,7 +18,7 @@ from stagetune.training.forecasting.commands.score.status import LEFT_OUT
 from stagetune.training.forecasting.model.card import Card
 from stagetune.training.recipes import RECIPES
 from stagetune.training.registry.locate import locate_model
-from stagetune.training.store.verify import verify
+from stagetune.training.registry.verify import verify
 from tests.forecasting.case import CASE
 from tests.forecasting.live.schedule import PRICES, ledger_of, predict_and_record, schedule, sent, tick
 from tests.forecasting.made_up import walk, write_data

@@ -13,7 +13,7 @@ from stagetune.training.forecasting.model.calibration import (
 )
 from stagetune.training.forecasting.model.quantiles import NORMAL_SCORES, QUANTILES
 from stagetune.training.forecasting.scoring.metrics import correlations, hit_rate, row_scores
-from stagetune.training.forecasting.scoring.significance import Blocks, compare_losses
+from stagetune.training.pipeline.significance import Blocks, compare_losses
 
 
 @pytest.fixture

@@ -16,8 +16,8 @@ from stagetune.training.forecasting.reading.summary import (
     passed_over,
     repairs_panel,
 )
+from stagetune.training.pipeline.panel import Panel, Table
 from stagetune.training.pipeline.recipe import Inspection
-from stagetune.training.report.panel import Panel, Table
 
 _SHOWN = 10
 

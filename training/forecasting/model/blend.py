@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from stagetune.training.forecasting.data.series import Floats
 from stagetune.training.forecasting.model.quantiles import BANDS, MEDIAN, QUANTILES, for_steps, rounded
 from stagetune.training.forecasting.scoring.metrics import pinball
-from stagetune.training.forecasting.scoring.significance import Blocks
+from stagetune.training.pipeline.significance import Blocks
 
 _WEIGHTS = np.linspace(0, 1, 21)
 _FEWEST_BLOCKS = 4

@@ -9,8 +9,8 @@ from itertools import chain
 from pathlib import Path
 
 from stagetune.training.base.errors import InputError, StagetuneError
+from stagetune.training.base.filesystems import is_url
 from stagetune.training.base.hashing import digest_json
-from stagetune.training.config.values import is_url
 from stagetune.training.files.packing import Readable
 from stagetune.training.forecasting.reading.containers.opening import tables
 from stagetune.training.forecasting.reading.containers.qlib import Instrument, find_instruments

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 from stagetune.training.base.errors import InputError
 from stagetune.training.config.schema import Config
-from stagetune.training.files.output import protect_inputs
 from stagetune.training.files.packing import Readable, first_bytes, open_bytes
 from stagetune.training.files.records import PARQUET_START, open_parquet
 from stagetune.training.forecasting.reading.layout.names import key, recognise
 from stagetune.training.forecasting.reading.settings import PRICES, Reading, is_price_file
+from stagetune.training.pipeline.protection import protect_inputs
 from stagetune.training.sources.listing import list_files
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from stagetune.training.forecasting.reading.dataset import Dataset, why_empty
 from stagetune.training.forecasting.reading.layout.names import key
 from stagetune.training.forecasting.reading.rules.quality import RULES
 from stagetune.training.forecasting.reading.settings import PRICES, Reading
-from stagetune.training.report.panel import Panel, Table
+from stagetune.training.pipeline.panel import Panel, Table
 
 _FIXED_POINT = 1e6
 

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from stagetune.training.forecasting.data.series import CLOSE, Floats
 from stagetune.training.forecasting.data.times import format_time
 from stagetune.training.forecasting.model.quantiles import BANDS, QUANTILES
-from stagetune.training.report.panel import ACCENT, INK, SECOND, figure, png
+from stagetune.training.pipeline.panel import ACCENT, INK, SECOND, figure, png
 
 if TYPE_CHECKING:  # it imports torch, which a cached run does without
     from stagetune.training.forecasting.model.network import History

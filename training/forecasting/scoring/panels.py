@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from stagetune.training.forecasting.scoring.scorecard import Scorecard
-from stagetune.training.forecasting.scoring.significance import INTERVAL
-from stagetune.training.report.panel import ACCENT, INK, MUTED, SECOND, Panel, Table, figure, png
+from stagetune.training.pipeline.panel import ACCENT, INK, MUTED, SECOND, Panel, Table, figure, png
+from stagetune.training.pipeline.wording import INTERVAL
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

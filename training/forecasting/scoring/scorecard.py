@@ -11,8 +11,8 @@ from stagetune.training.engine.randomness import Ids
 from stagetune.training.forecasting.data.series import Floats
 from stagetune.training.forecasting.model.quantiles import NORMAL_SCORES, QUANTILES, quantile_columns
 from stagetune.training.forecasting.scoring.metrics import BREACHES, correlations, hit_rate, row_scores
-from stagetune.training.forecasting.scoring.significance import FEWEST_BLOCKS, Blocks, compare_losses, interval
 from stagetune.training.pipeline.scores import Comparison
+from stagetune.training.pipeline.significance import FEWEST_BLOCKS, Blocks, compare_losses, interval
 
 BASELINES = ("baseline", "volatility")
 _PREFIXES = {"model": "close", "volatility": "volatility", "network": "network", "rival": "rival"}

@@ -2,8 +2,8 @@
 
 from stagetune.training.forecasting.model.card import Card
 from stagetune.training.forecasting.scoring.scorecard import Scorecard
-from stagetune.training.forecasting.scoring.significance import in_words
 from stagetune.training.pipeline.scores import Comparison
+from stagetune.training.pipeline.wording import in_words
 
 _BLENDED = {
     "better": "The network improves on the volatility model.",

@@ -20,10 +20,10 @@ from stagetune.training.forecasting.model.card import Card
 from stagetune.training.forecasting.model.family import Family, part_folder
 from stagetune.training.forecasting.model.lineage import Lineage, latest
 from stagetune.training.forecasting.model.volatility import Volatility
-from stagetune.training.forecasting.scoring.significance import Blocks
 from stagetune.training.forecasting.stages.rolling import rolling_forecasts
 from stagetune.training.pipeline.card import copy_adapter
 from stagetune.training.pipeline.job import Job
+from stagetune.training.pipeline.significance import Blocks
 
 _FEW_ORIGINS = 20
 _BARS_FOR_A_SIZE = 1000

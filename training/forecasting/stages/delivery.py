@@ -8,8 +8,9 @@ from pathlib import Path
 from stagetune.training.base.errors import InputError, StagetuneError
 from stagetune.training.base.hashing import digest_file
 from stagetune.training.config.schema import Config
-from stagetune.training.files.output import protect_place, writing
+from stagetune.training.files.output import writing
 from stagetune.training.forecasting.config import Delivery
+from stagetune.training.pipeline.protection import protect_place
 
 _RECEIPT = ".stagetune-delivered"
 """Holds the digest of the weights that we put there. Hidden, so that it is no part of the model as an `init`."""

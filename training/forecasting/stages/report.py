@@ -15,10 +15,10 @@ from stagetune.training.forecasting.scoring.evaluation import Evaluation, read_f
 from stagetune.training.forecasting.scoring.fans import draw_fans
 from stagetune.training.forecasting.scoring.panels import skill_panels
 from stagetune.training.forecasting.scoring.scorecard import Scorecard
+from stagetune.training.pipeline.panel import Panel, Table
 from stagetune.training.pipeline.recipe import Findings, Finished
 from stagetune.training.pipeline.scores import Scores
 from stagetune.training.pipeline.stage import VALIDATE, VALIDATE_CHAMPION, VALIDATE_INITIAL
-from stagetune.training.report.panel import Panel, Table
 from stagetune.training.sources.listing import list_files
 
 _GRACE = timedelta(days=2)  # bars are in an unknown time zone, and arrive late

@@ -14,8 +14,9 @@ from pydantic import (
 )
 
 from stagetune.training.config.schema import AdaptableTraining, NonNegative, Section
-from stagetune.training.config.values import SCRATCH, ModelLocation
+from stagetune.training.config.values import ModelLocation
 from stagetune.training.pipeline.scores import Metric
+from stagetune.training.sources.source import SCRATCH
 from stagetune.training.text.causal_lm.presets import BPE, CHARACTERS, PRESETS, Preset
 from stagetune.training.text.splits import Locations, TextConfig, TextSplit, TextValidation
 

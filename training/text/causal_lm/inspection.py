@@ -5,10 +5,10 @@ from itertools import chain
 from typing import Any
 
 from stagetune.training.base.errors import StagetuneError
-from stagetune.training.config.values import SCRATCH
+from stagetune.training.pipeline.panel import Panel, Table
 from stagetune.training.pipeline.recipe import Inspection
-from stagetune.training.report.panel import Panel, Table
 from stagetune.training.sources.hub import small_files
+from stagetune.training.sources.source import SCRATCH
 from stagetune.training.text.causal_lm.chat.chat import Chat, said_in
 from stagetune.training.text.causal_lm.chat.defaults import LORA_RANK, Survey
 from stagetune.training.text.causal_lm.config import DEFAULT_CHAT_MODEL, DEFAULT_MODEL, CausalLMConfig, Data

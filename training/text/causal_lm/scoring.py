@@ -11,10 +11,9 @@ from typing import NamedTuple, Self
 import numpy as np
 from pydantic import BaseModel
 
-from stagetune.training.pipeline.bootstrap import Totals
 from stagetune.training.pipeline.scores import Comparison
+from stagetune.training.pipeline.significance import PairedTest, Totals
 from stagetune.training.text.causal_lm.chat.answers import Answer, answer_metrics, with_objections
-from stagetune.training.text.significance import PairedTest
 
 _FILE = "passages.json"
 _LARGEST_LOSS = 700  # beyond it the perplexity overflows

@@ -8,7 +8,8 @@ from typing import Any, Self
 from pydantic import Field, NonNegativeInt, PositiveInt, TypeAdapter, ValidationInfo, model_validator
 
 from stagetune.training.config.schema import AdaptableTraining, Positive, Section, Share
-from stagetune.training.config.values import SCRATCH, ModelLocation
+from stagetune.training.config.values import ModelLocation
+from stagetune.training.sources.source import SCRATCH
 from stagetune.training.text.splits import Locations, TextConfig, TextSplit, TextValidation
 
 REFERENCE_ENCODER = "microsoft/deberta-v3-base"

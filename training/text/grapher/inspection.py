@@ -3,8 +3,8 @@
 from collections import Counter
 from typing import Any
 
+from stagetune.training.pipeline.panel import Panel, Table
 from stagetune.training.pipeline.recipe import Inspection
-from stagetune.training.report.panel import Panel, Table
 from stagetune.training.text.data_files import Files
 from stagetune.training.text.grapher.config import REFERENCE_ENCODER, SMALL_ENCODER, Data
 from stagetune.training.text.grapher.data.corpus import Corpus

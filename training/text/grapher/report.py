@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterable, Mapping
 from itertools import islice
 
+from stagetune.training.pipeline.panel import Panel, Table
 from stagetune.training.pipeline.recipe import Findings, Finished
 from stagetune.training.pipeline.scores import Scores
 from stagetune.training.pipeline.stage import VALIDATE
-from stagetune.training.report.panel import Panel, Table
 from stagetune.training.text.grapher.config import GrapherConfig
 from stagetune.training.text.grapher.data.examples import Entity, Example, Relation, read_examples
 

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from stagetune.training.pipeline.scores import Comparison
+from stagetune.training.pipeline.significance import PairedTest
 from stagetune.training.text.grapher.data.examples import Entity, Relation
-from stagetune.training.text.significance import PairedTest
 
 TASKS = ("entity", "relation", "strict_relation")
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, PositiveInt, field_validator, model_validator
 
 from stagetune.training.config.schema import NonNegative, Section, Share, Training
-from stagetune.training.config.values import SCRATCH
+from stagetune.training.sources.source import SCRATCH
 from stagetune.training.text.splits import Locations, TextConfig, TextSplit, TextValidation
 
 BEAM = 4

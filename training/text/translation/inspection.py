@@ -4,8 +4,8 @@ import math
 from collections import Counter
 
 from stagetune.training.base.errors import InputError
+from stagetune.training.pipeline.panel import Panel, Table
 from stagetune.training.pipeline.recipe import Inspection
-from stagetune.training.report.panel import Panel, Table
 from stagetune.training.text.data_files import Files, training_files
 from stagetune.training.text.inspection import Suggestion, as_yaml, inspection
 from stagetune.training.text.translation.config import Data

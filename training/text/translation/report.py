@@ -2,9 +2,9 @@
 
 import json
 
+from stagetune.training.pipeline.panel import Panel, Table
 from stagetune.training.pipeline.recipe import Findings, Finished
 from stagetune.training.pipeline.stage import VALIDATE
-from stagetune.training.report.panel import Panel, Table
 from stagetune.training.text.translation.config import TranslationConfig
 
 TRANSLATIONS_FILE = "translations.jsonl"

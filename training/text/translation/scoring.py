@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from sacrebleu.metrics import BLEU, CHRF
 
 from stagetune.training.pipeline.scores import Comparison
-from stagetune.training.text.significance import PairedTest, Statistics
+from stagetune.training.pipeline.significance import PairedTest, Statistics
 from stagetune.training.text.translation.config import Validation
 from stagetune.training.text.translation.text import Pair, identity, script_of
 

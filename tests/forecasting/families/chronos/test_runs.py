@@ -41,12 +41,12 @@ def test_a_run_skips_the_tokenizer_and_a_rerun_skips_everything(published, tmp_p
 def test_a_warm_start_continues_only_its_own_family(bolt, tmp_path):
     config, chronos = CASE.write(tmp_path), (*starting_from(bolt), "predictor.lora.rank=2")
     run_inline(config)
-    assert plan_of(config, "warm_start=true").lineup.parent.number == 1
-    assert plan_of(config, "warm_start=true", *chronos).lineup.parent is None
+    assert plan_of(config, "warm_start=true").incumbents.parent.number == 1
+    assert plan_of(config, "warm_start=true", *chronos).incumbents.parent is None
 
     first = run_inline(config, *chronos)
     plan_of(config).registry.promote(first.version)
-    assert plan_of(config, "warm_start=true").lineup.parent is None
+    assert plan_of(config, "warm_start=true").incumbents.parent is None
     second = run_inline(config, "warm_start=true", *chronos)
     adapted = PeftModel.from_pretrained(load_model(Path(first.model)).inner, Path(second.model, "adapter"))
     merged, closes = load_model(Path(second.model)).inner, torch.rand(2, 12)

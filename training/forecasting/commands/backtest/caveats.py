@@ -7,7 +7,7 @@ import numpy as np
 from stagetune.training.forecasting.commands.backtest.backtest import Backtest
 from stagetune.training.forecasting.data.times import format_time
 from stagetune.training.forecasting.reading.summary import counted
-from stagetune.training.forecasting.scoring.significance import FEWEST_BLOCKS
+from stagetune.training.pipeline.significance import FEWEST_BLOCKS
 
 _TOO_GOOD = 0.3  # as a rank correlation; good models have about 0.05
 _NOT_LUCK = 5  # standard errors

@@ -12,7 +12,7 @@ from stagetune.training.forecasting.data.series import Floats
 from stagetune.training.forecasting.data.splits import trading_calendar
 from stagetune.training.forecasting.data.times import DAY, Times
 from stagetune.training.forecasting.reading.rules.not_bars import Mask
-from stagetune.training.forecasting.scoring.significance import FEWEST_BLOCKS, Blocks
+from stagetune.training.pipeline.significance import FEWEST_BLOCKS, Blocks
 
 MOST_COST_BPS = 1000
 _ENOUGH_TO_COUNT = np.timedelta64(28, "D")

@@ -8,7 +8,7 @@ import numpy as np
 from stagetune.training.forecasting.commands.backtest.backtest import Backtest
 from stagetune.training.forecasting.commands.backtest.breakdown import rolling_sharpe
 from stagetune.training.forecasting.commands.backtest.performance import MOST_COST_BPS, drawdown
-from stagetune.training.report.panel import ACCENT, INK, MUTED, SECOND, figure, png
+from stagetune.training.pipeline.panel import ACCENT, INK, MUTED, SECOND, figure, png
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

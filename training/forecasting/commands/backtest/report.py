@@ -13,10 +13,11 @@ from stagetune.training.forecasting.commands.backtest.performance import MOST_CO
 from stagetune.training.forecasting.commands.backtest.plots import draw_equity, draw_quantiles, draw_risk
 from stagetune.training.forecasting.data.times import format_time
 from stagetune.training.forecasting.reading.summary import counted
-from stagetune.training.forecasting.scoring.significance import FEWEST_BLOCKS
+from stagetune.training.pipeline.panel import Panel, Table
 from stagetune.training.pipeline.scores import Comparison
-from stagetune.training.report.layout import Callout, Page
-from stagetune.training.report.panel import Panel, Table
+from stagetune.training.pipeline.significance import FEWEST_BLOCKS
+from stagetune.training.pipeline.wording import Callout
+from stagetune.training.report.layout import Page
 
 LEFT_OUT = (
     "Left out: spreads and market impact beyond the flat cost, limits on volume, whole lots, taxes, interest on cash, "

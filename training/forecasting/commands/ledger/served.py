@@ -27,7 +27,7 @@ _RECENT = 500
 def served_model(plan: Plan) -> FoundModel:
     registry = Registry(plan.store.storage, plan.config.name)
     version = registry.version(None)
-    return open_version(plan.recipe, plan.config, plan.store, version, registry.state().copies.get(version.number))
+    return open_version(plan.recipe, plan.config, plan.store, version, registry.state().refitted.get(version.number))
 
 
 def refuse_other_model(served: FoundModel, folder: Path, version: int | None) -> None:

@@ -19,9 +19,9 @@ from stagetune.training.forecasting.data.series import CLOSE
 from stagetune.training.forecasting.data.times import format_time
 from stagetune.training.forecasting.model.quantiles import QUANTILES
 from stagetune.training.forecasting.scoring.fans import Fan, draw_fans
+from stagetune.training.pipeline.panel import Panel, Table
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.report.layout import Page
-from stagetune.training.report.panel import Panel, Table
 from stagetune.training.store.ledger import Ledger
 
 _MOST_FANS = 6

@@ -9,8 +9,8 @@ from stagetune.training.forecasting.data.spacing import describe, measure
 from stagetune.training.forecasting.data.times import format_time
 from stagetune.training.forecasting.model.card import Card
 from stagetune.training.forecasting.model.network import History, Sampling
-from stagetune.training.forecasting.scoring.significance import in_words
 from stagetune.training.pipeline.scores import Scores
+from stagetune.training.pipeline.wording import in_words, phrase
 
 
 def introduction(model: Path, scores: Scores | None) -> str:
@@ -25,7 +25,7 @@ def introduction(model: Path, scores: Scores | None) -> str:
     elif scores and (versus := scores.versus_baseline):
         size = f": pinball loss {in_words(versus.change, versus.interval)}" if versus.change else ""
         bars = "test bars" if scores.split == "test" else "validation bars, which flatter it,"
-        said.append(f"On {bars} it {versus.phrase} a random walk{size}.")
+        said.append(f"On {bars} it {phrase(versus)} a random walk{size}.")
     return " ".join(said)
 
 

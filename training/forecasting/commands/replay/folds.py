@@ -64,7 +64,7 @@ class Fold(BaseModel):
     def of(cls, stretch: Stretch, run: RunResult, state: State, trained_on: str) -> Self:
         champion, served = state.champion, state.served
         assert champion is not None and served is not None
-        copy = state.copies.get(served.number)
+        copy = state.refitted.get(served.number)
         return cls(
             **run.model_dump(include={"promoted", "version", "trained_until", "verdict", "warnings", "stages"}),
             number=stretch.number,

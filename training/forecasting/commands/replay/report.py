@@ -13,8 +13,8 @@ from stagetune.training.forecasting.config import ForecastConfig
 from stagetune.training.forecasting.data.bars import CachedBars
 from stagetune.training.forecasting.reading.summary import counted
 from stagetune.training.forecasting.scoring.panels import draw_groups
+from stagetune.training.pipeline.panel import Panel, Table
 from stagetune.training.report.layout import Page
-from stagetune.training.report.panel import Panel, Table
 
 
 def replay_report(

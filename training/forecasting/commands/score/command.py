@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from stagetune.training.base.errors import InputError
+from stagetune.training.base.filesystems import is_url
 from stagetune.training.base.redaction import redact
-from stagetune.training.config.values import is_url
 from stagetune.training.forecasting.commands.current import current_bars
 from stagetune.training.forecasting.commands.ledger.loading import on_trading_dates, with_cutoffs
 from stagetune.training.forecasting.commands.ledger.recording import recorded, with_recorded_basis
@@ -24,8 +24,8 @@ from stagetune.training.forecasting.commands.tables.reading import read_tables
 from stagetune.training.forecasting.config import forecast_config
 from stagetune.training.forecasting.data.bars import CachedBars
 from stagetune.training.forecasting.reading.summary import counted
-from stagetune.training.forecasting.scoring.significance import FEWEST_BLOCKS
 from stagetune.training.pipeline.plan import Plan
+from stagetune.training.pipeline.significance import FEWEST_BLOCKS
 from stagetune.training.report.archive import Archive
 from stagetune.training.report.page import REPORT_FILE
 from stagetune.training.store.ledger import Ledger

@@ -10,9 +10,9 @@ from stagetune.training.forecasting.commands.ledger.recording import PAIR
 from stagetune.training.forecasting.model.quantiles import quantile_columns
 from stagetune.training.forecasting.recipe import RECIPE
 from stagetune.training.forecasting.scoring.scorecard import Scorecard
+from stagetune.training.pipeline.panel import Panel, Table
 from stagetune.training.pipeline.scores import Comparison
-from stagetune.training.report.layout import Callout
-from stagetune.training.report.panel import Panel, Table
+from stagetune.training.pipeline.wording import Callout, phrase
 
 _NOTHING_SHARED = Comparison(probability=None, detail="No forecast that all the tables have can be scored yet.")
 
@@ -40,7 +40,7 @@ def compare_tables(tables: Mapping[str, pd.DataFrame]) -> Compared:
         }
         for name in tables
     ]
-    callouts = [Callout(each.verdict, f"{name} {each.phrase} {first}.", each.detail) for name, each in versus.items()]
+    callouts = [Callout(each.verdict, f"{name} {phrase(each)} {first}.", each.detail) for name, each in versus.items()]
     if not cards:
         return Compared(entries, callouts, [])
     rows = [

@@ -11,7 +11,7 @@ from stagetune.training.forecasting.commands.score.status import Arrivals, newes
 from stagetune.training.forecasting.config import DataSettings
 from stagetune.training.forecasting.data.bars import CachedBars
 from stagetune.training.forecasting.scoring.scorecard import Scorecard
-from stagetune.training.forecasting.scoring.significance import FEWEST_BLOCKS, compare_losses
+from stagetune.training.pipeline.significance import FEWEST_BLOCKS, compare_losses
 from stagetune.training.store.ledger import Ledger
 
 _RECENT_HORIZONS = 30

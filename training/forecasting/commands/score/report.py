@@ -13,8 +13,9 @@ from stagetune.training.forecasting.reading.summary import counted
 from stagetune.training.forecasting.recipe import RECIPE
 from stagetune.training.forecasting.scoring.panels import draw_groups, group_table, skill_panels
 from stagetune.training.forecasting.scoring.scorecard import Scorecard
-from stagetune.training.report.layout import Callout, Page
-from stagetune.training.report.panel import Panel, Table
+from stagetune.training.pipeline.panel import Panel, Table
+from stagetune.training.pipeline.wording import Callout, phrase
+from stagetune.training.report.layout import Page
 from stagetune.training.report.standings import comparison_table
 
 _RIVALS = {"baseline": "a random walk", "volatility": "the volatility model"}
@@ -54,7 +55,7 @@ def score_arrivals(arrivals: Arrivals, by: str | None = None, subject: str | Non
     first, last = table["origin"].min().to_pydatetime(), table["origin"].max().to_pydatetime()
     card = Scorecard(arrivals.with_volatility())
     callouts = [
-        Callout(found.verdict, f"{subject or 'The record'} {found.phrase} {_RIVALS[rival]}.", found.detail)
+        Callout(found.verdict, f"{subject or 'The record'} {phrase(found)} {_RIVALS[rival]}.", found.detail)
         for rival, found in card.versus.items()
     ]
     groups = card.by(by) if by else None

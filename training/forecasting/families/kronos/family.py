@@ -7,10 +7,10 @@ from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from stagetune.training.config.values import SCRATCH
 from stagetune.training.forecasting.families.kronos.model.shapes import PREDICTORS, TOKENIZERS
 from stagetune.training.forecasting.model.family import Family, Start
 from stagetune.training.pipeline.scores import Metric, Scores
+from stagetune.training.sources.source import SCRATCH
 
 if TYPE_CHECKING:
     import torch

@@ -6,10 +6,9 @@ from functools import partial
 import numpy as np
 from pydantic import BaseModel
 
-from stagetune.training.pipeline.bootstrap import Totals
 from stagetune.training.pipeline.scores import VERDICT_CONFIDENCE, Comparison
+from stagetune.training.pipeline.significance import PairedTest, Statistics, Totals
 from stagetune.training.text.causal_lm.config import ANSWER_METRICS
-from stagetune.training.text.significance import PairedTest, Statistics
 
 _FEWEST_PROMPTS = 10
 

@@ -8,9 +8,9 @@ from typing import Any, Self
 
 from stagetune.training.base.errors import StagetuneError
 from stagetune.training.config.schema import ALTERNATIVES
-from stagetune.training.config.values import SCRATCH
 from stagetune.training.files.packing import Readable
 from stagetune.training.sources.hub import small_files
+from stagetune.training.sources.source import SCRATCH
 from stagetune.training.text.causal_lm.config import DEFAULT_CHAT_MODEL, CausalLMConfig, Data, PredictorSettings
 from stagetune.training.text.causal_lm.data.documents import DocumentReader, Record
 from stagetune.training.text.splits import HELD_OUT

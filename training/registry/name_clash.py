@@ -7,17 +7,17 @@ from pathlib import Path
 from stagetune.training.base.errors import InputError
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.pipeline.stage import CACHE_DATA
-from stagetune.training.registry.lineup import Lineup
+from stagetune.training.registry.incumbents import Incumbents
 from stagetune.training.store.artifacts import Manifest
 from stagetune.training.store.records import DamagedError
 
 
-def check_namesakes(plan: Plan, lineup: Lineup, data: Manifest) -> str | None:
+def check_name_clash(plan: Plan, incumbents: Incumbents, data: Manifest) -> str | None:
     """Refuses data with nothing in common with any version's, if another config that still exists made them all.
 
     So a project may be moved or copied, and its data may drift or be replaced. Returns a warning if no symbol is left.
     """
-    versions = [version for version in reversed(lineup.registry.state().retained) if CACHE_DATA in version.stages]
+    versions = [version for version in reversed(incumbents.registry.state().retained) if CACHE_DATA in version.stages]
     if any(version.stages[CACHE_DATA].digest == data.digest for version in versions):
         return None
 
@@ -34,7 +34,7 @@ def check_namesakes(plan: Plan, lineup: Lineup, data: Manifest) -> str | None:
     if not compared:
         return None
 
-    name, ours, topic = plan.config.name, lineup.config_file, plan.recipe.topic
+    name, ours, topic = plan.config.name, incumbents.config_file, plan.recipe.topic
     files = [Path(version.config_file) for version in versions if version.config_file]
     files = [file for file in files if not (ours and _was_copied(plan, ours, file))]
     # Without symbols to go by, new data is no sign of a slip, unless the name merely follows from the file's.

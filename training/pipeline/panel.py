@@ -30,6 +30,9 @@ class Panel:
     meanings: Mapping[str, str] | None = None
     """Set for a table of scores, whose numbers are aligned: a line to show under each label that needs one."""
 
+    gist: bool = False
+    """Whether a terminal shows its table too."""
+
 
 class Picture(bytes):
     """A PNG that knows where its parts are, so that a narrow screen can show them one under another."""

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from stagetune.training.base.errors import is_disk_full
 from stagetune.training.base.filesystems import remove
 from stagetune.training.config.schema import Config
+from stagetune.training.pipeline.runs import RunRecord, Runs
 from stagetune.training.registry.adapters import bases_of
 from stagetune.training.registry.registry import Change, Registry, State
 from stagetune.training.registry.reports import reports_of
@@ -19,7 +20,6 @@ from stagetune.training.store.artifacts import Ref, home
 from stagetune.training.store.checkpoints import Checkpoints
 from stagetune.training.store.layout import ATTEMPT, JOB, KEY, WORK
 from stagetune.training.store.records import DamagedError
-from stagetune.training.store.runs import RunRecord, Runs
 from stagetune.training.store.store import Store
 
 _LEASE = "collector"
@@ -146,7 +146,7 @@ class _Collector:
         for version in state.retained:
             if name != self._config.name or version.number not in self._freed.retired:
                 self._refs.update(version.stages.values(), (report.ref for report in reports[version.number]))
-                if (copy := state.copies.get(version.number)) and copy.model:
+                if (copy := state.refitted.get(version.number)) and copy.model:
                     self._refs.add(copy.model)
 
     def _sweep_artifact(self, kind: str, key: str) -> None:

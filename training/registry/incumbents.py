@@ -26,7 +26,7 @@ class VersionLost(DamagedError):
     number: int
 
 
-class Lineup:
+class Incumbents:
     def __init__(self, plan: Plan, config_file: str | Path | None = None) -> None:
         """Writes nothing."""
         self._plan = plan
@@ -49,7 +49,7 @@ class Lineup:
 
         return Source(version.model.digest, label=f"version {version.number}", folder=folder)
 
-    def rival(self, model: Manifest) -> Source | None:
+    def screened_against(self, model: Manifest) -> Source | None:
         """The contender that may have learnt from held-out samples that `model` has not."""
         recipe, artifacts = self._plan.recipe, self._plan.store.artifacts
         if not (self.champion and isinstance(recipe, KeepsFingerprints)):
@@ -75,7 +75,7 @@ class Lineup:
         state, artifacts = self.registry.state(), self._plan.store.artifacts
         if (version := state.served) is None:
             return None
-        copy = state.copies.get(version.number)
+        copy = state.refitted.get(version.number)
         # A starting model's record has no data, but that of the model that failed to beat it has.
         same_data = (it for it in state.retained if it.data_digest == version.data_digest)
         data = next((it.stages[CACHE_DATA] for it in same_data if CACHE_DATA in it.stages), None)
@@ -101,7 +101,7 @@ class Lineup:
                 self._plan.store.artifacts.find(self.champion.model)
 
     def set_aside(self, number: int) -> str:
-        """Takes a damaged version out of the lineup, and returns a warning that says so."""
+        """Takes a damaged version out of the incumbents, and returns a warning that says so."""
         self.registry.change(lambda state: None if number in state.lost else Change(lost=number))
         state = self.registry.state()
         self.champion, self.parent = state.champion, self._parent(state)
