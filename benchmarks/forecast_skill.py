@@ -18,7 +18,7 @@ from stagetune.flows.sequential_finetune import train
 from stagetune.tasks.runtime.run import Run
 from stagetune.tasks.validate import validate
 from stagetune.training.engine.world import World, resolve_precision
-from stagetune.training.forecasting.model.card import Card
+from stagetune.training.forecasting.folder import load_card
 from stagetune.training.forecasting.reading.read import read_bars
 from stagetune.training.forecasting.reading.settings import Reading
 from stagetune.training.pipeline.loading import load_config
@@ -73,7 +73,7 @@ def measure(config: Path, settings: dict[str, Any]) -> str:
     run = Run(Plan(*load_config(RECIPES, config, [f"{k}={v}" for k, v in settings.items()])), None, in_this_process)
     run.walk(lambda walk: validate(walk, train(walk)))
     folders = {name: run.plan.store.artifacts.open(run.done[name]) for name in ("calibrate", "validate")}
-    scores, blend = Scores.read(folders["validate"]), Card.read(folders["calibrate"]).blend
+    scores, blend = Scores.read(folders["validate"]), load_card(folders["calibrate"]).blend
     assert blend and scores.baseline and scores.versus_baseline
     ours, walk, volatility = scores.metrics, scores.baseline["pinball"], scores.others["volatility"]["pinball"]
     low, high = scores.versus_baseline.interval or (np.nan, np.nan)

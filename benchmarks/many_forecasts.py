@@ -19,9 +19,11 @@ import torch
 
 from benchmarks.made_up import made_up_bars
 from stagetune.training.base import hardware
+from stagetune.training.forecasting.data.histories import History
 from stagetune.training.forecasting.data.series import CLOSE
 from stagetune.training.forecasting.families.kronos.model.files import load_predictor, load_tokenizer, save_model
-from stagetune.training.forecasting.model.network import History, Sampling, load_network
+from stagetune.training.forecasting.folder import load_network
+from stagetune.training.forecasting.model.network import Sampling
 from stagetune.training.forecasting.model.quantiles import QUANTILES
 from stagetune.training.forecasting.reading.read import read_bars
 from stagetune.training.forecasting.reading.settings import FIELDS

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from stagetune.training.forecasting.model.blend import Blend
 from stagetune.training.forecasting.model.quantiles import NORMAL_SCORES
+from stagetune.training.forecasting.stages.weights import fit_blend
 from stagetune.training.pipeline.significance import Blocks
 
 
@@ -14,7 +14,7 @@ def normal(centre, spread):
 
 def fit(network, outcomes, volatility=1, reach=1):
     volatility = normal(np.zeros_like(outcomes), volatility)
-    blend = Blend.fit(volatility, network, outcomes, Blocks(np.arange(len(outcomes)), reach))
+    blend = fit_blend(volatility, network, outcomes, Blocks(np.arange(len(outcomes)), reach))
     _, low, *_, high, _ = blend.quantiles(volatility, network)
     return blend, np.mean((low <= outcomes) & (outcomes <= high))
 

@@ -14,8 +14,8 @@ from stagetune.tasks.rank import rank
 from stagetune.tasks.runtime.series import artifact_of
 from stagetune.training.forecasting.families import family_of
 from stagetune.training.forecasting.families.kronos.network import KronosNetwork
+from stagetune.training.forecasting.folder import load_card
 from stagetune.training.forecasting.model.calibration import sample_quantiles
-from stagetune.training.forecasting.model.card import Card
 from stagetune.training.forecasting.model.network import Distribution
 from stagetune.training.report.versions import version_rows
 from tests.forecasting.made_up import PARITY, walk, write_config, write_data
@@ -51,7 +51,7 @@ def old_bars(tmp_path_factory):
 
 def test_a_first_run_before_the_cutoff_serves_and_scores_the_volatility_model_alone(old_bars):
     _, result = old_bars
-    card = Card.read(Path(result.model))
+    card = load_card(Path(result.model))
     assert (card.blend.centre, card.blend.spread, card.calibration) == (0, 0, None)
     assert result.metrics["model"]["pinball"] == pytest.approx(result.metrics["volatility"]["pinball"])
     assert "network" not in result.metrics
@@ -82,7 +82,7 @@ def test_the_network_alone_has_no_score_before_the_cutoff(old_bars):
 def test_a_stated_cutoff_trains_nothing_again_and_a_stored_weight_from_before_it_is_void(old_bars, tmp_path):
     result = run_inline(old_bars[0], "predictor.cutoff=2019-10-01", "name=stated", "promote.refit=false")
     assert ran(result)[0] == "calibrate"
-    card = Card.read(Path(result.model))
+    card = load_card(Path(result.model))
     assert (card.lineage.cutoff, result.versus["volatility"]) == (date(2019, 10, 1), "better")
     assert "Fitted on 23 validation forecasts" in Path(result.report).read_text()  # of 38
 
@@ -91,7 +91,7 @@ def test_a_stated_cutoff_trains_nothing_again_and_a_stored_weight_from_before_it
     del fields["lineage"]["cutoff"]
     (stored / "stagetune.json").write_text(json.dumps(fields))
     assert card.blend.centre > 0.5
-    assert (Card.read(stored).blend.centre, Card.read(stored).lineage.cutoff) == (0, date(2024, 6, 30))
+    assert (load_card(stored).blend.centre, load_card(stored).lineage.cutoff) == (0, date(2024, 6, 30))
 
 
 def test_scores_that_were_stored_from_before_the_cutoff_are_not_shown(old_bars):

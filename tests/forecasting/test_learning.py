@@ -9,7 +9,7 @@ import pytest
 
 import stagetune
 from stagetune.training.forecasting.data.bars import CachedBars
-from stagetune.training.forecasting.model.network import History
+from stagetune.training.forecasting.data.histories import History
 from stagetune.training.forecasting.model.quantiles import quantile_columns
 from tests.forecasting.made_up import planted_cycle, walk, write_config, write_data
 from tests.support.paths import shared

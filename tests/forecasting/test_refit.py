@@ -16,7 +16,7 @@ from stagetune.training.forecasting.data.bars import CachedBars
 from stagetune.training.forecasting.data.index import WindowIndex
 from stagetune.training.forecasting.data.newest import index_newest
 from stagetune.training.forecasting.data.windows import Windows
-from stagetune.training.forecasting.model.card import Card
+from stagetune.training.forecasting.folder import load_card
 from stagetune.training.recipes import RECIPES
 from stagetune.training.registry.locate import locate_model
 from stagetune.training.registry.verify import verify
@@ -82,9 +82,9 @@ def test_the_copy_is_served_and_keeps_its_twins_calibration(first_week):
     config, newest, result = first_week
     copy, twin = served(config), served(config, held_out=True)
     assert (str(twin), str(copy)) == (result.model, stage(result, "refit").path)
-    assert result.trained_until == str(Card.read(copy).lineage.trained_until.date()) == newest
+    assert result.trained_until == str(load_card(copy).lineage.trained_until.date()) == newest
     assert weights(copy) != weights(twin)
-    assert Card.read(copy).model_dump(exclude={"lineage"}) == Card.read(twin).model_dump(exclude={"lineage"})
+    assert load_card(copy).model_dump(exclude={"lineage"}) == load_card(twin).model_dump(exclude={"lineage"})
     assert f"learnt from bars up to {newest}" in Path(result.report).read_text()
 
 
@@ -132,7 +132,7 @@ def test_a_champion_that_stays_is_renewed_with_its_own_settings(config, tmp_path
     assert (result.version, result.champion, result.trained_until) == (2, 1, newest)
     assert "resampled" in result.verdict[-3]
     assert "calibration renewed" in stage(result, "refit").summary
-    assert Card.read(served(config)).calibration != Card.read(twin).calibration
+    assert load_card(served(config)).calibration != load_card(twin).calibration
     assert files_of(result, "refit") == files_of(run_inline(other, LOSES), "refit")
     assert served(config, held_out=True) == twin
     assert not last_week.exists()

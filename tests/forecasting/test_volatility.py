@@ -4,7 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from stagetune.training.forecasting.data.histories import Histories
 from stagetune.training.forecasting.model.quantiles import NORMAL_SCORES, QUANTILES
+from stagetune.training.forecasting.model.targets import CLOSE_TARGET
 from stagetune.training.forecasting.model.volatility import Volatility
 from stagetune.training.forecasting.scoring.metrics import pinball
 from tests.forecasting.made_up import bars_around, cached, walk
@@ -26,7 +28,7 @@ def clustered(count=18_000, tails=None):
 def forecast(model, bars, rows, steps):
     """Returns: the quantiles, and the outcomes."""
     ahead, closes = rows[:, None] + np.arange(1, steps + 1), bars.values[:, 3]
-    quantiles = model.quantiles(bars.times, bars.values, rows, bars.times[ahead])
+    quantiles = model.forecast(Histories.within(bars["A"], rows, steps)).quantiles[CLOSE_TARGET]
     return quantiles / closes[rows, None] - 1, closes[ahead] / closes[rows, None] - 1
 
 
@@ -73,7 +75,8 @@ def test_odd_series_get_finite_ordered_quantiles_around_the_last_close(tmp_path,
     frame = bars_around(closes, pd.bdate_range("2024-01-01", periods=len(closes)))
     bars, last = cached(tmp_path, {"A": frame}), np.array([len(closes) - 1])
     model = Volatility.fit(bars, 2, frame.timestamp.iloc[-1])
-    quantiles = model.quantiles(bars.times, bars.values, last, bars.times[last, None] + np.timedelta64(1, "D"))
+    known = Histories.at_ends([bars["A"]], bars.times[last, None] + np.timedelta64(1, "D"))
+    quantiles = model.forecast(known).quantiles[CLOSE_TARGET]
     assert np.isfinite(quantiles).all() and (np.diff(quantiles, axis=0) >= 0).all()
     assert quantiles[QUANTILES.index(50)] == bars.values[-1, 3]
     assert closes.min() <= 0 or quantiles.min() >= 0

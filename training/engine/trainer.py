@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any, NoReturn
 
 import torch
@@ -40,16 +41,35 @@ _LONGEST_BAD_STREAK = 20  # enough for fp16's loss scale to fall from 2**16 to b
 
 def train(job: Job[Any], world: World, objective: Objective[Any, Any], settings: Training, section: str) -> None:
     """Trains, and exports the best model to the job's output. `section` is where the config holds `settings`."""
-    _Trainer(job, world, objective, settings, section).run()
+    trainer = _Trainer(job, world, objective, settings, section, is_held_out=True)
+    trainer.run(job.output)
+    if world.is_main:
+        trainer.report()
+
+
+def fit(
+    job: Job[Any], world: World, objective: Objective[Any, Any], settings: Training, section: str, folder: Path
+) -> Progress:
+    """Training as one part of a stage, with nothing held out: it exports to `folder`, and reports no score."""
+    trainer = _Trainer(job, world, objective, settings, section, is_held_out=False)
+    trainer.run(folder)
+    return trainer.progress
 
 
 class _Trainer:
     def __init__(
-        self, job: Job[Any], world: World, objective: Objective[Any, Any], settings: Training, section: str
+        self,
+        job: Job[Any],
+        world: World,
+        objective: Objective[Any, Any],
+        settings: Training,
+        section: str,
+        is_held_out: bool,
     ) -> None:
         if not any(bucket.size for bucket in objective.buckets):
             raise InputError("the training split is empty", place="data.split", fix="give it a larger share")
         self.job, self.world, self.objective, self.settings, self.section = job, world, objective, settings, section
+        self.is_held_out = is_held_out
         self.seed = derive_seed(job.config.seed, section)
         self.sampler = Sampler(objective.buckets, settings, self.seed)
         self.total = self.sampler.total_steps
@@ -64,7 +84,7 @@ class _Trainer:
         self.last_saved = time.monotonic()
         self._changing = threading.Lock()  # held whenever the state may be unfit for a checkpoint
 
-    def run(self) -> None:
+    def run(self, folder: Path) -> None:
         with self._changing:
             self._resume_or_start()
         try:
@@ -72,7 +92,10 @@ class _Trainer:
                 self._loop()
         finally:
             self.checkpointer.wait()
-        self._finish()
+        if self.total and not self.progress.best:
+            raise self._diverged("no validation gave a finite score")
+        if self.world.is_main:
+            self._export(folder)
 
     def _loop(self) -> None:
         progress = self.progress
@@ -210,7 +233,8 @@ class _Trainer:
         monitor = self.objective.monitor
         event: Event = {"kind": "validation", "step": self.progress.step, "monitor": monitor, "metrics": metrics}
         self.progress.history.append(event)
-        self.job.emit(event)
+        if self.is_held_out:
+            self.job.emit(event)
         return metrics
 
     def _signed_score(self, metrics: dict[str, float]) -> float:
@@ -233,27 +257,23 @@ class _Trainer:
     def _is_among_best(self, score: float | None) -> bool:
         return score in sorted(self.progress.signed_scores)[: self.job.config.retention.best]
 
-    def _export(self) -> None:
+    def _export(self, folder: Path) -> None:
         model = self.learner.model
+        if self.progress.best:
+            restore(model, self.best_weights)
+        folder.mkdir(parents=True, exist_ok=True)
         if self.lora:
             model = seeded_model(self.objective, self.seed)  # again, since training may have rounded it to bf16
             adapters = add_adapters(self.objective.lora_scope(model), self.lora)
             restore(model, learned_tensors(self.learner.model))
-            save_and_merge(adapters, self.job.output)
-            if self.job.presets:
-                self.job.warn(f"{self.section}.lora froze random weights. Remove it, or start from a trained model.")
-        self.objective.export(model.eval(), self.job.output)
+            save_and_merge(adapters, folder)
+        self.objective.export(model.eval(), folder)
 
-    def _finish(self) -> None:
+    def report(self) -> None:
         progress, monitor = self.progress, self.objective.monitor
-        if self.total and not progress.best:
-            raise self._diverged("no validation gave a finite score")
-        if not self.world.is_main:
-            return
         best = progress.best or progress.start
-        if progress.best:
-            restore(self.learner.model, self.best_weights)
-        self._export()
+        if self.lora and self.job.presets:
+            self.job.warn(f"{self.section}.lora froze random weights. Remove it, or start from a trained model.")
         log = self.job.output / METRICS_FILE
         log.parent.mkdir(exist_ok=True)
         log.write_text("".join(json.dumps(row) + "\n" for row in progress.history), encoding="utf-8")

@@ -17,8 +17,8 @@ from stagetune.training.config.schema import (
     Training,
 )
 from stagetune.training.config.values import Location, locate_model
-from stagetune.training.forecasting.data.times import SPAN
-from stagetune.training.forecasting.families import DEFAULT_PREDICTOR, family_of
+from stagetune.training.forecasting.data.spans import SPAN
+from stagetune.training.forecasting.families import DEFAULT_PREDICTOR, FAMILIES, family_of
 from stagetune.training.forecasting.limits import (
     LONGEST_LOOKBACK,
     MOST_BARS_IN_ALL,
@@ -28,6 +28,7 @@ from stagetune.training.forecasting.limits import (
     PathCount,
     too_many_bars,
 )
+from stagetune.training.forecasting.model.delivery import Delivery
 from stagetune.training.forecasting.reading.settings import BarSettings
 from stagetune.training.sources.source import SCRATCH
 
@@ -149,15 +150,22 @@ class TokenizerTraining(ModelTraining):
 
 
 class PredictorTraining(ModelTraining, AdaptableTraining):
-    loss: Literal["all", "horizon"] | None = None  # the bars that Kronos is trained on; by default all
+    family: str  # follows from `init`
+    loss: Literal["all", "horizon"] = "all"  # the bars that Kronos is trained on
     cutoff: date | None = None  # the last day that weights trained elsewhere have seen; by default their family's
 
     part = "predictor"
 
-    @field_validator("loss")
     @classmethod
-    def _default_has_one_key(cls, loss: str | None) -> str | None:
-        return None if loss == "all" else loss
+    def defaults(cls, init: str | None) -> dict[str, Any]:
+        return super().defaults(init) | {"family": family_of(init or DEFAULT_PREDICTOR).name}
+
+    @field_validator("family")
+    @classmethod
+    def _known_family(cls, family: str) -> str:
+        if family not in FAMILIES:
+            raise ValueError("leave it out: it follows from predictor.init")
+        return family
 
 
 class Calibrating(Section):
@@ -167,21 +175,6 @@ class Calibrating(Section):
 class Validation(Section):
     origins: Annotated[int, Field(ge=1, le=MOST_ORIGINS)] = 500
     paths: Annotated[PathCount, Field(ge=2)] = 20
-
-
-class Delivery(Section):
-    """Folders outside the store that every run copies its models to."""
-
-    tokenizer: Location | None = None
-    predictor: Location | None = None
-    skip_existing: bool = False  # leave a model that another tool put there, instead of moving it aside
-
-    @field_validator("tokenizer", "predictor")
-    @classmethod
-    def _is_local(cls, folder: str | None) -> str | None:
-        if folder and is_url(folder):
-            raise ValueError("name a folder on this machine")
-        return folder
 
 
 class Promotion(Promote):

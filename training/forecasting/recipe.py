@@ -16,6 +16,7 @@ from stagetune.training.forecasting.published import was_tested_on_seen_bars
 from stagetune.training.forecasting.reading.results import holds_results, protect_prices
 from stagetune.training.forecasting.reading.settings import READER_VERSION, READING_KEYS, is_price_file
 from stagetune.training.forecasting.stages.succession import objection
+from stagetune.training.pipeline.plan import Plan
 from stagetune.training.pipeline.recipe import (
     Findings,
     Finished,
@@ -32,7 +33,7 @@ from stagetune.training.sources.resolver import Resolver
 from stagetune.training.sources.source import Source
 
 _HERE = "stagetune.training.forecasting"
-_CUTOFF = "predictor.cutoff"
+_CUTOFF, _FAMILY = "predictor.cutoff", "predictor.family"
 
 
 class Forecasting(Recipe[ForecastConfig]):
@@ -62,7 +63,7 @@ class Forecasting(Recipe[ForecastConfig]):
         "rank_ic": Metric("Rank IC", "the same for their ranks", ".3f", True),
         "rank_ic_low": Metric("Rank IC, at least", "the low end of its 90% interval", ".3f"),
         "rank_ic_high": Metric("Rank IC, at most", "the high end", ".3f"),
-        **{name: metric for family in FAMILIES for name, metric in family.metrics.items()},
+        **{name: metric for family in FAMILIES.values() for name, metric in family.metrics.items()},
     }
 
     def data(self, config: ForecastConfig, resolver: Resolver) -> dict[str, Source]:
@@ -85,7 +86,16 @@ class Forecasting(Recipe[ForecastConfig]):
         calibrate = Stage(
             f"{_HERE}.stages.calibrate:calibrate",
             version=5,
-            reads=("seed", "calibrate", "validate.origins", "data.timezone", "data.adjust", "data.jumps", _CUTOFF),
+            reads=(
+                "seed",
+                "calibrate",
+                "validate.origins",
+                "data.timezone",
+                "data.adjust",
+                "data.jumps",
+                _CUTOFF,
+                _FAMILY,
+            ),
             inputs={**windows, **{part: f"finetune-{part}" for part in config.parts}},
             torchrun=True,
         )
@@ -123,7 +133,7 @@ class Forecasting(Recipe[ForecastConfig]):
             finetune_tokenizer=Stage(
                 f"{_HERE}.stages.finetune:finetune_tokenizer",
                 version=2,
-                reads=training_keys("tokenizer"),
+                reads=(*training_keys("tokenizer"), _FAMILY),
                 inputs={**windows, **tokenizer},
                 torchrun=True,
                 needless="" if config.tokenizer else "this family has no tokenizer",
@@ -207,10 +217,12 @@ class Forecasting(Recipe[ForecastConfig]):
     def import_config(
         self, document: Mapping[str, Any], overrides: Mapping[str, Any], file: Path
     ) -> dict[str, Any] | None:
-        return next(filter(None, (family.import_config(document, overrides, file) for family in FAMILIES)), None)
+        return next(
+            filter(None, (family.import_config(document, overrides, file) for family in FAMILIES.values())), None
+        )
 
     def deliver(self, run: Finished[ForecastConfig]) -> list[str]:
-        from stagetune.training.forecasting.stages.delivery import deliver
+        from stagetune.training.forecasting.model.delivery import deliver
 
         wanted = run.config.deliver
         return deliver(run.folder("calibrate"), wanted, run.config) if wanted.tokenizer or wanted.predictor else []
@@ -221,14 +233,14 @@ class Forecasting(Recipe[ForecastConfig]):
         return write_demo(folder)
 
     def load(self, model: Path, device: str = "auto") -> LoadedModel:
-        from stagetune.training.forecasting.commands.predict.loaded import Forecaster
+        from stagetune.training.forecasting.commands.predict.loaded import ForecastModel
 
-        return Forecaster(model, device)
+        return ForecastModel(model, device)
 
     def load_for(self, config: ForecastConfig, model: Path, device: str, version: int) -> LoadedModel:
-        from stagetune.training.forecasting.commands.predict.loaded import Forecaster
+        from stagetune.training.forecasting.commands.predict.loaded import ForecastModel
 
-        return Forecaster(model, device, config.data.model_dump(exclude_unset=True), version, config.promote.max_age)
+        return ForecastModel(model, device, config.data.model_dump(exclude_unset=True), version, config.promote.max_age)
 
     def introduce(self, model: Path, scores: Scores | None) -> str:
         from stagetune.training.forecasting.commands.predict.caveats import introduction
@@ -238,7 +250,9 @@ class Forecasting(Recipe[ForecastConfig]):
     def predict(self, model: Path, request: PredictRequest) -> None:
         from stagetune.training.forecasting.commands.predict.command import predict
 
-        predict(model, request)
+        predict(
+            model, request, Plan(self, request.config) if request.config and request.options.get("record") else None
+        )
 
 
 def _start(config: ForecastConfig, part: str, resolver: Resolver, parent: Source | None) -> dict[str, Source]:

@@ -86,8 +86,9 @@ def test_origins_cover_the_split_and_avoid_prices_without_returns(tmp_path):
 
     built = Built(tmp_path, [DAYS] * 30, dip, lookback=10, horizon=5)
     origins = choose_origins(built.bars, built.folder, "test", 400)
-    days, counts = np.unique(origins.rows % 1000, return_counts=True)
-    assert (len(set(origins.rows)), set(counts)) == (400, {10})
+    origins = origins.histories
+    days, counts = np.unique(origins.rows, return_counts=True)
+    assert (len(set(zip(origins.symbols, origins.rows, strict=True))), set(counts)) == (400, {10})
     assert days[0] >= 900 and days[-1] <= 994 and np.sort(np.diff([899, *days, 995]))[-2] <= 3
     assert not ((days >= 945) & (days < 960)).any()
     assert len(set(origins.symbols)) == 30
@@ -103,5 +104,5 @@ def test_next_weeks_origins_are_this_weeks_and_the_new_dates(tmp_path):
     for end, symbols in ((990, 29), (997, 30)):
         built = Built(tmp_path / str(end), [DAYS[:end]] * symbols, horizon=5, split={"validation": 0.1, "test": "200d"})
         origins = choose_origins(built.bars, built.folder, "test", 400)
-        weeks.append(set(zip(origins.symbols, origins.times, strict=True)))
+        weeks.append(set(zip(origins.histories.symbols, origins.histories.origins, strict=True)))
     assert len(weeks[0] & weeks[1]) >= 360

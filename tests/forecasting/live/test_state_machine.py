@@ -15,7 +15,7 @@ import stagetune
 from stagetune.cli.main import app
 from stagetune.training.forecasting.commands.ledger.recording import recorded
 from stagetune.training.forecasting.commands.score.status import LEFT_OUT
-from stagetune.training.forecasting.model.card import Card
+from stagetune.training.forecasting.folder import load_card
 from stagetune.training.recipes import RECIPES
 from stagetune.training.registry.locate import locate_model
 from stagetune.training.registry.verify import verify
@@ -179,7 +179,7 @@ class Machine:
         found = locate_model(RECIPES, self.config)
         assert found.warning is None
         assert np.isfinite(stagetune.load(self.config).predict(self.bars("AAA"), raw=True, paths=2).close).all()
-        lineage = Card.read(found.folder).lineage
+        lineage = load_card(found.folder).lineage
         assert self.learnt is None or lineage.trained_until >= self.learnt
         self.learnt, self.used, self.version = lineage.trained_until, lineage.used_until, found.version.number
 

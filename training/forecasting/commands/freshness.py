@@ -7,14 +7,14 @@ from stagetune.training.forecasting.config import ForecastConfig
 from stagetune.training.forecasting.data.bars import CachedBars
 from stagetune.training.forecasting.data.index import WindowIndex
 from stagetune.training.forecasting.data.times import format_time
-from stagetune.training.forecasting.model.card import Card
+from stagetune.training.forecasting.folder import load_card
 from stagetune.training.forecasting.model.lineage import Lineage
 from stagetune.training.pipeline.recipe import Finished, Freshness
 from stagetune.training.store.ledger import Ledger
 
 
 def freshness(run: Finished[ForecastConfig], served: Path) -> Freshness:
-    lineage = Card.read(served).lineage
+    lineage = load_card(served).lineage
     newest = max(period.last for period in WindowIndex.read(run.folder("build-buckets")).periods.values())
     warnings = age_warnings(lineage, newest, run.config.promote.max_age)
     if (ledger := Ledger(run.plan.store.storage, run.config.name)).entries():
@@ -29,7 +29,7 @@ def age_warnings(lineage: Lineage, newest: datetime, max_age: str | None) -> lis
     learnt = lineage.trained_until or lineage.used_until
     if not max_age or not learnt:
         return []
-    from stagetune.training.forecasting.data.times import span_before  # brings pandas
+    from stagetune.training.forecasting.data.spans import span_before  # brings pandas
 
     if learnt >= span_before(newest, max_age):
         return []

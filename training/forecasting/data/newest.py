@@ -10,7 +10,7 @@ import numpy as np
 from stagetune.training.engine.randomness import Ids
 from stagetune.training.forecasting.data.bars import CachedBars
 from stagetune.training.forecasting.data.index import Period, WindowIndex, index_file
-from stagetune.training.forecasting.data.times import span_before
+from stagetune.training.forecasting.data.spans import span_before
 from stagetune.training.forecasting.data.unbroken import unbroken_offsets
 
 

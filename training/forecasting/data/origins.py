@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from stagetune.training.engine.randomness import Ids, derive_seed, uniform
 from stagetune.training.forecasting.data.bars import CachedBars
+from stagetune.training.forecasting.data.histories import Histories
 from stagetune.training.forecasting.data.index import WindowIndex, index_file
 from stagetune.training.forecasting.data.series import CLOSE
 from stagetune.training.forecasting.data.spacing import measure
 from stagetune.training.forecasting.data.splits import trading_calendar
-from stagetune.training.forecasting.data.times import Times
 from stagetune.training.forecasting.data.unbroken import unbroken_offsets
 from stagetune.training.pipeline.scores import SplitName
 
@@ -27,9 +27,7 @@ _FEWEST_DATES = 40  # the test needs many dates more than it needs many symbols 
 class Origins:
     """In order of time. An origin is the last bar that a forecast sees; it and the horizon lie inside the split."""
 
-    rows: Ids
-    symbols: Ids
-    times: Times
+    histories: Histories
 
     places: Ids
     """In the split's calendar."""
@@ -38,7 +36,7 @@ class Origins:
     """How many places of the calendar a horizon spans."""
 
     def later_than(self, time: datetime | None) -> NDArray[np.bool_]:
-        return self.times > np.datetime64(time or datetime.min)
+        return self.histories.origins > np.datetime64(time or datetime.min)
 
 
 def scorable_rows(bars: CachedBars, index: Ids, lookbacks: Sequence[int], horizon: int) -> Iterator[Ids]:
@@ -87,8 +85,10 @@ def choose_origins(
     calendar = trading_calendar([bars.times[first : first + count] for first, count in inside])
     places = np.searchsorted(calendar, bars.times[rows])
     spans = np.searchsorted(calendar, bars.times[rows + index.horizon]) - places
-    symbols = np.searchsorted(bars.offsets, rows, side="right") - 1
-    return Origins(rows, symbols, bars.times[rows], places, math.ceil(np.median(spans)))
+    numbers, series = np.searchsorted(bars.offsets, rows, side="right") - 1, list(bars)
+    future = bars.times[rows[:, None] + np.arange(1, index.horizon + 1)]
+    histories = Histories([series[number] for number in numbers], rows - bars.offsets[numbers], future)
+    return Origins(histories, places, math.ceil(np.median(spans)))
 
 
 def typical_move(closes: NDArray[np.floating]) -> float:

@@ -84,7 +84,7 @@ class Series:
 
     def count_until(self, time: datetime | np.datetime64) -> int:
         """How many bars there are up to and at that time."""
-        return int(np.searchsorted(self.times, np.datetime64(time, "us"), "right"))
+        return int(np.searchsorted(self.times, np.array(time, "M8[us]"), "right"))
 
     def unbroken(self) -> list[Self]:
         """Cut at each unexplained jump. It may be a split or a crash, so nothing learns or is scored across one."""

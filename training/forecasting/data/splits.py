@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from stagetune.training.forecasting.data.times import SPAN, Times, span_before
+from stagetune.training.forecasting.data.spans import SPAN, span_before
+from stagetune.training.forecasting.data.times import Times
 
 AUTO_SHARE = 0.1
 AUTO_HORIZONS = 30

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import torch
@@ -64,3 +65,9 @@ class TrainingData:
 
     horizon_only: bool = False
     """Whether the predictor's loss leaves out the lookback, in a family that would score it."""
+
+    @classmethod
+    def of(cls, bars: CachedBars, index: Path, device: torch.device, horizon_only: bool) -> Self:
+        return cls(
+            Windows(bars, index, "train"), Windows(bars, index, "validation", HELD_OUT_WINDOWS), device, horizon_only
+        )

@@ -1,16 +1,22 @@
-"""The families of networks, one folder each. The rest of the recipe reaches them only through this lookup."""
+"""The families of networks, one folder each. The rest of the recipe reaches them only through this table."""
 
 from pathlib import Path
+from pkgutil import resolve_name
 
-from stagetune.training.forecasting.families.chronos.family import CHRONOS, is_chronos
-from stagetune.training.forecasting.families.kronos.family import DEFAULT_PREDICTOR, KRONOS
 from stagetune.training.forecasting.model.family import Family
+from stagetune.training.pipeline.card import read_card
 
-__all__ = ["DEFAULT_PREDICTOR", "FAMILIES", "family_of"]
-
-FAMILIES: tuple[Family, ...] = (KRONOS, CHRONOS)
+_TABLE = {
+    "chronos": "chronos.family:Chronos",
+    "kronos": "kronos.family:Kronos",  # last, since it claims whatever is left, and says why it cannot use it
+}
+FAMILIES: dict[str, Family] = {name: resolve_name(f"{__name__}.{place}")(name) for name, place in _TABLE.items()}
+DEFAULT_PREDICTOR = "NeoQuasar/Kronos-small"
 
 
 def family_of(model: Path | str) -> Family:
-    """The family of an `init`, a preset or a model's folder. Kronos refuses what belongs to neither."""
-    return CHRONOS if is_chronos(model) else KRONOS
+    """Of an `init` or a model's folder: the one that its card names, or else the first to claim it."""
+    card = read_card(Path(model)) if isinstance(model, Path) or Path(model).is_absolute() else None
+    if card and card.get("family") in FAMILIES:
+        return FAMILIES[card["family"]]
+    return next(family for family in FAMILIES.values() if family.claims(model))

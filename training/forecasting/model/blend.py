@@ -1,17 +1,15 @@
 """The forecast that is served: the volatility model's, moved towards the network's as far as that was seen to help."""
 
-from typing import Self
+from dataclasses import dataclass
 
 import numpy as np
 from pydantic import BaseModel
 
+from stagetune.training.forecasting.data.histories import Histories
 from stagetune.training.forecasting.data.series import Floats
-from stagetune.training.forecasting.model.quantiles import BANDS, MEDIAN, QUANTILES, for_steps, rounded
-from stagetune.training.forecasting.scoring.metrics import pinball
-from stagetune.training.pipeline.significance import Blocks
-
-_WEIGHTS = np.linspace(0, 1, 21)
-_FEWEST_BLOCKS = 4
+from stagetune.training.forecasting.model.forecast import Forecast, Forecaster, price_floors
+from stagetune.training.forecasting.model.quantiles import MEDIAN, for_steps
+from stagetune.training.forecasting.model.targets import CLOSE_TARGET
 
 
 class Blend(BaseModel):
@@ -36,50 +34,23 @@ class Blend(BaseModel):
         quantiles: Floats = median + for_steps(self.width, median.shape[1]) * distances
         return quantiles
 
-    @classmethod
-    def fit(cls, volatility: Floats, network: Floats, outcomes: Floats, blocks: Blocks) -> Self:
-        """From returns on held-out origins. A weight is zero unless the resampled origins rule that out."""
-        if blocks.count < _FEWEST_BLOCKS:
-            return cls()
-        # In the volatility model's unit, so that a wild week or symbol counts like any other.
-        unit = np.maximum(_half_width(volatility, 90), 1e-12)
-        volatility, network, outcomes = volatility / unit, network / unit, outcomes / unit
 
-        # The network's bands were fitted to these outcomes. It must not win weight by that alone.
-        refitted = volatility.copy()
-        for band, ends in BANDS.items():
-            refitted[list(ends)] *= _needed_width(volatility, outcomes, band)
+@dataclass(frozen=True)
+class Blended:
+    """With no weight, `upper` is not run."""
 
-        def losses(centre: float, spread: float) -> Floats:
-            quantiles = cls(centre=centre, spread=spread).quantiles(refitted, network)
-            return blocks.totals(pinball(dict(zip(QUANTILES, quantiles, strict=True)), outcomes).mean(1))
+    lower: Forecaster
+    upper: Forecaster
+    blend: Blend
+    lookback: int
 
-        pairs = np.array([(centre, spread) for centre in _WEIGHTS for spread in _WEIGHTS])
-        best = pairs[np.argmin([losses(*pair) for pair in pairs], axis=0)]
-        likeliest = np.median(best, 0)
-        doubt = (likeliest - blocks.least_plausible(best)) / np.maximum(likeliest, _WEIGHTS[1] / 2)
-        centre, spread = rounded(likeliest * (1 - doubt**2))  # as James and Stein shrink: strong evidence loses little
-        blend = cls(centre=centre, spread=spread)
-        if blend.uses_network:
-            # Where the volatility model's bands were off by themselves, mending them is not the network's doing.
-            anyway = _needed_width(volatility, outcomes, 90) ** (1 - spread)
-            blend.width = rounded(_needed_width(blend.quantiles(volatility, network), outcomes, 90) / anyway)
-        return blend
+    def forecast(self, histories: Histories) -> Forecast:
+        closes = self.lower.forecast(histories).quantiles[CLOSE_TARGET]
+        if self.blend.uses_network:
+            closes = self.blend.quantiles(closes, self.upper.forecast(histories).quantiles[CLOSE_TARGET])
+        return Forecast(histories, {CLOSE_TARGET: np.maximum(closes, price_floors(histories, self.lookback))})
 
 
 def _distances(quantiles: Floats) -> Floats:
     distances: Floats = quantiles - quantiles[MEDIAN]
     return distances
-
-
-def _half_width(quantiles: Floats, band: int) -> Floats:
-    low, high = BANDS[band]
-    half: Floats = (quantiles[high] - quantiles[low]) / 2
-    return half
-
-
-def _needed_width(quantiles: Floats, outcomes: Floats, band: int) -> Floats:
-    """For each step, the factor with which the band would have held its share."""
-    errors = np.abs(outcomes - quantiles[MEDIAN]) / np.maximum(_half_width(quantiles, band), 1e-12)
-    needed: Floats = np.maximum(np.quantile(errors, band / 100, axis=0), 1e-3)
-    return needed

@@ -1,24 +1,22 @@
 """A forecasting model's part of stagetune.json."""
 
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from stagetune.training.base.errors import InputError
-from stagetune.training.forecasting.config import RECIPE_NAME
 from stagetune.training.forecasting.data.jumps import Jumps
-from stagetune.training.forecasting.families import family_of
 from stagetune.training.forecasting.model.blend import Blend
 from stagetune.training.forecasting.model.calibration import Calibration
 from stagetune.training.forecasting.model.lineage import Lineage
 from stagetune.training.forecasting.model.volatility import Volatility
-from stagetune.training.pipeline.card import CARD_FILE, read_card, write_card
+from stagetune.training.pipeline.card import write_card
 
 
 class Card(BaseModel):
     """The defaults describe a folder without a card, such as a published model."""
 
+    family: str
     lookbacks: list[int] = []
     horizon: int = 10
     clip: float = 5.0
@@ -44,24 +42,4 @@ class Card(BaseModel):
         return max((lookback for lookback in self.lookbacks if lookback <= available), default=available)
 
     def write(self, folder: Path) -> None:
-        write_card(folder, RECIPE_NAME, **self.model_dump(mode="json"))
-
-    @classmethod
-    def read(cls, folder: Path) -> Self:
-        try:
-            card = cls.model_validate(read_card(folder) or {"adjust": "auto"})
-        except ValidationError as error:
-            raise InputError(
-                f"the card's {error.errors()[0]['loc'][0]} is damaged",
-                place=str(folder / CARD_FILE),
-                fix="export the model again",
-            ) from None
-        if card.lineage.pretrained and not card.lineage.cutoff:
-            card._learn_cutoff(folder)
-        return card
-
-    def _learn_cutoff(self, folder: Path) -> None:
-        """For published weights, and cards from before cutoffs were kept: a weight earned on seen bars is void."""
-        self.lineage.cutoff = family_of(folder).cutoff(folder)
-        if self.lineage.used_until and self.lineage.used_until.date() <= self.lineage.cutoff:
-            self.blend, self.tested_on_seen_bars = self.blend and Blend(), True
+        write_card(folder, "forecast", **self.model_dump(mode="json"))

@@ -32,7 +32,11 @@ class Start:
     """Take only its architecture."""
 
 
+@dataclass(frozen=True)
 class Family(ABC):
+    name: str
+    """In the table of families, and on its models' cards."""
+
     parts: ClassVar[Mapping[str, tuple[str, ...]]]
     """What it trains, in order, each with its presets. A part has a config section, and a folder in the model's."""
 
@@ -41,6 +45,10 @@ class Family(ABC):
 
     alternatives: ClassVar[str] = ""
     """What to start from when its published weights cannot be fetched."""
+
+    @abstractmethod
+    def claims(self, model: Path | str) -> bool:
+        """Whether an `init`, or a folder without a card, is one of its own. Must need no network."""
 
     @abstractmethod
     def defaults(self, part: str, init: str, fresh: bool) -> dict[str, Any]:

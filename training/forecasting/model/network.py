@@ -1,4 +1,6 @@
-"""A trained network of any family: histories in, a distribution of their futures out."""
+"""A family's trained network, and the forecasters that serve it alone."""
+
+from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -6,37 +8,26 @@ from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
-import torch
 
-from stagetune.training.base.errors import InputError
-from stagetune.training.engine.randomness import derive_seed
-from stagetune.training.forecasting.data.series import Floats
-from stagetune.training.forecasting.data.times import Times
-from stagetune.training.forecasting.data.windows import WindowBatch
-from stagetune.training.forecasting.families import family_of
+from stagetune.training.forecasting.data.histories import Histories, History
+from stagetune.training.forecasting.data.origins import typical_move
+from stagetune.training.forecasting.data.series import CLOSE, COLUMNS, PRICES, Floats
+from stagetune.training.forecasting.model.calibration import Calibration, stretched
 from stagetune.training.forecasting.model.card import Card
-from stagetune.training.forecasting.model.family import part_folder
+from stagetune.training.forecasting.model.forecast import Forecast, once
+from stagetune.training.forecasting.model.quantiles import QUANTILES
+from stagetune.training.forecasting.model.targets import CLOSE_TARGET, walk_spread
+
+if TYPE_CHECKING:
+    import torch
+
+    from stagetune.training.forecasting.data.windows import WindowBatch
 
 _BATCH_BYTES = {"cpu": 256 << 20, "cuda": 2 << 30}
 _BYTES_A_SAMPLED_BAR = 200  # six numbers, and a few copies of them
-
-
-@dataclass(frozen=True)
-class History:
-    """One symbol's bars up to an origin, and the times to forecast."""
-
-    symbol: str
-    times: Times
-    values: Floats
-    future: Times
-
-    @property
-    def identity(self) -> int:
-        """Decides the random draws, so a forecast is the same whatever else is forecast beside it."""
-        return derive_seed(self.symbol, int(self.times[-1].astype("datetime64[us]").astype(np.int64)))
 
 
 @dataclass(frozen=True)
@@ -56,7 +47,7 @@ class Distribution:
     """The future of a batch of histories, in prices, before any calibration."""
 
     quantiles: Floats
-    """[quantile, history, step]: the close at each of `calibration.QUANTILES`."""
+    """[quantile, history, step]: the close at each of QUANTILES."""
 
     samples: Floats
     """[history, sample, step, column]. Calibration and scoring read each step by itself, so they need not be paths."""
@@ -111,8 +102,8 @@ class Network(ABC):
 
     def trimmed(self, history: History) -> History:
         """Cut to a lookback that the network was trained on, and has room for."""
-        count = min(self.longest_history(len(history.future)), self.card.history_length(len(history.times)))
-        return History(history.symbol, history.times[-count:], history.values[-count:], history.future)
+        lookback = self.card.history_length(len(history.times))
+        return history.last(min(self.longest_history(len(history.future)), lookback))
 
     def batches(self, histories: Sequence[History], samples: int) -> list[list[int]]:
         """Places of equally long histories, as many together as fit in a fixed amount of memory."""
@@ -127,9 +118,57 @@ class Network(ABC):
         return batches
 
 
-def load_network(folder: Path, device: torch.device) -> Network:
-    family = family_of(folder)
-    if len(family.parts) > 1 and (missing := [part for part in family.parts if not (folder / part).is_dir()]):
-        fix = f"name a model folder, which holds {' and '.join(f'{part}/' for part in family.parts)}"
-        raise InputError(f"there is no {missing[0]} folder in it", place=str(folder), fix=fix)
-    return family.load({part: part_folder(folder, part) for part in family.parts}, Card.read(folder), device)
+@dataclass(frozen=True)
+class RawNetwork:
+    """The network's own forecast, uncalibrated."""
+
+    network: Network
+    paths: int
+    seed: int = 0
+    sampling: Sampling = Sampling()
+
+    trims: bool = True
+    """If not, it reads all that it is given, as its publisher's code would."""
+
+    def seen(self, histories: Histories) -> list[History]:
+        return [self.network.trimmed(history) if self.trims else history for history in histories]
+
+    def batches(self, histories: Histories) -> list[list[int]]:
+        return self.network.batches(self.seen(histories), self.network.sample_count(self.paths))
+
+    @once
+    def forecast(self, histories: Histories) -> Forecast:
+        seen, count = self.seen(histories), self.network.sample_count(self.paths)
+        quantiles = np.empty((len(QUANTILES), len(seen), histories.steps))
+        samples = np.empty((len(seen), count, histories.steps, len(COLUMNS)))
+        for places in self.network.batches(seen, count):
+            made = self.network.forecast([seen[place] for place in places], count, self.seed, self.sampling)
+            quantiles[:, places], samples[places] = made.quantiles, made.samples
+        return Forecast(histories, {CLOSE_TARGET: quantiles}, samples)
+
+    def walk(self, histories: Histories) -> Floats:
+        """[history, step]: the spread of a random walk over the bars that the network saw, as a price."""
+        moves = np.array([typical_move(history.values[:, CLOSE]) for history in self.seen(histories)])
+        return walk_spread(moves, histories.steps)
+
+
+@dataclass(frozen=True)
+class CalibratedNetwork:
+    """With bands that hold, and paths that are spread to match. Their mean stays where it is."""
+
+    raw: RawNetwork
+    calibration: Calibration | None
+
+    def forecast(self, histories: Histories) -> Forecast:
+        made = self.raw.forecast(histories)
+        assert made.samples is not None
+        paths, quantiles = made.samples.copy(), made.quantiles[CLOSE_TARGET].copy()
+        if self.calibration:
+            closes = made.samples[..., CLOSE]
+            quantiles = self.calibration.quantiles(closes, self.raw.walk(histories))
+            paths[..., PRICES] += (stretched(closes, self.calibration.stretch_for(histories.steps)) - closes)[..., None]
+        for place, history in enumerate(self.raw.seen(histories)):
+            paths[place][..., ~history.values.any(0)] = 0  # a series without volume has none in future
+            if history.values[:, CLOSE].min() > 0:
+                quantiles[:, place] = quantiles[:, place].clip(0)
+        return Forecast(histories, {CLOSE_TARGET: quantiles}, paths)

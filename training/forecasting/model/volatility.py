@@ -5,25 +5,21 @@ root of the sum of the coming bars' squared seasons, times exp(weights . feature
 and shape, which all symbols share. A history with a close at or below zero moves by differences instead of returns.
 """
 
-from collections.abc import Iterator, Sequence
 from datetime import datetime
-from itertools import pairwise
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from pydantic import BaseModel
 
-from stagetune.training.engine.randomness import Ids
-from stagetune.training.forecasting.data.bars import CachedBars
-from stagetune.training.forecasting.data.series import CLOSE, Floats
+from stagetune.training.forecasting.data.bars import Bars
+from stagetune.training.forecasting.data.histories import Histories
+from stagetune.training.forecasting.data.series import CLOSE, Floats, Rows, Series
 from stagetune.training.forecasting.data.times import Times
-from stagetune.training.forecasting.data.unbroken import unbroken_offsets
+from stagetune.training.forecasting.model.forecast import Forecast, once
 from stagetune.training.forecasting.model.quantiles import MEDIAN, QUANTILES, rounded
 from stagetune.training.forecasting.model.seasons import Seasons
-
-if TYPE_CHECKING:  # it imports torch
-    from stagetune.training.forecasting.model.network import History
+from stagetune.training.forecasting.model.targets import CLOSE_TARGET
 
 MEMORY = 1000
 _SPANS = np.array([2, 6, 24, 90])
@@ -51,26 +47,27 @@ class Volatility(BaseModel):
     weights: list[list[float]]
     shape: list[list[float]]
 
-    def quantiles(self, times: Times, values: Floats, rows: Ids, future: Times) -> Floats:
-        """[quantile, origin, step]: one symbol's closes at the `future` [origin, step] of each of its `rows`."""
+    @once
+    def forecast(self, histories: Histories) -> Forecast:
+        closes = np.empty((len(QUANTILES), *histories.future.shape))
+        for series, places in histories.by_series():
+            closes[:, places] = self._quantiles(series, histories.rows[places], histories.future[places])
+        return Forecast(histories, {CLOSE_TARGET: closes})
+
+    def _quantiles(self, series: Series, rows: Rows, future: Times) -> Floats:
         steps = np.minimum(np.arange(future.shape[1]), len(self.weights) - 1)
         weights, shape = np.array(self.weights)[steps], np.array(self.shape)[steps]
-        usual, features, positive = _state(self.seasons, times, values, rows)
-        scale = usual[:, None] * _season_ahead(self.seasons, times[rows], future) * np.exp(features @ weights.T)
-        moves, last = shape.T[:, None] * scale, values[rows, CLOSE, None]
+        usual, features, positive = _state(self.seasons, series.times, series.values, rows)
+        ahead = _season_ahead(self.seasons, series.times[rows], future)
+        scale = usual[:, None] * ahead * np.exp(features @ weights.T)
+        moves, last = shape.T[:, None] * scale, series.close[rows, None]
         closes: Floats = np.where(positive[:, None], last * np.exp(moves * positive[:, None]), last + moves)
         return closes
 
-    def after(self, histories: Sequence["History"]) -> Floats:
-        """The same from the end of each history."""
-        each = [self.quantiles(h.times, h.values, np.array([len(h.times) - 1]), h.future[None]) for h in histories]
-        quantiles: Floats = np.concatenate(each, 1)
-        return quantiles
-
     @classmethod
-    def fit(cls, bars: CachedBars, horizon: int, until: datetime, since: datetime = datetime.min) -> Self:
+    def fit(cls, bars: Bars, horizon: int, until: datetime, since: datetime = datetime.min) -> Self:
         """On the bars of that period alone, which must have some."""
-        series = list(_training_series(bars, since, until))
+        series = [(own.times, own.values) for own in training_series(bars, since, until)]
         seasons = Seasons.fit([(times, _moves(values, _is_positive(values))[:2].mean(0)) for times, values in series])
         share = min(1.0, _MOST_ORIGINS / sum(len(times) for times, _ in series))
         rng = np.random.default_rng(0)
@@ -94,21 +91,13 @@ class Volatility(BaseModel):
         return cls(seasons=seasons, weights=[fit[0] for fit in fits], shape=[fit[1] for fit in fits])
 
 
-def _training_series(bars: CachedBars, since: datetime, until: datetime) -> Iterator[tuple[Times, Floats]]:
+def training_series(bars: Bars, since: datetime, until: datetime) -> list[Series]:
     """The newest bars of as many unbroken series as `_MOST_BARS` has room for."""
-    spans = []
-    for start, end in pairwise(unbroken_offsets(bars)):
-        times = bars.times[start:end]
-        first, last = (
-            np.searchsorted(times, np.datetime64(since)),
-            np.searchsorted(times, np.datetime64(until), "right"),
-        )
-        if last - first > 1:
-            spans.append((start + first, start + last))
-    each = max(4 * MEMORY, _MOST_BARS // max(1, len(spans)))
-    for first, end in spans[:: max(1, len(spans) * each // _MOST_BARS)]:
-        rows = slice(max(first, end - each), end)
-        yield np.asarray(bars.times[rows]), np.asarray(bars.values[rows])
+    pieces = (piece for series in bars for piece in series.unbroken())
+    inside = (own[int(np.searchsorted(own.times, np.datetime64(since))) : own.count_until(until)] for own in pieces)
+    kept = [own for own in inside if len(own) > 1]
+    each = max(4 * MEMORY, _MOST_BARS // max(1, len(kept)))
+    return [own[-each:] for own in kept[:: max(1, len(kept) * each // _MOST_BARS)]]
 
 
 def _fit_step(features: Floats, moves: Floats, worth: float) -> tuple[list[float], list[float]]:
@@ -150,7 +139,7 @@ def _moves(values: Floats, in_logs: bool) -> Floats:
     return np.stack([ranges, np.abs(closes - before), closes - before])
 
 
-def _state(seasons: Seasons, times: Times, values: Floats, rows: Ids) -> tuple[Floats, Floats, np.ndarray]:
+def _state(seasons: Seasons, times: Times, values: Floats, rows: Rows) -> tuple[Floats, Floats, np.ndarray]:
     """At each row: the usual move, the features, and whether all the closes in memory are above zero."""
     averages, positive = np.zeros((len(rows), 3, _KERNELS.shape[1])), np.zeros(len(rows), bool)
     for start in range(0, len(rows), _ORIGINS_AT_ONCE):
@@ -165,7 +154,7 @@ def _state(seasons: Seasons, times: Times, values: Floats, rows: Ids) -> tuple[F
     return averages[:, 1, -1], _features(averages), positive
 
 
-def _averages(moves: Floats, rows: Ids) -> Floats:
+def _averages(moves: Floats, rows: Rows) -> Floats:
     """[origin, kind of move, span], over the bars that there are."""
     windows = sliding_window_view(np.pad(moves, ((0, 0), (MEMORY, 0))), MEMORY, axis=1)[:, rows]
     present = _KERNELS[::-1].cumsum(0)[np.clip(rows, 1, MEMORY) - 1]

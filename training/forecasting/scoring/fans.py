@@ -14,7 +14,7 @@ from stagetune.training.forecasting.model.quantiles import BANDS, QUANTILES
 from stagetune.training.pipeline.panel import ACCENT, INK, SECOND, figure, png
 
 if TYPE_CHECKING:  # it imports torch, which a cached run does without
-    from stagetune.training.forecasting.model.network import History
+    from stagetune.training.forecasting.data.histories import History
 
 MOST_FANS = 12
 _COLUMNS = 3

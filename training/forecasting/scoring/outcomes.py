@@ -5,9 +5,11 @@ import pandas as pd
 
 from stagetune.training.engine.randomness import Ids
 from stagetune.training.forecasting.data.bars import CachedBars
-from stagetune.training.forecasting.data.series import CLOSE, Floats
+from stagetune.training.forecasting.data.histories import Histories
+from stagetune.training.forecasting.data.series import CLOSE, Floats, Series
 from stagetune.training.forecasting.data.unbroken import spliced
 from stagetune.training.forecasting.model.quantiles import QUANTILES, quantile_columns
+from stagetune.training.forecasting.model.targets import CLOSE_TARGET
 from stagetune.training.forecasting.model.volatility import Volatility
 
 
@@ -47,8 +49,8 @@ def with_outcomes(table: pd.DataFrame, bars: CachedBars, lookback: int, volatili
         growth[own] = closes[rows + steps[own]] / closes[rows]
         if volatility and len(own):
             distinct, which = np.unique(rows, return_inverse=True)
-            future = times.take(distinct[:, None] + np.arange(1, steps[own].max() + 1), mode="clip")
-            quantiles = volatility.quantiles(times, values, distinct, future)
+            known = Histories.within(Series(symbol, times, values), distinct, steps[own].max())
+            quantiles = volatility.forecast(known).quantiles[CLOSE_TARGET]
             bands[:, own] = quantiles[:, which, steps[own] - 1] / closes[rows]
 
     last = table["last_close"].to_numpy(np.float64)

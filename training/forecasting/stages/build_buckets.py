@@ -5,7 +5,7 @@ after the lookback. So no window reaches into a later split, and a held-out one 
 No window crosses an unexplained jump.
 """
 
-from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 
@@ -27,8 +27,29 @@ _EXPLAIN_JUMPS = "give the files an adjusted close, or set data.jumps to splits 
 
 def build_buckets(job: Job[ForecastConfig]) -> None:
     bars, data = CachedBars(job.inputs["cache-data"]), job.config.data
-    offsets = np.asarray(bars.offsets, dtype=np.int64)
-    series = [bars.times[first:end] for first, end in pairwise(offsets)]
+    crossing = index_windows(bars, data, job.output)
+    index = WindowIndex.read(job.output)
+    for lookback in data.lookbacks[len(index.lookbacks) :]:
+        job.warn(f"No symbol has enough training bars for a lookback of {lookback}, so it is not used.")
+    counts = np.bincount(_owners(bars), np.load(index_file(job.output, "train", index.lookbacks[0]))[:, 1])
+    if short := [symbol for symbol, count in zip(bars.symbols, counts, strict=True) if not count]:
+        job.warn(
+            f"Not trained on, for having under {index.lookbacks[0] + data.horizon + 1} "
+            f"{'unbroken ' * any(crossing.values())}bars before {format_time(index.periods['validation'].first)}: "
+            f"{_some(short)}. A shorter entry in data.lookback would use more."
+        )
+    if any(crossing.values()):
+        job.warn(
+            f"Windows that cross an unexplained jump, such as {_a_jump(bars)}, are left out of training and scores: "
+            f"{_by_split(crossing)}. To use them, {_EXPLAIN_JUMPS}."
+        )
+    kept = {name: sum(period.windows.values()) for name, period in index.periods.items()}
+    job.note(summary=f"windows: {_by_split(kept)}", crossing_jumps=crossing)
+
+
+def index_windows(bars: CachedBars, data: DataSettings, folder: Path) -> dict[SplitName, int]:
+    """Writes the index. Returns how many windows it left out for crossing a jump."""
+    offsets, series = bars.offsets, [own.times for own in bars]
     calendar = trading_calendar(series)
     validation, test = split_starts(series, calendar, data.split.validation, data.split.test, data.horizon)
     cuts = [span_start(calendar[:validation], data.train_window), validation, test, len(calendar)]
@@ -38,8 +59,7 @@ def build_buckets(job: Job[ForecastConfig]) -> None:
     periods: dict[SplitName, Period] = {}
     indexes: dict[tuple[SplitName, int], Ids] = {}
     crossing: dict[SplitName, int] = {}
-    unbroken = unbroken_offsets(bars)
-    owners = np.searchsorted(offsets, unbroken[:-1], side="right") - 1
+    unbroken, owners = unbroken_offsets(bars), _owners(bars)
     for number, name in enumerate(names):
         first, end = edges[:, number], edges[:, number + 1]
         times = calendar[cuts[number] : cuts[number + 1]]
@@ -61,7 +81,7 @@ def build_buckets(job: Job[ForecastConfig]) -> None:
         _require_returns(name, bars, indexes[name, trained[0]], trained, data.horizon)
     for (name, lookback), index in indexes.items():
         if lookback in trained:
-            np.save(index_file(job.output, name, lookback), index)
+            np.save(index_file(folder, name, lookback), index)
     WindowIndex(
         lookbacks=trained,
         horizon=data.horizon,
@@ -69,24 +89,13 @@ def build_buckets(job: Job[ForecastConfig]) -> None:
         symbols=len(series),
         periods=periods,
         longest_pause=_longest_pause(calendar),
-    ).write(job.output)
+    ).write(folder)
+    return crossing
 
-    for lookback in data.lookbacks[len(trained) :]:
-        job.warn(f"No symbol has enough training bars for a lookback of {lookback}, so it is not used.")
-    counts = np.bincount(owners, indexes["train", trained[0]][:, 1])
-    if short := [symbol for symbol, count in zip(bars.symbols, counts, strict=True) if not count]:
-        job.warn(
-            f"Not trained on, for having under {trained[0] + data.horizon + 1} {'unbroken ' * any(crossing.values())}"
-            f"bars before {format_time(periods['validation'].first)}: {_some(short)}. "
-            "A shorter entry in data.lookback would use more."
-        )
-    if any(crossing.values()):
-        job.warn(
-            f"Windows that cross an unexplained jump, such as {_a_jump(bars)}, are left out of training and scores: "
-            f"{_by_split(crossing)}. To use them, {_EXPLAIN_JUMPS}."
-        )
-    kept = {name: sum(period.windows.values()) for name, period in periods.items()}
-    job.note(summary=f"windows: {_by_split(kept)}", crossing_jumps=crossing)
+
+def _owners(bars: CachedBars) -> Ids:
+    """The number of each unbroken series' symbol."""
+    return np.searchsorted(bars.offsets, unbroken_offsets(bars)[:-1], side="right") - 1
 
 
 def _windows(offsets: Ids, starts: Ids, ends: Ids, reach: int) -> Ids:

@@ -11,8 +11,8 @@ from stagetune.training.engine.world import World
 from stagetune.training.forecasting.config import ForecastConfig
 from stagetune.training.forecasting.data.bars import CachedBars
 from stagetune.training.forecasting.data.index import WindowIndex
-from stagetune.training.forecasting.data.windows import HELD_OUT_WINDOWS, TrainingData, Windows
-from stagetune.training.forecasting.families import family_of
+from stagetune.training.forecasting.data.windows import TrainingData
+from stagetune.training.forecasting.families import FAMILIES
 from stagetune.training.forecasting.model.family import Start, part_folder
 from stagetune.training.forecasting.model.lineage import Lineage
 from stagetune.training.pipeline.job import Job
@@ -33,14 +33,16 @@ def finetune_predictor(job: Job[ForecastConfig], world: World) -> None:
 
 def objectives(job: Job[ForecastConfig], world: World) -> dict[str, tuple[Objective[Any, Any], Training]]:
     """Every part's objective, before any has trained."""
-    family, data = family_of(_start(job, "predictor").model), _training_data(job, world)
+    family, data = FAMILIES[job.config.predictor.family], _training_data(job, world)
     starts = {part: _start(job, part) for part in family.parts}
     return {part: (family.objective(part, data, starts), getattr(job.config, part)) for part in starts}
 
 
 def _finetune(job: Job[ForecastConfig], world: World, part: str, earlier: dict[str, Start]) -> None:
     start, settings = _start(job, part), getattr(job.config, part)
-    objective = family_of(start.model).objective(part, _training_data(job, world), earlier | {part: start})
+    objective = FAMILIES[job.config.predictor.family].objective(
+        part, _training_data(job, world), earlier | {part: start}
+    )
     lineage = Lineage()
     if isinstance(start.model, Path) and not start.fresh:
         lineage = Lineage.read(part_folder(start.model, part))
@@ -59,7 +61,6 @@ def _start(job: Job[ForecastConfig], part: str) -> Start:
 
 
 def _training_data(job: Job[ForecastConfig], world: World) -> TrainingData:
-    bars, buckets = CachedBars(job.inputs["cache-data"]), job.inputs["build-buckets"]
-    held_out = Windows(bars, buckets, "validation", HELD_OUT_WINDOWS)
     loss = getattr(job.config.predictor, "loss", None)  # the tokenizer's stage does not read it
-    return TrainingData(Windows(bars, buckets, "train"), held_out, world.device, horizon_only=loss == "horizon")
+    bars = CachedBars(job.inputs["cache-data"])
+    return TrainingData.of(bars, job.inputs["build-buckets"], world.device, horizon_only=loss == "horizon")

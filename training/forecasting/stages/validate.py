@@ -1,5 +1,6 @@
 """The validate stage: scores any forecasting model on the config's held-out origins, beside both baselines."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Literal
 
@@ -12,20 +13,23 @@ from stagetune.training.engine.randomness import Ids
 from stagetune.training.engine.world import World
 from stagetune.training.forecasting.config import ForecastConfig
 from stagetune.training.forecasting.data.bars import CachedBars
+from stagetune.training.forecasting.data.histories import Histories
 from stagetune.training.forecasting.data.index import WindowIndex
 from stagetune.training.forecasting.data.origins import choose_origins
 from stagetune.training.forecasting.data.series import Floats
 from stagetune.training.forecasting.data.windows import HELD_OUT_WINDOWS, Windows
-from stagetune.training.forecasting.model.card import Card
+from stagetune.training.forecasting.folder import forecasters_of, load_network
+from stagetune.training.forecasting.model.forecast import Forecast
 from stagetune.training.forecasting.model.lineage import latest
-from stagetune.training.forecasting.model.network import Network, load_network
+from stagetune.training.forecasting.model.network import Network, RawNetwork
 from stagetune.training.forecasting.model.quantiles import BANDS, quantile_columns
+from stagetune.training.forecasting.model.targets import CLOSE_TARGET
 from stagetune.training.forecasting.scoring.evaluation import Evaluation
 from stagetune.training.forecasting.scoring.fans import Fan
 from stagetune.training.forecasting.scoring.outcomes import with_outcomes
 from stagetune.training.forecasting.scoring.scorecard import Scorecard
 from stagetune.training.forecasting.scoring.verdict import network_verdict
-from stagetune.training.forecasting.stages.rolling import RollingForecasts, rolling_forecasts
+from stagetune.training.forecasting.stages.rolling import as_known, forecast_all
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.scores import Scores
 from stagetune.training.pipeline.stage import CACHE_DATA_CHAMPION
@@ -53,23 +57,26 @@ def validate(job: Job[ForecastConfig], world: World, split: Literal["test", "val
         losses = _held_out_losses(job, world, network, Windows(bars, buckets, split, HELD_OUT_WINDOWS))
     origins = choose_origins(bars, buckets, split, job.config.validation.origins)
     assert origins  # build-buckets has seen to that
-    made = rolling_forecasts(job, world, network, origins, job.config.validation.paths)
+    own = bars if reads_these_bars else CachedBars(job.inputs[CACHE_DATA_CHAMPION])
+    known, raw = as_known(origins.histories, own), RawNetwork(network, job.config.validation.paths, job.config.seed)
+    made = forecast_all(job, world, forecasters_of(raw), known, raw.batches(known))
     if not world.is_main:
         return
 
     if is_ranking and origins.later_than(network_saw).any():
         used_until = network_saw  # a sweep's trials must meet the same origins, whether or not they earned a weight
-    fair, closes = origins.later_than(used_until), _closes(made, card)
+    fair = origins.later_than(used_until)
     if (fair != origins.later_than(network_saw)).any():
-        del closes["network"]
-    table = with_outcomes(_table(made, closes, fair), bars, index.lookbacks[-1], card.volatility)
+        del made["network"], made["raw"]
+    made = {name: _rebased(forecast, origins.histories)[np.flatnonzero(fair)] for name, forecast in made.items()}
+    table = with_outcomes(_table(made), bars, index.lookbacks[-1], None)
     evaluation = Evaluation(
         split=split,
         lineage=card.lineage,
         uses_network=card.uses_network,
         origins=len(fair),
         left_out=int((~fair).sum()),
-        fans=_fans(made, closes["close"], np.flatnonzero(fair)),
+        fans=_fans(made["model"]),
     )
     evaluation.write(job.output, table)
     if is_ranking:
@@ -84,7 +91,7 @@ def validate(job: Job[ForecastConfig], world: World, split: Literal["test", "val
     ours, baseline = others.pop("model"), others.pop("baseline")
     Scores(
         split=split,
-        metrics=ours | losses | (_raw_coverage(made, fair) if "network" in closes else {}),
+        metrics=ours | losses | (_raw_coverage(made["raw"]) if "raw" in made else {}),
         baseline=baseline,
         versus_baseline=evaluation.noting_left_out(scorecard.versus["baseline"], scorecard.forecasts, used_until),
         others=others,
@@ -93,31 +100,23 @@ def validate(job: Job[ForecastConfig], world: World, split: Literal["test", "val
     job.note(summary=f"pinball loss {ours['pinball']:.4g}, random walk {baseline['pinball']:.4g}")
 
 
-def _closes(made: RollingForecasts, card: Card) -> dict[str, Floats]:
-    """[quantile, origin, step], by the prefix of their columns: what `predict` serves, and the network alone."""
-    served = alone = made.network(card.calibration)
-    if card.blend and card.volatility:
-        served = card.blend.quantiles(made.volatility(card.volatility), alone).clip(-1)
-    return {"close": made.last_closes * (1 + served), "network": made.last_closes * (1 + alone)}
+def _rebased(forecast: Forecast, histories: Histories) -> Forecast:
+    """On the scale of these bars, should the model have read them with another adjustment."""
+    factors = (histories.last_closes / forecast.histories.last_closes)[:, None]
+    return Forecast(histories, {**forecast.quantiles, CLOSE_TARGET: forecast.quantiles[CLOSE_TARGET] * factors})
 
 
-def _table(made: RollingForecasts, closes: dict[str, Floats], kept: np.ndarray) -> pd.DataFrame:
-    places, steps = np.nonzero(np.broadcast_to(kept[:, None], made.outcomes.shape))
-    columns = {
-        "symbol": np.array([history.symbol for history in made.histories])[places],
-        "origin": made.origins.times[places],
-        "step": steps + 1,
-        "last_close": made.last_closes[places, 0],
-    }
-    for prefix, quantiles in closes.items():
-        columns |= zip(quantile_columns(prefix), quantiles[:, places, steps], strict=True)
-    return pd.DataFrame(columns)
+def _table(made: Mapping[str, Forecast]) -> pd.DataFrame:
+    table = made["model"].table()
+    for name in filter(made.__contains__, ("network", "volatility")):
+        table[quantile_columns(name)] = made[name].table()[quantile_columns()]
+    return table
 
 
-def _raw_coverage(made: RollingForecasts, kept: np.ndarray) -> dict[str, float]:
-    raw, outcomes = made.raw[:, kept], made.outcomes[kept]
+def _raw_coverage(raw: Forecast) -> dict[str, float]:
+    closes, outcomes = raw.quantiles[CLOSE_TARGET], raw.histories.outcomes(CLOSE_TARGET.values)
     return {
-        f"coverage_{band}_raw": float(np.mean((raw[low] <= outcomes) & (outcomes <= raw[high])))
+        f"coverage_{band}_raw": float(np.mean((closes[low] <= outcomes) & (outcomes <= closes[high])))
         for band, (low, high) in BANDS.items()
     }
 
@@ -139,8 +138,11 @@ def _held_out_losses(job: Job[ForecastConfig], world: World, network: Network, w
     return {name: float(np.divide(*np.sum([row[name] for row in rows], 0))) for name in rows[0]}
 
 
-def _fans(made: RollingForecasts, quantiles: Floats, places: Ids) -> list[Fan]:
+def _fans(made: Forecast) -> list[Fan]:
     """Evenly spaced through the period, however well or badly they turned out."""
-    shown = places[np.linspace(0, len(places) - 1, min(_FANS, len(places))).astype(int)]
-    outcomes = made.last_closes * (1 + made.outcomes)
-    return [Fan.of(made.histories[place], quantiles[:, place], outcomes[place]) for place in shown]
+    shown = made[np.linspace(0, len(made.histories) - 1, min(_FANS, len(made.histories))).astype(int)]
+    outcomes = shown.histories.outcomes(CLOSE_TARGET.values)
+    return [
+        Fan.of(history, shown.quantiles[CLOSE_TARGET][:, place], outcomes[place])
+        for place, history in enumerate(shown.histories)
+    ]

@@ -7,7 +7,7 @@ import yaml
 
 from stagetune.training.base.errors import InputError, StagetuneError
 from stagetune.training.forecasting.families.kronos.model.files import load_predictor, load_tokenizer, save_model
-from stagetune.training.forecasting.stages.delivery import deliver
+from stagetune.training.forecasting.model.delivery import deliver
 from stagetune.training.pipeline.loading import load_config
 from stagetune.training.recipes import RECIPES
 from tests.forecasting.reading.support import as_csv, made_up, write

@@ -14,7 +14,7 @@ from stagetune.training.forecasting.commands.ledger.served import (
     served_model,
 )
 from stagetune.training.forecasting.commands.ledger.snapshots import ends_of
-from stagetune.training.forecasting.model.card import Card
+from stagetune.training.forecasting.folder import load_card
 from stagetune.training.forecasting.reading.settings import FIELDS
 from stagetune.training.forecasting.reading.summary import counted
 from stagetune.training.pipeline.plan import Plan
@@ -28,7 +28,7 @@ class Recorder:
 
     def take(self, given: pd.DataFrame, adjust: object, place: str) -> None:
         """The bars to forecast from, as `read_bars` gives them with that `data.adjust`."""
-        card = Card.read(self._served.folder)
+        card = load_card(self._served.folder)
         with current_bars(self._plan, adjust=adjust, until=None) as bars:
             refuse_other_size(card, bars)
             refuse_other_bars(given, card, bars, place)

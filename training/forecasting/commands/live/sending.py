@@ -5,7 +5,6 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from stagetune.training.forecasting.commands.current import current_bars, last_times
@@ -22,10 +21,9 @@ from stagetune.training.forecasting.commands.ledger.served import refuse_other_s
 from stagetune.training.forecasting.commands.ledger.snapshots import ends_of
 from stagetune.training.forecasting.commands.options import Options
 from stagetune.training.forecasting.config import ForecastConfig, forecast_config
-from stagetune.training.forecasting.data.bars import CachedBars
-from stagetune.training.forecasting.model.card import Card
+from stagetune.training.forecasting.data.bars import Bars, CachedBars
+from stagetune.training.forecasting.folder import load_card
 from stagetune.training.forecasting.reading.results import protect_prices
-from stagetune.training.forecasting.reading.settings import FIELDS
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.store.ledger import Ledger
 
@@ -48,17 +46,17 @@ def send_forecast(plan: Plan, bars: CachedBars, ledger: Ledger, warn: Callable[[
         return None
 
     from stagetune.training.forecasting.commands.predict.command import write_table  # these bring torch
-    from stagetune.training.forecasting.commands.predict.loaded import Forecaster
+    from stagetune.training.forecasting.commands.predict.loaded import ForecastModel
 
     model, file = served_model(plan), _file(config, ends["origin"].max())
     assert model.version is not None
     protect_prices([file], [], config)
-    refuse_other_size(Card.read(model.folder), bars)
+    refuse_other_size(load_card(model.folder), bars)
     data = config.data.model_dump(exclude_unset=True)
-    forecaster = Forecaster(model.folder, config.runtime.device, data, model.version.number, config.promote.max_age)
+    forecaster = ForecastModel(model.folder, config.runtime.device, data, model.version.number, config.promote.max_age)
     adjust = forecaster.reading.adjust  # a model keeps the adjustment that it was trained with
     with nullcontext(bars) if adjust == config.data.adjust else current_bars(plan, adjust=adjust) as given:
-        table = forecaster.forecast(_frame(given, new), Options(), at=None, keep_paths=False).table
+        table = forecaster.forecast(Bars(given[symbol] for symbol in new["symbol"]), Options()).table
     with current_bars(plan, until=None) if config.data.until else nullcontext(bars) as uncut:
         newest = last_times(uncut)
 
@@ -85,11 +83,3 @@ def _file(config: ForecastConfig, origin: pd.Timestamp) -> Path | None:
     output = Path(config.forecast.output)
     moment = f"{origin:%Y-%m-%dT%H%M%S}".removesuffix("T000000")
     return output if output.suffix.lower() in _FILES else output / f"{config.name}-{moment}.csv"
-
-
-def _frame(bars: CachedBars, ends: pd.DataFrame) -> pd.DataFrame:
-    """The bars of these symbols, as `read_bars` gives them."""
-    symbol_of = np.repeat(np.arange(len(bars.symbols)), np.diff(bars.offsets))
-    rows = pd.Index(bars.symbols).isin(ends["symbol"])[symbol_of]
-    frame = pd.DataFrame(bars.values[rows], columns=FIELDS, copy=False)
-    return frame.assign(symbol=np.array(bars.symbols, object)[symbol_of[rows]], timestamp=bars.times[rows])

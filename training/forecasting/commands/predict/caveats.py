@@ -5,16 +5,18 @@ from pathlib import Path
 
 import numpy as np
 
+from stagetune.training.forecasting.data.histories import History
 from stagetune.training.forecasting.data.spacing import describe, measure
 from stagetune.training.forecasting.data.times import format_time
+from stagetune.training.forecasting.folder import load_card
 from stagetune.training.forecasting.model.card import Card
-from stagetune.training.forecasting.model.network import History, Sampling
+from stagetune.training.forecasting.model.network import Sampling
 from stagetune.training.pipeline.scores import Scores
 from stagetune.training.pipeline.wording import in_words, phrase
 
 
 def introduction(model: Path, scores: Scores | None) -> str:
-    card = Card.read(model)
+    card = load_card(model)
     said = []
     if card.lineage.trained_until:
         said.append(f"It learnt from bars up to {format_time(card.lineage.trained_until)}.")

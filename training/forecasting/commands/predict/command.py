@@ -14,13 +14,12 @@ from stagetune.training.files.spreadsheet import as_text
 from stagetune.training.forecasting.commands.ledger.recorder import Recorder
 from stagetune.training.forecasting.commands.ledger.served import refuse_other_options
 from stagetune.training.forecasting.commands.options import Options
-from stagetune.training.forecasting.commands.predict.loaded import QUANTILE_COLUMNS, Forecast, Forecaster
+from stagetune.training.forecasting.commands.predict.loaded import QUANTILE_COLUMNS, ForecastModel, Prediction
 from stagetune.training.forecasting.config import ForecastConfig
 from stagetune.training.forecasting.reading.given_times import times_in_file
-from stagetune.training.forecasting.reading.read import read_bars
+from stagetune.training.forecasting.reading.read import load_bars
 from stagetune.training.forecasting.reading.results import protect_prices
 from stagetune.training.forecasting.reading.summary import counted
-from stagetune.training.forecasting.recipe import RECIPE
 from stagetune.training.forecasting.scoring.fans import MOST_FANS, Fan, draw_fans
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.pipeline.recipe import PredictRequest
@@ -30,7 +29,8 @@ _IMAGES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 
 
 @keeping_freed_memory()
-def predict(model: Path, request: PredictRequest) -> None:
+def predict(model: Path, request: PredictRequest, plan: Plan | None) -> None:
+    """`plan` is the config's, if the forecast is to be recorded."""
     given = dict(request.options)
     at, plot, save_paths = (given.pop(name, None) for name in ("at", "plot", "save_paths"))
     for path, suffixes in ((request.output, _TABLES), (save_paths, _TABLES), (plot, _IMAGES)):
@@ -39,17 +39,17 @@ def predict(model: Path, request: PredictRequest) -> None:
     if request.input == "-" and sys.stdin.isatty():
         raise InputError("there are no bars to forecast from", fix="name a price file or folder after the model")
     config = cast(ForecastConfig | None, request.config)
-    if (is_recorded := given.pop("record", False)) and not config:
+    if given.pop("record", False) and not plan:
         raise InputError("a model folder has no ledger", place="--record", fix="name the config instead")
     max_age = config.promote.max_age if config else None
-    forecaster = Forecaster(model, given.pop("device", "auto"), request.data, request.version, max_age)
+    forecaster = ForecastModel(model, given.pop("device", "auto"), request.data, request.version, max_age)
     settings, options = forecaster.reading, Options.of(given)
-    recorder = Recorder(Plan(RECIPE, config), model, request.version) if config and is_recorded else None
+    recorder = Recorder(plan, model, request.version) if plan else None
     if recorder:
         refuse_other_options(options, at is not None, settings.horizon)
 
     times = None if at is None else times_in_file(at, settings)
-    bars = read_bars(request.input, settings, request.tell)
+    bars = load_bars(request.input, settings, request.tell)
     if recorder:
         recorder.take(bars, settings.adjust, redact(request.input))
     made = forecaster.forecast(bars, options, times, bool(save_paths))
@@ -67,9 +67,9 @@ def predict(model: Path, request: PredictRequest) -> None:
             output.write(draw_fans(_fans(made), plot.suffix[1:].lower()))
         if len(made.histories) > MOST_FANS:
             request.tell(f"The plot shows the first {MOST_FANS} symbols.")
-    size = f"{counted(len(made.histories[0].future), 'bar')} for {counted(len(made.histories), 'symbol')}"
+    size = f"{counted(made.histories.steps, 'bar')} for {counted(len(made.histories), 'symbol')}"
     repairs = "" if options.raw else f"; {made.table.attrs['repaired_bars']:,} needed a high, low or volume repaired"
-    request.tell(f"Forecast {size}{f' into {request.output}' if request.output else ''}{repairs}.")
+    request.tell(f"Prediction {size}{f' into {request.output}' if request.output else ''}{repairs}.")
 
 
 def write_table(path: Path | None, table: pd.DataFrame) -> None:
@@ -81,7 +81,7 @@ def write_table(path: Path | None, table: pd.DataFrame) -> None:
             output.write(table.to_csv(index=False, float_format="%.10g", lineterminator="\n").encode())
 
 
-def _fans(made: Forecast) -> list[Fan]:
-    steps = len(made.histories[0].future)
+def _fans(made: Prediction) -> list[Fan]:
+    steps = made.histories.steps
     quantiles = made.table[QUANTILE_COLUMNS].to_numpy().reshape(len(made.histories), steps, -1)
-    return [Fan.of(history, own.T) for history, own in zip(made.histories[:MOST_FANS], quantiles, strict=False)]
+    return [Fan.of(history, own.T) for history, own in zip(made.histories, quantiles[:MOST_FANS], strict=False)]

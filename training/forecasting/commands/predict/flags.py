@@ -2,10 +2,9 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from stagetune.training.forecasting.data.jumps import Breaks
-from stagetune.training.forecasting.data.series import CLOSE
+from stagetune.training.forecasting.data.histories import History
+from stagetune.training.forecasting.data.series import PRICES, Series
 from stagetune.training.forecasting.model.card import Card
-from stagetune.training.forecasting.model.network import History
 from stagetune.training.forecasting.reading.rules.quality import is_spike
 
 _FEWEST_BARS = 20  # for a model whose card has no lookback
@@ -19,19 +18,20 @@ _NOTES = {
 
 
 def flags_of(
-    card: Card, histories: Sequence[History], breaks: Mapping[str, Breaks], stale: Collection[str]
+    card: Card, given: Sequence[Series], seen: Sequence[History], stale: Collection[str]
 ) -> dict[str, list[str]]:
-    """By symbol. `histories` are as the network sees them, and the rows of `breaks` count back from their ends."""
+    """By symbol. `seen` is the part of each series that the network sees."""
     used = card.lineage.seen_until
     flags = {}
-    for history in histories:
-        prices, (jumps, strays) = history.values[:, : CLOSE + 1], breaks[history.symbol]
+    for series, history in zip(given, seen, strict=True):
+        prices, first = history.values[:, PRICES], len(series) - len(history.times)
         found = {
-            "seen": used is not None and history.times[-1].item() < used,
+            "seen": used is not None and series.end < used,
             "stale": history.symbol in stale,
             "short": len(history.times) < _lookback(card),
-            "split": (jumps > -len(prices)).any(),
-            "spike": is_spike(prices.min(axis=1), prices.max(axis=1)).any() or (strays >= -len(prices)).any(),
+            "split": (series.breaks.jumps > first).any(),
+            "spike": is_spike(prices.min(axis=1), prices.max(axis=1)).any()
+            or (series.breaks.bad_prints >= first).any(),
         }
         flags[history.symbol] = [flag for flag, applies in found.items() if applies]
     return flags

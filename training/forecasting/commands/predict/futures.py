@@ -1,12 +1,13 @@
 """The times that each symbol is forecast for: those that the user lists, or the next of its own timetable."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stagetune.training.base.errors import InputError
+from stagetune.training.forecasting.data.series import Series
 from stagetune.training.forecasting.data.times import DAY, Times, format_time
 from stagetune.training.forecasting.data.timetable import clock_changes, future_times
 from stagetune.training.forecasting.reading.calendars import Calendar
@@ -15,43 +16,46 @@ _LONG_WEEKEND = np.timedelta64(4, "D")
 _LONG_HOLIDAY = np.timedelta64(14, "D")
 
 
-@dataclass
+@dataclass(frozen=True)
 class Futures:
-    times: dict[str, Times] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
+    times: Times
+    """[symbol, step]."""
 
-    stale: set[str] = field(default_factory=set)
+    notes: list[str]
+
+    stale: set[str]
     """Symbols whose bars end well before the others', or before the times asked for."""
 
 
 def plan_futures(
-    known: Mapping[str, Times],
+    given: Sequence[Series],
     at: Times | None,
     horizons: tuple[int | None, int],
     calendar: Calendar | None,
     closed: Mapping[str, Sequence[int]],
 ) -> Futures:
-    """`horizons` are the one asked for and the default. `closed` has the times of a short history's dropped filler."""
-    newest = max(known, key=lambda symbol: known[symbol][-1])
-    latest = known[newest][-1]
-    steps = horizons[0] or horizons[1] if at is None else _steps(at, newest, latest, *horizons)
-    futures = Futures()
-    for symbol, times in known.items():
+    """`horizons` are the one asked for and the default. `closed` is as `Bars` has it."""
+    newest = max(given, key=lambda series: series.end)
+    latest = newest.times[-1]
+    steps = horizons[0] or horizons[1] if at is None else _steps(at, newest.symbol, latest, *horizons)
+    futures = Futures(np.empty((len(given), steps), "M8[us]"), [], set())
+    for place, series in enumerate(given):
+        times = series.times
         if calendar:
             future = calendar.future_times(times, steps)
-        elif symbol in closed:
-            future = future_times(times, steps, _Open(times, closed[symbol]))
+        elif series.symbol in closed:
+            future = future_times(times, steps, _Open(times, closed[series.symbol]))
         else:
             future = future_times(times, steps)
         is_behind = future[0] + _LONG_WEEKEND < latest
         # A symbol left behind keeps its own next bars: its first step is not the list's first time.
         listed = None if at is None or (is_behind and at[0] > future[0]) else at[at > times[-1]][:steps]
         if is_behind or (listed is not None and listed[0] > future[0] + _LONG_HOLIDAY):
-            futures.stale.add(symbol)
-        futures.times[symbol] = future if listed is None else listed
+            futures.stale.add(series.symbol)
+        futures.times[place] = future if listed is None else listed
     if at is None and calendar:
-        futures.notes += calendar.doubts
-    elif at is None and (shifted := next((name for name, times in known.items() if clock_changes(times)), None)):
+        futures.notes.extend(calendar.doubts)
+    elif at is None and (shifted := next((own.symbol for own in given if clock_changes(own.times)), None)):
         futures.notes.append(
             f"The trading hours of {shifted} shift by an hour, as when clocks change. Set data.calendar to its"
             " exchange's code, or data.timezone to its zone, so that forecast times follow the next change too."

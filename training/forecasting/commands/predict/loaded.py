@@ -1,8 +1,8 @@
 """What `stagetune.load` returns for a forecasting model."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -19,32 +19,34 @@ from stagetune.training.forecasting.commands.predict.caveats import caveats
 from stagetune.training.forecasting.commands.predict.flags import flag_notes, flags_of
 from stagetune.training.forecasting.commands.predict.futures import plan_futures
 from stagetune.training.forecasting.config import DataSettings
-from stagetune.training.forecasting.data.jumps import Breaks, Jumps, find_breaks
-from stagetune.training.forecasting.data.series import CLOSE, Floats
+from stagetune.training.forecasting.data.bars import Bars
+from stagetune.training.forecasting.data.histories import Histories
+from stagetune.training.forecasting.data.series import CLOSE, COLUMNS, Floats, Series
 from stagetune.training.forecasting.data.times import Times
-from stagetune.training.forecasting.data.unbroken import spliced
+from stagetune.training.forecasting.folder import forecasters_of, load_network
 from stagetune.training.forecasting.limits import LONGEST_HORIZON, MOST_BARS_IN_ALL, MOST_ROWS, too_many_bars
-from stagetune.training.forecasting.model.network import History, Sampling, load_network
+from stagetune.training.forecasting.model.forecast import Forecast
+from stagetune.training.forecasting.model.network import RawNetwork, Sampling
 from stagetune.training.forecasting.model.quantiles import QUANTILES, quantile_columns
-from stagetune.training.forecasting.model.serving import serve
+from stagetune.training.forecasting.model.targets import CLOSE_TARGET
 from stagetune.training.forecasting.reading.calendars import calendar_of
 from stagetune.training.forecasting.reading.given_times import times_in_list
-from stagetune.training.forecasting.reading.read import bars_from_frame
-from stagetune.training.forecasting.reading.settings import FIELDS
+from stagetune.training.forecasting.reading.read import load_bars
 from stagetune.training.pipeline.card import read_card
 
 QUANTILE_COLUMNS = quantile_columns()
-_COLUMNS = ["symbol", "timestamp", *FIELDS, *QUANTILE_COLUMNS[1:-1], QUANTILE_COLUMNS[0], QUANTILE_COLUMNS[-1]]
+_COLUMNS = ["symbol", "timestamp", *COLUMNS, *QUANTILE_COLUMNS[1:-1], QUANTILE_COLUMNS[0], QUANTILE_COLUMNS[-1]]
+_COLUMNS += ["origin", "step", "last_close"]
 
 
 @dataclass(frozen=True)
-class Forecast:
-    histories: list[History]
+class Prediction:
+    histories: Histories
     table: pd.DataFrame
     paths: pd.DataFrame | None
 
 
-class Forecaster:
+class ForecastModel:
     def __init__(
         self,
         folder: Path,
@@ -60,7 +62,7 @@ class Forecaster:
         self.version = version or (read_card(folder) or {}).get("version", {}).get("number")
         self._max_age = max_age
         self._network = load_network(folder, resolve_device(device))
-        card = self._network.card
+        self.card = card = self._network.card
         learnt = card.model_dump(include={"timezone", "adjust", "jumps", "horizon"})
         self._asked = _data_settings({**learnt, **(data or {})})
         adjust = card.adjust if version or self._asked.adjust == "auto" else self._asked.adjust
@@ -81,96 +83,67 @@ class Forecaster:
             raise InputError(f"this is a {type(bars).__name__}, not a pandas DataFrame", place="bars", fix=fix)
         told: list[str] = []
         times = None if at is None else times_in_list(at, self.reading)
-        made = self.forecast(bars_from_frame(bars, self.reading, told.append), Options.of(options), times, return_paths)
+        made = self.forecast(load_bars(bars, self.reading, told.append), Options.of(options), times, return_paths)
         made.table.attrs["notes"][:0] = told
         return (made.table, made.paths) if return_paths else made.table
 
-    def forecast(self, bars: pd.DataFrame, options: Options, at: Times | None, keep_paths: bool) -> Forecast:
-        """`bars` is as `read_bars` gives it."""
-        network = self._network.with_context(options.max_context)
+    def forecast(self, bars: Bars, options: Options, at: Times | None = None, keep_paths: bool = False) -> Prediction:
+        card, network = self.card, self._network.with_context(options.max_context)
         if not network.has_paths:
-            _refuse_path_options(options, keep_paths and (options.raw or network.card.blend is None))
-        is_uncalibrated = network.card.calibration is None and network.card.uses_network
+            _refuse_path_options(options, keep_paths and (options.raw or card.blend is None))
+        is_uncalibrated = card.calibration is None and card.uses_network
         notes = network.quantile_caveats() if options.raw or is_uncalibrated else []
-        notes += self._settings_set_aside(bars)
-        count = 1 if options.greedy else options.paths
-        known, stale = self._histories(bars, options, at, count, keep_paths, notes)
-        steps = len(known[0].future)
-        breaks = {history.symbol: _breaks_from_end(history, self.reading.jumps) for history in known}
-        if not options.raw:
-            known = [replace(own, values=spliced(own.values, breaks[own.symbol].jumps)) for own in known]
-        histories = known if options.raw else [network.trimmed(history) for history in known]
-        if not options.raw:
-            notes += caveats(network.card, histories, _sampling(options))
-        notes += age_warnings(network.card.lineage, bars["timestamp"].max(), self._max_age)
-        flags = flags_of(network.card, histories, breaks, stale)
-        notes += flag_notes(network.card, flags)
+        notes += self._settings_set_aside(newest := max(series.end for series in bars))
+        if single := [series.symbol for series in bars if len(series) < 2]:
+            notes.append(f"Left out for having only one bar: {', '.join(single)}.")
+        raw = RawNetwork(
+            network, 1 if options.greedy else options.paths, options.seed, _sampling(options), not options.raw
+        )
+        given = [series for series in bars if len(series) > 1]
+        _check_size(given, raw.paths, options.horizon, self.reading.horizon, at, keep_paths)
+        futures = plan_futures(given, at, (options.horizon, self.reading.horizon), self._calendar, bars.closed)
+        histories = Histories.at_ends([own if options.raw else own.spliced() for own in given], futures.times)
+        seen = raw.seen(histories)
+        flags = flags_of(card, given, seen, futures.stale)
+        notes += [*futures.notes, *([] if options.raw else caveats(card, seen, raw.sampling))]
+        notes += [*age_warnings(card.lineage, newest, self._max_age), *flag_notes(card, flags)]
 
-        means = np.empty((len(histories), steps, len(FIELDS)))
-        quantiles = np.empty((len(QUANTILES), len(histories), steps))
-        kept = np.empty((len(histories), count, steps, len(FIELDS))) if keep_paths else None
-        for places in network.batches(histories, count):
-            batch = [histories[place] for place in places]
-            ask = partial(network.forecast, batch, network.sample_count(count), options.seed, _sampling(options))
-            if options.raw:
-                made = ask()
-            else:
-                made = serve(network.card, ask, batch, [known[place] for place in places], count, options.seed)
-            quantiles[:, places], means[places] = made.quantiles, made.samples.mean(1)
-            if kept is not None:
-                kept[places] = made.samples
+        forecaster = forecasters_of(raw)["raw" if options.raw else "model"]
+        quantiles = np.empty((len(QUANTILES), *histories.future.shape))
+        bars_made = np.empty((len(histories), raw.paths if keep_paths else 1, histories.steps, len(COLUMNS)))
+        means = np.empty_like(bars_made[:, :1])
+        for places in raw.batches(histories):
+            made = forecaster.forecast(histories[places])
+            paths = made.paths(raw.paths, options.seed, len(seen[places[0]].times))
+            quantiles[:, places], means[places] = made.quantiles[CLOSE_TARGET], paths.mean(1, keepdims=True)
+            if keep_paths:
+                bars_made[places] = paths
 
-        table = _table(histories, means[:, None], repair=not options.raw).drop(columns="path")
-        table[QUANTILE_COLUMNS] = quantiles.reshape(len(QUANTILES), -1).T
-        table = table[_COLUMNS].assign(**self._provenance(histories, flags))
-        table.attrs["notes"] = notes
-        return Forecast(histories, table, None if kept is None else _table(histories, kept, repair=not options.raw))
+        mean_bars = _table(histories, means, repair=not options.raw)
+        table = Forecast(histories, {CLOSE_TARGET: quantiles}).table().join(mean_bars[list(COLUMNS)])[_COLUMNS]
+        table["version"] = pd.Series(self.version, table.index, "Int64")
+        table["flags"] = np.repeat([" ".join(own) for own in flags.values()], histories.steps)
+        table.attrs = mean_bars.attrs | {"notes": notes}
+        return Prediction(
+            histories, table, _table(histories, bars_made, repair=not options.raw) if keep_paths else None
+        )
 
-    def _settings_set_aside(self, bars: pd.DataFrame) -> Iterator[str]:
-        if (cutoff := self._asked.cutoff) is not None and bars["timestamp"].max() > np.datetime64(cutoff, "us"):
+    def _settings_set_aside(self, newest: datetime) -> Iterator[str]:
+        if (cutoff := self._asked.cutoff) is not None and newest > np.datetime64(cutoff, "us").item():
             yield f"The bars are used whole: data.until ({self._asked.until}) cuts only those of data.path."
         if self._asked.adjust != "auto" and bool(self._asked.adjust) != bool(self.reading.adjust):
             prices = "adjusted prices" if self.reading.adjust else "prices as they traded"
             yield f"This version learnt from {prices}, and reads bars that way whatever data.adjust says."
 
-    def _provenance(self, histories: Sequence[History], flags: Mapping[str, Sequence[str]]) -> dict[str, Any]:
-        """The columns that say where each row came from."""
-        steps = len(histories[0].future)
-        origins = np.array([history.times[-1] for history in histories])
-        return {
-            "origin": np.repeat(origins, steps),
-            "step": np.tile(np.arange(1, steps + 1), len(histories)),
-            "last_close": np.repeat([history.values[-1, CLOSE] for history in histories], steps),
-            "version": pd.Series(self.version, range(steps * len(histories)), "Int64"),
-            "flags": np.repeat([" ".join(flags[history.symbol]) for history in histories], steps),
-        }
 
-    def _histories(
-        self, bars: pd.DataFrame, options: Options, at: Times | None, paths: int, keep_paths: bool, notes: list[str]
-    ) -> tuple[list[History], set[str]]:
-        """Each symbol's bars and future times, and the symbols that are stale."""
-        times, values = bars["timestamp"].to_numpy("datetime64[us]"), bars[list(FIELDS)].to_numpy()
-        groups = bars.groupby("symbol", sort=False).indices
-        spans = {symbol: slice(rows[0], rows[-1] + 1) for symbol, rows in groups.items() if len(rows) > 1}
-        if not spans:
-            raise InputError("no symbol has two bars to forecast from", fix="give a longer history")
-        if single := [symbol for symbol in groups if symbol not in spans]:
-            notes.append(f"Left out for having only one bar: {', '.join(single)}.")
-        known = {symbol: times[rows] for symbol, rows in spans.items()}
-        horizons = options.horizon, self.reading.horizon
-        listed = len(at) if at is not None and at[0] > times.max() else None  # a whole calendar sets no horizon
-        _check_size(len(known), paths, options.horizon or listed or self.reading.horizon, keep_paths)
-        futures = plan_futures(known, at, horizons, self._calendar, bars.attrs.get("closed", {}))
-        notes += futures.notes
-        histories = [History(name, times[rows], values[rows], futures.times[name]) for name, rows in spans.items()]
-        return histories, futures.stale
-
-
-def _breaks_from_end(history: History, jumps: Jumps) -> Breaks:
-    return Breaks(*(rows - len(history.times) for rows in find_breaks(history.values, jumps)))
-
-
-def _check_size(symbols: int, paths: int, steps: int, keep_paths: bool) -> None:
+def _check_size(
+    given: Sequence[Series], paths: int, horizon: int | None, default: int, at: Times | None, keep_paths: bool
+) -> None:
+    if not (symbols := len(given)):
+        raise InputError("no symbol has two bars to forecast from", fix="give a longer history")
+    # A whole calendar sets no horizon.
+    listed = len(at) if at is not None and all(at[0] > series.times[-1] for series in given) else None
+    steps = horizon or listed or default
     if steps > LONGEST_HORIZON:
         cause = f"it lists {steps:,} times, and the limit of the horizon is {LONGEST_HORIZON:,}"
         raise InputError(cause, place="at", fix="list fewer, or give a horizon")
@@ -204,15 +177,15 @@ def _sampling(options: Options) -> Sampling:
     return Sampling(top_k=1) if options.greedy else Sampling(**given, fp32=options.raw)
 
 
-def _table(histories: Sequence[History], bars: Floats, repair: bool) -> pd.DataFrame:
+def _table(histories: Histories, bars: Floats, repair: bool) -> pd.DataFrame:
     """From [history, path, step, column]."""
     _, count, steps, _ = bars.shape
-    rows = bars.reshape(-1, len(FIELDS))
+    rows = bars.reshape(-1, len(COLUMNS))
     valid = _valid(rows) if repair else rows
-    table = pd.DataFrame(valid, columns=FIELDS)
-    table.insert(0, "symbol", np.repeat([history.symbol for history in histories], count * steps))
+    table = pd.DataFrame(valid, columns=COLUMNS)
+    table.insert(0, "symbol", np.repeat(histories.symbols, count * steps))
     table.insert(1, "path", np.tile(np.repeat(np.arange(count), steps), len(histories)))
-    table.insert(2, "timestamp", np.concatenate([np.tile(history.future, count) for history in histories]))
+    table.insert(2, "timestamp", np.tile(histories.future, count).ravel())
     table.attrs["repaired_bars"] = int((valid != rows).any(1).sum())
     return table
 

@@ -3,7 +3,8 @@
 from stagetune.training.base.hashing import digest_json
 from stagetune.training.config.select import select
 from stagetune.training.forecasting.commands.replay.folds import replay_name
-from stagetune.training.forecasting.config import Delivery, ForecastConfig
+from stagetune.training.forecasting.config import ForecastConfig
+from stagetune.training.forecasting.model.delivery import Delivery
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.sources.source import Source
 

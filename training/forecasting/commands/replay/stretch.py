@@ -1,18 +1,18 @@
 """The forecast-stretch stage: what `predict` would have written after each bar of a stretch."""
 
+from collections import defaultdict
 from functools import partial
-from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
 from stagetune.training.engine.world import World
 from stagetune.training.forecasting.commands.options import Options
-from stagetune.training.forecasting.commands.predict.loaded import Forecaster
+from stagetune.training.forecasting.commands.predict.loaded import ForecastModel
 from stagetune.training.forecasting.commands.replay import FORECASTS_FILE
 from stagetune.training.forecasting.config import ForecastConfig
-from stagetune.training.forecasting.data.bars import CachedBars
-from stagetune.training.forecasting.reading.settings import FIELDS
+from stagetune.training.forecasting.data.bars import Bars, CachedBars
+from stagetune.training.forecasting.data.series import Series
 from stagetune.training.forecasting.reading.summary import counted
 from stagetune.training.pipeline.job import Job
 
@@ -24,30 +24,26 @@ def forecast_stretch(job: Job[ForecastConfig], world: World) -> None:
     """Every symbol that has a bar at an origin is forecast from it, whatever becomes of the symbol afterwards."""
     bars, data = CachedBars(job.inputs["cache-data"]), job.config.data
     calendar = {"calendar": job.files["calendar"][0].url} if "calendar" in job.files else {}
-    forecaster = Forecaster(job.inputs["model"], str(world.device), vars(data) | calendar | {"until": None})
-    rows = np.flatnonzero(bars.times > np.datetime64(data.cutoff or 0, "us"))
-    rows = np.setdiff1d(rows, bars.offsets)  # a first bar has no history
-    rows = rows[np.argsort(bars.times[rows], kind="stable")]
-    _, firsts = np.unique(bars.times[rows], return_index=True)
+    forecaster = ForecastModel(job.inputs["model"], str(world.device), vars(data) | calendar | {"until": None})
+    cutoff = np.datetime64(data.cutoff or 0, "us")
+    by_time = defaultdict(list)
+    for series in bars:
+        for row in range(max(1, series.count_until(cutoff)), len(series)):  # a first bar has no history
+            by_time[series.times[row]].append((series, row))
 
-    def forecast(origins: np.ndarray) -> pd.DataFrame:
+    def forecast(time: np.datetime64) -> pd.DataFrame:
         """One time's origins alone: not even the shape of a batch may depend on later bars."""
-        histories = pd.concat([_history(bars, row) for row in origins], ignore_index=True)
-        return forecaster.forecast(histories, Options(), None, keep_paths=False).table
+        return forecaster.forecast(Bars(_known(series, row) for series, row in by_time[time]), Options()).table
 
-    by_time = [rows[first:end] for first, end in pairwise([*firsts, len(rows)])]
-    tables = world.map(forecast, by_time, partial(job.progress, label="origins"))
+    tables = world.map(forecast, sorted(by_time), partial(job.progress, label="origins"))
     if world.is_main:
         for table in tables:
             table.attrs.clear()
         (pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()).to_parquet(job.output / FORECASTS_FILE)
-        job.note(summary=f"{counted(len(rows), 'forecast')} from {counted(len(by_time), 'time')}", forecasts=len(rows))
+        count = sum(map(len, by_time.values()))
+        job.note(summary=f"{counted(count, 'forecast')} from {counted(len(by_time), 'time')}", forecasts=count)
 
 
-def _history(bars: CachedBars, row: int) -> pd.DataFrame:
-    symbol = int(np.searchsorted(bars.offsets, row, "right")) - 1
-    offset = bars.offsets[symbol]
-    recent = offset + np.searchsorted(bars.times[offset : row + 1], bars.times[row] - _HISTORY_TIME)
-    known = slice(max(offset, min(recent, row - _HISTORY_BARS)), row + 1)
-    columns = dict(zip(FIELDS, bars.values[known].T, strict=True))
-    return pd.DataFrame({"symbol": bars.symbols[symbol], "timestamp": bars.times[known], **columns})
+def _known(series: Series, row: int) -> Series:
+    recent = int(np.searchsorted(series.times, series.times[row] - _HISTORY_TIME))
+    return series[max(0, min(recent, row - _HISTORY_BARS)) : row + 1]

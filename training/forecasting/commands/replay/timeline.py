@@ -11,8 +11,9 @@ from pydantic import ValidationError
 
 from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.data.bars import CachedBars
+from stagetune.training.forecasting.data.spans import SPAN, span_offset
 from stagetune.training.forecasting.data.splits import trading_calendar
-from stagetune.training.forecasting.data.times import SPAN, format_time, span_offset
+from stagetune.training.forecasting.data.times import format_time
 from stagetune.training.forecasting.reading.settings import Reading
 
 MOST_FOLDS = 2000

@@ -22,19 +22,17 @@ if TYPE_CHECKING:
 _BOLT_RELEASED, _CHRONOS_2_RELEASED = date(2024, 11, 26), date(2025, 10, 20)
 
 
-def is_chronos(model: Path | str) -> bool:
-    """A folder by its contents, and a Hub id by its name, so that reading a config needs no network."""
-    if isinstance(model, str) and not Path(model).is_absolute():
-        return "chronos" in model.partition("@")[0].rpartition("/")[2].lower()
-    config = part_folder(Path(model), "predictor") / "config.json"
-    return config.is_file() and b'"chronos_config"' in config.read_bytes()
-
-
 class Chronos(Family):
     parts: ClassVar = {"predictor": ()}
     metrics: ClassVar = {
         "quantile_loss": Metric("Quantile loss", "Chronos's training loss, at its own quantiles", ".4g", False, False)
     }
+
+    def claims(self, model: Path | str) -> bool:
+        if isinstance(model, str) and not Path(model).is_absolute():
+            return "chronos" in model.partition("@")[0].rpartition("/")[2].lower()
+        config = part_folder(Path(model), "predictor") / "config.json"
+        return config.is_file() and b'"chronos_config"' in config.read_bytes()
 
     def defaults(self, part: str, init: str, fresh: bool) -> dict[str, Any]:
         return {"steps": 1000, "learning_rate": 5e-4 if fresh else 3e-5, "batch_size": 32, "weight_decay": 0.0}
@@ -53,6 +51,3 @@ class Chronos(Family):
         config = part_folder(Path(model), "predictor") / "config.json"
         is_bolt = b"ChronosBolt" in config.read_bytes() if config.is_file() else "chronos-bolt" in str(model).lower()
         return _BOLT_RELEASED if is_bolt else _CHRONOS_2_RELEASED
-
-
-CHRONOS = Chronos()

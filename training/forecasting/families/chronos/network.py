@@ -7,13 +7,14 @@ import numpy as np
 import torch
 
 from stagetune.training.engine.kernels import use_fast_linear_layers
+from stagetune.training.forecasting.data.histories import History
 from stagetune.training.forecasting.data.series import Floats
 from stagetune.training.forecasting.data.windows import WindowBatch
 from stagetune.training.forecasting.families.chronos.model import load_model
 from stagetune.training.forecasting.families.chronos.objective import quantile_losses
 from stagetune.training.forecasting.model.calibration import PATH_COUNTS
 from stagetune.training.forecasting.model.card import Card
-from stagetune.training.forecasting.model.network import Distribution, History, Network, Sampling
+from stagetune.training.forecasting.model.network import Distribution, Network, Sampling
 from stagetune.training.forecasting.model.paths import whole_bars
 from stagetune.training.forecasting.model.quantiles import QUANTILES
 

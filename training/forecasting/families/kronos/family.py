@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from stagetune.training.forecasting.model.card import Card
     from stagetune.training.forecasting.model.network import Network
 
-DEFAULT_PREDICTOR = "NeoQuasar/Kronos-small"
 _PUBLISHED_CUTOFF = date(2024, 6, 30)
 
 _PARTNERS = {
@@ -49,6 +48,9 @@ class Kronos(Family):
         "Without Kronos's weights, set predictor.init to scratch:tiny, or to a pretrained amazon/chronos-bolt-tiny, "
         "amazon/chronos-bolt-small or amazon/chronos-2 after pip install '.[chronos]'"
     )
+
+    def claims(self, model: Path | str) -> bool:
+        return True
 
     def defaults(self, part: str, init: str, fresh: bool) -> dict[str, Any]:
         if init == f"{SCRATCH}tiny":
@@ -104,6 +106,3 @@ class Kronos(Family):
         from stagetune.training.forecasting.families.kronos.upstream import translate
 
         return translate(document, overrides, file)
-
-
-KRONOS = Kronos()

@@ -8,6 +8,7 @@ import torch
 
 from stagetune.training.engine.randomness import derive_seed, uniform
 from stagetune.training.engine.world import to_device
+from stagetune.training.forecasting.data.histories import History
 from stagetune.training.forecasting.data.series import CLOSE
 from stagetune.training.forecasting.data.windows import WindowBatch
 from stagetune.training.forecasting.families.kronos.generate import generate
@@ -17,7 +18,7 @@ from stagetune.training.forecasting.families.kronos.model.rounded import rounded
 from stagetune.training.forecasting.families.kronos.objective import held_out_token_losses, reconstruction_errors
 from stagetune.training.forecasting.model.calibration import sample_quantiles
 from stagetune.training.forecasting.model.card import Card
-from stagetune.training.forecasting.model.network import Distribution, History, Network, Sampling
+from stagetune.training.forecasting.model.network import Distribution, Network, Sampling
 
 _PATHS_AT_ONCE = 256
 

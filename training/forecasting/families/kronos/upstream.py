@@ -13,7 +13,7 @@ from stagetune.training.base.errors import InputError
 from stagetune.training.base.filesystems import is_url
 from stagetune.training.config.document import line_of, read_document
 from stagetune.training.config.schema import NonNegative, Positive, Share
-from stagetune.training.forecasting.stages.delivery import holds_foreign_model, holds_model
+from stagetune.training.forecasting.model.delivery import holds_foreign_model, holds_model
 from stagetune.training.sources.source import SCRATCH
 
 Ratio = Annotated[float, Field(ge=0, le=1)]

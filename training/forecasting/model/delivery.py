@@ -5,17 +5,35 @@ from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
 
+from pydantic import field_validator
+
 from stagetune.training.base.errors import InputError, StagetuneError
+from stagetune.training.base.filesystems import is_url
 from stagetune.training.base.hashing import digest_file
-from stagetune.training.config.schema import Config
+from stagetune.training.config.schema import Config, Section
+from stagetune.training.config.values import Location
 from stagetune.training.files.output import writing
-from stagetune.training.forecasting.config import Delivery
 from stagetune.training.pipeline.protection import protect_place
 
 _RECEIPT = ".stagetune-delivered"
 """Holds the digest of the weights that we put there. Hidden, so that it is no part of the model as an `init`."""
 
 _WEIGHTS = "model.safetensors"
+
+
+class Delivery(Section):
+    """Folders outside the store that every run copies its models to."""
+
+    tokenizer: Location | None = None
+    predictor: Location | None = None
+    skip_existing: bool = False  # leave a model that another tool put there, instead of moving it aside
+
+    @field_validator("tokenizer", "predictor")
+    @classmethod
+    def _is_local(cls, folder: str | None) -> str | None:
+        if folder and is_url(folder):
+            raise ValueError("name a folder on this machine")
+        return folder
 
 
 def deliver(model: Path, wanted: Delivery, config: Config | None = None) -> list[str]:

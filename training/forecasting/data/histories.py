@@ -1,0 +1,96 @@
+"""What a forecaster is given: symbols' bars up to an origin, and the times to forecast."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from stagetune.training.engine.randomness import derive_seed
+from stagetune.training.forecasting.data.series import Floats, Rows, Series
+from stagetune.training.forecasting.data.times import Times
+
+
+@dataclass(frozen=True)
+class History:
+    symbol: str
+    times: Times
+    values: Floats
+    future: Times
+
+    @property
+    def identity(self) -> int:
+        """Decides the random draws, so that they are the same whatever else is forecast beside it."""
+        return derive_seed(self.symbol, int(self.times[-1].astype("datetime64[us]").astype(np.int64)))
+
+    def last(self, count: int) -> Self:
+        return replace(self, times=self.times[-count:], values=self.values[-count:])
+
+
+@dataclass(frozen=True, eq=False)
+class Histories:
+    """Many origins may share one series, so that work on it is done once. Nothing may read it past an origin."""
+
+    series: Sequence[Series]
+    """For each history."""
+
+    rows: Rows
+    """Of each origin, in its series."""
+
+    future: Times
+    """[history, step]."""
+
+    made: dict[Any, Any] = field(default_factory=dict, init=False)
+    """What `once` has computed from them."""
+
+    @classmethod
+    def at_ends(cls, series: Sequence[Series], future: Times) -> Self:
+        return cls(series, np.array([len(own) - 1 for own in series]), future)
+
+    @classmethod
+    def within(cls, series: Series, rows: Rows, steps: int) -> Self:
+        """One symbol's, for the bars that followed. Past its end, the last time repeats."""
+        return cls([series] * len(rows), rows, series.times.take(rows[:, None] + np.arange(1, steps + 1), mode="clip"))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __iter__(self) -> Iterator[History]:
+        for series, row, future in zip(self.series, self.rows, self.future, strict=True):
+            yield History(series.symbol, series.times[: row + 1], series.values[: row + 1], future)
+
+    def __getitem__(self, places: Sequence[int] | Rows) -> Self:
+        return replace(
+            self, series=[self.series[place] for place in places], rows=self.rows[places], future=self.future[places]
+        )
+
+    @property
+    def steps(self) -> int:
+        return int(self.future.shape[1])
+
+    @property
+    def symbols(self) -> list[str]:
+        return [series.symbol for series in self.series]
+
+    @property
+    def origins(self) -> Times:
+        return np.array([series.times[row] for series, row in zip(self.series, self.rows, strict=True)], "M8[us]")
+
+    @property
+    def last_closes(self) -> Floats:
+        return np.array([series.close[row] for series, row in zip(self.series, self.rows, strict=True)])
+
+    def outcomes(self, values_of: Callable[[Series], Floats]) -> Floats:
+        """[history, step]: what followed. For fitting and scoring only."""
+        outcomes = np.empty(self.future.shape)
+        for series, places in self.by_series():
+            outcomes[places] = values_of(series)[self.rows[places, None] + np.arange(1, self.steps + 1)]
+        return outcomes
+
+    def by_series(self) -> Iterator[tuple[Series, Rows]]:
+        """Each series, and the places of its histories."""
+        places = defaultdict(list)
+        for place, series in enumerate(self.series):
+            places[series].append(place)
+        return ((series, np.array(own)) for series, own in places.items())
