@@ -15,7 +15,7 @@ from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
 from stagetune.deployments.pages import wording
-from stagetune.deployments.pages.chart import chart_of
+from stagetune.deployments.pages.chart import versions_chart
 from stagetune.deployments.pages.forecasts import Forecasts
 from stagetune.deployments.pages.overview import Overview
 from stagetune.tasks.runtime.prefect.page_links import ROOT, page_path
@@ -80,7 +80,7 @@ class _Pages:
     def config(self, name: str) -> str:
         overview = self._overview(name)
         outlook = self._forecasts.outlook(overview.recipe, overview.config)
-        return self._render("config", it=overview, chart=chart_of(overview.rows), outlook=outlook)
+        return self._render("config", it=overview, chart=versions_chart(overview), outlook=outlook)
 
     def record(self, name: str) -> str:
         overview = self._overview(name)

@@ -1,57 +1,44 @@
-"""Where the marks of the versions' chart go, in percent, so that its text keeps its size on any screen."""
+"""The chart of a config's versions."""
 
-from dataclasses import dataclass
+from stagetune.deployments.pages.overview import Overview
+from stagetune.training.pipeline.panel import ACCENT, INK, MUTED, Panel, figure, png
 
-from stagetune.training.report.versions import VersionRow
-
-_MOST_LABELS = 10
 _MOST_VERSIONS = 60
 
 
-@dataclass(frozen=True)
-class Mark:
-    row: VersionRow
-    x: float
-    y: float
-    whisker: tuple[float, float] | None
-    is_labelled: bool
+def versions_chart(overview: Overview) -> Panel | None:
+    """Their skill where the recipe measures it, or else the metric that decides promotion."""
+    from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-
-@dataclass(frozen=True)
-class Chart:
-    is_skill: bool
-    """If not, it shows the deciding metric itself."""
-
-    marks: list[Mark]
-    ticks: dict[str, float]
-    zero: float | None
-
-
-def chart_of(rows: list[VersionRow]) -> Chart | None:
-    from matplotlib.ticker import MaxNLocator
-
-    is_skill = any(row.skill is not None for row in rows)
-    values = ((row, row.skill if is_skill else row.value) for row in reversed(rows[:_MOST_VERSIONS]))
+    is_skill = any(row.skill is not None for row in overview.rows)
+    values = ((row, row.skill if is_skill else row.value) for row in overview.rows[:_MOST_VERSIONS])
     if not (points := [(row, value) for row, value in values if value is not None]):
         return None
-    ends = [end for row, value in points for end in (value, *(row.skill_interval or ()))] + [0.0] * is_skill
-    margin = 0.06 * ((max(ends) - min(ends)) or abs(ends[0]) or 0.1)
-    low, high = min(ends) - margin, max(ends) + margin
+    kinds = {
+        "live": ([(row, value) for row, value in points if row.is_served], {"ms": 15, "alpha": 0.2, "color": ACCENT}),
+        "passed the gate": ([(row, value) for row, value in points if row.passed], {"color": ACCENT}),
+        "did not": ([(row, value) for row, value in points if not row.passed], {"color": MUTED, "mfc": "white"}),
+    }
+    with figure(width=min(9, 4 + len(points) / 4), height=2.2) as drawing:
+        axes = drawing.subplots()
+        for row, _ in points:
+            if row.skill_interval:
+                axes.vlines(row.version.number, *row.skill_interval, color=MUTED)
+        for label, (own, style) in kinds.items():
+            axes.plot([row.version.number for row, _ in own], [value for _, value in own], "o", label=label, **style)
+        axes.set(xlabel="version", xlim=(points[-1][0].version.number - 0.5, points[0][0].version.number + 0.5))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.margins(y=0.12)
+        if is_skill:
+            axes.axhline(0, color=INK, linestyle="--", linewidth=0.8)
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
+        drawing.legend(loc="outside upper left", ncols=len(kinds))
+        return Panel("The versions, oldest first", _caption(overview, is_skill), png=png(drawing))
 
-    def y(value: float) -> float:
-        return round(100 * (high - value) / (high - low), 2)
 
-    every = -(-len(points) // _MOST_LABELS)
-    marks = [
-        Mark(
-            row,
-            x=round(100 * (place + 0.5) / len(points), 2),
-            y=y(value),
-            whisker=(y(row.skill_interval[0]), y(row.skill_interval[1])) if row.skill_interval else None,
-            is_labelled=(len(points) - 1 - place) % every == 0,
-        )
-        for place, (row, value) in enumerate(points)
-    ]
-    ticks = [round(tick, 12) + 0.0 for tick in MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(low, high)]
-    labels = {f"{100 * tick:g}%" if is_skill else f"{tick:g}": y(tick) for tick in ticks if low <= tick <= high}
-    return Chart(is_skill, marks, labels, y(0) if is_skill else None)
+def _caption(overview: Overview, is_skill: bool) -> str:
+    if is_skill:
+        shown = f"Skill over {overview.recipe.baseline_label}, with its 90% interval; higher is better."
+    else:
+        shown = f"{overview.metric.label}; {'higher' if overview.metric.higher_is_better else 'lower'} is better."
+    return f"{shown} Each is on its own held-out data; the gate compares two versions on the same."

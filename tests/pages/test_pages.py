@@ -199,7 +199,7 @@ def test_the_live_forecast_and_its_record_agree_with_score(forecasting):
 MEASURES = """() => ({
     beyond: [...document.querySelectorAll("html, td, .scroll:has(table)")]
         .filter(e => e.scrollWidth > e.clientWidth + 1),
-    labels: [...document.querySelectorAll(".plot svg[viewBox]")].map(e => 15 * e.clientWidth / e.viewBox.baseVal.width),
+    labels: [...document.querySelectorAll(".plot img")].map(e => 15 * e.getBoundingClientRect().width / e.naturalWidth),
 })"""
 
 
