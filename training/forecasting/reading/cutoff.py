@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.reading.cells.ambiguity import BadCell, StartOver
 from stagetune.training.forecasting.reading.cells.times import UNREAD, TimeReader
 from stagetune.training.forecasting.reading.containers.table import RawTable
@@ -35,7 +34,7 @@ def _first_rows(table: RawTable, layout: TableLayout, reader: TimeReader, cutoff
             try:
                 times = reader.read_row_times(batch.columns, layout.columns.when)
             except BadCell as error:
-                raise InputError(error.cause, place=batch.place(error.row), fix=error.fix) from None
+                raise error.at(batch.place) from None
             wanted = np.flatnonzero((times != UNREAD) & (times <= cutoff))[: len(layout.sample) - len(rows)]
             rows += zip(*(texts(column.take(wanted)) for column in batch.columns.values()), strict=True)
             if len(rows) == len(layout.sample):

@@ -28,11 +28,10 @@ from stagetune.training.forecasting.reading.pieces import (
     width_of,
 )
 from stagetune.training.forecasting.reading.rules.mending import judge
-from stagetune.training.forecasting.reading.rules.nights import true_times
-from stagetune.training.forecasting.reading.rules.quality import RULES, Values
-from stagetune.training.forecasting.reading.rules.trading_dates import are_midnights_in_utc, trading_dates
+from stagetune.training.forecasting.reading.rules.quality import FACTOR, OFFSET, RULES, Values
+from stagetune.training.forecasting.reading.rules.trading_dates import are_midnights_in_utc, trading_dates, true_times
 from stagetune.training.forecasting.reading.settings import FIELDS, Reading
-from stagetune.training.forecasting.reading.spill import FACTOR, OFFSET, Parsed, ParsedTable
+from stagetune.training.forecasting.reading.spill import Parsed, ParsedTable
 
 _Read = Callable[[], Iterator[Values]]
 _ENOUGH_TO_JUDGE = 10

@@ -53,7 +53,7 @@ def _read(column: Any, places: list[str], name: str, settings: Reading) -> Times
         except StartOver:
             continue
         except BadCell as error:
-            raise InputError(error.cause, place=places[error.row], fix=error.fix) from None
+            raise error.at(places.__getitem__) from None
     if len(unread := np.flatnonzero(times == UNREAD)):
         raise InputError(f"{shown(column[unread[0]].as_py())} is not a time", place=places[unread[0]], fix=fix)
     if ambiguity := reader.ambiguity():

@@ -69,12 +69,12 @@ class Parser:
         done: dict[int, Parsed] = {}
         undecided: dict[int, AmbiguousDates] = {}
 
-        def tick() -> None:
+        def report() -> None:
             progress(len(done), len(wanted))
 
         for number, unit in enumerate(wanted):
             try:
-                done[number] = self._parse(unit, self._settings, tick)
+                done[number] = self._parse(unit, self._settings, report)
             except AmbiguousDates as error:
                 undecided[number] = error.with_traceback(None)
         # A dump of the first days of a month cannot show its date order, but the dumps beside it can.
@@ -85,7 +85,7 @@ class Parser:
             if len(orders) != 1:
                 raise doubt
             done[number] = self._parse(
-                wanted[number], self._settings.model_copy(update={"date_order": orders[0]}), tick
+                wanted[number], self._settings.model_copy(update={"date_order": orders[0]}), report
             )
         return [done[number] for number in range(len(wanted))]
 
@@ -95,14 +95,14 @@ class Parser:
     def _path(self, unit: ParseUnit, settings: Reading) -> Path:
         return self._folder / f"{digest_json([READER_VERSION, unit.name, _digests(unit), vars(settings)])}.bars"
 
-    def _parse(self, unit: ParseUnit, settings: Reading, tick: Callable[[], None]) -> Parsed:
+    def _parse(self, unit: ParseUnit, settings: Reading, on_progress: Callable[[], None]) -> Parsed:
         path = self._path(unit, settings)
         if all(_digests(unit)) and (remembered := self._parsed.get(path) or load(path)):
-            tick()
+            on_progress()
             return remembered
         try:
             with path.open("wb") as stream:
-                spill = Spill(stream, tick)
+                spill = Spill(stream, on_progress)
                 parsed = _read_tables(unit, settings, spill)
                 for file in unit.files:
                     _check_unchanged(file)

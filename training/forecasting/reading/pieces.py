@@ -11,18 +11,8 @@ from numpy.typing import NDArray
 
 from stagetune.training.forecasting.data.zones import offsets_in
 from stagetune.training.forecasting.reading.instruments import name_instruments
-from stagetune.training.forecasting.reading.rules.quality import Values
-from stagetune.training.forecasting.reading.spill import (
-    FACTOR,
-    OFFSET,
-    PART,
-    WORD_BYTES,
-    Form,
-    Parsed,
-    ParsedTable,
-    RowRun,
-    Spill,
-)
+from stagetune.training.forecasting.reading.rules.quality import FACTOR, OFFSET, Values
+from stagetune.training.forecasting.reading.spill import PART, WORD_BYTES, Form, Parsed, ParsedTable, RowRun, Spill
 from stagetune.training.forecasting.reading.symbols import name_tables
 
 Piece = tuple[Path, RowRun]
@@ -62,7 +52,7 @@ def find_pieces(parsed: Sequence[Parsed]) -> tuple[dict[str, list[Piece]], dict[
         # A file for each day: copied into long runs first, or every bar would be a piece of its own.
         joined = Parsed(parsed[0].path.with_name(f"regrouped-{number}"), [ParsedTable("", {})])
         with joined.path.open("wb") as stream:
-            spill = Spill(stream, lambda: None)
+            spill = Spill(stream)
             for file, table in group:
                 _copy(file.path, *runs_of(file, table), spill, form.width)
             spill.finish_table(joined.tables[0])

@@ -21,9 +21,6 @@ UNNAMED = ""
 PART = "\x1f"
 """In a symbol's label: comes before each of its series, exchange and so on."""
 
-FACTOR, OFFSET = 6, 7
-"""Columns after a bar's six values: what adjusts its prices, and its offset from UTC where a table has several."""
-
 WORD_BYTES = 8
 _RUN_BYTES = 32
 _GROUP_ROWS = 1 << 20
@@ -96,7 +93,7 @@ class Parsed:
 
 
 class Spill:
-    def __init__(self, stream: IO[bytes], on_progress: Callable[[], None]) -> None:
+    def __init__(self, stream: IO[bytes], on_progress: Callable[[], None] = lambda: None) -> None:
         self._stream = stream
         self._on_progress = on_progress
         self._start = self._sum_at_start = 0

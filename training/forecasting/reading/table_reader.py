@@ -17,23 +17,23 @@ from stagetune.training.forecasting.reading.cells.numbers import NumberReader, c
 from stagetune.training.forecasting.reading.cells.times import UNREAD, TimeReader
 from stagetune.training.forecasting.reading.containers.table import Batch, RawTable
 from stagetune.training.forecasting.reading.cutoff import ALL_LATER, first_rows_until
-from stagetune.training.forecasting.reading.labels import Labels
-from stagetune.training.forecasting.reading.last_line import is_cut
+from stagetune.training.forecasting.reading.instruments import Labels
 from stagetune.training.forecasting.reading.layout.evidence import cells
 from stagetune.training.forecasting.reading.layout.header import find_layout
 from stagetune.training.forecasting.reading.layout.names import key
 from stagetune.training.forecasting.reading.layout.table_layout import PriceColumns, TableLayout
 from stagetune.training.forecasting.reading.results import is_results
 from stagetune.training.forecasting.reading.rules.adjusting import factors_of
+from stagetune.training.forecasting.reading.rules.last_line import is_cut
 from stagetune.training.forecasting.reading.rules.quality import (
     NEEDS_A_LOOK,
+    OFFSET,
     Values,
-    refuse_misread,
     repaired,
     with_signs_undone,
 )
 from stagetune.training.forecasting.reading.settings import FIELDS, PRICES, Reading
-from stagetune.training.forecasting.reading.spill import OFFSET, UNNAMED, Form, ParsedTable, Spill
+from stagetune.training.forecasting.reading.spill import UNNAMED, Form, ParsedTable, Spill
 
 _DIGITS = re.compile(r"\d+")
 _THOUSANDS, _DECIMAL_COMMA = re.compile(r"[1-9]\d{0,2},\d{3}"), re.compile(r",\d\d?$")
@@ -126,7 +126,7 @@ class _TableReader:
                 try:
                     self._read_batch(batch)
                 except BadCell as error:
-                    raise InputError(error.cause, place=batch.place(error.row), fix=error.fix) from None
+                    raise error.at(batch.place) from None
         header = ",".join(map(key, layout.names)) or str(layout.width)
         if cell := self._numbers.ambiguity():
             cause = f"{shown(cell)} could have a decimal mark or a thousands mark, and no other number shows which"
@@ -165,7 +165,7 @@ class _TableReader:
         self._spill.finish_table(parsed)
         if self._has_later and not parsed.rows:
             parsed.passed_over = ALL_LATER
-        refuse_misread(parsed)
+        _refuse_misread(parsed)
         return parsed
 
     def _place_of(self, cell: str) -> str:
@@ -285,3 +285,16 @@ class _TableReader:
         except pa.ArrowException:
             cause = f"{self._layout.name(column)} holds {columns[column].type} values, not numbers"
             raise BadCell(0, cause, f"name the right column with data.columns: {{{role}: NAME}}") from None
+
+
+def _refuse_misread(table: ParsedTable) -> None:
+    """A flaw in most bars is a flaw of the columns."""
+    most = {rule for rule, count in table.counts.items() if table.rows >= 10 and 2 * count > table.rows}
+    fix = "correct the header, or say which column is which with data.columns"
+    if "high_below_low" in most:
+        cause = f"the high is below the low in most bars, so {table.columns['high']} is probably not the high"
+        raise InputError(cause, place=table.name, fix=fix)
+    if "outside_high_low" in most:
+        names = ", ".join(table.columns[role] for role in PRICES)
+        cause = f"most bars open or close outside their own range, so {names} do not belong together"
+        raise InputError(cause, place=table.name, fix=f"{fix}; data.adjust applies an adjusted close to all four")

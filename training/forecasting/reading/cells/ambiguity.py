@@ -3,7 +3,9 @@
 Files are streamed, so reading goes ahead on a guess. If a later cell proves the guess wrong, the table is read again.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
+
+from stagetune.training.base.errors import InputError
 
 
 class StartOver(Exception):
@@ -11,13 +13,16 @@ class StartOver(Exception):
 
 
 class BadCell(Exception):
-    """Becomes an InputError once the row's place is known."""
+    """Raised where only the row's number is known."""
 
     def __init__(self, row: int, cause: str, fix: str) -> None:
         super().__init__(cause)
         self.row = row
         self.cause = cause
         self.fix = fix
+
+    def at(self, place: Callable[[int], str]) -> InputError:
+        return InputError(self.cause, place=place(self.row), fix=self.fix)
 
 
 class Convention:

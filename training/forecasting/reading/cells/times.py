@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -30,9 +31,8 @@ from stagetune.training.forecasting.reading.cells.numeric_times import (
     epochs,
     within_range,
 )
-from stagetune.training.forecasting.reading.layout.table_layout import TimeColumns
 
-__all__ = ["UNREAD", "TimeReader"]
+__all__ = ["UNREAD", "TimeColumns", "TimeReader"]
 
 _Zoned = tuple[Micros, NDArray[np.intp] | int]
 """Times as they are written, and the number of each one's zone, or of all."""
@@ -44,6 +44,19 @@ _SPREADSHEET_1970 = 25569
 _NUMBER = r"^(-?[1-9]\d{0,18}(\.\d+)?|\d\.\d{9,}[eE]\+?\d\d?)$"
 _SHORT_YEAR = re.compile(r"^(?:民國)?(\d\d[/.年-])")
 _DAY_AND_CLOCK = r"^(?P<day>[^:]{6,}?)[ T_]+(?P<clock>\d\d?:.*|\d\d?[ -]?[AP]M|\d{6}(?:\D.*)?)$"
+
+
+@dataclass(frozen=True)
+class TimeColumns:
+    date: tuple[int, ...]
+    """One column, or those of the year, month, day and perhaps hour and minute."""
+
+    clock: int | None = None
+    utc: bool = False
+
+    @property
+    def columns(self) -> list[int]:
+        return [*self.date] if self.clock is None else [*self.date, self.clock]
 
 
 class TimeReader:

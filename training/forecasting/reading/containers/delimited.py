@@ -31,7 +31,7 @@ from stagetune.training.files.text import count_lines, utf8_blocks
 from stagetune.training.forecasting.reading.cells.ambiguity import shown
 from stagetune.training.forecasting.reading.cells.dates import looks_like_time
 from stagetune.training.forecasting.reading.cells.numbers import count_numbers, is_number
-from stagetune.training.forecasting.reading.containers.table import HEAD_ROWS, Batch, FastMark, padded, text_batch
+from stagetune.training.forecasting.reading.containers.table import HEAD_ROWS, Batch, FastMark, text_batch
 from stagetune.training.forecasting.reading.layout.table_layout import Row, TableLayout
 
 LONGEST_LINE = 4 << 20
@@ -173,7 +173,7 @@ class Delimited:
         for number, row in self._rows(io.StringIO(block.decode(), newline="\n"), line):
             if row:
                 lines.append(number)
-                rows.append(self._fitted(row, number, layout))
+                rows.append(self._checked(row, number, layout))
         return text_batch(rows, layout, lambda row: self._at(lines[row]))
 
     def _rows(self, lines: Iterable[str], first: int) -> Iterator[tuple[int, list[str]]]:
@@ -185,7 +185,7 @@ class Delimited:
                 raise InputError(OPEN_QUOTE, place=self._at(line), fix=QUOTE_FIX)
             yield line, row
 
-    def _fitted(self, row: list[str], line: int, layout: TableLayout) -> Row:
+    def _checked(self, row: list[str], line: int, layout: TableLayout) -> Row:
         """A bar with too few or too many cells may have its numbers in the wrong columns, or cut short."""
         width = layout.width
         if len(row) == width:
@@ -204,7 +204,7 @@ class Delimited:
                     place=self._at(line),
                     fix="correct or remove the line; a file that ends this way was probably cut short",
                 )
-        return padded(row, width)
+        return row
 
 
 def _first_lines(block: bytes) -> list[str]:

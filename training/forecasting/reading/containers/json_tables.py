@@ -10,14 +10,7 @@ from typing import IO, Any, NamedTuple
 from stagetune.training.files.packing import Member
 from stagetune.training.files.records import read_records
 from stagetune.training.forecasting.reading.cells.dates import looks_like_time
-from stagetune.training.forecasting.reading.containers.table import (
-    BATCH_ROWS,
-    HEAD_ROWS,
-    Batch,
-    FastMark,
-    padded,
-    text_batch,
-)
+from stagetune.training.forecasting.reading.containers.table import BATCH_ROWS, HEAD_ROWS, Batch, FastMark, text_batch
 from stagetune.training.forecasting.reading.layout.names import recognise
 from stagetune.training.forecasting.reading.layout.table_layout import Row, TableLayout
 
@@ -54,7 +47,7 @@ class JsonTable:
 
     def batches(self, layout: TableLayout, fast_mark: FastMark) -> Generator[Batch, None, None]:
         for start in range(len(layout.above), len(self.rows), BATCH_ROWS):
-            rows = [padded(row, layout.width) for row in self.rows[start : start + BATCH_ROWS]]
+            rows = self.rows[start : start + BATCH_ROWS]
             yield text_batch(rows, layout, lambda row, start=start: self.place(start + row))  # type: ignore[misc]
 
 

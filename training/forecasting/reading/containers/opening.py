@@ -4,13 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import IO
 
 from stagetune.training.base.errors import InputError
-from stagetune.training.files.packing import (
-    Readable,
-    first_bytes,
-    plain_name,
-    random_access,
-    unpacked,
-)
+from stagetune.training.files.packing import Readable, first_bytes, plain_name, random_access, unpacked
 from stagetune.training.files.records import PARQUET_START
 from stagetune.training.forecasting.reading.containers.delimited import Delimited
 from stagetune.training.forecasting.reading.containers.json_tables import JsonTable, json_tables

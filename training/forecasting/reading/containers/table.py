@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
-from stagetune.training.forecasting.reading.layout.table_layout import Row, TableLayout
+from stagetune.training.forecasting.reading.layout.table_layout import Row, TableHead, TableLayout, fitted
 
 HEAD_ROWS = 200
 BATCH_ROWS = 1 << 16
@@ -27,34 +27,15 @@ class Batch:
     """Its last row ends a text file without a line end, so it may have been cut short."""
 
 
-class RawTable(Protocol):
-    name: str
-
+class RawTable(TableHead, Protocol):
     symbol: str | None
     """Of all its bars, if the file says so outside the table."""
-
-    head: Sequence[Row]
-    """The first rows as text, with any titles and header."""
-
-    has_names: bool
-    """True if the first row is known to be the only header."""
-
-    separator: str
-    """Empty if it is not a text file."""
-
-    def place(self, row: int) -> str:
-        """Where a row of `head` is."""
 
     def batches(self, layout: TableLayout, fast_mark: FastMark) -> Generator[Batch, None, None]:
         """Everything after the header. It can be asked for again."""
 
 
-def padded(row: Row, width: int) -> Row:
-    return [*row, *[""] * (width - len(row))]
-
-
 def text_batch(rows: Sequence[Row], layout: TableLayout, place: Callable[[int], str]) -> Batch:
-    """From rows that are at least as wide as the layout needs."""
-    return Batch(
-        {column: pa.array([row[column] for row in rows], pa.string()) for column in layout.columns.used}, place
-    )
+    rows = [fitted(row, layout.width) for row in rows]
+    columns = {column: pa.array([row[column] for row in rows], pa.string()) for column in layout.columns.used}
+    return Batch(columns, place)

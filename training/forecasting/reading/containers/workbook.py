@@ -8,15 +8,8 @@ from itertools import islice
 from typing import IO, Any
 
 from stagetune.training.base.errors import InputError
-from stagetune.training.forecasting.reading.containers.table import (
-    BATCH_ROWS,
-    HEAD_ROWS,
-    Batch,
-    FastMark,
-    padded,
-    text_batch,
-)
-from stagetune.training.forecasting.reading.layout.table_layout import Row, TableLayout
+from stagetune.training.forecasting.reading.containers.table import BATCH_ROWS, HEAD_ROWS, Batch, FastMark, text_batch
+from stagetune.training.forecasting.reading.layout.table_layout import Row, TableLayout, fitted
 
 
 class Sheet:
@@ -32,7 +25,7 @@ class Sheet:
         sheet.reset_dimensions()  # some writers record a wrong size
         rows = self._take(sheet.iter_rows(values_only=True), HEAD_ROWS)
         width = max(map(len, rows), default=0)
-        self.head: Sequence[Row] = [padded(row, width) for row in rows]
+        self.head: Sequence[Row] = [fitted(row, width) for row in rows]
 
     def place(self, row: int) -> str:
         return f"{self._place}, row {row + 1}"
@@ -41,8 +34,7 @@ class Sheet:
         source = self._sheet.iter_rows(values_only=True)
         done = len(self._take(source, len(layout.above)))
         while rows := self._take(source, max(1, 8 * BATCH_ROWS // layout.width)):
-            whole = [padded(row, layout.width) for row in rows]
-            yield text_batch(whole, layout, lambda row, done=done: self.place(done + row))  # type: ignore[misc]
+            yield text_batch(rows, layout, lambda row, done=done: self.place(done + row))  # type: ignore[misc]
             done += len(rows)
 
     def _take(self, source: Iterator[Sequence[object]], count: int) -> list[list[str]]:

@@ -10,12 +10,11 @@ from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.reading.cells.ambiguity import shown
 from stagetune.training.forecasting.reading.cells.dates import looks_like_time, parse_clock
 from stagetune.training.forecasting.reading.cells.numbers import count_numbers, is_blank, is_number, tidy
-from stagetune.training.forecasting.reading.containers.table import RawTable
 from stagetune.training.forecasting.reading.layout.adjusted import with_adjustments
 from stagetune.training.forecasting.reading.layout.headerless import columns_by_content
 from stagetune.training.forecasting.reading.layout.names import CURRENCIES, Meaning, key, recognise
 from stagetune.training.forecasting.reading.layout.roles import CHOSEN, columns_by_name
-from stagetune.training.forecasting.reading.layout.table_layout import Row, TableLayout
+from stagetune.training.forecasting.reading.layout.table_layout import Row, TableHead, TableLayout, fitted
 from stagetune.training.forecasting.reading.settings import FIELDS, OFF, PRICES, Role
 
 Chosen = Mapping[Role, int | str]
@@ -23,14 +22,14 @@ _SYMBOL_ROWS = ("ticker", "tickers", "symbol", "symbols")
 _EXTRA_HEADER_ROWS = 3
 
 
-def find_layout(table: RawTable, chosen: Chosen, head: Sequence[Row] | None = None) -> TableLayout:
+def find_layout(table: TableHead, chosen: Chosen, head: Sequence[Row] | None = None) -> TableLayout:
     """`chosen` is `data.columns`. `head` stands in for the table's first rows."""
     off = [role for role, choice in chosen.items() if choice == OFF]
     layout = _find(table, head or table.head, {role: choice for role, choice in chosen.items() if role not in off})
     return replace(layout, columns=layout.columns.without(off)) if off else layout
 
 
-def _find(table: RawTable, rows: Sequence[Row], chosen: Chosen) -> TableLayout:
+def _find(table: TableHead, rows: Sequence[Row], chosen: Chosen) -> TableLayout:
     header = 0 if table.has_names else _find_header(rows, chosen)
     first_bar = next((index for index, row in enumerate(rows) if _is_bar(row)), None) if header is None else None
     try:
@@ -134,7 +133,7 @@ def _sample(rows: Sequence[Row]) -> tuple[int, list[Row]]:
     return width, sample
 
 
-def _with_header(table: RawTable, rows: Sequence[Row], header: int, chosen: Chosen) -> TableLayout:
+def _with_header(table: TableHead, rows: Sequence[Row], header: int, chosen: Chosen) -> TableLayout:
     start = header + 1
     while not table.has_names and start < min(len(rows), header + 1 + _EXTRA_HEADER_ROWS):
         if not _continues_header(rows[start]):
@@ -142,11 +141,11 @@ def _with_header(table: RawTable, rows: Sequence[Row], header: int, chosen: Chos
         start += 1
     width, sample = _sample(rows[start:])
     names = _aligned(list(_cells(rows[header])), sample, table.separator)
-    others = [_fitted(row, len(names)) for row in (*rows[header + 1 : start], *rows[max(0, header - 2) : header][::-1])]
+    others = [fitted(row, len(names)) for row in (*rows[header + 1 : start], *rows[max(0, header - 2) : header][::-1])]
     names, meanings = _joined(names, others, chosen)
     numbered = {role: column for role, choice in chosen.items() for column in _matches(names, choice)[:1]}
-    fitted = sample if width >= len(names) else [_fitted(row, len(names)) for row in sample]
-    columns = columns_by_name(names, meanings, fitted, numbered)
+    whole = sample if width >= len(names) else [fitted(row, len(names)) for row in sample]
+    columns = columns_by_name(names, meanings, whole, numbered)
     if len(columns.series) == 1 and columns.symbol is None:
         close = columns.series[0].columns["close"]
         symbol = next((tidy(row[close]) for row in others if key(row[0]) in _SYMBOL_ROWS and row[close]), None)
@@ -154,7 +153,7 @@ def _with_header(table: RawTable, rows: Sequence[Row], header: int, chosen: Chos
             symbol = None if _is_a_unit(others[0][close]) else tidy(others[0][close])
         if symbol and all(row[column] == row[close] for row in others[:1] for column in columns.numbers):
             columns = replace(columns, series=[replace(columns.series[0], symbol=symbol)])
-    columns = with_adjustments(columns, _spread(names), [_spread(row) for row in others], fitted, numbered)
+    columns = with_adjustments(columns, _spread(names), [_spread(row) for row in others], whole, numbered)
     if width <= columns.used[-1]:
         width, sample = len(names), []
     return TableLayout(columns, names, rows[:start], sample, width)
@@ -162,10 +161,6 @@ def _with_header(table: RawTable, rows: Sequence[Row], header: int, chosen: Chos
 
 def _is_a_unit(cell: str) -> bool:
     return not key(cell) or key(cell) in CURRENCIES or not re.fullmatch(r"[A-Z0-9^.=:/&_-]+", tidy(cell))
-
-
-def _fitted(row: Row, width: int) -> Row:
-    return row if len(row) == width else [*row[:width], *[""] * (width - len(row))]
 
 
 def _aligned(names: list[str], sample: Sequence[Row], separator: str) -> list[str]:

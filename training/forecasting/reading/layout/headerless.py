@@ -7,13 +7,9 @@ from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.reading.cells.ambiguity import shown
 from stagetune.training.forecasting.reading.cells.dates import looks_like_time, parse_moment
 from stagetune.training.forecasting.reading.cells.numbers import is_number, tidy
+from stagetune.training.forecasting.reading.cells.times import TimeColumns
 from stagetune.training.forecasting.reading.layout.evidence import are_bars, cells, is_worth, share_of_bars, values
-from stagetune.training.forecasting.reading.layout.table_layout import (
-    ColumnRoles,
-    PriceColumns,
-    Row,
-    TimeColumns,
-)
+from stagetune.training.forecasting.reading.layout.table_layout import ColumnRoles, PriceColumns, Row
 from stagetune.training.forecasting.reading.layout.time_columns import holds_clocks
 from stagetune.training.forecasting.reading.settings import FIELDS, PRICES, Role
 

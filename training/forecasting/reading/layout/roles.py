@@ -1,12 +1,14 @@
 """Chooses among named columns. Where names leave a choice, the first bars decide."""
 
+import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from itertools import combinations
 
 from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.reading.cells.dates import looks_like_time
 from stagetune.training.forecasting.reading.cells.numbers import is_number
-from stagetune.training.forecasting.reading.layout.evidence import cells
+from stagetune.training.forecasting.reading.layout.evidence import cells, share_of_bars, values
 from stagetune.training.forecasting.reading.layout.names import (
     CURRENCIES,
     IDENTITY,
@@ -15,13 +17,7 @@ from stagetune.training.forecasting.reading.layout.names import (
     key,
     variant_kind,
 )
-from stagetune.training.forecasting.reading.layout.other_tables import not_bars
-from stagetune.training.forecasting.reading.layout.table_layout import (
-    ColumnRoles,
-    PriceColumns,
-    Row,
-    missing,
-)
+from stagetune.training.forecasting.reading.layout.table_layout import ColumnRoles, PriceColumns, Row, missing
 from stagetune.training.forecasting.reading.layout.time_columns import find_time_columns
 from stagetune.training.forecasting.reading.layout.volumes import volume_and_amount, with_unnamed_volume
 from stagetune.training.forecasting.reading.settings import FIELDS, PRICES, Role
@@ -31,6 +27,8 @@ CHOSEN = -1
 
 _VERSIONS = ("mid", "bid", "b", "ask", "a", "usd", "adj", "adjusted", "qfq", "hfq", "前复权", "后复权")
 """Where several sets of prices are of one symbol, the first of these is read."""
+_OF_A_TRADE = re.compile(r"side|(last|trade)?(size|qty|quantity)|(agg)?trade?id|.*buyermaker|tickdirection|买卖.*")
+_MOST_TRIED = 12
 
 
 def columns_by_name(
@@ -118,8 +116,8 @@ def _single_series(names: Row, found: Candidates, sample: Sequence[Row], chosen:
         elif candidates:
             columns[role] = candidates[0]
     if absent := [role for role in PRICES if role not in columns]:
-        raise not_bars(names, sample, absent) or missing(absent, names)
-    _refuse_rivals(names, columns, sample, chosen)
+        raise _other_market_data(names, sample, absent) or missing(absent, names)
+    _refuse_second_set(names, columns, sample, chosen)
     volume, amount, in_quote = volume_and_amount(names, found, sample, version or "", columns)
     for role, column in (("volume", chosen.get("volume", volume)), ("amount", chosen.get("amount", amount))):
         if column is not None:
@@ -127,15 +125,47 @@ def _single_series(names: Row, found: Candidates, sample: Sequence[Row], chosen:
     return PriceColumns(columns, volume_in_quote=in_quote or "amount" in chosen)
 
 
-def _refuse_rivals(names: Row, prices: Mapping[str, int], sample: Sequence[Row], chosen: Mapping[Role, int]) -> None:
+def _refuse_second_set(
+    names: Row, prices: Mapping[str, int], sample: Sequence[Row], chosen: Mapping[Role, int]
+) -> None:
     """A repeated column is harmless. A second set of other prices under the same names is not."""
     if all(role in chosen for role in PRICES):
         return
     for column in prices.values():
-        twins = [other for other, name in enumerate(names) if other != column and key(name) == key(names[column])]
-        if all(cells(sample, twin) in ([], cells(sample, column)) for twin in twins):
+        copies = [other for other, name in enumerate(names) if other != column and key(name) == key(names[column])]
+        if all(cells(sample, copy) in ([], cells(sample, column)) for copy in copies):
             return
     raise InputError(
         "the prices appear several times with different values, and nothing says whose they are",
         fix="put a row of symbols above the names, or pick one set by number: data.columns: {open: 2, high: 3, ...}",
+    )
+
+
+def _other_market_data(names: Row, sample: Sequence[Row], absent: Collection[str]) -> InputError | None:
+    """Refuses trades, quotes and closes alone for what they are. `absent` are the prices that no name stands for."""
+    if not {"open", "high", "low"} <= set(absent) or (_holds_bars(sample) if sample else len(names) > 4):
+        return None
+    keys = list(map(key, names))
+    resample = "make bars of them first, as pandas does with resample(...).ohlc()"
+    if any(map(_OF_A_TRADE.fullmatch, keys)) and "close" not in absent:
+        return InputError("these are single trades, not bars", fix=resample)
+    if "price" in keys and not {"amount", "volume"}.isdisjoint(keys):
+        return InputError(
+            "these are single trades or closes alone, not bars", fix=f"export all four prices, or {resample}"
+        )
+    if all(any(side in name for name in keys) for side in ("bid", "ask")):
+        return InputError("these are quotes, not bars", fix=resample)
+    return InputError(
+        "this is a table of closes alone, which is not read: a bar also has an open, a high and a low",
+        fix="export all four prices; if they are here, name them with data.columns: {open: NAME, high: NAME, ...}",
+    )
+
+
+def _holds_bars(sample: Sequence[Row]) -> bool:
+    """Whether, under other names, two columns stay close around two more."""
+    numbers = {c: own[0][0] for c, cell in enumerate(sample[0]) if (own := values(sample[:1], c))}
+    order = sorted((c for c in numbers if not looks_like_time(sample[0][c])), key=numbers.__getitem__)[:_MOST_TRIED]
+    return any(
+        numbers[high] < 1.3 * numbers[low] and share_of_bars(sample, (first, high, low, second)) > 0.9
+        for low, first, second, high in combinations(order, 4)
     )

@@ -3,11 +3,35 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Protocol
 
 from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.reading.cells.ambiguity import shown
+from stagetune.training.forecasting.reading.cells.times import TimeColumns
 
 Row = Sequence[str]
+
+
+class TableHead(Protocol):
+    """What a layout is worked out from."""
+
+    name: str
+
+    head: Sequence[Row]
+    """The first rows as text, with any titles and header."""
+
+    has_names: bool
+    """True if the first row is known to be the only header."""
+
+    separator: str
+    """Empty if it is not a text file."""
+
+    def place(self, row: int) -> str:
+        """Where a row of `head` is."""
+
+
+def fitted(row: Row, width: int) -> Row:
+    return row if len(row) == width else [*row[:width], *[""] * (width - len(row))]
 
 
 def missing(roles: Sequence[str], names: Row) -> InputError:
@@ -16,19 +40,6 @@ def missing(roles: Sequence[str], names: Row) -> InputError:
     fix = f"say which it is with data.columns: {{{example}}}; a column's number, from 1, also works"
     fix += "" if listed.isascii() else ". If these names are garbled, set data.encoding"
     return InputError(f"no column for {', '.join(roles)} among {listed}", fix=fix)
-
-
-@dataclass(frozen=True)
-class TimeColumns:
-    date: tuple[int, ...]
-    """One column, or those of the year, month, day and perhaps hour and minute."""
-
-    clock: int | None = None
-    utc: bool = False
-
-    @property
-    def columns(self) -> list[int]:
-        return [*self.date] if self.clock is None else [*self.date, self.clock]
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,10 @@ from itertools import pairwise
 from stagetune.training.forecasting.data.times import DAY, HOUR, MINUTE, SECOND
 from stagetune.training.forecasting.reading.cells.dates import looks_like_time, parse_clock, parse_moment
 from stagetune.training.forecasting.reading.cells.numbers import tidy
+from stagetune.training.forecasting.reading.cells.times import TimeColumns
 from stagetune.training.forecasting.reading.layout.evidence import cells
 from stagetune.training.forecasting.reading.layout.names import Candidates, key
-from stagetune.training.forecasting.reading.layout.table_layout import Row, TimeColumns, missing
+from stagetune.training.forecasting.reading.layout.table_layout import Row, missing
 from stagetune.training.forecasting.reading.settings import Role
 
 _UTC = re.compile(r"(utc|gmt)(?![+-])", re.IGNORECASE)

@@ -14,9 +14,8 @@ from stagetune.training.forecasting.reading.rules.not_bars import (
     idle_bars,
     in_long_runs,
 )
-from stagetune.training.forecasting.reading.rules.quality import Values, is_about
+from stagetune.training.forecasting.reading.rules.quality import FACTOR, Values, is_about
 from stagetune.training.forecasting.reading.settings import Reading
-from stagetune.training.forecasting.reading.spill import FACTOR
 
 
 @dataclass

@@ -7,10 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.data.jumps import SPIKE
 from stagetune.training.forecasting.reading.settings import PRICES
-from stagetune.training.forecasting.reading.spill import ParsedTable
 
 NEEDS_A_LOOK = "needs_a_look"
 """Counted beside the rules: bars that only their neighbours can judge."""
@@ -51,6 +49,9 @@ RULES = {
 }
 
 Values = NDArray[np.float64]
+
+FACTOR, OFFSET = 6, 7
+"""Columns after a bar's six values: what adjusts its prices, and its offset from UTC where a table has several."""
 
 
 def repaired(
@@ -121,19 +122,6 @@ def with_signs_undone(columns: Mapping[str, Values], counts: Counter[str]) -> di
 def _is_whole(prices: Values) -> NDArray[np.bool_]:
     whole: NDArray[np.bool_] = (prices[1] >= prices.max(axis=0)) & (prices[2] <= prices.min(axis=0))
     return whole
-
-
-def refuse_misread(table: ParsedTable) -> None:
-    """A flaw in most bars is a flaw of the columns."""
-    most = {rule for rule, count in table.counts.items() if table.rows >= 10 and 2 * count > table.rows}
-    fix = "correct the header, or say which column is which with data.columns"
-    if "high_below_low" in most:
-        cause = f"the high is below the low in most bars, so {table.columns['high']} is probably not the high"
-        raise InputError(cause, place=table.name, fix=fix)
-    if "outside_high_low" in most:
-        names = ", ".join(table.columns[role] for role in PRICES)
-        cause = f"most bars open or close outside their own range, so {names} do not belong together"
-        raise InputError(cause, place=table.name, fix=f"{fix}; data.adjust applies an adjusted close to all four")
 
 
 def is_spike(lowest: Values, highest: Values) -> NDArray[np.bool_]:
