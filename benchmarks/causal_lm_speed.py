@@ -84,7 +84,7 @@ def prepare(start: str, context: int, batch: int, folder: Path) -> Job[Any]:
 def training_job(config: Path) -> Job[Any]:
     """Runs the data stages, and returns the training stage's job."""
     run, folder = run_until("build-buckets", config, {}), config.parent
-    init = run.stages.finetune_predictor.inputs["init"]
+    init = run.plan.stages(None).finetune_predictor.inputs["init"]
     assert isinstance(init, Source)
     roles = {"tokens": "finetune-tokenizer", "buckets": "build-buckets"}
     inputs = {role: run.plan.store.artifacts.open(run.done[stage]) for role, stage in roles.items()}

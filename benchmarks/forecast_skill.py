@@ -15,6 +15,8 @@ import yaml
 
 from benchmarks.made_up import made_up_bars
 from stagetune.flows.sequential_finetune import train
+from stagetune.tasks.runtime.artifact import Artifact
+from stagetune.tasks.runtime.driver import RunDriver
 from stagetune.tasks.runtime.run import Run
 from stagetune.tasks.validate import validate
 from stagetune.training.engine.world import World, resolve_precision
@@ -38,6 +40,11 @@ _CONFIG = {
     "promote": {"refit": False},
     "predictor": {"init": "scratch:tiny"},
 }
+
+
+def train_and_score(run: Run) -> Artifact:
+    data, buckets, _, model = train(run)
+    return validate(run, data, buckets, model)
 
 
 def in_this_process(spec: Any, emit: Any) -> None:
@@ -70,9 +77,11 @@ def runs(scenario: str, paths: list[Path], seeds: list[int], folder: Path) -> It
 
 
 def measure(config: Path, settings: dict[str, Any]) -> str:
-    run = Run(Plan(*load_config(RECIPES, config, [f"{k}={v}" for k, v in settings.items()])), None, in_this_process)
-    run.walk(lambda walk: validate(walk, train(walk)))
-    folders = {name: run.plan.store.artifacts.open(run.done[name]) for name in ("calibrate", "validate")}
+    run = RunDriver(
+        Plan(*load_config(RECIPES, config, [f"{k}={v}" for k, v in settings.items()])), None, in_this_process
+    )
+    scored = run.execute(train_and_score)
+    folders = {name: run.plan.store.artifacts.open(scored.manifests[name]) for name in ("calibrate", "validate")}
     scores, blend = Scores.read(folders["validate"]), load_card(folders["calibrate"]).blend
     assert blend and scores.baseline and scores.versus_baseline
     ours, walk, volatility = scores.metrics, scores.baseline["pinball"], scores.others["volatility"]["pinball"]

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from benchmarks.made_up import made_up_bars
 from stagetune.flows.sequential_finetune import train
-from stagetune.tasks.runtime.run import Run
+from stagetune.tasks.runtime.driver import RunDriver
 from stagetune.training.engine.memory import keep_freed_memory
 from stagetune.training.engine.world import World
 from stagetune.training.pipeline.job import Event
@@ -56,7 +56,7 @@ def measure(config: Path, init: str, lora: bool) -> str:
     keep_freed_memory()
     plan = Plan(*load_config(RECIPES, config, {"predictor.init": init, "predictor.lora": lora}))
     with suppress(_Trained):
-        Run(plan, None, launch).walk(train)
+        RunDriver(plan, None, launch).execute(train)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     checkpoint = max(file.stat().st_size for file in config.parent.rglob("state.safetensors"))
     step = statistics.median(after - before for before, after in pairwise(steps))

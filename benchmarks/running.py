@@ -5,8 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from stagetune.flows.sequential_finetune import pipeline
-from stagetune.tasks.runtime.preparation import prepare
-from stagetune.tasks.runtime.run import Run
+from stagetune.tasks.runtime.drivers.finetune import prepare
+from stagetune.tasks.runtime.journal import Journal
 from stagetune.training.pipeline.observer import Observer
 from stagetune.training.pipeline.outcome import Outcome
 
@@ -24,8 +24,8 @@ class _StopAfter(Observer):
             raise _Reached
 
 
-def run_until(last: str, config: Path, settings: Mapping[str, object], *observers: Observer) -> Run:
+def run_until(last: str, config: Path, settings: Mapping[str, object], *observers: Observer) -> Journal:
     run = prepare(config, settings, [], [*observers, _StopAfter(last)])
     with suppress(_Reached):
-        run.walk(pipeline)
-    return run
+        run.execute(pipeline)
+    return run.journal

@@ -1,7 +1,5 @@
 """Runs a flow in this process. Whatever becomes of a Prefect server that follows it, it ends as it would alone."""
 
-import logging
-import queue
 import signal
 import sys
 from contextlib import suppress
@@ -11,30 +9,30 @@ from typing import Any
 
 from prefect import tags
 from prefect.client.orchestration import get_client
-from prefect.events.worker import EventsWorker
 from prefect.exceptions import TerminationSignal
 
 from stagetune.deployments.address import login_for, server_urls
 from stagetune.deployments.connection import prefect_settings, problem_with
 from stagetune.flows import body_of, flow_named
-from stagetune.tasks.runtime.prefect.caller import CALLER, Caller
-from stagetune.tasks.runtime.work import Work
+from stagetune.tasks.runtime.driver import Driver
+from stagetune.tasks.runtime.prefect.context import CALLER, Caller
+from stagetune.tasks.runtime.prefect.patches import drop_unsent_events
 from stagetune.training.base.redaction import redact, redact_all
 from stagetune.training.config.overrides import Overrides, parse_overrides
 
 
-def run_locally(flow: str, work: Work, config: str | Path, overrides: Overrides, **others: Any) -> dict[str, Any]:
-    """Returns the work's document. The arguments after `work` are only what a server shows as the parameters."""
+def run_locally(flow: str, driver: Driver, config: str | Path, overrides: Overrides, **others: Any) -> dict[str, Any]:
+    """Returns the driver's document. The arguments after `driver` are only what a server shows as the parameters."""
     shown = [f"{key}={value}" for key, value in parse_overrides(overrides).items()]
     parameters = redact_all({"config": str(Path(config).expanduser().absolute()), "overrides": shown, **others})
     for url in server_urls():
         with prefect_settings(**login_for(url)):
-            if (problem := problem_with(url) or _run_with_server(flow, Caller(work), url, parameters)) is None:
-                return work.document()
+            if (problem := problem_with(url) or _run_with_server(flow, Caller(driver), url, parameters)) is None:
+                return driver.document()
         print(redact(f"The Prefect server at {url} {problem}; running without it."), file=sys.stderr)
     # The flow would start a temporary server that no one can look at: ten seconds, and an orphan after kill -9.
-    work.walk(body_of(flow))
-    return work.document()
+    driver.execute(body_of(flow))
+    return driver.document()
 
 
 def _run_with_server(flow: str, caller: Caller, url: str, parameters: dict[str, Any]) -> str | None:
@@ -54,32 +52,10 @@ def _run_with_server(flow: str, caller: Caller, url: str, parameters: dict[str, 
         except Exception as error:
             if not caller.started:
                 return f"did not take the run ({type(error).__name__})"
-            _drop_unsent_events()
-            caller.work.warn(f"The Prefect server at {url} did not get the end of this run. The store has all of it.")
+            drop_unsent_events()
+            caller.driver.warn(f"The Prefect server at {url} did not get the end of this run. The store has all of it.")
     if isinstance(caller.raised, TerminationSignal):
         signal.raise_signal(signal.SIGTERM)  # Prefect took the signal over during the flow; now its owner gets it
     if caller.raised:
         raise caller.raised
     return None
-
-
-def _drop_unsent_events() -> None:
-    """At exit Prefect would try each one for seconds, minutes in all. It has no public way to give them up."""
-    with suppress(queue.Empty, AttributeError):
-        unsent = EventsWorker.instance()._queue
-        while True:
-            unsent.get_nowait()
-            unsent.task_done()
-
-
-def keep_prefect_off_the_terminal() -> None:
-    """Its log still goes to the server. This lasts, since its background threads also speak up at exit."""
-    logging.raiseExceptions = False  # or it prints every failure to send a line
-    for logger in (logging.getLogger(), logging.getLogger("prefect._internal")):
-        for handler in logger.handlers:
-            if type(handler).__module__.startswith("prefect."):
-                handler.addFilter(_is_not_from_prefect)
-
-
-def _is_not_from_prefect(record: logging.LogRecord) -> bool:
-    return not record.name.startswith(("prefect", "websockets"))

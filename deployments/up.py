@@ -14,7 +14,7 @@ from stagetune.deployments.address import RunningUp, service_folder
 from stagetune.deployments.children import POLL_SECONDS, STOP_SECONDS, Child, counting_stop_signals, watch_until_told
 from stagetune.deployments.peers import can_tell_accounts
 from stagetune.deployments.specs import DEFAULT, DeploymentSpec, read_specs
-from stagetune.tasks.runtime.preparation import demo_config
+from stagetune.tasks.runtime.drivers.finetune import demo_config
 from stagetune.training.base.errors import InputError
 
 _OF_ANOTHER_SERVER = ("_PROFILE", "_API_KEY", "_AUTH_STRING", "_URL", "_BASE_PATH", "_SERVE_BASE")

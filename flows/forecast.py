@@ -6,15 +6,17 @@ from prefect import flow
 from prefect.client.schemas.objects import State
 
 from stagetune.tasks.forecast import check_record, forecast_new_bars
-from stagetune.tasks.runtime.prefect.flow_run import walk_as_flow_run
-from stagetune.tasks.runtime.prefect.run_names import run_name
-from stagetune.tasks.runtime.tick import Tick
+from stagetune.tasks.runtime.drivers.forecast import LiveForecast, Sending
+from stagetune.tasks.runtime.prefect.flow_run import execute_in_flow_run, run_name
+from stagetune.training.forecasting.commands.current import current_bars
 
 
-def pipeline(tick: Tick) -> None:
-    sent = forecast_new_bars(tick)
-    if tick.sent:
-        check_record(tick, sent)
+def pipeline(live: LiveForecast) -> Sending:
+    with current_bars(live.plan) as bars:
+        sending = forecast_new_bars(live, bars)
+        if sending.is_new:
+            check_record(live, bars, sending)
+    return sending
 
 
 @flow(name="forecast", flow_run_name=run_name, persist_result=False, retries=0)
@@ -28,4 +30,4 @@ def forecast(
         config: The path of a Stagetune config file, on the machine that runs the flow.
         overrides: Settings to change for this run, each as KEY=VALUE.
     """
-    return walk_as_flow_run(pipeline, lambda: Tick(config, overrides))
+    return execute_in_flow_run(pipeline, lambda: LiveForecast(config, overrides))

@@ -1,6 +1,6 @@
 """The pipeline. Each task takes the artifacts it needs, and is skipped when the store already has its own."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from prefect import flow
 from prefect.client.schemas.objects import State
@@ -14,40 +14,52 @@ from stagetune.tasks.probe_batch_size import probe_batch_size
 from stagetune.tasks.promote import promote
 from stagetune.tasks.prune_checkpoints import prune_checkpoints
 from stagetune.tasks.refit import refit
-from stagetune.tasks.runtime.prefect.flow_run import walk_as_flow_run
-from stagetune.tasks.runtime.prefect.run_names import run_name
-from stagetune.tasks.runtime.preparation import demo_config, prepare
-from stagetune.tasks.runtime.walk import Artifact, Walk
+from stagetune.tasks.report import report
+from stagetune.tasks.runtime.artifact import Artifact
+from stagetune.tasks.runtime.drivers.finetune import demo_config, prepare
+from stagetune.tasks.runtime.prefect.flow_run import execute_in_flow_run, run_name
+from stagetune.tasks.runtime.run import Run
 from stagetune.tasks.validate import validate, validate_champion, validate_initial
 
 
-def train(run: Walk) -> Artifact:
-    """From the user's files to a model. Touches no registry."""
+class Trained(NamedTuple):
+    data: Artifact
+    buckets: Artifact
+    micro_batch: Artifact
+    model: Artifact
+
+
+def train(run: Run) -> Trained:
+    """From the user's files to a model. Registers nothing."""
     data = cache_data(run)
     if run.recipe.tokenizes_first:  # text: lengths are counted in tokens
         tokenizer = finetune_tokenizer(run, data)
         buckets = build_buckets(run, data, tokenizer)
-        micro_batch = probe_batch_size(run, buckets)
+        micro_batch = probe_batch_size(run, data, buckets, tokenizer)
     else:  # price bars: the tokenizer is a network, trained on the buckets
         buckets = build_buckets(run, data)
-        micro_batch = probe_batch_size(run, buckets)
-        tokenizer = finetune_tokenizer(run, buckets, micro_batch)
-    predictor = finetune_predictor(run, buckets, tokenizer, micro_batch)
-    return calibrate(run, predictor)
+        micro_batch = probe_batch_size(run, data, buckets)
+        tokenizer = finetune_tokenizer(run, data, buckets, micro_batch)
+    predictor = finetune_predictor(run, data, buckets, tokenizer, micro_batch)
+    model = calibrate(run, data, buckets, tokenizer, predictor)
+    return Trained(data, buckets, micro_batch, model)
 
 
-def pipeline(run: Walk) -> None:
-    """The one body: a deployment and `stagetune run` walk it with a `Run`, and `stagetune plan` with a `Preview`."""
-    model = train(run)
-    scores = [validate(run, model)]
+def pipeline(run: Run) -> None:
+    """The one body: a deployment and `stagetune run` give it a `Run`, and `stagetune plan` a `DryRun`."""
+    data, buckets, micro_batch, model = train(run)
+
+    scores = [validate(run, data, buckets, model)]
     if run.stages.initial:  # a pretrained start has to be beaten
-        scores.append(validate_initial(run, prepare_initial(run, model)))
-    if run.champion:
-        scores.append(validate_champion(run, model))
-    winner = promote(run, scores)
-    if run.stages.refit:  # serve a copy that has learnt from the held-out bars too
-        winner = refit(run, winner)
-    prune_checkpoints(run, winner)
+        initial = prepare_initial(run, data, buckets, model)
+        scores.append(validate_initial(run, data, buckets, model, initial))
+    if champion := run.incumbents and run.incumbents.champion:
+        scores.append(validate_champion(run, data, buckets, model, champion))
+
+    promotion = promote(run, scores)
+    # A forecaster is served once it has learnt from the held-out bars too.
+    served = refit(run, data, micro_batch, promotion) if run.stages.refit else promotion
+    prune_checkpoints(run, report(run, promotion, served))
 
 
 @flow(name="sequential-finetune", flow_run_name=run_name, persist_result=False, retries=0)
@@ -63,4 +75,4 @@ def sequential_finetune(
         overrides: Settings to change for this run, each as KEY=VALUE, such as predictor.steps=500.
         force: Stages to run again although they are done, such as finetune-predictor, or all.
     """
-    return walk_as_flow_run(pipeline, lambda: prepare(config or demo_config(), overrides, force))
+    return execute_in_flow_run(pipeline, lambda: prepare(config or demo_config(), overrides, force))

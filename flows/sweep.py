@@ -10,23 +10,36 @@ from stagetune.flows.sequential_finetune import train
 from stagetune.tasks.build_buckets import build_buckets
 from stagetune.tasks.cache_data import cache_data
 from stagetune.tasks.rank import rank
-from stagetune.tasks.runtime.prefect.flow_run import walk_as_flow_run
-from stagetune.tasks.runtime.prefect.run_names import run_name
-from stagetune.tasks.runtime.sweeping import Sweep
-from stagetune.tasks.runtime.walk import Artifact, Walk
+from stagetune.tasks.runtime.artifact import Artifact
+from stagetune.tasks.runtime.drivers.sweep import Sweep
+from stagetune.tasks.runtime.prefect.flow_run import execute_in_flow_run, run_name
+from stagetune.tasks.runtime.run import Run
+from stagetune.training.config.schema import Config
+from stagetune.training.report.leaderboard import Trial
 
 
-def held_out_samples(run: Walk) -> Artifact:
+def pipeline(sweep: Sweep) -> None:
+    held_out = sweep.data_run().execute(held_out_samples)
+    for trial in sweep.trials:
+        sweep.side_by_side.submit(run_trial, sweep, trial, held_out)
+    sweep.side_by_side.wait()
+    sweep.winner_run().execute(finetune)  # only this one meets the test split and the gate
+    sweep.report()
+
+
+def held_out_samples(run: Run) -> Artifact:
     """Text is scored as it was read, with each model's own tokenizer. Price bars are scored in windows."""
     data = cache_data(run)
     return data if run.recipe.tokenizes_first else build_buckets(run, data)
 
 
-def pipeline(sweep: Sweep) -> None:
-    held_out = sweep.with_config(held_out_samples)
-    sweep.with_each_trial(lambda run: rank(run, train(run), held_out, sweep.config))
-    sweep.with_winner(finetune)  # only this one meets the test split and the gate
-    sweep.report()
+def run_trial(sweep: Sweep, trial: Trial, held_out: Artifact) -> None:
+    with sweep.attempting(trial), sweep.trial_run(trial) as run:
+        sweep.score(trial, run.execute(train_and_rank, held_out, sweep.config))
+
+
+def train_and_rank(run: Run, held_out: Artifact, swept: Config) -> Artifact:
+    return rank(run, train(run).model, held_out, swept)
 
 
 @flow(name="sweep", flow_run_name=run_name, persist_result=False, retries=0)
@@ -46,4 +59,4 @@ def sweep(
         trials: How many of the combinations to draw. 0 tries them all.
         parallel: How many trials run at once, each on its own GPU or Slurm step.
     """
-    return walk_as_flow_run(pipeline, lambda: Sweep(config, overrides, vary, trials or None, parallel))
+    return execute_in_flow_run(pipeline, lambda: Sweep(config, overrides, vary, trials or None, parallel))

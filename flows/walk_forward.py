@@ -12,25 +12,40 @@ from stagetune.tasks.forecast_stretch import forecast_stretch
 from stagetune.tasks.probe_batch_size import probe_batch_size
 from stagetune.tasks.prune_checkpoints import prune_checkpoints
 from stagetune.tasks.refit import refit_again
-from stagetune.tasks.runtime.prefect.flow_run import walk_as_flow_run
-from stagetune.tasks.runtime.prefect.run_names import run_name
-from stagetune.tasks.runtime.replaying import Replay
-from stagetune.tasks.runtime.walk import Artifact, Walk
+from stagetune.tasks.runtime.artifact import Artifact
+from stagetune.tasks.runtime.drivers.replay import Replay
+from stagetune.tasks.runtime.prefect.flow_run import execute_in_flow_run, run_name
+from stagetune.tasks.runtime.run import Run
+from stagetune.training.pipeline.stage import REFIT, Stage
 from stagetune.training.registry.registry import Version
 
 
 def pipeline(replay: Replay) -> None:
-    for stretch in replay.stretches_to_do():
-        replay.at_start_of(stretch, finetune)  # the whole policy: warm start, gate and refit
-        replay.restore_copy(stretch, _copy)
-        replay.at_end_of(stretch, lambda run, stage: forecast_stretch(run, cache_data(run), stage))
+    for dates, fold in replay.unfinished_folds():
+        if fold is None:
+            with replay.training_run(dates) as run:
+                run.execute(finetune)  # the whole policy: warm start, gate and refit
+            fold = replay.add_fold(dates, run.result())
+
+        served = fold.served
+        if replay.is_pruned(served):
+            served = replay.refit_run(dates).execute(restore, replay.champion_of(fold)).manifests[REFIT].ref
+
+        run = replay.forecast_run(dates)
+        replay.add_forecasts(dates, served, run.execute(forecast, replay.forecast_stage(fold, served)))
+        run.journal.mark_finished()
     replay.report()
 
 
-def _copy(run: Walk, champion: Version) -> Artifact:
-    return prune_checkpoints(
-        run, refit_again(run, champion, probe_batch_size(run, build_buckets(run, cache_data(run))))
-    )
+def restore(run: Run, champion: Version) -> Artifact:
+    """The refitted model that an earlier fold served, from that fold's champion."""
+    data = cache_data(run)
+    micro_batch = probe_batch_size(run, data, build_buckets(run, data))
+    return prune_checkpoints(run, refit_again(run, data, micro_batch, champion))
+
+
+def forecast(run: Run, stage: Stage) -> Artifact:
+    return forecast_stretch(run, cache_data(run), stage)
 
 
 @flow(name="walk-forward", flow_run_name=run_name, persist_result=False, retries=0)
@@ -48,4 +63,4 @@ def walk_forward(
         start: The date of the first retraining, such as 2024-01-31.
         every: The time between retrainings, such as 1w or 3mo.
     """
-    return walk_as_flow_run(pipeline, lambda: Replay(config, overrides, start, every))
+    return execute_in_flow_run(pipeline, lambda: Replay(config, overrides, start, every))

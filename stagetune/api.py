@@ -19,7 +19,7 @@ def run(config: str | Path, overrides: Overrides = None, *, force: str | Sequenc
     Raises InputError for a bad config or bad data, and StagetuneError when a stage fails.
     """
     run_flow = _flow_runner()
-    from stagetune.tasks.runtime.preparation import prepare
+    from stagetune.tasks.runtime.drivers.finetune import prepare
 
     forced = [force] if isinstance(force, str) else list(force)
     return run_flow(FINETUNE, prepare(config, overrides, forced), config, overrides, force=forced)
@@ -28,9 +28,10 @@ def run(config: str | Path, overrides: Overrides = None, *, force: str | Sequenc
 def plan(config: str | Path, overrides: Overrides = None) -> dict[str, Any]:
     """Says which stages would run and why, as `stagetune plan --json` does. Runs nothing."""
     from stagetune.flows.sequential_finetune import pipeline
-    from stagetune.tasks.runtime.preparation import preview
+    from stagetune.tasks.runtime.drivers.finetune import dry_run
 
-    return preview(config, overrides).document(pipeline)
+    pipeline(dry := dry_run(config, overrides))
+    return dry.journal.result().model_dump(include={"name", "stages"})
 
 
 def sweep(
@@ -46,20 +47,20 @@ def sweep(
     `vary` is KEY=A,B texts, or a mapping from dotted keys to their values.
     """
     run_flow = _flow_runner()
-    from stagetune.tasks.runtime.sweeping import Sweep
+    from stagetune.tasks.runtime.drivers.sweep import Sweep
     from stagetune.training.config.grid import as_texts
 
-    work = Sweep(config, overrides, vary, trials, parallel)
-    return run_flow(SWEEP, work, config, overrides, vary=as_texts(vary), trials=trials or 0, parallel=parallel)
+    driver = Sweep(config, overrides, vary, trials, parallel)
+    return run_flow(SWEEP, driver, config, overrides, vary=as_texts(vary), trials=trials or 0, parallel=parallel)
 
 
 def walk_forward(config: str | Path, overrides: Overrides = None, *, start: str | date, every: str) -> dict[str, Any]:
     """Replays retraining `every` span, such as "3mo". Returns what `stagetune walk-forward --json` prints."""
     run_flow = _flow_runner()
-    from stagetune.tasks.runtime.replaying import Replay
+    from stagetune.tasks.runtime.drivers.replay import Replay
 
-    work = Replay(config, overrides, start, every)
-    return run_flow(WALK_FORWARD, work, config, overrides, start=str(start), every=every)
+    driver = Replay(config, overrides, start, every)
+    return run_flow(WALK_FORWARD, driver, config, overrides, start=str(start), every=every)
 
 
 def backtest(
@@ -122,7 +123,8 @@ def score(
 def _flow_runner() -> Callable[..., dict[str, Any]]:
     """Call it before importing any task. A program that uses Prefect itself keeps Prefect's log."""
     caller_uses_prefect = "prefect" in sys.modules
-    from stagetune.deployments.local import keep_prefect_off_the_terminal, run_locally
+    from stagetune.deployments.local import run_locally
+    from stagetune.tasks.runtime.prefect.patches import keep_prefect_off_the_terminal
 
     if not caller_uses_prefect:
         keep_prefect_off_the_terminal()

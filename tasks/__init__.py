@@ -1,4 +1,1 @@
-"""A Prefect task for each stage. The recipe says what a stage computes; `runtime/` skips it or runs it.
-
-`Run._produce` (runtime/run.py) skips a stage whose artifact is stored. `launch` (runtime/launcher.py) starts torchrun.
-"""
+"""A Prefect task for each stage. The recipe says what a stage computes; `Run.produce` skips it or runs it."""

@@ -1,16 +1,17 @@
 """The stages that make a model ready to be scored and served."""
 
-from stagetune.tasks.runtime.task import stage_task
-from stagetune.tasks.runtime.walk import Artifact, Walk
+from stagetune.tasks.runtime.artifact import Artifact
+from stagetune.tasks.runtime.prefect.task import stage_task
+from stagetune.tasks.runtime.run import Run
 
 
 @stage_task
-def calibrate(run: Walk, predictor: Artifact) -> Artifact:
+def calibrate(run: Run, data: Artifact, buckets: Artifact, tokenizer: Artifact, predictor: Artifact) -> Artifact:
     """Fits what belongs on the validation split, such as a forecast's bands, and writes the model folder."""
-    return run.produce(run.stages.calibrate, predictor)
+    return run.produce(run.stages.calibrate, data, buckets, tokenizer, predictor)
 
 
 @stage_task
-def prepare_initial(run: Walk, model: Artifact) -> Artifact:
-    """Makes a model folder of the untouched pretrained start, from the same data as `model`."""
-    return run.produce(run.stages.initial, model)
+def prepare_initial(run: Run, data: Artifact, buckets: Artifact, model: Artifact) -> Artifact:
+    """Makes a model folder of the untouched pretrained start. A recipe may use whatever `model` was made from."""
+    return run.produce(run.stages.initial, data, buckets, model)

@@ -1,26 +1,29 @@
 """The tasks of the `forecast` flow."""
 
-from stagetune.tasks.runtime.task import stage_task
-from stagetune.tasks.runtime.tick import Tick
-from stagetune.tasks.runtime.walk import Artifact
+from stagetune.tasks.runtime.artifact import Artifact
+from stagetune.tasks.runtime.drivers.forecast import LiveForecast, Sending
+from stagetune.tasks.runtime.prefect.task import stage_task
 from stagetune.training.forecasting.commands.live.sending import send_forecast
 from stagetune.training.forecasting.commands.score.drift import broken_promises
+from stagetune.training.forecasting.data.bars import CachedBars
 from stagetune.training.pipeline.outcome import Outcome
 
 
 @stage_task
-def forecast_new_bars(tick: Tick) -> Artifact:
+def forecast_new_bars(live: LiveForecast, bars: CachedBars) -> Sending:
     """Writes and records the champion's forecast for each symbol whose newest bar is new or corrected."""
-    tick.sent = send_forecast(tick.plan, tick.bars, tick.ledger, tick.warn)
-    status = "ran" if tick.sent else "skipped"
-    return Artifact({}, Outcome(name="forecast-new-bars", status=status, reason=tick.conclusion()))
+    if (sent := send_forecast(live.plan, bars, live.ledger, live.warn)) is None:
+        return Sending(Outcome(name="forecast-new-bars", status="skipped", reason="no new bar"))
+    place = f" into {sent.file}" if sent.file else ""
+    reason = f"forecast {sent.symbols:,} of {len(bars.symbols):,} symbols with version {sent.version}{place}."
+    return Sending(Outcome(name="forecast-new-bars", status="ran", reason=reason), sent.symbols, sent.file)
 
 
 @stage_task
-def check_record(tick: Tick, sent: Artifact) -> Artifact:
-    """Warns if the recorded forecasts have done clearly worse than the test split promised."""
-    warnings = broken_promises(tick.ledger, tick.bars, tick.settings.data)
+def check_record(live: LiveForecast, bars: CachedBars, sending: Sending) -> Artifact:
+    """Warns if the recorded forecasts have done clearly worse than on the test split."""
+    warnings = broken_promises(live.ledger, bars, live.config.data)
     for warning in warnings:
-        tick.warn(warning)
+        live.warn(warning)
     reason = " ".join(warnings) or "no sign that the record is worse than the test"
-    return sent.followed_by(Outcome(name="check-record", status="ran", reason=reason))
+    return sending.followed_by(Outcome(name="check-record", status="ran", reason=reason))

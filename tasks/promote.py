@@ -1,43 +1,41 @@
-"""The stage promote: the gate, then delivery, then the report."""
+"""The stage promote: the gate, and then delivery."""
 
-from stagetune.tasks.runtime.run import Run
-from stagetune.tasks.runtime.task import stage_task
-from stagetune.tasks.runtime.walk import Artifact, Walk
+from stagetune.tasks.runtime.artifact import Artifact
+from stagetune.tasks.runtime.prefect.task import stage_task
+from stagetune.tasks.runtime.run import DryRun, Run
+from stagetune.training.pipeline.outcome import Outcome
+from stagetune.training.pipeline.recipe import Finished
 from stagetune.training.pipeline.stage import PROMOTE
 from stagetune.training.registry.contenders import contenders_of
 from stagetune.training.registry.gate import Gate
-from stagetune.training.report.publishing import publish_report
-from stagetune.training.report.served import with_served
-from stagetune.training.report.standings import standings_of
+from stagetune.training.registry.registry import Version
+from stagetune.training.report.standings import Standings, standings_of
+
+
+class Promotion(Artifact):
+    def __init__(self, scored: Artifact, outcome: Outcome, winner: Version | None, standings: Standings | None) -> None:
+        super().__init__(scored.manifests, outcome)
+        self.winner = winner  # the champion, new or old
+        self.standings = standings  # with the gate's decision; None in a dry run
 
 
 @stage_task
-def promote(run: Walk, scores: list[Artifact]) -> Artifact:
-    """Registers the model, and makes it the champion if it is significantly better than its rival."""
-    return run.every_time(PROMOTE, _promote, *scores)
-
-
-def _promote(run: Run, scores: Artifact) -> str:
+def promote(run: Run, scores: list[Artifact]) -> Promotion:
+    """Registers the model, and makes it the champion if it is significantly better than the one that it meets."""
     assert run.incumbents is not None
-    finished = run.finished(scores)
-    contenders = contenders_of(finished, run.incumbents)
-    decision = Gate(run.config.promote, contenders).decide(run.incumbents.registry)
-    run.keep_decision(decision)
+    scored, registry = Artifact.joining(*scores), run.incumbents.registry
+    if isinstance(run, DryRun):
+        return Promotion(scored, run.pending(PROMOTE), run.incumbents.champion, None)
+    with run.uncached(PROMOTE, scored) as outcome:
+        finished = Finished(run.plan, run.stages, scored.manifests)
+        contenders = contenders_of(finished, run.incumbents)
+        decision = Gate(run.config.promote, contenders).decide(registry)
+        promoted = decision.promoted_now or run.journal.result().promoted  # perhaps on an earlier pass
+        run.journal.note(version=decision.version, champion=decision.champion, promoted=promoted)
 
-    delivered = run.recipe.deliver(finished)
-
-    run.standings = standings = standings_of(finished, run.incumbents, contenders, decision)
-    if not run.stages.refit:  # which would have more to report
-        publish(run, scores)
-
-    state = "promoted" if run.result().promoted else "is the champion" if standings.is_champion else "not promoted"
-    copies = f"; copied to {' and '.join(delivered)}" if delivered else ""
-    return f"version {decision.version} {state}{copies}"
-
-
-def publish(run: Run, last: Artifact) -> None:
-    """Draws the report, once it is known which model is served."""
-    assert run.incumbents is not None and run.standings is not None
-    finished = run.finished(last)
-    standings = with_served(run.standings, finished, run.incumbents)
-    run.keep_report(finished, standings, publish_report(finished, standings, run.pin))
+        delivered = run.recipe.deliver(finished)
+        standings = standings_of(finished, run.incumbents, contenders, decision)
+        state = "promoted" if promoted else "is the champion" if standings.is_champion else "not promoted"
+        copies = f"; copied to {' and '.join(delivered)}" if delivered else ""
+        outcome.summary = f"version {decision.version} {state}{copies}"
+        return Promotion(scored, outcome, registry.state().champion, standings)

@@ -3,37 +3,39 @@
 from dataclasses import replace
 
 from stagetune.tasks.cache_data import own_data_stage
-from stagetune.tasks.runtime.task import stage_task
-from stagetune.tasks.runtime.walk import Artifact, Walk
+from stagetune.tasks.runtime.artifact import Artifact
+from stagetune.tasks.runtime.prefect.task import stage_task
+from stagetune.tasks.runtime.run import Run
 from stagetune.training.pipeline.stage import INCUMBENT, VALIDATE, VALIDATE_CHAMPION, VALIDATE_INITIAL, Stage
+from stagetune.training.registry.registry import Version
 from stagetune.training.sources.source import Source
 
 
 @stage_task
-def validate(run: Walk, model: Artifact) -> Artifact:
+def validate(run: Run, data: Artifact, buckets: Artifact, model: Artifact) -> Artifact:
     """Scores this run's model, and the recipe's baseline beside it."""
-    return run.produce(_scoring(run, VALIDATE, run.stages.model, model), model)
+    return run.produce(_scoring(run, VALIDATE, run.stages.model, model), data, buckets, model)
 
 
 @stage_task
-def validate_initial(run: Walk, initial: Artifact) -> Artifact:
-    """Scores the untouched pretrained start."""
+def validate_initial(run: Run, data: Artifact, buckets: Artifact, model: Artifact, initial: Artifact) -> Artifact:
+    """Scores the untouched pretrained start, on the samples that `model` is scored on."""
     assert run.stages.initial is not None
-    return run.produce(_scoring(run, VALIDATE_INITIAL, run.stages.initial.name, initial), initial)
+    return run.produce(_scoring(run, VALIDATE_INITIAL, run.stages.initial.name, model), data, buckets, initial)
 
 
 @stage_task
-def validate_champion(run: Walk, model: Artifact) -> Artifact:
-    """Scores the champion afresh, on the data that `model` is scored on."""
-    assert run.champion is not None and run.incumbents is not None and run.incumbents.champion is not None
-    stage = _scoring(run, VALIDATE_CHAMPION, run.champion, model)
-    if own := own_data_stage(run, run.incumbents.champion, model):
+def validate_champion(run: Run, data: Artifact, buckets: Artifact, model: Artifact, champion: Version) -> Artifact:
+    """Scores the champion afresh, on the samples that `model` is scored on."""
+    assert run.incumbents is not None
+    stage = _scoring(run, VALIDATE_CHAMPION, run.incumbents.model_of(champion), model)
+    if own := own_data_stage(run, champion, data):
         stage = replace(stage, inputs={**stage.inputs, own.name: own.name})
-    return run.produce(stage, run.produce(own, model))
+    return run.produce(stage, data, buckets, model, run.produce(own, data))
 
 
-def _scoring(run: Walk, name: str, model: str | Source, before: Artifact) -> Stage:
-    trained = before.manifests.get(run.stages.model)
-    rival = run.incumbents.screened_against(trained) if run.incumbents and trained else None
-    inputs = {**run.stages.validate.inputs, "model": model, **({INCUMBENT: rival} if rival else {})}
+def _scoring(run: Run, name: str, contender: str | Source, model: Artifact) -> Stage:
+    trained = model.manifests.get(run.stages.model)
+    incumbent = run.incumbents.screened_against(trained) if run.incumbents and trained else None
+    inputs = {**run.stages.validate.inputs, "model": contender, **({INCUMBENT: incumbent} if incumbent else {})}
     return replace(run.stages.validate, name=name, inputs=inputs)

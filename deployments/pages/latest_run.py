@@ -6,7 +6,7 @@ from typing import Literal
 from stagetune.tasks.runtime.progress import duration
 from stagetune.training.pipeline.outcome import EVERY_TIME, INTERRUPTED
 from stagetune.training.pipeline.runs import RunRecord, Runs
-from stagetune.training.registry.reports import REPORT
+from stagetune.training.pipeline.stage import REPORT
 from stagetune.training.store.store import Store
 
 Status = Literal["running", "completed", "failed", "stopped"]

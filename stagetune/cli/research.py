@@ -28,14 +28,14 @@ def sweep(
     as_json: JsonOption = False,
 ) -> None:
     """Try settings, rank them on the validation split, and send the best to the gate."""
-    from stagetune.cli.series import TerminalSeries, print_page
-    from stagetune.tasks.runtime.sweeping import Sweep
+    from stagetune.cli.study import TerminalStudy, print_page
+    from stagetune.tasks.runtime.drivers.sweep import Sweep
 
     screen, overrides = console(stderr=as_json), overrides or []
-    work = Sweep(config, overrides, vary, trials, parallel, [TerminalSeries(screen, side_by_side=parallel > 1)])
-    document = run_flow(SWEEP, work, config, overrides, vary=vary, trials=trials or 0, parallel=parallel)
+    study = Sweep(config, overrides, vary, trials, parallel, [TerminalStudy(screen, side_by_side=parallel > 1)])
+    document = run_flow(SWEEP, study, config, overrides, vary=vary, trials=trials or 0, parallel=parallel)
     places = {"Report": document["report"], "Keep": shlex.join(document["best"])}
-    print_page(screen, work.page, places, tables=["Leaderboard", "The winner's test"])
+    print_page(screen, study.page, places, tables=["Leaderboard", "The winner's test"])
     if as_json:
         print_json(document)
 
@@ -48,17 +48,17 @@ def walk_forward(
     as_json: JsonOption = False,
 ) -> None:
     """Replay the config's retraining through history, and score the forecasts that it would have made."""
-    from stagetune.cli.series import TerminalSeries, print_page
+    from stagetune.cli.study import TerminalStudy, print_page
     from stagetune.cli.terminal import short_path
-    from stagetune.tasks.runtime.replaying import Replay
+    from stagetune.tasks.runtime.drivers.replay import Replay
 
     screen, overrides = console(stderr=as_json), overrides or []
-    work = Replay(config, overrides, start, every, [TerminalSeries(screen)])
-    document = run_flow(WALK_FORWARD, work, config, overrides, start=start, every=every)
+    study = Replay(config, overrides, start, every, [TerminalStudy(screen)])
+    document = run_flow(WALK_FORWARD, study, config, overrides, start=start, every=every)
     table = short_path(document["forecasts"])
     kept = [word for word in overrides if word.startswith(("name=", "runtime.store=", "data.")) and "@" not in word]
     places = {"Report": document["report"], "Forecasts": table, "Next": command_line("backtest", config, table, *kept)}
-    print_page(screen, work.page, places, tables=["Skill over time", "Comparison"])
+    print_page(screen, study.page, places, tables=["Skill over time", "Comparison"])
     if as_json:
         print_json(document)
 
@@ -81,7 +81,7 @@ def backtest(
     as_json: JsonOption = False,
 ) -> None:
     """Trade on forecasts at the next open, and see what is left after costs."""
-    from stagetune.cli.series import print_page
+    from stagetune.cli.study import print_page
     from stagetune.training.forecasting.commands.backtest.command import run_backtest
     from stagetune.training.forecasting.commands.backtest.options import Options
     from stagetune.training.forecasting.commands.backtest.report import LEFT_OUT

@@ -24,7 +24,7 @@ from stagetune.flows import FINETUNE
 from stagetune.training.base.errors import InputError
 
 if TYPE_CHECKING:
-    from stagetune.tasks.runtime.work import Work
+    from stagetune.tasks.runtime.driver import Driver
 
 _UPSTREAM = "Flags of upstream Kronos's script"
 _SKIPS = {
@@ -124,7 +124,7 @@ def _demo_forecast(config: str, folder: Path, as_json: bool) -> None:
 
 def _run(config: str, overrides: list[str], force: list[str], as_json: bool) -> None:
     from stagetune.cli.terminal import TerminalObserver, print_summary
-    from stagetune.tasks.runtime.preparation import prepare
+    from stagetune.tasks.runtime.drivers.finetune import prepare
 
     screen = console(stderr=as_json)
     prepared = prepare(config, overrides, force, [TerminalObserver(screen)])
@@ -134,13 +134,14 @@ def _run(config: str, overrides: list[str], force: list[str], as_json: bool) -> 
         print_json(document)
 
 
-def run_flow(flow: str, work: "Work", config: str, overrides: list[str], **parameters: Any) -> dict[str, Any]:
+def run_flow(flow: str, driver: "Driver", config: str, overrides: list[str], **parameters: Any) -> dict[str, Any]:
     """For every command that runs a flow. Returns its JSON."""
-    from stagetune.deployments.local import keep_prefect_off_the_terminal, run_locally
+    from stagetune.deployments.local import run_locally
+    from stagetune.tasks.runtime.prefect.patches import keep_prefect_off_the_terminal
 
     keep_prefect_off_the_terminal()
     try:
-        return run_locally(flow, work, config, overrides, **parameters)
+        return run_locally(flow, driver, config, overrides, **parameters)
     except BaseException:
-        PARTIAL_RESULT.update(work.document())
+        PARTIAL_RESULT.update(driver.document())
         raise

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 from stagetune import InputError, StagetuneError
 from stagetune.cli.main import app
-from stagetune.tasks.runtime.preparation import prepare
+from stagetune.tasks.runtime.drivers.finetune import prepare
 from stagetune.training.base.errors import explain
 from stagetune.training.forecasting.reading.read import read_bars
 from tests.forecasting.case import CASE

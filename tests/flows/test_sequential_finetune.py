@@ -1,10 +1,10 @@
-"""What the flow's body promises to those who walk it."""
+"""What the flow's body does for those who execute it."""
 
 from prefect import Task
 
 import stagetune
 from stagetune.flows import sequential_finetune as flow
-from stagetune.tasks.runtime.run import Run
+from stagetune.tasks.runtime.driver import RunDriver
 from stagetune.training.pipeline.loading import load_config
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.recipes import RECIPES
@@ -20,10 +20,14 @@ def test_each_stage_is_a_task_of_its_own_name(toy):
 
 
 def test_training_and_scoring_leave_the_registry_alone(toy, monkeypatch):
+    def train_and_score(run):
+        data, buckets, _, model = flow.train(run)
+        flow.validate(run, data, buckets, model)
+
     with monkeypatch.context() as patch:
         patch.delattr(Registry, "__init__")
-        run = Run(Plan(*load_config(RECIPES, toy)), None, launch_inline)
-        run.walk(lambda walk: flow.validate(walk, flow.train(walk)))
+        run = RunDriver(Plan(*load_config(RECIPES, toy)), None, launch_inline)
+        run.execute(train_and_score)
     assert ran(run.result()) == ["cache-data", "probe-batch-size", "finetune-predictor", "validate"]
     assert not list(toy.parent.glob(".stagetune/names/*/events"))
     assert ran(run_inline(toy)) == []

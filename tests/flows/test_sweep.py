@@ -8,8 +8,8 @@ import pytest
 
 from stagetune import InputError, StagetuneError
 from stagetune.flows.sweep import pipeline
+from stagetune.tasks.runtime.drivers.sweep import Sweep
 from stagetune.tasks.runtime.launch.side_by_side import SideBySide
-from stagetune.tasks.runtime.sweeping import Sweep
 from stagetune.training.base import hardware
 from stagetune.training.config.grid import trials_of
 from stagetune.training.config.schema import Runtime
@@ -32,7 +32,7 @@ RATES = "predictor.learning_rate=0.0001,0.03,0.003"
 
 def swept(config, *vary, overrides=QUICK, launcher=launch_inline, **options):
     sweep = Sweep(config, overrides, vary, launcher=launcher, **options)
-    sweep.walk(pipeline)
+    sweep.execute(pipeline)
     return json.loads(json.dumps(sweep.document()))
 
 
@@ -189,7 +189,9 @@ def test_jobs_side_by_side_never_share_a_gpu(monkeypatch):
 
     side_by_side = SideBySide(2, Runtime(), launcher)
     spec = JobSpec.model_construct(config={"runtime": side_by_side.runtime.model_dump()})
-    side_by_side.each(lambda _: side_by_side.launch(spec, print), range(4))
+    for _ in range(4):
+        side_by_side.submit(side_by_side.launch, spec, print)
+    side_by_side.wait()
     assert [set(used[:2]), set(used[2:])] == [{"cuda:0", "cuda:1"}] * 2
     assert hardware.processes(side_by_side.runtime) == 1
     with pytest.raises(InputError, match="a GPU of its own"):

@@ -8,7 +8,7 @@ import pytest
 import stagetune
 from stagetune import InputError
 from stagetune.flows.walk_forward import pipeline
-from stagetune.tasks.runtime.replaying import Replay
+from stagetune.tasks.runtime.drivers.replay import Replay
 from stagetune.training.forecasting.commands.replay.folds import replay_name
 from stagetune.training.report.archive import Archive
 from tests.forecasting.case import CASE
@@ -41,7 +41,7 @@ def write(folder, frames=BARS, until="2099"):
 
 def replayed(config, *overrides, launcher=launch_inline):
     replay = Replay(config, [*POLICY, *overrides], START, EVERY, launcher=launcher)
-    replay.walk(pipeline)
+    replay.execute(pipeline)
     result = json.loads(json.dumps(replay.document()))
     return result | {"table": pd.read_parquet(result["forecasts"])}
 
@@ -202,7 +202,7 @@ def test_with_data_until_later_bars_change_no_key_and_no_parent(tmp_path):
 )
 def test_dates_that_cannot_work(tmp_path, start, every, expected):
     with pytest.raises(InputError, match=expected):
-        Replay(write(tmp_path), POLICY, start, every, launcher=launch_inline).walk(pipeline)
+        Replay(write(tmp_path), POLICY, start, every, launcher=launch_inline).execute(pipeline)
 
 
 def test_only_forecasts_can_be_replayed(toy):

@@ -11,7 +11,6 @@ import pytest
 import stagetune
 from stagetune.flows.sequential_finetune import train
 from stagetune.tasks.rank import rank
-from stagetune.tasks.runtime.series import artifact_of
 from stagetune.training.forecasting.families import family_of
 from stagetune.training.forecasting.families.kronos.network import KronosNetwork
 from stagetune.training.forecasting.folder import load_card
@@ -115,8 +114,8 @@ def test_a_sweep_ranks_trials_with_and_without_a_weight_on_the_same_origins(old_
         """Two origins are too few to earn a weight."""
         run = run_of(old_bars[0], "predictor.cutoff=2019-10-01", "name=ranked", f"validate.origins={origins}")
         written = run_of(old_bars[0], "predictor.cutoff=2019-10-01")
-        made = artifact_of(run, lambda walk: rank(walk, model := train(walk), model, written.config))
-        return run.done["calibrate"].notes["weights"]["centre"], made.manifests["rank"].notes["seen"]
+        made = run.execute(lambda run: rank(run, model := train(run).model, model, written.config))
+        return made.manifests["calibrate"].notes["weights"]["centre"], made.manifests["rank"].notes["seen"]
 
     (none, left_out), (some, as_many) = ranked(2), ranked(500)
     assert none == 0 < some

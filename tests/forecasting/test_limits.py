@@ -50,11 +50,11 @@ def test_a_forecast_past_the_limits(small_model, options, words):
 def test_a_replay_looks_at_a_few_dates_for_each_bar_however_short_its_step(tmp_path, monkeypatch):
     bars, looks, cutoff = cached(tmp_path, {"AAA": walk(300)}), [], Timeline._cutoff
     monkeypatch.setattr(Timeline, "_cutoff", lambda self, until: looks.append(until) or cutoff(self, until))
-    stretches = Timeline("2024-12-24 12:00", "1min", Reading()).stretches(bars)
-    assert [stretch.end[:10] for stretch in stretches] == [f"2024-12-{day}" for day in (25, 26, 27, 30, 31)]
-    assert (stretches[3].until, stretches[3].end) == ("2024-12-29T23:59:00", "2024-12-30T00:00:00")
-    assert len(looks) < 40 * len(stretches)
-    assert len(Timeline("2024-12-24", "999y", Reading()).stretches(bars)) == 1
+    folds = Timeline("2024-12-24 12:00", "1min", Reading()).folds(bars)
+    assert [fold.end[:10] for fold in folds] == [f"2024-12-{day}" for day in (25, 26, 27, 30, 31)]
+    assert (folds[3].until, folds[3].end) == ("2024-12-29T23:59:00", "2024-12-30T00:00:00")
+    assert len(looks) < 40 * len(folds)
+    assert len(Timeline("2024-12-24", "999y", Reading()).folds(bars)) == 1
 
 
 def test_a_range_of_values_is_measured_before_it_is_listed():

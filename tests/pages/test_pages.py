@@ -12,7 +12,7 @@ from starlette.testclient import TestClient
 import stagetune
 from stagetune.deployments.pages.app import pages_app
 from stagetune.flows.forecast import pipeline as forecast
-from stagetune.tasks.runtime.tick import Tick
+from stagetune.tasks.runtime.drivers.forecast import LiveForecast
 from stagetune.training.base.errors import StagetuneError
 from stagetune.training.config.overrides import parse_overrides
 from stagetune.training.report.archive import Archive
@@ -172,7 +172,7 @@ def forecasting(tmp_path_factory):
     run_inline(config, "runtime.micro_batch=8")
     for rows in (300, 305):
         write_data(config.parent, {"AAA": walk(305, seed=1)[:rows], "BBB": walk(305, seed=2)[:rows]})
-        Tick(config).walk(forecast)
+        LiveForecast(config).execute(forecast)
     return config
 
 

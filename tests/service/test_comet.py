@@ -13,7 +13,7 @@ import pytest
 
 from stagetune.flows.sequential_finetune import pipeline
 from stagetune.tasks.runtime.comet import tracking
-from stagetune.tasks.runtime.preparation import prepare
+from stagetune.tasks.runtime.drivers.finetune import prepare
 from stagetune.training.base.errors import InputError
 from stagetune.training.pipeline.observer import Observer
 from stagetune.training.report.curves import METRICS_FILE
@@ -36,8 +36,8 @@ def _own_comet_settings(tmp_path, monkeypatch):
 
 def tracked(config, *overrides, observers=()):
     run = run_of(config, *overrides, observers=observers)
-    run.observers.insert(0, tracking.CometTracker(run, run.plan.config.tracking.comet))
-    run.walk(pipeline)
+    run.journal.observers.insert(0, tracking.CometTracker(run.journal, run.config.tracking.comet))
+    run.execute(pipeline)
     return run
 
 
@@ -151,7 +151,7 @@ def test_only_steps_too_quick_for_comets_rate_limit_are_thinned(toy, monkeypatch
     run = run_of(toy, f"tracking.comet.offline={offline}")
     clock, sent, total = SimpleNamespace(now=0.0), [], 150 * steps_a_second
     monkeypatch.setattr(tracking, "time", SimpleNamespace(monotonic=lambda: clock.now), raising=False)
-    tracker = tracking.CometTracker(run, run.plan.config.tracking.comet)
+    tracker = tracking.CometTracker(run.journal, run.plan.config.tracking.comet)
     monkeypatch.setattr(tracker, "_write", lambda stage, work, entry: sent.append((clock.now, entry)))
     tracker.stage_started("finetune-predictor", "work", "")
     for step in range(1, total + 1):
@@ -193,4 +193,4 @@ def test_a_missing_key_is_reported_before_any_work(tmp_path, monkeypatch):
     assert not (tmp_path / ".stagetune").exists()
 
     (tmp_path / ".comet.config").write_text("[comet]\napi_key = from-comet-login\n")
-    assert isinstance(prepare(config, [], []).observers[0], tracking.CometTracker)
+    assert isinstance(prepare(config, [], []).journal.observers[0], tracking.CometTracker)

@@ -21,7 +21,7 @@ from filelock import FileLock
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from stagetune.tasks.runtime.prefect.markdown import as_text
+from stagetune.tasks.runtime.prefect.artifacts import as_text
 from tests.forecasting.made_up import bars_around
 from tests.service.harness import MARKUP, Up, eventually, goes_on_without_its_lease, served, web_server, write_config
 from tests.support.accounts import as_nobody, needs_root

@@ -9,7 +9,7 @@ from markdown_it import MarkdownIt
 from stagetune.deployments.address import RunningUp, server_urls, service_folder
 from stagetune.deployments.local import run_locally
 from stagetune.deployments.specs import read_specs
-from stagetune.tasks.runtime.preparation import demo_config
+from stagetune.tasks.runtime.drivers.finetune import demo_config
 from stagetune.training.base.errors import InputError
 from tests.service.harness import MARKUP, write_config
 from tests.support.commands import REAL, command
@@ -86,8 +86,7 @@ def test_a_server_that_does_not_answer_is_done_without(toy, port, monkeypatch, c
 
 
 def test_text_in_an_artifact_stays_text():
-    from stagetune.tasks.runtime.prefect.artifacts import artifact_key
-    from stagetune.tasks.runtime.prefect.markdown import as_text
+    from stagetune.tasks.runtime.prefect.artifacts import artifact_key, as_text
 
     for text in (MARKUP, "1. a", "- a", "---", "> a", "+"):
         (paragraph,) = MarkdownIt().parse(as_text(text))[1:-1]

@@ -114,10 +114,10 @@ def launch_with_fault(spec, emit):
 
 def main():
     from stagetune.cli import main as cli
-    from stagetune.tasks.runtime import preparation
+    from stagetune.tasks.runtime.drivers import finetune
     from stagetune.training.store.storage import LocalStorage, RemoteStorage
 
-    preparation.launch = launch_with_fault
+    finetune.launch = launch_with_fault
     fault = _fault()
     if fault and fault.at in ("upload", "manifest"):
         for storage in (LocalStorage, RemoteStorage):

@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 
 from stagetune.flows.sequential_finetune import pipeline
-from stagetune.tasks.runtime.run import Run
-from stagetune.tasks.runtime.walk import Preview
+from stagetune.tasks.runtime.driver import RunDriver
+from stagetune.tasks.runtime.journal import Journal
+from stagetune.tasks.runtime.run import DryRun
 from stagetune.training.engine.world import World, resolve_precision
 from stagetune.training.pipeline.loading import load_config
 from stagetune.training.pipeline.observer import Observer
@@ -32,10 +33,11 @@ class Planned(Plan):
         super().__init__(recipe, config)
         self.incumbents = Incumbents(self, file)
         self.registry, self.champion = self.incumbents.registry, self.incumbents.champion
-        self.walk = Preview(self, self.incumbents)
+        self.dry_run = DryRun(Journal(self), self.incumbents)
 
     def preview(self):
-        return self.walk.walk(pipeline)
+        pipeline(self.dry_run)
+        return self.dry_run.journal.result().stages
 
 
 def plan_of(config, *overrides, committed=False):
@@ -47,13 +49,13 @@ def plan_of(config, *overrides, committed=False):
 
 def run_of(config, *overrides, force=(), observers=(), launcher=launch_inline):
     plan = plan_of(config, *overrides)
-    return Run(plan, plan.incumbents, launcher, observers, force)
+    return RunDriver(plan, plan.incumbents, launcher, observers, force)
 
 
 def run_inline(config, *overrides, **options):
     """Returns a RunResult."""
     run = run_of(config, *overrides, **options)
-    run.walk(pipeline)
+    run.execute(pipeline)
     return run.result()
 
 

@@ -15,6 +15,7 @@ VALIDATE_CHAMPION = "validate-champion"
 RANK = "rank"
 PROMOTE = "promote"
 REFIT = "refit"
+REPORT = "report"
 PRUNE = "prune-checkpoints"
 INCUMBENT = "incumbent"  # the role of an input
 

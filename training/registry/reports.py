@@ -1,9 +1,8 @@
 """Each version's reports. A report's manifest says whose it is, so nothing else has to."""
 
+from stagetune.training.pipeline.stage import REPORT
 from stagetune.training.registry.registry import State
 from stagetune.training.store.artifacts import Artifacts, Manifest
-
-REPORT = "report"
 
 
 def reports_of(artifacts: Artifacts, name: str, state: State) -> dict[int, list[Manifest]]:

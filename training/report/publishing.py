@@ -5,8 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from stagetune.training.pipeline.recipe import Finished
-from stagetune.training.pipeline.stage import CACHE_DATA_CHAMPION, PROBE, REFIT, VALIDATE_CHAMPION
-from stagetune.training.registry.reports import REPORT
+from stagetune.training.pipeline.stage import CACHE_DATA_CHAMPION, PROBE, REFIT, REPORT, VALIDATE_CHAMPION
 from stagetune.training.report.page import REPORT_VERSION, write_report
 from stagetune.training.report.standings import Standings
 from stagetune.training.store.artifacts import Manifest

@@ -1,4 +1,4 @@
-"""`python -m stagetune.tasks.runtime.comet.sender JOURNAL_FD SETTINGS`: hands a tracker's journal to Comet.
+"""`python -m stagetune.tasks.runtime.comet.sender OUTBOX_FD SETTINGS`: hands a tracker's outbox to Comet.
 
 It exits 0 only if everything was delivered, and otherwise prints why not.
 """
@@ -35,13 +35,13 @@ _NOTHING_AUTOMATIC = {
 }
 
 
-def _entries(journal: int) -> Iterator[dict[str, Any]]:
+def _entries(outbox: int) -> Iterator[dict[str, Any]]:
     unfinished, offset, run_is_over = b"", 0, False
     while not run_is_over:
         run_is_over = bool(select.select([sys.stdin], [], [], _POLL_SECONDS)[0])
         if run_is_over:
             signal.alarm(_LONGEST_LIFE_AFTER_THE_RUN)
-        while chunk := os.pread(journal, 1 << 20, offset):
+        while chunk := os.pread(outbox, 1 << 20, offset):
             offset += len(chunk)
             *lines, unfinished = (unfinished + chunk).split(b"\n")
             yield from map(json.loads, lines)

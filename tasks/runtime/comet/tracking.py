@@ -1,8 +1,8 @@
 """Reports a run to Comet, one experiment for each training stage.
 
-The run only appends to a journal file. Comet's library runs in a process of its own that follows the journal, because
+The run only appends to an outbox file. Comet's library runs in a process of its own that follows the outbox, because
 during an outage it blocks, at exit too, for up to hours, and only a process can be stopped. Whatever did not get
-through is then replayed from the journal into an offline archive.
+through is then replayed from the outbox into an offline archive.
 """
 
 import configparser
@@ -18,7 +18,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from stagetune.tasks.runtime.run import Run
+from stagetune.tasks.runtime.journal import Journal
 from stagetune.training.base.errors import InputError
 from stagetune.training.base.filesystems import is_url
 from stagetune.training.base.hashing import digest_json
@@ -28,9 +28,9 @@ from stagetune.training.pipeline.job import Event
 from stagetune.training.pipeline.observer import Observer
 from stagetune.training.pipeline.outcome import INTERRUPTED, RunResult
 from stagetune.training.pipeline.protection import protect_data
+from stagetune.training.pipeline.stage import VALIDATE
 from stagetune.training.store.checkpoints import work_folder
 
-_LAST_TRAINING_STAGE = "finetune-predictor"
 _PATIENCE_SECONDS = 30
 _PATIENCE_WHEN_STOPPED = 5
 _SLOWEST_UPLOAD = 1e6  # bytes a second
@@ -49,6 +49,13 @@ def check_comet(config: Config) -> None:
     if not (comet.offline or os.environ.get("COMET_API_KEY", "").strip() or _has_logged_in()):
         fix = "set COMET_API_KEY, or set tracking.comet.offline=true to write archives that you upload later"
         raise InputError("Comet needs an API key, and there is none", place="tracking.comet", fix=fix)
+
+
+def track(run: Journal) -> None:
+    """Has Comet follow the run, if its config asks for that."""
+    check_comet(run.plan.config)
+    if comet := run.plan.config.tracking.comet:
+        run.observers.insert(0, CometTracker(run, comet))  # first, so the others see its warnings
 
 
 def _has_logged_in() -> bool:
@@ -72,12 +79,12 @@ class _Allowance:
 
 
 class CometTracker(Observer):
-    def __init__(self, run: Run, settings: Comet) -> None:
+    def __init__(self, run: Journal, settings: Comet) -> None:
         self._run = run
         self._settings = settings
         self._work: dict[str, str] = {}
         self._open_work: str | None = None
-        self._journal: _Journal | None = None
+        self._outbox: _Outbox | None = None
         self._is_broken = False
         self._allowances = {"step": _Allowance(), "validation": _Allowance()}
 
@@ -98,30 +105,31 @@ class CometTracker(Observer):
             self._write_result(result)
             if self._settings.log_model:
                 patience += sum(file.stat().st_size for file in Path(result.model).rglob("*")) / _SLOWEST_UPLOAD
-        if self._journal:
-            with self._journal.file:
-                self._deliver(self._journal, patience)
+        if self._outbox:
+            with self._outbox.file:
+                self._deliver(self._outbox, patience)
 
     def _write_result(self, result: RunResult) -> None:
         """Scores come after training, perhaps in a later run. They join the experiment that trained the model."""
-        trained = self._run.done[_LAST_TRAINING_STAGE]
+        done = self._run.done
+        stage = next((name for name in reversed(done) if name.startswith("finetune-")), VALIDATE)
         entry = {
             "metrics": dict(_flatten(result.metrics, "/")),
             "others": dict(_flatten({"version": result.version, "versus": result.versus}, ".")),
             "tags": ["promoted"] * result.promoted,
         }
         files = {"report": result.report, "model": result.model if self._settings.log_model else None}
-        self._write(_LAST_TRAINING_STAGE, work_folder(trained.key, trained.generation), redact_all(entry) | files)
+        self._write(stage, work_folder(done[stage].key, done[stage].generation), redact_all(entry) | files)
 
     def _write(self, stage: str, work: str, entry: dict[str, Any]) -> None:
         if self._is_broken:
             return
         try:
-            self._journal = self._journal or _Journal(self._settings)
+            self._outbox = self._outbox or _Outbox(self._settings)
             if work != self._open_work:
                 self._open_work = work
-                self._journal.append({"experiment": self._experiment(stage, work)})
-            self._journal.append(entry)
+                self._outbox.append({"experiment": self._experiment(stage, work)})
+            self._outbox.append(entry)
         except OSError as error:
             self._is_broken = True
             self._run.warn(f"Logging to Comet stopped: {error}. The metrics are in the store.")
@@ -136,20 +144,20 @@ class CometTracker(Observer):
             "parameters": redact_all(dict(_flatten(parameters, "."))),
         }
 
-    def _deliver(self, journal: "_Journal", patience: float) -> None:
+    def _deliver(self, outbox: "_Outbox", patience: float) -> None:
         folder = self._settings.offline_folder
         if self._settings.offline:
-            problem = _wait(journal.sender, None)
-        elif (outage := _wait(journal.sender, patience)) is None:
+            problem = _wait(outbox.sender, None)
+        elif (outage := _wait(outbox.sender, patience)) is None:
             return
-        elif (problem := _wait(journal.send(offline=True), None)) is None:
+        elif (problem := _wait(outbox.send(offline=True), None)) is None:
             upload = f"comet upload {shlex.quote(folder)}/*.zip"
             self._run.warn(f"Comet did not get everything ({outage}). Send it later with: {upload}")
         if problem:
             self._run.warn(f"No Comet archive could be written to {folder} ({problem}). The metrics are in the store.")
 
 
-class _Journal:
+class _Outbox:
     def __init__(self, settings: Comet) -> None:
         self._settings = settings
         self.file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
@@ -159,7 +167,7 @@ class _Journal:
         self.file.write(json.dumps(entry).encode() + b"\n")
 
     def send(self, offline: bool) -> subprocess.Popen[str]:
-        """The sender follows the journal until its stdin closes, which also happens if this process is killed."""
+        """The sender follows the outbox until its stdin closes, which also happens if this process is killed."""
         settings = self._settings.model_copy(update={"offline": offline}).model_dump_json()
         return subprocess.Popen(
             [sys.executable, "-P", "-m", "stagetune.tasks.runtime.comet.sender", str(self.file.fileno()), settings],

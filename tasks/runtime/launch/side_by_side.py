@@ -2,9 +2,10 @@
 
 import queue
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextvars import copy_context
-from typing import TypeVar
+from functools import partial
+from typing import ParamSpec
 
 from stagetune.tasks.runtime.launch import slurm, torchrun
 from stagetune.tasks.runtime.launch.job_process import warm_torchrun
@@ -15,7 +16,7 @@ from stagetune.training.pipeline.job import Event
 from stagetune.training.pipeline.launch import Emit, JobSpec, Launcher
 from stagetune.training.pipeline.observer import Observer
 
-T = TypeVar("T")
+P = ParamSpec("P")
 
 
 class _Stopped(BaseException):
@@ -31,6 +32,7 @@ class SideBySide(Observer):
         self.runtime = runtime
         self._count = count
         self._launcher = launcher
+        self._submitted: list[Callable[[], None]] = []
         self._stopping = threading.Event()
         self._free_gpus: queue.Queue[str] | None = None
         if count > 1 and not slurm.is_wanted(runtime):  # there every job is a step of its own, placed by Slurm
@@ -63,19 +65,23 @@ class SideBySide(Observer):
         finally:
             self._free_gpus.put(device)
 
-    def each(self, function: Callable[[T], None], items: Sequence[T]) -> None:
+    def submit(self, trial: Callable[P, None], *arguments: P.args, **named: P.kwargs) -> None:
+        self._submitted.append(partial(trial, *arguments, **named))
+
+    def wait(self) -> None:
+        """Runs all that was submitted, in order. One at a time needs no thread, so Ctrl-C reaches it."""
+        waiting, ended = iter(self._submitted), queue.Queue[BaseException | None]()
         if self._count == 1:
-            for item in items:
-                function(item)
+            for trial in waiting:
+                trial()
             return
-        waiting, ended = iter(items), queue.Queue[BaseException | None]()
 
         def work() -> None:
             try:
                 with warm_torchrun(own=True):
-                    for item in waiting:
+                    for trial in waiting:
                         self._check()
-                        function(item)
+                        trial()
                 ended.put(None)
             except BaseException as error:
                 ended.put(error)

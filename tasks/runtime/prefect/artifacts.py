@@ -13,7 +13,6 @@ from prefect.client.schemas.actions import ArtifactCreate
 from prefect.client.schemas.filters import ArtifactFilter, ArtifactFilterKey
 from prefect.client.schemas.sorting import ArtifactSort
 
-from stagetune.tasks.runtime.prefect.markdown import as_table, as_text
 from stagetune.tasks.runtime.prefect.page_links import page_of
 from stagetune.training.base.hashing import digest_json
 from stagetune.training.base.redaction import redact
@@ -29,6 +28,26 @@ from stagetune.training.report.versions import deciding_metric, live_sentence, v
 from stagetune.training.store.store import Store
 
 _MOST_VERSIONS = 12
+
+# Prefect's newer UI makes a link of an address however it is escaped, unless it is code.
+_ADDRESS = re.compile(r"([^\s`|]*(?:://|www\.|@)[^\s`|]*)", re.IGNORECASE)
+_MARKUP = re.compile(r"[\\`*_\[\]<>&~|#]|^[-+](?=[-\s]|$)")
+_LIST_NUMBER = re.compile(r"^(\d+)([.)](?:\s|$))")
+
+
+def as_text(text: str) -> str:
+    """Shows this text as it is: a symbol's name must not become a picture, a link or a tag.
+
+    It reads the same in both of Prefect's UIs. The older one shows a character reference as it is typed.
+    """
+    parts = _ADDRESS.split(" ".join(redact(text).split()))
+    shown = [f"`{part}`" if place % 2 else _MARKUP.sub(r"\\\g<0>", part) for place, part in enumerate(parts)]
+    return _LIST_NUMBER.sub(r"\1\\\2", "".join(shown))
+
+
+def as_table(table: Table) -> str:
+    rows = [map(as_text, table.header), ["---"] * len(table.header), *(map(as_text, row) for row in table.rows)]
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
 def artifact_key(name: str, title: str) -> str:

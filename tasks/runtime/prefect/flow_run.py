@@ -1,9 +1,10 @@
-"""The flow run as the server knows it: its parameters, its place in the queue and its final state."""
+"""The flow run as the server knows it: its name, its parameters, its place in the queue and its final state."""
 
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from datetime import UTC, datetime
-from typing import Any, TypeVar, cast
+from pathlib import Path
+from typing import Any
 
 from prefect.client.schemas import filters
 from prefect.client.schemas.objects import State, StateType
@@ -11,56 +12,55 @@ from prefect.events import emit_event
 from prefect.exceptions import Pause
 from prefect.states import Cancelled, Completed, Failed
 
-from stagetune.tasks.runtime.prefect.caller import CALLER
-from stagetune.tasks.runtime.prefect.failure_logs import log_once
-from stagetune.tasks.runtime.prefect.run_names import config_of_run, mark_idle
-from stagetune.tasks.runtime.prefect.server import current
-from stagetune.tasks.runtime.prefect.ui import UiObserver
-from stagetune.tasks.runtime.prefect.ui_series import UiSeries
-from stagetune.tasks.runtime.run import Run
-from stagetune.tasks.runtime.series import Series
-from stagetune.tasks.runtime.work import Work
+from stagetune.tasks.runtime.driver import Driver, RunDriver
+from stagetune.tasks.runtime.prefect.context import CALLER, current
+from stagetune.tasks.runtime.prefect.patches import log_once
+from stagetune.tasks.runtime.prefect.ui import UiObserver, UiStudy
+from stagetune.tasks.runtime.study import Study
 from stagetune.training.base.errors import StagetuneError, explain
 from stagetune.training.base.redaction import redact, redact_all
+from stagetune.training.config.overrides import Overrides
 from stagetune.training.config.schema import Config
+from stagetune.training.pipeline.loading import load_config
+from stagetune.training.recipes import RECIPES
 from stagetune.training.registry.registry import Registry
 from stagetune.training.report.versions import live_sentence
 from stagetune.training.store.store import Store
 
-W = TypeVar("W", bound=Work)
 STOPPED = "Stopped. The next run carries on from where this one was."
+_IDLE = " (nothing new)"
 
 
-def walk_as_flow_run(body: Callable[[W], object], prepare: Callable[[], W]) -> State[Any]:
-    """Does the body's work with the server following, and returns the flow run's final state.
+def execute_in_flow_run(body: Callable[[Any], object], prepare: Callable[[], Driver]) -> State[Any]:
+    """Executes the body with the server following, and returns the flow run's final state.
 
-    `prepare` makes the work from a deployment's parameters. A command has made its own.
+    `prepare` makes the driver from a deployment's parameters. A command has made its own.
     """
-    caller, work = CALLER.get(), None
+    caller, driver = CALLER.get(), None
     try:
         with caller.waiting() if caller else nullcontext():
             if not caller:
                 _hide_secret_parameters()
                 _supersede_missed_ticks()
-            work = cast(W, caller.work) if caller else prepare()
-            show_in_ui(work)
-            work.walk(body)
+            driver = caller.driver if caller else prepare()
+            _show_in_ui(driver)
+            driver.execute(body)
     except Exception as error:
-        shown = without_secrets(error)
-        message = _with_live_version(str(shown), work.config if work else config_of_run(), "\n")
+        shown = without_causes(error)
+        message = _with_live_version(str(shown), driver.config if driver else _config_of_run(), "\n")
         log_once(shown, message)
         return Failed(message=message, data=shown)
     except BaseException as error:
         if caller:
-            return Cancelled(message=_with_live_version(STOPPED, caller.work.config))
+            return Cancelled(message=_with_live_version(STOPPED, caller.driver.config))
         if isinstance(error, Pause):
             _end_heartbeats()
         raise  # whatever started this process reports the cancellation
-    if not work.has_news:
+    if not driver.has_news:
         with suppress(Exception):  # the server may have gone
-            mark_idle(work.config)
-    message = _with_live_version(f"{redact(work.conclusion()).removesuffix('.')}.", work.config)
-    return Completed(message=message, data=work.document())
+            _mark_idle(driver.config)
+    message = _with_live_version(f"{redact(driver.conclusion()).removesuffix('.')}.", driver.config)
+    return Completed(message=message, data=driver.document())
 
 
 def _end_heartbeats() -> None:
@@ -68,12 +68,12 @@ def _end_heartbeats() -> None:
     emit_event("prefect.flow-run.stopped", {"prefect.resource.id": f"prefect.flow-run.{current()[1].id}"})
 
 
-def show_in_ui(work: Work) -> None:
-    work.in_flow_run = True
-    if isinstance(work, Run):
-        work.observers.append(UiObserver(work))
-    elif isinstance(work, Series):
-        work.observers.append(UiSeries(work))
+def _show_in_ui(driver: Driver) -> None:
+    driver.in_flow_run = True
+    if isinstance(driver, RunDriver):
+        driver.journal.observers.append(UiObserver(driver))
+    elif isinstance(driver, Study):
+        driver.observers.append(UiStudy(driver))
 
 
 def _with_live_version(message: str, config: Config | None, gap: str = " ") -> str:
@@ -106,6 +106,45 @@ def _supersede_missed_ticks() -> None:
             client.set_flow_run_state(tick.id, state)
 
 
-def without_secrets(error: Exception) -> StagetuneError:
+def without_causes(error: Exception) -> StagetuneError:
+    """A copy that is safe to show: Prefect logs an error with all its causes, which may hold secrets."""
     known = explain(error)
-    return type(known)(redact(known.cause), place=redact_all(known.place), fix=redact_all(known.fix))
+    return type(known)(known.cause, place=known.place, fix=known.fix)
+
+
+def run_name() -> str:
+    """A flow run is named after its config, unless someone has named it."""
+    if caller := CALLER.get():
+        return caller.driver.config.name
+    flow_run = current()[1]
+    if not (flow_run.auto_scheduled or _is_made_up(flow_run.name)):
+        return flow_run.name.removesuffix(_IDLE)  # on a retry there may be something
+    config = _config_of_run()
+    return config.name if config else Path(redact(flow_run.parameters.get("config") or "demo")).stem
+
+
+def _config_of_run() -> Config | None:
+    """Without the overrides if they are at fault, as the flow will report."""
+    parameters = current()[1].parameters
+    attempts: list[Overrides] = [parameters.get("overrides"), None]
+    for overrides in attempts if parameters.get("config") else ():
+        try:
+            return load_config(RECIPES, parameters["config"], overrides)[1]
+        except Exception:
+            continue
+    return None
+
+
+def _mark_idle(config: Config) -> None:
+    client, flow_run = current()
+    if flow_run.name == config.name:
+        client.set_flow_run_name(flow_run.id, config.name + _IDLE)
+
+
+def _is_made_up(name: str) -> bool:
+    """The server keeps no sign that it chose the name itself, but it draws two words from these lists."""
+    from coolname.data import config
+
+    lists: Any = config.values()
+    words = {word for entry in lists for word in entry.get("words", ())}
+    return name.count("-") == 1 and words.issuperset(name.split("-"))

@@ -1,8 +1,11 @@
-"""What Prefect's UI shows of a run: log lines, a progress bar, artifacts, and an event for automations."""
+"""What Prefect's UI shows of a run or a study: log lines, a progress bar, artifacts, and an event for automations."""
 
+import logging
 import threading
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from contextvars import copy_context
+from pathlib import Path
 from uuid import UUID
 
 from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
@@ -10,22 +13,37 @@ from prefect.context import FlowRunContext
 from prefect.events import emit_event
 from prefect.logging import get_run_logger
 
-from stagetune.tasks.runtime.prefect.artifacts import Verdicts, artifact_key, result_artifacts
-from stagetune.tasks.runtime.prefect.markdown import as_text
-from stagetune.tasks.runtime.prefect.server import current
+from stagetune.tasks.runtime.driver import RunDriver
+from stagetune.tasks.runtime.prefect.artifacts import Verdicts, artifact_key, as_text, page_artifacts, result_artifacts
+from stagetune.tasks.runtime.prefect.context import current
 from stagetune.tasks.runtime.progress import Narrator, step_details
-from stagetune.tasks.runtime.run import Run
+from stagetune.tasks.runtime.study import Study, StudyObserver
 from stagetune.training.base.redaction import redact, redact_all
 from stagetune.training.pipeline.job import Event
 from stagetune.training.pipeline.observer import Observer
 from stagetune.training.pipeline.outcome import Outcome, RunResult
 from stagetune.training.pipeline.plan import Plan
+from stagetune.training.report.layout import Page
 
 PROMOTED_EVENT = "stagetune.model.promoted"
 _LINE_SECONDS = 10
 _FIRST_BAR_SECONDS = 3
 _BAR_SECONDS = 15  # each update is an event, which the server keeps and `--watch` prints
 _LAST_UPDATE_SECONDS = 5
+
+
+def log(line: str, level: int = logging.INFO) -> None:
+    get_run_logger().log(level, redact(line))
+
+
+def _save(artifacts: Iterable[ArtifactCreate], report: str | Path) -> None:
+    """They are made as they are saved, and no failure of either fails the run."""
+    client, flow_run = current()
+    try:
+        for artifact in artifacts:
+            client.create_artifact(artifact.model_copy(update={"flow_run_id": flow_run.id}))
+    except Exception as error:
+        log(f"The artifacts could not be saved ({error!r}). See {report}", logging.WARNING)
 
 
 class UiLog(Observer):
@@ -38,14 +56,13 @@ class UiLog(Observer):
 
     def stage_started(self, stage: str, work: str, reason: str) -> None:
         self._narrator = Narrator(_LINE_SECONDS)
-        get_run_logger().info(redact(f"{self._prefix}{stage}: running ({reason})"))
+        log(f"{self._prefix}{stage}: running ({reason})")
 
     def event(self, stage: str, event: Event) -> None:
         if line := self._narrator.line(event):
-            logger = get_run_logger()
-            (logger.warning if event["kind"] == "warning" else logger.info)(f"{self._prefix}{stage}: {line}")
+            log(f"{self._prefix}{stage}: {line}", logging.WARNING if event["kind"] == "warning" else logging.INFO)
         if event["kind"] == "changes":
-            get_run_logger().info(redact("\n  ".join([f"{self._prefix}{stage}: every change:", *event["changes"]])))
+            log("\n  ".join([f"{self._prefix}{stage}: every change:", *event["changes"]]))
         self._stop_if_suspended()
 
     def _stop_if_suspended(self) -> None:
@@ -57,13 +74,13 @@ class UiLog(Observer):
 
     def stage_finished(self, outcome: Outcome) -> None:
         if outcome.status in ("cached", "skipped"):
-            get_run_logger().info(redact(f"{self._prefix}{outcome.name}: {outcome.status} ({outcome.reason})"))
+            log(f"{self._prefix}{outcome.name}: {outcome.status} ({outcome.reason})")
         elif outcome.summary:
-            get_run_logger().info(redact(f"{self._prefix}{outcome.name}: {outcome.summary}"))
+            log(f"{self._prefix}{outcome.name}: {outcome.summary}")
 
 
 class UiObserver(UiLog):
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: RunDriver) -> None:
         super().__init__(run.label)
         self._run = run
         self._client, self._flow_run = current()
@@ -73,7 +90,7 @@ class UiObserver(UiLog):
     def run_started(self, plan: Plan, parent: int | None) -> None:
         self._bar.start()
         if parent:
-            get_run_logger().info(f"Continuing from version {parent}.")
+            log(f"Continuing from version {parent}.")
 
     def stage_started(self, stage: str, work: str, reason: str) -> None:
         super().stage_started(stage, work, reason)
@@ -97,34 +114,52 @@ class UiObserver(UiLog):
         else:
             self._advance(0, "done")
         self._bar.finish()
-        logger = get_run_logger()
         for sentence in result.verdict:
-            logger.info(redact(sentence))
+            log(sentence)
         for warning in result.warnings:
-            logger.warning(redact(warning))
+            log(warning, logging.WARNING)
         if result.promoted:
             self._announce_promotion(result)
         if result.report:
-            try:
-                for artifact in self._artifacts(result):
-                    self._client.create_artifact(artifact.model_copy(update={"flow_run_id": self._flow_run.id}))
-            except Exception as error:
-                logger.warning(redact(f"The artifacts could not be saved ({error!r}). See {result.report}"))
+            _save(self._artifacts(result), result.report)
 
-    def _artifacts(self, result: RunResult) -> list[ArtifactCreate]:
+    def _artifacts(self, result: RunResult) -> Iterator[ArtifactCreate]:
         verdicts = Verdicts(self._client, self._run.recipe, self._run.config)
         # A schedule that finds nothing new would otherwise fill the database with copies of the same pictures.
-        if self._flow_run.auto_scheduled and not self._run.has_news:
-            return [verdicts.of_run(result)] if verdicts.are_outdated() else []
-        return [*result_artifacts(self._run.recipe, result), verdicts.of_run(result)]
+        if shows_all := self._run.has_news or not self._flow_run.auto_scheduled:
+            yield from result_artifacts(self._run.recipe, result)
+        if shows_all or verdicts.are_outdated():
+            yield verdicts.of_run(result)
 
     def _advance(self, share_of_stage: float, details: str) -> None:
-        self._bar.wanted = (100 * (len(self._finished_stages) + share_of_stage) / len(self._run.outline), details)
+        self._bar.wanted = (
+            100 * (len(self._finished_stages) + share_of_stage) / len(self._run.journal.outline),
+            details,
+        )
 
     def _announce_promotion(self, result: RunResult) -> None:
         resource = {"prefect.resource.id": f"stagetune.model.{result.name}", "prefect.resource.name": result.name}
         payload = {"version": result.version, "verdict": " ".join(result.verdict), "report": result.report}
         emit_event(PROMOTED_EVENT, resource, payload=redact_all(payload))
+
+
+class UiStudy(StudyObserver):
+    def __init__(self, study: Study) -> None:
+        self._study = study
+
+    def follow(self, run: RunDriver, promotes: bool) -> Observer:
+        """A replay's promotions must not set off the automations that wait for real ones."""
+        return UiObserver(run) if promotes else UiLog(run.label)
+
+    def say(self, line: str) -> None:
+        log(line)
+
+    def reported(self, name: str, page: Page, report: Path) -> None:
+        _save(self._artifacts(name, page, report), report)
+
+    def _artifacts(self, name: str, page: Page, report: Path) -> Iterator[ArtifactCreate]:
+        yield from page_artifacts(name, page)
+        yield Verdicts(current()[0], self._study.recipe, self._study.config).of_page(name, page, report)
 
 
 class _ProgressBar:

@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 
 from stagetune.cli.main import app
 from stagetune.flows.forecast import pipeline
-from stagetune.tasks.runtime.tick import Tick
+from stagetune.tasks.runtime.drivers.forecast import LiveForecast
 from stagetune.training.forecasting.commands.ledger.recording import recorded
 from stagetune.training.store.ledger import Ledger
 from tests.forecasting.made_up import walk, write_data
@@ -22,9 +22,9 @@ def arrive(config, rows, symbols=BARS):
 
 
 def tick(config, *overrides):
-    work = Tick(config, overrides)
-    work.walk(pipeline)
-    return work.document()
+    live = LiveForecast(config, overrides)
+    live.execute(pipeline)
+    return live.document()
 
 
 def ledger_of(config):

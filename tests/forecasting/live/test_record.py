@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import stagetune
-from stagetune.tasks.runtime.tick import Tick
+from stagetune.tasks.runtime.drivers.forecast import LiveForecast
 from stagetune.training.forecasting.commands.ledger.recording import recorded
 from stagetune.training.forecasting.commands.live.latest import outlook_of
 from stagetune.training.registry.registry import Change
@@ -53,8 +53,8 @@ def record_as_4afaaed_did(config, bars=None, scheduled=False, hours_early=0, **o
 
 
 def outlook(config):
-    work = Tick(config)
-    return outlook_of(work.plan, work.settings, work.ledger)
+    live = LiveForecast(config)
+    return outlook_of(live.plan, live.config, live.ledger)
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,7 @@ def test_a_long_part_is_sampled_from_end_to_end(tmp_path):
     config = case.write(tmp_path)
     config.write_text("recipe: causal-lm\ndata: {path: a.txt}\npredictor: {init: 'scratch:tiny'}")
     run = run_of(config)
-    run.walk(cache_data)
+    run.execute(cache_data)
     corpus = Corpus(Path(stage(run.result(), "cache-data").path))
     passages = list(corpus.passages(corpus.parts("train")[0], 40_000))
     assert sum(len(passage.text) for passage in passages) == pytest.approx(40_000, rel=0.15)

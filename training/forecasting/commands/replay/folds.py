@@ -15,7 +15,7 @@ import pandas as pd
 from pydantic import BaseModel
 
 from stagetune.training.base.hashing import digest_json
-from stagetune.training.forecasting.commands.replay.timeline import Stretch
+from stagetune.training.forecasting.commands.replay.timeline import FoldDates
 from stagetune.training.pipeline.outcome import Outcome, RunResult
 from stagetune.training.pipeline.stage import REFIT
 from stagetune.training.registry.registry import Registry, State
@@ -61,20 +61,24 @@ class Fold(BaseModel):
     table_digest: str = ""
 
     @classmethod
-    def of(cls, stretch: Stretch, run: RunResult, state: State, trained_on: str) -> Self:
+    def of(cls, dates: FoldDates, run: RunResult, state: State, trained_on: str) -> Self:
         champion, served = state.champion, state.served
         assert champion is not None and served is not None
-        copy = state.refitted.get(served.number)
+        refitted = state.refitted.get(served.number)
         return cls(
             **run.model_dump(include={"promoted", "version", "trained_until", "verdict", "warnings", "stages"}),
-            number=stretch.number,
-            until=stretch.until,
+            number=dates.number,
+            until=dates.until,
             champion=champion.number,
             stand_in=state.stand_in,
             trained_on=trained_on,
             events=state.events,
-            models=[champion.model, copy.model if copy and copy.model else served.model],
+            models=[champion.model, refitted.model if refitted and refitted.model else served.model],
         )
+
+    @property
+    def served(self) -> Ref:
+        return self.models[-1]
 
     @property
     def needed(self) -> list[Ref]:

@@ -20,7 +20,7 @@ MOST_FOLDS = 2000
 
 
 @dataclass(frozen=True)
-class Stretch:
+class FoldDates:
     """A model retrained on the bars up to `until` forecasts from each later bar up to `end`."""
 
     number: int
@@ -41,24 +41,24 @@ class Timeline:
             raise InputError(f"{every!r} is not a span", place="--every", fix="write 30min, 4h, 5d, 1w, 3mo or 1y")
         self._unit = span[2]
 
-    def stretches(self, bars: CachedBars) -> list[Stretch]:
+    def folds(self, bars: CachedBars) -> list[FoldDates]:
         """One for each date that a bar follows before the next date. A weekend retrains once, not every day."""
         calendar = trading_calendar([bars.times[first:end] for first, end in pairwise(bars.offsets)])
         if not calendar[0] <= self._cutoff(self.start) < calendar[-1]:
             cause = f"the bars run from {format_time(calendar[0])} to {format_time(calendar[-1])}"
             raise InputError(cause, place="--from", fix="name a date between them, late enough to train a model")
-        stretches: list[Stretch] = []
+        folds: list[FoldDates] = []
         number = 0
         while (after := self._cutoff(self._date(number))) < calendar[-1]:
             number = self._last_date_before(calendar[np.searchsorted(calendar, after, "right")], number)
             until, end = self._date(number), self._date(number := number + 1)
             if self._reading.until and self._cutoff(self._reading.until) < self._cutoff(end):
                 end = self._reading.until
-            stretches.append(Stretch(len(stretches) + 1, until, end))
-            if len(stretches) > MOST_FOLDS:
+            folds.append(FoldDates(len(folds) + 1, until, end))
+            if len(folds) > MOST_FOLDS:
                 fix = "lengthen it, or start later with --from"
                 raise InputError(f"that is over {MOST_FOLDS:,} retrainings", place="--every", fix=fix)
-        return stretches
+        return folds
 
     def _last_date_before(self, bar: np.datetime64, number: int) -> int:
         """From date `number` on, which is before the bar. By bisection, so that the work follows the bars."""

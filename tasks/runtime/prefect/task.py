@@ -11,32 +11,34 @@ from prefect.client.schemas.objects import State
 from prefect.states import Cancelled, Completed, Failed
 from prefect.utilities.engine import link_state_to_task_run_result
 
-from stagetune.tasks.runtime.prefect.failure_logs import task_log_silent
-from stagetune.tasks.runtime.prefect.flow_run import STOPPED, without_secrets
-from stagetune.tasks.runtime.run import InputDamaged
-from stagetune.tasks.runtime.walk import Artifact, Walk
+from stagetune.tasks.runtime.artifact import Artifact
+from stagetune.tasks.runtime.driver import Driver
+from stagetune.tasks.runtime.prefect.flow_run import STOPPED, without_causes
+from stagetune.tasks.runtime.prefect.patches import task_log_silent
+from stagetune.tasks.runtime.run import InputDamaged, Run
 from stagetune.training.base.errors import InputError
 from stagetune.training.base.redaction import redact
 
 P = ParamSpec("P")
-W = TypeVar("W")  # a `Walk`, or other work that has its `in_flow_run` and `label`
+R = TypeVar("R", bound=Run | Driver)
+A = TypeVar("A", bound=Artifact)
 _STATE_NAMES = {"ran": "Completed", "cached": "Cached", "skipped": "Skipped"}
 # The store alone knows what is done: Prefect's own cache would vouch for an artifact that has been deleted.
 _OPTIONS: dict[str, Any] = {"cache_policy": NO_CACHE, "persist_result": False, "retries": 0}
 
 
-def stage_task(function: Callable[Concatenate[W, P], Artifact]) -> Callable[Concatenate[W, P], Artifact]:
+def stage_task(function: Callable[Concatenate[R, P], A]) -> Callable[Concatenate[R, P], A]:
     task = _StageTask(function, name=function.__name__.replace("_", "-"), **_OPTIONS)
-    return cast(Callable[Concatenate[W, P], Artifact], task)
+    return cast(Callable[Concatenate[R, P], A], task)
 
 
 class _StageTask(Task[..., Any]):
-    def __call__(self, run: Walk, *artifacts: Any, **by_name: Any) -> Artifact:  # type: ignore[override]
+    def __call__(self, run: Run | Driver, *artifacts: Any, **by_name: Any) -> Artifact:  # type: ignore[override]
         """In the calling thread, which is the one that a cancellation reaches. Raises what the stage raised."""
         function = cast(Callable[..., Artifact], self.fn)
         if not run.in_flow_run:
             return function(run, *artifacts, **by_name)
-        # A twin that returns a state, which is how Prefect is told that a task was Cached or Skipped.
+        # A wrapper that returns a state, which is how Prefect is told that a task was Cached or Skipped.
         ended: list[Artifact | BaseException] = []
 
         @wraps(function)
@@ -65,8 +67,7 @@ def _state_after(error: BaseException) -> State[Any]:
         return Completed(name="Postponed", message=str(error))
     if not isinstance(error, Exception):
         return Cancelled(message=STOPPED)
-    # Prefect logs what a task raises, with all its causes, so it gets a copy that is safe to show.
-    shown = without_secrets(error)
+    shown = without_causes(error)
     if isinstance(error, InputError):
         return Failed(message=str(shown), data=shown)
     details = traceback.format_exception(error.__cause__) if error.__cause__ else getattr(error, "__notes__", [])

@@ -1,19 +1,19 @@
 """A sweep's trials, their runs, and its winner. flows/sweep.py says what each run does."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from stagetune.tasks.runtime.comet.tracking import check_comet
+from stagetune.tasks.runtime.artifact import Artifact
+from stagetune.tasks.runtime.comet.tracking import check_comet, track
+from stagetune.tasks.runtime.driver import RunDriver
 from stagetune.tasks.runtime.launch.launcher import launch
 from stagetune.tasks.runtime.launch.side_by_side import SideBySide
-from stagetune.tasks.runtime.preparation import tracked
-from stagetune.tasks.runtime.run import Run
-from stagetune.tasks.runtime.series import Series, SeriesObserver, Steps, artifact_of
-from stagetune.tasks.runtime.walk import Artifact, Body
+from stagetune.tasks.runtime.study import Study, StudyObserver
 from stagetune.training.base.errors import InputError, StagetuneError, explain
-from stagetune.training.base.redaction import redact, redact_all
+from stagetune.training.base.redaction import redact_all
 from stagetune.training.config.grid import Vary, trials_of
 from stagetune.training.config.overrides import Overrides, parse_overrides
 from stagetune.training.config.schema import Config
@@ -32,7 +32,7 @@ _THE_QUESTION = ("recipe", "data.path", "data.split", "data.horizon")
 _NOT_THE_MODEL = ("name", "validate", "promote", "retention", "runtime", "tracking", "schedule", "deliver", "forecast")
 
 
-class Sweep(Series):
+class Sweep(Study):
     def __init__(
         self,
         config: str | Path,
@@ -40,10 +40,9 @@ class Sweep(Series):
         vary: Vary,
         trials: int | None = None,
         parallel: int = 1,
-        observers: Sequence[SeriesObserver] = (),
+        observers: Sequence[StudyObserver] = (),
         launcher: Launcher = launch,
     ) -> None:
-        """Raises InputError for whatever can be seen to be wrong before any work is done."""
         super().__init__(Plan(*load_config(RECIPES, config, overrides)), launcher, observers)
         self._file = config
         check_comet(self.config)
@@ -51,13 +50,14 @@ class Sweep(Series):
             fix = "give its class a `rank_entry`: its validate stage's function, for the validation split"
             raise InputError(f"{self.recipe.name} cannot be swept", place="recipe", fix=fix)
         drawn = trials_of(vary, trials, self.config.seed)
-        self._side_by_side = SideBySide(parallel, self.config.runtime, launcher)
+        self.side_by_side = SideBySide(parallel, self.config.runtime, launcher)
         self.result = SweepResult(
             name=self.config.name,
             trials=[Trial(number=number, overrides=redact_all(words)) for number, words in enumerate(drawn, 1)],
         )
         self._configs: dict[int, Config] = {}
         self._left_out: set[int] = set()  # of the validation samples, by each trial
+        self._winner: RunDriver | None = None
         self._errors: list[StagetuneError] = []
         for trial, words in zip(self.result.trials, drawn, strict=True):
             try:
@@ -95,38 +95,39 @@ class Sweep(Series):
                 continue
             raise InputError(cause, place=f"--vary {key}", fix=f"set it for all trials, as {key}=VALUE")
 
-    def with_config(self, steps: Steps) -> Artifact:
-        """Walks the config as it is written."""
+    def data_run(self) -> RunDriver:
+        """Of the config as it is written. The trials that cannot start are told of first."""
         for trial in self.result.trials:
             if trial.error:
                 self._tell_of(trial)
-        return artifact_of(self._followed(Run(self.plan, None, self._launcher), "data"), steps)
+        return self._followed(RunDriver(self.plan, None, self._launcher), "data")
 
-    def with_each_trial(self, steps: Steps) -> None:
-        """`steps` ends with the rank stage. A trial that fails does not end the sweep."""
+    @property
+    def trials(self) -> list[Trial]:
+        return [trial for trial in self.result.trials if not trial.error]
 
-        def attempt(trial: Trial) -> None:
-            try:
-                self._score(trial, steps)
-            except Exception as error:
-                self._fail(trial, explain(error))
-            self._tell_of(trial)
-
-        self._side_by_side.each(attempt, [trial for trial in self.result.trials if not trial.error])
-        if not self.result.ranked():
-            first = self._errors[0]
-            raise type(first)(f"every trial failed, the first with: {first.cause}", place=first.place, fix=first.fix)
-
-    def _score(self, trial: Trial, steps: Steps) -> None:
-        """The run is never marked finished, so the collector keeps its stages as it does a stopped run's."""
-        config = self._configs[trial.number].model_copy(update={"runtime": self._side_by_side.runtime})
-        run = self._followed(self._run_of(config, self._side_by_side.launch), trial.label)
-        run.observers.append(self._side_by_side)
+    @contextmanager
+    def trial_run(self, trial: Trial) -> Iterator[RunDriver]:
+        """It is never marked finished, so the collector keeps its stages as it does a stopped run's."""
+        config = self._configs[trial.number].model_copy(update={"runtime": self.side_by_side.runtime})
+        run = self._followed(self._run_of(config, self.side_by_side.launch), trial.label)
+        run.journal.observers.append(self.side_by_side)
         try:
-            ranked = artifact_of(run, steps)
+            yield run
         finally:
             trial.stages = run.result().stages
-        scores = Scores.read(run.finished(ranked).folder(RANK))
+
+    @contextmanager
+    def attempting(self, trial: Trial) -> Iterator[None]:
+        """An error in the block is the trial's, and does not end the sweep."""
+        try:
+            yield
+        except Exception as error:
+            self._fail(trial, explain(error))
+        self._tell_of(trial)
+
+    def score(self, trial: Trial, ranked: Artifact) -> None:
+        scores = Scores.read(self.plan.store.artifacts.open(ranked.manifests[RANK]))
         if scores.split != "validation":
             fix = "make the recipe's `rank_entry` score the validation split"
             raise InputError("a trial was scored on the test split", place="recipe", fix=fix)
@@ -143,7 +144,10 @@ class Sweep(Series):
         self.result.baseline = scores.baseline
         self._left_out.add(ranked.manifests[RANK].notes.get("seen", 0))
 
-    def with_winner(self, body: Body) -> None:
+    def winner_run(self) -> RunDriver:
+        if not self.result.ranked():
+            first = self._errors[0]
+            raise type(first)(f"every trial failed, the first with: {first.cause}", place=first.place, fix=first.fix)
         best, *others = self.result.ranked()
         self.result.best = best.overrides
         if tied := [
@@ -155,24 +159,24 @@ class Sweep(Series):
                 "Some trials start from a model that has learnt from part of the validation split. Those samples are "
                 "left out of their scores alone, so the ranking is not on equal terms."
             )
-        run = self._followed(self._run_of(self._configs[best.number], self._launcher), "winner", promotes=True)
-        try:
-            run.walk(body)
-        finally:
-            self.result.run = run.result()
+        run = self._run_of(self._configs[best.number], self._launcher)
+        self._winner = self._followed(run, "winner", promotes=True)
+        return run
 
     def report(self) -> None:
-        self.result.warnings = self._warnings
+        self.result.run, self.result.warnings = self._winner and self._winner.result(), self._warnings
         question = [self.plan.data_digest, [config.model_dump(mode="json") for config in self._configs.values()]]
         self.result.report = str(self._keep_report("sweep", question, sweep_page(self.recipe, self.result)))
 
     def document(self) -> dict[str, Any]:
-        run = self.result.run and self.result.run.document()
+        run = self._winner and self._winner.document()
         return self.result.model_dump(mode="json") | {"run": run, "warnings": self._warnings}
 
-    def _run_of(self, config: Config, launcher: Launcher) -> Run:
+    def _run_of(self, config: Config, launcher: Launcher) -> RunDriver:
         plan = self._plan_of(config)
-        return tracked(Run(plan, Incumbents(plan, self._file), launcher))
+        run = RunDriver(plan, Incumbents(plan, self._file), launcher)
+        track(run.journal)
+        return run
 
     def _plan_of(self, config: Config) -> Plan:
         """With the sources as they were at the start: new bars must not move the split between two trials."""
@@ -182,7 +186,7 @@ class Sweep(Series):
 
     def _fail(self, trial: Trial, error: StagetuneError) -> None:
         self._errors.append(error)
-        trial.error = redact(str(error))
+        trial.error = str(error)
 
     def _tell_of(self, trial: Trial) -> None:
         metric = None if trial.error else self.recipe.metrics[self.result.metric]

@@ -1,4 +1,4 @@
-"""A command or Python call that starts a flow in its own process, and waits for it."""
+"""The flow run that this process is in, and the command or Python call that started it here, if one did."""
 
 import signal
 import threading
@@ -7,17 +7,24 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 
-from prefect.context import TagsContext
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.objects import FlowRun
+from prefect.context import FlowRunContext, TagsContext
 
-from stagetune.tasks.runtime.prefect.server import current
-from stagetune.tasks.runtime.work import Work
+from stagetune.tasks.runtime.driver import Driver
 
 _CANCEL_CHECK_SECONDS = 3
 
 
+def current() -> tuple[SyncPrefectClient, FlowRun]:
+    context = FlowRunContext.get()
+    assert context and context.flow_run and isinstance(context.client, SyncPrefectClient), "not inside the flow"
+    return context.client, context.flow_run
+
+
 @dataclass
 class Caller:
-    work: Work
+    driver: Driver
     """Ready, with the real secrets and a terminal. The flow's parameters are then only what the server shows."""
 
     started: bool = False

@@ -7,22 +7,22 @@ from rich.text import Text
 
 from stagetune.cli.common import print_table, printable
 from stagetune.cli.terminal import TerminalObserver, short_path, stage_line
-from stagetune.tasks.runtime.run import Run
-from stagetune.tasks.runtime.series import SeriesObserver
+from stagetune.tasks.runtime.driver import RunDriver
+from stagetune.tasks.runtime.study import StudyObserver
 from stagetune.training.pipeline.job import Event
 from stagetune.training.pipeline.observer import Observer
 from stagetune.training.pipeline.outcome import Outcome
 from stagetune.training.pipeline.plan import Plan
-from stagetune.training.pipeline.stage import PRUNE
+from stagetune.training.pipeline.stage import PRUNE, REPORT
 from stagetune.training.report.layout import Page
 
 
-class TerminalSeries(SeriesObserver):
+class TerminalStudy(StudyObserver):
     def __init__(self, screen: Console, side_by_side: bool = False) -> None:
         self._screen = screen
         self._side_by_side = side_by_side
 
-    def follow(self, run: Run, promotes: bool) -> Observer:
+    def follow(self, run: RunDriver, promotes: bool) -> Observer:
         return _Brief(self._screen, run.label, has_bar=not self._side_by_side)
 
     def say(self, line: str) -> None:
@@ -47,7 +47,7 @@ class _Brief(TerminalObserver):
 
     def stage_finished(self, outcome: Outcome) -> None:
         self._close_bar()
-        if outcome.status in ("ran", "failed") and outcome.name != PRUNE:
+        if outcome.status in ("ran", "failed") and outcome.name not in (REPORT, PRUNE):
             # Why a stage ran is told against the name's last run, which here is just another trial or fold.
             line = stage_line(
                 outcome.model_copy(update={"reason": "not done before"} if outcome.status == "ran" else {})

@@ -1,12 +1,13 @@
-"""From the flow's parameters to a walk that is ready to start."""
+"""From the parameters of `sequential-finetune` to a run that is ready to start."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
-from stagetune.tasks.runtime.comet.tracking import CometTracker, check_comet
+from stagetune.tasks.runtime.comet.tracking import track
+from stagetune.tasks.runtime.driver import RunDriver
+from stagetune.tasks.runtime.journal import Journal
 from stagetune.tasks.runtime.launch.launcher import launch
-from stagetune.tasks.runtime.run import Run
-from stagetune.tasks.runtime.walk import Preview
+from stagetune.tasks.runtime.run import DryRun
 from stagetune.training.config.overrides import Overrides
 from stagetune.training.pipeline.demo import place_demo
 from stagetune.training.pipeline.loading import load_config
@@ -19,23 +20,17 @@ from stagetune.training.store.store import user_folder
 
 def prepare(
     config: str | Path, overrides: Overrides, force: str | Sequence[str], observers: Sequence[Observer] = ()
-) -> Run:
-    """Raises InputError for whatever can be seen to be wrong before any work is done."""
+) -> RunDriver:
     plan = Plan(*load_config(RECIPES, config, overrides))
     stages = (force if isinstance(force, str) else " ".join(force)).split()
-    return tracked(Run(plan, Incumbents(plan, config), launch, observers, stages))
-
-
-def tracked(run: Run) -> Run:
-    check_comet(run.config)
-    if comet := run.config.tracking.comet:
-        run.observers.insert(0, CometTracker(run, comet))  # first, so the others see its warnings
+    run = RunDriver(plan, Incumbents(plan, config), launch, observers, stages)
+    track(run.journal)
     return run
 
 
-def preview(config: str | Path, overrides: Overrides) -> Preview:
+def dry_run(config: str | Path, overrides: Overrides) -> DryRun:
     plan = Plan(*load_config(RECIPES, config, overrides))
-    return Preview(plan, Incumbents(plan))
+    return DryRun(Journal(plan), Incumbents(plan))
 
 
 def demo_config() -> Path:

@@ -1,0 +1,36 @@
+"""The task report."""
+
+from stagetune.tasks.promote import Promotion
+from stagetune.tasks.runtime.artifact import Artifact
+from stagetune.tasks.runtime.prefect.task import stage_task
+from stagetune.tasks.runtime.run import DryRun, Run
+from stagetune.training.pipeline.recipe import Finished
+from stagetune.training.pipeline.stage import REPORT, VALIDATE
+from stagetune.training.report.page import REPORT_FILE
+from stagetune.training.report.publishing import publish_report
+from stagetune.training.report.served import with_served
+
+
+@stage_task
+def report(run: Run, promotion: Promotion, served: Artifact) -> Artifact:
+    """Says where the run's model stands and which model is served. An unchanged run finds its page in the store."""
+    if isinstance(run, DryRun):
+        return served.followed_by(run.pending(REPORT))
+    assert run.incumbents is not None and promotion.standings is not None
+    with run.uncached(REPORT, served) as outcome:
+        finished = Finished(run.plan, run.stages, served.manifests)
+        standings = with_served(promotion.standings, finished, run.incumbents)
+        page = publish_report(finished, standings, run.journal.pin)
+        run.journal.keep(REPORT, page)
+        run.journal.note(
+            model=str(finished.folder(run.stages.model)),
+            report=str(run.plan.store.artifacts.open(page) / REPORT_FILE),
+            trained_until=standings.trained_until,
+            verdict=standings.verdict(run.recipe),
+            metrics=standings.metrics,
+            rival=standings.champion,
+            versus={name: comparison.verdict for name, comparison in standings.comparisons.items()},
+            seen=finished.notes[VALIDATE].get("seen"),
+            warnings=standings.warnings,
+        )
+    return served.followed_by(outcome, page)

@@ -1,0 +1,121 @@
+"""A driver takes a flow's body from start to end. It is made by the command, or from a deployment's parameters."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from stagetune.tasks.runtime.journal import Journal
+from stagetune.tasks.runtime.launch.job_process import warm_torchrun
+from stagetune.tasks.runtime.run import DryRun, InputDamaged, Run
+from stagetune.training.base.errors import InputError, explain
+from stagetune.training.base.redaction import redact
+from stagetune.training.pipeline.launch import Launcher
+from stagetune.training.pipeline.observer import Observer
+from stagetune.training.pipeline.outcome import EVERY_TIME, INTERRUPTED, RunResult
+from stagetune.training.pipeline.plan import Plan
+from stagetune.training.pipeline.stage import PROMOTE
+from stagetune.training.registry.incumbents import Incumbents
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Driver(ABC):
+    """Making one raises InputError for whatever can be seen to be wrong before any work is done."""
+
+    in_flow_run = False
+    """Whether a Prefect server follows it. If not, tasks are plain calls."""
+
+    label = ""
+    """Tells a run from the others of a sweep or a replay, as in "trial 3"."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.recipe, self.config = plan, plan.recipe, plan.config
+        self._warnings: list[str] = []
+
+    @abstractmethod
+    def execute(self, body: Callable[[Any], object], /) -> object: ...
+
+    @abstractmethod
+    def document(self) -> dict[str, Any]:
+        """The command's JSON. After a failure, as much of it as there is."""
+
+    @abstractmethod
+    def conclusion(self) -> str:
+        """A line for the flow run's final state."""
+
+    @property
+    def has_news(self) -> bool:
+        """False if it found nothing to do."""
+        return True
+
+    def warn(self, message: str) -> None:
+        self._warnings.append(redact(message))
+
+
+class RunDriver(Driver):
+    """Drives one run, for a body whose first argument is a `Run`."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        incumbents: Incumbents | None,
+        launcher: Launcher,
+        observers: Sequence[Observer] = (),
+        force: Sequence[str] = (),
+    ) -> None:
+        super().__init__(plan)
+        self.incumbents = incumbents
+        self.journal = Journal(plan, observers)
+        self._launcher = launcher
+        self._force = set(force)
+        self._dry_run = DryRun(Journal(plan), incumbents)  # finds the starting models, or says that it cannot
+
+    def execute(self, body: Callable[Concatenate[Run, P], T], /, *arguments: P.args, **named: P.kwargs) -> T:
+        """Returns what the body does. While it lasts, the collector leaves this run's artifacts alone."""
+        journal, incumbents, error = self.journal, self.incumbents, None
+        body(self._dry_run, *arguments, **named)
+        self._start()
+        with self.plan.store.leases.hold(journal.record.lease), warm_torchrun():
+            try:
+                journal.run_started(incumbents.parent.number if incumbents and incumbents.parent else None)
+                while True:
+                    run = Run(journal, incumbents, self._launcher, self._force, self.label, self.in_flow_run)
+                    with suppress(InputDamaged):
+                        return body(run, *arguments, **named)
+                    dry_run = DryRun(Journal(self.plan), incumbents)  # the champion may have been set aside
+                    body(dry_run, *arguments, **named)
+                    journal.outline = list(dry_run.journal.outcomes)
+            except BaseException as raised:
+                error = str(explain(raised)) if isinstance(raised, Exception) else INTERRUPTED
+                raise
+            finally:
+                journal.run_finished(error)
+
+    def _start(self) -> None:
+        planned = self._dry_run.journal.outcomes
+        if unknown := sorted(self._force - {"all", *planned}):
+            fix = f"choose all, or from: {', '.join(name for name, it in planned.items() if it.reason != EVERY_TIME)}"
+            raise InputError(f"this run has no stage {unknown[0]!r}", place="force", fix=fix)
+        self._force = set(planned) if "all" in self._force else self._force
+        self.journal.outline = list(planned)
+        self.plan.commit()
+        if self.incumbents:
+            self.incumbents.commit()
+
+    def result(self) -> RunResult:
+        return self.journal.result()
+
+    def document(self) -> dict[str, Any]:
+        return self.result().document()
+
+    def conclusion(self) -> str:
+        return self.journal.outcomes[PROMOTE].summary or ""
+
+    @property
+    def has_news(self) -> bool:
+        return self.journal.has_news
+
+    def warn(self, message: str) -> None:
+        self.journal.warn(message)
