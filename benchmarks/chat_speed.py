@@ -31,9 +31,9 @@ from stagetune.training.engine.trainer import train
 from stagetune.training.engine.world import World, resolve_device, resolve_precision
 from stagetune.training.pipeline.job import Job
 from stagetune.training.text.causal_lm.chat.chat import Chat
-from stagetune.training.text.causal_lm.chat.samples import Samples
 from stagetune.training.text.causal_lm.chat.template import Template
 from stagetune.training.text.causal_lm.config import DEFAULT_CHAT_MODEL
+from stagetune.training.text.causal_lm.data.chat_samples import Samples
 from stagetune.training.text.causal_lm.objective import Answers
 from stagetune.training.text.causal_lm.tokenizer import Encoder
 

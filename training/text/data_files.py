@@ -1,9 +1,9 @@
-"""Which files are trained on and which are held out. No file is both. Light enough for `plan`."""
+"""Which files are trained on, which are held out, and the text that they share. Light enough for `plan`."""
 
 import os
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 
 from stagetune.training.base.errors import InputError
 from stagetune.training.base.filesystems import is_url
@@ -75,3 +75,30 @@ def held_out_by_name(entries: Mapping[str, Entries], split: TextSplit) -> dict[s
     listed = {location for location, _ in training}
     found = {name: [file for file in files if file.url not in listed] for name, files in named.items()}
     return {name: files for name, files in found.items() if files and name not in split.model_fields_set}
+
+
+class Overlap:
+    """Counts the samples that two splits share. It remembers only held-out ones, so add those first."""
+
+    def __init__(self, files: Files, unit: str) -> None:
+        self._named = named_as_held_out(training_files(files))
+        self.unit = unit
+        self._samples: dict[str, Counter[int]] = {split: Counter() for split in ("train", *HELD_OUT)}
+
+    def add(self, split: str, sample: Hashable) -> None:
+        digest = hash(sample)
+        if split != "train" or digest in self._samples["validation"] or digest in self._samples["test"]:
+            self._samples[split][digest] += 1
+
+    def warnings(self) -> Iterator[str]:
+        for split, files in self._named.items():
+            names = some([file.name for file in files])
+            yield f"Read as training data: {names}. To hold a file out, name it under data.split.{split}."
+        for earlier, split in (("train", "validation"), ("train", "test"), ("validation", "test")):
+            samples = self._samples[split]
+            if shared := sum(count for digest, count in samples.items() if digest in self._samples[earlier]):
+                yield f"The {earlier} split also has {shared:,} of the {samples.total():,} {split} {self.unit}."
+
+
+def some(names: Sequence[str]) -> str:
+    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")

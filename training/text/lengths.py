@@ -19,3 +19,13 @@ def bucket_edges(lengths: Sequence[int]) -> list[int]:
             start = len(ordered)
         edges.append(ordered[start - 1])
     return edges
+
+
+def batches_by_length(lengths: Sequence[int], budget: int) -> list[list[int]]:
+    """Indices, shortest first. Padded to its longest, a batch of several has at most `budget` tokens."""
+    batches: list[list[int]] = []
+    for index in sorted(range(len(lengths)), key=lengths.__getitem__):
+        if not batches or (len(batches[-1]) + 1) * lengths[index] > budget:
+            batches.append([])
+        batches[-1].append(index)
+    return batches

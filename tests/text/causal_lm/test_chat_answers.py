@@ -3,11 +3,11 @@
 import pytest
 
 from stagetune.training.pipeline.scores import Comparison
-from stagetune.training.text.causal_lm.chat.answering import Examiner, Turn, chosen_turns
-from stagetune.training.text.causal_lm.chat.answers import Answer, answer_metrics, with_objections
+from stagetune.training.text.causal_lm.answering import Examiner, Turn, chosen_turns
 from stagetune.training.text.causal_lm.chat.chat import Chat
 from stagetune.training.text.causal_lm.generation import Sampling, Writer, Written
 from stagetune.training.text.causal_lm.model import load_model
+from stagetune.training.text.causal_lm.scoring import Answer, answer_metrics, with_objections
 from tests.text.causal_lm.chats import call, published_template, questions, turns
 from tests.text.causal_lm.test_chat_data import template_of
 

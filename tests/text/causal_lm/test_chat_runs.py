@@ -17,7 +17,7 @@ from stagetune.training.pipeline.loading import load_config
 from stagetune.training.pipeline.recipe import PredictRequest
 from stagetune.training.recipes import RECIPES
 from stagetune.training.text.causal_lm.chat.chat import Chat
-from stagetune.training.text.causal_lm.chat.samples import Samples
+from stagetune.training.text.causal_lm.data.chat_samples import Samples
 from stagetune.training.text.causal_lm.predict import _question
 from stagetune.training.text.causal_lm.recipe import RECIPE
 from tests.support.runs import Recorder, plan_of, ran, run_inline, stage

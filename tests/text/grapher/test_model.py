@@ -7,11 +7,10 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from stagetune.training.base.errors import InputError
 from stagetune.training.engine.randomness import uniform
 from stagetune.training.text.grapher.data.examples import Entity, Example, Relation
-from stagetune.training.text.grapher.model.encoder import fresh_encoder, load_encoder
+from stagetune.training.text.grapher.encoder import fresh_encoder, load_encoder
 from stagetune.training.text.grapher.model.inputs import make_gold, make_inputs
-from stagetune.training.text.grapher.model.loss import loss_terms
 from stagetune.training.text.grapher.model.network import Architecture, Grapher, Search
-from stagetune.training.text.grapher.objective import choose_types
+from stagetune.training.text.grapher.objective import choose_types, loss_terms
 from stagetune.training.text.grapher.tokenizer import MARKERS, Vocabulary
 
 CPU = torch.device("cpu")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from stagetune.training.base.errors import InputError
-from stagetune.training.text.translation.data import buckets
+from stagetune.training.text.translation import buckets
 from stagetune.training.text.translation.data.corpus import Corpus
 from stagetune.training.text.translation.demo import sentences
 from stagetune.training.text.translation.text import script_of

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stagetune.training.text.translation.data.ranges import assign, cut, plan_shapes
+from stagetune.training.text.translation.buckets import assign, cut, plan_shapes
 
 quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)
 

@@ -16,8 +16,8 @@ from stagetune.training.base.errors import StagetuneError
 from stagetune.training.engine.world import World
 from stagetune.training.pipeline.card import read_card
 from stagetune.training.pipeline.job import Job
+from stagetune.training.text.causal_lm.answering import AnswerScorer
 from stagetune.training.text.causal_lm.baseline import trigram_nats
-from stagetune.training.text.causal_lm.chat.scoring import AnswerScorer
 from stagetune.training.text.causal_lm.config import CausalLMConfig
 from stagetune.training.text.causal_lm.data.buckets import emphasis
 from stagetune.training.text.causal_lm.data.corpus import Corpus

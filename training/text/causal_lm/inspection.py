@@ -10,7 +10,7 @@ from stagetune.training.pipeline.recipe import Inspection
 from stagetune.training.sources.hub import small_files
 from stagetune.training.sources.source import SCRATCH
 from stagetune.training.text.causal_lm.chat.chat import Chat, said_in
-from stagetune.training.text.causal_lm.chat.defaults import LORA_RANK, Survey
+from stagetune.training.text.causal_lm.chat_defaults import LORA_RANK, Survey
 from stagetune.training.text.causal_lm.config import DEFAULT_CHAT_MODEL, DEFAULT_MODEL, CausalLMConfig, Data
 from stagetune.training.text.causal_lm.data.corpus import Tally
 from stagetune.training.text.data_files import Files
@@ -70,7 +70,7 @@ def _learnt(config: CausalLMConfig, chats: list[Chat], warnings: list[str]) -> t
     as_read = [chat.answer_text() for chat in chats]
     if not config.names_a_model:
         return as_read, "The answers as they are read. Inspect a config, to see them as its model's template has them."
-    from stagetune.training.text.causal_lm.chat.learnt import learnt_text
+    from stagetune.training.text.causal_lm.preparation import learnt_text
 
     init = str(config.tokenizer.init)
     try:

@@ -13,10 +13,9 @@ from stagetune.training.base.errors import InputError
 from stagetune.training.engine.quiet import quiet
 from stagetune.training.pipeline.card import write_card
 from stagetune.training.pipeline.job import Job
-from stagetune.training.text.causal_lm.config import NAME, CausalLMConfig
+from stagetune.training.text.causal_lm.config import NAME, PRESETS, CausalLMConfig, Preset
 from stagetune.training.text.causal_lm.data.corpus import Corpus
 from stagetune.training.text.causal_lm.portable import mend_config
-from stagetune.training.text.causal_lm.presets import PRESETS, Preset
 from stagetune.training.text.causal_lm.pretrained import loading
 from stagetune.training.text.causal_lm.tokenizer import Encoder
 from stagetune.training.text.fingerprints import inherit

@@ -17,10 +17,10 @@ from stagetune.training.engine.trainer import train
 from stagetune.training.engine.world import World, to_device
 from stagetune.training.pipeline.job import Job
 from stagetune.training.text.causal_lm import tokenizer
-from stagetune.training.text.causal_lm.chat.samples import Samples
 from stagetune.training.text.causal_lm.chat.template import Template
 from stagetune.training.text.causal_lm.config import CausalLMConfig
 from stagetune.training.text.causal_lm.data.buckets import Mix, Portion, Windows
+from stagetune.training.text.causal_lm.data.chat_samples import Samples
 from stagetune.training.text.causal_lm.kernels import use_fast_kernels
 from stagetune.training.text.causal_lm.loss import NextTokenLoss
 from stagetune.training.text.causal_lm.model import (

@@ -3,9 +3,10 @@
 import json
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,10 @@ from transformers import PreTrainedTokenizerFast
 from stagetune.training.engine.quiet import quiet
 from stagetune.training.pipeline.job import Job
 from stagetune.training.text.bpe import train_bpe
-from stagetune.training.text.causal_lm.chat import samples
 from stagetune.training.text.causal_lm.chat.chat import Chat
-from stagetune.training.text.causal_lm.chat.template import Template
+from stagetune.training.text.causal_lm.chat.template import Row, Template
 from stagetune.training.text.causal_lm.config import CausalLMConfig
+from stagetune.training.text.causal_lm.data import chat_samples
 from stagetune.training.text.causal_lm.data.buckets import build_windows
 from stagetune.training.text.causal_lm.data.corpus import Corpus
 from stagetune.training.text.causal_lm.data.pieces import Piece
@@ -114,7 +115,7 @@ def _write_chats(job: Job[CausalLMConfig], corpus: Corpus, encoder: Encoder) -> 
     template, streams = Template(encoder), []
     for stream, batches in _to_tokenize(job, corpus):
         chats = (Chat.from_json(piece.text) for pieces in batches for piece in pieces)
-        samples.write_rows(job.output, stream, chain.from_iterable(map(template.rows, chats)), encoder.size)
+        chat_samples.write_rows(job.output, stream, chain.from_iterable(map(template.rows, chats)), encoder.size)
         streams.append(stream)
     for piece in (piece for part in corpus.parts("test") for batch in corpus.batches(part) for piece in batch):
         template.rows(Chat.from_json(piece.text))  # one that does not fit is refused now, and not after training
@@ -130,4 +131,24 @@ def card_fields(tokens: Path) -> dict[str, Any]:
 
 
 def build_buckets(job: Job[CausalLMConfig]) -> None:
-    (samples.build_buckets if card_fields(job.inputs["tokens"]) else build_windows)(job)
+    (chat_samples.build_buckets if card_fields(job.inputs["tokens"]) else build_windows)(job)
+
+
+def learnt_text(config: CausalLMConfig, tokenizer: Path | None, chats: Sequence[Chat]) -> list[str]:
+    """For `inspect`: what the loss is on. With no `tokenizer` yet, where `data.context` will cut is not known."""
+    context: int | None = config.data.context + 1
+    if tokenizer is None:
+        with TemporaryDirectory() as folder:
+            save_fresh(train_characters([], 258), Path(folder))
+            encoder, context = Encoder(Path(folder)), None
+    else:
+        encoder = Encoder(tokenizer, config.predictor.trust_remote_code)
+    template = Template(encoder)
+    return ["".join(_learnt(encoder, row[:context], config.data.loss) for row in template.rows(it)) for it in chats]
+
+
+def _learnt(encoder: Encoder, row: Row, loss: str) -> str:
+    wanted = (row.is_answer if loss == "answers" else ~row.is_masked) & row.is_answer.any()
+    wanted[0] = False  # nothing comes before it to predict it from
+    edges = np.flatnonzero(np.diff(wanted, prepend=False, append=False)).reshape(-1, 2)
+    return "".join(encoder.decode(row.tokens[start:end].tolist(), special=True) for start, end in edges)

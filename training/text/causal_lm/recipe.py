@@ -53,7 +53,7 @@ class CausalLM(TextRecipe[CausalLMConfig]):
         config = self._holding_out(config)
         if config.data.format == "text" or config.leaves_nothing_to_the_data:
             return config
-        from stagetune.training.text.causal_lm.chat.defaults import Survey, completed
+        from stagetune.training.text.causal_lm.chat_defaults import Survey, completed
 
         files = self._files(config)
 

@@ -10,7 +10,6 @@ from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 
 from stagetune.training.base.errors import InputError
-from stagetune.training.text.causal_lm.data.pieces import Piece
 from stagetune.training.text.causal_lm.portable import copy_tokenizer
 from stagetune.training.text.causal_lm.pretrained import loading
 
@@ -58,12 +57,12 @@ class Encoder:
         # Quicker than through transformers, which also works out where each token lies.
         return [encoding.ids for encoding in self._backend.encode_batch_fast(texts, add_special_tokens=False)]
 
-    def encode_pieces(self, pieces: Sequence[Piece]) -> list[list[int]]:
-        """Tokens that, joined, are the packed documents."""
+    def encode_pieces(self, pieces: Sequence[tuple[str, bool, bool]]) -> list[list[int]]:
+        """Tokens that, joined, are the packed documents. Each text says if it is its document's first, and last."""
         texts = [text.removeprefix(" ") if self._adds_space and not first else text for text, first, _ in pieces]
         return [
-            self.opening * piece.first + tokens + [self.end] * piece.last
-            for piece, tokens in zip(pieces, self.encode(texts), strict=True)
+            self.opening * first + tokens + [self.end] * last
+            for (_, first, last), tokens in zip(pieces, self.encode(texts), strict=True)
         ]
 
     def unknown_bytes(self, texts: list[str]) -> NDArray[np.int64]:

@@ -14,8 +14,8 @@ from stagetune.training.pipeline.card import copy_adapter, write_card
 from stagetune.training.pipeline.job import Job
 from stagetune.training.text.fingerprints import Fingerprints
 from stagetune.training.text.grapher.baseline import Lookup
+from stagetune.training.text.grapher.buckets import count_unreachable, describe_unreachable
 from stagetune.training.text.grapher.config import GrapherConfig
-from stagetune.training.text.grapher.data.buckets import count_unreachable, describe_unreachable
 from stagetune.training.text.grapher.data.corpus import example_marks, unseen_validation
 from stagetune.training.text.grapher.data.examples import Example, read_examples
 from stagetune.training.text.grapher.data.schema import Schema

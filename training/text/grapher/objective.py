@@ -1,4 +1,4 @@
-"""What the trainer needs, and the probe and finetune-predictor stages."""
+"""The loss and all else that the trainer needs, and the probe and finetune-predictor stages."""
 
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
 
 from stagetune.training.config.schema import Training
 from stagetune.training.engine.buckets import Bucket
@@ -16,17 +18,40 @@ from stagetune.training.engine.trainer import train
 from stagetune.training.engine.world import World
 from stagetune.training.pipeline.job import Job
 from stagetune.training.text.fingerprints import inherit
+from stagetune.training.text.grapher.buckets import Sample, Samples
 from stagetune.training.text.grapher.config import SETTINGS_FILE, GrapherConfig
-from stagetune.training.text.grapher.data.buckets import Sample, Samples
+from stagetune.training.text.grapher.encoder import fresh_encoder, load_encoder
 from stagetune.training.text.grapher.extraction.decode import Thresholds, decode
 from stagetune.training.text.grapher.extraction.reader import Reader
-from stagetune.training.text.grapher.model.encoder import fresh_encoder, load_encoder
 from stagetune.training.text.grapher.model.folder import SavedModel
 from stagetune.training.text.grapher.model.inputs import Gold, Inputs, make_gold, make_inputs
-from stagetune.training.text.grapher.model.loss import loss_terms
-from stagetune.training.text.grapher.model.network import Architecture, Grapher, Search
+from stagetune.training.text.grapher.model.layers import take
+from stagetune.training.text.grapher.model.network import Architecture, Graph, Grapher, Search, matches
 from stagetune.training.text.grapher.scoring import Counts, total
 from stagetune.training.text.grapher.tokenizer import Vocabulary
+
+
+def _cross_entropy(logits: Tensor, targets: Tensor, valid: Tensor) -> Tensor:
+    losses = functional.binary_cross_entropy_with_logits(logits, targets.float(), reduction="none")
+    return torch.where(valid, losses, 0).sum()
+
+
+def loss_terms(graph: Graph, inputs: Inputs, gold: Gold) -> dict[str, Tensor]:
+    """The filters and the keep score learn from every gold item, the type scores from the types in the prompt."""
+    spans, pairs = graph.spans, graph.pairs
+    assert spans.gold is not None and pairs.gold is not None, "the graph must be built with the gold items"
+    entities = matches(spans.kept, gold.spans)
+    relations = take(matches(spans.kept, gold.heads), graph.heads) * take(matches(spans.kept, gold.tails), graph.tails)
+    entity_slots = spans.kept_valid[..., None] & inputs.entity_names.any(-1)[:, None]
+    relation_slots = pairs.kept_valid[..., None] & inputs.relation_names.any(-1)[:, None]
+    return {
+        "span_filter": _cross_entropy(spans.logits, spans.gold, spans.valid),
+        "pair_filter": _cross_entropy(pairs.logits, pairs.gold, pairs.valid),
+        "entity_type": _cross_entropy(graph.node_types, entities @ gold.entity_types > 0, entity_slots),
+        "relation_type": _cross_entropy(graph.edge_types, relations @ gold.relation_types > 0, relation_slots),
+        "keep": _cross_entropy(graph.node_keep, entities.any(-1), spans.kept_valid)
+        + _cross_entropy(graph.edge_keep, relations.any(-1), pairs.kept_valid),
+    }
 
 
 def choose_types(

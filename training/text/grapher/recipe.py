@@ -70,7 +70,7 @@ class GrapherRecipe(TextRecipe[GrapherConfig]):
                 inputs={**(after("cache-data") if init.preset else {}), "init": init},
             ),
             build_buckets=Stage(
-                self.entry("data.buckets:build_buckets"),
+                self.entry("buckets:build_buckets"),
                 version=2,
                 reads=("data.max_length", "data.max_width", "data.max_types"),
                 inputs={**after("cache-data", "finetune-tokenizer"), **past},

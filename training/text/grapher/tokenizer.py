@@ -134,7 +134,7 @@ def finetune_tokenizer(job: Job[GrapherConfig]) -> None:
     elif (start / _POSITIONS_FILE).is_file():
         vocabulary, origin = Vocabulary.read(start), "the saved model's"
     else:
-        from stagetune.training.text.grapher.model.encoder import pretrained_tokenizer
+        from stagetune.training.text.grapher.encoder import pretrained_tokenizer
 
         vocabulary, origin = Vocabulary(*pretrained_tokenizer(start)), "the encoder's"
     vocabulary.write(job.output)

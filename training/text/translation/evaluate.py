@@ -10,6 +10,7 @@ import torch
 from stagetune.training.engine.world import World
 from stagetune.training.pipeline.job import Job
 from stagetune.training.text.leaks import Screen
+from stagetune.training.text.lengths import batches_by_length
 from stagetune.training.text.translation.config import TranslationConfig
 from stagetune.training.text.translation.data.corpus import Corpus, pair_marks
 from stagetune.training.text.translation.objective import Batch, token_sums
@@ -17,7 +18,7 @@ from stagetune.training.text.translation.report import TRANSLATIONS_FILE
 from stagetune.training.text.translation.scoring import STATISTICS_FILE, Scorer, compare_statistics
 from stagetune.training.text.translation.text import Pair
 from stagetune.training.text.translation.tokenizer import encode
-from stagetune.training.text.translation.translator import Translator, batches
+from stagetune.training.text.translation.translator import BATCH_TOKENS, Translator
 
 _CHUNK = 256
 
@@ -71,7 +72,7 @@ def _translate(
     chunks = [order[start : start + _CHUNK] for start in range(0, len(order), _CHUNK)]
     if job.micro_batch_shrink > 1:  # a chunk holds many batches, so half of one would take as much memory
         encoded = encode(translator.tokenizers.source, [source for source, _ in pairs])
-        chunks = batches(list(map(len, encoded)), settings.beam)
+        chunks = batches_by_length(list(map(len, encoded)), BATCH_TOKENS // settings.beam)
     chunks = job.fitted(chunks)
 
     def translate(indices: list[int]) -> tuple[list[str], Counter[str]]:
@@ -96,7 +97,7 @@ def _token_sums(translator: Translator, pairs: Sequence[Pair]) -> Counter[str]:
     encoded = zip(encode(tokenizers.source, sources), encode(tokenizers.target, targets), strict=True)
     kept = [pair for pair in encoded if max(map(len, pair)) <= translator.max_length]
     sums = Counter[str]()
-    for group in batches([max(map(len, pair)) for pair in kept]):
+    for group in batches_by_length([max(map(len, pair)) for pair in kept], BATCH_TOKENS):
         source, target = (translator.padded(kept[index][side] for index in group) for side in range(2))
         sums.update(token_sums(translator.model, Batch(source, target)))
     return sums

@@ -19,8 +19,8 @@ from stagetune.training.pipeline.card import write_card
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.scores import SplitName
 from stagetune.training.text.fingerprints import inherit
+from stagetune.training.text.translation.buckets import Shards
 from stagetune.training.text.translation.config import PRESETS, PredictorSettings, TranslationConfig
-from stagetune.training.text.translation.data.buckets import Shards
 from stagetune.training.text.translation.folder import RECIPE_NAME
 from stagetune.training.text.translation.model import Memory, Seq2Seq
 from stagetune.training.text.translation.tokenizer import BOS, PAD, Tokenizers, copy_tokenizers

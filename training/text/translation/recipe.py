@@ -44,7 +44,7 @@ class TranslationRecipe(TextRecipe[TranslationConfig]):
             cache_data=Stage(self.entry("data.corpus:cache_data"), 4, reading, data),
             finetune_tokenizer=Stage(self.entry("tokenizer:finetune_tokenizer"), 1, *tokenizing),
             build_buckets=Stage(
-                self.entry("data.buckets:build_buckets"),
+                self.entry("buckets:build_buckets"),
                 3,
                 ("data.max_length",),
                 {**after("cache-data", "finetune-tokenizer"), **with_a_past(init=init)},

@@ -11,6 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from stagetune.training.base.errors import InputError
 from stagetune.training.pipeline.recipe import only_texts
+from stagetune.training.text.lengths import batches_by_length
 from stagetune.training.text.translation.config import BEAM, LENGTH_PENALTY
 from stagetune.training.text.translation.folder import check_model_folder
 from stagetune.training.text.translation.model import Seq2Seq
@@ -18,18 +19,8 @@ from stagetune.training.text.translation.search import beam_search
 from stagetune.training.text.translation.text import script_of, split_sentences, tidy
 from stagetune.training.text.translation.tokenizer import EOS, PAD, Tokenizers, encode
 
-_BATCH_TOKENS = 4096  # source tokens, times the beam
+BATCH_TOKENS = 4096  # source tokens, times the beam
 _SENTENCE_ENDS = tuple(".!?。")
-
-
-def batches(lengths: Sequence[int], beam: int = 1) -> list[list[int]]:
-    """Indices in groups of like length, each within the token budget."""
-    groups: list[list[int]] = []
-    for index in sorted(range(len(lengths)), key=lengths.__getitem__):
-        if not groups or (len(groups[-1]) + 1) * lengths[index] * beam > _BATCH_TOKENS:
-            groups.append([])
-        groups[-1].append(index)
-    return groups
 
 
 class Translator:
@@ -73,7 +64,7 @@ class Translator:
         self.cut_lines += sum(len(line) > 1 for line in pieces)
         distinct = list(dict.fromkeys(piece for line in pieces for piece in line))
         found: dict[tuple[int, ...], str] = {}
-        for group in batches(list(map(len, distinct)), beam):
+        for group in batches_by_length(list(map(len, distinct)), BATCH_TOKENS // beam):
             sources = [distinct[index] for index in group]
             limits = torch.tensor([max_new_tokens or 3 * len(source) + 10 for source in sources], device=self.device)
             outputs = beam_search(self.model, self.padded(sources), limits, beam, length_penalty)

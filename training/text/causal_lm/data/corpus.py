@@ -18,9 +18,8 @@ from stagetune.training.text.causal_lm.config import CausalLMConfig, Data
 from stagetune.training.text.causal_lm.data.documents import DocumentReader
 from stagetune.training.text.causal_lm.data.files import HELD_OUT_FILES, source_names
 from stagetune.training.text.causal_lm.data.pieces import Piece, cut, split_pieces
-from stagetune.training.text.data_files import Files
+from stagetune.training.text.data_files import Files, Overlap
 from stagetune.training.text.fingerprints import Fingerprints, Marks, text_marks
-from stagetune.training.text.overlap import Overlap
 from stagetune.training.text.splits import HELD_OUT, SPLITS
 
 PASSAGE_LENGTH = 1000

@@ -10,7 +10,7 @@ from stagetune.training.base.errors import InputError
 from stagetune.training.files.records import read_records
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.scores import SplitName
-from stagetune.training.text.data_files import Files
+from stagetune.training.text.data_files import Files, Overlap, some
 from stagetune.training.text.fingerprints import Fingerprints, Marks, record_marks
 from stagetune.training.text.grapher.config import Data, GrapherConfig
 from stagetune.training.text.grapher.data.examples import Example, read_examples
@@ -18,7 +18,6 @@ from stagetune.training.text.grapher.data.formats import OFFSETS, cuts_a_word, p
 from stagetune.training.text.grapher.data.schema import Schema
 from stagetune.training.text.grapher.words import spelled_out
 from stagetune.training.text.leaks import Screen
-from stagetune.training.text.overlap import Overlap, some
 from stagetune.training.text.splits import HELD_OUT, SPLITS, split_of
 
 

@@ -12,6 +12,7 @@ from stagetune.training.text.grapher.extraction.decode import Candidates
 from stagetune.training.text.grapher.model.folder import SavedModel
 from stagetune.training.text.grapher.model.inputs import make_inputs
 from stagetune.training.text.grapher.tokenizer import Text
+from stagetune.training.text.lengths import batches_by_length
 
 _BATCH_TOKENS = 1024  # fixed, since another batch size would change a score's last digits
 
@@ -70,12 +71,7 @@ class Reader:
 
     def _batches(self, texts: Sequence[Text]) -> list[list[int]]:
         prompt = self._model.vocabulary.positions - self._room
-        batches: list[list[int]] = []
-        for index in sorted(range(len(texts)), key=lambda index: len(texts[index].tokens)):
-            if not batches or (len(batches[-1]) + 1) * (prompt + len(texts[index].tokens)) > _BATCH_TOKENS:
-                batches.append([])
-            batches[-1].append(index)
-        return batches
+        return batches_by_length([prompt + len(text.tokens) for text in texts], _BATCH_TOKENS)
 
 
 def _in_order(batches: list[list[int]], results: list[list[Candidates]]) -> list[Candidates]:

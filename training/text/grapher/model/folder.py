@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 from stagetune.training.base.errors import InputError
 from stagetune.training.text.grapher.config import SETTINGS_FILE
 from stagetune.training.text.grapher.data.schema import Schema
-from stagetune.training.text.grapher.model.encoder import load_encoder, save_encoder
+from stagetune.training.text.grapher.encoder import load_encoder, save_encoder
 from stagetune.training.text.grapher.model.network import Architecture, Grapher, Search
 from stagetune.training.text.grapher.tokenizer import Vocabulary
 

@@ -13,9 +13,8 @@ from pydantic import BaseModel
 from stagetune.training.base.errors import InputError
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.scores import SplitName
-from stagetune.training.text.data_files import Files
+from stagetune.training.text.data_files import Files, Overlap
 from stagetune.training.text.fingerprints import Fingerprints, Marks, record_marks
-from stagetune.training.text.overlap import Overlap
 from stagetune.training.text.splits import HELD_OUT, SPLITS, split_of
 from stagetune.training.text.translation.config import Data, TranslationConfig
 from stagetune.training.text.translation.data.files import entries
