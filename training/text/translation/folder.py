@@ -7,7 +7,6 @@ from typing import Any
 from stagetune.training.base.errors import InputError
 from stagetune.training.pipeline.card import CARD_FILE, read_card
 from stagetune.training.pipeline.job import Job
-from stagetune.training.text.fingerprints import inherit
 from stagetune.training.text.translation.config import TranslationConfig
 
 RECIPE_NAME = "translation"
@@ -39,6 +38,8 @@ def check_model_folder(folder: Path, place: str | None = None) -> dict[str, Any]
 
 def copy_starting_model(job: Job[TranslationConfig]) -> None:
     """Puts the starting model in the store, where it can be scored and become the champion."""
+    from stagetune.training.text.fingerprints import inherit  # numpy, which planning does without
+
     check_model_folder(job.inputs["init"], "predictor.init")
     for name in MODEL_FILES:
         shutil.copyfile(job.inputs["init"] / name, job.output / name)
