@@ -147,7 +147,7 @@ def test_forecasts_that_could_peek_are_left_out(backtest):
     frames = {"A": gapping(0), "B": gapping(1)}
     table = forecasts(frames, noise()).reset_index(drop=True).assign(flags="")
     table.loc[:9, "flags"] = "seen"
-    table.loc[20:24, "origin"] -= pd.Timedelta(hours=1)
+    table.loc[20:24, "origin"] += pd.Timedelta(hours=1)
     unmatched, seen = backtest(frames, table)["warnings"][:2]
     assert unmatched.startswith("5 of 242 rows are left out")
     assert seen.startswith("10 of 242 rows are left out")

@@ -1,6 +1,7 @@
 """Ties each forecast to the bar that it started from. One that is tied to an earlier bar has seen the future."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -86,8 +87,10 @@ def _by_date(written: Times, origins: Times, lasts: Floats, bars: CachedBars, nu
     closes = np.append(bars.values[bars.offsets[number] : bars.offsets[number + 1], CLOSE], np.nan)
     if np.isclose(closes[places_in(times, next_days)], lasts)[is_loose].mean() > 0.5:
         written = next_days
-    elif is_loose.mean() > 0.25 and (moved := trading_dates(distinct, None)) is not None:
-        written = moved[which].view("M8[us]")
+    elif is_loose.mean() > 0.25:
+        with suppress(InputError):  # stamps that could mean either day stay unmatched: no setting names their zone
+            if (moved := trading_dates(distinct, None, bars.symbols[number])) is not None:
+                written = moved[which].view("M8[us]")
     plain = times[times.view(np.int64) // DAY == trading_days([instants])[0]]  # stamped on the day of their trading
     places = places_in(plain.astype("M8[D]").astype("M8[us]"), written)
     return np.where(is_loose & (places >= 0), plain[places], origins) if len(plain) else origins
