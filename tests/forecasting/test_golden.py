@@ -76,6 +76,8 @@ def test_calibrate(small_model):
     fitted, volatility = card.pop("calibration"), card.pop("volatility")
     assert card.pop("blend") == {"centre": 0, "spread": 0, "width": [1]}
     assert [card.pop(key) for key in ("adjust", "jumps", "tested_on_seen_bars")] == ["auto", "ask", False]
+    assert (card.pop("family"), card["recipe"]) == ("kronos", "forecast")
+    card["recipe"] = "kronos"
     assert card["lineage"].pop("cutoff") is None
     assert [np.sum(volatility["weights"]), volatility["shape"][-1][-1]] == pytest.approx([2.3728, 3.1285], rel=1e-4)
     assert digest({"card": json.dumps(card).encode()}) == "49c007bf141eeac7"

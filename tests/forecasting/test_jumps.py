@@ -40,7 +40,8 @@ def test_windows_origins_and_refits_leave_out_what_crosses_one_and_count_it(tmp_
     assert "20 train, 20 validation, 20 test" in warning
 
     for split in ("validation", "test"):
-        origins = choose_origins(built.bars, built.folder, split, 1000).rows
+        origins = choose_origins(built.bars, built.folder, split, 1000).histories
+        origins = origins.rows + built.bars.offsets[list(map(built.bars.symbols.index, origins.symbols))]
         assert len(origins) == 76
         assert not crosses(origins - 16, origins + 4)
 

@@ -1,6 +1,7 @@
 """Whole runs with the tiny presets, on data where the right verdict is known and on real bars."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,8 +9,7 @@ import pandas as pd
 import pytest
 
 import stagetune
-from stagetune.training.forecasting.data.bars import CachedBars
-from stagetune.training.forecasting.data.histories import History
+from stagetune.training.forecasting.model.network import RawNetwork
 from stagetune.training.forecasting.model.quantiles import quantile_columns
 from tests.forecasting.made_up import planted_cycle, walk, write_config, write_data
 from tests.support.paths import shared
@@ -68,13 +68,12 @@ def test_random_walks_are_not_beaten(tmp_path, monkeypatch):
     assert "resampled in" in result.verdict[0]
 
     # A model that is merely bad would pass too. This one is good enough to profit from a leak of one bar.
-    bars = CachedBars(Path(stage(result, "cache-data").path))
+    def one_bar_late(histories, bars):
+        late = {series.symbol: replace(series, values=np.roll(series.values, -1, 0)) for series in bars}
+        return replace(histories, series=[late[symbol] for symbol in histories.symbols])
 
-    def one_bar_late(symbol, times, values, future):
-        first = bars.offsets[bars.symbols.index(symbol)] + 1
-        return History(symbol, times, bars.values[first : first + len(values)], future)
-
-    monkeypatch.setattr("stagetune.training.forecasting.stages.rolling.History", one_bar_late)
+    trimmed = RawNetwork.seen
+    monkeypatch.setattr(RawNetwork, "seen", lambda raw, known: trimmed(raw, one_bar_late(known, set(known.series))))
     assert run_inline(config, force=["calibrate", "validate"]).versus["volatility"] == "better"
 
 

@@ -1,11 +1,13 @@
 """Forecast times follow holidays and clock changes, and rows that deserve doubt are flagged."""
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import stagetune
 from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.commands.predict.futures import plan_futures
+from stagetune.training.forecasting.data.series import Series
 from stagetune.training.forecasting.reading.calendars import calendar_of
 from stagetune.training.forecasting.reading.read import read_bars
 from stagetune.training.forecasting.reading.settings import BarSettings
@@ -14,9 +16,9 @@ from tests.forecasting.reading.test_meaning import MISREAD, PRICES
 
 
 def planned(times, count, closed=None, **settings):
-    known = {"A": pd.DatetimeIndex(times).as_unit("us").to_numpy()}
+    known = [Series("A", pd.DatetimeIndex(times).as_unit("us").to_numpy(), np.ones((len(times), 6)))]
     futures = plan_futures(known, None, (count, 1), calendar_of(BarSettings(path=".", **settings)), closed or {})
-    return [str(time).replace("T", " ")[:16].removesuffix(" 00:00") for time in futures.times["A"]], futures.notes
+    return [str(time).replace("T", " ")[:16].removesuffix(" 00:00") for time in futures.times[0]], futures.notes
 
 
 def hours(last_day, clocks, zone=None):
