@@ -10,6 +10,9 @@ from types import SimpleNamespace
 import pytest
 
 import stagetune
+from stagetune.tasks.runtime.artifact import Artifact
+from stagetune.tasks.runtime.prefect.task import _StageTask
+from stagetune.tasks.runtime.run import Run
 from stagetune.training.recipes import RECIPES
 from tests.support.faults import Fault, launch_with_fault
 from tests.support.runs import EFFECTS, files_of, launch_inline, plan_of, ran, run_inline, stage
@@ -112,3 +115,27 @@ def test_a_killed_run_resumes_and_ends_with_the_same_bytes(first_run, tmp_path, 
     assert 0 < stage(resumed, PREDICTOR).resumed_from_step <= 8
     assert files_of(resumed, *first_run.stages) == files_of(first_run.result, *first_run.stages)
     assert Path(resumed.model, "stagetune.json").is_file()
+
+
+def test_a_task_is_given_each_stage_that_it_reads(first_run, monkeypatch):
+    """Directly, and not only through another, so that the flow and the UI's graph show what depends on what."""
+    call, produce, given, unmet = _StageTask.__call__, Run.produce, set(), {}
+
+    def calling(task, run, *inputs):
+        given.clear()
+        # A task that has nothing to do, such as a translator's calibrate, hands on its last input.
+        given.update(
+            it.outcome.name if it.outcome else [*it.manifests][-1] for it in inputs if isinstance(it, Artifact)
+        )
+        return call(task, run, *inputs)
+
+    def producing(run, stage, *inputs, **named):
+        if stage and not stage.needless:
+            unmet[stage.name] = set(stage.needs) - given
+        return produce(run, stage, *inputs, **named)
+
+    monkeypatch.setattr(_StageTask, "__call__", calling)
+    monkeypatch.setattr(Run, "produce", producing)
+    plan_of(first_run.config).preview()
+    assert unmet.keys() >= set(first_run.stages)
+    assert not any(unmet.values()), unmet

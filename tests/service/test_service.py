@@ -88,7 +88,7 @@ def run_here(up, *arguments):
 
 def test_a_deployment_completes_and_is_then_cached(up, two_runs):
     first, second = (up.stages(run) for run in two_runs)
-    always = {"probe-batch-size": "Skipped", "promote": "Completed", "prune-checkpoints": "Completed"}
+    always = {"probe-batch-size": "Skipped"} | dict.fromkeys(["promote", "report", "prune-checkpoints"], "Completed")
     assert [(run["name"], run["state_name"], run["state"]["message"]) for run in two_runs] == [
         ("bars", "Completed", "version 1 promoted. Version 1 is live."),
         ("bars (nothing new)", "Completed", "version 1 is the champion. Version 1 is live."),
@@ -108,16 +108,17 @@ def test_tasks_are_linked_by_the_artifacts_that_they_pass(up, two_runs):
             name: {names[source["id"]] for sources in task["task_inputs"].values() for source in sources}
             for name, task in stages.items()
         }
-        assert given == dict.fromkeys(rivals, {"calibrate"}) | {  # noqa: RUF024
+        windows = {"cache-data", "build-buckets"}
+        assert given == {name: {*windows, "calibrate"} for name in ("validate", *rivals)} | {
             "cache-data": set(),
             "build-buckets": {"cache-data"},
-            "probe-batch-size": {"build-buckets"},
-            "finetune-tokenizer": {"build-buckets", "probe-batch-size"},
-            "finetune-predictor": {"build-buckets", "finetune-tokenizer", "probe-batch-size"},
-            "calibrate": {"finetune-predictor"},
-            "validate": {"calibrate"},
+            "probe-batch-size": windows,
+            "finetune-tokenizer": {*windows, "probe-batch-size"},
+            "finetune-predictor": {*windows, "finetune-tokenizer", "probe-batch-size"},
+            "calibrate": {*windows, "finetune-tokenizer", "finetune-predictor"},
             "promote": {"validate", *rivals},
-            "prune-checkpoints": {"promote"},
+            "report": {"promote"},
+            "prune-checkpoints": {"report"},
         }
 
 
@@ -153,7 +154,7 @@ def test_a_browser_sees_the_stage_states_a_plot_and_the_form(up, two_runs):
         page.get_by_role("tab", name="Task Runs").click()
         tasks = page.get_by_role("tabpanel")
         expect(tasks.get_by_text("Cached", exact=True)).to_have_count(7)
-        expect(tasks.get_by_text("Completed", exact=True)).to_have_count(2)
+        expect(tasks.get_by_text("Completed", exact=True)).to_have_count(3)
         expect(tasks.get_by_text("finetune-predictor", exact=True)).to_be_visible()
 
         page.get_by_role("tab", name="Artifacts").click()

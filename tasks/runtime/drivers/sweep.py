@@ -164,7 +164,7 @@ class Sweep(Study):
         return run
 
     def report(self) -> None:
-        self.result.run, self.result.warnings = self._winner and self._winner.result(), self._warnings
+        self.result.run, self.result.warnings = self._winner.result() if self._winner else None, self._warnings
         question = [self.plan.data_digest, [config.model_dump(mode="json") for config in self._configs.values()]]
         self.result.report = str(self._keep_report("sweep", question, sweep_page(self.recipe, self.result)))
 
