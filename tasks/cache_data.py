@@ -26,5 +26,7 @@ def own_data_stage(run: Run, version: Version, data: Artifact) -> Stage | None:
     if (read := data.manifests.get(CACHE_DATA)) is None:
         return None
     storage = run.plan.store.storage
-    config = run.recipe.reading_of(run.config, version.config, lambda name: storage.read(f"{read.folder}/{name}"))
+    config = run.recipe.succession.reading_of(
+        run.config, version.config, lambda name: storage.read(f"{read.folder}/{name}")
+    )
     return replace(run.stages.cache_data, name=CACHE_DATA_CHAMPION, config=config) if config else None

@@ -4,7 +4,6 @@ from stagetune.tasks.runtime.artifact import Artifact
 from stagetune.tasks.runtime.prefect.task import stage_task
 from stagetune.tasks.runtime.run import DryRun, Run
 from stagetune.training.pipeline.outcome import Outcome
-from stagetune.training.pipeline.recipe import Finished
 from stagetune.training.pipeline.stage import PROMOTE
 from stagetune.training.registry.contenders import contenders_of
 from stagetune.training.registry.gate import Gate
@@ -27,13 +26,13 @@ def promote(run: Run, scores: list[Artifact]) -> Promotion:
     if isinstance(run, DryRun):
         return Promotion(scored, run.pending(PROMOTE), run.incumbents.champion, None)
     with run.uncached(PROMOTE, scored) as outcome:
-        finished = Finished(run.plan, run.stages, scored.manifests)
+        finished = run.plan.finished(run.stages, scored.manifests)
         contenders = contenders_of(finished, run.incumbents)
         decision = Gate(run.config.promote, contenders).decide(registry)
         promoted = decision.promoted_now or run.journal.result().promoted  # perhaps on an earlier pass
         run.journal.note(version=decision.version, champion=decision.champion, promoted=promoted)
 
-        delivered = run.recipe.deliver(finished)
+        delivered = run.recipe.outputs.deliver(finished)
         standings = standings_of(finished, run.incumbents, contenders, decision)
         state = "promoted" if promoted else "is the champion" if standings.is_champion else "not promoted"
         copies = f"; copied to {' and '.join(delivered)}" if delivered else ""

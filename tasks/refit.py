@@ -7,7 +7,6 @@ from stagetune.tasks.promote import Promotion
 from stagetune.tasks.runtime.artifact import Artifact
 from stagetune.tasks.runtime.prefect.task import stage_task
 from stagetune.tasks.runtime.run import DryRun, Run
-from stagetune.training.pipeline.recipe import Finished
 from stagetune.training.pipeline.stage import CACHE_DATA, REFIT, VALIDATE
 from stagetune.training.registry.registry import Refitted, Version
 
@@ -21,7 +20,7 @@ def refit(run: Run, data: Artifact, micro_batch: Artifact, promotion: Promotion)
         return run.produce(stage, promotion)
     if winner is None:
         return run.skip(stage, "there is no champion", promotion)
-    if objection := incumbents.objection(Finished(run.plan, run.stages, promotion.manifests)):
+    if objection := incumbents.objection(run.plan.finished(run.stages, promotion.manifests)):
         return run.skip(stage, objection, promotion)
 
     refitted = _refitted(run, winner, Artifact.joining(data, promotion), micro_batch)

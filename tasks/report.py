@@ -4,11 +4,9 @@ from stagetune.tasks.promote import Promotion
 from stagetune.tasks.runtime.artifact import Artifact
 from stagetune.tasks.runtime.prefect.task import stage_task
 from stagetune.tasks.runtime.run import DryRun, Run
-from stagetune.training.pipeline.recipe import Finished
 from stagetune.training.pipeline.stage import REPORT, VALIDATE
-from stagetune.training.report.page import REPORT_FILE
-from stagetune.training.report.publishing import publish_report
-from stagetune.training.report.served import with_served
+from stagetune.training.report.page import REPORT_FILE, publish_report, report_key
+from stagetune.training.report.standings import with_served
 
 
 @stage_task
@@ -18,9 +16,11 @@ def report(run: Run, promotion: Promotion, served: Artifact) -> Artifact:
         return served.followed_by(run.pending(REPORT))
     assert run.incumbents is not None and promotion.standings is not None
     with run.uncached(REPORT, served) as outcome:
-        finished = Finished(run.plan, run.stages, served.manifests)
+        finished = run.plan.finished(run.stages, served.manifests)
         standings = with_served(promotion.standings, finished, run.incumbents)
-        page = publish_report(finished, standings, run.journal.pin)
+        key = report_key(finished, standings)
+        run.journal.pin(key.digest)
+        page = publish_report(run.plan, finished, standings, key)
         run.journal.keep(REPORT, page)
         run.journal.note(
             model=str(finished.folder(run.stages.model)),

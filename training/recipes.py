@@ -13,14 +13,12 @@ _BUILT_IN = {
     "causal-lm": "stagetune.training.text.causal_lm.recipe:RECIPE",
     "grapher": "stagetune.training.text.grapher.recipe:RECIPE",
 }
-_OTHER_NAMES = {"kronos": "forecast"}
 
 
 class _Recipes(Mapping[str, Recipe[Any]]):
     """Lists only the built-in ones."""
 
     def __getitem__(self, name: str) -> Recipe[Any]:
-        name = _OTHER_NAMES.get(name, name)
         if name in _BUILT_IN:
             built_in: Recipe[Any] = resolve_name(_BUILT_IN[name])
             return built_in

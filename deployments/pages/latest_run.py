@@ -6,7 +6,6 @@ from typing import Literal
 from stagetune.tasks.runtime.progress import duration
 from stagetune.training.pipeline.outcome import EVERY_TIME, INTERRUPTED
 from stagetune.training.pipeline.runs import RunRecord, Runs
-from stagetune.training.pipeline.stage import REPORT
 from stagetune.training.store.store import Store
 
 Status = Literal["running", "completed", "failed", "stopped"]
@@ -41,8 +40,7 @@ def latest_run(store: Store, name: str) -> LatestRun | None:
         status = "failed"
     elif record.finished or (record.stopped and record.outline and not record.error and not record.running):
         status = "completed"
-    names = record.outline or [stage for stage in record.stages if stage != REPORT]  # an older record has only these
-    return LatestRun(record, status, [_row(record, stage, status == "running") for stage in names])
+    return LatestRun(record, status, [_row(record, stage, status == "running") for stage in record.outline])
 
 
 def _row(record: RunRecord, name: str, is_live: bool) -> StageRow:

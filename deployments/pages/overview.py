@@ -24,7 +24,7 @@ class Overview:
         self.state = Registry(store.storage, name).state()
         self.live_sentence = live_sentence(self.state)
         self.metric = deciding_metric(self.recipe, self.state)[1]
-        self.rows = version_rows(self.recipe, self.state, store.artifacts)
+        self.rows = version_rows(self.recipe, self.state)
         self.live = next((row for row in self.rows if row.version is self.state.served), None)
         self.run = latest_run(store, name)
         self.reports = {n: found[0] for n, found in reports_of(store.artifacts, name, self.state).items() if found}

@@ -23,7 +23,7 @@ OverrideArguments = Annotated[
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document; all else goes to stderr.")]
 VersionOption = Annotated[int | None, typer.Option("--version", help="A registered version, instead of the champion.")]
 HeldOutOption = Annotated[
-    bool, typer.Option("--held-out", help="The model that the gate judged, instead of its refitted copy.")
+    bool, typer.Option("--held-out", help="The model that the gate judged, instead of the refitted one.")
 ]
 
 PARTIAL_RESULT: dict[str, object] = {}

@@ -44,11 +44,10 @@ def list_versions(config: ConfigArgument, overrides: OverrideArguments = None, a
     """Show the versions, their lineage and their scores."""
     from stagetune.training.pipeline.panel import Table
     from stagetune.training.report.versions import deciding_metric, version_rows
-    from stagetune.training.store.store import Store
 
-    recipe, settings, registry = _open(config, overrides)
+    recipe, _, registry = _open(config, overrides)
     state = registry.state()
-    every = reversed(version_rows(recipe, state, Store(settings.runtime).artifacts))
+    every = reversed(version_rows(recipe, state))
     retained = [row for row in every if row.version.number not in state.retired]
     if as_json:
         versions = [
@@ -57,7 +56,7 @@ def list_versions(config: ConfigArgument, overrides: OverrideArguments = None, a
                 "role": row.role,
                 "skill": row.skill,
                 "trained_until": row.trained_until,
-                **row.version.model_dump(exclude={"number", "model", "stages"}),
+                **row.version.model_dump(exclude={"number", "model", "stages", "dates", "tested_on_seen"}),
             }
             for row in retained
         ]
@@ -94,7 +93,6 @@ def promote(
     words: Annotated[
         list[str] | None, typer.Argument(metavar="[VERSION] [KEY=VALUE]...", help="By default the newest version.")
     ] = None,
-    version: Annotated[int | None, typer.Option("--version", hidden=True)] = None,
     held_out: HeldOutOption = False,
 ) -> None:
     """Make a version the champion, whatever the gate said."""
@@ -105,7 +103,7 @@ def promote(
         raise InputError("this is not a version", place=" ".join(named), fix="give a number from `models list`")
     recipe, settings, registry = _open(config, overrides)
     trained = [known.number for known in registry.state().retained if not known.is_initial]
-    chosen = registry.version(int(named[0].removeprefix("v")) if named else version or max(trained, default=None))
+    chosen = registry.version(int(named[0].removeprefix("v")) if named else max(trained, default=None))
     is_refitted = bool(registry.state().refitted)
     registry.promote(chosen.number, held_out)
     console().print(f"Version {chosen.number} is the champion.")
@@ -132,7 +130,6 @@ def export(
         list[str] | None, typer.Argument(metavar="[FOLDER] [KEY=VALUE]...", help="By default NAME-vVERSION.")
     ] = None,
     version: VersionOption = None,
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="The same as FOLDER.")] = None,
     held_out: HeldOutOption = False,
     dtype: Annotated[str | None, typer.Option(help="For a text model: bf16 or fp16 halves its size.")] = None,
     adapter: Annotated[bool, typer.Option("--adapter", help="Only the LoRA adapter, in peft's format.")] = False,
@@ -142,17 +139,18 @@ def export(
 ) -> None:
     """Copy the champion out of the store, as a folder that stands alone."""
     from stagetune.training.recipes import RECIPES
-    from stagetune.training.registry.locate import export_model, locate_model
+    from stagetune.training.registry.exporting import export_model
+    from stagetune.training.registry.locate import locate_model
 
     named, overrides = split_overrides(words or [])
-    found = locate_model(RECIPES, config, version, overrides, held_out or adapter)  # a refitted copy has none
-    if found.config is None or found.version is None or len(named) + (output is not None) > 1:
+    found = locate_model(RECIPES, config, version, overrides, held_out or adapter)  # a refitted model has none
+    if found.config is None or found.version is None or len(named) > 1:
         raise InputError("export takes a config and one folder", fix="run `stagetune models export CONFIG FOLDER`")
-    target = output or Path(named[0] if named else f"{found.config.name}-v{found.version.number}")
+    target = Path(named[0] if named else f"{found.config.name}-v{found.version.number}")
     base = export_model(found, target.absolute(), dtype, adapter, fingerprints)
     console().print(f"{'The adapter of version' if adapter else 'Version'} {found.version.number} is in {target}")
     if found.refitted:
-        console().print("It is the refitted copy that is served; --held-out gives the model that the gate judged.")
+        console().print("It is the refitted model that is served; --held-out gives the one that the gate judged.")
     if found.warning:
         console().print(found.warning)
     if base:

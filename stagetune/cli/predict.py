@@ -63,8 +63,8 @@ def predict(
         accepted = ", ".join(_flag(name) for name in sorted(found.recipe.predict_options))
         cause = f"a {found.recipe.name} model does not take this option"
         raise InputError(cause, place=_flag(foreign[0]), fix=f"its options are {accepted}")
-    found.recipe.protect([output, save_paths, plot], [model, found.folder, source], found.config)
-    if not found.recipe.skips_own_outputs:
+    found.recipe.outputs.protect([output, save_paths, plot], [model, found.folder, source], found.config)
+    if not found.recipe.outputs.may_lie_among_data:
         protect_data(
             [output or Path("/dev/stdout").resolve()], found.data
         )  # which the shell may have pointed at a file

@@ -6,6 +6,7 @@ each champion predicted then.
 
 import json
 import shutil
+from datetime import datetime
 from pathlib import Path
 
 import pandas as pd
@@ -33,6 +34,16 @@ def test_the_store_is_whole_and_keeps_its_history(old):
     assert state.judgements[-1].champion == 1
     plan.registry.roll_back()
     assert plan.registry.version(None).number == 1
+
+
+def test_an_old_version_is_loaded_in_todays_shape(old):
+    version = plan_of(old / "kronos/bars.yaml").registry.version(1)
+    assert (version.recipe, version.config["recipe"]) == ("forecast", "forecast")
+    assert (version.config["data"]["adjust"], version.config["predictor"]["family"]) == (False, "kronos")
+    assert version.dates.trained_until == datetime(2024, 10, 8)
+    assert version.dates.tested == (datetime(2024, 11, 20), datetime(2024, 12, 31))
+    assert (version.split, version.tested_on_seen) == ("test", False)
+    assert 0 <= version.versus_baseline.probability <= 1
 
 
 @pytest.mark.parametrize("model", ["kronos/bars.yaml", "exported"])

@@ -1,7 +1,7 @@
 import pytest
 
 from stagetune.training.forecasting.recipe import Forecasting
-from stagetune.training.pipeline.recipe import Findings
+from stagetune.training.pipeline.parts import Findings
 
 
 @pytest.fixture(scope="module")

@@ -16,7 +16,9 @@ from stagetune.training.forecasting.families.kronos.network import KronosNetwork
 from stagetune.training.forecasting.folder import load_card
 from stagetune.training.forecasting.model.calibration import sample_quantiles
 from stagetune.training.forecasting.model.network import Distribution
+from stagetune.training.registry.registry import Change, State
 from stagetune.training.report.versions import version_rows
+from stagetune.training.store.migration import Events
 from tests.forecasting.made_up import PARITY, walk, write_config, write_data
 from tests.support.runs import plan_of, ran, run_inline, run_of
 
@@ -95,18 +97,24 @@ def test_a_stated_cutoff_trains_nothing_again_and_a_stored_weight_from_before_it
 
 def test_scores_that_were_stored_from_before_the_cutoff_are_not_shown(old_bars):
     plan = plan_of(old_bars[0])
-    state = plan.registry.state()
+    events = sorted(plan.store.storage.local(f"names/{plan.config.name}/events").iterdir())
 
-    def shown():
-        return {(bool(row.score), row.verdict) for row in version_rows(plan.recipe, state, plan.store.artifacts)}
+    def shown(state):
+        return {(bool(row.score), row.verdict) for row in version_rows(plan.recipe, state)}
 
-    assert state.champion.is_initial
-    assert shown() == {(True, "no clear difference")}
-    for version in state.versions.values():  # as releases without cutoffs wrote it
-        del version.config["data"]["jumps"]
-    assert shown() == {(False, "tested on seen data")}
-    state.versions[1].facts["Last bar calibrated on"] = "2024-07-01"
-    assert shown() == {(True, "no clear difference")}
+    def as_first_released(**facts):
+        state, upgrade = State(), Events(lambda _: {}).upgrade
+        for event in (json.loads(file.read_text()) for file in events):
+            if version := event["registered"]:
+                del version["dates"], version["tested_on_seen"], version["config"]["data"]["jumps"]
+                version["facts"] |= {} if version["is_initial"] else facts
+            state.apply(Change.model_validate(upgrade(event)))
+        return state
+
+    assert plan.registry.state().champion.is_initial
+    assert shown(plan.registry.state()) == {(True, "no clear difference")}
+    assert shown(as_first_released()) == {(False, "tested on seen data")}
+    assert shown(as_first_released(**{"Last bar calibrated on": "2024-07-01"})) == {(True, "no clear difference")}
 
 
 def test_a_sweep_ranks_trials_with_and_without_a_weight_on_the_same_origins(old_bars):

@@ -197,9 +197,9 @@ def test_an_interrupted_refit_resumes_to_the_same_bytes_while_the_old_copy_is_se
 def test_a_damaged_copy_gives_way_to_its_twin_until_the_next_run(config):
     good = weights(served(config))
     flip_a_byte(served(config) / "predictor/model.safetensors")
-    assert any("its refitted copy" in problem for problem in verify(plan_of(config).store).problems)
+    assert any("its refitted model" in problem for problem in verify(plan_of(config).store).problems)
     assert served(config) == served(config, held_out=True)
-    assert "twin stands in" in locate_model(RECIPES, config).warning
+    assert "held-out one stands in" in locate_model(RECIPES, config).warning
     assert ran(run_inline(config)) == ["refit"]
     assert weights(served(config)) == good
 

@@ -6,9 +6,11 @@ from pathlib import Path
 import pytest
 
 import stagetune
+from stagetune.training.pipeline.parts import Dates
 from stagetune.training.pipeline.scores import Comparison
 from stagetune.training.recipes import RECIPES
-from stagetune.training.registry.locate import export_model, locate_model
+from stagetune.training.registry.exporting import export_model
+from stagetune.training.registry.locate import locate_model
 from stagetune.training.registry.registry import Change
 from tests.support.runs import Recorder, plan_of, ran, run_inline, stage
 from tests.support.toy import write_rows
@@ -26,11 +28,15 @@ def test_the_verdict_counts_the_models_tried_on_this_test(toy):
 
 @pytest.mark.parametrize(
     ("period", "shared"),
-    [("2024-01-08 to 2024-04-05", True), ("2024-03-29 to 2024-06-28", True), ("2024-03-29 10:00 to 2024-06-28", False)],
+    [
+        (("2024-01-08", "2024-04-05"), True),
+        (("2024-03-29", "2024-06-28"), True),
+        (("2024-03-29 10:00", "2024-06-28"), False),
+    ],
 )
 def test_forecasts_share_a_test_while_their_periods_overlap(period, shared):
-    ours, theirs = {"Test period": "2024-01-01 to 2024-03-29"}, {"Test period": period}
-    assert RECIPES["forecast"].shares_test(ours, theirs) == RECIPES["forecast"].shares_test(theirs, ours) == shared
+    ours, theirs = (Dates(trained_until=None, tested=tested) for tested in (("2024-01-01", "2024-03-29"), period))
+    assert ours.shares_test(theirs) == theirs.shares_test(ours) == shared
 
 
 def test_a_better_model_is_promoted_and_a_worse_one_is_a_successful_run_that_says_why(toy):

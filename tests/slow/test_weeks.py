@@ -54,7 +54,7 @@ def one_week(up, bars, friday):
     write_data(up.folder, {symbol: table[table.Date <= friday] for symbol, table in bars.items()})
     if friday == KILLED_IN:
         kill_a_refit(up)
-    log = up.log(completed(up, "sequential-finetune"), containing="is served as a copy")
+    log = up.log(completed(up, "sequential-finetune"), containing="is served refitted")
     assert f"has learnt from bars up to {friday}" in log
     assert "max_age" not in log
     assert friday != KILLED_IN or "refit: Resuming" in log

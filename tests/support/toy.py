@@ -7,7 +7,7 @@ import numpy as np
 
 from examples.regression.recipe import Regression
 from stagetune.training.pipeline.panel import Panel, Table
-from stagetune.training.pipeline.recipe import Findings
+from stagetune.training.pipeline.parts import Findings
 
 
 class Toy(Regression):

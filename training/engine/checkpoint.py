@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
@@ -15,6 +15,7 @@ from stagetune.training.engine.learner import Learner
 from stagetune.training.engine.world import World
 from stagetune.training.pipeline.job import Job
 from stagetune.training.store.checkpoints import Checkpoint, Checkpoints
+from stagetune.training.store.migration import STORED_NAMES
 from stagetune.training.store.store import Store
 
 _TENSORS, _PROGRESS = "state.safetensors", "progress.json"
@@ -33,13 +34,13 @@ class Execution(BaseModel):
 
 
 class Progress(BaseModel):
-    model_config = ConfigDict(ser_json_inf_nan="constants", serialize_by_alias=True)  # aliases are the stored names
+    model_config = STORED_NAMES | ConfigDict(ser_json_inf_nan="constants")
 
     step: int = 0
     start: dict[str, float] = {}
     best: dict[str, float] = {}
     best_step: int = 0
-    signed_scores: list[float] = Field([], alias="badness")
+    signed_scores: list[float] = []
     """Of every validation so far; lower is better."""
 
     validated_step: int = 0
@@ -47,7 +48,7 @@ class Progress(BaseModel):
     bad_streak: int = 0
     skipped_steps: int = 0
     tokens: float = 0
-    executions: list[Execution] = Field([], alias="layouts")
+    executions: list[Execution] = []
     scaler: dict[str, Any] = {}
     history: list[dict[str, Any]] = []
 

@@ -293,5 +293,5 @@ class _Trainer:
             best_step=progress.best_step,
             steps=progress.step,
             skipped_steps=progress.skipped_steps,
-            layouts=[execution.model_dump() for execution in progress.executions],
+            executions=[execution.model_dump() for execution in progress.executions],
         )

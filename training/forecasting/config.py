@@ -32,9 +32,6 @@ from stagetune.training.forecasting.model.delivery import Delivery
 from stagetune.training.forecasting.reading.settings import BarSettings
 from stagetune.training.sources.source import SCRATCH
 
-RECIPE_NAME = "kronos"
-"""What configs, stores and model cards call this recipe."""
-
 
 def _split_size(value: object) -> object:
     """Tidies `auto`, a share, a span or a start date into a number or its one spelling."""

@@ -1,6 +1,5 @@
 """Forecasts of price bars, by a network of any family."""
 
-import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -10,23 +9,14 @@ from typing import Any, ClassVar
 from stagetune.training.base.errors import InputError
 from stagetune.training.config.select import select
 from stagetune.training.forecasting.commands.options import Options
-from stagetune.training.forecasting.config import RECIPE_NAME, ForecastConfig
+from stagetune.training.forecasting.config import ForecastConfig
 from stagetune.training.forecasting.families import FAMILIES, family_of
-from stagetune.training.forecasting.published import was_tested_on_seen_bars
 from stagetune.training.forecasting.reading.results import holds_results, protect_prices
 from stagetune.training.forecasting.reading.settings import READER_VERSION, READING_KEYS, is_price_file
-from stagetune.training.forecasting.stages.succession import objection
+from stagetune.training.forecasting.stages.succession import BarSuccession
+from stagetune.training.pipeline.parts import Commentary, Findings, Finished, Freshness, Outputs
 from stagetune.training.pipeline.plan import Plan
-from stagetune.training.pipeline.recipe import (
-    Findings,
-    Finished,
-    Freshness,
-    Inspection,
-    LoadedModel,
-    PredictRequest,
-    Recipe,
-    Served,
-)
+from stagetune.training.pipeline.recipe import Inspection, LoadedModel, PredictRequest, Recipe
 from stagetune.training.pipeline.scores import Comparison, Metric, Scores
 from stagetune.training.pipeline.stage import PROMOTE, Stage, Stages, after, probe_keys, training_keys
 from stagetune.training.sources.resolver import Resolver
@@ -36,12 +26,44 @@ _HERE = "stagetune.training.forecasting"
 _CUTOFF, _FAMILY = "predictor.cutoff", "predictor.family"
 
 
+class _Commentary(Commentary[ForecastConfig]):
+    def warnings(self, run: Finished[ForecastConfig]) -> list[str]:
+        from stagetune.training.forecasting.stages.report import warnings
+
+        return warnings(run)
+
+    def freshness(self, run: Finished[ForecastConfig], served: Callable[[], Path]) -> Freshness:
+        from stagetune.training.forecasting.commands.freshness import freshness
+
+        return freshness(run, served())
+
+    def introduce(self, model: Path, scores: Scores | None) -> str:
+        from stagetune.training.forecasting.commands.predict.caveats import introduction
+
+        return introduction(model, scores)
+
+
+class _Outputs(Outputs[ForecastConfig]):
+    may_lie_among_data = True
+
+    def protect(
+        self, outputs: Sequence[Path | None], inputs: Sequence[str | Path], config: ForecastConfig | None
+    ) -> None:
+        protect_prices(outputs, inputs, config)
+
+    def deliver(self, run: Finished[ForecastConfig]) -> list[str]:
+        from stagetune.training.forecasting.model.delivery import deliver
+
+        wanted = run.config.deliver
+        return deliver(run.folder("calibrate"), wanted, run.config) if wanted.tokenizer or wanted.predictor else []
+
+
 class Forecasting(Recipe[ForecastConfig]):
     name = "forecast"
-    stored_name = RECIPE_NAME
     config_type = ForecastConfig
-    skips_own_outputs = True
-    topic = "symbol"
+    succession = BarSuccession()
+    commentary = _Commentary()
+    outputs = _Outputs()
     baseline_label = "a random walk"
     test_label = "test bars"
     rank_entry = f"{_HERE}.stages.validate:rank"
@@ -151,53 +173,15 @@ class Forecasting(Recipe[ForecastConfig]):
             refit=refit if config.promote.refit else None,
         )
 
-    def can_continue(self, config: ForecastConfig, earlier: Mapping[str, Any]) -> bool:
-        """By their parts, since the folder that an earlier `init` named may be gone."""
-        return bool(config.tokenizer) == bool(earlier["tokenizer"])
-
-    def objection(self, run: Finished[ForecastConfig], served: Served) -> str | None:
-        return objection(run, served)
-
-    def reading_of(
-        self, config: ForecastConfig, earlier: Mapping[str, Any], read: Callable[[str], bytes]
-    ) -> ForecastConfig | None:
-        """A model keeps the adjustment that it was trained with."""
-        if (adjusts := bool(earlier["data"].get("adjust"))) == bool(config.data.adjust):
-            return None
-        if not adjusts and not json.loads(read("symbols.json")).get("adjusted"):
-            return None
-        return config.model_copy(update={"data": config.data.model_copy(update={"adjust": adjusts and "auto"})})
-
     def compare(self, challenger: Path, incumbent: Path) -> Comparison:
         from stagetune.training.forecasting.scoring.evaluation import compare
 
         return compare(challenger, incumbent)
 
-    def topics(self, read: Callable[[str], bytes]) -> set[str]:
-        return set(json.loads(read("symbols.json"))["symbols"])
-
-    def shares_test(self, ours: Mapping[str, str], theirs: Mapping[str, str]) -> bool:
-        periods = [facts.get("Test period") or facts.get("Validation period", "") for facts in (ours, theirs)]
-        firsts, _, lasts = zip(*(period.partition(" to ") for period in periods), strict=True)
-        return bool(max(firsts) <= min(lasts))
-
-    def was_tested_on_seen(self, config: Mapping[str, Any], facts: Mapping[str, str]) -> bool:
-        return was_tested_on_seen_bars(config, facts)
-
     def findings(self, run: Finished[ForecastConfig]) -> Findings:
         from stagetune.training.forecasting.stages.report import findings
 
         return findings(run)
-
-    def warnings(self, run: Finished[ForecastConfig]) -> list[str]:
-        from stagetune.training.forecasting.stages.report import warnings
-
-        return warnings(run)
-
-    def freshness(self, run: Finished[ForecastConfig], served: Callable[[], Path]) -> Freshness:
-        from stagetune.training.forecasting.commands.freshness import freshness
-
-        return freshness(run, served())
 
     def inspect(self, config: ForecastConfig) -> Inspection:
         from stagetune.training.forecasting.commands.inspect import inspect
@@ -209,23 +193,12 @@ class Forecasting(Recipe[ForecastConfig]):
 
         return suggest(config, path)
 
-    def protect(
-        self, outputs: Sequence[Path | None], inputs: Sequence[str | Path], config: ForecastConfig | None
-    ) -> None:
-        protect_prices(outputs, inputs, config)
-
     def import_config(
         self, document: Mapping[str, Any], overrides: Mapping[str, Any], file: Path
     ) -> dict[str, Any] | None:
         return next(
             filter(None, (family.import_config(document, overrides, file) for family in FAMILIES.values())), None
         )
-
-    def deliver(self, run: Finished[ForecastConfig]) -> list[str]:
-        from stagetune.training.forecasting.model.delivery import deliver
-
-        wanted = run.config.deliver
-        return deliver(run.folder("calibrate"), wanted, run.config) if wanted.tokenizer or wanted.predictor else []
 
     def write_demo(self, folder: Path) -> Path:
         from stagetune.training.forecasting.commands.demo import write_demo
@@ -241,11 +214,6 @@ class Forecasting(Recipe[ForecastConfig]):
         from stagetune.training.forecasting.commands.predict.loaded import ForecastModel
 
         return ForecastModel(model, device, config.data.model_dump(exclude_unset=True), version, config.promote.max_age)
-
-    def introduce(self, model: Path, scores: Scores | None) -> str:
-        from stagetune.training.forecasting.commands.predict.caveats import introduction
-
-        return introduction(model, scores)
 
     def predict(self, model: Path, request: PredictRequest) -> None:
         from stagetune.training.forecasting.commands.predict.command import predict

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from stagetune.training.base.errors import InputError
+from stagetune.training.store import migration
 
 CARD_FILE = "stagetune.json"
 CARD_FORMAT = 1
@@ -30,8 +31,8 @@ def read_card(folder: Path) -> dict[str, Any] | None:
     if not path.is_file():
         return None
     try:
-        card: dict[str, Any] = json.loads(path.read_bytes())
-        newer, _ = card["format"] > CARD_FORMAT, card["recipe"]
+        card = migration.card(json.loads(path.read_bytes()))
+        newer = card["format"] > CARD_FORMAT
     except (ValueError, KeyError, TypeError):
         raise InputError("this is not a model card", place=str(path), fix="export the model again") from None
     if newer:

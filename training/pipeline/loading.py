@@ -17,6 +17,7 @@ from stagetune.training.config.foreign_keys import our_key_for
 from stagetune.training.config.overrides import Overrides, apply_overrides, parse_overrides
 from stagetune.training.config.schema import DEFAULT_RECIPE, Config
 from stagetune.training.pipeline.recipe import Recipe
+from stagetune.training.store import migration
 
 Recipes = Mapping[str, Recipe[Any]]
 
@@ -67,7 +68,8 @@ def _checked(
     recipes: Recipes, document: Mapping[str, Any], typed: Mapping[str, Any], origin: _Origin
 ) -> tuple[Recipe[Any], Config]:
     settings = _without_blanks(apply_overrides(document, typed))
-    recipe = recipe_named(recipes, str(settings.setdefault("recipe", DEFAULT_RECIPE)), origin.place(["recipe"], typed))
+    settings["recipe"] = migration.recipe_name(str(settings.get("recipe", DEFAULT_RECIPE)))
+    recipe = recipe_named(recipes, settings["recipe"], origin.place(["recipe"], typed))
     settings.setdefault("data", {})
     try:
         return recipe, recipe.config_type.model_validate(settings, context={"folder": origin.folder})

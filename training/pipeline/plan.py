@@ -10,9 +10,10 @@ from stagetune.training.base.hashing import digest_json
 from stagetune.training.config.schema import Config
 from stagetune.training.config.select import select
 from stagetune.training.pipeline.outcome import Outcome, Status
+from stagetune.training.pipeline.parts import Findings, Finished
 from stagetune.training.pipeline.recipe import Recipe
 from stagetune.training.pipeline.runs import Runs
-from stagetune.training.pipeline.stage import PROBE, Stage, Stages
+from stagetune.training.pipeline.stage import PROBE, VALIDATE, Stage, Stages
 from stagetune.training.sources.resolver import Resolver
 from stagetune.training.sources.source import Source
 from stagetune.training.store.artifacts import Manifest, Ref
@@ -39,6 +40,7 @@ class Plan:
         self.cache = self.store.cache / "names" / config.name
         self._resolver = Resolver(self.cache / "digests.json", self.store.owns)
         self.config = self.completed(config)
+        self._findings: dict[Ref, Findings] = {}
         self._previous: dict[str, Ref] = {}
         for record in self.runs.newest_first():
             self._previous = record.stages | self._previous
@@ -58,6 +60,16 @@ class Plan:
     def stages(self, parent: Source | None) -> Stages:
         """`parent` is the model folder that a warm start continues from."""
         return self.recipe.stages(self.config, self.data, self._resolver, parent)
+
+    def finished(self, stages: Stages, manifests: Mapping[str, Manifest]) -> Finished[Any]:
+        return Finished(self.config, self.store, stages, manifests)
+
+    def findings(self, run: Finished[Any]) -> Findings:
+        """They are slow to draw, and both a new version and its report need them."""
+        scores = run.manifests[VALIDATE].ref
+        if scores not in self._findings:
+            self._findings[scores] = self.recipe.findings(run)
+        return self._findings[scores]
 
     def commit(self) -> None:
         """Before a run: creates the store, and remembers the sources' digests."""

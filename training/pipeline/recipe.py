@@ -5,24 +5,19 @@ A recipe's module is imported for every `plan`, so it imports torch, pandas and 
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, cast
+from typing import Any, ClassVar, Generic, Protocol
 
 from stagetune.training.base.errors import InputError
 from stagetune.training.config.schema import Config
 from stagetune.training.pipeline.job import C
-from stagetune.training.pipeline.protection import protect_inputs
-from stagetune.training.pipeline.scores import Comparison, Metric, Scores
+from stagetune.training.pipeline.panel import Panel
+from stagetune.training.pipeline.parts import Commentary, Findings, Finished, Outputs, Succession
+from stagetune.training.pipeline.scores import Comparison, Metric
 from stagetune.training.pipeline.stage import Stages
 from stagetune.training.sources.resolver import Resolver
 from stagetune.training.sources.source import Source
-
-if TYPE_CHECKING:
-    from stagetune.training.pipeline.plan import Plan
-    from stagetune.training.store.artifacts import Manifest
-from stagetune.training.pipeline.panel import Panel
 
 
 class LoadedModel(Protocol):
@@ -64,63 +59,9 @@ class Inspection:
     panels: Sequence[Panel]
 
 
-class Finished(Generic[C]):
-    """A run whose stages are all done, as the gate, the report and a recipe read it."""
-
-    def __init__(self, plan: "Plan", stages: Stages, manifests: Mapping[str, "Manifest"]) -> None:
-        self.plan = plan
-        self.stages = stages
-        self.manifests = manifests
-        self.config = cast(C, plan.config)
-        self.notes = {name: manifest.notes for name, manifest in manifests.items()}  # from `Job.note`, by stage
-
-    def folder(self, stage: str) -> Path:
-        """A stage's files, digests checked."""
-        return self.plan.store.artifacts.open(self.manifests[stage])
-
-    @cached_property
-    def findings(self) -> "Findings":
-        return self.plan.recipe.findings(self)
-
-
-@dataclass(frozen=True)
-class Findings:
-    facts: Mapping[str, str] = field(default_factory=dict)
-    """Shown right under the verdict, and kept as the version's lineage: the last bar trained on, the test period."""
-
-    panels: Sequence[Panel] = ()
-    """Shown after the comparison table and the loss curves."""
-
-
-@dataclass(frozen=True)
-class Served:
-    """The version that is in service."""
-
-    held_out: "Manifest"
-
-    model: "Manifest"
-    """Its refitted copy, or else `held_out`."""
-
-    data: "Manifest | None"
-    """Of the cache-data that it was trained on."""
-
-    config: Mapping[str, Any]
-
-
-@dataclass(frozen=True)
-class Freshness:
-    trained_until: str | None = None
-    """The last bar that the served model learnt from."""
-
-    warnings: Sequence[str] = ()
-
-
 class Recipe(ABC, Generic[C]):
     name: ClassVar[str]
     """As `recipe:` names it in a config. Model cards and the registry keep it."""
-
-    stored_name: ClassVar[str | None] = None
-    """What they keep instead, for a recipe that has two names."""
 
     config_type: type[C]
 
@@ -141,11 +82,9 @@ class Recipe(ABC, Generic[C]):
 
     predict_options: ClassVar[frozenset[str]] = frozenset()
 
-    skips_own_outputs: ClassVar[bool] = False
-    """Whether `data` can tell what `predict` wrote. If not, an output among the data is refused."""
-
-    topic: ClassVar[str | None] = None
-    """What `topics` lists, such as "symbol"."""
+    succession: Succession[C] = Succession()
+    commentary: Commentary[C] = Commentary()
+    outputs: Outputs[C] = Outputs()
 
     @abstractmethod
     def data(self, config: C, resolver: Resolver) -> dict[str, Source]:
@@ -165,33 +104,6 @@ class Recipe(ABC, Generic[C]):
     def completed(self, config: C, resolver: Resolver | None = None) -> C:
         """With the defaults that depend on the data. `resolver` can remember what was slow to find out."""
         return config
-
-    def topics(self, read: Callable[[str], bytes]) -> set[str]:
-        """What the data is about, to tell two projects with one name. `read` gives a file of cache-data."""
-        return set()
-
-    def shares_test(self, ours: Mapping[str, str], theirs: Mapping[str, str]) -> bool:
-        """Whether two versions, given by their `Findings.facts`, were tested on some of the same samples."""
-        return True  # what is held out stays so as the data grows
-
-    def was_tested_on_seen(self, config: Mapping[str, Any], facts: Mapping[str, str]) -> bool:
-        """Whether the scores on a version's record are void, since its model may have learnt from their samples."""
-        return False
-
-    def can_continue(self, config: C, earlier: Mapping[str, Any]) -> bool:
-        """Whether a warm start can go on from a model that was made with the `earlier` config."""
-        return True
-
-    def objection(self, run: Finished[C], served: Served) -> str | None:
-        """A clause on why the run's data may neither replace nor refit the served model. Must be quick."""
-        return None
-
-    def reading_of(self, config: C, earlier: Mapping[str, Any], read: Callable[[str], bytes]) -> C | None:
-        """The config with which a model made with the `earlier` one reads the data, if that gives it other samples.
-
-        `read` gives a file of this run's cache-data.
-        """
-        return None
 
     def findings(self, run: Finished[C]) -> Findings:
         """The recipe's part of the report."""
@@ -216,35 +128,15 @@ class Recipe(ABC, Generic[C]):
         """`load` for a model that was named by its config, which may say how inputs are read."""
         return self.load(model, device)
 
-    def introduce(self, model: Path, scores: Scores | None) -> str:
-        """A sentence that `predict` shows first. `scores` are from when the model was registered, if it was."""
-        return ""
-
     def predict(self, model: Path, request: PredictRequest) -> None:
         """The `predict` command."""
         raise self._lacks("predict")
-
-    def protect(self, outputs: Sequence[Path | None], inputs: Sequence[str | Path], config: C | None) -> None:
-        """Refuses outputs that would replace these inputs, what the config reads, a model or part of a store."""
-        protect_inputs(outputs, inputs, config=config)
 
     def import_config(
         self, document: Mapping[str, Any], overrides: Mapping[str, Any], file: Path
     ) -> dict[str, Any] | None:
         """Our config for another tool's config file, or None if it is not that tool's. Overrides are applied after."""
         return None
-
-    def deliver(self, run: Finished[C]) -> list[str]:
-        """Copies results to where the config asks, and returns those places. Every run calls it, so it must repeat."""
-        return []
-
-    def warnings(self, run: Finished[C]) -> list[str]:
-        """Warnings that depend on today or on several stages, so that no manifest can hold them. Must be quick."""
-        return []
-
-    def freshness(self, run: Finished[C], served: Callable[[], Path]) -> Freshness:
-        """How the model in service stands, which may not be this run's. `served` gives its folder."""
-        return Freshness()
 
     def _lacks(self, method: str) -> InputError:
         return InputError(f"{self.name} cannot do this", place="recipe", fix=f"give its class a method `{method}`")

@@ -6,6 +6,7 @@ import uuid
 from pydantic import BaseModel, Field
 
 from stagetune.training.pipeline.outcome import Outcome
+from stagetune.training.store import migration
 from stagetune.training.store.artifacts import Ref
 from stagetune.training.store.records import encode, try_record
 from stagetune.training.store.storage import Storage
@@ -43,7 +44,8 @@ class Runs:
 
     def newest_first(self) -> list[RunRecord]:
         names = reversed(self._storage.children(self._folder))
-        return list(filter(None, (try_record(self._storage, f"{self._folder}/{name}", RunRecord) for name in names)))
+        paths = (f"{self._folder}/{name}" for name in names)
+        return list(filter(None, (try_record(self._storage, path, RunRecord, migration.run_record) for path in paths)))
 
     def save(self, record: RunRecord) -> None:
         self._storage.write(f"{self._folder}/{record.id}.json", encode(record))

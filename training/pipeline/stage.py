@@ -78,7 +78,7 @@ class Stages:
     """Makes a model folder of a pretrained start, which the run's model then has to beat."""
 
     refit: Stage | None = None
-    """Makes the copy of the champion that is served, and notes its "trained_until".
+    """Makes the refitted champion, which is served, and notes its "trained_until".
 
     The flow puts the champion's folder in its input "model", and the champion's own settings in its `config`.
     """

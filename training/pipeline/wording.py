@@ -1,6 +1,7 @@
-"""The one wording of a comparison, for reports, pages, the terminal and every command."""
+"""The one wording of a comparison and of a time, for reports, pages, the terminal and every command."""
 
 from dataclasses import dataclass
+from datetime import datetime, time
 from typing import Literal
 
 from stagetune.training.pipeline.scores import VERDICT_CONFIDENCE, Comparison, Verdict
@@ -49,6 +50,13 @@ def in_brief(comparison: Comparison) -> str:
 def in_words(change: float, ends: tuple[float, float] | None = None) -> str:
     words = f"{abs(change):.{1 if abs(change) >= 5e-4 else 2}%} {'lower' if change < 0 else 'higher'}"
     return f"{words} ({INTERVAL}: {in_words(ends[0])} to {in_words(ends[1])})" if ends else words
+
+
+def format_moment(moment: datetime) -> str:
+    """A time as people write it: the start or end of a day, and zero seconds, are left out."""
+    if moment.time() in (time.min, time.max):
+        return moment.date().isoformat()
+    return moment.isoformat(" ", "seconds" if moment.second else "minutes")
 
 
 def _words(comparison: Comparison) -> tuple[str, str]:

@@ -50,7 +50,7 @@ def _parent(config: Config, number: int) -> Base:
     state = Registry(Store(config.runtime).storage, config.name).state()
     if (parent := state.with_digest(state.versions[number].model.digest)) is None:
         raise _no_base(f"version {number}, which the store no longer has")
-    # The plain name is that of a plain export, which may be of a copy that was refitted, now or later.
+    # The plain name is that of a plain export, which may be of a refitted model, now or later.
     suffix = "-held-out" * hasattr(config.promote, "refit")
     return Base(f"{config.name}-v{parent.number}{suffix}", version=parent.number)
 

@@ -146,8 +146,8 @@ class _Collector:
         for version in state.retained:
             if name != self._config.name or version.number not in self._freed.retired:
                 self._refs.update(version.stages.values(), (report.ref for report in reports[version.number]))
-                if (copy := state.refitted.get(version.number)) and copy.model:
-                    self._refs.add(copy.model)
+                if (refitted := state.refitted.get(version.number)) and refitted.model:
+                    self._refs.add(refitted.model)
 
     def _sweep_artifact(self, kind: str, key: str) -> None:
         folder = home(kind, key)

@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from stagetune.training.base.redaction import redact_all
-from stagetune.training.pipeline.recipe import Finished
+from stagetune.training.pipeline.parts import Findings, Finished
 from stagetune.training.pipeline.scores import Scores
 from stagetune.training.pipeline.stage import VALIDATE, VALIDATE_CHAMPION, VALIDATE_INITIAL
 from stagetune.training.registry.gate import Contender, Contenders
@@ -36,20 +36,22 @@ def _contender(run: Finished[Any], incumbents: Incumbents, validate: str, model:
         digest,
         Scores.read(scores).metrics,
         as_version=partial(_version, run, incumbents, validate, model) if model else None,
-        comparison=run.plan.recipe.compare(run.folder(VALIDATE), scores) if digest != own_digest else None,
+        comparison=incumbents.plan.recipe.compare(run.folder(VALIDATE), scores) if digest != own_digest else None,
     )
 
 
 def _version(run: Finished[Any], incumbents: Incumbents, validate: str, model: str, number: int) -> Version:
     is_initial, scores = validate == VALIDATE_INITIAL, Scores.read(run.folder(validate))
+    findings = Findings() if is_initial else incumbents.plan.findings(run)
     return Version(
         number=number,
-        recipe=run.plan.recipe.stored_name or run.plan.recipe.name,
+        recipe=incumbents.plan.recipe.name,
         created=now(),
         model=run.manifests[model].ref,
         stages={name: run.manifests[name].ref for name in ((model, validate) if is_initial else run.manifests)},
-        data_digest=run.plan.data_digest,
-        facts={} if is_initial else dict(run.findings.facts),
+        data_digest=incumbents.plan.data_digest,
+        facts=dict(findings.facts),
+        dates=findings.dates,
         config=redact_all(run.config.model_dump(mode="json", exclude={"runtime", "tracking"})),
         parent=incumbents.parent.number if incumbents.parent else None,
         metrics=scores.metrics,

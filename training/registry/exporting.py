@@ -1,8 +1,23 @@
-"""What `models export` can be asked for, beyond a plain copy."""
+"""`models export`: a version as a folder that stands alone."""
 
+import json
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Protocol, runtime_checkable
+
+from stagetune.training.base.errors import InputError
+from stagetune.training.files.output import writing_folder
+from stagetune.training.pipeline.card import ADAPTER_FOLDER, CARD_FILE, read_card
+from stagetune.training.pipeline.protection import protect_data, protect_place
+from stagetune.training.registry.adapters import Base, copy_adapter_alone
+from stagetune.training.registry.fingerprints import KeepsFingerprints, lineage_of, with_fingerprints, withhold
+from stagetune.training.registry.locate import FoundModel
+from stagetune.training.registry.registry import Registry
+from stagetune.training.store.layout import LOG_FOLDER
+from stagetune.training.store.storage import files_below
+from stagetune.training.store.store import Store
 
 
 @dataclass(frozen=True)
@@ -15,3 +30,49 @@ class ExportOptions:
 class FinishesExports(Protocol):
     def finish_export(self, model: Path, copy: Path, options: ExportOptions) -> None:
         """Changes the copy, which holds the model or its adapter."""
+
+
+def export_model(
+    found: FoundModel, target: Path, dtype: str | None = None, adapter: bool = False, fingerprints: bool = False
+) -> Base | None:
+    """A copy that outlives the store. It appears whole or not at all. For an adapter, returns what it goes on."""
+    assert found.version is not None and found.config is not None
+    protect_place(target, found.config)
+    if not found.recipe.outputs.may_lie_among_data:
+        source = found.folder / ADAPTER_FOLDER if adapter else found.folder
+        protect_data([target / name for name in files_below(source)], found.data)
+    if dtype and not isinstance(found.recipe, FinishesExports):
+        cause = f"a {found.recipe.name} model is exported with the weights that it was calibrated and scored with"
+        raise InputError(cause, place="--dtype", fix="leave the option out")
+    if fingerprints and (adapter or not isinstance(found.recipe, KeepsFingerprints)):
+        raise InputError("only a whole text model has them", place="--fingerprints", fix="leave the option out")
+    base = None
+    with writing_folder(target) as copy:
+        if adapter:
+            base = copy_adapter_alone(found.folder, copy, found.config, found.version)
+        else:
+            _copy_whole(found, copy, fingerprints)
+        if isinstance(found.recipe, FinishesExports):
+            found.recipe.finish_export(found.folder, copy, ExportOptions(dtype, adapter))
+    return base
+
+
+def _copy_whole(found: FoundModel, copy: Path, keeps_fingerprints: bool) -> None:
+    """With the version's lineage in its card."""
+    assert found.version is not None and found.config is not None
+    # Without the files' modes: safetensors writes weights that only their owner may read.
+    without_logs = shutil.ignore_patterns(LOG_FOLDER)
+    shutil.copytree(found.folder, copy, ignore=without_logs, copy_function=shutil.copyfile, dirs_exist_ok=True)
+    lineage = found.version.model_dump(mode="json", exclude={"model", "stages"})
+    lineage = {"name": found.config.name, **lineage, "refitted": found.refitted is not None}
+    card = {**(read_card(copy) or {}), "version": lineage}
+    if isinstance(found.recipe, KeepsFingerprints):
+        file, store = copy / found.recipe.fingerprints_file, Store(found.config.runtime)
+        ancestors = lineage_of(found.version, Registry(store.storage, found.config.name), store.artifacts)
+        with TemporaryDirectory() as scratch:
+            whole = with_fingerprints(found.recipe, found.folder, ancestors, Path(scratch, "model"))
+            shutil.copyfile(whole / file.name, file)
+        if not keeps_fingerprints:
+            del lineage["data_digest"]  # it would confirm a guess at the files
+            withhold(file, card)
+    (copy / CARD_FILE).write_text(json.dumps(card, indent=1, ensure_ascii=False), encoding="utf-8")

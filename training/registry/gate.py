@@ -33,7 +33,7 @@ class Contenders:
     """Why the model may not take the place of the one that is served, however well it scores."""
 
     is_refitted: bool = False
-    """Whether a new champion will get a copy to be served in its place."""
+    """Whether a new champion will be refitted before it is served."""
 
 
 @dataclass(frozen=True)
@@ -133,28 +133,28 @@ class Gate:
         if self._why_not_judged(state) or self._standing_judgement(state):
             return None
         number = self._version(state).number
-        rival = self._champion if state.champion else self._initial
-        if rival is None or rival.comparison is None:
-            why = "there was no model to beat" if rival is None else "it is the starting model, unchanged"
+        incumbent = self._champion if state.champion else self._initial
+        if incumbent is None or incumbent.comparison is None:
+            why = "there was no model to beat" if incumbent is None else "it is the starting model, unchanged"
             reason = f"Version {number} is the champion: {why}."
             return Change(judged=Judgement(challenger=number, promoted=True, reason=reason), new_champion=number)
 
-        passed, evidence = _passes(rival.comparison, self._settings)
+        passed, evidence = _passes(incumbent.comparison, self._settings)
         judgement = Judgement(challenger=number, promoted=passed, reason="", scored_by=self._scored_by)
-        judgement.is_tested = rival.comparison.is_tested
+        judgement.is_tested = incumbent.comparison.is_tested
         event = Change(judged=judgement, new_champion=number if passed else None)
         if state.champion:
-            event.awaits_copy = passed and self._is_refitted
+            event.awaits_refit = passed and self._is_refitted
             judgement.champion = state.champion.number
-            judgement.champion_metrics, judgement.comparison = rival.metrics, rival.comparison
+            judgement.champion_metrics, judgement.comparison = incumbent.metrics, incumbent.comparison
             outcome = "replaces" if passed else "does not replace"
             judgement.reason = f"Version {number} {outcome} version {judgement.champion} as the champion: {evidence}."
         elif passed:
             judgement.reason = f"Version {number} beats its starting model and is the champion: {evidence}."
         else:
-            entry = self._register(state, rival)
+            entry = self._register(state, incumbent)
             event.registered = entry.registered if entry else None
-            starter = event.registered or state.with_digest(rival.digest)
+            starter = event.registered or state.with_digest(incumbent.digest)
             assert starter is not None
             event.new_champion = judgement.champion = starter.number
             judgement.reason = (

@@ -34,7 +34,7 @@ def check_name_clash(plan: Plan, incumbents: Incumbents, data: Manifest) -> str 
     if not compared:
         return None
 
-    name, ours, topic = plan.config.name, incumbents.config_file, plan.recipe.topic
+    name, ours, topic = plan.config.name, incumbents.config_file, plan.recipe.succession.topic
     files = [Path(version.config_file) for version in versions if version.config_file]
     files = [file for file in files if not (ours and _was_copied(plan, ours, file))]
     # Without symbols to go by, new data is no sign of a slip, unless the name merely follows from the file's.
@@ -63,6 +63,6 @@ def _was_copied(plan: Plan, ours: Path, theirs: Path) -> bool:
 
 
 def _topics(plan: Plan, data: Manifest) -> set[str]:
-    if plan.recipe.topic:  # one small file, where `open` would fetch and check all the data
-        return plan.recipe.topics(lambda name: plan.store.storage.read(f"{data.folder}/{name}"))
+    if plan.recipe.succession.topic:  # one small file, where `open` would fetch and check all the data
+        return plan.recipe.succession.topics(lambda name: plan.store.storage.read(f"{data.folder}/{name}"))
     return {digest for given in data.cache_key.inputs.values() for digest in given.parts.values()}

@@ -3,15 +3,19 @@
 An event is added by exclusive create, so two writers cannot both act on the same state: the loser rereads.
 """
 
+import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 from stagetune.training.base.errors import InputError
-from stagetune.training.pipeline.scores import Comparison
+from stagetune.training.pipeline.parts import Dates
+from stagetune.training.pipeline.scores import SCORES_FILE, Comparison
+from stagetune.training.store import migration
 from stagetune.training.store.artifacts import Artifacts, Ref
 from stagetune.training.store.records import DamagedError, encode, now, read_record
 from stagetune.training.store.storage import Storage
@@ -27,6 +31,7 @@ class Version(BaseModel):
     stages: dict[str, Ref]
     data_digest: str
     facts: dict[str, str]
+    dates: Dates | None
     config: dict[str, Any]
     parent: int | None
     metrics: dict[str, float]
@@ -34,6 +39,9 @@ class Version(BaseModel):
     split: Literal["test", "validation"] | None = None
     versus_baseline: Comparison | None = None
     """With `metrics`, from its validate stage. Its `change` is the version's skill, where the recipe measures one."""
+
+    tested_on_seen: bool = False
+    """Its scores are void, since it may have learnt from their samples."""
 
     config_file: str | None = None
     """Where its config was, to tell another config that happens to have the same name."""
@@ -75,7 +83,7 @@ class Refitted(BaseModel):
     """What is served for a version: its model, refitted through the newest bar. It is never judged or continued."""
 
     version: int
-    trained_until: str | None = None
+    trained_until: datetime | None = None
 
     model: Ref | None = None
     """None goes back to serving the version itself."""
@@ -84,14 +92,14 @@ class Refitted(BaseModel):
 class Change(BaseModel):
     """One event of the log. All of it happens together."""
 
-    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+    model_config = migration.STORED_NAMES
 
     time: str = Field(default_factory=now)
     registered: Version | None = None
     judged: Judgement | None = None
-    new_champion: int | None = Field(default=None, alias="crowned")
-    awaits_copy: bool = False
-    """With `new_champion`: what was served stays in service until the new champion has its copy."""
+    new_champion: int | None = None
+    awaits_refit: bool = False
+    """With `new_champion`: what was served stays in service until the new champion is refitted."""
 
     rolled_back: bool = False
     parent: Parent | None = None
@@ -126,7 +134,7 @@ class State:
     """By version: its newest, if it has one."""
 
     stand_in: int | None = None
-    """A former champion that is still served, since the new one has no copy yet."""
+    """A former champion that is still served, since the new one is not refitted yet."""
 
     pinned: set[Ref] = field(default_factory=set)
     judgements: list[Judgement] = field(default_factory=list)
@@ -164,13 +172,6 @@ class State:
             return "rolled back"
         return "former champion" if version.number in self.champions else "not promoted"
 
-    def facts_of(self, version: Version) -> dict[str, str]:
-        """A starting model has none of its own. It was scored with the model that failed to beat it."""
-        own = (
-            it for it in self.versions.values() if (it.data_digest, it.config) == (version.data_digest, version.config)
-        )
-        return version.facts or next((it.facts for it in own if it.facts), {})
-
     def with_digest(self, digest: str) -> Version | None:
         return next((v for v in self.retained if v.model.digest == digest and v.number not in self.lost), None)
 
@@ -193,7 +194,7 @@ class State:
         if event.judged:
             self.judgements.append(event.judged)
         if (champion := event.new_champion) is not None:
-            self.stand_in = self.served.number if event.awaits_copy and self.served else None
+            self.stand_in = self.served.number if event.awaits_refit and self.served else None
             self.champions = [*(number for number in self.champions if number != champion), champion]
             self.lost.discard(champion)
             self.rolled_back.discard(self.versions[champion].identity)
@@ -203,10 +204,10 @@ class State:
         if event.parent:
             self.parents.pop(event.parent.data_digest, None)
             self.parents[event.parent.data_digest] = event.parent.version
-        if copy := event.refitted:
-            self.refitted.pop(copy.version, None)
-            self.refitted |= {copy.version: copy} if copy.model else {}
-            self.stand_in = None if [copy.version] == self.champions[-1:] else self.stand_in
+        if refitted := event.refitted:
+            self.refitted.pop(refitted.version, None)
+            self.refitted |= {refitted.version: refitted} if refitted.model else {}
+            self.stand_in = None if [refitted.version] == self.champions[-1:] else self.stand_in
         self.pinned.update(event.pinned)
         if event.retired:
             self.retired.update(event.retired)
@@ -228,6 +229,8 @@ class Registry:
         self._storage = storage
         self._name = name
         self._folder = f"names/{name}/events"
+        self._artifacts = Artifacts(storage)
+        self._events = migration.Events(self._scores_at)
         self._state = State()
 
     def state(self) -> State:
@@ -236,7 +239,7 @@ class Registry:
         while self._state.events < max(numbers, default=0):
             path = self._next_path()
             try:
-                self._state.apply(read_record(self._storage, path, Change))
+                self._state.apply(read_record(self._storage, path, Change, self._events.upgrade))
             except FileNotFoundError:
                 place = self._storage.address(path)
                 raise DamagedError("a registry event is missing", place=place, fix="restore it from a backup") from None
@@ -262,7 +265,7 @@ class Registry:
         raise InputError(cause, place=self._name, fix=fix if numbers else "train one with `stagetune run CONFIG`")
 
     def promote(self, number: int, held_out: bool = False) -> None:
-        """By hand, so it may go back in time. With `held_out`, the version's copy is dropped."""
+        """By hand, so it may go back in time. With `held_out`, its refitted model is dropped."""
         self._check_files(self.version(number))
 
         def decide(state: State) -> Change | None:
@@ -272,28 +275,27 @@ class Registry:
 
         self.change(decide)
 
-    def serve(self, copy: Refitted) -> None:
-        """Unless it would take the place of a whole copy that has learnt from later bars."""
+    def serve(self, refitted: Refitted) -> None:
+        """Unless it would take the place of a whole one that has learnt from later bars."""
 
         def decide(state: State) -> Change | None:
-            own = state.refitted.get(copy.version)
-            replaces = state.stand_in if state.champions[-1:] == [copy.version] else None
+            own = state.refitted.get(refitted.version)
+            replaces = state.stand_in if state.champions[-1:] == [refitted.version] else None
             # A new champion that does not train has no such date, and must still get its turn.
-            rivals = [own, state.refitted.get(replaces) if replaces and copy.trained_until else None]
-            if (own == copy and not replaces) or any(rival and self._is_newer(rival, copy) for rival in rivals):
+            others = [own, state.refitted.get(replaces) if replaces and refitted.trained_until else None]
+            if (own == refitted and not replaces) or any(it and self._is_newer(it, refitted) for it in others):
                 return None
-            return Change(refitted=copy)
+            return Change(refitted=refitted)
 
         self.change(decide)
 
     def pin(self, models: Sequence[Ref]) -> None:
         self.change(lambda state: None if state.pinned.issuperset(models) else Change(pinned=list(models)))
 
-    def _is_newer(self, copy: Refitted, other: Refitted) -> bool:
-        if copy.model and (copy.trained_until or "") > (other.trained_until or ""):
-            artifacts = Artifacts(self._storage)
+    def _is_newer(self, one: Refitted, other: Refitted) -> bool:
+        if one.model and (one.trained_until or datetime.min) > (other.trained_until or datetime.min):
             with suppress(DamagedError):
-                artifacts.open(artifacts.find(copy.model))
+                self._artifacts.folder(one.model)
                 return True
         return False
 
@@ -308,15 +310,19 @@ class Registry:
         self.change(decide)
 
     def _check_files(self, version: Version) -> None:
-        artifacts = Artifacts(self._storage)
         try:
-            artifacts.open(artifacts.find(version.model))
+            self._artifacts.folder(version.model)
         except DamagedError as error:
             raise DamagedError(
                 f"version {version.number} is missing or damaged, so the champion is unchanged",
                 place=error.place,
                 fix="restore it from a backup, or choose another with `stagetune models promote CONFIG N`",
             ) from None
+
+    def _scores_at(self, ref: migration.Fields) -> migration.Fields:
+        with suppress(DamagedError, KeyError):
+            return dict(json.loads(self._artifacts.peek(self._artifacts.find(Ref(**ref)), SCORES_FILE)))
+        return {}
 
     def _next_path(self) -> str:
         return f"{self._folder}/{self._state.events + 1:06d}.json"

@@ -72,6 +72,6 @@ def _registry_problems(store: Store, name: str) -> Iterator[str]:
 
 
 def _models(state: State, version: Version) -> dict[str, Ref]:
-    copy = state.refitted.get(version.number)
-    models = {"model": version.model} | ({"refitted copy": copy.model} if copy and copy.model else {})
+    refitted = state.refitted.get(version.number)
+    models = {"model": version.model} | ({"refitted model": refitted.model} if refitted and refitted.model else {})
     return {} if version.number in state.retired else models

@@ -1,17 +1,20 @@
 """Where a run's model stands, in numbers and in plain words."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
 from stagetune.training.pipeline.panel import Table
-from stagetune.training.pipeline.recipe import Finished, Recipe
+from stagetune.training.pipeline.parts import Finished
+from stagetune.training.pipeline.recipe import Recipe
 from stagetune.training.pipeline.scores import Comparison, Metric, Scores
-from stagetune.training.pipeline.stage import VALIDATE
-from stagetune.training.pipeline.wording import phrase
+from stagetune.training.pipeline.stage import REFIT, VALIDATE
+from stagetune.training.pipeline.wording import Callout, callout, format_moment
 from stagetune.training.registry.gate import Contenders, Decision
 from stagetune.training.registry.incumbents import Incumbents
+from stagetune.training.registry.locate import open_version
 from stagetune.training.registry.registry import State
 
 _HEADINGS = {"model": "This model", "baseline": "Baseline", "initial": "Starting model", "champion": "Champion"}
@@ -33,7 +36,7 @@ class Standings(BaseModel):
 
     trained_until: str | None = None
     served: str | None = None
-    """Says which copy is served, when that is a refitted one."""
+    """Says what is served, when that is a refitted model."""
 
     def add(self, contender: str, metrics: dict[str, float] | None, comparison: Comparison | None) -> None:
         if metrics is not None:
@@ -41,7 +44,7 @@ class Standings(BaseModel):
         if comparison is not None:
             self.comparisons[contender] = comparison
 
-    def sentences(self, recipe: Recipe[Any]) -> dict[str, str]:
+    def callouts(self, recipe: Recipe[Any]) -> list[Callout]:
         """One for each comparison."""
         names = {
             "baseline": recipe.baseline_label,
@@ -49,26 +52,22 @@ class Standings(BaseModel):
             "initial": "its starting model",
             "champion": f"the champion it met (version {self.champion})",
         }
-        return {
-            contender: comparison.headline or f"This model {phrase(comparison)} {names[contender]}."
-            for contender, comparison in self.comparisons.items()
-        }
+        return [callout(it, "This model", names[contender]) for contender, it in self.comparisons.items()]
 
     def verdict(self, recipe: Recipe[Any]) -> list[str]:
-        compared = [f"{words} {self.comparisons[rival].detail}" for rival, words in self.sentences(recipe).items()]
-        return [*compared, self.decision, *filter(None, [self.served])]
+        return [*map(str, self.callouts(recipe)), self.decision, *filter(None, [self.served])]
 
 
 def standings_of(run: Finished[Any], incumbents: Incumbents, contenders: Contenders, decision: Decision) -> Standings:
-    scores = Scores.read(run.folder(VALIDATE))
-    own = [manifest for name, manifest in run.manifests.items() if manifest.ref.kind == name]  # not a rival's
-    warnings = [warning for manifest in own for warning in manifest.warnings] + run.plan.recipe.warnings(run)
+    recipe, scores = incumbents.plan.recipe, Scores.read(run.folder(VALIDATE))
+    own = [manifest for name, manifest in run.manifests.items() if manifest.ref.kind == name]  # not another's
+    warnings = [warning for manifest in own for warning in manifest.warnings] + recipe.commentary.warnings(run)
     standings = Standings(
         name=run.config.name,
         version=decision.version,
         is_champion=decision.champion == decision.version,
         parent=incumbents.parent.number if incumbents.parent else None,
-        decision=f"{decision.reason} {_tries(run.plan.recipe, incumbents.registry.state(), decision.version)}",
+        decision=f"{decision.reason} {_tries(recipe, incumbents.registry.state(), decision.version)}",
         split=scores.split,
         metrics={"model": scores.metrics},
         warnings=list(dict.fromkeys(warnings)),
@@ -89,11 +88,46 @@ def standings_of(run: Finished[Any], incumbents: Incumbents, contenders: Contend
     return standings
 
 
+def with_served(standings: Standings, run: Finished[Any], incumbents: Incumbents) -> Standings:
+    """With what is said of the model in service, which is the champion, held-out or refitted."""
+    state, recipe = incumbents.registry.state(), incumbents.plan.recipe
+    if (version := state.served) is None:
+        return standings
+    refitted = state.refitted.get(version.number)
+
+    def folder() -> Path:
+        return open_version(recipe, run.config, run.store, version, refitted).folder
+
+    fresh = recipe.commentary.freshness(run, folder)
+    warnings = [*standings.warnings, *(run.manifests[REFIT].warnings if REFIT in run.manifests else [])]
+    if objection := incumbents.objection(run):
+        warnings.append(
+            f"What is served stays as it is: {objection}. For another project, set another `name`. To serve this "
+            f"run's model all the same: `stagetune models promote CONFIG {standings.version} --held-out`."
+        )
+    elif state.stand_in:
+        warnings.append(
+            f"Version {version.number} is still served, since the champion has no refitted model that is as recent. "
+            f"To serve the champion as it is: `stagetune models promote CONFIG {state.champions[-1]}`."
+        )
+    until = format_moment(fresh.trained_until) if fresh.trained_until else None
+    served = f"Version {version.number} is served refitted, and has learnt from bars up to {until}."
+    return standings.model_copy(
+        update={
+            "trained_until": until,
+            "served": served if refitted and until else None,
+            "warnings": [*warnings, *fresh.warnings],
+        }
+    )
+
+
 def _tries(recipe: Recipe[Any], state: State, number: int) -> str:
     """The gate's confidence is for one try. Retired versions count too, since they had theirs."""
     ours = state.versions[number]
     others = [version for version in state.versions.values() if not version.is_initial]
-    tried = {ours.model.digest} | {it.model.digest for it in others if recipe.shares_test(ours.facts, it.facts)}
+    # Without dates, what is held out stays so as the data grows.
+    others = [it for it in others if not (ours.dates and it.dates) or ours.dates.shares_test(it.dates)]
+    tried = {version.model.digest for version in (ours, *others)}
     if len(tried) == 1:
         return f"So far 1 model has been tried on these {recipe.test_label}: this one."
     return (

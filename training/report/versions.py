@@ -1,20 +1,13 @@
 """A name's versions side by side: which is live, how each did, and what the gate made of it."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from stagetune.training.pipeline.panel import Table
 from stagetune.training.pipeline.recipe import Recipe
-from stagetune.training.pipeline.scores import SCORES_FILE, Comparison, Metric, Scores
-from stagetune.training.pipeline.stage import VALIDATE, VALIDATE_INITIAL
+from stagetune.training.pipeline.scores import Comparison, Metric
+from stagetune.training.pipeline.wording import format_moment, in_brief
 from stagetune.training.registry.registry import State, Version
-from stagetune.training.store.artifacts import Artifacts
-from stagetune.training.store.records import DamagedError
-
-_VERDICTS = {"better": "better", "worse": "worse", "unclear": "no clear difference"}
-_SEEN = Comparison(probability=None, detail="tested on seen data")
-_TRAINED_UNTIL = "Last bar trained on"
 
 
 @dataclass(frozen=True)
@@ -42,11 +35,9 @@ class VersionRow:
 
     @property
     def verdict(self) -> str:
-        if self.versus_baseline is None:
-            return ""
-        if self.versus_baseline is _SEEN:
-            return _SEEN.detail
-        return "not tested" if self.versus_baseline.probability is None else _VERDICTS[self.versus_baseline.verdict]
+        if self.version.tested_on_seen:
+            return "tested on seen data"
+        return in_brief(self.versus_baseline) if self.versus_baseline else ""
 
     @property
     def against_baseline(self) -> str:
@@ -63,26 +54,25 @@ def deciding_metric(recipe: Recipe[Any], state: State) -> tuple[str, Metric]:
     return next(iter(scored or recipe.metrics.items()))
 
 
-def version_rows(recipe: Recipe[Any], state: State, artifacts: Artifacts) -> list[VersionRow]:
+def version_rows(recipe: Recipe[Any], state: State) -> list[VersionRow]:
     """Newest first, retired versions too."""
     name, metric = deciding_metric(recipe, state)
     sign = 1 if metric.higher_is_better else -1
     rows = []
     for version in reversed(state.versions.values()):
-        versus = version.versus_baseline if version.split else _stored_comparison(version, artifacts)
-        value = version.metrics.get(name)
-        if recipe.was_tested_on_seen(version.config, state.facts_of(version)):
-            versus, value = _SEEN, None
+        versus, value = version.versus_baseline, version.metrics.get(name)
+        if version.tested_on_seen:
+            versus, value = Comparison(probability=None, detail=""), None
         ends = sorted(sign * end for end in versus.interval) if versus and versus.interval else None
         passed, decision, reason = _gate(state, version)
-        copy, learnt = state.refitted.get(version.number), version.facts.get(_TRAINED_UNTIL, "")
+        served = state.refitted.get(version.number) or version.dates
         row = VersionRow(
             version=version,
             role=state.role(version),
             is_served=version is state.served,
             value=value,
             score="" if value is None else f"{value:{metric.format}}",
-            trained_until=copy.trained_until if copy else learnt if learnt[:1].isdigit() else None,
+            trained_until=format_moment(served.trained_until) if served and served.trained_until else None,
             versus_baseline=versus,
             skill=sign * versus.change + 0.0 if versus and versus.change is not None else None,
             skill_interval=(ends[0], ends[1]) if ends else None,
@@ -109,11 +99,3 @@ def _gate(state: State, version: Version) -> tuple[bool, str, str]:
         return False, "not judged", ""
     met = f"{'replaced' if last.promoted else 'did not beat'} version {last.champion}"
     return last.promoted, met if last.champion else "promoted", last.reason
-
-
-def _stored_comparison(version: Version, artifacts: Artifacts) -> Comparison | None:
-    """For a version whose record has no verdict."""
-    with suppress(DamagedError, KeyError):
-        manifest = artifacts.find(version.stages[VALIDATE_INITIAL if version.is_initial else VALIDATE])
-        return Scores.model_validate_json(artifacts.peek(manifest, SCORES_FILE)).versus_baseline
-    return None

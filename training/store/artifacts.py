@@ -14,12 +14,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict
 
 from stagetune.training.base.hashing import digest_json, file_stamps
 from stagetune.training.store import bundle
 from stagetune.training.store.keys import CacheKey
 from stagetune.training.store.layout import KEY, LOG_FOLDER
+from stagetune.training.store.migration import STORED_NAMES
 from stagetune.training.store.records import DamagedError, encode, now, read_record, try_record
 from stagetune.training.store.storage import Storage
 
@@ -33,12 +34,12 @@ class Ref(BaseModel):
 
 
 class Manifest(BaseModel):
-    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+    model_config = STORED_NAMES
 
     key: str
     generation: int
     attempt: str
-    cache_key: CacheKey = Field(alias="ingredients")
+    cache_key: CacheKey
     files: dict[str, bundle.FileEntry]
     digest: str
     notes: dict[str, Any]
@@ -120,6 +121,9 @@ class Artifacts:
                 raise
             self._verified[manifest.folder] = self._stamps(manifest)
         return self._storage.local(manifest.folder)
+
+    def folder(self, ref: Ref) -> Path:
+        return self.open(self.find(ref))
 
     def peek(self, manifest: Manifest, name: str) -> bytes:
         """One file, its digest checked. Unlike `open` it writes nothing: no cached copy, and no mark of damage."""

@@ -4,11 +4,12 @@ import uuid
 from collections.abc import Callable
 from pathlib import Path
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel
 
 from stagetune.training.config.schema import Retention
 from stagetune.training.store import bundle
 from stagetune.training.store.layout import CHECKPOINT
+from stagetune.training.store.migration import STORED_NAMES
 from stagetune.training.store.records import DamagedError, encode, try_record
 from stagetune.training.store.storage import Storage
 
@@ -16,13 +17,13 @@ _INDEX = "checkpoint.json"
 
 
 class Checkpoint(BaseModel):
-    model_config = ConfigDict(serialize_by_alias=True)
+    model_config = STORED_NAMES
 
     folder: str
     step: int
     files: dict[str, bundle.FileEntry]
 
-    signed_score: float | None = Field(alias="badness")  # its stored name
+    signed_score: float | None
     """The validation score at this step, if there was one, signed so that lower is better."""
 
 
@@ -47,7 +48,7 @@ class Checkpoints:
             self._storage.local(folder).mkdir(parents=True)
             write(self._storage.local(folder))
             files = bundle.seal(self._storage, folder)
-            checkpoint = Checkpoint(folder=folder, step=step, files=files, badness=signed_score)
+            checkpoint = Checkpoint(folder=folder, step=step, files=files, signed_score=signed_score)
             self._storage.write(f"{folder}/{_INDEX}", encode(checkpoint))
         except OSError:
             self._storage.delete(folder)  # on a full disk, give the space back

@@ -1,6 +1,7 @@
 """The store's small JSON files. Each carries a checksum, so that damage which leaves valid JSON is still seen."""
 
 import json
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import TypeVar
 
@@ -8,6 +9,7 @@ from pydantic import BaseModel
 
 from stagetune.training.base.errors import StagetuneError
 from stagetune.training.base.hashing import digest_json
+from stagetune.training.store.migration import Fields
 from stagetune.training.store.storage import Storage
 
 Record = TypeVar("Record", bound=BaseModel)
@@ -26,20 +28,22 @@ def encode(record: BaseModel) -> bytes:
     return json.dumps({**fields, "checksum": digest_json(fields)}, indent=1).encode()
 
 
-def read_record(storage: Storage, path: str, kind: type[Record]) -> Record:
-    """Raises FileNotFoundError or DamagedError."""
+def read_record(storage: Storage, path: str, kind: type[Record], upgrade: Callable[[Fields], Fields] = dict) -> Record:
+    """Raises FileNotFoundError or DamagedError. `upgrade` is from `migration`."""
     try:
         fields = json.loads(storage.read(path))
         if fields.pop("checksum") == digest_json(fields):
-            return kind.model_validate(fields)
+            return kind.model_validate(upgrade(fields))
     except (ValueError, KeyError, TypeError, AttributeError):
         pass
     raise DamagedError("the record is damaged", place=storage.address(path), fix="restore the file from a backup")
 
 
-def try_record(storage: Storage, path: str, kind: type[Record]) -> Record | None:
+def try_record(
+    storage: Storage, path: str, kind: type[Record], upgrade: Callable[[Fields], Fields] = dict
+) -> Record | None:
     """None when it is missing or damaged."""
     try:
-        return read_record(storage, path, kind)
+        return read_record(storage, path, kind, upgrade)
     except (FileNotFoundError, DamagedError):
         return None

@@ -21,7 +21,7 @@ from pydantic import BaseModel
 from stagetune.training.base.errors import InputError
 from stagetune.training.pipeline.card import read_card
 from stagetune.training.pipeline.scores import SplitName
-from stagetune.training.registry.withholding import withheld_for
+from stagetune.training.registry.fingerprints import withheld_for
 from stagetune.training.text.splits import FINGERPRINTS_FILE
 
 Hashes = NDArray[np.uint32]

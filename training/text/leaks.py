@@ -12,7 +12,7 @@ from stagetune.training.pipeline.card import read_card
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.scores import Comparison, Scores
 from stagetune.training.pipeline.stage import INCUMBENT
-from stagetune.training.registry.ancestry import Ancestor
+from stagetune.training.registry.fingerprints import Ancestor
 from stagetune.training.text.fingerprints import Fingerprints, Hashes, Marker, Marks
 
 Sample = TypeVar("Sample")

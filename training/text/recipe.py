@@ -16,11 +16,12 @@ from pkgutil import resolve_name
 from typing import ClassVar, TypeVar
 
 from stagetune.training.base.errors import InputError
-from stagetune.training.pipeline.recipe import Findings, Finished, Inspection, LoadedModel, PredictRequest, Recipe
+from stagetune.training.pipeline.parts import Findings, Finished
+from stagetune.training.pipeline.recipe import Inspection, LoadedModel, PredictRequest, Recipe
 from stagetune.training.pipeline.scores import Comparison, Scores
 from stagetune.training.pipeline.stage import VALIDATE
-from stagetune.training.registry.ancestry import Ancestor
 from stagetune.training.registry.exporting import ExportOptions
+from stagetune.training.registry.fingerprints import Ancestor
 from stagetune.training.sources.resolver import Resolver
 from stagetune.training.sources.source import Source
 from stagetune.training.text.data_files import Entries, Files, held_out_by_name

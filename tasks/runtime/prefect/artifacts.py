@@ -88,7 +88,7 @@ class Verdicts:
     def _verdict(
         self, name: str, heading: str, sentences: Sequence[str], warnings: Sequence[str], places: str
     ) -> ArtifactCreate:
-        rows = version_rows(self._recipe, self._state, self._store.artifacts)
+        rows = version_rows(self._recipe, self._state)
         shown = [
             row for place, row in enumerate(rows) if place < _MOST_VERSIONS or row.role == "champion" or row.is_served
         ]

@@ -13,7 +13,8 @@ from transformers import AutoConfig, AutoModelForCausalLM, LlamaConfig
 
 import stagetune
 from stagetune.training.recipes import RECIPES
-from stagetune.training.registry.locate import export_model, locate_model
+from stagetune.training.registry.exporting import export_model
+from stagetune.training.registry.locate import locate_model
 from stagetune.training.text.causal_lm.portable import editing, mend_config
 from stagetune.training.text.causal_lm.tokenizer import Encoder
 from tests.support.runs import plan_of, run_inline

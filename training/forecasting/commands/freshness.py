@@ -9,7 +9,7 @@ from stagetune.training.forecasting.data.index import WindowIndex
 from stagetune.training.forecasting.data.times import format_time
 from stagetune.training.forecasting.folder import load_card
 from stagetune.training.forecasting.model.lineage import Lineage
-from stagetune.training.pipeline.recipe import Finished, Freshness
+from stagetune.training.pipeline.parts import Finished, Freshness
 from stagetune.training.store.ledger import Ledger
 
 
@@ -17,11 +17,11 @@ def freshness(run: Finished[ForecastConfig], served: Path) -> Freshness:
     lineage = load_card(served).lineage
     newest = max(period.last for period in WindowIndex.read(run.folder("build-buckets")).periods.values())
     warnings = age_warnings(lineage, newest, run.config.promote.max_age)
-    if (ledger := Ledger(run.plan.store.storage, run.config.name)).entries():
+    if (ledger := Ledger(run.store.storage, run.config.name)).entries():
         from stagetune.training.forecasting.commands.score.drift import broken_promises  # brings pandas
 
         warnings += broken_promises(ledger, CachedBars(run.folder("cache-data")), run.config.data)
-    return Freshness(format_time(lineage.trained_until) if lineage.trained_until else None, warnings)
+    return Freshness(lineage.trained_until, warnings)
 
 
 def age_warnings(lineage: Lineage, newest: datetime, max_age: str | None) -> list[str]:

@@ -76,7 +76,7 @@ class Reading(Section):
     @classmethod
     def _auto_or_flag(cls, adjust: object, read: ValidatorFunctionWrapHandler) -> object:
         try:
-            return adjust is not None and read(adjust)  # the configs stored with runs have null for false
+            return read(adjust)
         except ValueError:
             raise ValueError("write auto, true or false") from None
 

@@ -16,7 +16,7 @@ from stagetune.training.forecasting.scoring.fans import draw_fans
 from stagetune.training.forecasting.scoring.panels import skill_panels
 from stagetune.training.forecasting.scoring.scorecard import Scorecard
 from stagetune.training.pipeline.panel import Panel, Table
-from stagetune.training.pipeline.recipe import Findings, Finished
+from stagetune.training.pipeline.parts import Dates, Findings, Finished
 from stagetune.training.pipeline.scores import Scores
 from stagetune.training.pipeline.stage import VALIDATE, VALIDATE_CHAMPION, VALIDATE_INITIAL
 from stagetune.training.sources.listing import list_files
@@ -34,12 +34,13 @@ def findings(run: Finished[ForecastConfig]) -> Findings:
 
     index, evaluation = WindowIndex.read(run.folder("build-buckets")), Evaluation.read(run.folder(VALIDATE))
     trained, used = evaluation.lineage.trained_until, evaluation.lineage.used_until
-    periods = list(index.periods.values())
+    periods, tested = list(index.periods.values()), index.periods[evaluation.split]
+    dates = Dates(trained_until=trained, tested=(tested.first, tested.last))
     symbols = f"{index.symbols:,} symbol{'s' if index.symbols > 1 else ''}"
     facts = {
         "Last bar trained on": format_time(trained) if trained else "none here",
         "Last bar calibrated on": format_time(used) if used else "none",
-        f"{evaluation.split.capitalize()} period": str(index.periods[evaluation.split]),
+        f"{evaluation.split.capitalize()} period": str(tested),
         "Data": f"{symbols}, {sum(period.bars for period in periods):,} bars",
         "Data period": f"{format_time(periods[0].first)} to {format_time(periods[-1].last)}",
     }
@@ -47,14 +48,14 @@ def findings(run: Finished[ForecastConfig]) -> Findings:
         facts["Pretrained on bars up to"] = str(cutoff)
     data = [_splits(index), repairs_panel(run.notes["cache-data"])]
     if not evaluation.fans:
-        return Findings(facts, data)
+        return Findings(facts, data, dates)
     samples = Panel(
         "Forecasts against what happened",
         f"Evenly spaced through the {evaluation.split} period, not chosen for how they turned out.",
         png=draw_fans(evaluation.fans),
     )
     skill = skill_panels(Scorecard(read_forecasts(run.folder(VALIDATE))))
-    return Findings(facts, [samples, *skill, _calibration(run), *data])
+    return Findings(facts, [samples, *skill, _calibration(run), *data], dates)
 
 
 def warnings(run: Finished[ForecastConfig]) -> list[str]:
@@ -88,7 +89,7 @@ def warnings(run: Finished[ForecastConfig]) -> list[str]:
 def _passed_over(run: Finished[ForecastConfig]) -> Iterator[str]:
     """Such files are in no stage's key, so only a fresh look can name them."""
     with suppress(InputError):
-        listed = [file for file in list_files(run.config.data.path) if not run.plan.store.owns(file.url)]
+        listed = [file for file in list_files(run.config.data.path) if not run.store.owns(file.url)]
         others = [file.name for file in listed if not is_price_file(file)]
         if names := [name for name in others if not name.endswith((".yaml", ".yml"))]:
             yield f"Passed over as not price files: {', '.join(names[:5])}{', ...' * (len(names) > 5)}."

@@ -1,6 +1,7 @@
 """The served model only moves forward, on bars of its own kind. Every `plan` asks, so only small files are read."""
 
 import json
+from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from pathlib import PurePath
 from typing import Any
@@ -8,17 +9,41 @@ from typing import Any
 from stagetune.training.forecasting.config import ForecastConfig
 from stagetune.training.forecasting.model.lineage import Lineage
 from stagetune.training.pipeline.card import CARD_FILE
-from stagetune.training.pipeline.recipe import Finished, Served
+from stagetune.training.pipeline.parts import Finished, Served, Succession
 from stagetune.training.pipeline.stage import CACHE_DATA
+from stagetune.training.pipeline.wording import format_moment
 from stagetune.training.store.artifacts import Manifest
 
 _STOPPED = timedelta(days=7)  # a symbol that is behind by less may only be waiting for its file
 _AHEAD = timedelta(days=100)  # of today: a bar may be stamped with the end of its quarter
 
 
-def objection(run: Finished[ForecastConfig], served: Served) -> str | None:
+class BarSuccession(Succession[ForecastConfig]):
+    topic = "symbol"
+
+    def topics(self, read: Callable[[str], bytes]) -> set[str]:
+        return set(json.loads(read("symbols.json"))["symbols"])
+
+    def can_continue(self, config: ForecastConfig, earlier: Mapping[str, Any]) -> bool:
+        return bool(config.predictor.family == earlier["predictor"]["family"])
+
+    def reading_of(
+        self, config: ForecastConfig, earlier: Mapping[str, Any], read: Callable[[str], bytes]
+    ) -> ForecastConfig | None:
+        """A model keeps the adjustment that it was trained with."""
+        if (adjusts := bool(earlier["data"]["adjust"])) == bool(config.data.adjust):
+            return None
+        if not adjusts and not json.loads(read("symbols.json")).get("adjusted"):
+            return None
+        return config.model_copy(update={"data": config.data.model_copy(update={"adjust": adjusts and "auto"})})
+
+    def objection(self, run: Finished[ForecastConfig], served: Served) -> str | None:
+        return _objection(run, served)
+
+
+def _objection(run: Finished[ForecastConfig], served: Served) -> str | None:
     def read(manifest: Manifest, name: str = CARD_FILE) -> Any:
-        return json.loads(run.plan.store.storage.read(f"{manifest.folder}/{name}"))
+        return json.loads(run.store.storage.read(f"{manifest.folder}/{name}"))
 
     model = run.manifests[run.stages.model]
     try:
@@ -35,9 +60,11 @@ def objection(run: Finished[ForecastConfig], served: Served) -> str | None:
         return f"these are bars of {size}, and the served model is for another size"
     newest, reached = max(our_ends.values()), max([current.used_until or datetime.min, *their_ends.values()])
     if newest < reached:
-        return f"these bars end at {_shown(newest)}, and those of the served model reached {_shown(reached)}"
+        end, their_end = format_moment(newest), format_moment(reached)
+        return f"these bars end at {end}, and those of the served model reached {their_end}"
     if newest > datetime.now() + _AHEAD > reached:  # no run could ever follow a model that had learnt from it
-        return f"{max(our_ends, key=our_ends.__getitem__)} has a bar that is dated in the future, {_shown(newest)}"
+        symbol = max(our_ends, key=our_ends.__getitem__)
+        return f"{symbol} has a bar that is dated in the future, {format_moment(newest)}"
     latest = max(their_ends.values(), default=reached)
     trading = {symbol: end for symbol, end in their_ends.items() if latest - end <= _STOPPED}
     kept = sum(symbol in our_ends and our_ends[symbol] >= end for symbol, end in trading.items())
@@ -49,8 +76,8 @@ def objection(run: Finished[ForecastConfig], served: Served) -> str | None:
     learnt, known = lineage.trained_until, current.trained_until
     if not run.stages.refit and learnt and known and learnt < known:
         return (
-            f"without promote.refit this run's model learns from bars up to {_shown(learnt)}, "
-            f"and the served one has reached {_shown(known)}"
+            f"without promote.refit this run's model learns from bars up to {format_moment(learnt)}, "
+            f"and the served one has reached {format_moment(known)}"
         )
     return None
 
@@ -66,7 +93,3 @@ def _is_another_size(ours: list[int] | None, theirs: list[int] | None, usual: st
     from stagetune.training.forecasting.data.spacing import describe  # brings numpy
 
     return usual not in map(describe, theirs)
-
-
-def _shown(moment: datetime) -> str:
-    return moment.isoformat(" ").removesuffix(" 00:00:00")

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from stagetune.training.pipeline.panel import Panel, Table
-from stagetune.training.pipeline.recipe import Findings, Finished
+from stagetune.training.pipeline.parts import Findings, Finished
 from stagetune.training.pipeline.stage import VALIDATE, VALIDATE_CHAMPION, VALIDATE_INITIAL
 from stagetune.training.text.causal_lm.config import CausalLMConfig
 from stagetune.training.text.causal_lm.scoring import Results, SourceResult

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from itertools import islice
 
 from stagetune.training.pipeline.panel import Panel, Table
-from stagetune.training.pipeline.recipe import Findings, Finished
+from stagetune.training.pipeline.parts import Findings, Finished
 from stagetune.training.pipeline.scores import Scores
 from stagetune.training.pipeline.stage import VALIDATE
 from stagetune.training.text.grapher.config import GrapherConfig

@@ -3,7 +3,7 @@
 import json
 
 from stagetune.training.pipeline.panel import Panel, Table
-from stagetune.training.pipeline.recipe import Findings, Finished
+from stagetune.training.pipeline.parts import Findings, Finished
 from stagetune.training.pipeline.stage import VALIDATE
 from stagetune.training.text.translation.config import TranslationConfig
 

@@ -139,7 +139,7 @@ class _Translation:
         validation = round(min(data.val_ratio, 1 - data.train_ratio), 9)
         config = {
             "name": name if name not in ("", "default") else "default_experiment",
-            "recipe": "kronos",
+            "recipe": "forecast",
             "seed": upstream.training.seed,
             "data": {
                 "path": data.data_path if is_url(data.data_path) else str(self._located(data.data_path)),
