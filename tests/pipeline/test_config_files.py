@@ -23,12 +23,9 @@ def saved(tmp_path, content):
         *(TEXT.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-le", "gbk")),
         TEXT.replace("\n", "\r\n"),
         TEXT.replace("\n", "\r"),
-        TEXT.replace("\n", " \t\n") + "\x1a",
-        TEXT.replace("  ", "\t"),
-        TEXT.replace(" ", "\u00a0"),
+        TEXT.replace("\n", " \t\n"),
+        TEXT.replace("  #", "\t#"),
         TEXT.replace(": ", ":\t"),
-        TEXT.replace(": ", "："),
-        TEXT.replace("# 日线数据", "```yaml") + "```\n",
     ],
 )
 def test_a_config_reads_the_same_however_it_was_saved(tmp_path, content):
@@ -70,8 +67,13 @@ LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}
         ('path: "C:\\data\\prices"\n', "forward slashes"),
         ("data:\n  path: a\n\tlookback: 2\n", "line 3"),
         (b"\x00\x01\x00\x00\x02" * 9, "not a text file"),
+        (TEXT.replace("  ", "\t"), "line 3"),
+        (TEXT.replace("  ", "\u00a0\u00a0"), "line 3: the indent is not of plain spaces"),
+        (TEXT.replace(": ", "："), "line 4"),
+        (TEXT.replace("# 日线数据", "```yaml") + "```\n", "line 1"),
+        (TEXT + "\x1a", "line 6: there is a control character"),
     ],
-    ids=range(12),
+    ids=range(17),
 )
 def test_a_faulty_config_is_refused_with_its_place(tmp_path, content, message):
     with pytest.raises(InputError) as caught:

@@ -11,7 +11,6 @@ from stagetune.training.base.errors import InputError
 from stagetune.training.files.text import utf8_blocks
 
 LARGEST_FILE, MOST_VALUES, DEEPEST = 256 << 10, 20_000, 32
-_SPACES = str.maketrans({"\u00a0": " ", "\u3000": "  "})
 _SCALARS = {
     "null": r"~|null|Null|NULL|",
     "bool": r"true|True|TRUE|false|False|FALSE",
@@ -21,11 +20,14 @@ _SCALARS = {
 }
 
 
-class _Loader(yaml.SafeLoader):
+class _Loader(yaml.composer.Composer, yaml.CSafeLoader):
+    """libyaml's parser, since PyYAML's own refuses the tabs that YAML allows, and a composer that can be limited."""
+
     yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
 
     def __init__(self, text: str) -> None:
-        super().__init__(text)
+        yaml.CSafeLoader.__init__(self, text)
+        yaml.composer.Composer.__init__(self)
         self._depth = 0
         self._sizes: dict[int, int] = {}  # by node: how many values it stands for once its aliases are expanded
 
@@ -43,7 +45,7 @@ class _Loader(yaml.SafeLoader):
             self._sizes[id(node)] = 1 + sum(self._sizes[id(child)] for child in _children(node))
             if max(self._sizes[id(node)], len(self._sizes)) > MOST_VALUES:
                 raise _Refused(problem=f"it has over {MOST_VALUES:,} values, counting aliases", problem_mark=mark)
-            _refuse_repeated_keys(node)
+            _check_keys(node)
         return node
 
 
@@ -57,10 +59,12 @@ def _children(node: Any) -> list[yaml.Node]:
     return node.value if isinstance(node, yaml.SequenceNode) else []
 
 
-def _refuse_repeated_keys(node: Any) -> None:
+def _check_keys(node: Any) -> None:
     lines: dict[str, int] = {}
     for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
         if isinstance(key, yaml.ScalarNode):
+            if not key.style and key.value[:1].isspace():  # as copying from a web page leaves
+                raise yaml.MarkedYAMLError(problem="the indent is not of plain spaces", problem_mark=key.start_mark)
             if key.value in lines:
                 problem = f"the key {key.value!r} is repeated (first on line {lines[key.value]})"
                 raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
@@ -78,7 +82,7 @@ def parse_yaml(text: str, place: str) -> Any:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(str(error.problem), place=place + line, fix=_fix(error)) from None
     except yaml.reader.ReaderError as error:
-        line = f", line {text.count(chr(10), 0, error.position) + 1}"
+        line = f", line {text.encode().count(10, 0, error.position) + 1}"
         raise InputError("there is a control character in the text", place=place + line, fix="remove it") from None
     except (ValueError, LookupError, AttributeError) as error:  # what PyYAML raises for a value that belies its !!tag
         raise InputError(f"a value cannot be read ({error!s:.80})", place=place, fix="correct or quote it") from None
@@ -92,16 +96,6 @@ def _fix(error: yaml.MarkedYAMLError) -> str:
     return "correct the YAML there: indent with spaces, keep one of each key, quote text that holds : or #"
 
 
-def _tidied(text: str) -> str:
-    """Undoes what editors and copying from a web page do to the layout. Every line keeps its number."""
-    if not re.search(r"^ +[^\s#]|^ +\t", text, re.MULTILINE):  # with tabs alone there is no doubt about the levels
-        text = re.sub(r"^\t+", lambda tabs: "  " * len(tabs[0]), text, flags=re.MULTILINE)
-    text = re.sub(r"^[ \u00a0\u3000]+", lambda indent: indent[0].translate(_SPACES), text, flags=re.MULTILINE)
-    text = re.sub(r"^([ -]*+[\w.]++)[^\S\n]*+(?::[^\S\n]++|：[^\S\n]*+)", r"\1: ", text, flags=re.MULTILINE)
-    text = re.sub(r"(?<![\t\u00a0])[\t\u00a0]++(?= *#)|^```\w*$", " ", text, flags=re.MULTILINE)
-    return "\n".join(line.rstrip() for line in text.rstrip("\x1a").split("\n"))
-
-
 def read_document(file: Path) -> tuple[dict[str, Any], str]:
     """A config file's settings, and its text."""
     fix = "name a YAML config; `stagetune init DATA` writes one"
@@ -112,7 +106,7 @@ def read_document(file: Path) -> tuple[dict[str, Any], str]:
         raise InputError(f"cannot be read: {error.strerror}", place=str(file), fix=fix) from None
     if len(content) > LARGEST_FILE:
         raise InputError(f"it is over {LARGEST_FILE >> 10} KB, too large for a config", place=str(file), fix=fix)
-    text = _tidied(b"".join(utf8_blocks(io.BytesIO(content), str(file))).decode())
+    text = b"".join(utf8_blocks(io.BytesIO(content), str(file))).decode()
     document = parse_yaml(text, str(file)) or {}
     if not isinstance(document, dict):
         fix = "a config is a YAML file of `key: value` lines; `stagetune init DATA` writes one"
