@@ -23,7 +23,7 @@ import transformers
 import yaml
 
 from benchmarks.running import run_until
-from stagetune.training.base import hardware
+from stagetune.training.config import hardware
 from stagetune.training.engine.memory import keep_freed_memory
 from stagetune.training.engine.objective import Draw
 from stagetune.training.engine.world import World, resolve_device, resolve_precision

@@ -24,7 +24,7 @@ import transformers
 
 from benchmarks.causal_lm_speed import EnoughStepsError, training_job
 from benchmarks.made_up_chats import made_up_chats
-from stagetune.training.base import hardware
+from stagetune.training.config import hardware
 from stagetune.training.engine.memory import keep_freed_memory
 from stagetune.training.engine.objective import Draw
 from stagetune.training.engine.trainer import train

@@ -15,7 +15,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 from benchmarks.running import run_until
-from stagetune.training.base import hardware
+from stagetune.training.config import hardware
 from stagetune.training.pipeline.job import Event
 from stagetune.training.pipeline.observer import Observer
 from stagetune.training.pipeline.stage import PROBE

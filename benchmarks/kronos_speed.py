@@ -29,7 +29,7 @@ import torch
 
 import stagetune
 from benchmarks.made_up import made_up_bars
-from stagetune.training.base import hardware
+from stagetune.training.config import hardware
 from stagetune.training.engine import kernels
 from stagetune.training.engine.memory import keep_freed_memory
 from stagetune.training.engine.world import World, resolve_device, resolve_precision

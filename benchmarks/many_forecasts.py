@@ -18,7 +18,7 @@ import pandas as pd
 import torch
 
 from benchmarks.made_up import made_up_bars
-from stagetune.training.base import hardware
+from stagetune.training.config import hardware
 from stagetune.training.forecasting.data.histories import History
 from stagetune.training.forecasting.data.series import CLOSE
 from stagetune.training.forecasting.families.kronos.model.files import load_predictor, load_tokenizer, save_model

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from benchmarks.running import run_until
-from stagetune.training.base import hardware
+from stagetune.training.config import hardware
 from stagetune.training.engine.world import resolve_device, resolve_precision
 
 PRECISIONS = ("fp32", "bf16")

@@ -15,7 +15,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from stagetune.training.base import hardware
+from stagetune.training.config import hardware
 from stagetune.training.pipeline.stage import PROMOTE, PRUNE
 from stagetune.training.recipes import RECIPES
 

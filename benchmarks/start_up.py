@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.rerun import STAGETUNE, on_its_own
-from stagetune.training.base import hardware
+from stagetune.training.config import hardware
 from stagetune.training.recipes import RECIPES
 
 ONE_STEP = ["tokenizer.steps=1", "predictor.steps=1"]

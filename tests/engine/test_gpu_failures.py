@@ -8,8 +8,8 @@ from torch.distributed import DistBackendError, DistNetworkError
 
 from examples.regression.model import finetune
 from stagetune.tasks.runtime.launch.launcher import launch
-from stagetune.training.base import hardware
 from stagetune.training.base.errors import InputError, OutOfMemoryError, explain
+from stagetune.training.config import hardware
 from stagetune.training.engine import worker
 from stagetune.training.engine.world import occupy_device, resolve_precision
 from tests.support.runs import launch_inline, run_inline

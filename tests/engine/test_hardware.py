@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from stagetune.training.base import hardware
+from stagetune.training.config import hardware
 from stagetune.training.config.schema import Runtime
 
 SMALL, LARGE = "T4, 15360 MiB", "A100, 81920 MiB"

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from stagetune.training.base import hardware
 from stagetune.training.base.errors import OutOfMemoryError, TransientError
+from stagetune.training.config import hardware
 from stagetune.training.config.schema import Runtime
 from tests.support.faults import launch_with_fault
 from tests.support.runs import launch_inline, run_inline

@@ -10,7 +10,7 @@ from stagetune import InputError, StagetuneError
 from stagetune.flows.sweep import pipeline
 from stagetune.tasks.runtime.drivers.sweep import Sweep
 from stagetune.tasks.runtime.launch.side_by_side import SideBySide
-from stagetune.training.base import hardware
+from stagetune.training.config import hardware
 from stagetune.training.config.grid import trials_of
 from stagetune.training.config.schema import Runtime
 from stagetune.training.pipeline.launch import JobSpec

@@ -10,7 +10,7 @@ from typing import Protocol
 import psutil
 import torch
 
-from stagetune.training.base import hardware
+from stagetune.training.config import hardware
 from stagetune.training.config.schema import Runtime
 from stagetune.training.engine.world import World
 

@@ -11,8 +11,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from stagetune.training.base import hardware
 from stagetune.training.base.errors import InputError, is_out_of_memory
+from stagetune.training.config import hardware
 from stagetune.training.engine import wire
 
 T = TypeVar("T")

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from stagetune.training.base import hardware
 from stagetune.training.base.hashing import digest_json
+from stagetune.training.config import hardware
 from stagetune.training.config.schema import Config
 from stagetune.training.config.select import select
 from stagetune.training.pipeline.outcome import Outcome, Status

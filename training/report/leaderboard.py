@@ -83,6 +83,7 @@ def sweep_page(recipe: Recipe[Any], result: SweepResult) -> Page:
             f"No other trial met the gate. Its own report: {run.report}",
             comparison_table(recipe, run.metrics, run.version, run.rival),
             meanings={each.label: each.meaning for each in recipe.metrics.values()},
+            gist=True,
         ),
     ]
     if failed := [[trial.label, trial.error] for trial in result.trials if trial.error]:

@@ -7,7 +7,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from stagetune.training.base import hardware
 from stagetune.training.base.errors import (
     InputError,
     OutOfMemoryError,
@@ -18,6 +17,7 @@ from stagetune.training.base.errors import (
 )
 from stagetune.training.base.filesystems import remove
 from stagetune.training.base.hashing import digest_json
+from stagetune.training.config import hardware
 from stagetune.training.pipeline.job import Event
 from stagetune.training.pipeline.launch import Emit, JobSpec, Launcher
 from stagetune.training.pipeline.plan import Plan

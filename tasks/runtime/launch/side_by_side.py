@@ -9,8 +9,8 @@ from typing import ParamSpec
 
 from stagetune.tasks.runtime.launch import slurm, torchrun
 from stagetune.tasks.runtime.launch.job_process import warm_torchrun
-from stagetune.training.base import hardware
 from stagetune.training.base.errors import InputError
+from stagetune.training.config import hardware
 from stagetune.training.config.schema import Runtime
 from stagetune.training.pipeline.job import Event
 from stagetune.training.pipeline.launch import Emit, JobSpec, Launcher

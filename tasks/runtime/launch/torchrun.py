@@ -15,7 +15,7 @@ from pathlib import Path
 
 from stagetune.tasks.runtime.launch import rendezvous
 from stagetune.tasks.runtime.launch.diagnosis import OUTPUT_FILE
-from stagetune.training.base import hardware
+from stagetune.training.config import hardware
 from stagetune.training.config.schema import Runtime
 from stagetune.training.engine import worker
 from stagetune.training.engine.lifeline import STOP_SIGNALS

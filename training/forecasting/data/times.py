@@ -9,6 +9,7 @@ from stagetune.training.pipeline.wording import format_moment
 
 Times = NDArray[np.datetime64]
 
+FIRST_YEAR, LAST_YEAR = 1700, 2199
 SECOND = 1_000_000
 MINUTE, HOUR, DAY = 60 * SECOND, 3600 * SECOND, 86400 * SECOND
 

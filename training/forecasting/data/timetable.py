@@ -9,8 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from stagetune.training.base.errors import InputError
-from stagetune.training.forecasting.data.times import Times
-from stagetune.training.forecasting.reading.cells.dates import LAST_YEAR
+from stagetune.training.forecasting.data.times import LAST_YEAR, Times
 
 _DAY = np.timedelta64(1, "D")
 _HOUR = np.timedelta64(1, "h")

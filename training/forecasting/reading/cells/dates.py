@@ -11,11 +11,10 @@ from dataclasses import dataclass, replace
 from datetime import date
 from functools import lru_cache
 
-from stagetune.training.forecasting.data.times import DAY, HOUR, MINUTE, SECOND
+from stagetune.training.forecasting.data.times import DAY, FIRST_YEAR, HOUR, LAST_YEAR, MINUTE, SECOND
 from stagetune.training.forecasting.reading.cells.numbers import tidy
 
 ORDERS = {"day-first": "dmy", "month-first": "mdy", "year-first": "ymd"}
-FIRST_YEAR, LAST_YEAR = 1700, 2199
 SERIALS = (10_000, 80_000)  # a spreadsheet's day numbers, 1927 to 2119
 GROUPED_EPOCH = "^[0-9]{1,3}([,. \u00a0\u202f][0-9]{3}){3,}$"
 COMMA_SERIAL = r"^(\d{5,}),(\d+)$"

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stagetune.training.forecasting.data.times import DAY, HOUR, MINUTE, SECOND
-from stagetune.training.forecasting.reading.cells.dates import FIRST_YEAR, LAST_YEAR, day_number
+from stagetune.training.forecasting.data.times import DAY, FIRST_YEAR, HOUR, LAST_YEAR, MINUTE, SECOND
+from stagetune.training.forecasting.reading.cells.dates import day_number
 
 Micros = NDArray[np.int64]
 UNREAD = np.iinfo(np.int64).min

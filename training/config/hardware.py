@@ -1,4 +1,4 @@
-"""What this machine offers, found without importing torch so that planning stays quick."""
+"""What this machine offers, and so what `auto` means in `runtime`. Imports no torch, so that planning stays quick."""
 
 import os
 import platform
