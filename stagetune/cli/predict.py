@@ -8,7 +8,7 @@ import typer
 from stagetune.cli.common import HeldOutOption, OverrideArguments, VersionOption, console, printable
 from stagetune.training.base.errors import InputError
 
-_KRONOS, _SAMPLING, _TEXT = "kronos", "Sampling (kronos, causal-lm)", "Text recipes"
+_FORECAST, _SAMPLING, _TEXT = "forecast", "Sampling (forecast, causal-lm)", "Text recipes"
 _GENERAL = ("model", "source", "overrides", "output", "version", "held_out")
 
 
@@ -24,15 +24,15 @@ def predict(
     version: VersionOption = None,
     held_out: HeldOutOption = False,
     device: Annotated[str | None, typer.Option(help="auto, cpu, cuda or cuda:N.")] = None,
-    horizon: Annotated[int | None, _option("Bars to forecast.", _KRONOS, min=1)] = None,
-    paths: Annotated[int | None, _option("Paths to sample for each symbol.", _KRONOS, min=1)] = None,
-    at: Annotated[Path | None, _option("A file of future timestamps, one a line.", _KRONOS)] = None,
+    horizon: Annotated[int | None, _option("Bars to forecast.", _FORECAST, min=1)] = None,
+    paths: Annotated[int | None, _option("Paths to sample for each symbol.", _FORECAST, min=1)] = None,
+    at: Annotated[Path | None, _option("A file of future timestamps, one a line.", _FORECAST)] = None,
     max_context: Annotated[int | None, _option("The most bars or tokens seen at once.", _SAMPLING, min=1)] = None,
-    plot: Annotated[Path | None, _option("Draw history and a fan to this image.", _KRONOS)] = None,
-    save_paths: Annotated[Path | None, _option("Also write every sampled path to this file.", _KRONOS)] = None,
-    record: Annotated[bool, _option("Also keep the served forecast, for `score`.", _KRONOS, "--record")] = False,
+    plot: Annotated[Path | None, _option("Draw history and a fan to this image.", _FORECAST)] = None,
+    save_paths: Annotated[Path | None, _option("Also write every sampled path to this file.", _FORECAST)] = None,
+    record: Annotated[bool, _option("Also keep the served forecast, for `score`.", _FORECAST, "--record")] = False,
     raw: Annotated[
-        bool, _option("Upstream's procedure: no calibration, repair or trimming.", _KRONOS, "--raw")
+        bool, _option("Upstream's procedure: no calibration, repair or trimming.", _FORECAST, "--raw")
     ] = False,
     greedy: Annotated[bool, _option("Always take the likeliest token.", _SAMPLING, "--greedy")] = False,
     seed: Annotated[int | None, _option("The same seed gives the same samples.", _SAMPLING, min=0)] = None,

@@ -6,6 +6,7 @@ Each function takes a record as plain JSON while it is loaded. Nothing on disk i
 import json
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ _FIELDS = {
     "signed_score": "badness",
     "signed_scores": "badness",
 }
-_KRONOS_CUTOFF, _BOLT_CUTOFF, _CHRONOS_2_CUTOFF = "2024-06-30", "2024-11-26", "2025-10-20"
+_KRONOS_CUTOFF, _BOLT_CUTOFF, _CHRONOS_2_CUTOFF = date(2024, 6, 30), date(2024, 11, 26), date(2025, 10, 20)
 
 STORED_NAMES = ConfigDict(
     alias_generator=lambda name: _FIELDS.get(name, name), validate_by_name=True, serialize_by_alias=True
@@ -95,13 +96,13 @@ def _dates(facts: dict[str, str]) -> Fields | None:
 
 def _was_tested_on_seen(config: Fields, facts: dict[str, str]) -> bool:
     """The test starts where the calibration ends. A config with `data.jumps` is from when cutoffs were heeded."""
-    if "jumps" in config["data"] or not (cutoff := _cutoff(config)):
+    if "jumps" in config["data"] or not (cutoff := cutoff_of(config)):
         return False
-    return facts.get("Last bar calibrated on", "none")[:10] <= cutoff
+    return facts.get("Last bar calibrated on", "none")[:10] <= cutoff.isoformat()
 
 
-def _cutoff(config: Fields) -> str | None:
-    """Of the published weights that it descends from. Its own files may be gone, so its config must tell."""
+def cutoff_of(config: Fields) -> date | None:
+    """Of the published weights that a version descends from. Its files may be gone, so its config must tell."""
     for part in ("predictor", "tokenizer"):
         settings = config.get(part)
         if not settings or settings.get("fresh") or (init := settings["init"]).startswith("scratch:"):

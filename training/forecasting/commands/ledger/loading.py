@@ -8,9 +8,9 @@ from stagetune.training.forecasting.commands.tables.bar_times import places_in, 
 from stagetune.training.forecasting.config import forecast_config
 from stagetune.training.forecasting.data.bars import CachedBars
 from stagetune.training.forecasting.data.series import CLOSE
-from stagetune.training.forecasting.published import cutoff_of
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.registry.registry import Registry
+from stagetune.training.store.migration import cutoff_of
 
 _DAY, _SHORTEST_DAY = np.timedelta64(24, "h"), np.timedelta64(23, "h")
 
