@@ -5,22 +5,21 @@ symbol with Student's t, and gets the quantiles of its own training errors at ea
 """
 
 import argparse
-import tempfile
 import time
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from arch import arch_model
 
-from stagetune.training.forecasting.data.bars import CachedBars, writing_bars
-from stagetune.training.forecasting.data.series import CLOSE, Floats
+from stagetune.training.forecasting.data.bars import Bars
+from stagetune.training.forecasting.data.series import Floats
+from stagetune.training.forecasting.data.splits import trading_calendar
 from stagetune.training.forecasting.model.quantiles import QUANTILES, quantile_columns
 from stagetune.training.forecasting.model.volatility import Volatility
-from stagetune.training.forecasting.reading.read import read_bars
-from stagetune.training.forecasting.reading.settings import FIELDS, Reading
-from stagetune.training.forecasting.scoring.outcomes import with_outcomes
+from stagetune.training.forecasting.reading.read import load_bars
+from stagetune.training.forecasting.reading.settings import Reading
+from stagetune.training.forecasting.scoring.outcomes import with_baselines, with_outcomes
 from stagetune.training.forecasting.scoring.scorecard import Scorecard
 from stagetune.training.pipeline.wording import in_words
 
@@ -36,10 +35,10 @@ def garch_spreads(logs: Floats, trained: int) -> Floats:
     return unit * np.sqrt(fitted.forecast(horizon=HORIZON, start=0).variance.to_numpy().cumsum(1))
 
 
-def garch_forecasts(bars: CachedBars, until: np.datetime64, start: np.datetime64) -> pd.DataFrame:
+def garch_forecasts(bars: Bars, until: np.datetime64, start: np.datetime64) -> pd.DataFrame:
     tables, errors, steps = [], [], np.arange(1, HORIZON + 1)
-    for symbol, (first, end) in zip(bars.symbols, pairwise(bars.offsets), strict=True):
-        times, closes = bars.times[first:end], bars.values[first:end, CLOSE]
+    for series in bars:
+        symbol, times, closes = series.symbol, series.times, series.close
         if (trained := int((times <= until).sum())) < _FEWEST_BARS or closes.min() <= 0:
             continue
         logs, seen = np.log(closes), np.arange(LOOKBACK, trained - HORIZON)
@@ -57,17 +56,15 @@ def garch_forecasts(bars: CachedBars, until: np.datetime64, start: np.datetime64
     return table
 
 
-def compare(path: Path, folder: Path) -> str:
-    with writing_bars(folder, jumps="real") as writer:
-        for symbol, own in read_bars(str(path), Reading(adjust=False), lambda _: None).groupby("symbol"):
-            writer.add(symbol, own["timestamp"].to_numpy(), own[list(FIELDS)].to_numpy())
-    bars = CachedBars(folder)
-    calendar = np.unique(bars.times)
+def compare(path: Path) -> str:
+    bars = load_bars(str(path), Reading(adjust=False, jumps="real"), lambda _: None)
+    calendar = trading_calendar([series.times for series in bars])
     until, start = calendar[int(0.7 * len(calendar)) - 1], calendar[int(0.8 * len(calendar))]
     began = time.process_time()
     ours = Volatility.fit(bars, HORIZON, until.item())
     seconds = time.process_time() - began
-    scorecard = Scorecard(with_outcomes(garch_forecasts(bars, until, start), bars, LOOKBACK, ours))
+    table = with_outcomes(garch_forecasts(bars, until, start), bars, LOOKBACK)
+    scorecard = Scorecard(with_baselines(table, bars, LOOKBACK, ours))
     versus, held = scorecard.compare("volatility", "model"), scorecard.metrics["volatility"]
     garch, own = (scorecard.compare(name, "baseline").change for name in ("model", "volatility"))
     return (
@@ -81,8 +78,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("paths", nargs="+", type=Path, help="price files or folders")
     for path in parser.parse_args().paths:
-        with tempfile.TemporaryDirectory() as folder:
-            print(f"{path.stem}: {compare(path, Path(folder))}", flush=True)
+        print(f"{path.stem}: {compare(path)}", flush=True)
 
 
 if __name__ == "__main__":

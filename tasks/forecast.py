@@ -4,7 +4,7 @@ from stagetune.tasks.runtime.artifact import Artifact
 from stagetune.tasks.runtime.drivers.forecast import LiveForecast, Sending
 from stagetune.tasks.runtime.prefect.task import stage_task
 from stagetune.training.forecasting.commands.live.sending import send_forecast
-from stagetune.training.forecasting.commands.score.drift import broken_promises
+from stagetune.training.forecasting.commands.score.drift import drift_warnings
 from stagetune.training.forecasting.data.bars import CachedBars
 from stagetune.training.pipeline.outcome import Outcome
 
@@ -22,7 +22,7 @@ def forecast_new_bars(live: LiveForecast, bars: CachedBars) -> Sending:
 @stage_task
 def check_record(live: LiveForecast, bars: CachedBars, sending: Sending) -> Artifact:
     """Warns if the recorded forecasts have done clearly worse than on the test split."""
-    warnings = broken_promises(live.ledger, bars, live.config.data)
+    warnings = drift_warnings(live.config, live.ledger, bars)
     for warning in warnings:
         live.warn(warning)
     reason = " ".join(warnings) or "no sign that the record is worse than the test"

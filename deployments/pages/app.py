@@ -79,13 +79,13 @@ class _Pages:
 
     def config(self, name: str) -> str:
         overview = self._overview(name)
-        outlook = self._forecasts.outlook(overview.recipe, overview.config)
-        return self._render("config", it=overview, chart=versions_chart(overview), outlook=outlook)
+        recorded = self._forecasts.recorded(overview.recipe, overview.config)
+        return self._render("config", it=overview, chart=versions_chart(overview), recorded=recorded)
 
     def record(self, name: str) -> str:
         overview = self._overview(name)
-        outlook = self._forecasts.outlook(overview.recipe, overview.config)
-        page = outlook.record.html() if outlook and outlook.record else None
+        recorded = self._forecasts.recorded(overview.recipe, overview.config)
+        page = recorded.record.html() if recorded and recorded.record else None
         return self._with_banner(overview, page, None, "No forecast has been recorded, or none can be scored.")
 
     def version_report(self, name: str, number: int) -> str:

@@ -12,32 +12,35 @@ from stagetune.training.pipeline.recipe import Recipe
 from stagetune.training.store.ledger import Ledger
 
 if TYPE_CHECKING:
-    from stagetune.training.forecasting.commands.live.latest import Outlook
+    from stagetune.training.forecasting.commands.live.latest import RecordedForecasts
 
 
 class Forecasts:
     def __init__(self, cache: Path) -> None:
         self._cache = cache
-        self._known: dict[str, tuple[object, Outlook]] = {}
+        self._known: dict[str, tuple[object, RecordedForecasts]] = {}
         self._turn = threading.Lock()  # matplotlib's style is global
 
-    def outlook(self, recipe: Recipe[Any], config: Config) -> "Outlook | None":
+    def recorded(self, recipe: Recipe[Any], config: Config) -> "RecordedForecasts | None":
         """None for a recipe that makes no forecasts."""
         if not isinstance(config, ForecastConfig):
             return None
-        from stagetune.training.forecasting.commands.live.latest import Outlook, outlook_of  # brings pandas
+        from stagetune.training.forecasting.commands.live.latest import (  # brings pandas
+            RecordedForecasts,
+            recorded_forecasts,
+        )
 
         runtime = config.runtime.model_copy(update={"cache": str(self._cache)})  # the default is inside the store
         with self._turn:
             plan = Plan(recipe, config.model_copy(update={"runtime": runtime}))
             ledger = Ledger(plan.store.storage, config.name)
             if not (entries := ledger.entries()):
-                return Outlook(problems=ledger.problems)
+                return RecordedForecasts(problems=ledger.problems)
             try:
-                basis = (entries, plan.data_digest, config)
-                if config.name not in self._known or self._known[config.name][0] != basis:
+                inputs = (entries, plan.data_digest, config)
+                if config.name not in self._known or self._known[config.name][0] != inputs:
                     plan.commit()  # the store exists, so this only remembers the files' digests
-                    self._known[config.name] = (basis, outlook_of(plan, config, ledger))
+                    self._known[config.name] = (inputs, recorded_forecasts(plan, config, ledger))
             except (StagetuneError, OSError) as error:  # a broken price file must not hide the rest of the page
-                return Outlook(problems=[str(explain(error))])
+                return RecordedForecasts(problems=[str(explain(error))])
             return self._known[config.name][1]

@@ -35,7 +35,7 @@ def sweep(
     study = Sweep(config, overrides, vary, trials, parallel, [TerminalStudy(screen, side_by_side=parallel > 1)])
     document = run_flow(SWEEP, study, config, overrides, vary=vary, trials=trials or 0, parallel=parallel)
     places = {"Report": document["report"], "Keep": shlex.join(document["best"])}
-    print_page(screen, study.page, places, tables=["Leaderboard", "The winner's test"])
+    print_page(screen, study.page, places)
     if as_json:
         print_json(document)
 
@@ -58,7 +58,7 @@ def walk_forward(
     table = short_path(document["forecasts"])
     kept = [word for word in overrides if word.startswith(("name=", "runtime.store=", "data.")) and "@" not in word]
     places = {"Report": document["report"], "Forecasts": table, "Next": command_line("backtest", config, table, *kept)}
-    print_page(screen, study.page, places, tables=["Skill over time", "Comparison"])
+    print_page(screen, study.page, places)
     if as_json:
         print_json(document)
 
@@ -94,7 +94,7 @@ def backtest(
     screen = console(stderr=as_json)
     screen.print("; ".join(page.facts.values()))
     places = {key.capitalize(): document[key] for key in ("report", "positions", "equity", "signal")}
-    print_page(screen, page, places, tables=["Result"])
+    print_page(screen, page, places)
     screen.print(f"\n{LEFT_OUT}", style="dim")
     if as_json:
         print_json(document)

@@ -36,7 +36,7 @@ def score(
         scored = scoring.score(Plan(*load_config(RECIPES, config, overrides)), files, by)
 
     screen.print("   ".join(f"{label}: {value}" for label, value in scored.page.facts.items()), end="\n\n")
-    for table in scored.tables:
+    for table in (panel.table for panel in scored.page.panels if panel.table and panel.gist):
         print_table(screen, table)
         screen.print()
     for callout in scored.page.callouts:

@@ -1,6 +1,6 @@
 """A sweep or a replay in a terminal: a line for each stage that does work, and the report's gist."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from rich.console import Console
 from rich.text import Text
@@ -55,11 +55,11 @@ class _Brief(TerminalObserver):
             self._screen.print(Text.assemble((f"  {self._label:<9}", "dim"), line))
 
 
-def print_page(screen: Console, page: Page | None, places: Mapping[str, str], tables: Sequence[str]) -> None:
-    """The tables with these titles, its verdicts and its warnings, and then where to look."""
+def print_page(screen: Console, page: Page | None, places: Mapping[str, str]) -> None:
+    """Its main tables, its verdicts and its warnings, and then where to look."""
     assert page is not None
     for panel in page.panels:
-        if panel.table and panel.title in tables:
+        if panel.table and panel.gist:
             screen.print(f"\n{panel.title}", style="bold")
             print_table(screen, panel.table)
     screen.print()

@@ -8,7 +8,7 @@ from stagetune.training.forecasting.data.histories import Histories
 from stagetune.training.forecasting.model.quantiles import NORMAL_SCORES, QUANTILES
 from stagetune.training.forecasting.model.targets import CLOSE_TARGET
 from stagetune.training.forecasting.model.volatility import Volatility
-from stagetune.training.forecasting.scoring.metrics import pinball
+from stagetune.training.forecasting.scoring.formulas import pinball
 from tests.forecasting.made_up import bars_around, cached, walk
 
 TRAINED = 12_000

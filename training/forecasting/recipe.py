@@ -13,6 +13,7 @@ from stagetune.training.forecasting.config import ForecastConfig
 from stagetune.training.forecasting.families import FAMILIES, family_of
 from stagetune.training.forecasting.reading.results import holds_results, protect_prices
 from stagetune.training.forecasting.reading.settings import READER_VERSION, READING_KEYS, is_price_file
+from stagetune.training.forecasting.scoring.metrics import METRICS
 from stagetune.training.forecasting.stages.succession import BarSuccession
 from stagetune.training.pipeline.parts import Commentary, Findings, Finished, Freshness, Outputs
 from stagetune.training.pipeline.plan import Plan
@@ -73,18 +74,7 @@ class Forecasting(Recipe[ForecastConfig]):
     }
     predict_options = frozenset({*Options.model_fields, "at", "plot", "save_paths", "record", "device"})
     metrics: ClassVar[Mapping[str, Metric]] = {
-        "pinball": Metric("Pinball loss", "error of the 5, 25, 50, 75 and 95% quantiles of returns", ".4g", False),
-        "crps": Metric("CRPS", "error of the whole forecast distribution of returns", higher_is_better=False),
-        "mae": Metric("MAE", "error of the median return, over all steps of the horizon", higher_is_better=False),
-        "hit_rate": Metric("Direction", "how often up or down was right at the horizon's end", ".1%", True),
-        "coverage_50": Metric("50% band holds", "share of outcomes inside it; 50% is right", ".1%"),
-        "coverage_90": Metric("90% band holds", "share of outcomes inside it; 90% is right", ".1%"),
-        "below_01": Metric("Below the 1% line", "share of outcomes; 1% is right", ".1%"),
-        "above_99": Metric("Above the 99% line", "share of outcomes; 1% is right", ".1%"),
-        "ic": Metric("IC", "correlation of forecast and actual returns across symbols, by date", ".3f", True),
-        "rank_ic": Metric("Rank IC", "the same for their ranks", ".3f", True),
-        "rank_ic_low": Metric("Rank IC, at least", "the low end of its 90% interval", ".3f"),
-        "rank_ic_high": Metric("Rank IC, at most", "the high end", ".3f"),
+        **METRICS,
         **{name: metric for family in FAMILIES.values() for name, metric in family.metrics.items()},
     }
 
@@ -123,7 +113,7 @@ class Forecasting(Recipe[ForecastConfig]):
         )
         validate = Stage(
             f"{_HERE}.stages.validate:validate",
-            version=5,
+            version=6,
             reads=("seed", "validate"),
             inputs={**windows, "model": "calibrate"},
             torchrun=True,

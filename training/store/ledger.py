@@ -33,17 +33,17 @@ class Entry(BaseModel):
 
 class Ledger:
     def __init__(self, storage: Storage, name: str) -> None:
-        self._storage = storage
+        self.storage = storage
         self._folder = f"names/{name}/ledger"
         self._entries: dict[int, Entry | None] = {}
         self.problems: list[str] = []  # what was passed over as damaged; it must not stop new forecasts
 
     def entries(self) -> list[Entry]:
         """As of now, oldest first."""
-        names = self._storage.children(self._folder)
+        names = self.storage.children(self._folder)
         for number in sorted({int(name[:-5]) for name in names if name[:-5].isdigit()} - self._entries.keys()):
             try:
-                self._entries[number] = read_record(self._storage, self._entry_path(number), Entry)
+                self._entries[number] = read_record(self.storage, self._entry_path(number), Entry)
             except DamagedError:
                 self._entries[number] = None
                 self._note_damage(self._entry_path(number))
@@ -52,7 +52,7 @@ class Ledger:
     def table(self, entry: Entry) -> bytes | None:
         path = self._table_path(entry.table)
         try:
-            if hashlib.sha256(content := self._storage.read(path)).hexdigest() == entry.table:
+            if hashlib.sha256(content := self.storage.read(path)).hexdigest() == entry.table:
                 return content
         except FileNotFoundError:
             pass
@@ -64,8 +64,8 @@ class Ledger:
         while made := make(self.entries()):
             entry, content = made
             entry.table = hashlib.sha256(content).hexdigest()
-            self._storage.write(self._table_path(entry.table), content)
-            if self._storage.create(self._entry_path(max(self._entries, default=0) + 1), encode(entry)):
+            self.storage.write(self._table_path(entry.table), content)
+            if self.storage.create(self._entry_path(max(self._entries, default=0) + 1), encode(entry)):
                 return entry
         return None
 
@@ -81,6 +81,6 @@ class Ledger:
         return f"{self._folder}/tables/{digest}.parquet"
 
     def _note_damage(self, path: str) -> None:
-        problem = f"{self._storage.address(path)}: these recorded forecasts are damaged; restore them from a backup"
+        problem = f"{self.storage.address(path)}: these recorded forecasts are damaged; restore them from a backup"
         if problem not in self.problems:
             self.problems.append(problem)

@@ -82,7 +82,7 @@ def test_forecasts_that_know_only_the_overnight_gap_earn_nothing(backtest):
 
     knows_day = backtest(frames, forecasts(frames, lambda f: (f["close"] / f["open"] - 1).shift(-1)), top=4, cost_bps=0)
     assert knows_day["gross_return"] > 2
-    assert "beats equal weight" in knows_day["verdict"][0]
+    assert "is better than equal weight" in knows_day["verdict"][0]
     assert ["too good to be true" in " ".join(each["warnings"]) for each in (knows_gap, knows_day)] == [False, True]
 
 

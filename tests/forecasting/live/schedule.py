@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 from stagetune.cli.main import app
 from stagetune.flows.forecast import pipeline
 from stagetune.tasks.runtime.drivers.forecast import LiveForecast
-from stagetune.training.forecasting.commands.ledger.recording import recorded
+from stagetune.training.forecasting.commands.ledger.loading import recorded
 from stagetune.training.store.ledger import Ledger
 from tests.forecasting.made_up import walk, write_data
 from tests.support.runs import plan_of

@@ -11,7 +11,8 @@ from typer.testing import CliRunner
 import stagetune
 from stagetune.cli.main import app
 from stagetune.deployments.specs import read_specs
-from stagetune.training.forecasting.commands.ledger.recording import record, recorded
+from stagetune.training.forecasting.commands.ledger.loading import recorded
+from stagetune.training.forecasting.commands.ledger.recording import record
 from stagetune.training.registry.verify import verify
 from stagetune.training.store.ledger import Ledger
 from tests.forecasting.case import CASE
@@ -103,8 +104,8 @@ def test_the_loser_of_a_race_records_nothing(config, monkeypatch):
     tick(config)
     table, plan = kept(config).drop(columns=["entry", "seen"]), plan_of(config)
     ours, theirs = (Ledger(plan_of(config).store.storage, "race") for _ in range(2))
-    write = ours._storage.write
-    monkeypatch.setattr(ours._storage, "write", lambda *what: (record(theirs, table, plan.champion), write(*what)))
+    write = ours.storage.write
+    monkeypatch.setattr(ours.storage, "write", lambda *what: (record(theirs, table, plan.champion), write(*what)))
     assert (record(ours, table, plan.champion), len(ours.entries())) == (0, 1)
 
 

@@ -16,7 +16,7 @@ import stagetune
 from stagetune.cli.main import app
 from stagetune.training.forecasting.commands.current import current_bars
 from stagetune.training.forecasting.commands.ledger.recording import record
-from stagetune.training.forecasting.commands.score.drift import broken_promises
+from stagetune.training.forecasting.commands.score.drift import drift_warnings
 from stagetune.training.forecasting.commands.tables.reading import read_forecasts
 from stagetune.training.forecasting.reading.settings import Reading
 from stagetune.training.store.ledger import Ledger
@@ -160,7 +160,7 @@ def test_the_record_is_held_to_what_the_test_promised(config, made, promised, wo
     )
     assert ledger.entries()[0].last == datetime(2024, 12, 31)
     with current_bars(plan) as bars:
-        said = " ".join(broken_promises(ledger, bars, plan.config.data))
+        said = " ".join(drift_warnings(plan.config, ledger, bars))
     assert [word for word in ("pinball", "90% band") if word in said] == words
 
 

@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 import stagetune
 from stagetune.cli.main import app
-from stagetune.training.forecasting.commands.ledger.recording import recorded
+from stagetune.training.forecasting.commands.ledger.loading import recorded
 from stagetune.training.forecasting.commands.score.status import LEFT_OUT
 from stagetune.training.forecasting.folder import load_card
 from stagetune.training.recipes import RECIPES

@@ -77,8 +77,8 @@ def test_cached_bars_give_their_breaks_by_row(tmp_path, setting, jumps):
     if setting is None:  # as the first release wrote it
         (tmp_path / "symbols.json").write_text(json.dumps({"symbols": ["A", "B"], "offsets": [0, 60, 120]}))
     cached = CachedBars(tmp_path)
-    assert (cached.jumps.tolist(), cached.bad_prints.tolist()) == (jumps, [7])
-    assert (cached.clocks, cached.adjusted) == ([None, None], False)
+    assert (cached.jumps.tolist(), cached["A"].breaks.bad_prints.tolist()) == (jumps, [7])
+    assert ([series.clock for series in cached], cached.adjusted) == ([None, None], False)
 
 
 def zoned(symbol, zone):

@@ -6,7 +6,7 @@ import pytest
 
 from stagetune.training.forecasting.model.quantiles import NORMAL_SCORES, quantile_columns
 from stagetune.training.forecasting.model.volatility import Volatility
-from stagetune.training.forecasting.scoring.outcomes import with_outcomes
+from stagetune.training.forecasting.scoring.outcomes import with_baselines, with_outcomes
 from stagetune.training.forecasting.scoring.panels import group_table, skill_panels
 from stagetune.training.forecasting.scoring.scorecard import Scorecard
 from tests.forecasting.made_up import cached, walk
@@ -35,7 +35,7 @@ def forecasts():
 def matched(tmp_path_factory):
     bars = cached(tmp_path_factory.mktemp("bars"), FRAMES)
     volatility = Volatility.fit(bars, 3, FRAMES["S0"].timestamp[199])
-    return lambda table: with_outcomes(table, bars, 20, volatility)
+    return lambda table: with_baselines(with_outcomes(table, bars, 20), bars, 20, volatility)
 
 
 def test_scores_agree_with_a_plain_calculation_and_the_verdict_with_the_table(forecasts, matched):
@@ -74,7 +74,7 @@ def test_medians_alone_are_compared_by_their_error(forecasts, matched):
     assert "pinball" not in scorecard.metrics["model"]
     maes = [scorecard.metrics[name]["mae"] for name in ("model", "baseline")]
     assert scorecard.versus["baseline"].change == pytest.approx(maes[0] / maes[1] - 1)
-    assert "Above 95%" not in group_table(scorecard.by("month")).header
+    assert "Above 95%" not in group_table(scorecard, scorecard.by("month")).header
 
 
 def test_outcomes_are_returns_matched_by_counting_bars(matched):

@@ -12,7 +12,7 @@ from stagetune.training.forecasting.model.calibration import (
     stretched,
 )
 from stagetune.training.forecasting.model.quantiles import NORMAL_SCORES, QUANTILES
-from stagetune.training.forecasting.scoring.metrics import correlations, hit_rate, row_scores
+from stagetune.training.forecasting.scoring.formulas import correlations, hit_rate, row_scores
 from stagetune.training.pipeline.significance import Blocks, compare_losses
 
 

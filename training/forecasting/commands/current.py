@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from stagetune.training.forecasting.config import forecast_config
-from stagetune.training.forecasting.data.bars import CachedBars
+from stagetune.training.forecasting.data.bars import Bars, CachedBars
 from stagetune.training.forecasting.stages.cache_data import cache_data
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.plan import Plan
@@ -31,5 +31,5 @@ def current_bars(plan: Plan, **reading: object) -> Iterator[CachedBars]:
         yield CachedBars(Path(folder))
 
 
-def last_times(bars: CachedBars) -> dict[str, np.datetime64]:
-    return dict(zip(bars.symbols, bars.times[bars.offsets[1:] - 1], strict=True))
+def last_times(bars: Bars) -> dict[str, np.datetime64]:
+    return {series.symbol: series.times[-1] for series in bars}

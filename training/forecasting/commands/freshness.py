@@ -18,9 +18,9 @@ def freshness(run: Finished[ForecastConfig], served: Path) -> Freshness:
     newest = max(period.last for period in WindowIndex.read(run.folder("build-buckets")).periods.values())
     warnings = age_warnings(lineage, newest, run.config.promote.max_age)
     if (ledger := Ledger(run.store.storage, run.config.name)).entries():
-        from stagetune.training.forecasting.commands.score.drift import broken_promises  # brings pandas
+        from stagetune.training.forecasting.commands.score.drift import drift_warnings  # brings pandas
 
-        warnings += broken_promises(ledger, CachedBars(run.folder("cache-data")), run.config.data)
+        warnings += drift_warnings(run.config, ledger, CachedBars(run.folder("cache-data")))
     return Freshness(lineage.trained_until, warnings)
 
 

@@ -7,7 +7,7 @@ from dataclasses import astuple
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,9 @@ from stagetune.training.forecasting.data.clock import Clock
 from stagetune.training.forecasting.data.jumps import Jumps
 from stagetune.training.forecasting.data.series import Floats, Rows, Series
 from stagetune.training.forecasting.data.times import Times
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 TIME = np.dtype("<M8[us]")
 VALUE = np.dtype("<f8")  # float32 cannot hold the cents of a price of 200,000
@@ -49,6 +52,16 @@ class Bars:
     def __len__(self) -> int:
         return len(self._series)
 
+    @property
+    def newest(self) -> Series:
+        """The series that has the newest bar."""
+        return max(self, key=lambda series: series.end)
+
+    def rows_of(self, table: "pd.DataFrame") -> Iterator[tuple[Series, Rows]]:
+        """Each series that a table's `symbol` names, and the places of its rows in the table."""
+        places = table.groupby("symbol", sort=False, observed=True).indices
+        return ((series, places[series.symbol]) for series in self if series.symbol in places)
+
 
 class CachedBars(Bars):
     """The output of cache-data. The index of windows counts rows of its flat arrays, to gather across symbols."""
@@ -64,16 +77,11 @@ class CachedBars(Bars):
             for symbol, (first, end) in zip(index["symbols"], pairwise(self.offsets), strict=True)
         )
         super().__init__(series, index["adjusted"])
-        self.clocks = [own.clock for own in self]
 
     @cached_property
     def jumps(self) -> Rows:
         """The rows at which an unexplained jump lands, in order."""
         return np.concatenate([first + own.breaks.jumps for first, own in zip(self.offsets, self, strict=False)])
-
-    @cached_property
-    def bad_prints(self) -> Rows:
-        return np.concatenate([first + own.breaks.bad_prints for first, own in zip(self.offsets, self, strict=False)])
 
 
 def _clock(zone: str | None, offsets: list[int], changes: list[int]) -> Clock:

@@ -64,6 +64,11 @@ class Series:
         return self.values[:, VOLUME]
 
     @property
+    def instants(self) -> Times:
+        """The times in UTC, or as they are written if they have no zone."""
+        return self.clock.to_utc(self.times) if self.clock else self.times
+
+    @property
     def end(self) -> datetime:
         last: datetime = self.times[-1].item()
         return last
@@ -79,8 +84,11 @@ class Series:
 
     def rows_at(self, times: Times) -> Rows:
         """-1 where there is no bar."""
-        rows = np.searchsorted(self.times, times).clip(max=len(self) - 1)
-        return np.where(self.times[rows] == times, rows, -1)
+        return places_in(self.times, times)
+
+    def closes_at(self, rows: Rows) -> Floats:
+        """NaN at rows outside the series, such as -1."""
+        return np.where((rows >= 0) & (rows < len(self)), self.close[rows.clip(0, len(self) - 1)], np.nan)
 
     def count_until(self, time: datetime | np.datetime64) -> int:
         """How many bars there are up to and at that time."""
@@ -104,3 +112,23 @@ class Series:
         values[:, PRICES] *= factors[:, None]
         values[:, VOLUME] /= factors
         return replace(known, values=values)
+
+    def without_bad_prints(self) -> Self:
+        """Each is made flat at the close before. One would widen a baseline for months, and any forecast beat it."""
+        jumps, bad_prints = self.breaks
+        if not len(bad_prints):
+            return self
+        values = np.array(self.values)
+        for row in bad_prints:
+            values[row, PRICES] = values[row if row == 0 or row in jumps else row - 1, CLOSE]
+        mended = replace(self, values=values)
+        vars(mended)["breaks"] = Breaks(jumps, bad_prints[:0])  # mending must not make or hide a jump
+        return mended
+
+
+def places_in(times: Times, wanted: Times) -> Rows:
+    """Among sorted times. -1 for those that are not there."""
+    if not len(times):
+        return np.full(wanted.shape, -1)
+    places = np.searchsorted(times, wanted).clip(max=len(times) - 1)
+    return np.where(times[places] == wanted, places, -1)

@@ -65,9 +65,11 @@ def compare(challenger: Path, incumbent: Path) -> Comparison:
     """On the origins that are later than every bar that either model used."""
     ours, theirs = Evaluation.read(challenger), Evaluation.read(incumbent)
     keys, used_until = ["symbol", "origin", "step"], latest(ours.used_until, theirs.used_until)
-    rival = read_forecasts(incumbent)[keys + quantile_columns()].set_axis(keys + quantile_columns("rival"), axis=1)
-    both = read_forecasts(challenger).merge(rival, on=keys)
+    columns = dict(zip(quantile_columns(), quantile_columns("other"), strict=True))
+    both = read_forecasts(challenger).merge(
+        read_forecasts(incumbent)[[*keys, *columns]].rename(columns=columns), on=keys
+    )
     if used_until and (both := both[both["origin"] > used_until]).empty:
         return ours.no_test(used_until)
     scorecard = Scorecard(both)
-    return ours.noting_left_out(scorecard.compare("model", "rival"), scorecard.forecasts, used_until)
+    return ours.noting_left_out(scorecard.compare("model", "other"), scorecard.forecasts, used_until)

@@ -1,38 +1,59 @@
-"""Fan charts: a history of closes, the forecast's bands, and what happened if that is known."""
+"""Fan charts: a target's history, the forecast's bands, and what happened if that is known."""
 
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 from pydantic import BaseModel
 
-from stagetune.training.forecasting.data.series import CLOSE, Floats
+from stagetune.training.forecasting.data.series import Floats, Series
 from stagetune.training.forecasting.data.times import format_time
+from stagetune.training.forecasting.model.forecast import Forecast
 from stagetune.training.forecasting.model.quantiles import BANDS, QUANTILES
+from stagetune.training.forecasting.model.targets import TARGETS, Target
+from stagetune.training.forecasting.scoring.panels import titled
 from stagetune.training.pipeline.panel import ACCENT, INK, SECOND, figure, png
-
-if TYPE_CHECKING:  # it imports torch, which a cached run does without
-    from stagetune.training.forecasting.data.histories import History
 
 MOST_FANS = 12
 _COLUMNS = 3
+_SHORTEST_HISTORY = 30
 
 
 class Fan(BaseModel):
     symbol: str
     origin: datetime
-    closes: list[float]
-    quantiles: list[list[float]]
-    outcome: list[float] = []
+    target: str
+    history: list[float]
+
+    quantiles: dict[int, list[float]]
+    """By level, then step."""
+
+    outcome: list[float]
 
     @classmethod
-    def of(cls, history: "History", quantiles: Floats, outcome: Iterable[float] = ()) -> Self:
-        """`quantiles` is [quantile, step], in prices."""
-        closes = history.values[-max(30, 3 * len(history.future)) :, CLOSE].tolist()
-        origin = history.times[-1].item()
-        return cls(symbol=history.symbol, origin=origin, closes=closes, quantiles=quantiles.tolist(), outcome=outcome)
+    def at(cls, series: Series, origin: int, target: Target, quantiles: Mapping[int, Floats], scale: float = 1) -> Self:
+        """With as much of the outcome as the series has. `scale` brings its values to that of the quantiles."""
+        values, steps = target.values(series), len(quantiles[50])
+        return cls(
+            symbol=series.symbol,
+            origin=series.times[origin].item(),
+            target=target.name,
+            history=(scale * values[: origin + 1][-max(_SHORTEST_HISTORY, 3 * steps) :]).tolist(),
+            quantiles={level: own.tolist() for level, own in quantiles.items()},
+            outcome=(scale * values[origin + 1 :][:steps]).tolist(),
+        )
+
+    @classmethod
+    def of(cls, forecast: Forecast, places: Iterable[int]) -> list[Self]:
+        """One for each target of each of these histories."""
+        series, origins = forecast.histories.series, forecast.histories.rows
+        return [
+            cls.at(series[place], origins[place], target, dict(zip(QUANTILES, quantiles[:, place], strict=True)))
+            for place in places
+            for target, quantiles in forecast.quantiles.items()
+        ]
 
 
 def draw_fans(fans: Sequence[Fan], kind: str = "png") -> bytes:
@@ -42,18 +63,18 @@ def draw_fans(fans: Sequence[Fan], kind: str = "png") -> bytes:
         for place, fan in enumerate(fans):
             axes = drawing.add_subplot(rows, columns, place + 1)
             # Counted in bars, since a time axis would be mostly nights and weekends.
-            ahead = np.arange(len(fan.quantiles[0]) + 1)
-            quantiles = [[fan.closes[-1], *values] for values in fan.quantiles]
-            axes.plot(np.arange(1 - len(fan.closes), 1), fan.closes, color=INK, linewidth=1, label="close")
-            axes.plot(ahead, quantiles[QUANTILES.index(50)], color=ACCENT, label="median")
+            ahead = np.arange(len(fan.quantiles[50]) + 1)
+            quantiles = {level: [fan.history[-1], *values] for level, values in fan.quantiles.items()}
+            axes.plot(np.arange(1 - len(fan.history), 1), fan.history, color=INK, linewidth=1, label="history")
+            axes.plot(ahead, quantiles[50], color=ACCENT, label="median")
             for band in (50, 90):
-                low, high = BANDS[band]
+                low, high = (QUANTILES[end] for end in BANDS[band])
                 shade, label = (ACCENT, 0.3 if band == 50 else 0.13), f"{band}% band"
                 axes.fill_between(ahead, quantiles[low], quantiles[high], facecolor=shade, label=label)
             if fan.outcome:
-                happened = [fan.closes[-1], *fan.outcome]
+                happened = [fan.history[-1], *fan.outcome]
                 axes.plot(happened, color=SECOND, linewidth=1.2, label="what happened")
-            axes.set_title(f"{fan.symbol[:24]}, {format_time(fan.origin)}", fontsize=9)
+            axes.set_title(titled(TARGETS[fan.target], f"{fan.symbol[:24]}, {format_time(fan.origin)}"), fontsize=9)
             axes.ticklabel_format(axis="y", useOffset=False)
         drawing.supxlabel("bars after the last one known", fontsize=9)
         drawing.legend(*drawing.axes[0].get_legend_handles_labels(), loc="outside upper left", ncols=5)

@@ -1,72 +1,18 @@
-"""Scores of forecast returns, a row at a time. `quantiles` maps each level that is known, in percent, to its values."""
+"""The metrics of a forecast, as tables show them. Every `plan` imports this, so their formulas are elsewhere."""
 
-from collections.abc import Iterator, Mapping
-from statistics import NormalDist
+from stagetune.training.pipeline.scores import Metric
 
-import numpy as np
-import pandas as pd
-
-from stagetune.training.engine.randomness import Ids
-from stagetune.training.forecasting.data.series import Floats
-from stagetune.training.forecasting.model.quantiles import BANDS, QUANTILES, between_quantiles
-
-PINBALL_QUANTILES = (5, 25, 50, 75, 95)
-BREACHES = {"below_01": 1, "below_05": 5, "above_95": 95, "above_99": 99}
-_FEWEST_SYMBOLS = 5  # on one date, for a correlation across them
-_CRPS_SCORES = np.linspace(-3.6, 3.6, 25)  # in standard deviations of a normal
-
-
-def pinball(quantiles: Mapping[int, Floats], outcomes: Floats) -> Floats:
-    loss: Floats = np.mean([_loss(quantiles[level], outcomes, level / 100) for level in PINBALL_QUANTILES], 0)
-    return loss
-
-
-def _loss(quantile: Floats, outcomes: Floats, level: float) -> Floats:
-    errors = outcomes - quantile
-    loss: Floats = np.maximum(level * errors, (level - 1) * errors)
-    return loss
-
-
-def row_scores(quantiles: Mapping[int, Floats], outcomes: Floats) -> Iterator[tuple[str, np.ndarray]]:
-    """Those that the known levels allow."""
-    if quantiles.keys() >= set(PINBALL_QUANTILES):
-        yield "pinball", pinball(quantiles, outcomes)
-    if quantiles.keys() >= set(QUANTILES):
-        yield "crps", _crps(np.stack([quantiles[level] for level in QUANTILES]), outcomes)
-    yield "mae", np.abs(outcomes - quantiles[50])
-    for band, places in BANDS.items():
-        low, high = (QUANTILES[place] for place in places)
-        if low in quantiles and high in quantiles:
-            yield f"coverage_{band}", (quantiles[low] <= outcomes) & (outcomes <= quantiles[high])
-    for name, level in BREACHES.items():
-        if level in quantiles:
-            yield name, outcomes < quantiles[level] if level < 50 else outcomes > quantiles[level]
-
-
-def _crps(quantiles: Floats, outcomes: Floats) -> Floats:
-    """Twice the pinball loss, averaged over every level."""
-    weights = np.exp(-(_CRPS_SCORES**2) / 2)
-    crps = np.zeros(len(outcomes))
-    for score, weight in zip(_CRPS_SCORES, 2 * weights / weights.sum(), strict=True):
-        crps += weight * _loss(between_quantiles(score) @ quantiles, outcomes, NormalDist().cdf(score))
-    return crps
-
-
-def hit_rate(forecasts: Floats, outcomes: Floats) -> float:
-    """Among the outcomes that moved. A forecast of no change counts half."""
-    return float(np.mean(1 + np.sign(forecasts * outcomes)[outcomes != 0]) / 2)
-
-
-def correlations(forecasts: Floats, outcomes: Floats, dates: Ids) -> pd.DataFrame | None:
-    """`ic` and `rank_ic` for each date that has enough symbols. Forecasts that are all alike get 0."""
-    wide = np.bincount(dates)[dates] >= _FEWEST_SYMBOLS
-    if not wide.any():
-        return None
-    pairs = pd.DataFrame({"forecast": forecasts[wide], "outcome": outcomes[wide]}, dates[wide])
-
-    def by_date(pairs: pd.DataFrame) -> pd.Series:
-        centred = pairs - pairs.groupby(level=0).transform("mean")
-        sizes = np.sqrt(centred.pow(2).groupby(level=0).sum().prod(axis=1))
-        return (centred.prod(axis=1).groupby(level=0).sum() / sizes).fillna(0)
-
-    return pd.DataFrame({"ic": by_date(pairs), "rank_ic": by_date(pairs.groupby(level=0).rank())})
+METRICS = {
+    "pinball": Metric("Pinball loss", "error of the 5, 25, 50, 75 and 95% quantiles of returns", ".4g", False),
+    "crps": Metric("CRPS", "error of the whole forecast distribution of returns", higher_is_better=False),
+    "mae": Metric("MAE", "error of the median return, over all steps of the horizon", higher_is_better=False),
+    "hit_rate": Metric("Direction", "how often up or down was right at the horizon's end", ".1%", True),
+    "coverage_50": Metric("50% band holds", "share of outcomes inside it; 50% is right", ".1%"),
+    "coverage_90": Metric("90% band holds", "share of outcomes inside it; 90% is right", ".1%"),
+    "below_01": Metric("Below the 1% line", "share of outcomes; 1% is right", ".1%"),
+    "above_99": Metric("Above the 99% line", "share of outcomes; 1% is right", ".1%"),
+    "ic": Metric("IC", "correlation of forecast and actual returns across symbols, by date", ".3f", True),
+    "rank_ic": Metric("Rank IC", "the same for their ranks", ".3f", True),
+    "rank_ic_low": Metric("Rank IC, at least", "the low end of its 90% interval", ".3f"),
+    "rank_ic_high": Metric("Rank IC, at most", "the high end", ".3f"),
+}

@@ -1,68 +1,116 @@
-"""Sets a table of forecasts beside what happened, and beside what the two baselines would have said."""
+"""Sets a table of forecasts beside what happened, and beside what the baselines would have said."""
+
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
-from stagetune.training.engine.randomness import Ids
-from stagetune.training.forecasting.data.bars import CachedBars
+from stagetune.training.forecasting.data.bars import Bars
 from stagetune.training.forecasting.data.histories import Histories
-from stagetune.training.forecasting.data.series import CLOSE, Floats, Series
-from stagetune.training.forecasting.data.unbroken import spliced
-from stagetune.training.forecasting.model.quantiles import QUANTILES, quantile_columns
-from stagetune.training.forecasting.model.targets import CLOSE_TARGET
-from stagetune.training.forecasting.model.volatility import Volatility
+from stagetune.training.forecasting.data.series import Floats, Rows, Series
+from stagetune.training.forecasting.model.forecast import Forecaster, Naive
+from stagetune.training.forecasting.model.quantiles import QUANTILES
+from stagetune.training.forecasting.model.targets import CLOSE_TARGET, TARGETS, Target, trailing_volatility
 
 
-def with_outcomes(table: pd.DataFrame, bars: CachedBars, lookback: int, volatility: Volatility | None) -> pd.DataFrame:
+def targets_in(table: pd.DataFrame) -> list[Target]:
+    """The close, which every table has, and the others of which it has a median."""
+    return [target for target in TARGETS.values() if target is CLOSE_TARGET or f"{target.name}_q50" in table]
+
+
+def column_of(target: Target, name: str) -> str:
+    """Such as `range_outcome`. The close's have no prefix."""
+    if target is CLOSE_TARGET:
+        return "last_close" if name == "reference" else name
+    return f"{target.name}_{name}"
+
+
+def quantile_columns_of(target: Target, contender: str = "model") -> dict[int, str]:
+    """By level: `range_q05` is the model's, and `range_baseline_q05` another contender's."""
+    prefix = target.name if contender == "model" else column_of(target, contender)
+    return {level: f"{prefix}_q{level:02}" for level in target.levels}
+
+
+def statistical_name(target: Target) -> str:
+    """What its statistical model is called among the contenders."""
+    return "volatility" if target is CLOSE_TARGET else "statistical"
+
+
+def with_outcomes(table: pd.DataFrame, bars: Bars, lookback: int) -> pd.DataFrame:
     """The table, which has `symbol`, `origin`, `step` and `last_close`, with these columns:
 
     - `timestamp`: the time of the bar `step` bars after the origin. NaT if it, or the origin, is not among the bars.
-    - `outcome`: its close, on the scale of `last_close`, since prices get restated. NaN without a timestamp, and
-      where there are no returns: near a close at or below zero, after a lookback without a move, or across a jump.
-    - `trailing_volatility`: the root mean square of the lookback's returns, which defines the random walk.
-    - `volatility_q01` and so on: the volatility model's closes.
-
-    Both baselines see the bars with earlier jumps taken out, as the forecast does.
+    - `trailing_volatility`: the root mean square of the lookback's returns.
+    - each target's `outcome`, which is its value at that bar, and its `reference`. NaN without a timestamp, and where
+      there are no returns: near a close at or below zero, after a lookback without a move, or across a jump.
     """
-    origins, steps = table["origin"].to_numpy("datetime64[us]"), table["step"].to_numpy(np.int64)
-    arrivals = np.full(len(table), np.datetime64("NaT", "us"))
-    growth, trailing = np.full((2, len(table)), np.nan)
-    bands = np.full((len(QUANTILES), len(table) if volatility else 0), np.nan)
-    numbers = {symbol: number for number, symbol in enumerate(bars.symbols)}
+    steps, targets = table["step"].to_numpy(np.int64), targets_in(table)
+    times, trailing = np.full(len(table), np.datetime64("NaT", "us")), np.full(len(table), np.nan)
+    outcomes, references = np.full((2, len(targets), len(table)), np.nan)
+    for series, own, origins in _as_known(table, bars):
+        whole = bars[series.symbol]
+        has_come = (steps[own] > 0) & (steps[own] < len(whole) - origins)
+        own, origins = own[has_come], origins[has_come]
+        ends = origins + steps[own]
+        times[own], trailing[own] = whole.times[ends], trailing_volatility(series, origins, lookback)
 
-    for symbol, own in table.groupby("symbol", sort=False, observed=True).indices.items():
-        if symbol not in numbers:
+        has_return = (trailing[own] > 0) & (series.closes_at(ends) > 0)
+        own, origins, ends = own[has_return], origins[has_return], ends[has_return]
+        for place, target in enumerate(targets):
+            outcomes[place, own] = target.values(series)[ends]
+            references[place, own] = target.reference(series, origins, lookback)
+
+    columns = {"timestamp": times, "trailing_volatility": trailing}
+    for target, outcome, reference in zip(targets, outcomes, references, strict=True):
+        if target is CLOSE_TARGET:
+            columns["outcome"] = _restated(outcome, reference, table["last_close"].to_numpy(np.float64))
+        else:
+            columns |= {column_of(target, "outcome"): outcome, column_of(target, "reference"): reference}
+    return table.assign(**columns)
+
+
+def with_baselines(table: pd.DataFrame, bars: Bars, lookback: int, *statistical: Forecaster) -> pd.DataFrame:
+    """A table from `with_outcomes`, with the quantiles of the naive `baseline` and of these statistical models."""
+    steps, lasts = table["step"].to_numpy(np.int64), table["last_close"].to_numpy(np.float64)
+    has_outcome, targets = table["outcome"].notna().to_numpy(), targets_in(table)
+    naive = Naive(lookback, tuple(targets))
+    columns: dict[str, Floats] = {}
+    for series, own, origins in _as_known(table, bars):
+        own, origins = own[has_outcome[own]], origins[has_outcome[own]]
+        if not len(own):
             continue
-        span = slice(*bars.offsets[numbers[symbol] : numbers[symbol] + 2])
-        jumps = bars.jumps[slice(*np.searchsorted(bars.jumps, [span.start, span.stop]))] - span.start
-        times, values = np.asarray(bars.times[span]), spliced(np.asarray(bars.values[span]), jumps)
-        rows = np.searchsorted(times, origins[own]).clip(max=len(times) - 1)
-        arrived = (times[rows] == origins[own]) & (steps[own] > 0) & (steps[own] < len(times) - rows)
-        own, rows = own[arrived], rows[arrived]
-        arrivals[own] = times[rows + steps[own]]
-
-        closes = values[:, CLOSE]
-        trailing[own] = _trailing_volatility(closes, rows, lookback)
-        scorable = (trailing[own] > 0) & (closes[rows + steps[own]] > 0)
-        scorable &= np.searchsorted(jumps, rows, "right") == np.searchsorted(jumps, rows + steps[own], "right")
-        own, rows = own[scorable], rows[scorable]
-        growth[own] = closes[rows + steps[own]] / closes[rows]
-        if volatility and len(own):
-            distinct, which = np.unique(rows, return_inverse=True)
-            known = Histories.within(Series(symbol, times, values), distinct, steps[own].max())
-            quantiles = volatility.forecast(known).quantiles[CLOSE_TARGET]
-            bands[:, own] = quantiles[:, which, steps[own] - 1] / closes[rows]
-
-    last = table["last_close"].to_numpy(np.float64)
-    table = table.assign(timestamp=arrivals, outcome=last * growth, trailing_volatility=trailing)
-    return table.assign(**dict(zip(quantile_columns("volatility"), bands * last, strict=True))) if volatility else table
+        distinct, which = np.unique(origins, return_inverse=True)
+        histories = Histories.within(series, distinct, steps[own].max())
+        for forecaster in (naive, *statistical):
+            made = forecaster.forecast(histories).quantiles
+            for target in filter(made.__contains__, targets):
+                quantiles = made[target][:, which, steps[own] - 1]
+                if target is CLOSE_TARGET:
+                    quantiles = _restated(quantiles, series.close[origins], lasts[own])
+                contender = "baseline" if forecaster is naive else statistical_name(target)
+                for level, name in quantile_columns_of(target, contender).items():
+                    if name not in columns:
+                        columns[name] = np.full(len(table), np.nan)
+                    columns[name][own] = quantiles[QUANTILES.index(level)]
+    return pd.concat([table, pd.DataFrame(columns, table.index, copy=False)], axis=1)
 
 
-def _trailing_volatility(closes: Floats, rows: Ids, lookback: int) -> Floats:
-    """NaN where the lookback has a close at or below zero."""
-    returns = pd.Series(np.where(closes > 0, closes, np.nan))
-    squares = (returns / returns.shift() - 1).iloc[1:] ** 2
-    window = {"window": lookback - 1, "min_periods": 1}
-    means = squares.rolling(**window).mean().where(squares.isna().rolling(**window).sum() == 0)
-    trailing: Floats = np.sqrt(np.concatenate([[np.nan], means])[rows])
-    return trailing
+def _as_known(table: pd.DataFrame, bars: Bars) -> Iterator[tuple[Series, Rows, Rows]]:
+    """The bars as the forecasts saw them, with earlier jumps taken out, and on to the next jump.
+
+    With each series come the places of its rows in the table, and the rows of their origins in the series.
+    """
+    times = table["origin"].to_numpy("datetime64[us]")
+    for series, own in bars.rows_of(table):
+        origins = series.rows_at(times[own])
+        own, origins = own[origins >= 0], origins[origins >= 0]
+        ends = np.append(series.breaks.jumps, len(series))
+        end_of = ends[np.searchsorted(ends, origins, "right")]
+        for end in np.unique(end_of):
+            yield series.spliced(end), own[end_of == end], origins[end_of == end]
+
+
+def _restated(prices: Floats, closes: Floats, last_closes: Floats) -> Floats:
+    """On the scale of the forecasts' last closes, since splits and dividends change that of the bars."""
+    restated: Floats = prices / closes * last_closes
+    return restated

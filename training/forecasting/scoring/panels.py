@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from stagetune.training.forecasting.model.targets import CLOSE_TARGET, Target
 from stagetune.training.forecasting.scoring.scorecard import Scorecard
 from stagetune.training.pipeline.panel import ACCENT, INK, MUTED, SECOND, Panel, Table, figure, png
 from stagetune.training.pipeline.wording import INTERVAL
@@ -13,23 +14,27 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _WORST = 5
-_ESTIMATES = {
-    "skill": ("Skill over a random walk", "+.1%"),
-    "skill_volatility": ("Over the volatility model", "+.1%"),
-    "rank_ic": ("Rank IC", "+.2f"),
-}
-_BREACHES = {"below_01": "Below 1%", "below_05": "Below 5%", "above_95": "Above 95%", "above_99": "Above 99%"}
+BREACH_LABELS = {"below_01": "Below 1%", "below_05": "Below 5%", "above_95": "Above 95%", "above_99": "Above 99%"}
 
 
-def skill_panels(scorecard: Scorecard) -> list[Panel]:
-    steps, regimes, symbols = (scorecard.by(key) for key in ("step", "volatility", "symbol"))
+def baseline_label(target: Target, baseline: str) -> str:
+    return target.naive_label if baseline == "baseline" else target.statistical_label
+
+
+def titled(target: Target, title: str) -> str:
+    """The close goes without saying."""
+    return title if target is CLOSE_TARGET else f"{title}: {target.name}"
+
+
+def skill_panels(card: Scorecard) -> list[Panel]:
+    steps, regimes, symbols = (card.by(key) for key in ("step", "volatility", "symbol"))
     about = f"Skill is the share of a baseline's loss that the forecast saves, with its {INTERVAL}."
     panels = [
-        Panel("By step", about, png=draw_groups(steps, "bars ahead")),
+        Panel(titled(card.target, "By step"), about, png=draw_groups(card, steps, "bars ahead")),
         Panel(
-            "By volatility regime",
+            titled(card.target, "By volatility regime"),
             "Each symbol's forecasts in thirds, by the volatility of the lookback at their origins.",
-            group_table(regimes),
+            group_table(card, regimes),
             meanings={},
         ),
     ]
@@ -38,7 +43,9 @@ def skill_panels(scorecard: Scorecard) -> list[Panel]:
             f"The least skill, and the most breaches of one side, among {len(symbols):,} symbols. "
             "Some look bad by chance, the more so the fewer forecasts they have."
         )
-        panels.append(Panel("The worst symbols", text, group_table(_worst(symbols)), meanings={}))
+        panels.append(
+            Panel(titled(card.target, "The worst symbols"), text, group_table(card, _worst(symbols)), meanings={})
+        )
     return panels
 
 
@@ -49,15 +56,19 @@ def _worst(symbols: pd.DataFrame) -> pd.DataFrame:
     return symbols.loc[chosen].sort_values("skill")
 
 
-def group_table(groups: pd.DataFrame) -> Table:
-    """From `Scorecard.by`."""
+def group_table(card: Scorecard, groups: pd.DataFrame) -> Table:
+    """From `card.by`."""
     key = groups.columns[0]
     columns = {key.capitalize(): groups[key].map(str), "Forecasts": groups["forecasts"].map("{:,}".format)}
-    for name, (heading, style) in _ESTIMATES.items():
+    estimates = {
+        name: (f"{'Skill over' if name == 'skill' else 'Over'} {baseline_label(card.target, baseline)}", "+.1%")
+        for baseline, name in card.skills.items()
+    }
+    for name, (heading, style) in (estimates | {"rank_ic": ("Rank IC", "+.2f")}).items():
         if name in groups and groups[name].fillna(0).any():
             ends = groups.reindex(columns=[name, f"{name}_low", f"{name}_high"]).to_numpy()
             columns[heading] = [_with_interval(value, low, high, style) for value, low, high in ends]
-    columns |= {heading: groups[name].map("{:.1%}".format) for name, heading in _BREACHES.items() if name in groups}
+    columns |= {label: groups[name].map("{:.1%}".format) for name, label in BREACH_LABELS.items() if name in groups}
     return Table(list(columns), [list(row) for row in zip(*columns.values(), strict=True)])
 
 
@@ -67,12 +78,12 @@ def _with_interval(value: float, low: float, high: float, style: str) -> str:
     return f"{value:{style}}" + (f" ({low:{style}} to {high:{style}})" if low < high else "")
 
 
-def draw_groups(groups: pd.DataFrame, label: str) -> bytes:
-    """Skill and breaches along the groups of `Scorecard.by`, which are steps or months."""
+def draw_groups(card: Scorecard, groups: pd.DataFrame, label: str) -> bytes:
+    """Skill and breaches along the groups of `card.by`, which are steps or months."""
     places, has_bands = np.arange(len(groups)), "below_05" in groups and "above_95" in groups
     with figure(height=2.9) as drawing:
         plots = drawing.subplots(1, 1 + has_bands, squeeze=False)[0]
-        _draw_skill(plots[0], groups)
+        _draw_skill(plots[0], card, groups)
         if has_bands:
             plots[1].axhline(0.05, color=INK, linewidth=0.8, linestyle="--")
             plots[1].plot(places, groups["below_05"], ".-", color=ACCENT, label="below")
@@ -88,14 +99,10 @@ def draw_groups(groups: pd.DataFrame, label: str) -> bytes:
         return png(drawing)
 
 
-def _draw_skill(axes: "Axes", groups: pd.DataFrame) -> None:
+def _draw_skill(axes: "Axes", card: Scorecard, groups: pd.DataFrame) -> None:
     axes.axhline(0, color=INK, linewidth=0.8, linestyle="--")
-    for name, colour, rival in (
-        ("skill", ACCENT, "a random walk"),
-        ("skill_volatility", MUTED, "the volatility model"),
-    ):
-        if name in groups:
-            axes.plot(groups[name].to_numpy(), ".-", color=colour, label=f"over {rival}")
-            ends = groups[f"{name}_low"], groups[f"{name}_high"]
-            axes.fill_between(np.arange(len(groups)), *ends, facecolor=colour, alpha=0.15)
+    for (baseline, name), colour in zip(card.skills.items(), (ACCENT, MUTED), strict=False):
+        axes.plot(groups[name].to_numpy(), ".-", color=colour, label=f"over {baseline_label(card.target, baseline)}")
+        ends = groups[f"{name}_low"], groups[f"{name}_high"]
+        axes.fill_between(np.arange(len(groups)), *ends, facecolor=colour, alpha=0.15)
     axes.set_title("Skill, higher is better")

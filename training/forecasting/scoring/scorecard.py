@@ -7,46 +7,48 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from stagetune.training.engine.randomness import Ids
-from stagetune.training.forecasting.data.series import Floats
-from stagetune.training.forecasting.model.quantiles import NORMAL_SCORES, QUANTILES, quantile_columns
-from stagetune.training.forecasting.scoring.metrics import BREACHES, correlations, hit_rate, row_scores
+from stagetune.training.forecasting.data.series import Floats, Rows
+from stagetune.training.forecasting.model.targets import CLOSE_TARGET, Target
+from stagetune.training.forecasting.scoring.formulas import BREACHES, correlations, hit_rate, row_scores
+from stagetune.training.forecasting.scoring.outcomes import column_of, quantile_columns_of, statistical_name
 from stagetune.training.pipeline.scores import Comparison
 from stagetune.training.pipeline.significance import FEWEST_BLOCKS, Blocks, compare_losses, interval
 
-BASELINES = ("baseline", "volatility")
-_PREFIXES = {"model": "close", "volatility": "volatility", "network": "network", "rival": "rival"}
 _LABELS = {"pinball": "Pinball loss", "mae": "The median's error"}
 _REGIMES = ("calm", "usual", "turbulent")
 
 
 class Scorecard:
-    """Of a table from `with_outcomes`, in which some row has an outcome. All scores are of returns since the origin.
+    """Of one target in a table from `with_outcomes`, in which some row has an outcome.
 
-    The contenders are `model` (the columns close_qNN, of which only close_q50 is needed), `baseline` (the random walk),
-    and `volatility`, `network` and `rival` where the table has columns named after them.
+    The contenders are those whose columns the table has: `model`, of which only the median is needed, the naive
+    `baseline`, the statistical model, the `network` alone, and an `other` model.
     """
 
-    def __init__(self, table: pd.DataFrame) -> None:
-        known = table["outcome"].notna() & table["close_q50"].notna()
+    def __init__(self, table: pd.DataFrame, target: Target = CLOSE_TARGET) -> None:
+        known = table[column_of(target, "outcome")].notna() & table[quantile_columns_of(target)[50]].notna()
         self.table = table = table if known.all() else table[known]
-        self._last, self._steps = table["last_close"].to_numpy(np.float64), table["step"].to_numpy(np.int64)
-        self._outcomes = self._returns("outcome")
+        self.target, self._steps = target, table["step"].to_numpy(np.int64)
+        self._outcomes = self._scored(column_of(target, "outcome"))
 
+        baselines = ("baseline", statistical_name(target))
         self.rows = {
             contender: dict(row_scores(quantiles, self._outcomes))
-            for contender in ("model", "baseline", "volatility", "network", "rival")
+            for contender in ("model", *baselines, "network", "other")
             if 50 in (quantiles := self._quantiles(contender))
         }
         """By contender and metric, a score for each row of `table`."""
 
+        self.skills = {name: f"skill_{name}".removesuffix("_baseline") for name in baselines if name in self.rows}
+        """The baselines that it has, and for each the column of `by` that holds the skill over it."""
+
         self.loss = "pinball" if "pinball" in self.rows["model"] else "mae"
         """The metric that comparisons use."""
 
-        origins, arrivals = (table[name].to_numpy("datetime64[us]") for name in ("origin", "timestamp"))
-        calendar = np.union1d(pd.unique(origins), pd.unique(arrivals))
+        origins, ends = (table[name].to_numpy("datetime64[us]") for name in ("origin", "timestamp"))
+        calendar = np.union1d(pd.unique(origins), pd.unique(ends))
         self._places = np.searchsorted(calendar, origins)
-        self._spans = np.searchsorted(calendar, arrivals) - self._places
+        self._spans = np.searchsorted(calendar, ends) - self._places
         self._forecast_of = pd.factorize(table["symbol"])[0] * len(calendar) + self._places
         self._all = np.arange(len(table))
         self.forecasts = len(pd.unique(self._forecast_of))
@@ -57,14 +59,14 @@ class Scorecard:
         """By contender."""
         return {
             contender: {name: float(values.mean()) for name, values in scores.items()}
-            | ({} if contender in BASELINES else self._direction(contender, self._all))
+            | ({} if contender in self.skills else self._direction(contender, self._all))
             for contender, scores in self.rows.items()
         }
 
     @cached_property
     def versus(self) -> dict[str, Comparison]:
         """The model against each baseline."""
-        return {rival: self.compare("model", rival) for rival in BASELINES if rival in self.rows}
+        return {baseline: self.compare("model", baseline) for baseline in self.skills}
 
     @cached_property
     def blocks(self) -> Blocks:
@@ -78,15 +80,15 @@ class Scorecard:
         return max(0.0, low), high
 
     def compare(self, ours: str, theirs: str) -> Comparison:
-        basis = f" on {self.forecasts:,} forecasts from {len(pd.unique(self._places)):,} dates"
+        sample = f" on {self.forecasts:,} forecasts from {len(pd.unique(self._places)):,} dates"
         losses = self.rows[ours][self.loss], self.rows[theirs][self.loss]
-        return compare_losses(*losses, self.blocks, _LABELS[self.loss], basis)
+        return compare_losses(*losses, self.blocks, _LABELS[self.loss], sample)
 
     def by(self, key: str) -> pd.DataFrame:
         """The model's scores for each month, volatility regime, or value of a column such as `symbol` or `step`.
 
-        `skill` is the share of the random walk's loss that the model saves, and `skill_volatility` that of the
-        volatility model's. `_low` and `_high` end their intervals, and are NaN where a group is too small for one.
+        A skill is the share of a baseline's loss that the model saves. `_low` and `_high` end its interval, and are NaN
+        where a group is too small for one.
         """
         groups = self._labels(key).to_frame("key").groupby("key", observed=True)
         places = groups.indices
@@ -103,21 +105,22 @@ class Scorecard:
             return pd.Series(pd.Categorical.from_codes((shares * len(_REGIMES)).astype(int), _REGIMES))
         return self.table[key]
 
-    def _group(self, rows: Ids) -> dict[str, Any]:
+    def _group(self, rows: Rows) -> dict[str, Any]:
         ours, blocks = self.rows["model"], self._blocks(rows)
         found: dict[str, Any] = {"forecasts": len(pd.unique(self._forecast_of[rows]))}
         found |= {name: ours[name][rows].mean() for name in (self.loss, "coverage_90", *BREACHES) if name in ours}
-        for rival, name in zip(BASELINES, ("skill", "skill_volatility"), strict=True):
-            if rival in self.rows:
-                versus = compare_losses(ours[self.loss][rows], self.rows[rival][self.loss][rows], blocks)
-                low, high = versus.interval or (math.nan, math.nan)
-                found |= {name: 0 - (versus.change or 0.0), f"{name}_low": 0 - high, f"{name}_high": 0 - low}
+        for baseline, name in self.skills.items():
+            versus = compare_losses(ours[self.loss][rows], self.rows[baseline][self.loss][rows], blocks)
+            low, high = versus.skill_interval or (math.nan, math.nan)
+            found |= {name: versus.skill, f"{name}_low": low, f"{name}_high": high}
         return found | self._direction("model", rows)
 
-    def _direction(self, contender: str, rows: Ids) -> dict[str, float]:
-        """At the furthest step. What cannot be computed is left out."""
+    def _direction(self, contender: str, rows: Rows) -> dict[str, float]:
+        """Of the close, at the furthest step. What cannot be computed is left out."""
+        if self.target is not CLOSE_TARGET:
+            return {}
         rows = self._furthest(rows)
-        forecasts, outcomes = self._returns(f"{_PREFIXES[contender]}_q50", rows), self._outcomes[rows]
+        forecasts, outcomes = self._scored(quantile_columns_of(self.target, contender)[50], rows), self._outcomes[rows]
         scores = {"hit_rate": hit_rate(forecasts, outcomes)} if outcomes.any() else {}
         if (by_date := correlations(forecasts, outcomes, self._places[rows])) is not None:
             scores |= by_date.mean().to_dict()
@@ -126,25 +129,21 @@ class Scorecard:
                 scores["rank_ic_low"], scores["rank_ic_high"] = interval(draws)
         return scores
 
-    def _furthest(self, rows: Ids) -> Ids:
-        furthest: Ids = rows[self._steps[rows] == self._steps[rows].max()]
+    def _furthest(self, rows: Rows) -> Rows:
+        furthest: Rows = rows[self._steps[rows] == self._steps[rows].max()]
         return furthest
 
-    def _reach(self, rows: Ids) -> int:
+    def _reach(self, rows: Rows) -> int:
         return math.ceil(float(np.median(self._spans[self._furthest(rows)])))
 
-    def _blocks(self, rows: Ids) -> Blocks:
+    def _blocks(self, rows: Rows) -> Blocks:
         return Blocks(self._places[rows], self._reach(rows))
 
-    def _returns(self, column: str, rows: Ids | None = None) -> Floats:
-        chosen = slice(None) if rows is None else rows
-        returns: Floats = self.table[column].to_numpy(np.float64)[chosen] / self._last[chosen] - 1
-        return returns
+    def _scored(self, column: str, rows: Rows | slice = slice(None)) -> Floats:
+        names = column, column_of(self.target, "reference")
+        return self.target.scored(*(self.table[name].to_numpy(np.float64)[rows] for name in names))
 
     def _quantiles(self, contender: str) -> dict[int, Floats]:
-        if contender == "baseline":
-            spread = self.table["trailing_volatility"].to_numpy() * np.sqrt(self._steps)
-            return {level: score * spread for level, score in zip(QUANTILES, NORMAL_SCORES, strict=True)}
-        columns = zip(QUANTILES, quantile_columns(_PREFIXES[contender]), strict=True)
+        columns = quantile_columns_of(self.target, contender).items()
         whole = [(level, name) for level, name in columns if name in self.table and self.table[name].notna().all()]
-        return {level: self._returns(name) for level, name in whole}
+        return {level: self._scored(name) for level, name in whole}

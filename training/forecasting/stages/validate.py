@@ -26,7 +26,7 @@ from stagetune.training.forecasting.model.quantiles import BANDS, quantile_colum
 from stagetune.training.forecasting.model.targets import CLOSE_TARGET
 from stagetune.training.forecasting.scoring.evaluation import Evaluation
 from stagetune.training.forecasting.scoring.fans import Fan
-from stagetune.training.forecasting.scoring.outcomes import with_outcomes
+from stagetune.training.forecasting.scoring.outcomes import with_baselines, with_outcomes
 from stagetune.training.forecasting.scoring.scorecard import Scorecard
 from stagetune.training.forecasting.scoring.verdict import network_verdict
 from stagetune.training.forecasting.stages.rolling import as_known, forecast_all
@@ -69,7 +69,8 @@ def validate(job: Job[ForecastConfig], world: World, split: Literal["test", "val
     if (fair != origins.later_than(network_saw)).any():
         del made["network"], made["raw"]
     made = {name: _rebased(forecast, origins.histories)[np.flatnonzero(fair)] for name, forecast in made.items()}
-    table = with_outcomes(_table(made), bars, index.lookbacks[-1], None)
+    lookback = index.lookbacks[-1]
+    table = with_baselines(with_outcomes(_table(made), bars, lookback), bars, lookback)
     evaluation = Evaluation(
         split=split,
         lineage=card.lineage,
@@ -140,9 +141,5 @@ def _held_out_losses(job: Job[ForecastConfig], world: World, network: Network, w
 
 def _fans(made: Forecast) -> list[Fan]:
     """Evenly spaced through the period, however well or badly they turned out."""
-    shown = made[np.linspace(0, len(made.histories) - 1, min(_FANS, len(made.histories))).astype(int)]
-    outcomes = shown.histories.outcomes(CLOSE_TARGET.values)
-    return [
-        Fan.of(history, shown.quantiles[CLOSE_TARGET][:, place], outcomes[place])
-        for place, history in enumerate(shown.histories)
-    ]
+    count = len(made.histories)
+    return Fan.of(made, np.linspace(0, count - 1, min(_FANS, count)).astype(int))

@@ -5,7 +5,7 @@ import numpy as np
 from stagetune.training.forecasting.data.series import Floats
 from stagetune.training.forecasting.model.blend import Blend
 from stagetune.training.forecasting.model.quantiles import BANDS, MEDIAN, QUANTILES, rounded
-from stagetune.training.forecasting.scoring.metrics import pinball
+from stagetune.training.forecasting.scoring.formulas import pinball
 from stagetune.training.pipeline.significance import Blocks
 
 _WEIGHTS = np.linspace(0, 1, 21)

@@ -1,5 +1,6 @@
 """The back-test: a strategy beside equal weight, on the same dates and at the same cost."""
 
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 import numpy as np
@@ -19,16 +20,16 @@ from stagetune.training.forecasting.commands.backtest.performance import (
 )
 from stagetune.training.forecasting.commands.backtest.portfolio import Portfolio
 from stagetune.training.forecasting.commands.backtest.schedule import Schedule, spacing_of
-from stagetune.training.forecasting.commands.score.breaks import refuse_jumps
-from stagetune.training.forecasting.commands.tables.bar_times import places_in, rows_by_symbol, times_of
-from stagetune.training.forecasting.data.bars import CachedBars
+from stagetune.training.forecasting.commands.tables.checks import refuse_jumps
+from stagetune.training.forecasting.data.bars import Bars
+from stagetune.training.forecasting.data.series import Series
 from stagetune.training.forecasting.data.times import format_time
 from stagetune.training.forecasting.reading.rules.not_bars import Mask
 from stagetune.training.forecasting.reading.summary import counted
 
 
 class Backtest:
-    def __init__(self, forecasts: pd.DataFrame, bars: CachedBars, options: Options) -> None:
+    def __init__(self, forecasts: pd.DataFrame, bars: Bars, options: Options) -> None:
         """`forecasts` are as `matched` gives them."""
         self.options = options
         self.left_out: list[str] = []
@@ -46,10 +47,10 @@ class Backtest:
         if (usable := self._usable(forecasts, bars)).empty:
             raise self._nothing_to_trade()
         self.scores = strategy.scores_of(usable, held)
-        if not (rows := dict(rows_by_symbol(self.scores, bars))):
+        if not (rows := dict(bars.rows_of(self.scores))):
             raise self._nothing_to_trade()
         origins = self.scores["origin"].to_numpy("datetime64[us]")
-        self.market = market = Market(bars, list(rows), origins[[own[0] for own in rows.values()]])
+        self.market = market = Market(list(rows), origins[[own[0] for own in rows.values()]])
         fresh = np.full(market.opens.shape, np.nan)
         for column, own in enumerate(rows.values()):
             sessions = market.sessions_of(column, origins[own])
@@ -69,7 +70,7 @@ class Backtest:
         self.portfolio = Portfolio(market, schedule.weights, self.end, options.borrow_bps)
         equal = {at: strategy.equal_weight(own) for at, own in schedule.signals.items()}
         self.benchmark = Portfolio(market, equal, self.end, options.borrow_bps)
-        self._refuse_jumps(bars, list(rows))
+        refuse_jumps(self._jumps_held_through(rows))
 
         self.net, self.benchmark_net = (each.net(options.cost_bps) for each in (self.portfolio, self.benchmark))
         self.ours, self.theirs = self._performance(self.portfolio), self._performance(self.benchmark)
@@ -114,16 +115,15 @@ class Backtest:
         """Indexed as Qlib indexes its predictions."""
         return self.scores.set_index(["origin", "symbol"]).rename_axis(["datetime", "instrument"])
 
-    def _usable(self, forecasts: pd.DataFrame, bars: CachedBars) -> pd.DataFrame:
+    def _usable(self, forecasts: pd.DataFrame, bars: Bars) -> pd.DataFrame:
         """An origin that is not a bar's own time could fall before the open of the very bar that it has seen."""
         has_bar, origins = np.zeros(len(forecasts), bool), forecasts["origin"].to_numpy("datetime64[us]")
-        for number, own in rows_by_symbol(forecasts, bars):
-            has_bar[own] = places_in(times_of(bars, number), origins[own]) >= 0
+        for series, own in bars.rows_of(forecasts):
+            has_bar[own] = series.rows_at(origins[own]) >= 0
+        is_seen = forecasts["seen"].to_numpy()
         reasons = {
             "their symbol has no bar at their origin": ~has_bar,
-            "their model, or one that it started from, had already seen the bars that followed": forecasts[
-                "seen"
-            ].to_numpy(),
+            "their model, or one that it started from, had already seen the bars that followed": is_seen,
         }
         for reason, rows in reasons.items():
             if rows.any():
@@ -139,16 +139,13 @@ class Backtest:
     def _warn_of(self, count: int, total: int, thing: str, reason: str) -> None:
         self.left_out.append(f"{count:,} of {counted(total, thing)} are left out: {reason}.")
 
-    def _refuse_jumps(self, bars: CachedBars, numbers: list[int]) -> None:
-        """Only those that either portfolio holds through."""
-        rows = []
-        for column, number in enumerate(numbers):
-            first, end = bars.offsets[number : number + 2]
-            own = bars.jumps[slice(*np.searchsorted(bars.jumps, [first, end]))]
-            before = self.market.sessions_before(column, own - first)
-            own, before = own[(before >= 0) & (before < self.end)], before[(before >= 0) & (before < self.end)]
-            rows.append(own[self.portfolio.holds[before, column] | self.benchmark.holds[before, column]])
-        refuse_jumps(np.concatenate(rows), bars)
+    def _jumps_held_through(self, panel: Iterable[Series]) -> Iterator[tuple[Series, int]]:
+        """By either portfolio."""
+        for column, series in enumerate(panel):
+            jumps = series.breaks.jumps
+            for row, before in zip(jumps, self.market.sessions_before(column, jumps), strict=True):
+                if 0 <= before < self.end and (self.portfolio.holds[before] | self.benchmark.holds[before])[column]:
+                    yield series, row
 
     def _performance(self, portfolio: Portfolio) -> Performance:
         own, per_year = self.pace_of(portfolio)

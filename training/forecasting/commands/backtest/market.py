@@ -11,13 +11,10 @@ from stagetune.training.forecasting.commands.backtest.quotes import quotes_of
 from stagetune.training.forecasting.commands.tables.bar_times import (
     bar_size,
     days_between_nights,
-    instants_of,
     is_intraday,
-    places_in,
-    times_of,
     trading_days,
 )
-from stagetune.training.forecasting.data.bars import CachedBars
+from stagetune.training.forecasting.data.series import Series, places_in
 from stagetune.training.forecasting.data.spacing import describe
 from stagetune.training.forecasting.data.splits import trading_calendar
 from stagetune.training.forecasting.data.times import DAY, Times
@@ -29,29 +26,27 @@ _LONGEST_CLOSURE = 12 * DAY  # the lunar new year, with two weekends
 class Market:
     """Arrays are [session, symbol], and start with the session of the first origin."""
 
-    def __init__(self, bars: CachedBars, numbers: Sequence[int], first_origins: Times) -> None:
-        self.symbols = [bars.symbols[number] for number in numbers]
-        self._stamps = [times_of(bars, number) for number in numbers]
+    def __init__(self, panel: Sequence[Series], first_origins: Times) -> None:
+        self.symbols = [series.symbol for series in panel]
+        self._stamps = [series.times for series in panel]
         self.bar_size = _common_size(self._stamps, self.symbols)
         self.longest_closure = np.timedelta64(max(_LONGEST_CLOSURE, 2 * self.bar_size), "us")
         """A symbol that has no bar for longer is halted."""
 
-        self._moments = _moments(bars, numbers, self.bar_size)
+        self._moments = _moments(panel, self.bar_size)
         firsts = zip(self._moments, self._stamps, first_origins, strict=True)
         start = min(own[np.searchsorted(stamps, origin)] for own, stamps, origin in firsts)
         quotes, self.history = [], []
         """Each symbol's sessions, also those before the first."""
 
-        for number, moments in zip(numbers, self._moments, strict=True):
-            first, end = bars.offsets[number : number + 2]
-            bad_prints = bars.bad_prints[slice(*np.searchsorted(bars.bad_prints, [first, end]))] - first
+        for series, moments in zip(panel, self._moments, strict=True):
             days = days_between_nights(moments) if is_intraday(self.bar_size) else np.arange(len(moments))
-            quotes.append(quotes_of(np.asarray(bars.values[first:end]), days, bad_prints))
+            quotes.append(quotes_of(series.values, days, series.breaks.bad_prints))
             self.history.append(moments[quotes[-1].is_real])
         self.moments = trading_calendar([own[own >= start] for own in self.history])
         """Of the sessions, in order: days, or instants."""
 
-        shape = len(self.moments), len(numbers)
+        shape = len(self.moments), len(panel)
         self.has_bar, self.locks = np.zeros(shape, bool), np.zeros(shape, np.int8)
         self.opens = np.full(shape, np.nan)
         """NaN where there is no price to trade at."""
@@ -106,17 +101,17 @@ def _common_size(series: Sequence[Times], symbols: Sequence[str]) -> int:
     return shortest
 
 
-def _moments(bars: CachedBars, numbers: Sequence[int], size: int) -> list[Times]:
+def _moments(panel: Sequence[Series], size: int) -> list[Times]:
     """The session of each bar of each symbol."""
     if size >= _MONTH:
-        return [times_of(bars, number).astype("M8[M]").astype("M8[us]") for number in numbers]
+        return [series.times.astype("M8[M]").astype("M8[us]") for series in panel]
     if size >= _WEEK:
-        days = [times_of(bars, number).view(np.int64) // DAY for number in numbers]
+        days = [series.times.view(np.int64) // DAY for series in panel]
         return [((own - (own + 3) % 7) * DAY).view("M8[us]") for own in days]
-    instants = [instants_of(bars, number) for number in numbers]
+    instants = [series.instants for series in panel]
     if not is_intraday(size):
         return [(days * DAY).view("M8[us]") for days in trading_days(instants)]
-    examples = {bars.clocks[number] is None: bars.symbols[number] for number in numbers}
+    examples = {series.clock is None: series.symbol for series in panel}
     if len(examples) > 1:
         raise InputError(
             f"the bars of {examples[False]} have a time zone and those of {examples[True]} have none, so they could be"

@@ -12,7 +12,7 @@ from stagetune.training.forecasting.data.series import Floats
 from stagetune.training.forecasting.data.splits import trading_calendar
 from stagetune.training.forecasting.data.times import DAY, Times
 from stagetune.training.forecasting.reading.rules.not_bars import Mask
-from stagetune.training.pipeline.significance import FEWEST_BLOCKS, Blocks
+from stagetune.training.pipeline.significance import FEWEST_BLOCKS, Blocks, chance_ahead
 
 MOST_COST_BPS = 1000
 _ENOUGH_TO_COUNT = np.timedelta64(28, "D")
@@ -80,7 +80,7 @@ def chance_of_edge(ours: Floats, theirs: Floats, reach: int) -> float | None:
     if (blocks := _blocks(len(leads), reach)) is None:
         return None
     draws = blocks.ratios(np.where(np.abs(leads) > _ROUNDING, leads, 0), np.ones(len(leads)))
-    return float(np.mean(draws > 0) + np.mean(draws == 0) / 2)
+    return chance_ahead(draws)
 
 
 def break_even_bps(ours: Portfolio, theirs: Portfolio) -> float | None:

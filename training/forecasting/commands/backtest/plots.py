@@ -16,14 +16,14 @@ if TYPE_CHECKING:
 _WIDTH = 4.2  # of one plot in inches, so that it fits a phone
 
 
-def draw_equity(test: Backtest, rival: str) -> bytes:
+def draw_equity(test: Backtest, benchmark: str) -> bytes:
     cost_bps = test.options.cost_bps
     costs = np.linspace(0, min(MOST_COST_BPS, max(20, 2 * cost_bps, 1.5 * (test.break_even_bps or 0))), 30)
     with figure(2 * _WIDTH) as drawing:
         curve, by_cost = drawing.subplots(1, 2)
         curve.plot(test.times, test.portfolio.gross - 1, color=MUTED, label="before costs")
         curve.plot(test.times, test.net - 1, color=ACCENT, label="after costs")
-        curve.plot(test.times, test.benchmark_net - 1, color=SECOND, label=f"{rival}, after costs")
+        curve.plot(test.times, test.benchmark_net - 1, color=SECOND, label=f"{benchmark}, after costs")
         _over_time(curve, "Return since the start")
         for portfolio, colour in ((test.portfolio, ACCENT), (test.benchmark, SECOND)):
             by_cost.plot(costs, [portfolio.net(cost)[-1] - 1 for cost in costs], color=colour)
@@ -34,9 +34,9 @@ def draw_equity(test: Backtest, rival: str) -> bytes:
         return png(drawing)
 
 
-def draw_risk(test: Backtest, rival: str, window: int | None) -> bytes:
+def draw_risk(test: Backtest, benchmark: str, window: int | None) -> bytes:
     """The drawdowns, and the Sharpe ratio of the last `window` sessions."""
-    curves = (("strategy", test.net, ACCENT), (rival, test.benchmark_net, SECOND))
+    curves = (("strategy", test.net, ACCENT), (benchmark, test.benchmark_net, SECOND))
     with figure(_WIDTH * (2 if window else 1), 2.9) as drawing:
         falls, *rolling = drawing.subplots(1, 2 if window else 1, squeeze=False)[0]
         falls.fill_between(test.times, -drawdown(test.net), color=ACCENT, alpha=0.15, linewidth=0)

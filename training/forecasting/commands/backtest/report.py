@@ -16,7 +16,7 @@ from stagetune.training.forecasting.reading.summary import counted
 from stagetune.training.pipeline.panel import Panel, Table
 from stagetune.training.pipeline.scores import Comparison
 from stagetune.training.pipeline.significance import FEWEST_BLOCKS
-from stagetune.training.pipeline.wording import Callout
+from stagetune.training.pipeline.wording import Callout, callout
 from stagetune.training.report.layout import Page
 
 LEFT_OUT = (
@@ -32,16 +32,15 @@ _MEANINGS = {
     "Sharpe ratio": "a year, after costs, with no interest taken off",
     "Its 95% interval": "from resampling blocks of at least one holding period",
 }
-_PHRASES = {"better": "beats", "worse": "loses to", "unclear": "cannot be told apart from"}
 _SHORTEST_WINDOW = 10
 
 
 def backtest_page(name: str, test: Backtest, settings: Mapping[str, Any], files: Mapping[str, str]) -> Page:
     """`settings` has the `table` that was traded."""
-    rival = "buying and holding" if test.rule.top is None else "equal weight"
+    benchmark = "buying and holding" if test.rule.top is None else "equal weight"
     ours, theirs = _figures(test.ours), _figures(test.theirs)
-    table = Table(["", "Strategy", rival.capitalize()], [[label, ours[label], theirs[label]] for label in ours])
-    callouts = [_verdict(test, rival, test.chance_of_edge, test.theirs.net_return), _break_even(test, rival)]
+    table = Table(["", "Strategy", benchmark.capitalize()], [[label, ours[label], theirs[label]] for label in ours])
+    callouts = [_verdict(test, benchmark, test.chance_of_edge, test.theirs.net_return), _break_even(test, benchmark)]
     if test.rule.bottom:  # with no stake in the market, it is ahead of equal weight whenever that falls
         callouts.append(_verdict(test, "cash", test.chance_of_profit, 0))
     same = f"Both trade at the same opens and pay the same {test.options.cost_bps:g} bps."
@@ -52,9 +51,9 @@ def backtest_page(name: str, test: Backtest, settings: Mapping[str, Any], files:
         warnings=caveats(test),
         facts=_facts(test, settings["table"]),
         panels=[
-            Panel("Result", same, table, None, _MEANINGS),
-            Panel("Equity and costs", png=draw_equity(test, rival)),
-            _risk(test, rival),
+            Panel("Result", same, table, meanings=_MEANINGS, gist=True),
+            Panel("Equity and costs", png=draw_equity(test, benchmark)),
+            _risk(test, benchmark),
             _months(test),
             *_quantiles(test),
             Panel("What this is not", LEFT_OUT),
@@ -96,29 +95,30 @@ def _figures(result: Performance) -> dict[str, str]:
     }
 
 
-def _verdict(test: Backtest, rival: str, chance: float | None, theirs: float) -> Callout:
-    made = f"It made {test.ours.net_return:.1%}, and {rival} {theirs:.1%}."
+def _verdict(test: Backtest, benchmark: str, chance: float | None, theirs: float) -> Callout:
+    made = f"It made {test.ours.net_return:.1%}, and {benchmark} {theirs:.1%}."
     if test.portfolio.ruin is not None:
         return Callout("worse", "The strategy lost everything.", made)
     if theirs <= -1:
-        return Callout("unclear", f"The strategy cannot be tested against {rival}, which lost everything.", made)
+        return Callout("unclear", f"The strategy cannot be tested against {benchmark}, which lost everything.", made)
     if chance is None:
         why = f"A test needs {FEWEST_BLOCKS} holding periods."
-        return Callout("unclear", f"The period is too short to test the strategy against {rival}.", f"{made} {why}")
-    verdict = Comparison(probability=chance, detail="").verdict
-    ahead = f"It is ahead in {chance:.0%} of resampled histories."
-    return Callout(verdict, f"After costs, the strategy {_PHRASES[verdict]} {rival}.", f"{made} {ahead}")
+        return Callout("unclear", f"The period is too short to test the strategy against {benchmark}.", f"{made} {why}")
+    detail = f"{made} It is ahead in {chance:.0%} of resampled histories."
+    return callout(Comparison(probability=chance, detail=detail), "After costs, the strategy", benchmark)
 
 
-def _break_even(test: Backtest, rival: str) -> Callout:
+def _break_even(test: Backtest, benchmark: str) -> Callout:
     if test.break_even_bps is None:
-        return Callout("decision", f"No cost up to {MOST_COST_BPS:,} basis points would put it behind {rival}.")
+        return Callout("decision", f"No cost up to {MOST_COST_BPS:,} basis points would put it behind {benchmark}.")
     if test.break_even_bps == 0:
-        return Callout("decision", f"It has no edge over {rival} even before trading costs.")
-    return Callout("decision", f"Its edge over {rival} is gone at a cost of {test.break_even_bps:.3g} basis points.")
+        return Callout("decision", f"It has no edge over {benchmark} even before trading costs.")
+    return Callout(
+        "decision", f"Its edge over {benchmark} is gone at a cost of {test.break_even_bps:.3g} basis points."
+    )
 
 
-def _risk(test: Backtest, rival: str) -> Panel:
+def _risk(test: Backtest, benchmark: str) -> Panel:
     own, per_year = test.pace_of(test.benchmark)
     window = min(int(own.sum()) // 4, max(_SHORTEST_WINDOW, round(per_year / 2)))
     rows = [
@@ -134,7 +134,7 @@ def _risk(test: Backtest, rival: str) -> Panel:
         "Drawdowns and the rolling Sharpe ratio" if window >= _SHORTEST_WINDOW else "Drawdowns",
         "After costs." + " The table has the strategy's deepest falls." * bool(rows),
         Table(["Peak", "Fall", "Trough", "Recovered"], rows) if rows else None,
-        draw_risk(test, rival, window if window >= _SHORTEST_WINDOW else None),
+        draw_risk(test, benchmark, window if window >= _SHORTEST_WINDOW else None),
         meanings={},
     )
 

@@ -1,21 +1,95 @@
-"""Forecasts that earlier releases recorded, read by today's rules."""
+"""Forecast tables out of the ledger. What earlier releases recorded gets today's shape here, and nowhere else.
+
+One forecast stands for each symbol and origin: the first of the highest `revision`.
+"""
+
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 
-from stagetune.training.forecasting.commands.ledger.recording import PAIR, standing
-from stagetune.training.forecasting.commands.tables.bar_times import places_in, rows_by_symbol, times_of
-from stagetune.training.forecasting.config import forecast_config
-from stagetune.training.forecasting.data.bars import CachedBars
-from stagetune.training.forecasting.data.series import CLOSE
-from stagetune.training.pipeline.plan import Plan
+from stagetune.training.forecasting.commands.ledger.snapshots import SAME, SNAPSHOT
+from stagetune.training.forecasting.commands.tables import PAIR, SEEN
+from stagetune.training.forecasting.config import ForecastConfig
+from stagetune.training.forecasting.data.bars import Bars
 from stagetune.training.registry.registry import Registry
+from stagetune.training.store.ledger import Entry, Ledger
 from stagetune.training.store.migration import cutoff_of
 
+BOOKKEEPING = [SNAPSHOT, "revision", "entry", "seen", "provisional"]
+"""The columns that a recorded table has and a forecast file has not.
+
+A `provisional` forecast is not known to be the served one, so it gives way to any that is.
+"""
+
+_UNCHECKED = -1  # the revision of what `predict --record` kept before it took only the served forecast
 _DAY, _SHORTEST_DAY = np.timedelta64(24, "h"), np.timedelta64(23, "h")
 
 
-def on_trading_dates(table: pd.DataFrame, bars: CachedBars) -> pd.DataFrame:
+def track_record(config: ForecastConfig, ledger: Ledger, entries: Sequence[Entry], bars: Bars) -> pd.DataFrame:
+    """What was `recorded`, ready to be scored against these bars."""
+    if (table := recorded(ledger, entries)).empty:
+        return table
+    return _with_cutoffs(_on_trading_dates(table, bars), config, ledger, entries)
+
+
+def recorded(ledger: Ledger, entries: Sequence[Entry]) -> pd.DataFrame:
+    """The rows that stand."""
+    return standing(all_rows(ledger, entries)).drop(columns="scheduled")
+
+
+def standing(rows: pd.DataFrame) -> pd.DataFrame:
+    rows = rows[rows["revision"] == rows.groupby(PAIR)["revision"].transform("max")]
+    return rows[rows["entry"] == rows.groupby(PAIR)["entry"].transform("min")]
+
+
+def all_rows(ledger: Ledger, entries: Sequence[Entry]) -> pd.DataFrame:
+    """Also those that do not stand. `entry` is each one's place among these, and `seen` is as `read_tables` has it."""
+    parts = []
+    for place, entry in enumerate(entries):
+        if (content := ledger.table(entry)) and (part := pq.read_table(pa.BufferReader(content), use_threads=False)):
+            added = {"entry": place, "scheduled": entry.scheduled}
+            defaults = {"revision": 0 if entry.scheduled else _UNCHECKED, SNAPSHOT: pa.scalar(None, pa.binary())}
+            for name, value in (defaults | added).items():
+                part = part if name in part.column_names else part.append_column(name, pa.repeat(value, len(part)))
+            parts.append(part)
+    if not parts:
+        kinds = {"origin": "datetime64[us]", "last_close": float, "revision": int, "entry": int}
+        empty = pd.DataFrame(columns=[*PAIR, "step", "timestamp", "last_close", "scheduled", *BOOKKEEPING])
+        return empty.astype(kinds | {"scheduled": bool, "provisional": bool})
+    table: pd.DataFrame = pa.concat_tables(parts, promote_options="permissive").to_pandas()
+    return table.assign(seen=table["flags"].str.contains(SEEN), provisional=table["revision"] == _UNCHECKED)
+
+
+def all_rows_for(ledger: Ledger, entries: Sequence[Entry], pairs: pd.DataFrame) -> pd.DataFrame:
+    """Those of these symbols and origins. Entries of other periods are not read."""
+    origins = pairs["origin"].drop_duplicates().sort_values().to_numpy("datetime64[us]")
+
+    def has_some(entry: Entry) -> bool:
+        first, last = np.datetime64(entry.first), np.datetime64(entry.last)
+        return bool(origins.searchsorted(first) < origins.searchsorted(last, "right"))
+
+    table = all_rows(ledger, list(filter(has_some, entries)))
+    return table[is_among(table, pairs)]
+
+
+def with_recorded_snapshots(table: pd.DataFrame, ledger: Ledger) -> pd.DataFrame:
+    """For forecasts read from files: those that were also recorded get their snapshots."""
+    firsts = table[table["step"] == 1]
+    rows = all_rows_for(ledger, ledger.entries(), firsts).dropna(subset=SNAPSHOT)
+    both = firsts[[*PAIR, "last_close"]].reset_index().merge(rows[[*PAIR, "last_close", SNAPSHOT]], on=PAIR)
+    both = both[np.isclose(both["last_close_x"], both["last_close_y"], rtol=SAME, atol=0)]
+    return table.assign(**{SNAPSHOT: both.groupby("index")[SNAPSHOT].last()}) if len(both) else table
+
+
+def is_among(table: pd.DataFrame, others: pd.DataFrame) -> "pd.Series[bool]":
+    """For each row, whether the other table has its symbol and origin."""
+    return pd.Series(pd.MultiIndex.from_frame(table[PAIR]).isin(pd.MultiIndex.from_frame(others[PAIR])), table.index)
+
+
+def _on_trading_dates(table: pd.DataFrame, bars: Bars) -> pd.DataFrame:
     """Moves origins that are stamped on the evening before a daily bar's date, as those bars once were."""
     origins = table["origin"].to_numpy("datetime64[us]")
     dates = table["origin"].add(pd.Timedelta(hours=12)).dt.floor("D").to_numpy("datetime64[us]")
@@ -24,27 +98,29 @@ def on_trading_dates(table: pd.DataFrame, bars: CachedBars) -> pd.DataFrame:
     first_steps = table.groupby(PAIR)["timestamp"].transform("min").to_numpy("datetime64[us]")
     may_move, moves = (dates > origins) & (first_steps - origins >= _SHORTEST_DAY), np.zeros(len(table), bool)
     lasts = table["last_close"].to_numpy()
-    for number, own in rows_by_symbol(table, bars):
-        times = times_of(bars, number)
+    for series, own in bars.rows_of(table):
         own = own[may_move[own]]
         # Stamps at the close, in files that have since lost their times, belong to the date that they have.
-        closes = np.append(bars.values[bars.offsets[number] : bars.offsets[number + 1], CLOSE], np.nan)
         before, after = (
-            np.isclose(closes[places_in(times, days)], lasts[own]) for days in (dates[own] - _DAY, dates[own])
+            np.isclose(series.closes_at(series.rows_at(days)), lasts[own]) for days in (dates[own] - _DAY, dates[own])
         )
-        moves[own] = (times == times.astype("datetime64[D]")).all() and after.sum() >= before.sum()
+        moves[own] = (series.times == series.times.astype("datetime64[D]")).all() and after.sum() >= before.sum()
     shift = np.where(moves, dates - origins, np.timedelta64(0, "us"))
     return standing(table.assign(origin=origins + shift, timestamp=table["timestamp"] + shift))
 
 
-def with_cutoffs(table: pd.DataFrame, plan: Plan) -> pd.DataFrame:
+def _with_cutoffs(
+    table: pd.DataFrame, config: ForecastConfig, ledger: Ledger, entries: Sequence[Entry]
+) -> pd.DataFrame:
     """Sets `seen` before a published model's cutoff. It goes by a version's settings, which outlive its files."""
-    versions = Registry(plan.store.storage, plan.config.name).state().versions
-    predictor, seen = forecast_config(plan.config).predictor, table["seen"].copy()
-    is_old = table.groupby("entry")["basis"].transform("count") == 0
-    for number in table.loc[is_old, "version"].unique():
+    if not (is_old := table.groupby("entry")[SNAPSHOT].transform("count") == 0).any():
+        return table
+    versions = Registry(ledger.storage, config.name).state().versions
+    predictor, seen = config.predictor, table["seen"].copy()
+    made_by = np.array([entry.version for entry in entries])[table["entry"]]
+    for number in np.unique(made_by[is_old]).tolist():
         if number in versions and (cutoff := cutoff_of(versions[number].config)):
             if predictor.cutoff and predictor.init == versions[number].config["predictor"]["init"]:
                 cutoff = predictor.cutoff
-            seen |= is_old & (table["version"] == number) & (table["origin"].dt.normalize() <= pd.Timestamp(cutoff))
+            seen |= is_old & (made_by == number) & (table["origin"].dt.normalize() <= pd.Timestamp(cutoff))
     return table.assign(seen=seen)

@@ -1,41 +1,49 @@
-"""What a forecast was made from: its last few bars. Set against today's, they tell a correction from a restatement.
+"""A forecast's snapshot is its last few bars. Set against today's, they tell a correction from a restatement.
 
 A split or a dividend restates every earlier bar by one factor, and changes no forecast of returns. A correction changes
 some bars and leaves the others.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from stagetune.training.forecasting.data.bars import VALUE
-from stagetune.training.forecasting.data.series import CLOSE, Floats
+from stagetune.training.forecasting.data.series import CLOSE, VOLUME, Floats, Rows, Series
 
-BASIS_BARS = 8
+SNAPSHOT = "basis"  # the column that keeps them
 SAME = 1e-5  # a vendor's adjusted prices differ in the last digits from one download to the next
 ROUNDING = 0.01  # restated prices are rounded again, often to cents
 _LARGEST_DIVIDEND = 0.1
-_COLUMNS = CLOSE + 2  # the prices and the volume; an amount is often worked out from them
+_BARS = 8
+_COLUMNS = VOLUME + 1  # the prices and the volume; an amount is often worked out from them
 
 
-def basis_at(values: Floats, rows: NDArray[np.int64], firsts: NDArray[np.int64]) -> Floats:
-    """[origin, bar, column] for origins at these `rows`, whose symbols start at `firsts`. NaN before a symbol does."""
-    window = rows[:, None] + np.arange(1 - BASIS_BARS, 1)
-    return np.where((window >= firsts[:, None])[..., None], values[window.clip(0), :_COLUMNS], np.nan)
+def snapshots_at(series: Series, origins: Rows) -> Floats:
+    """[origin, bar, column]. NaN before the series starts."""
+    window = origins[:, None] + np.arange(1 - _BARS, 1)
+    return np.where((window >= 0)[..., None], series.values[window.clip(0), :_COLUMNS], np.nan)
 
 
-def ends_of(symbols: Sequence[str], offsets: NDArray[np.int64], times: np.ndarray, values: Floats) -> pd.DataFrame:
-    """For bars laid out like `Bars`: the `origin`, `last_close` and `basis` of each symbol's next forecast."""
-    lasts = offsets[1:] - 1
-    basis = [own.astype(VALUE).tobytes() for own in basis_at(values, lasts, offsets[:-1])]
-    ends = pd.DataFrame({"symbol": symbols, "origin": times[lasts], "last_close": values[lasts, CLOSE], "basis": basis})
-    return ends[np.diff(offsets) > 1]  # a forecast needs two bars
+def ends_of(series: Iterable[Series]) -> pd.DataFrame:
+    """The `origin`, `last_close` and snapshot of each symbol's next forecast, which needs two bars."""
+    rows = [
+        (own.symbol, own.end, own.close[-1], snapshots_at(own, np.array([len(own) - 1])).astype(VALUE).tobytes())
+        for own in series
+        if len(own) > 1
+    ]
+    return pd.DataFrame(rows, columns=["symbol", "origin", "last_close", SNAPSHOT]).astype({"origin": "datetime64[us]"})
+
+
+def with_snapshots(table: pd.DataFrame, ends: pd.DataFrame) -> pd.DataFrame:
+    """From `ends_of`. Each is kept on the first step of its forecast."""
+    return table.merge(ends[["symbol", SNAPSHOT]].assign(step=1), "left", on=["symbol", "step"])
 
 
 def unpacked(cells: "pd.Series[bytes]") -> Floats:
-    return np.frombuffer(b"".join(cells), VALUE).reshape(len(cells), BASIS_BARS, _COLUMNS)
+    return np.frombuffer(b"".join(cells), VALUE).reshape(len(cells), _BARS, _COLUMNS)
 
 
 def has_changed(then: Floats, now: Floats) -> NDArray[np.bool_]:

@@ -4,32 +4,31 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
-import numpy as np
 import pandas as pd
 
 from stagetune.training.forecasting.commands.current import current_bars
-from stagetune.training.forecasting.commands.ledger.loading import on_trading_dates, with_cutoffs
-from stagetune.training.forecasting.commands.ledger.recording import PAIR, recorded
-from stagetune.training.forecasting.commands.score.drift import broken_promises
-from stagetune.training.forecasting.commands.score.report import score_arrivals
-from stagetune.training.forecasting.commands.score.status import Arrivals, newest_times
+from stagetune.training.forecasting.commands.ledger.loading import track_record
+from stagetune.training.forecasting.commands.score.drift import drift_warnings
+from stagetune.training.forecasting.commands.score.report import score_page
+from stagetune.training.forecasting.commands.score.result import Result
+from stagetune.training.forecasting.commands.score.status import Statuses
+from stagetune.training.forecasting.commands.tables import PAIR
 from stagetune.training.forecasting.config import ForecastConfig
-from stagetune.training.forecasting.data.bars import CachedBars
-from stagetune.training.forecasting.data.series import CLOSE
+from stagetune.training.forecasting.data.bars import Bars
 from stagetune.training.forecasting.data.times import format_time
-from stagetune.training.forecasting.model.quantiles import QUANTILES
+from stagetune.training.forecasting.model.targets import CLOSE_TARGET
 from stagetune.training.forecasting.scoring.fans import Fan, draw_fans
+from stagetune.training.forecasting.scoring.outcomes import quantile_columns_of, targets_in
 from stagetune.training.pipeline.panel import Panel, Table
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.report.layout import Page
 from stagetune.training.store.ledger import Ledger
 
 _MOST_FANS = 6
-_HISTORY = 30
 
 
 @dataclass(frozen=True)
-class Outlook:
+class RecordedForecasts:
     forecast: Panel | None = None
     symbols: Table | None = None
     record: Page | None = None
@@ -37,55 +36,42 @@ class Outlook:
     problems: Sequence[str] = ()
 
 
-def outlook_of(plan: Plan, config: ForecastConfig, ledger: Ledger) -> Outlook:
+def recorded_forecasts(plan: Plan, config: ForecastConfig, ledger: Ledger) -> RecordedForecasts:
     """Writes only to the plan's cache."""
-    table = recorded(ledger, ledger.entries())
-    if table.empty:
-        return Outlook(problems=ledger.problems)
     with current_bars(plan) as bars:
-        table = with_cutoffs(on_trading_dates(table, bars), plan)
-        arrivals = Arrivals(table, bars, config.data.lookbacks[-1])
-        page = score_arrivals(arrivals).page
-        warnings = [*page.warnings, *broken_promises(ledger, bars, config.data)]
-        newest = _newest(table, arrivals)
-        fans, newest_bar = list(islice(_fans(newest, bars), _MOST_FANS)), format_time(newest_times(bars)[-1].item())
-    title, subtitle = (
-        f"{config.name}: how the forecasts did",
-        "The recorded forecasts, against today's bars",
-    )
-    record = replace(page, title=title, subtitle=subtitle, warnings=warnings)
+        if (table := track_record(config, ledger, ledger.entries(), bars)).empty:
+            return RecordedForecasts(problems=ledger.problems)
+        statuses = Statuses(table, bars, config.data.lookbacks[-1])
+        page = score_page(config.name, Result(statuses))
+        warnings = [*page.warnings, *drift_warnings(config, ledger, bars)]
+        newest = _newest(table, statuses)
+        fans, newest_bar = list(islice(_fans(newest, bars), _MOST_FANS)), format_time(bars.newest.end)
+    record = replace(page, subtitle="The recorded forecasts, against today's bars", warnings=warnings)
     if newest.empty:
-        return Outlook(record=record, newest_bar=newest_bar)
-    first, count = newest.iloc[0], newest["symbol"].nunique()
+        return RecordedForecasts(record=record, newest_bar=newest_bar)
+    first, count, shown = newest.iloc[0], newest["symbol"].nunique(), len({fan.symbol for fan in fans})
     text = f"Made by version {first['version']}, from the bar of {format_time(first['origin'].to_pydatetime())}."
-    text += f" These are {len(fans)} of {count:,} symbols." if 0 < len(fans) < count else ""
+    text += f" These are {shown} of {count:,} symbols." if 0 < shown < count else ""
     forecast = Panel("The live forecast", text, png=draw_fans(fans) if fans else None)
-    return Outlook(forecast, _horizon_table(newest), record, newest_bar)
+    return RecordedForecasts(forecast, _horizon_table(newest), record, newest_bar)
 
 
-def _newest(table: pd.DataFrame, arrivals: Arrivals) -> pd.DataFrame:
-    """The rows of each symbol's last forecast, with its `correction`."""
-    forecasts = arrivals.forecasts[~arrivals.forecasts["other_size"]].drop_duplicates("symbol", keep="last")
-    newest = table.merge(forecasts[[*PAIR, "correction"]], on=PAIR)
+def _newest(table: pd.DataFrame, statuses: Statuses) -> pd.DataFrame:
+    """The rows of each symbol's last forecast, with its origin's `row` and `close`, and its `correction`."""
+    forecasts = statuses.forecasts[~statuses.forecasts["other_size"]].drop_duplicates("symbol", keep="last")
+    known = forecasts[[*PAIR, "row", "close", "correction"]]
+    newest = table.drop(columns="close", errors="ignore").merge(known, on=PAIR)
     return newest.sort_values(["origin", "symbol", "step"], ascending=[False, True, True])
 
 
-def _fans(newest: pd.DataFrame, bars: CachedBars) -> Iterator[Fan]:
+def _fans(newest: pd.DataFrame, bars: Bars) -> Iterator[Fan]:
     """With the bars that have arrived since, and on the forecast's scale, should prices have been adjusted."""
-    numbers = {symbol: number for number, symbol in enumerate(bars.symbols)}
-    for symbol, rows in newest[newest["symbol"].isin(numbers)].groupby("symbol", sort=False):
-        own, origin = slice(*bars.offsets[numbers[symbol] :][:2]), rows["origin"].iloc[0]
-        closes, found = bars.values[own, CLOSE], np.flatnonzero(bars.times[own] == origin.to_datetime64())
-        if len(found) and closes[found[0]] > 0:
-            then = rows["last_close"].iloc[0] * rows["correction"].iloc[0]
-            end, closes = found[0] + 1, closes * (then / closes[found[0]])
-            yield Fan(
-                symbol=symbol,
-                origin=origin.to_pydatetime(),
-                closes=closes[:end][-max(_HISTORY, 3 * len(rows)) :].tolist(),
-                quantiles=[rows[f"close_q{level:02d}"].tolist() for level in QUANTILES],
-                outcome=closes[end : end + len(rows)].tolist(),
-            )
+    for symbol, rows in newest[newest["close"] > 0].groupby("symbol", sort=False):
+        first = rows.iloc[0]
+        for target in targets_in(rows.dropna(axis=1)):
+            quantiles = {level: rows[name].to_numpy() for level, name in quantile_columns_of(target).items()}
+            scale = first["last_close"] * first["correction"] / first["close"] if target is CLOSE_TARGET else 1
+            yield Fan.at(bars[symbol], first["row"], target, quantiles, scale)
 
 
 def _horizon_table(newest: pd.DataFrame) -> Table:

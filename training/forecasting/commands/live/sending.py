@@ -8,20 +8,13 @@ from pathlib import Path
 import pandas as pd
 
 from stagetune.training.forecasting.commands.current import current_bars, last_times
-from stagetune.training.forecasting.commands.ledger.recording import (
-    BOOKKEEPING,
-    all_rows_for,
-    is_among,
-    last_sent,
-    record,
-    unsent,
-    with_basis,
-)
-from stagetune.training.forecasting.commands.ledger.served import refuse_other_size, served_model
-from stagetune.training.forecasting.commands.ledger.snapshots import ends_of
+from stagetune.training.forecasting.commands.ledger.loading import BOOKKEEPING, all_rows_for, is_among
+from stagetune.training.forecasting.commands.ledger.recorder import refuse_other_size, served_model
+from stagetune.training.forecasting.commands.ledger.recording import last_sent, record, unsent
+from stagetune.training.forecasting.commands.ledger.snapshots import ends_of, with_snapshots
 from stagetune.training.forecasting.commands.options import Options
 from stagetune.training.forecasting.config import ForecastConfig, forecast_config
-from stagetune.training.forecasting.data.bars import Bars, CachedBars
+from stagetune.training.forecasting.data.bars import Bars
 from stagetune.training.forecasting.folder import load_card
 from stagetune.training.forecasting.reading.results import protect_prices
 from stagetune.training.pipeline.plan import Plan
@@ -38,9 +31,9 @@ class Sent:
     file: Path | None
 
 
-def send_forecast(plan: Plan, bars: CachedBars, ledger: Ledger, warn: Callable[[str], None]) -> Sent | None:
+def send_forecast(plan: Plan, bars: Bars, ledger: Ledger, warn: Callable[[str], None]) -> Sent | None:
     """None if no symbol has a new or corrected bar. The record comes last, so after a kill a tick does it all again."""
-    config, ends = forecast_config(plan.config), ends_of(bars.symbols, bars.offsets, bars.times, bars.values)
+    config, ends = forecast_config(plan.config), ends_of(bars)
     earlier = all_rows_for(ledger, ledger.entries(), ends)
     if (new := ends[unsent(ends, earlier)]).empty:
         return None
@@ -68,7 +61,7 @@ def send_forecast(plan: Plan, bars: CachedBars, ledger: Ledger, warn: Callable[[
     if file:  # with the symbols whose newest bar came in time for an earlier tick, as they were sent then
         whole = pd.concat([part for part in (sent[~is_again].drop(columns=BOOKKEEPING), table) if len(part)])
         write_table(file, whole.sort_values("symbol", kind="stable"))
-    count = record(ledger, with_basis(table, new), model.version, scheduled=True, newest=newest)
+    count = record(ledger, with_snapshots(table, new), model.version, scheduled=True, newest=newest)
     return Sent(count, model.version.number, file)
 
 

@@ -11,10 +11,9 @@ from stagetune.training.base.redaction import redact
 from stagetune.training.engine.memory import keeping_freed_memory
 from stagetune.training.files.output import check_format, writing
 from stagetune.training.files.spreadsheet import as_text
-from stagetune.training.forecasting.commands.ledger.recorder import Recorder
-from stagetune.training.forecasting.commands.ledger.served import refuse_other_options
+from stagetune.training.forecasting.commands.ledger.recorder import Recorder, refuse_other_options
 from stagetune.training.forecasting.commands.options import Options
-from stagetune.training.forecasting.commands.predict.loaded import QUANTILE_COLUMNS, ForecastModel, Prediction
+from stagetune.training.forecasting.commands.predict.loaded import ForecastModel
 from stagetune.training.forecasting.config import ForecastConfig
 from stagetune.training.forecasting.reading.given_times import times_in_file
 from stagetune.training.forecasting.reading.read import load_bars
@@ -62,14 +61,16 @@ def predict(model: Path, request: PredictRequest, plan: Plan | None) -> None:
             request.tell(line)
     if made.paths is not None:
         write_table(save_paths, made.paths)
+    histories = made.forecast.histories
     if plot:
+        fans = Fan.of(made.forecast, range(min(MOST_FANS, len(histories))))
         with writing(plot) as output:
-            output.write(draw_fans(_fans(made), plot.suffix[1:].lower()))
-        if len(made.histories) > MOST_FANS:
+            output.write(draw_fans(fans, plot.suffix[1:].lower()))
+        if len(histories) > MOST_FANS:
             request.tell(f"The plot shows the first {MOST_FANS} symbols.")
-    size = f"{counted(made.histories.steps, 'bar')} for {counted(len(made.histories), 'symbol')}"
+    size = f"{counted(histories.steps, 'bar')} for {counted(len(histories), 'symbol')}"
     repairs = "" if options.raw else f"; {made.table.attrs['repaired_bars']:,} needed a high, low or volume repaired"
-    request.tell(f"Prediction {size}{f' into {request.output}' if request.output else ''}{repairs}.")
+    request.tell(f"Forecast {size}{f' into {request.output}' if request.output else ''}{repairs}.")
 
 
 def write_table(path: Path | None, table: pd.DataFrame) -> None:
@@ -79,9 +80,3 @@ def write_table(path: Path | None, table: pd.DataFrame) -> None:
         else:
             table = table.assign(symbol=table["symbol"].map(as_text))
             output.write(table.to_csv(index=False, float_format="%.10g", lineterminator="\n").encode())
-
-
-def _fans(made: Prediction) -> list[Fan]:
-    steps = made.histories.steps
-    quantiles = made.table[QUANTILE_COLUMNS].to_numpy().reshape(len(made.histories), steps, -1)
-    return [Fan.of(history, own.T) for history, own in zip(made.histories, quantiles[:MOST_FANS], strict=False)]

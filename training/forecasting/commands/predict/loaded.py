@@ -41,7 +41,7 @@ _COLUMNS += ["origin", "step", "last_close"]
 
 @dataclass(frozen=True)
 class Prediction:
-    histories: Histories
+    forecast: Forecast
     table: pd.DataFrame
     paths: pd.DataFrame | None
 
@@ -120,13 +120,12 @@ class ForecastModel:
                 bars_made[places] = paths
 
         mean_bars = _table(histories, means, repair=not options.raw)
-        table = Forecast(histories, {CLOSE_TARGET: quantiles}).table().join(mean_bars[list(COLUMNS)])[_COLUMNS]
+        forecast = Forecast(histories, {CLOSE_TARGET: quantiles})
+        table = forecast.table().join(mean_bars[list(COLUMNS)])[_COLUMNS]
         table["version"] = pd.Series(self.version, table.index, "Int64")
         table["flags"] = np.repeat([" ".join(own) for own in flags.values()], histories.steps)
         table.attrs = mean_bars.attrs | {"notes": notes}
-        return Prediction(
-            histories, table, _table(histories, bars_made, repair=not options.raw) if keep_paths else None
-        )
+        return Prediction(forecast, table, _table(histories, bars_made, repair=not options.raw) if keep_paths else None)
 
     def _settings_set_aside(self, newest: datetime) -> Iterator[str]:
         if (cutoff := self._asked.cutoff) is not None and newest > np.datetime64(cutoff, "us").item():

@@ -7,49 +7,48 @@ from typing import Any
 import pandas as pd
 
 from stagetune.training.forecasting.commands.replay.folds import Fold
-from stagetune.training.forecasting.commands.score.command import score_table
+from stagetune.training.forecasting.commands.score.report import document_of, score_page
+from stagetune.training.forecasting.commands.score.result import Result
+from stagetune.training.forecasting.commands.score.status import Statuses
 from stagetune.training.forecasting.commands.tables.reading import read_forecasts
 from stagetune.training.forecasting.config import ForecastConfig
-from stagetune.training.forecasting.data.bars import CachedBars
+from stagetune.training.forecasting.data.bars import Bars
 from stagetune.training.forecasting.reading.summary import counted
-from stagetune.training.forecasting.scoring.panels import draw_groups
+from stagetune.training.forecasting.scoring.panels import draw_groups, group_table, titled
+from stagetune.training.forecasting.scoring.scorecard import Scorecard
 from stagetune.training.pipeline.panel import Panel, Table
 from stagetune.training.report.layout import Page
 
 
 def replay_report(
-    config: ForecastConfig, every: str, folds: Sequence[Fold], table: pd.DataFrame, bars: CachedBars
+    config: ForecastConfig, every: str, folds: Sequence[Fold], table: pd.DataFrame, bars: Bars
 ) -> tuple[dict[str, Any], Page]:
     """The scores as JSON, and the page."""
     forecasts = read_forecasts([table], config.data).assign(fold=table["fold"])
-    scored = score_table(forecasts, bars, config.data.lookbacks[-1], by="fold")
-    panels = [_over_time(panel, scored.document["groups"]) for panel in scored.page.panels]
-    panels.sort(key=lambda panel: panel.title not in ("Comparison", "Skill over time"))
-    panels.insert(2, _decisions(folds))
+    result = Result(Statuses(forecasts, bars, config.data.lookbacks[-1]), by="fold")
+    over_time = [_over_time(card, groups) for card, groups in result.groups.items()]
+    page = score_page(config.name, result, featured=[*over_time, _decisions(folds)])
     policy = ["warm start" if config.warm_start else "from the start", "gate", *["refit"] * config.promote.refit]
     facts = {
         "Retrained": f"{counted(len(folds), 'time')}, every {every}; {sum(fold.promoted for fold in folds):,} promoted",
         "Policy": ", ".join(policy),
     }
     # The first fold's say what holds for the whole period, such as a pretrained start that may have seen it.
-    warnings = [*scored.page.warnings, *(f"As of {folds[0].until}: {warning}" for warning in folds[0].warnings)]
+    warnings = [*page.warnings, *(f"As of {folds[0].until}: {warning}" for warning in folds[0].warnings)]
     page = replace(
-        scored.page,
+        page,
         title=f"{config.name}, walk-forward",
         subtitle="Stagetune report · each forecast is by the model that was served at its origin",
-        facts={**facts, **scored.page.facts},
+        facts={**facts, **page.facts},
         warnings=warnings,
-        panels=panels,
     )
-    return scored.document | {"warnings": warnings}, page
+    return document_of(result, page), page
 
 
-def _over_time(panel: Panel, groups: list[dict[str, Any]]) -> Panel:
-    if panel.title != "Each fold":
-        return panel
-    numbers = pd.DataFrame(groups).set_index("fold").astype(float).reset_index()
+def _over_time(card: Scorecard, groups: pd.DataFrame) -> Panel:
     about = "Skill is the share of a baseline's loss that the forecasts save. Short folds have no interval."
-    return replace(panel, title="Skill over time", text=about, png=draw_groups(numbers, "retrained as of"))
+    table, picture = group_table(card, groups), draw_groups(card, groups, "retrained as of")
+    return Panel(titled(card.target, "Skill over time"), about, table, picture, meanings={}, gist=True)
 
 
 def _decisions(folds: Sequence[Fold]) -> Panel:

@@ -3,14 +3,13 @@
 from bisect import bisect_left
 from dataclasses import dataclass
 from datetime import date, datetime
-from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 from pydantic import ValidationError
 
 from stagetune.training.base.errors import InputError
-from stagetune.training.forecasting.data.bars import CachedBars
+from stagetune.training.forecasting.data.bars import Bars
 from stagetune.training.forecasting.data.spans import SPAN, span_offset
 from stagetune.training.forecasting.data.splits import trading_calendar
 from stagetune.training.forecasting.data.times import format_time
@@ -41,9 +40,9 @@ class Timeline:
             raise InputError(f"{every!r} is not a span", place="--every", fix="write 30min, 4h, 5d, 1w, 3mo or 1y")
         self._unit = span[2]
 
-    def folds(self, bars: CachedBars) -> list[FoldDates]:
+    def folds(self, bars: Bars) -> list[FoldDates]:
         """One for each date that a bar follows before the next date. A weekend retrains once, not every day."""
-        calendar = trading_calendar([bars.times[first:end] for first, end in pairwise(bars.offsets)])
+        calendar = trading_calendar([series.times for series in bars])
         if not calendar[0] <= self._cutoff(self.start) < calendar[-1]:
             cause = f"the bars run from {format_time(calendar[0])} to {format_time(calendar[-1])}"
             raise InputError(cause, place="--from", fix="name a date between them, late enough to train a model")

@@ -1,115 +1,164 @@
-"""How one record did, as a page and as JSON, by `validate`'s scorecard."""
+"""The results of `score` in words: its page, and its warnings."""
 
-import json
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from stagetune.training.forecasting.commands.ledger.recording import UNCHECKED
-from stagetune.training.forecasting.commands.score.comparison import skill_of
-from stagetune.training.forecasting.commands.score.status import LEFT_OUT, Arrivals
+import pandas as pd
+
+from stagetune.training.forecasting.commands.score.result import HeadToHead, Result, median_skill
+from stagetune.training.forecasting.commands.score.sources import count_overruled
+from stagetune.training.forecasting.commands.score.status import Statuses
 from stagetune.training.forecasting.data.times import format_time
+from stagetune.training.forecasting.model.targets import CLOSE_TARGET
 from stagetune.training.forecasting.reading.summary import counted
-from stagetune.training.forecasting.recipe import RECIPE
-from stagetune.training.forecasting.scoring.panels import draw_groups, group_table, skill_panels
+from stagetune.training.forecasting.scoring.metrics import METRICS
+from stagetune.training.forecasting.scoring.panels import (
+    BREACH_LABELS,
+    baseline_label,
+    draw_groups,
+    group_table,
+    skill_panels,
+    titled,
+)
 from stagetune.training.forecasting.scoring.scorecard import Scorecard
 from stagetune.training.pipeline.panel import Panel, Table
-from stagetune.training.pipeline.wording import Callout, phrase
+from stagetune.training.pipeline.scores import Comparison
+from stagetune.training.pipeline.wording import INTERVAL, Callout, callout
 from stagetune.training.report.layout import Page
-from stagetune.training.report.standings import comparison_table
+from stagetune.training.report.standings import score_table
 
-_RIVALS = {"baseline": "a random walk", "volatility": "the volatility model"}
-_BREACHES = {"below_01": "Below 1%", "below_05": "Below 5%", "above_95": "Above 95%", "above_99": "Above 99%"}
+_LEFT_OUT = {
+    "delisted": "of a symbol whose bars stopped first, which may flatter the rest",
+    "seen": "from before the last bar that the model was pretrained, trained or calibrated on",
+    "unmatched": "with a symbol or an origin that is not among the config's bars",
+    "other_size": "for bars of another size than the config's",
+    "bad_print": "with a bad print at the origin or at a step; `stagetune inspect` names those bars",
+    "corrected": "from a close that has since been corrected",
+    "across_jump": "across a jump that may be a split or a real move; say which with data.jumps",
+    "unscorable": "without a return: a close nearby is at or below zero, or never moved",
+}
+_MEANINGS = {metric.label: metric.meaning for metric in METRICS.values()}
+_NOTHING_SHARED = Comparison(probability=None, detail="No forecast that all the tables have can be scored yet.")
+_TOO_GOOD = 0.2  # it takes a correlation of 0.6 with the returns
 
 
-@dataclass(frozen=True)
-class Scored:
-    document: dict[str, Any]
-    page: Page
-
-    tables: Sequence[Table] = ()
-    """What a terminal shows of the page."""
-
-
-def score_arrivals(arrivals: Arrivals, by: str | None = None, subject: str | None = None) -> Scored:
-    counts = arrivals.counts
+def score_page(name: str, result: Result, subject: str = "The record", featured: Sequence[Panel] = ()) -> Page:
+    """`featured` panels follow the comparisons. They replace the table of groups, and a terminal's details."""
+    counts, table = result.statuses.counts, result.statuses.table
     facts = {
-        name.replace("_", " ").capitalize(): f"{count:,}"
-        for name, count in counts.items()
-        if count or name in ("scored", "pending")
+        status.replace("_", " ").capitalize(): f"{count:,}"
+        for status, count in counts.items()
+        if count or status in ("scored", "pending")
     }
-    document: dict[str, Any] = counts | {
-        "metrics": {},
-        "versus": {},
-        "skill": {},
-        "verdict": [],
-        "groups": [],
-        "tables": [],
-    }
-    page = Page("Scores", "", warnings=warnings_of(arrivals), facts=facts)
-    if (table := arrivals.table).empty:
-        waiting = f"{counts['pending']:,} {LEFT_OUT['pending']}." if counts["pending"] else ""
+    page = Page(f"{name}: how the forecasts did", "", warnings=list(_warnings(result.statuses)), facts=facts)
+    if not result.cards:
+        waiting = f"{counts['pending']:,} still waiting for bars." if counts["pending"] else ""
         nothing = Callout("unclear", f"No forecast can be scored{' yet' * bool(waiting)}.", waiting)
-        return Scored(document | {"verdict": [nothing.headline]}, replace(page, callouts=[nothing]))
+        return replace(page, callouts=[nothing], panels=featured)
 
-    first, last = table["origin"].min().to_pydatetime(), table["origin"].max().to_pydatetime()
-    card = Scorecard(arrivals.with_volatility())
-    callouts = [
-        Callout(found.verdict, f"{subject or 'The record'} {phrase(found)} {_RIVALS[rival]}.", found.detail)
-        for rival, found in card.versus.items()
+    first, last = (format_time(time.to_pydatetime()) for time in (table["origin"].min(), table["origin"].max()))
+    callouts = []
+    panels = [*(_comparison(card, first) for card in result.cards), *featured]
+    for card in result.cards:
+        who = subject if card.target is CLOSE_TARGET else f"{subject}'s {card.target.name}"
+        callouts += [callout(versus, who, baseline_label(card.target, other)) for other, versus in card.versus.items()]
+        panels += _details(result, card, in_brief=bool(featured))
+    return replace(page, callouts=callouts, facts=facts | {"Origins": f"{first} to {last}"}, panels=panels)
+
+
+def document_of(result: Result, page: Page) -> dict[str, Any]:
+    """The numbers, with what the page says of them."""
+    verdict = [str(each) for each in page.callouts]
+    if len(verdict) == 1 and not result.cards:  # the counts say the rest
+        verdict = [page.callouts[0].headline]
+    return result.document() | {"verdict": verdict, "tables": [], "warnings": list(page.warnings)}
+
+
+def with_head_to_head(page: Page, compared: HeadToHead) -> Page:
+    first, cards = compared.first, compared.cards
+    callouts = [callout(versus or _NOTHING_SHARED, name, first) for name, versus in compared.versus.items()]
+    page = replace(page, callouts=[*callouts, *page.callouts])
+    if not cards:
+        return page
+    scores = [card.metrics["model"] for card in cards.values()]
+    rows = [
+        [metric.label, *(f"{own[key]:{metric.format}}" if key in own else "" for own in scores)]
+        for key, metric in METRICS.items()
+        if key in scores[0]
     ]
-    groups = card.by(by) if by else None
-    document |= {
-        "metrics": card.metrics,
-        "versus": {rival: comparison.verdict for rival, comparison in card.versus.items()},
-        "skill": {rival: skill_of(found) for rival, found in card.versus.items()},
-        "verdict": verdict_of(callouts),
-        "groups": [] if groups is None else json.loads(groups.to_json(orient="records", double_precision=15)),
-    }
-    meanings = {metric.label: metric.meaning for metric in RECIPE.metrics.values()}
-    about = f"All three forecast the same bars. The volatility model is fitted on bars up to {format_time(first)}."
-    shown = [Panel("Comparison", about, comparison_table(RECIPE, card.metrics), meanings=meanings)]
-    shown += _breaches(card, document)
-    shown += [] if groups is None else [Panel(f"Each {by}", table=group_table(groups), meanings={})]
-    months = groups if groups is not None and by == "month" else card.by("month")
-    plots = [Panel("By month", png=draw_groups(months, "month of the origin"))] if len(months) > 1 else []
-    facts["Origins"] = f"{format_time(first)} to {format_time(last)}"
-    page = replace(page, callouts=callouts, panels=[*shown, *plots, *skill_panels(card)])
-    return Scored(document, page, [panel.table for panel in shown if panel.table])
+    about = f"On the {cards[first].forecasts:,} forecasts that all of them have. The rest of the page is about {first}."
+    panel = Panel("The tables", about, Table(["Metric", *cards], rows), meanings=_MEANINGS, gist=True)
+    return replace(page, panels=[panel, *page.panels])
 
 
-def verdict_of(callouts: Sequence[Callout]) -> list[str]:
-    return [f"{callout.headline} {callout.detail}".strip() for callout in callouts]
+def file_warnings(tables: Mapping[str, pd.DataFrame], statuses: Mapping[str, Statuses]) -> Iterator[str]:
+    """Beyond those that the first table's page has."""
+    for name in list(statuses)[1:]:
+        yield from (f"{name}: {warning}" for warning in _warnings(statuses[name]))
+    for name, table in tables.items():
+        if count := count_overruled(table):
+            yield (
+                f"{name} gives {counted(count, 'forecast')} again with other values, and the first counts. "
+                "To compare models, name a file or a folder for each."
+            )
+    for name, own in statuses.items():
+        if (skill := median_skill(own.table)) > _TOO_GOOD:
+            yield (
+                f"The median of {name} has {skill:.0%} less error than the last close, which is too good to be true of "
+                "market prices. Check that it uses no bar after its origin."
+            )
 
 
-def warnings_of(arrivals: Arrivals) -> list[str]:
-    counts, scored = arrivals.counts, arrivals.forecasts[arrivals.forecasts["status"] == "scored"]
-    found = [(counts[name], words) for name, words in LEFT_OUT.items() if name != "pending"]
-    warnings = [f"Left out {counted(count, 'forecast')} {words}." for count, words in found if count]
+def _warnings(statuses: Statuses) -> Iterator[str]:
+    for status, why in _LEFT_OUT.items():
+        if count := statuses.counts[status]:
+            yield f"Left out {counted(count, 'forecast')} {why}."
+    scored = statuses.forecasts[statuses.forecasts["status"] == "scored"]
     if len(assumed := scored[scored["assumed"]]):
         first = assumed.iloc[0]
-        warnings.append(
+        yield (
             f"The last close of {first['symbol']} on {format_time(first['origin'].to_pydatetime())}"
             f"{f' and of {len(assumed) - 1:,} more' * (len(assumed) > 1)} is far from today's bar. That is taken for a "
             "split or dividends since; if the bar was wrong then, remove the forecast."
         )
-    if "revision" in scored and (count := (scored["revision"] == UNCHECKED).sum()):
-        warnings.append(
+    if "provisional" in scored and (count := scored["provisional"].sum()):
+        yield (
             f"The scores include {counted(count, 'forecast')} from an earlier release's `predict --record`, which also "
             "took --raw and other options."
         )
-    return warnings
 
 
-def _breaches(card: Scorecard, document: dict[str, Any]) -> list[Panel]:
-    """Also adds each share's interval to the document's metrics."""
-    rows = []
-    for name, label in _BREACHES.items():
+def _headings(card: Scorecard) -> dict[str, str]:
+    statistical = card.target.statistical_label.removeprefix("the ").capitalize()
+    return dict(zip(("model", *card.skills), ("This model", "Baseline", statistical), strict=False))
+
+
+def _comparison(card: Scorecard, first_origin: str) -> Panel:
+    fitted = f"{card.target.statistical_label.capitalize()} is fitted on bars up to {first_origin}."
+    about = f"All three forecast the same bars. {fitted}" if len(card.skills) > 1 else ""
+    table = score_table(METRICS, _headings(card), card.metrics)
+    return Panel(titled(card.target, "Comparison"), about, table, meanings=_MEANINGS, gist=True)
+
+
+def _details(result: Result, card: Scorecard, in_brief: bool) -> Iterator[Panel]:
+    if (breaches := _breaches(card)).rows:
+        about = "The share of outcomes beyond each line: 1% or 5% is right."
+        yield Panel(titled(card.target, "Breaches"), about, breaches, meanings={}, gist=not in_brief)
+    if result.by and not in_brief:
+        table = group_table(card, result.groups[card])
+        yield Panel(titled(card.target, f"Each {result.by}"), table=table, meanings={}, gist=True)
+    if len(months := result.groups[card] if result.by == "month" else card.by("month")) > 1:
+        yield Panel(titled(card.target, "By month"), png=draw_groups(card, months, "month of the origin"))
+    yield from skill_panels(card)
+
+
+def _breaches(card: Scorecard) -> Table:
+    headings, rows = _headings(card), []
+    for name, label in BREACH_LABELS.items():
         if name in card.rows["model"]:
+            ours, *others = (f"{card.metrics[contender][name]:.1%}" for contender in headings)
             ends = card.interval_of(name)
-            document["metrics"]["model"] |= dict(zip((f"{name}_low", f"{name}_high"), ends or (), strict=False))
-            shares = [f"{card.metrics[contender][name]:.1%}" for contender in ("model", *_RIVALS)]
-            rows.append([label, shares[0], f"{ends[0]:.1%} to {ends[1]:.1%}" if ends else "too few dates", *shares[1:]])
-    table = Table(["Outcomes", "This model", "90% interval", "Baseline", "Volatility model"], rows)
-    about = "The share of outcomes beyond each line: 1% or 5% is right."
-    return [Panel("Breaches", about, table, meanings={})] if rows else []
+            rows.append([label, ours, f"{ends[0]:.1%} to {ends[1]:.1%}" if ends else "too few dates", *others])
+    ours, *others = headings.values()
+    return Table(["Outcomes", ours, INTERVAL, *others], rows)

@@ -1,71 +1,70 @@
 """Which forecasts can be scored yet. A forecast is a symbol and an origin, and counts once all its steps are in."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pandas as pd
 
-from stagetune.training.forecasting.commands.ledger.recording import PAIR
-from stagetune.training.forecasting.commands.score.breaks import any_between, those_between, without_bad_prints
-from stagetune.training.forecasting.commands.score.corrections import corrections
-from stagetune.training.forecasting.data.bars import CachedBars
+from stagetune.training.forecasting.commands.ledger.snapshots import (
+    ROUNDING,
+    SNAPSHOT,
+    correction_of,
+    snapshots_at,
+    unpacked,
+)
+from stagetune.training.forecasting.commands.tables import PAIR
+from stagetune.training.forecasting.data.bars import Bars
+from stagetune.training.forecasting.data.jumps import SPLIT_JUMP, leaps
+from stagetune.training.forecasting.data.series import Rows, Series
 from stagetune.training.forecasting.data.timetable import usual_step
-from stagetune.training.forecasting.model.volatility import Volatility
 from stagetune.training.forecasting.scoring.outcomes import with_outcomes
 
-LEFT_OUT = {
-    "pending": "still waiting for bars",
-    "delisted": "of a symbol whose bars stopped first, which may flatter the rest",
-    "seen": "from before the last bar that the model was pretrained, trained or calibrated on",
-    "unmatched": "with a symbol or an origin that is not among the config's bars",
-    "other_size": "for bars of another size than the config's",
-    "bad_print": "with a bad print at the origin or at a step; `stagetune inspect` names those bars",
-    "corrected": "from a close that has since been corrected",
-    "across_jump": "across a jump that may be a split or a real move; say which with data.jumps",
-    "unscorable": "without a return: a close nearby is at or below zero, or never moved",
-}
+LEFT_OUT = (
+    "pending",
+    "delisted",
+    "seen",
+    "unmatched",
+    "other_size",
+    "bad_print",
+    "corrected",
+    "across_jump",
+    "unscorable",
+)
 _LATE = np.timedelta64(7, "D")  # a symbol that is behind by less may only be waiting for its file
 _OTHER_SIZE = 1.4
-_MOST_FITTED_STEPS = 100
+_AFTER_A_LEAP = r"\b(?:split|spike)\b"  # among a row's flags
+_DIVIDENDS = 1.1
 _NEVER = np.datetime64("NaT", "us")
 
 
-class Arrivals:
-    def __init__(self, table: pd.DataFrame, bars: CachedBars, lookback: int) -> None:
+class Statuses:
+    def __init__(self, table: pd.DataFrame, bars: Bars, lookback: int) -> None:
         """Of rows with the same symbol, origin and step, the first counts."""
+        self.lookback = lookback
+        self.bars = Bars(series.without_bad_prints() for series in bars)
+        """Those that outcomes and baselines come from."""
+
         table = table[~repeated] if (repeated := table.duplicated([*PAIR, "step"])).any() else table
-        self._smooth, self._lookback = without_bad_prints(bars), lookback
         table = table if "expected" in table else table.assign(expected=table.get("timestamp", _NEVER))
-        table = with_outcomes(table, self._smooth, lookback, None)
+        table = with_outcomes(table, self.bars, lookback)
         forecasts, forecast_of = _forecasts(table)
         forecasts = _located(forecasts, bars)
-        forecasts = forecasts.join(corrections(forecasts, bars)).fillna({"correction": 1, "assumed": False})
-        forecasts["status"] = _status(forecasts, bars)
+        forecasts = forecasts.join(_corrections(forecasts, bars)).fillna({"correction": 1, "assumed": False})
+        forecasts["status"] = _status(forecasts)
 
         self.forecasts = forecasts
-        """A row for each: its `status`, which is `scored` or one of LEFT_OUT, and what `corrections` gives."""
+        """A row for each: its `status`, which is `scored` or one of LEFT_OUT, and what `_corrections` gives."""
 
         self.counts = {name: int((forecasts["status"] == name).sum()) for name in ("scored", *LEFT_OUT)}
 
-        rows, steps = forecasts.loc[forecasts["status"] == "across_jump", ["row", "steps"]].to_numpy(np.int64).T
-        self.jumps = those_between(bars.jumps, rows + 1, rows + steps)
-        """The rows of the bars at which the jumps land that keep forecasts from being scored."""
+        self.jumps = list(_jumps_inside(forecasts[forecasts["status"] == "across_jump"], bars))
+        """Those that keep forecasts from being scored."""
 
-        if "basis" in forecasts:  # elsewhere a wrong last close might be there to handicap the baselines
-            table["outcome"] *= forecasts["correction"].where(forecasts["basis"].notna(), 1).to_numpy()[forecast_of]
+        if SNAPSHOT in forecasts:  # elsewhere a wrong last close might be there to handicap the baselines
+            table["outcome"] *= forecasts["correction"].where(forecasts[SNAPSHOT].notna(), 1).to_numpy()[forecast_of]
         is_scored = (forecasts["status"] == "scored").to_numpy()[forecast_of]
         self.table = table if is_scored.all() else table[is_scored]
         """The rows that can be scored, with outcomes."""
-
-    def with_volatility(self) -> pd.DataFrame:
-        """`table`, which must have rows, beside a volatility model fitted on the bars up to its first origin."""
-        steps, first = min(_MOST_FITTED_STEPS, int(self.table["step"].max())), self.table["origin"].min()
-        volatility = Volatility.fit(self._smooth, steps, until=first.to_pydatetime())
-        return with_outcomes(self.table, self._smooth, self._lookback, volatility).assign(outcome=self.table["outcome"])
-
-
-def newest_times(bars: CachedBars) -> np.ndarray:
-    """The times of the symbol that has the newest bar, to count bars by."""
-    leader = int(np.argmax(bars.times[bars.offsets[1:] - 1]))
-    return bars.times[bars.offsets[leader] : bars.offsets[leader + 1]]
 
 
 def _forecasts(table: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
@@ -82,7 +81,9 @@ def _forecasts(table: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
     # Without steps between them, two expected times say nothing of the size of a bar.
     gaps = np.diff(expected[order], prepend=_NEVER) / np.diff(steps[order], prepend=0).clip(1)
     gaps[starts] = np.timedelta64("NaT", "us")
-    forecasts = table.filter([*PAIR, "last_close", "trailing_volatility", "basis", "revision", "flags"]).iloc[firsts]
+    forecasts = table.filter([*PAIR, "last_close", "trailing_volatility", SNAPSHOT, "provisional", "flags"]).iloc[
+        firsts
+    ]
     return forecasts.reset_index(drop=True).assign(
         steps=steps[lasts],
         seen=any_step(table.get("seen", False)),
@@ -94,43 +95,86 @@ def _forecasts(table: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
     ), forecast_of
 
 
-def _located(forecasts: pd.DataFrame, bars: CachedBars) -> pd.DataFrame:
-    """With the origin's `row` among the bars or -1, its symbol's `first` row, and what only that symbol's bars tell."""
-    rows, firsts = np.full((2, len(forecasts)), -1)
-    waiting, is_other_size = np.full(len(forecasts), "unmatched", object), np.zeros(len(forecasts), bool)
+def _located(forecasts: pd.DataFrame, bars: Bars) -> pd.DataFrame:
+    """With the origin's `row` in its series or -1, today's `close` there, and what else only that series tells."""
+    rows, closes = np.full(len(forecasts), -1), np.full(len(forecasts), np.nan)
+    waiting = np.full(len(forecasts), "unmatched", object)
+    is_other_size, has_bad_print, has_jump = np.zeros((3, len(forecasts)), bool)
     origins, steps = forecasts["origin"].to_numpy("datetime64[us]"), forecasts["steps"].to_numpy()
     first_gaps, later_gaps, early_by = (forecasts[name].to_numpy() for name in ("first_gap", "later_gap", "early_by"))
-    numbers, calendar = {symbol: number for number, symbol in enumerate(bars.symbols)}, newest_times(bars)
-    for symbol, own in forecasts.groupby("symbol", observed=True).indices.items():
-        if (number := numbers.get(symbol)) is None:
-            continue
-        times = np.asarray(bars.times[bars.offsets[number] : bars.offsets[number + 1]])
-        places = np.searchsorted(times, origins[own]).clip(max=len(times) - 1)
-        is_bar = times[places] == origins[own]
-        rows[own[is_bar]], firsts[own] = bars.offsets[number] + places[is_bar], bars.offsets[number]
+    calendar = bars.newest.times
+    for series, own in bars.rows_of(forecasts):
+        times, at = series.times, series.rows_at(origins[own])
+        rows[own], closes[own] = at, series.closes_at(at)
+        has_bad_print[own] = _any_between(series.breaks.bad_prints, at, at + steps[own])
+        has_jump[own] = _any_between(series.breaks.jumps, at + 1, at + steps[own])
 
         missed = len(calendar) - np.searchsorted(calendar, times[-1], side="right")
         reasons = np.where((missed > steps[own]) & (calendar[-1] - times[-1] > _LATE), "delisted", "pending")
-        waiting[own] = np.where(is_bar | (origins[own] > times[-1]), reasons, "unmatched")
-        if len(known := times[: places.max() + 1]) > 1:
+        waiting[own] = np.where((at >= 0) | (origins[own] > times[-1]), reasons, "unmatched")
+        if len(known := times[: np.searchsorted(times, origins[own].max()) + 1]) > 1:
             # One or two steps may all be nights or holidays, so their bars must also have come sooner than expected.
             usual, shortest = usual_step(known), np.fmin(first_gaps[own], later_gaps[own])
             came_early = np.where(np.isnat(early_by[own]), steps[own] > 2, early_by[own] >= usual)
             is_finer = (later_gaps[own] > 0 * usual) & (_OTHER_SIZE * later_gaps[own] < np.diff(times).min())
             is_other_size[own] = is_finer | ((shortest > _OTHER_SIZE * usual) & came_early)
-    return forecasts.assign(row=rows, first=firsts, waiting=waiting, other_size=is_other_size)
+    return forecasts.assign(
+        row=rows, close=closes, waiting=waiting, other_size=is_other_size, bad_print=has_bad_print, jump=has_jump
+    )
 
 
-def _status(forecasts: pd.DataFrame, bars: CachedBars) -> np.ndarray:
+def _corrections(forecasts: pd.DataFrame, bars: Bars) -> pd.DataFrame:
+    """Which forecasts start from a close that has since been corrected. They are in order of symbol and origin.
+
+    `correction` is as `correction_of` has it. `assumed` is true where a last close is far from its bar's, and nothing
+    shows why: it is then taken as restated.
+
+    Without a snapshot, the neighbouring forecasts tell. A restatement reaches all earlier origins, so a factor that is
+    out of line with both the one before and the one after is a correction.
+    """
+    forecasts = forecasts[(forecasts["row"] >= 0) & (forecasts["last_close"] > 0)]
+    factors = (forecasts["close"] / forecasts["last_close"]).where(lambda factor: factor > 0)
+    by_symbol = factors.groupby(forecasts["symbol"], observed=True)
+    before, after = by_symbol.shift(), by_symbol.shift(-1).fillna(1)
+    in_line = factors.clip(np.minimum(before, after), np.maximum(before, after))
+
+    # The first has nothing before it, but its flags may say that its bars had a leap of about that size.
+    is_first = before.isna()
+    is_flagged = forecasts["flags"].str.contains(_AFTER_A_LEAP) if "flags" in forecasts else False
+    in_line = in_line.mask(is_first, after.where(is_flagged & leaps(factors, after, SPLIT_JUMP), factors))
+    correction = factors / in_line
+    correction = correction.where((correction - 1).abs() > ROUNDING, 1)
+    assumed = is_first & (correction == 1) & leaps(factors, after, _DIVIDENDS)
+
+    if SNAPSHOT in forecasts and (known := forecasts[SNAPSHOT].notna()).any():
+        then, rows = unpacked(forecasts.loc[known, SNAPSHOT]), forecasts.loc[known, "row"].to_numpy()
+        now = np.empty_like(then)
+        for series, own in bars.rows_of(forecasts[known]):
+            now[own] = snapshots_at(series, rows[own])
+        correction[known], assumed[known] = correction_of(then, now), False
+    return pd.DataFrame({"correction": correction, "assumed": assumed})
+
+
+def _status(forecasts: pd.DataFrame) -> np.ndarray:
     """A small correction, as of a provisional close, leaves a forecast to be scored at the prices that it named."""
-    origins, ends = forecasts["row"].to_numpy(), (forecasts["row"] + forecasts["steps"]).to_numpy()
     reasons = [
         (forecasts["seen"], "seen"),
         (forecasts["other_size"], "other_size"),
         (forecasts["waits"], forecasts["waiting"]),
-        (any_between(bars.bad_prints, origins, ends), "bad_print"),
+        (forecasts["bad_print"], "bad_print"),
         ((forecasts["correction"] - 1).abs() > forecasts["trailing_volatility"], "corrected"),
-        (any_between(bars.jumps, origins + 1, ends), "across_jump"),
+        (forecasts["jump"], "across_jump"),
         (forecasts["unscorable"], "unscorable"),
     ]
     return np.select([applies for applies, _ in reasons], [status for _, status in reasons], "scored")
+
+
+def _any_between(rows: Rows, firsts: Rows, lasts: Rows) -> np.ndarray:
+    """For each span, ends included: whether one of the sorted `rows` lies in it."""
+    return np.searchsorted(rows, firsts) < np.searchsorted(rows, lasts, "right")
+
+
+def _jumps_inside(forecasts: pd.DataFrame, bars: Bars) -> Iterator[tuple[Series, int]]:
+    for series, own in bars.rows_of(forecasts):
+        origins, steps = forecasts[["row", "steps"]].iloc[own].to_numpy().T
+        yield from ((series, row) for row in series.breaks.jumps if ((origins < row) & (row <= origins + steps)).any())

@@ -1,13 +1,10 @@
-"""When a symbol's bars are: their instants, their size, and the trading day of each."""
+"""When a symbol's bars are: their size, and the trading day of each."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
-from stagetune.training.engine.randomness import Ids
-from stagetune.training.forecasting.data.bars import CachedBars
 from stagetune.training.forecasting.data.times import DAY, HOUR, MINUTE, Times
 
 Days = NDArray[np.int64]
@@ -15,30 +12,6 @@ _SATURDAY = 5
 _EARLIEST_MIDNIGHT = 10 * HOUR  # in UTC, on the day before
 _ALWAYS_OPEN = 0.23  # of bars at weekends
 _CLEARLY_FEWER = 0.1  # of all bars; one day of a week of five is 0.2
-
-
-def rows_by_symbol(table: pd.DataFrame, bars: CachedBars) -> Iterator[tuple[int, Ids]]:
-    """The number of each symbol that has bars, and its rows in the table."""
-    rows = table.groupby("symbol", observed=True).indices
-    return ((number, np.asarray(rows[symbol])) for number, symbol in enumerate(bars.symbols) if symbol in rows)
-
-
-def places_in(times: Times, wanted: Times) -> Ids:
-    """-1 for those that are not there."""
-    if not len(times):
-        return np.full(wanted.shape, -1)
-    places = np.searchsorted(times, wanted).clip(max=len(times) - 1)
-    return np.where(times[places] == wanted, places, -1)
-
-
-def times_of(bars: CachedBars, number: int) -> Times:
-    return np.asarray(bars.times[bars.offsets[number] : bars.offsets[number + 1]])
-
-
-def instants_of(bars: CachedBars, number: int) -> Times:
-    """A symbol's times in UTC, or as they are written if they have no zone."""
-    times, clock = times_of(bars, number), bars.clocks[number]
-    return clock.to_utc(times) if clock else times
 
 
 def bar_size(times: Times) -> int:

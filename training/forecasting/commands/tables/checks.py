@@ -1,7 +1,8 @@
-"""Checks each `last_close` against its origin's bar, and finds the bars that a table fits better."""
+"""Refuses a table whose `last_close` fits other bars than its origins', and a result that rests on a jump."""
 
 import math
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,16 +11,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from stagetune.training.base.errors import InputError
-from stagetune.training.engine.randomness import Ids
-from stagetune.training.forecasting.commands.tables.bar_times import (
-    bar_size,
-    is_intraday,
-    places_in,
-    rows_by_symbol,
-    times_of,
-)
-from stagetune.training.forecasting.data.bars import CachedBars
-from stagetune.training.forecasting.data.series import CLOSE, Floats
+from stagetune.training.forecasting.commands.tables.bar_times import bar_size, is_intraday
+from stagetune.training.forecasting.data.bars import Bars
+from stagetune.training.forecasting.data.series import Floats, Rows, Series
 from stagetune.training.forecasting.data.times import HOUR, MINUTE, format_time
 from stagetune.training.forecasting.reading.summary import counted
 
@@ -32,10 +26,20 @@ _MOST_TRIED = 200  # forecasts of one symbol
 _MOST_SOUGHT = 10  # symbols whose prices are looked for under every other symbol
 
 
-def _closes(bars: CachedBars, number: int, places: Ids) -> Floats:
-    """NaN at places outside the symbol's bars."""
-    closes = bars.values[bars.offsets[number] : bars.offsets[number + 1], CLOSE]
-    return np.where((places >= 0) & (places < len(closes)), closes[places.clip(0, len(closes) - 1)], np.nan)
+def refuse_jumps(jumps: Iterable[tuple[Series, int]]) -> None:
+    """For the unexplained jumps that a result depends on, if there are any, each with the row at which it lands."""
+    lines = [
+        f"{series.symbol} on {format_time(series.times[row])}: "
+        f"from {series.close[row - 1]:,.6g} to {series.open[row]:,.6g}"
+        for series, row in sorted(set(jumps), key=lambda jump: (jump[0].symbol, jump[1]))
+    ]
+    if lines:
+        raise InputError(
+            "\n  ".join(["each of these jumps may be an unadjusted split or a real move:", *lines]),
+            place="data.jumps",
+            fix="set data.jumps=splits to adjust for them, or data.jumps=real to count them as returns; if there are "
+            "both kinds, give the files an adjusted close and set data.jumps=real",
+        )
 
 
 @dataclass(frozen=True)
@@ -57,16 +61,16 @@ class _Other:
 @dataclass
 class _Evidence:
     forecasts: int = 0
-    misfits: int = 0
+    mismatches: int = 0
 
     closer: Counter[_Other] = field(default_factory=Counter)
-    """How many of the misfits are far closer to those other bars, in their moves if not in their level."""
+    """How many of the mismatches are far closer to those other bars, in their moves if not in their level."""
 
     equal: Counter[_Other] = field(default_factory=Counter)
     examples: dict[_Other, int] = field(default_factory=dict)
 
     def add(self, other: "_Evidence") -> None:
-        self.forecasts, self.misfits = self.forecasts + other.forecasts, self.misfits + other.misfits
+        self.forecasts, self.mismatches = self.forecasts + other.forecasts, self.mismatches + other.mismatches
         self.closer.update(other.closer)
         self.equal.update(other.equal)
         self.examples = other.examples | self.examples
@@ -76,14 +80,14 @@ class _Evidence:
         for other, count in self.closer.most_common(3):
             if other.bars < 0 and count < self.forecasts / 4:
                 continue
-            is_most = 2 * self.equal[other] > (self.misfits if other.bars == 1 else self.forecasts)
+            is_most = 2 * self.equal[other] > (self.mismatches if other.bars == 1 else self.forecasts)
             enough = min(_FEWEST, self.forecasts) if other.bars == 1 else _FEWEST
-            if count >= 6 + self.misfits / 4 or (is_most and self.equal[other] >= enough):
+            if count >= 6 + self.mismatches / 4 or (is_most and self.equal[other] >= enough):
                 return other
         return None
 
 
-def refuse_misfits(table: pd.DataFrame, bars: CachedBars) -> None:
+def refuse_wrong_origins(table: pd.DataFrame, bars: Bars) -> None:
     """Judges the whole table, and then each symbol, since one symbol's file may be at fault."""
     reach = int(table["step"].max()) if "step" in table else 0
     keys = ["file", "symbol", "origin"]
@@ -91,25 +95,25 @@ def refuse_misfits(table: pd.DataFrame, bars: CachedBars) -> None:
     origins, lasts = forecasts["origin"].to_numpy("datetime64[us]"), forecasts["last_close"].to_numpy()
     whole = _Evidence()
     each: list[_Evidence] = []
-    for number, rows in rows_by_symbol(forecasts, bars):
-        places = places_in(times_of(bars, number), origins[rows])
+    for series, rows in bars.rows_of(forecasts):
+        places = series.rows_at(origins[rows])
         rows, places = rows[places >= 0], places[places >= 0]
-        seeks = sum(own.misfits > 0 for own in each) < _MOST_SOUGHT
-        each.append(_weigh(bars, number, rows, places, lasts[rows], reach, seeks))
+        others = bars if sum(own.mismatches > 0 for own in each) < _MOST_SOUGHT else ()
+        each.append(_weigh(series, rows, places, lasts[rows], reach, others))
         whole.add(each[-1])
     for evidence in (whole, *(own for own in each if own.forecasts >= _FEWEST)):
         if other := evidence.culprit():
-            raise _misfit(forecasts.iloc[evidence.examples[other]], other, evidence, bars)
+            raise _refusal(forecasts.iloc[evidence.examples[other]], other, evidence, bars)
 
 
-def _weigh(bars: CachedBars, number: int, rows: Ids, places: Ids, lasts: Floats, reach: int, seeks: bool) -> _Evidence:
+def _weigh(series: Series, rows: Rows, places: Rows, lasts: Floats, reach: int, panel: Iterable[Series]) -> _Evidence:
     places, lasts = _with_neighbours(places), _with_neighbours(lasts)
-    errors = _errors(lasts, _closes(bars, number, places))[1]
-    if not len(misfits := np.flatnonzero(errors > _SAME)):
+    errors = _errors(lasts, series.closes_at(places))[1]
+    if not len(mismatches := np.flatnonzero(errors > _SAME)):
         return _Evidence(len(rows))
-    tried = misfits[:: math.ceil(len(misfits) / _MOST_TRIED)]
-    evidence = _Evidence(len(rows) * len(tried) // len(misfits), len(tried))
-    others, closes = _other_closes(bars, number, places[:, tried], reach, seeks)
+    tried = mismatches[:: math.ceil(len(mismatches) / _MOST_TRIED)]
+    evidence = _Evidence(len(rows) * len(tried) // len(mismatches), len(tried))
+    others, closes = _other_closes(series, places[:, tried], reach, panel)
     levels, least = _errors(lasts[:, None, tried], closes)
     is_closer = least < errors[tried] / _FAR_CLOSER
     for place in np.flatnonzero(is_closer.any(axis=1)):
@@ -121,7 +125,7 @@ def _weigh(bars: CachedBars, number: int, rows: Ids, places: Ids, lasts: Floats,
 
 def _with_neighbours(values: NDArray[Any]) -> NDArray[Any]:
     """[3, value]: the values, the one before each, and the one after."""
-    places: Ids = np.arange(len(values)) + np.array([[0], [-1], [1]])
+    places: Rows = np.arange(len(values)) + np.array([[0], [-1], [1]])
     return values.take(places, mode="clip")
 
 
@@ -137,30 +141,30 @@ def _errors(lasts: Floats, closes: Floats) -> tuple[Floats, Floats]:
     return levels, np.fmin(levels, np.fmin(*moves))
 
 
-def _other_closes(bars: CachedBars, number: int, places: Ids, reach: int, seeks: bool) -> tuple[list[_Other], Floats]:
+def _other_closes(series: Series, places: Rows, reach: int, panel: Iterable[Series]) -> tuple[list[_Other], Floats]:
     """Other bars than those at `places`, which is [3, forecast], and their closes as [3, other, forecast]."""
-    times = times_of(bars, number)
+    times = series.times
     shifts = sorted({*range(-_NEAR_BARS, _NEAR_BARS + 1), reach, -reach} - {0}, key=lambda shift: (abs(shift), -shift))
     others = [_Other(bars=shift) for shift in shifts]
-    closes = [_closes(bars, number, places[:, None] + np.array(shifts)[:, None])]
+    closes = [series.closes_at(places[:, None] + np.array(shifts)[:, None])]
     if is_intraday(size := bar_size(times)):
         zones = _ZONES[(np.abs(_ZONES) > size) & (_ZONES % size == 0)]
         others = [*(_Other(micros=int(zone)) for zone in zones), *others]  # first, since it is the likelier cause
         later = times[places][:, None] + zones.astype("m8[us]")[:, None]
-        closes.insert(0, _closes(bars, number, places_in(times, later)))
-    for other, symbol in enumerate(bars.symbols if seeks else ()):
-        if other != number:
-            others.append(_Other(symbol=symbol))
-            closes.append(_closes(bars, other, places_in(times_of(bars, other), times[places]))[:, None])
+        closes.insert(0, series.closes_at(series.rows_at(later)))
+    for other in panel:
+        if other is not series:
+            others.append(_Other(symbol=other.symbol))
+            closes.append(other.closes_at(other.rows_at(times[places]))[:, None])
     return others, np.concatenate(closes, axis=1)
 
 
-def _misfit(forecast: "pd.Series[Any]", other: _Other, evidence: _Evidence, bars: CachedBars) -> InputError:
-    number, origin = bars.symbols.index(forecast["symbol"]), np.array([forecast["origin"]], "datetime64[us]")
-    close = _closes(bars, number, places_in(times_of(bars, number), origin))[0]
+def _refusal(forecast: "pd.Series[Any]", other: _Other, evidence: _Evidence, bars: Bars) -> InputError:
+    series, origin = bars[forecast["symbol"]], forecast["origin"].to_pydatetime()
+    close = series.close[series.count_until(origin) - 1]
     cause = (
         f"last_close does not belong to the origin's bar: {other} fits better, in {evidence.closer[other]:,} of"
-        f" {counted(evidence.forecasts, 'forecast')} checked. {forecast['symbol']} at {format_time(origin[0])} has"
+        f" {counted(evidence.forecasts, 'forecast')} checked. {forecast['symbol']} at {format_time(origin)} has"
         f" {forecast['last_close']:.8g}, and that bar closed at {close:.8g}"
     )
     if other.bars > 0 or other.micros > 0:

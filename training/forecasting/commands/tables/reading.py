@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 
 from stagetune.training.base.errors import InputError
 from stagetune.training.files.spreadsheet import from_text
-from stagetune.training.forecasting.commands.ledger.recording import SEEN
+from stagetune.training.forecasting.commands.tables import SEEN
 from stagetune.training.forecasting.data.series import Floats
+from stagetune.training.forecasting.model.targets import TARGETS
 from stagetune.training.forecasting.reading.cells.ambiguity import BadCell, StartOver, shown
 from stagetune.training.forecasting.reading.cells.numbers import NumberReader, tidy
 from stagetune.training.forecasting.reading.cells.times import UNREAD, TimeReader
@@ -35,7 +36,7 @@ from stagetune.training.forecasting.reading.settings import Reading
 NEEDED = ("symbol", "origin", "step", "last_close", "close_q50")
 SIGNAL = "signal"
 _SIGNAL_ALONE = ("symbol", "origin", SIGNAL)
-_QUANTILE = re.compile(r"close_q\d\d")
+_QUANTILE = re.compile(rf"({'|'.join(TARGETS)})_q\d\d")
 _SPACING = re.compile(r"[ .-]+")
 _FURTHEST_STEP = 1_000_000
 _ROUNDING = 1e-6
@@ -169,9 +170,10 @@ def _faults(values: Mapping[str, Floats]) -> dict[str, NDArray[np.bool_]]:
         is_whole = (steps >= 1) & (steps <= _FURTHEST_STEP) & (steps == steps.round())
         faults["the step is not a whole number from 1"] = ~is_whole
     for low, high in pairwise(sorted(filter(_QUANTILE.fullmatch, values))):
-        with np.errstate(invalid="ignore"):
-            is_crossed = values[low] - values[high] > _ROUNDING * np.abs(values[high])
-        faults[f"the quantiles are crossed: {low} is above {high}"] = is_crossed
+        if low[:-2] == high[:-2]:  # of one target
+            with np.errstate(invalid="ignore"):
+                is_crossed = values[low] - values[high] > _ROUNDING * np.abs(values[high])
+            faults[f"the quantiles are crossed: {low} is above {high}"] = is_crossed
     return faults
 
 

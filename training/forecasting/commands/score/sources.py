@@ -1,4 +1,4 @@
-"""Sorts forecast files into records. Those that follow one another are one, and those that disagree are compared."""
+"""Sorts forecast files by model. Those that follow one another are one table, and those that disagree are compared."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from stagetune.training.forecasting.commands.ledger.recording import PAIR
+from stagetune.training.forecasting.commands.tables import PAIR
 from stagetune.training.forecasting.data.series import Floats
 from stagetune.training.forecasting.model.quantiles import quantile_columns
 
@@ -27,7 +27,7 @@ class _Record:
         return self.names[0] + (f" and {len(self.names) - 1:,} more" if self.names[1:] else "")
 
 
-def contestants(table: pd.DataFrame, sources: Sequence[tuple[str, int]]) -> dict[str, pd.DataFrame]:
+def tables_by_model(table: pd.DataFrame, sources: Sequence[tuple[str, int]]) -> dict[str, pd.DataFrame]:
     """`table` has `file`, and `sources` are what the user named, each with the number of its files, in their order.
 
     A folder stays whole, unless its files disagree on most forecasts.

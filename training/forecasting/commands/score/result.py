@@ -1,0 +1,108 @@
+"""How forecasts did, in numbers, by `validate`'s scorecard."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from stagetune.training.forecasting.commands.score.status import Statuses
+from stagetune.training.forecasting.commands.tables import PAIR
+from stagetune.training.forecasting.model.quantiles import quantile_columns
+from stagetune.training.forecasting.model.targets import CLOSE_TARGET
+from stagetune.training.forecasting.model.volatility import Volatility
+from stagetune.training.forecasting.scoring.formulas import BREACHES
+from stagetune.training.forecasting.scoring.outcomes import column_of, targets_in, with_baselines
+from stagetune.training.forecasting.scoring.scorecard import Scorecard
+from stagetune.training.pipeline.scores import Comparison
+from stagetune.training.pipeline.significance import FEWEST_BLOCKS
+
+_MOST_FITTED_STEPS = 100
+
+
+class Result:
+    """One table against the baselines. The statistical model is fitted on the bars up to its first origin."""
+
+    def __init__(self, statuses: Statuses, by: str | None = None) -> None:
+        self.statuses, self.by = statuses, by
+        self.cards: list[Scorecard] = []
+        """For each target that can be scored. The close is the first."""
+
+        if not (table := statuses.table).empty:
+            steps, first = min(_MOST_FITTED_STEPS, int(table["step"].max())), table["origin"].min().to_pydatetime()
+            volatility = Volatility.fit(statuses.bars, steps, until=first)
+            table = with_baselines(table, statuses.bars, statuses.lookback, volatility)
+            targets = [target for target in targets_in(table) if table[column_of(target, "outcome")].notna().any()]
+            self.cards = [Scorecard(table, target) for target in targets]
+        self.groups = {card: card.by(by) for card in self.cards if by}
+
+    def document(self) -> dict[str, Any]:
+        """The close's scores stand at the top, and those of any others under `targets`."""
+        others = {card.target.name: self._scores(card) for card in self.cards}
+        close = others.pop(CLOSE_TARGET.name, {"metrics": {}, "versus": {}, "skill": {}, "groups": []})
+        return self.statuses.counts | close | ({"targets": others} if others else {})
+
+    def _scores(self, card: Scorecard) -> dict[str, Any]:
+        ours = dict(card.metrics["model"])
+        for name in BREACHES:
+            if name in ours and (ends := card.interval_of(name)):
+                ours[f"{name}_low"], ours[f"{name}_high"] = ends
+        return {
+            "metrics": card.metrics | {"model": ours},
+            "versus": {baseline: versus.verdict for baseline, versus in card.versus.items()},
+            "skill": {baseline: _skill(versus) for baseline, versus in card.versus.items()},
+            "groups": json.loads(self.groups[card].to_json(orient="records", double_precision=15)) if self.by else [],
+        }
+
+
+class HeadToHead:
+    """Several tables' closes, each against the first's, by the gate's paired test on the forecasts that all have."""
+
+    def __init__(self, tables: Mapping[str, pd.DataFrame]) -> None:
+        """Of rows with outcomes, by name."""
+        self.first, *others = tables
+        self.cards = _on_shared_rows(tables)
+        """Empty if they share nothing."""
+
+        self.versus = {name: self.cards[name].compare("model", "other") if self.cards else None for name in others}
+
+    def document(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "name": name,
+                "scored": self.cards[name].forecasts if self.cards else 0,
+                "metrics": self.cards[name].metrics["model"] if self.cards else {},
+                "versus": None if name == self.first else versus.verdict if versus else "unclear",
+                "skill": _skill(versus) if versus else None,
+            }
+            for name, versus in ({self.first: None} | self.versus).items()
+        ]
+
+
+def median_skill(table: pd.DataFrame) -> float:
+    """The share of the last close's error that the median saves. 0 with so few dates that it could be luck."""
+    if table.empty or table["origin"].nunique() < FEWEST_BLOCKS * (table["step"].max() + 1):
+        return 0.0
+    errors = table[["close_q50", "last_close"]].sub(table["outcome"], axis=0).abs().div(table["last_close"], axis=0)
+    ours, still = errors.sum()
+    return float(1 - ours / still) if still else 0.0
+
+
+def _skill(versus: Comparison) -> dict[str, float | None]:
+    low, high = versus.skill_interval or (None, None)
+    return {"skill": versus.skill, "low": low, "high": high}
+
+
+def _on_shared_rows(tables: Mapping[str, pd.DataFrame]) -> dict[str, Scorecard]:
+    """With the first as the `other`."""
+    indexed = {name: table.set_index([*PAIR, "step"]) for name, table in tables.items()}
+    first = next(iter(indexed.values()))
+    for table in indexed.values():
+        first = first[first.index.isin(table.index)]
+    if first.empty:
+        return {}
+    columns = dict(zip(quantile_columns(), quantile_columns("other"), strict=True))
+    # Each table may be on the scale of its own day's prices, and so is its outcome.
+    other = first.filter(list(columns)).rename(columns=columns).div(first["outcome"], axis=0)
+    shared = {name: table.loc[first.index] for name, table in indexed.items()}
+    return {name: Scorecard(own.join(other.mul(own["outcome"], axis=0)).reset_index()) for name, own in shared.items()}
