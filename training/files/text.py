@@ -5,7 +5,8 @@ import io
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import dropwhile
+from functools import partial
+from itertools import chain, dropwhile
 from typing import IO, Any, TextIO
 
 from stagetune.training.base.errors import InputError
@@ -89,25 +90,23 @@ class _BadText(Exception):
 
 
 def _transcoded(stream: IO[bytes], encoding: str | None) -> Iterator[bytes]:
-    """ASCII passes through as it is, so the encoding is settled by the first other line, however deep that is."""
-    block = stream.read(_BLOCK)
+    """ASCII needs no decoding and passes through, so the encoding is settled by the first other line, however deep."""
+    blocks = iter(partial(stream.read, _BLOCK), b"")
+    block = next(blocks, b"")
     encoding = None if block.startswith(_MARKS) else encoding
     is_wide = b"\0" in block[:1024]  # as UTF-16 is, which has no ASCII lines
     while block and block.isascii() and not (encoding or is_wide):
         yield block
-        block = stream.read(_BLOCK)
+        block = next(blocks, b"")
     if not block:
         return
-    following = stream.read(_BLOCK)
-    if not encoding:
-        lines = (block + following).splitlines()
-        encoding = _detected(block[:1024] if is_wide else next(dropwhile(bytes.isascii, lines)))
+    block += next(blocks, b"")  # that line may end there
+    # One line: given many, chardet weighs their digits, and takes prices beside a GBK name for Windows-1252.
+    encoding = encoding or _detected(block[:1024] if is_wide else next(dropwhile(bytes.isascii, block.splitlines())))
     try:
-        decoder = codecs.getincrementaldecoder(encoding)()
-        yield decoder.decode(block, final=not following).encode().removeprefix(codecs.BOM_UTF8)
-        while block := following:
-            following = stream.read(_BLOCK)
-            yield decoder.decode(block, final=not following).encode()
+        texts = codecs.iterdecode(chain([block], blocks), encoding)
+        yield next(texts, "").removeprefix("\ufeff").encode()
+        yield from map(str.encode, texts)
     except LookupError:
         raise _BadText(f"there is no encoding {encoding!r}", "use a name such as utf-8, gbk or cp1252") from None
     except UnicodeDecodeError as error:
