@@ -1,4 +1,8 @@
+import compileall
+import gc
 import os
+import shutil
+from pathlib import Path
 
 import pytest
 
@@ -12,6 +16,26 @@ os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 for name in [name for name in os.environ if name.startswith(("PREFECT_API_", "COMET_API_"))]:
     del os.environ[name]
 
+gc.set_threshold(50_000)  # as the command line does
+
+MEMORY = Path("/dev/shm")
+ROOM = 8 << 30
+
+
+def pytest_sessionstart():
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        return
+    # The store syncs every file that it writes, which on a disk is a sixth of a small run.
+    if _has_room_in_memory() and "TMPDIR" not in os.environ:
+        os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", str(MEMORY))
+    # Under PYTHONDONTWRITEBYTECODE, which many containers set, every process would compile the source again.
+    for folder in ("stagetune", "deployments", "flows", "tasks", "training"):
+        compileall.compile_dir(ROOT / folder, quiet=2)
+
+
+def _has_room_in_memory():
+    return MEMORY.is_dir() and shutil.disk_usage(MEMORY).free > ROOM and not os.statvfs(MEMORY).f_flag & os.ST_NOEXEC
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
@@ -19,6 +43,10 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "demo" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group(f"{item.path.parent.name}-demo"))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # what has been imported lives for ever, and each search of it takes a second
 
 
 @pytest.fixture(autouse=True, scope="session")
