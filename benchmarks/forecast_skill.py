@@ -23,10 +23,8 @@ from stagetune.training.engine.world import World, resolve_precision
 from stagetune.training.forecasting.folder import load_card
 from stagetune.training.forecasting.reading.read import read_bars
 from stagetune.training.forecasting.reading.settings import Reading
-from stagetune.training.pipeline.loading import load_config
-from stagetune.training.pipeline.plan import Plan
 from stagetune.training.pipeline.scores import Scores
-from stagetune.training.recipes import RECIPES
+from stagetune.training.recipes import load_plan
 
 _SCENARIOS = ("trained", "two-steps", "overfitted", "walks")
 _CONFIG = {
@@ -77,9 +75,7 @@ def runs(scenario: str, paths: list[Path], seeds: list[int], folder: Path) -> It
 
 
 def measure(config: Path, settings: dict[str, Any]) -> str:
-    run = RunDriver(
-        Plan(*load_config(RECIPES, config, [f"{k}={v}" for k, v in settings.items()])), None, in_this_process
-    )
+    run = RunDriver(load_plan(config, [f"{k}={v}" for k, v in settings.items()]), None, in_this_process)
     scored = run.execute(train_and_score)
     folders = {name: run.plan.store.artifacts.open(scored.manifests[name]) for name in ("calibrate", "validate")}
     scores, blend = Scores.read(folders["validate"]), load_card(folders["calibrate"]).blend

@@ -23,9 +23,7 @@ from stagetune.training.engine.memory import keep_freed_memory
 from stagetune.training.engine.world import World
 from stagetune.training.pipeline.job import Event
 from stagetune.training.pipeline.launch import Emit, JobSpec
-from stagetune.training.pipeline.loading import load_config
-from stagetune.training.pipeline.plan import Plan
-from stagetune.training.recipes import RECIPES
+from stagetune.training.recipes import load_plan
 
 CONFIG = """\
 data: {path: bars.csv, lookback: 90, horizon: 10, split: {validation: 0.02, test: 0}}
@@ -54,7 +52,7 @@ def measure(config: Path, init: str, lora: bool) -> str:
             raise _Trained
 
     keep_freed_memory()
-    plan = Plan(*load_config(RECIPES, config, {"predictor.init": init, "predictor.lora": lora}))
+    plan = load_plan(config, {"predictor.init": init, "predictor.lora": lora})
     with suppress(_Trained):
         RunDriver(plan, None, launch).execute(train)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024

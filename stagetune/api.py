@@ -77,19 +77,17 @@ def backtest(
     """Trades on `forecasts`, a path or a DataFrame, and returns what `stagetune backtest --json` prints."""
     from stagetune.training.forecasting.commands.backtest.command import run_backtest
     from stagetune.training.forecasting.commands.backtest.options import Options
-    from stagetune.training.pipeline.loading import load_config
-    from stagetune.training.pipeline.plan import Plan
-    from stagetune.training.recipes import RECIPES
+    from stagetune.training.recipes import load_plan
 
     source = str(forecasts) if isinstance(forecasts, Path) else forecasts
     options = Options(top, bottom or 0, rebalance, cost_bps, borrow_bps)
-    return run_backtest(Plan(*load_config(RECIPES, config, overrides)), source, options)[0]
+    return run_backtest(load_plan(config, overrides), source, options)[0]
 
 
 def load(model: str | Path, *, version: int | None = None, device: str = "auto", held_out: bool = False) -> Any:
     """An object with a `predict` method, for a model folder or for a config's champion (or its `version`).
 
-    That is the version's refitted copy if it has one, unless `held_out` asks for the model that the gate judged.
+    That is the version's refitted model if it has one, unless `held_out` asks for the model that the gate judged.
     """
     from stagetune.training.recipes import RECIPES
     from stagetune.training.registry.locate import locate_model
@@ -111,13 +109,11 @@ def score(
     step, month or volatility.
     """
     from stagetune.training.forecasting.commands.score import command as scoring
-    from stagetune.training.pipeline.loading import load_config
-    from stagetune.training.pipeline.plan import Plan
-    from stagetune.training.recipes import RECIPES
+    from stagetune.training.recipes import load_plan
 
     listed = forecasts if isinstance(forecasts, list | tuple) else [] if forecasts is None else [forecasts]
     sources = [str(source) if isinstance(source, Path) else source for source in listed]
-    return scoring.score(Plan(*load_config(RECIPES, config, overrides)), sources, by).document
+    return scoring.score(load_plan(config, overrides), sources, by).document
 
 
 def _flow_runner() -> Callable[..., dict[str, Any]]:

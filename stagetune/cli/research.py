@@ -85,12 +85,10 @@ def backtest(
     from stagetune.training.forecasting.commands.backtest.command import run_backtest
     from stagetune.training.forecasting.commands.backtest.options import Options
     from stagetune.training.forecasting.commands.backtest.report import LEFT_OUT
-    from stagetune.training.pipeline.loading import load_config
-    from stagetune.training.pipeline.plan import Plan
-    from stagetune.training.recipes import RECIPES
+    from stagetune.training.recipes import load_plan
 
     options = Options(top, bottom, rebalance, cost_bps, borrow_bps)
-    document, page = run_backtest(Plan(*load_config(RECIPES, config, overrides)), forecasts, options)
+    document, page = run_backtest(load_plan(config, overrides), forecasts, options)
     screen = console(stderr=as_json)
     screen.print("; ".join(page.facts.values()))
     places = {key.capitalize(): document[key] for key in ("report", "positions", "equity", "signal")}

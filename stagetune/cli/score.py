@@ -28,12 +28,10 @@ def score(
     screen = console(stderr=as_json)
     with console(stderr=True).status("Scoring"):
         from stagetune.training.forecasting.commands.score import command as scoring
-        from stagetune.training.pipeline.loading import load_config
-        from stagetune.training.pipeline.plan import Plan
-        from stagetune.training.recipes import RECIPES
+        from stagetune.training.recipes import load_plan
 
         files, overrides = split_overrides(words or [])
-        scored = scoring.score(Plan(*load_config(RECIPES, config, overrides)), files, by)
+        scored = scoring.score(load_plan(config, overrides), files, by)
 
     screen.print("   ".join(f"{label}: {value}" for label, value in scored.page.facts.items()), end="\n\n")
     for table in (panel.table for panel in scored.page.panels if panel.table and panel.gist):

@@ -9,9 +9,7 @@ from prefect import Task
 import stagetune
 from stagetune.flows import sequential_finetune as flow
 from stagetune.tasks.runtime.driver import RunDriver
-from stagetune.training.pipeline.loading import load_config
-from stagetune.training.pipeline.plan import Plan
-from stagetune.training.recipes import RECIPES
+from stagetune.training.recipes import load_plan
 from stagetune.training.registry.registry import Registry
 from tests.support.runs import launch_inline, ran, run_inline, run_of, stage
 from tests.support.toy import RECIPE as TOY
@@ -31,7 +29,7 @@ def test_training_and_scoring_leave_the_registry_alone(toy, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.delattr(Registry, "__init__")
-        run = RunDriver(Plan(*load_config(RECIPES, toy)), None, launch_inline)
+        run = RunDriver(load_plan(toy), None, launch_inline)
         run.execute(train_and_score)
     assert ran(run.result()) == ["cache-data", "probe-batch-size", "finetune-predictor", "validate"]
     assert not list(toy.parent.glob(".stagetune/names/*/events"))

@@ -10,10 +10,8 @@ from stagetune.tasks.runtime.launch.launcher import launch
 from stagetune.tasks.runtime.run import DryRun
 from stagetune.training.config.overrides import Overrides
 from stagetune.training.pipeline.demo import place_demo
-from stagetune.training.pipeline.loading import load_config
 from stagetune.training.pipeline.observer import Observer
-from stagetune.training.pipeline.plan import Plan
-from stagetune.training.recipes import RECIPES
+from stagetune.training.recipes import RECIPES, load_plan
 from stagetune.training.registry.incumbents import Incumbents
 from stagetune.training.store.store import user_folder
 
@@ -21,7 +19,7 @@ from stagetune.training.store.store import user_folder
 def prepare(
     config: str | Path, overrides: Overrides, force: str | Sequence[str], observers: Sequence[Observer] = ()
 ) -> RunDriver:
-    plan = Plan(*load_config(RECIPES, config, overrides))
+    plan = load_plan(config, overrides)
     stages = (force if isinstance(force, str) else " ".join(force)).split()
     run = RunDriver(plan, Incumbents(plan, config), launch, observers, stages)
     track(run.journal)
@@ -29,7 +27,7 @@ def prepare(
 
 
 def dry_run(config: str | Path, overrides: Overrides) -> DryRun:
-    plan = Plan(*load_config(RECIPES, config, overrides))
+    plan = load_plan(config, overrides)
     return DryRun(Journal(plan), Incumbents(plan))
 
 

@@ -11,10 +11,8 @@ from stagetune.tasks.runtime.prefect.ui import log
 from stagetune.training.base.hashing import digest_json
 from stagetune.training.config.overrides import Overrides
 from stagetune.training.forecasting.config import ForecastConfig, forecast_config
-from stagetune.training.pipeline.loading import load_config
 from stagetune.training.pipeline.outcome import Outcome
-from stagetune.training.pipeline.plan import Plan
-from stagetune.training.recipes import RECIPES
+from stagetune.training.recipes import load_plan
 from stagetune.training.registry.registry import Registry
 from stagetune.training.store.ledger import Ledger
 
@@ -31,9 +29,8 @@ class LiveForecast(Driver):
     _sending: Sending
 
     def __init__(self, file: str | Path, overrides: Overrides = None) -> None:
-        recipe, config = load_config(RECIPES, file, overrides)
-        super().__init__(Plan(recipe, forecast_config(config)))
-        self.ledger = Ledger(self.plan.store.storage, config.name)
+        super().__init__(load_plan(file, overrides))
+        self.ledger = Ledger(self.plan.store.storage, forecast_config(self.config).name)
 
     def execute(self, body: Callable[[Self], Any], /) -> None:
         store, name = self.plan.store, self.config.name

@@ -25,11 +25,10 @@ from stagetune.training.forecasting.config import ForecastConfig, forecast_confi
 from stagetune.training.forecasting.data.bars import CachedBars
 from stagetune.training.forecasting.reading.calendars import calendar_of
 from stagetune.training.pipeline.launch import Launcher
-from stagetune.training.pipeline.loading import load_config
 from stagetune.training.pipeline.outcome import RunResult
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.pipeline.stage import Stage
-from stagetune.training.recipes import RECIPES
+from stagetune.training.recipes import load_plan
 from stagetune.training.registry.incumbents import Incumbents
 from stagetune.training.registry.registry import Registry, Version
 from stagetune.training.sources.resolver import Resolver
@@ -50,7 +49,7 @@ class Replay(Study):
         observers: Sequence[StudyObserver] = (),
         launcher: Launcher = launch,
     ) -> None:
-        super().__init__(Plan(*load_config(RECIPES, config, overrides)), launcher, observers)
+        super().__init__(load_plan(config, overrides), launcher, observers)
         self._timeline = Timeline(start, every, forecast_config(self.config).data)
         if not self.config.promote.enabled:
             fix = "add promote.enabled=true, to replay it with the gate"

@@ -23,7 +23,7 @@ from stagetune.training.pipeline.loading import load_config
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.pipeline.scores import Scores
 from stagetune.training.pipeline.stage import RANK
-from stagetune.training.recipes import RECIPES
+from stagetune.training.recipes import RECIPES, load_plan
 from stagetune.training.registry.incumbents import Incumbents
 from stagetune.training.report.leaderboard import SweepResult, Trial, sweep_page
 
@@ -43,7 +43,7 @@ class Sweep(Study):
         observers: Sequence[StudyObserver] = (),
         launcher: Launcher = launch,
     ) -> None:
-        super().__init__(Plan(*load_config(RECIPES, config, overrides)), launcher, observers)
+        super().__init__(load_plan(config, overrides), launcher, observers)
         self._file = config
         check_comet(self.config)
         if self.recipe.rank_entry is None:
@@ -164,7 +164,8 @@ class Sweep(Study):
         return run
 
     def report(self) -> None:
-        self.result.run, self.result.warnings = self._winner.result() if self._winner else None, self._warnings
+        assert self._winner is not None
+        self.result.run, self.result.warnings = self._winner.result(), self._warnings
         question = [self.plan.data_digest, [config.model_dump(mode="json") for config in self._configs.values()]]
         self.result.report = str(self._keep_report("sweep", question, sweep_page(self.recipe, self.result)))
 

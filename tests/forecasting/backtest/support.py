@@ -11,9 +11,7 @@ from stagetune.training.forecasting.commands.backtest.options import Options
 from stagetune.training.forecasting.commands.current import current_bars
 from stagetune.training.forecasting.commands.tables.matching import matched
 from stagetune.training.forecasting.commands.tables.reading import read_tables
-from stagetune.training.pipeline.loading import load_config
-from stagetune.training.pipeline.plan import Plan
-from stagetune.training.recipes import RECIPES
+from stagetune.training.recipes import load_plan
 from tests.forecasting.made_up import write_config, write_data
 
 DAYS = pd.bdate_range("2023-01-02", periods=121)
@@ -62,7 +60,7 @@ def options(top=1, bottom=0, rebalance=None, cost_bps=10, borrow_bps=50):
 def trade(frames, table, *overrides, **given):
     with tempfile.TemporaryDirectory() as folder:
         write_data(Path(folder), frames)
-        plan = Plan(*load_config(RECIPES, write_config(Path(folder)), overrides))
+        plan = load_plan(write_config(Path(folder)), overrides)
         with current_bars(plan) as read:
             return Backtest(matched(read_tables([table], plan.config.data, signals=True), read), read, options(**given))
 
