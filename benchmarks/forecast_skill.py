@@ -21,8 +21,7 @@ from stagetune.tasks.runtime.run import Run
 from stagetune.tasks.validate import validate
 from stagetune.training.engine.world import World, resolve_precision
 from stagetune.training.forecasting.folder import load_card
-from stagetune.training.forecasting.reading.read import read_bars
-from stagetune.training.forecasting.reading.settings import Reading
+from stagetune.training.forecasting.reading.read import load_bars
 from stagetune.training.pipeline.scores import Scores
 from stagetune.training.recipes import load_plan
 
@@ -68,7 +67,7 @@ def runs(scenario: str, paths: list[Path], seeds: list[int], folder: Path) -> It
         if scenario == "two-steps":
             settings["predictor.steps"] = 2
         if scenario == "overfitted":
-            times = np.unique(read_bars(str(path), Reading(), lambda _: None)["timestamp"])
+            times = np.unique(np.concatenate([series.times for series in load_bars(str(path))]))
             settings |= {"data.until": str(times[:1000][-1].astype("datetime64[s]")), "data.lookback": 16}
             settings |= short_training(100, 800) | {"predictor.learning_rate": 0.005, "predictor.weight_decay": 0}
         yield from (settings | {"seed": seed} for seed in seeds)

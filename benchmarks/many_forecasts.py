@@ -25,8 +25,7 @@ from stagetune.training.forecasting.families.kronos.model.files import load_pred
 from stagetune.training.forecasting.folder import load_network
 from stagetune.training.forecasting.model.network import Sampling
 from stagetune.training.forecasting.model.quantiles import QUANTILES
-from stagetune.training.forecasting.reading.read import read_bars
-from stagetune.training.forecasting.reading.settings import FIELDS
+from stagetune.training.forecasting.reading.read import load_bars
 
 LOOKBACK, HORIZON, PATHS = 90, 10, 20
 SIDE = f"""
@@ -70,10 +69,9 @@ def race(given, folder):
 
 def score(given):
     network, histories, outcomes = load_network(given.model, torch.device(given.device)), [], []
-    bars = read_bars(str(given.bars))
-    for symbol, rows in bars.groupby("symbol"):
-        times, values = rows["timestamp"].to_numpy("datetime64[us]"), rows[list(FIELDS)].to_numpy()
-        for end in range(len(rows) - HORIZON, LOOKBACK, -HORIZON)[: given.origins]:
+    for series in load_bars(str(given.bars)):
+        symbol, times, values = series.symbol, series.times, series.values
+        for end in range(len(series) - HORIZON, LOOKBACK, -HORIZON)[: given.origins]:
             seen, ahead = slice(end - LOOKBACK, end), slice(end, end + HORIZON)
             histories.append(History(symbol, times[seen], values[seen], times[ahead]))
             outcomes.append(values[ahead, CLOSE])

@@ -1,5 +1,7 @@
 """The chart of a config's versions."""
 
+from typing import Any
+
 from stagetune.deployments.pages.overview import Overview
 from stagetune.training.pipeline.panel import ACCENT, INK, MUTED, Panel, figure, png
 
@@ -14,7 +16,7 @@ def versions_chart(overview: Overview) -> Panel | None:
     values = ((row, row.skill if is_skill else row.value) for row in overview.rows[:_MOST_VERSIONS])
     if not (points := [(row, value) for row, value in values if value is not None]):
         return None
-    kinds = {
+    kinds: dict[str, tuple[Any, dict[str, Any]]] = {
         "live": ([(row, value) for row, value in points if row.is_served], {"ms": 15, "alpha": 0.2, "color": ACCENT}),
         "passed the gate": ([(row, value) for row, value in points if row.passed], {"color": ACCENT}),
         "did not": ([(row, value) for row, value in points if not row.passed], {"color": MUTED, "mfc": "white"}),

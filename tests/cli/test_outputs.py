@@ -13,9 +13,9 @@ from stagetune import InputError, StagetuneError
 from stagetune.cli.main import app
 from stagetune.tasks.runtime.drivers.finetune import prepare
 from stagetune.training.base.errors import explain
-from stagetune.training.forecasting.reading.read import read_bars
 from tests.forecasting.case import CASE
 from tests.forecasting.made_up import walk
+from tests.forecasting.reading.support import read_bars
 from tests.support.commands import REAL
 from tests.support.disk import disk_full_after
 from tests.support.paths import ROOT

@@ -3,7 +3,7 @@ import pytest
 from stagetune.training.base.errors import InputError
 from stagetune.training.files.delimited import find_delimiter, read_rows
 from stagetune.training.files.packing import in_memory
-from stagetune.training.forecasting.reading.read import read_bars
+from tests.forecasting.reading.support import read_bars
 
 LIMIT = r"columns, and at most 50,000 are read"
 

@@ -32,8 +32,8 @@ class _Loader(yaml.composer.Composer, yaml.CSafeLoader):
         self._sizes: dict[int, int] = {}  # by node: how many values it stands for once its aliases are expanded
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        mark = self.peek_event().start_mark  # type: ignore[no-untyped-call]
-        is_alias = self.check_event(yaml.AliasEvent)
+        event: Any = self.peek_event()
+        mark, is_alias = event.start_mark, isinstance(event, yaml.AliasEvent)
         self._depth += 1
         if self._depth > DEEPEST:
             raise _Refused(problem=f"it is nested more than {DEEPEST} deep", problem_mark=mark)

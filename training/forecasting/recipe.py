@@ -11,8 +11,9 @@ from stagetune.training.config.select import select
 from stagetune.training.forecasting.commands.options import Options
 from stagetune.training.forecasting.config import ForecastConfig
 from stagetune.training.forecasting.families import FAMILIES, family_of
+from stagetune.training.forecasting.reading.price_files import is_price_file
 from stagetune.training.forecasting.reading.results import holds_results, protect_prices
-from stagetune.training.forecasting.reading.settings import READER_VERSION, READING_KEYS, is_price_file
+from stagetune.training.forecasting.reading.settings import READER_VERSION, READING_KEYS
 from stagetune.training.forecasting.scoring.metrics import METRICS
 from stagetune.training.forecasting.stages.succession import BarSuccession
 from stagetune.training.pipeline.parts import Commentary, Findings, Finished, Freshness, Outputs
@@ -82,7 +83,7 @@ class Forecasting(Recipe[ForecastConfig]):
         is_output = partial(holds_results, settings=config.data)
         source = resolver.files(config.data.path, keep=is_price_file, is_output=is_output)
         if config.data.until:  # so that no key, parent or version depends on later bars
-            from stagetune.training.forecasting.reading.until_digest import digest_of_bars
+            from stagetune.training.forecasting.reading.read import digest_of_bars
 
             question = [READER_VERSION, source.digest, select(config, READING_KEYS)]
             digest = resolver.remembered(question, partial(digest_of_bars, source.files or (), config.data))

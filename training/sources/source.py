@@ -4,8 +4,9 @@ import hashlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from io import BufferedIOBase
 from pathlib import Path
-from typing import IO
+from typing import IO, cast
 
 from stagetune.training.base.filesystems import filesystem, is_url
 
@@ -43,7 +44,7 @@ class SourceFile:
     def read_digest(self) -> str:
         """Of the content as it is now."""
         with self.open() as stream:
-            return hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[arg-type]
+            return hashlib.file_digest(cast(BufferedIOBase, stream), "sha256").hexdigest()
 
 
 @dataclass(frozen=True)

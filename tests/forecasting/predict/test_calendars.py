@@ -9,9 +9,8 @@ from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.commands.predict.futures import plan_futures
 from stagetune.training.forecasting.data.series import Series
 from stagetune.training.forecasting.reading.calendars import calendar_of
-from stagetune.training.forecasting.reading.read import read_bars
 from stagetune.training.forecasting.reading.settings import BarSettings
-from tests.forecasting.reading.support import made_up
+from tests.forecasting.reading.support import made_up, read_bars
 from tests.forecasting.reading.test_meaning import MISREAD, PRICES
 
 

@@ -8,8 +8,8 @@ import pytest
 
 from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.commands.inspect import inspect
-from stagetune.training.forecasting.reading.read import read_bars
-from stagetune.training.forecasting.reading.settings import BarSettings
+from stagetune.training.forecasting.reading.read import load_bars
+from stagetune.training.forecasting.reading.settings import FIELDS, BarSettings
 
 COLUMNS = ["timestamp", "open", "high", "low", "close", "volume"]
 HEADER = "date,open,high,low,close,volume\n"
@@ -52,6 +52,21 @@ def write(path, content):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content.encode() if isinstance(content, str) else content)
     return path
+
+
+def read_bars(source, settings=None, tell=None):
+    """`load_bars`, as a DataFrame."""
+    bars = load_bars(source, settings, tell)
+    frame = pd.DataFrame(
+        {
+            "symbol": np.repeat(np.array(bars.symbols, dtype=object), [len(series) for series in bars]),
+            "timestamp": np.concatenate([series.times for series in bars]),
+            **dict(zip(FIELDS, np.concatenate([series.values for series in bars]).T, strict=True)),
+        }
+    )
+    clocks = {series.symbol: series.clock for series in bars if series.clock}
+    frame.attrs |= {"closed": bars.closed, "clocks": clocks, "adjusted": bars.adjusted}
+    return frame
 
 
 def read(path, **settings):

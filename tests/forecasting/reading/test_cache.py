@@ -13,7 +13,8 @@ from stagetune.training.forecasting.commands.inspect import repairs_panel
 from stagetune.training.forecasting.data.bars import CachedBars
 from stagetune.training.forecasting.reading import pieces, spill
 from stagetune.training.forecasting.reading.containers import delimited
-from stagetune.training.forecasting.reading.settings import READER_VERSION, Reading, is_price_file
+from stagetune.training.forecasting.reading.price_files import is_price_file
+from stagetune.training.forecasting.reading.settings import READER_VERSION, Reading
 from stagetune.training.forecasting.stages.cache_data import cache_data
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.loading import config_from_overrides, load_config

@@ -18,7 +18,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from stagetune.training.forecasting.reading.read import bars_from_frame, read_bars
 from tests.forecasting.reading.support import (
     COLUMNS,
     HEADER,
@@ -27,6 +26,7 @@ from tests.forecasting.reading.support import (
     inspected,
     made_up,
     read,
+    read_bars,
     refusal,
     repairs,
     write,
@@ -103,7 +103,7 @@ def test_archives_and_workbooks_hold_several_symbols(tmp_path):
 def test_a_wide_frame_is_read_from_any_container(tmp_path):
     wide = pd.concat({"A": BARS.set_index("timestamp"), "B": OTHER.set_index("timestamp")}, axis=1, sort=True)
     for frame in (wide, wide.swaplevel(axis=1).sort_index(axis=1)):
-        assert_both(bars_from_frame(frame))
+        assert_both(read_bars(frame))
         assert_both(read(write(tmp_path / "x.parquet", frame.to_parquet())))
         assert_both(read(write(tmp_path / "x.csv", frame.to_csv())))
         assert_both(read(write(tmp_path / "x.xlsx", workbook(Prices=frame))))
@@ -113,12 +113,12 @@ def test_a_frame_follows_the_same_rules():
     frame = BARS.rename(columns=str.title).set_index("Timestamp")[::-1].astype({"Close": object})
     frame.iloc[0, 3] = "n/a"
     told = []
-    found = bars_from_frame(frame, tell=told.append)
+    found = read_bars(frame, tell=told.append)
     assert_same(found, BARS[:-1])
     assert set(found.symbol) == {"series"}
     assert told[0].startswith("Bars with a blank price, time or symbol: 1")
     long = pd.concat({"A": BARS.set_index("timestamp"), "B": OTHER.set_index("timestamp")}, names=["ticker"])
-    assert_both(bars_from_frame(long))
+    assert_both(read_bars(long))
 
 
 def test_a_url_and_standard_input(monkeypatch):

@@ -1,5 +1,6 @@
-"""Bars for `predict` and `inspect`, under the same rules as in a run, with nothing kept."""
+"""Bars read under the same rules as in a run, with nothing kept."""
 
+import hashlib
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -12,15 +13,18 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from stagetune.training.base.errors import InputError
+from stagetune.training.base.hashing import digest_json
 from stagetune.training.files.packing import Readable, in_memory
-from stagetune.training.forecasting.data.bars import Bars
+from stagetune.training.forecasting.data.bars import TIME, VALUE, Bars
 from stagetune.training.forecasting.data.series import Series
 from stagetune.training.forecasting.reading.containers.typed import frame_table
 from stagetune.training.forecasting.reading.dataset import Dataset
 from stagetune.training.forecasting.reading.parse_cache import Parser, ParseUnit, units
-from stagetune.training.forecasting.reading.settings import FIELDS, Reading, is_price_file
+from stagetune.training.forecasting.reading.price_files import is_price_file
+from stagetune.training.forecasting.reading.settings import Reading
 from stagetune.training.forecasting.reading.summary import warnings
 from stagetune.training.sources.listing import list_files
+from stagetune.training.sources.source import SourceFile
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -52,19 +56,6 @@ def load_bars(source: "str | pd.DataFrame", settings: Reading | None = None, tel
     return Bars(series, dataset.adjusted, closed)
 
 
-def read_bars(location: str, settings: Reading | None = None, tell: Tell | None = None) -> "pd.DataFrame":
-    """The columns are symbol, timestamp and the six values, sorted by the first two. "-" is standard input.
-
-    `tell` hears of each quality rule that applied. `attrs` has the dataset's `closed`, `clocks` and `adjusted`.
-    """
-    return _frame(load_bars(location, settings, tell))
-
-
-def bars_from_frame(frame: "pd.DataFrame", settings: Reading | None = None, tell: Tell | None = None) -> "pd.DataFrame":
-    """`read_bars` for a DataFrame, whose times may be its index. Without a symbol column the symbol is "series"."""
-    return _frame(load_bars(frame, settings, tell))
-
-
 def price_files(location: str) -> tuple[Sequence[Readable], list[str]]:
     """The files to read, and the names of the others."""
     listed = list_files(location)
@@ -82,16 +73,17 @@ def temporary_dataset(wanted: Sequence[ParseUnit], settings: Reading | None) -> 
         yield Dataset(Parser(Path(folder), settings).parse(wanted), settings)
 
 
-def _frame(bars: Bars) -> "pd.DataFrame":
-    import pandas as pd
+def digest_of_bars(files: Sequence[SourceFile], settings: Reading) -> str:
+    """What names the data when `data.until` is set: the bars that are left, and not the files that hold them.
 
-    frame = pd.DataFrame(
-        {
-            "symbol": np.repeat(np.array(bars.symbols, dtype=object), [len(series) for series in bars]),
-            "timestamp": np.concatenate([series.times for series in bars]),
-            **dict(zip(FIELDS, np.concatenate([series.values for series in bars]).T, strict=True)),
-        }
-    )
-    clocks = {series.symbol: series.clock for series in bars if series.clock}
-    frame.attrs |= {"closed": bars.closed, "clocks": clocks, "adjusted": bars.adjusted}
-    return frame
+    One hash for each array, since where the reader ends a chunk may depend on later rows.
+    """
+    times_hash, values_hash = hashlib.sha256(), hashlib.sha256()
+    rows: dict[str, int] = {}
+    with temporary_dataset(units(files), settings) as dataset:
+        for symbol, times, values in dataset.chunks():
+            rows[symbol] = rows.get(symbol, 0) + len(times)
+            times_hash.update(np.asarray(times, TIME).tobytes())
+            values_hash.update(np.asarray(values, VALUE).tobytes())
+    clocks = {symbol: vars(clock) for symbol, clock in dataset.clocks.items()}
+    return digest_json([rows, clocks, times_hash.hexdigest(), values_hash.hexdigest()])

@@ -10,7 +10,8 @@ from stagetune.training.config.schema import Config
 from stagetune.training.files.packing import Readable, first_bytes, open_bytes
 from stagetune.training.files.records import PARQUET_START, open_parquet
 from stagetune.training.forecasting.reading.layout.names import key, recognise
-from stagetune.training.forecasting.reading.settings import PRICES, Reading, is_price_file
+from stagetune.training.forecasting.reading.price_files import is_price_file
+from stagetune.training.forecasting.reading.settings import PRICES, Reading
 from stagetune.training.pipeline.protection import protect_inputs
 from stagetune.training.sources.listing import list_files
 

@@ -1,4 +1,4 @@
-"""The settings that say how price files are read, and which files are price files."""
+"""The settings that say how price files are read."""
 
 import re
 from contextlib import suppress
@@ -10,8 +10,6 @@ from pydantic import PositiveInt, ValidatorFunctionWrapHandler, WrapValidator, f
 
 from stagetune.training.config.schema import Section
 from stagetune.training.config.values import Location
-from stagetune.training.files.packing import Readable, plain_name
-from stagetune.training.forecasting.reading.glance import is_note, starts_like_bars
 
 READER_VERSION = 5
 """The version of cache-data and of its per-file cache. Bump it when any file would be read differently."""
@@ -25,23 +23,6 @@ OFF = "none"
 """In `data.columns`: no column has this role."""
 
 EXCHANGE_CODE = re.compile(r"[A-Z]{2,10}|24/[57]|us_futures")
-QLIB_FIELD = re.compile(r"(?P<root>.*/)?features/(?P<symbol>[^/]+)/(?P<field>[^/.]+)\.(?P<size>\w+)\.bin")
-QLIB_CALENDAR = re.compile(r"(?P<root>.*/)?calendars/(?P<size>\w+)\.txt")
-_NOT_DATA = re.compile(
-    r"""
-    \.(md|rst|ya?ml|toml|ini|cfg|lock|log|pyc|ipynb|ps1|sql|html?|pdf|docx?|pptx?|png|jpe?g|gif|svg
-      |checksum|md5|sha\d*|crc|bak|tmp|part|crdownload|lnk|url|bin|safetensors|npy)$
-    | (^|/)(makefile|dockerfile|sha\d*sums|_success|_metadata|_common_metadata)$
-    | (^|/)instruments/[^/]+\.txt$
-    """,
-    re.VERBOSE | re.IGNORECASE,
-)
-
-_SELDOM_DATA = re.compile(  # also exchanges, classes of shares and symbols
-    r"\.(json|py|r|sh|bat|pt)$|(^|/)(readme|licen[cs]e|copying|changelog|notes|requirements|说明)([._ -][^/]*)?$",
-    re.IGNORECASE,
-)
-_PERHAPS_A_NOTE = re.compile(r"\.(txt|text|nfo)$|(^|/)[^./]+$", re.IGNORECASE)
 
 
 class Reading(Section):
@@ -134,14 +115,3 @@ class BarSettings(Reading):
 
 
 READING_KEYS = tuple(f"data.{key}" for key in Reading.model_fields)
-
-
-def is_price_file(file: Readable) -> bool:
-    """False only for what is known not to be data, so that an unreadable price file is refused and not passed over."""
-    if qlib := QLIB_FIELD.fullmatch(file.name):
-        return qlib["field"] in (*FIELDS, "money")
-    if _NOT_DATA.search(name := plain_name(file.name)):
-        return False
-    if _SELDOM_DATA.search(name):
-        return starts_like_bars(file)
-    return not (_PERHAPS_A_NOTE.search(file.name) and not QLIB_CALENDAR.fullmatch(name) and is_note(file))

@@ -10,7 +10,7 @@ from stagetune.training.forecasting.data.index import WindowIndex
 from stagetune.training.forecasting.data.times import format_time
 from stagetune.training.forecasting.families import family_of
 from stagetune.training.forecasting.model.quantiles import BANDS
-from stagetune.training.forecasting.reading.settings import is_price_file
+from stagetune.training.forecasting.reading.price_files import is_price_file
 from stagetune.training.forecasting.scoring.evaluation import Evaluation, read_forecasts
 from stagetune.training.forecasting.scoring.fans import draw_fans
 from stagetune.training.forecasting.scoring.panels import skill_panels

@@ -20,16 +20,11 @@ from stagetune.training.forecasting.data.series import Floats
 from stagetune.training.forecasting.model.targets import TARGETS
 from stagetune.training.forecasting.reading.cells.ambiguity import BadCell, StartOver, shown
 from stagetune.training.forecasting.reading.cells.numbers import NumberReader, tidy
-from stagetune.training.forecasting.reading.cells.times import UNREAD, TimeReader
+from stagetune.training.forecasting.reading.cells.times import UNREAD, TimeColumns, TimeReader
 from stagetune.training.forecasting.reading.containers.opening import tables
 from stagetune.training.forecasting.reading.containers.table import Batch, RawTable
 from stagetune.training.forecasting.reading.containers.typed import frame_table
-from stagetune.training.forecasting.reading.layout.table_layout import (
-    ColumnRoles,
-    PriceColumns,
-    TableLayout,
-    TimeColumns,
-)
+from stagetune.training.forecasting.reading.layout.table_layout import ColumnRoles, PriceColumns, TableLayout
 from stagetune.training.forecasting.reading.read import price_files
 from stagetune.training.forecasting.reading.settings import Reading
 

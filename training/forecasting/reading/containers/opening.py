@@ -12,9 +12,9 @@ from stagetune.training.forecasting.reading.containers.qlib import find_instrume
 from stagetune.training.forecasting.reading.containers.table import RawTable
 from stagetune.training.forecasting.reading.containers.typed import feather_table, parquet_table, pickled_tables
 from stagetune.training.forecasting.reading.containers.workbook import Sheet, sheets
-from stagetune.training.forecasting.reading.glance import is_json
 from stagetune.training.forecasting.reading.layout.header import find_layout
-from stagetune.training.forecasting.reading.settings import Reading, is_price_file
+from stagetune.training.forecasting.reading.price_files import is_json, is_price_file
+from stagetune.training.forecasting.reading.settings import Reading
 
 DEEPEST_ARCHIVE = 3
 _PICKLE_STARTS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")

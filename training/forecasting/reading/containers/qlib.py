@@ -17,7 +17,8 @@ from stagetune.training.base.errors import InputError
 from stagetune.training.files.packing import Readable
 from stagetune.training.files.text import open_text
 from stagetune.training.forecasting.reading.containers.typed import Typed, arrow_table
-from stagetune.training.forecasting.reading.settings import PRICES, QLIB_CALENDAR, QLIB_FIELD
+from stagetune.training.forecasting.reading.price_files import QLIB_CALENDAR, QLIB_FIELD
+from stagetune.training.forecasting.reading.settings import PRICES
 
 File = TypeVar("File", bound=Readable)
 _DUMP_AGAIN = "dump the Qlib folder again"

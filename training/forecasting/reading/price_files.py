@@ -1,9 +1,31 @@
-"""What a file's start shows, for a name that could be either: 600519.SH is no shell script, and SOURCE.txt no table."""
+"""Which files are price files.
+
+Where a name could be either, the file's start decides: 600519.SH is no shell script, and SOURCE.txt no table.
+"""
 
 import re
 
 from stagetune.training.base.errors import InputError
-from stagetune.training.files.packing import Readable, first_bytes, unpacked
+from stagetune.training.files.packing import Readable, first_bytes, plain_name, unpacked
+from stagetune.training.forecasting.reading.settings import FIELDS
+
+QLIB_FIELD = re.compile(r"(?P<root>.*/)?features/(?P<symbol>[^/]+)/(?P<field>[^/.]+)\.(?P<size>\w+)\.bin")
+QLIB_CALENDAR = re.compile(r"(?P<root>.*/)?calendars/(?P<size>\w+)\.txt")
+_NOT_DATA = re.compile(
+    r"""
+    \.(md|rst|ya?ml|toml|ini|cfg|lock|log|pyc|ipynb|ps1|sql|html?|pdf|docx?|pptx?|png|jpe?g|gif|svg
+      |checksum|md5|sha\d*|crc|bak|tmp|part|crdownload|lnk|url|bin|safetensors|npy)$
+    | (^|/)(makefile|dockerfile|sha\d*sums|_success|_metadata|_common_metadata)$
+    | (^|/)instruments/[^/]+\.txt$
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+
+_SELDOM_DATA = re.compile(  # also exchanges, classes of shares and symbols
+    r"\.(json|py|r|sh|bat|pt)$|(^|/)(readme|licen[cs]e|copying|changelog|notes|requirements|说明)([._ -][^/]*)?$",
+    re.IGNORECASE,
+)
+_PERHAPS_A_NOTE = re.compile(r"\.(txt|text|nfo)$|(^|/)[^./]+$", re.IGNORECASE)
 
 _START = 1 << 16
 _TYPED = (b"PAR1", b"ARROW1")
@@ -26,15 +48,26 @@ _NUMBERS = re.compile(rb"(\d[\d.:/-]*+[^\d\n]{1,6}){4}\d")
 _NO_NOTE = re.compile(rb"[\x01-\x08]|\A\s*(<|version https:|[\[{])")
 
 
+def is_price_file(file: Readable) -> bool:
+    """False only for what is known not to be data, so that an unreadable price file is refused and not passed over."""
+    if qlib := QLIB_FIELD.fullmatch(file.name):
+        return qlib["field"] in (*FIELDS, "money")
+    if _NOT_DATA.search(name := plain_name(file.name)):
+        return False
+    if _SELDOM_DATA.search(name):
+        return _starts_like_bars(file)
+    return not (_PERHAPS_A_NOTE.search(file.name) and not QLIB_CALENDAR.fullmatch(name) and _is_note(file))
+
+
 def is_json(start: bytes) -> bool:
     return _JSON.match(_narrow(start)) is not None
 
 
-def starts_like_bars(file: Readable, is_packed: bool = False) -> bool:
+def _starts_like_bars(file: Readable, is_packed: bool = False) -> bool:
     try:
         with unpacked(file) as inside:
             if isinstance(inside, list):
-                return not is_packed and any(starts_like_bars(member, is_packed=True) for member in inside[:10])
+                return not is_packed and any(_starts_like_bars(member, is_packed=True) for member in inside[:10])
             start = _narrow(first_bytes(inside, _START))
     except InputError:
         return False
@@ -44,7 +77,7 @@ def starts_like_bars(file: Readable, is_packed: bool = False) -> bool:
     return start.startswith(_TYPED) or 2 * sum(_BAR.match(line) is not None for line in lines) >= max(1, len(lines))
 
 
-def is_note(file: Readable) -> bool:
+def _is_note(file: Readable) -> bool:
     """A short text of sentences, with at most an example or two of a row."""
     if file.size > _START:
         return False
