@@ -1,6 +1,7 @@
-"""All that is known of what earlier releases stored. The rest of the code sees today's shape alone.
+"""Brings the records that earlier releases stored into today's shape, as plain JSON, while they are loaded.
 
-Each function takes a record as plain JSON while it is loaded. Nothing on disk is rewritten.
+Nothing on disk is rewritten. What needs a model's own files or the bars is mended where those are opened:
+`forecasting/folder.py`, `forecasting/commands/ledger/loading.py` and `registry/fingerprints.py`.
 """
 
 import json

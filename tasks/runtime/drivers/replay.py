@@ -119,7 +119,7 @@ class Replay(Study):
     def forecast_stage(self, fold: Fold, served: Ref) -> Stage:
         """With the model and the config of the fold's start."""
         artifacts = self.plan.store.artifacts
-        model = Source(served.digest, f"version {fold.champion}", folder=lambda: artifacts.open(artifacts.find(served)))
+        model = Source(served.digest, f"version {fold.champion}", folder=lambda: artifacts.folder(served))
         inputs = {**self._stage.inputs, "model": model}
         return replace(self._stage, inputs=inputs, config=as_of(self.config, fold.until))
 

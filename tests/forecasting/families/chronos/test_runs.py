@@ -120,4 +120,4 @@ def test_either_name_of_the_recipe_finds_the_same_store(tmp_path):
     config = CASE.write(tmp_path)
     first = run_inline(config, "recipe=kronos")
     assert ran(run_inline(config, "recipe=forecast")) == []
-    assert read_card(Path(first.model))["recipe"] == plan_of(config).champion.recipe == "kronos"
+    assert read_card(Path(first.model))["recipe"] == plan_of(config).champion.recipe == "forecast"

@@ -128,7 +128,7 @@ class Folds:
 
     def is_whole(self, model: Ref) -> bool:
         with suppress(DamagedError):
-            self._store.artifacts.open(self._store.artifacts.find(model))
+            self._store.artifacts.folder(model)
             return True
         return False
 
