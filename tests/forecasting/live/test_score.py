@@ -18,6 +18,8 @@ from stagetune.training.forecasting.commands.current import current_bars
 from stagetune.training.forecasting.commands.ledger.recording import record
 from stagetune.training.forecasting.commands.score.drift import drift_warnings
 from stagetune.training.forecasting.commands.tables.reading import read_forecasts
+from stagetune.training.forecasting.model.quantiles import QUANTILES
+from stagetune.training.forecasting.model.targets import TARGETS, Target
 from stagetune.training.forecasting.reading.settings import Reading
 from stagetune.training.store.ledger import Ledger
 from tests.forecasting.live.by_hand import assert_agrees, scores_by_hand
@@ -310,3 +312,43 @@ def test_a_median_that_knows_the_outcome_is_doubted_though_its_last_close_is_rig
     table = forecasts(range(-60, -2))[["symbol", "origin", "step", "last_close"]]
     outcomes = [CLOSES[row.symbol][row.origin :].iloc[1] for row in table.itertuples()]
     assert "too good to be true" in stagetune.score(config, table.assign(close_q50=outcomes))["warnings"][0]
+
+
+class Traded(Target):
+    """A second target, whose baseline is that the volume stays as it is."""
+
+    name, levels = "traded", (5, 25, 50, 75, 95)
+    naive_label, statistical_label = "the last volume", "none"
+
+    def values(self, series):
+        return series.volume
+
+    def reference(self, series, origins, lookback):
+        return 0.02 * series.volume[origins]
+
+    def scored(self, values, reference):
+        return np.log(values + reference)
+
+    def naive(self, series, origins, lookback, steps):
+        return np.broadcast_to(series.volume[origins, None], (len(QUANTILES), len(origins), steps))
+
+
+def test_any_target_is_scored_beside_the_close_and_a_symbol_may_lack_it(config, monkeypatch):
+    table = forecasts(range(-60, -2))
+    alone = stagetune.score(config, table)
+    monkeypatch.setitem(TARGETS, "traded", Traded())
+    volumes = {symbol: bars.set_index("timestamp").volume for symbol, bars in BARS.items()}
+    last, actual = np.array([volumes[row.symbol][row.origin :].iloc[[0, row.step]] for row in table.itertuples()]).T
+    has_it = (table.symbol != "C").to_numpy()
+    table = table.assign(**{f"traded_q{q:02}": np.where(has_it, actual * 1.1, np.nan) for q in Traded.levels})
+    document = stagetune.score(config, table, by="symbol")
+
+    assert document["metrics"] == alone["metrics"]
+    traded = document["targets"]["traded"]
+    for contender, median in (("model", actual * 1.1), ("baseline", last)):
+        errors = np.abs(np.log((actual + 0.02 * last) / (median + 0.02 * last)))[has_it]
+        assert traded["metrics"][contender]["mae"] == pytest.approx(errors.mean())
+    assert traded["versus"] == {"baseline": "better"}
+    assert "hit_rate" not in traded["metrics"]["model"]
+    assert {group["symbol"] for group in traded["groups"]} == BARS.keys() - {"C"}
+    assert "By step: traded" in Path(document["report"]).read_text()

@@ -65,11 +65,12 @@ def trailing_volatility(series: Series, origins: Rows, lookback: int) -> Floats:
     """The root mean square of the lookback's returns. NaN where it has a close at or below zero."""
     import pandas as pd
 
-    closes = pd.Series(np.where(series.close > 0, series.close, np.nan))
-    squares = (closes / closes.shift() - 1).iloc[1:] ** 2
-    window = {"window": lookback - 1, "min_periods": 1}
-    means = squares.rolling(**window).mean().where(squares.isna().rolling(**window).sum() == 0)
-    trailing: Floats = np.sqrt(np.concatenate([[np.nan], means])[origins])
+    closes = np.where(series.close > 0, series.close, np.nan)
+    squares = (closes[1:] / closes[:-1] - 1) ** 2
+    means = np.append(np.nan, pd.Series(squares).rolling(lookback - 1, min_periods=1).mean())
+    blanks = np.append(0, np.isnan(squares).cumsum())
+    is_whole = blanks[origins] == blanks[np.maximum(0, origins + 1 - lookback)]
+    trailing: Floats = np.sqrt(np.where(is_whole, means[origins], np.nan))
     return trailing
 
 

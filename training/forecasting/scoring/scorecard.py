@@ -18,24 +18,30 @@ _LABELS = {"pinball": "Pinball loss", "mae": "The median's error"}
 _REGIMES = ("calm", "usual", "turbulent")
 
 
+def scorable(table: pd.DataFrame, target: Target) -> "pd.Series[bool]":
+    """The rows that have its outcome and its forecast. A symbol may lack a target, and then has no baseline for it."""
+    medians = (quantile_columns_of(target, contender)[50] for contender in ("model", "baseline"))
+    return table.filter([column_of(target, "outcome"), *medians]).notna().all(axis=1)
+
+
 class Scorecard:
-    """Of one target in a table from `with_outcomes`, in which some row has an outcome.
+    """Of one target in a table from `with_outcomes`, of which some row is `scorable`.
 
     The contenders are those whose columns the table has: `model`, of which only the median is needed, the naive
     `baseline`, the statistical model, the `network` alone, and an `other` model.
     """
 
     def __init__(self, table: pd.DataFrame, target: Target = CLOSE_TARGET) -> None:
-        known = table[column_of(target, "outcome")].notna() & table[quantile_columns_of(target)[50]].notna()
+        known = scorable(table, target)
         self.table = table = table if known.all() else table[known]
         self.target, self._steps = target, table["step"].to_numpy(np.int64)
         self._outcomes = self._scored(column_of(target, "outcome"))
 
         baselines = ("baseline", statistical_name(target))
         self.rows = {
-            contender: dict(row_scores(quantiles, self._outcomes))
+            contender: dict(row_scores({level: self._scored(name) for level, name in columns.items()}, self._outcomes))
             for contender in ("model", *baselines, "network", "other")
-            if 50 in (quantiles := self._quantiles(contender))
+            if 50 in (columns := self._whole_columns(contender))
         }
         """By contender and metric, a score for each row of `table`."""
 
@@ -143,7 +149,6 @@ class Scorecard:
         names = column, column_of(self.target, "reference")
         return self.target.scored(*(self.table[name].to_numpy(np.float64)[rows] for name in names))
 
-    def _quantiles(self, contender: str) -> dict[int, Floats]:
+    def _whole_columns(self, contender: str) -> dict[int, str]:
         columns = quantile_columns_of(self.target, contender).items()
-        whole = [(level, name) for level, name in columns if name in self.table and self.table[name].notna().all()]
-        return {level: self._scored(name) for level, name in whole}
+        return {level: name for level, name in columns if name in self.table and self.table[name].notna().all()}

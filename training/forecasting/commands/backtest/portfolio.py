@@ -20,7 +20,7 @@ class Portfolio:
         self._shares, self._cash = np.zeros(len(market.symbols)), 1.0
         self._gross, self._traded, self._short = np.ones(end + 1), np.zeros(end + 1), np.zeros(end + 1)
         self._valued = start = min(targets)
-        self._is_trading = market.has_bar[:, np.any(list(targets.values()), axis=0)].any(axis=1)
+        self._is_trading = np.asarray(market.has_bar[:, np.any(list(targets.values()), axis=0)].any(axis=1))
 
         self.holds = np.zeros((end + 1, len(market.symbols)), bool)
         """[session, symbol], at the close."""

@@ -56,7 +56,7 @@ class Schedule:
             if not self._is_fresh[at, np.union1d(held, chosen)].any():
                 continue
             # What is halted or delisted has no bars to count, so those of its successors tell.
-            if at < due and at < min(self._last_bar(decided, column) for column in chosen):
+            if at < due and at < min(self._last_bar(decided, column) for column in chosen.tolist()):
                 continue
             last = self._end_of_the_files(chosen)
             if last is not None and last <= at:

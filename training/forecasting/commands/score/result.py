@@ -12,8 +12,8 @@ from stagetune.training.forecasting.model.quantiles import quantile_columns
 from stagetune.training.forecasting.model.targets import CLOSE_TARGET
 from stagetune.training.forecasting.model.volatility import Volatility
 from stagetune.training.forecasting.scoring.formulas import BREACHES
-from stagetune.training.forecasting.scoring.outcomes import column_of, targets_in, with_baselines
-from stagetune.training.forecasting.scoring.scorecard import Scorecard
+from stagetune.training.forecasting.scoring.outcomes import targets_in, with_baselines
+from stagetune.training.forecasting.scoring.scorecard import Scorecard, scorable
 from stagetune.training.pipeline.scores import Comparison
 from stagetune.training.pipeline.significance import FEWEST_BLOCKS
 
@@ -32,8 +32,7 @@ class Result:
             steps, first = min(_MOST_FITTED_STEPS, int(table["step"].max())), table["origin"].min().to_pydatetime()
             volatility = Volatility.fit(statuses.bars, steps, until=first)
             table = with_baselines(table, statuses.bars, statuses.lookback, volatility)
-            targets = [target for target in targets_in(table) if table[column_of(target, "outcome")].notna().any()]
-            self.cards = [Scorecard(table, target) for target in targets]
+            self.cards = [Scorecard(table, target) for target in targets_in(table) if scorable(table, target).any()]
         self.groups = {card: card.by(by) for card in self.cards if by}
 
     def document(self) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from stagetune.training.base.errors import InputError
 from stagetune.training.files.spreadsheet import from_text
 from stagetune.training.forecasting.commands.tables import SEEN
 from stagetune.training.forecasting.data.series import Floats
-from stagetune.training.forecasting.model.targets import TARGETS
+from stagetune.training.forecasting.model.targets import CLOSE_TARGET, TARGETS, Target
 from stagetune.training.forecasting.reading.cells.ambiguity import BadCell, StartOver, shown
 from stagetune.training.forecasting.reading.cells.numbers import NumberReader, tidy
 from stagetune.training.forecasting.reading.cells.times import UNREAD, TimeColumns, TimeReader
@@ -31,7 +31,7 @@ from stagetune.training.forecasting.reading.settings import Reading
 NEEDED = ("symbol", "origin", "step", "last_close", "close_q50")
 SIGNAL = "signal"
 _SIGNAL_ALONE = ("symbol", "origin", SIGNAL)
-_QUANTILE = re.compile(rf"({'|'.join(TARGETS)})_q\d\d")
+_QUANTILE = re.compile(r"(\w+)_q\d\d")
 _SPACING = re.compile(r"[ .-]+")
 _FURTHEST_STEP = 1_000_000
 _ROUNDING = 1e-6
@@ -84,7 +84,7 @@ def _layout(table: RawTable, signals: bool) -> TableLayout:
         fix = f"a forecast needs the columns {', '.join(NEEDED)}, as `stagetune predict` writes them"
         fix += f"; or else just {', '.join(_SIGNAL_ALONE)}" * signals
         raise InputError(f"there is no column {', '.join(missing)}", place=table.name, fix=fix)
-    wanted = [name for name in names if name in (*known, "flags", "timestamp") or _QUANTILE.fullmatch(name)]
+    wanted = [name for name in names if name in (*known, "flags", "timestamp") or _target_of(name)]
     if twice := [name for name in wanted if wanted.count(name) > 1]:
         raise InputError(f"two columns are named {twice[0]}", place=table.name, fix="remove or rename one")
     at = {name: names.index(name) for name in wanted}
@@ -157,19 +157,25 @@ def _part(batch: Batch, layout: TableLayout, times: TimeReader, numbers: NumberR
 
 
 def _faults(values: Mapping[str, Floats]) -> dict[str, NDArray[np.bool_]]:
+    may_be_blank = {SIGNAL, *(name for name in values if _target_of(name) not in (None, CLOSE_TARGET))}
     faults = {
-        f"{name} is not a number": np.isinf(column) if name == SIGNAL else ~np.isfinite(column)
+        f"{name} is not a number": np.isinf(column) if name in may_be_blank else ~np.isfinite(column)
         for name, column in values.items()
     }
     if (steps := values.get("step")) is not None:
         is_whole = (steps >= 1) & (steps <= _FURTHEST_STEP) & (steps == steps.round())
         faults["the step is not a whole number from 1"] = ~is_whole
-    for low, high in pairwise(sorted(filter(_QUANTILE.fullmatch, values))):
-        if low[:-2] == high[:-2]:  # of one target
+    for low, high in pairwise(sorted(filter(_target_of, values))):
+        if _target_of(low) is _target_of(high):
             with np.errstate(invalid="ignore"):
                 is_crossed = values[low] - values[high] > _ROUNDING * np.abs(values[high])
             faults[f"the quantiles are crossed: {low} is above {high}"] = is_crossed
     return faults
+
+
+def _target_of(column: str) -> Target | None:
+    """Of which it is a quantile."""
+    return TARGETS.get(match[1]) if (match := _QUANTILE.fullmatch(column)) else None
 
 
 def _expected(column: Any | None, times: TimeReader, rows: int) -> NDArray[np.int64]:
