@@ -191,7 +191,8 @@ class Learner:
 
     def _seed_dropout(self, piece: Draw, index: int) -> None:
         """Derived afresh for every micro-batch, so there is no generator state to save or to replay."""
-        torch.manual_seed(derive_seed(piece.seed, "dropout", self._world.rank, index))
+        generators = torch.default_generator if self._world.device.type == "cpu" else torch  # all devices: slower
+        generators.manual_seed(derive_seed(piece.seed, "dropout", self._world.rank, index))
 
     def _look_ahead(self, pieces: Sequence[Draw], counts: float) -> Callable[[Tensor, float], Tensor]:
         """A pass without gradients, since the first backward pass already needs the whole batch's statistic."""
