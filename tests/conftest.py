@@ -2,16 +2,18 @@ import compileall
 import gc
 import os
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 
 import stagetune  # noqa: F401  (switches the libraries' telemetry off before any of them loads)
+from tests.support.charts import blank_charts
 from tests.support.paths import ROOT
 
 # Tests run side by side, and some compare bytes, which depend on the number of threads.
 os.environ["OMP_NUM_THREADS"] = "1"
-os.environ["PYTHONPATH"] = str(ROOT)
+os.environ["PYTHONPATH"] = f"{ROOT}:{ROOT}/tests/support/site"
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 for name in [name for name in os.environ if name.startswith(("PREFECT_API_", "COMET_API_"))]:
     del os.environ[name]
@@ -55,6 +57,13 @@ def _own_home(tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
     os.environ["PREFECT_HOME"] = str(home / "prefect")
     os.environ["STAGETUNE_HOME"] = str(home / "stagetune")
+
+
+@pytest.fixture(autouse=True)
+def _charts_only_when_marked(request):
+    """Shared fixtures and other processes render theirs."""
+    with nullcontext() if request.node.get_closest_marker("charts") else blank_charts():
+        yield
 
 
 @pytest.fixture

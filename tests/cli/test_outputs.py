@@ -16,6 +16,7 @@ from stagetune.training.base.errors import explain
 from tests.forecasting.case import CASE
 from tests.forecasting.made_up import walk
 from tests.forecasting.reading.support import read_bars
+from tests.support.charts import blank_charts
 from tests.support.commands import REAL
 from tests.support.disk import disk_full_after
 from tests.support.paths import ROOT
@@ -33,8 +34,7 @@ def contents(folder):
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     config = CASE.write(tmp_path_factory.mktemp("trained"))
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+    with blank_charts():
         run_inline(config, "warm_start=true")
     return config
 
@@ -162,6 +162,7 @@ def test_init_on_a_full_disk_leaves_nothing_in_the_way_of_a_retry(tmp_path, monk
     assert command("init", "pairs.tsv", "--recipe", "translation").exit_code == 0
 
 
+@pytest.mark.charts
 def test_results_saved_among_the_prices_are_not_new_data(prices):
     bars = read_bars("data")
     for _ in range(2):

@@ -64,6 +64,7 @@ def test_the_text_models_predict_what_they_did(old, recipe):
     assert stagetune.load(config, device="cpu").predict(then["input"], **then["options"]) == rounded(then["output"])
 
 
+@pytest.mark.charts
 def test_a_new_model_can_start_from_the_old_champion_and_be_judged_against_it(old):
     (old / "kronos/data/BBB.csv").unlink()
     result = run_inline(old / "kronos/bars.yaml", "warm_start=true")

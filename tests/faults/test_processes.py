@@ -24,7 +24,7 @@ def weights(model):
 )
 def test_a_job_that_dies_or_hangs_is_retried_from_its_checkpoint(toy, fault, undisturbed, at, do, after):
     planted = fault(at, do, after=after)
-    impatient = ["runtime.stall_timeout=8s"] * (do == "hang")
+    impatient = ["runtime.stall_timeout=5s"] * (do == "hang")
     document = command_json("run", toy, *impatient, env=planted.environment())
     assert planted.fired()
     assert 0 < stages_of(document)[TRAINING]["resumed_from_step"] <= 12

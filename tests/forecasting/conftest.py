@@ -16,9 +16,3 @@ def small_run(tmp_path_factory):
 @pytest.fixture
 def small_model(small_run):
     return Path(small_run[1].model)
-
-
-@pytest.fixture
-def blank_charts(monkeypatch):
-    """Rendering a report's charts takes longer than a small run's training."""
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)

@@ -20,6 +20,7 @@ from stagetune.training.registry.registry import Change, State
 from stagetune.training.report.versions import version_rows
 from stagetune.training.store.migration import Events
 from tests.forecasting.made_up import PARITY, walk, write_config, write_data
+from tests.support.charts import blank_charts
 from tests.support.runs import plan_of, ran, run_inline, run_of
 
 BARS = walk(400, end="2019-12-31")
@@ -44,8 +45,7 @@ def old_bars(tmp_path_factory):
         promote={"refit": True},
         runtime={"micro_batch": 4},
     )
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+    with blank_charts(), pytest.MonkeyPatch.context() as patch:
         patch.setattr(KronosNetwork, "forecast", by_heart)
         yield config, run_inline(config)
 

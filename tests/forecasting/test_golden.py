@@ -98,7 +98,6 @@ def test_validate(small_run):
     assert scores["versus_baseline"]["probability"] == pytest.approx(0.5545, abs=0.005)
 
 
-@pytest.mark.usefixtures("blank_charts")
 def test_calibrate_and_validate_exactly_given_the_forecasts(tmp_path, monkeypatch):
     """Forecasts that owe nothing to the weights need no tolerance, so that even a small change shows."""
 

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pytest
 
 import stagetune
 from stagetune.training.forecasting.model.network import RawNetwork
@@ -14,8 +13,6 @@ from stagetune.training.forecasting.model.quantiles import quantile_columns
 from tests.forecasting.made_up import planted_cycle, walk, write_config, write_data
 from tests.support.paths import shared
 from tests.support.runs import ran, run_inline, stage
-
-pytestmark = pytest.mark.usefixtures("blank_charts")
 
 
 def tiny(folder, steps, origins=120, **data):

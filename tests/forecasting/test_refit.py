@@ -22,6 +22,7 @@ from stagetune.training.registry.locate import locate_model
 from stagetune.training.registry.verify import verify
 from tests.forecasting.case import CASE
 from tests.forecasting.made_up import PARITY, walk, write_data
+from tests.support.charts import blank_charts
 from tests.support.runs import (
     Interruption,
     Recorder,
@@ -33,8 +34,6 @@ from tests.support.runs import (
     run_inline,
     stage,
 )
-
-pytestmark = pytest.mark.usefixtures("blank_charts")
 
 BARS = {"AAA": walk(320, seed=1), "BBB": walk(280, seed=2)}
 LOSES, WINS = "promote.confidence=1", "promote.confidence=1e-9"
@@ -66,8 +65,7 @@ def first_week(tmp_path_factory):
     config = CASE.write(folder)
     config.write_text(config.read_text().replace("promote:\n  refit: false\n", ""))  # it is the default
     newest = arrive(folder, 0)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+    with blank_charts():
         return config, newest, run_inline(config)
 
 

@@ -16,8 +16,6 @@ from tests.forecasting.case import CASE
 from tests.forecasting.made_up import PARITY, walk, write_config, write_data
 from tests.support.runs import files_of, plan_of, ran, run_inline, stage
 
-pytestmark = pytest.mark.usefixtures("blank_charts")
-
 
 def card(result):
     return json.loads(Path(result.model, "stagetune.json").read_text())
@@ -58,6 +56,7 @@ def test_test_bars_reach_neither_the_weights_nor_the_bands(small_run, tmp_path):
     assert changed.metrics["model"]["crps"] != plain.metrics["model"]["crps"]
 
 
+@pytest.mark.charts
 def test_a_pretrained_start_is_scored_beside_the_model_with_its_warnings(tmp_path):
     config = pretrained(tmp_path, tokenizer={"steps": 2, "learning_rate": 3})
     result = run_inline(config)

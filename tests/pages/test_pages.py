@@ -176,6 +176,7 @@ def forecasting(tmp_path_factory):
     return config
 
 
+@pytest.mark.charts
 def test_the_live_forecast_and_its_record_agree_with_score(forecasting):
     document, pages = stagetune.score(forecasting), site(forecasting)
     newest = pd.read_csv(forecasting.parent / "data/AAA.csv").iloc[-1]
@@ -204,6 +205,7 @@ MEASURES = """() => ({
 
 
 @needs_chromium
+@pytest.mark.charts
 def test_on_a_phone_no_table_is_cut_and_plot_labels_are_ten_pixels_high(forecasting):
     with browser_page() as page:
         page.set_viewport_size({"width": 390, "height": 800})

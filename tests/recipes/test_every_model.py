@@ -16,6 +16,7 @@ from stagetune.training.recipes import RECIPES
 from tests.forecasting.families.chronos.conftest import bolt, chronos2  # noqa: F401
 from tests.forecasting.made_up import walk, write_data
 from tests.recipes.ranks import SCORING, SPLITS, gradients
+from tests.support.charts import blank_charts
 from tests.support.runs import launch_inline, run_inline, stage
 from tests.support.toy import write_toy
 from tests.text.causal_lm.chats import ANSWER, questions, turns, write_records
@@ -64,8 +65,7 @@ def runs(tmp_path_factory, bolt, chronos2):  # noqa: F811
         result = run_inline(config, *overrides, launcher=launcher)
         return SimpleNamespace(package=package, config=config, overrides=overrides, specs=specs, result=result)
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+    with blank_charts():
         yield {name: run(name, *model) for name, model in MODELS.items()}
 
 

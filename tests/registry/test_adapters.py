@@ -25,7 +25,6 @@ LORA = ("predictor.lora.rank=2", "predictor.steps=3", "runtime.micro_batch=6")
 @pytest.fixture(autouse=True)
 def _in_the_project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
 
 
 def command(*arguments):

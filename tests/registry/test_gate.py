@@ -167,6 +167,7 @@ def test_a_name_keeps_to_one_recipe(toy):
         plan_of(toy, "recipe=kronos")
 
 
+@pytest.mark.charts
 def test_the_report_is_self_contained_and_keeps_names_as_text(toy):
     name = "<img src=x onerror=alert(1)>.json"
     write_rows(toy.parent, name=name)

@@ -18,11 +18,6 @@ GOOD, BAD = "predictor.steps=100", "predictor.steps=2"
 HARMS = [shutil.rmtree, lambda model: flip_a_byte(model / "model.safetensors")]
 
 
-@pytest.fixture(autouse=True)
-def _blank_charts(monkeypatch):
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
-
-
 def models(*arguments):
     return CliRunner().invoke(app, ["models", *map(str, arguments)], catch_exceptions=False).stdout
 

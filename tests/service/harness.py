@@ -14,6 +14,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import httpx
 import yaml
 
+from stagetune.deployments.up import _bind
 from tests.forecasting.case import CASE
 from tests.support.commands import REAL, command, job_processes, start, wait_until
 
@@ -23,7 +24,7 @@ MARKUP = (
     "# ![x](http://127.0.0.1:1/x.png) <img src=x> *a* _b_ `c` [d](e) &amp; \\ | ~~f~~ www.example.com a@example.com"
 )
 
-eventually = partial(wait_until, seconds=400, every=1)  # each look costs the server something
+eventually = partial(wait_until, seconds=400, every=0.5)  # each look costs the server something
 
 
 def write_config(folder, file="bars.yaml", **sections):
@@ -67,6 +68,11 @@ class Up:
         if self.process and self.process.poll() is None:
             os.killpg(self.process.pid, signal.SIGINT)
             self.process.wait(120)
+
+    def leave_its_port(self):
+        """Checks that the next `up` could have it at once, and has that one choose another."""
+        _bind("127.0.0.1", self._port, None).close()
+        self._port = 0
 
     @property
     def output(self):
@@ -147,12 +153,16 @@ if "prefect.engine" in sys.orig_argv:
     _leases._RENEWAL_FRACTION, _leases._RENEWAL_MAX_ATTEMPTS = 0.003, 1
     handle = _leases._handle_lease_renewal_failure
     _leases._handle_lease_renewal_failure = lambda *given: (handle(*given), pathlib.Path("lease-lost").touch())
+if "stagetune.deployments.runner" in sys.orig_argv:
+    from prefect.runner import Runner
+    build = Runner.__init__
+    Runner.__init__ = lambda *given, **named: build(*given, **named | {"query_seconds": 1})
 """
 
 
 @contextmanager
 def served(up, config):
-    """`deploy --serve`, whose runs renew their leases every second. Yields the file with its output."""
+    """`deploy --serve`, which polls every second, as its runs renew their leases. Yields the file with its output."""
     site, said = up.folder / "site", up.folder / "served.txt"
     site.mkdir()
     (site / "sitecustomize.py").write_text(QUICK_RENEWALS)

@@ -494,16 +494,18 @@ def restarted(up, two_runs):
     children = psutil.Process(up.process.pid).children(recursive=True)
     try:
         up.stop()
+        up.leave_its_port()  # the bystander needs a minute to give its server up, and the next one need not wait
     finally:
         bystander.send_signal(signal.SIGCONT)
     left = [child for child in children if child.is_running() and child.status() != psutil.STATUS_ZOMBIE]
-    seen = SimpleNamespace(run=run, left=left, status=up.process.returncode, said=up.output, alone=finish(bystander))
+    seen = SimpleNamespace(run=run, left=left, status=up.process.returncode, said=up.output, bystander=bystander)
 
     # A sixth field counts seconds. These ticks come faster than a run ends, so there is always a backlog.
     schedule = {"cron": f"* * * * * */{TICK.seconds}"}
     config = write_config(up.folder, "weekly.yaml", schedule=schedule, warm_start=True, tracking={})
     up.start(config, password=f"admin:{SECRET}")
-    return seen
+    yield seen
+    bystander.kill()
 
 
 def test_ctrl_c_stops_everything_and_a_restart_keeps_the_history(up, two_runs, restarted):
@@ -511,13 +513,6 @@ def test_ctrl_c_stops_everything_and_a_restart_keeps_the_history(up, two_runs, r
     assert "Traceback" not in restarted.said
     assert [up.ended(run)["state_name"] for run in (two_runs[0], restarted.run)] == ["Completed", "Cancelled"]
     assert up.deployment("bars")["paused"]
-
-
-def test_a_run_outlives_its_server(restarted):
-    document = json.loads(restarted.alone.stdout)
-    assert stages_of(document)["validate"]["status"] == "ran"
-    assert "did not get the end of this run" in document["warnings"][-1]
-    assert not re.search("Traceback|Error", restarted.alone.stderr)
 
 
 def test_a_password_is_asked_for_and_not_shown(up, restarted):
@@ -578,3 +573,11 @@ def test_a_schedule_trains_a_challenger_once_for_new_bars(up, restarted):
     assert len(ticks("Superseded", expected_start_time=during)) >= 2
     assert len(ticks("Completed", "Running", "Late", "Scheduled", expected_start_time=during)) <= 1
     assert ticks("Failed", "Crashed") == []
+
+
+def test_a_run_outlives_its_server(restarted):
+    alone = finish(restarted.bystander)
+    document = json.loads(alone.stdout)
+    assert stages_of(document)["validate"]["status"] == "ran"
+    assert "did not get the end of this run" in document["warnings"][-1]
+    assert not re.search("Traceback|Error", alone.stderr)

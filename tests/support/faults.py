@@ -115,10 +115,16 @@ def launch_with_fault(spec, emit):
 def main():
     from stagetune.cli import main as cli
     from stagetune.tasks.runtime.drivers import finetune
+    from stagetune.tasks.runtime.launch import torchrun
+    from stagetune.training.report import page
     from stagetune.training.store.storage import LocalStorage, RemoteStorage
 
     finetune.launch = launch_with_fault
     fault = _fault()
+    if fault:
+        page.loss_curves = lambda *_: None  # importing matplotlib and drawing are a fifth of such a run
+        if fault.do == "stop the flow and go on for long":
+            torchrun.SHUTDOWN_SECONDS = 10
     if fault and fault.at in ("upload", "manifest"):
         for storage in (LocalStorage, RemoteStorage):
             method = "push" if fault.at == "upload" else "create"

@@ -220,6 +220,7 @@ def test_other_data_settings_keep_their_own_files(tmp_path, without_plots):
         assert pd.read_csv(result["equity"])["net_return"].iloc[-1] == pytest.approx(result["net_return"])
 
 
+@pytest.mark.charts
 def test_the_report_says_where_the_return_came_from(tmp_path):
     frames = {f"S{seed}": gapping(seed) for seed in range(10)}
     table = signals(frames, noise())

@@ -16,8 +16,6 @@ from tests.forecasting.live.schedule import BARS, PRICES, arrive, ledger_of, pre
 from tests.forecasting.made_up import write_data
 from tests.support.runs import plan_of, run_inline
 
-pytestmark = pytest.mark.usefixtures("blank_charts")
-
 CLOSES = {symbol: bars.set_index("timestamp").close for symbol, bars in BARS.items()}
 AAA = BARS["AAA"]
 

@@ -20,8 +20,6 @@ from tests.forecasting.live.by_hand import assert_agrees
 from tests.forecasting.live.schedule import BARS, arrive, kept, ledger_of, schedule, sent, tick
 from tests.support.runs import flip_a_byte, plan_of, run_inline
 
-pytestmark = pytest.mark.usefixtures("blank_charts")
-
 
 def test_three_weeks(tmp_path):
     config = schedule(CASE.write(tmp_path), promote={"refit": True, "max_age": "1d"}, retention={"models": 1})

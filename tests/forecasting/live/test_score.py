@@ -27,8 +27,6 @@ from tests.forecasting.live.schedule import PRICES
 from tests.forecasting.made_up import walk, write_config, write_data
 from tests.support.runs import plan_of
 
-pytestmark = pytest.mark.usefixtures("blank_charts")
-
 BARS = {symbol: walk(260, seed) for seed, symbol in enumerate(["000001", "NA", "=B", "C", "D", "E"])}
 BARS["E"] = BARS["E"].drop([210, 211]).reset_index(drop=True)  # a halt, so that steps are not days
 CLOSES = {symbol: bars.set_index("timestamp").close for symbol, bars in BARS.items()}

@@ -24,8 +24,6 @@ from tests.forecasting.live.schedule import PRICES, ledger_of, predict_and_recor
 from tests.forecasting.made_up import walk, write_data
 from tests.support.runs import interrupted_at, plan_of, run_inline
 
-pytestmark = pytest.mark.usefixtures("blank_charts")
-
 TRUE_BARS = {"AAA": walk(600, seed=1), "BBB": walk(600, seed=2)}
 DAYS = TRUE_BARS["AAA"].timestamp
 HORIZON = 2

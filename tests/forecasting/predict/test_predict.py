@@ -139,6 +139,7 @@ def test_one_path_and_a_series_without_volume_or_sign_still_get_bands(small_mode
     assert forecast.timestamp.dt.day.tolist() == [3, 4]
 
 
+@pytest.mark.charts
 def test_the_command_writes_tables_paths_and_a_plot_and_keeps_names_as_text(small_run, tmp_path):
     panel().replace({"AAA": "=1+1", "BBB": "$\\frac{$"}).to_csv(tmp_path / "in.csv", index=False)
     files = {"-o": "out.csv", "--save-paths": "paths.parquet", "--plot": "new/fan.png"}

@@ -76,7 +76,7 @@ def test_a_blank_adjusted_close_costs_no_bar(tmp_path):
     assert_same(read(write(path, TRADED.assign(**{"Adj Close": 0}).to_csv(index=False))), TRADED)
 
 
-def test_a_model_remembers_the_adjustment_and_its_run_names_what_it_passed_over(tmp_path, blank_charts):
+def test_a_model_remembers_the_adjustment_and_its_run_names_what_it_passed_over(tmp_path):
     write(tmp_path / "data/A.csv", TRADED.to_csv(index=False))
     write(tmp_path / "data/fetch.sh", "curl -O x")
     tiny = ["predictor.init=scratch:tiny", "predictor.steps=1", "tokenizer.steps=1", "runtime.micro_batch=32"]

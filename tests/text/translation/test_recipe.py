@@ -61,6 +61,7 @@ def test_a_warm_start_goes_on_from_the_champion_and_its_tokenizers(tmp_path):
     assert second.metrics["model"]["loss"] < second.metrics["champion"]["loss"] - 0.1
 
 
+@pytest.mark.charts
 def test_the_report_shows_sentences_as_text_and_scores_without_a_test_split(tmp_path):
     config = case.write(tmp_path)
     case.write_pairs(tmp_path / "data/pairs.tsv", [(f"<script>{de}", en) for de, en in sentences(120)])

@@ -16,7 +16,6 @@ from tests.forecasting.made_up import planted_cycle, write_config, write_data
 from tests.support.faults import Fault, launch_with_fault
 from tests.support.runs import files_of, launch_inline, plan_of, ran, run_inline, stage
 
-pytestmark = pytest.mark.usefixtures("blank_charts")
 PREDICTOR = "finetune-predictor"
 
 

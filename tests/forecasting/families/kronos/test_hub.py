@@ -14,7 +14,6 @@ from stagetune.training.base.errors import InputError
 from tests.forecasting.made_up import PARITY, walk, write_config, write_data
 from tests.support.runs import plan_of, ran, run_inline, stage
 
-pytestmark = pytest.mark.usefixtures("blank_charts")
 REPOSITORIES = {"Kronos-small": PARITY / "predictor", "Kronos-Tokenizer-base": PARITY / "tokenizer"}
 
 
