@@ -32,7 +32,7 @@ def row_scores(quantiles: Mapping[int, Floats], outcomes: Floats) -> Iterator[tu
     if quantiles.keys() >= set(PINBALL_QUANTILES):
         yield "pinball", pinball(quantiles, outcomes)
     if quantiles.keys() >= set(QUANTILES):
-        yield "crps", _crps(np.stack([quantiles[level] for level in QUANTILES]), outcomes)
+        yield "crps", _crps(quantiles, outcomes)
     yield "mae", np.abs(outcomes - quantiles[50])
     for band, places in BANDS.items():
         low, high = (QUANTILES[place] for place in places)
@@ -43,12 +43,14 @@ def row_scores(quantiles: Mapping[int, Floats], outcomes: Floats) -> Iterator[tu
             yield name, outcomes < quantiles[level] if level < 50 else outcomes > quantiles[level]
 
 
-def _crps(quantiles: Floats, outcomes: Floats) -> Floats:
+def _crps(quantiles: Mapping[int, Floats], outcomes: Floats) -> Floats:
     """Twice the pinball loss, averaged over every level."""
     weights = np.exp(-(_CRPS_SCORES**2) / 2)
     crps = np.zeros(len(outcomes))
     for score, weight in zip(_CRPS_SCORES, 2 * weights / weights.sum(), strict=True):
-        crps += weight * _loss(between_quantiles(score) @ quantiles, outcomes, NormalDist().cdf(score))
+        shares = zip(between_quantiles(score), QUANTILES, strict=True)
+        quantile = np.asarray(sum(share * quantiles[level] for share, level in shares if share))
+        crps += weight * _loss(quantile, outcomes, NormalDist().cdf(score))
     return crps
 
 
