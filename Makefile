@@ -8,16 +8,19 @@ APT_INSTALL = $(SUDO) apt-get update -qq && $(SUDO) env DEBIAN_FRONTEND=noninter
 
 install: $(READY)
 
+# pip would compile on one core, the libraries' own tests too. Like pip, this passes over files that do not compile.
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,s3]'
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev,s3]'
+	$(BIN)/python -W ignore -m compileall -qq -j 0 -x /tests/ .venv/lib || true
 	touch $@
 
 demo: $(READY)
 	$(BIN)/stagetune demo
 
+# Three workers keep two cores busy, since one is mostly waiting for a server or a signal.
 test: $(READY) browser
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup
 
 lint: $(READY)
 	$(BIN)/ruff check .

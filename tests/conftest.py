@@ -41,10 +41,16 @@ def _has_room_in_memory():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The tests that share a trained demo go to one worker, so that it is trained once."""
+    """Tests that share a trained demo or a fixture of their module go to one worker, so that it is made once."""
     for item in items:
         if "demo" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group(f"{item.path.parent.name}-demo"))
+        elif _shares_a_fixture(item) and not any(map(item.get_closest_marker, ("xdist_group", "slow"))):
+            item.add_marker(pytest.mark.xdist_group(f"{item.path.parent.name}-{item.path.stem}"))
+
+
+def _shares_a_fixture(item):
+    return any(found[-1].scope == "module" for found in item._fixtureinfo.name2fixturedefs.values())
 
 
 def pytest_collection_finish():
