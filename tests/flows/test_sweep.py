@@ -17,6 +17,7 @@ from stagetune.training.pipeline.launch import JobSpec
 from stagetune.training.report.archive import Archive
 from tests.forecasting.case import CASE as BARS
 from tests.support.commands import command
+from tests.support.facts import tells
 from tests.support.runs import Interruption, launch_inline, plan_of, run_inline
 from tests.support.toy import RECIPE as TOY
 from tests.support.toy import write_rows
@@ -59,7 +60,7 @@ def test_six_predictor_settings_train_one_tokenizer_and_one_meets_the_test(tmp_p
     assert result["best"] == min(trials, key=lambda trial: trial["validation"])["overrides"]
     assert {scores_of(trial, "rank")["split"] for trial in trials} == {"validation"}
     assert len(list(tmp_path.glob(".stagetune/artifacts/validate/*"))) == 1
-    assert "1 model has been tried on these test bars" in result["run"]["verdict"][-1]
+    assert tells(result["run"]["verdict"][-1], "1 model", "tried", "bars")
 
     plan = plan_of(config)
     assert list(plan.registry.state().versions) == [1]

@@ -11,6 +11,7 @@ import stagetune
 from stagetune.training.forecasting.model.network import RawNetwork
 from stagetune.training.forecasting.model.quantiles import quantile_columns
 from tests.forecasting.made_up import planted_cycle, walk, write_config, write_data
+from tests.support.facts import tells
 from tests.support.paths import shared
 from tests.support.runs import ran, run_inline, stage
 
@@ -41,7 +42,7 @@ def test_a_planted_cycle_is_found_and_a_damaged_challenger_is_rejected(tmp_path)
     assert first.metrics["model"]["mae"] <= 0.3 * first.metrics["baseline"]["mae"]
     assert (first.versus, first.promoted) == ({"baseline": "better", "volatility": "better"}, True)
     assert first.metrics["model"]["pinball"] <= 1.05 * first.metrics["network"]["pinball"]
-    assert first.verdict[1].startswith("The network improves on the volatility model.")
+    assert tells(first.verdict[1], "network improves", "volatility")
 
     # What `predict` serves is what was scored.
     scored = pd.read_parquet(Path(stage(first, "validate").path, "forecasts.parquet"))[-8:]

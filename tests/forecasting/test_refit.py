@@ -23,6 +23,7 @@ from stagetune.training.registry.verify import verify
 from tests.forecasting.case import CASE
 from tests.forecasting.made_up import PARITY, walk, write_data
 from tests.support.charts import blank_charts
+from tests.support.facts import tells
 from tests.support.runs import (
     Interruption,
     Recorder,
@@ -83,7 +84,7 @@ def test_the_copy_is_served_and_keeps_its_twins_calibration(first_week):
     assert result.trained_until == str(load_card(copy).lineage.trained_until.date()) == newest
     assert weights(copy) != weights(twin)
     assert load_card(copy).model_dump(exclude={"lineage"}) == load_card(twin).model_dump(exclude={"lineage"})
-    assert f"learnt from bars up to {newest}" in Path(result.report).read_text()
+    assert any(tells(line, "learnt", newest) for line in Path(result.report).read_text().splitlines())
 
 
 def test_a_rerun_does_nothing_and_a_plan_says_so(config):

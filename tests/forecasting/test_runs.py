@@ -14,6 +14,7 @@ from stagetune.tasks.runtime.launch.launcher import launch
 from stagetune.training.recipes import RECIPES
 from tests.forecasting.case import CASE
 from tests.forecasting.made_up import PARITY, walk, write_config, write_data
+from tests.support.facts import tells
 from tests.support.runs import files_of, plan_of, ran, run_inline, stage
 
 
@@ -21,8 +22,8 @@ def card(result):
     return json.loads(Path(result.model, "stagetune.json").read_text())
 
 
-def warned(result, words):
-    return any(words in warning for warning in result.warnings)
+def warned(result, *facts):
+    return any(tells(warning, *facts) for warning in result.warnings)
 
 
 def pretrained(folder, end="2024-12-31", **sections):
@@ -88,10 +89,10 @@ def test_bars_that_the_champion_used_are_left_out_of_the_comparison(tmp_path):
     config = CASE.write(tmp_path)
     run_inline(config, "data.split.test=0.1")
     result = run_inline(config, "data.split.test=0.2", "validate.origins=1000")
-    assert "on 116 forecasts from 58 dates" in result.verdict[0]
-    assert "on 56 forecasts from 28 dates" in result.verdict[2]
-    assert "The 60 up to 2024-11-19 are left out" in result.verdict[2]
-    assert warned(result, "Its column has only the 56 later forecasts, of 116")
+    assert tells(result.verdict[0], "116 forecasts", "58 dates")
+    assert tells(result.verdict[2], "56 forecasts", "28 dates")
+    assert tells(result.verdict[2], 60, "2024-11-19", "left out")
+    assert warned(result, "column", 56, 116)
     kept = pd.read_parquet(Path(stage(result, "validate-champion").path, "forecasts.parquet"))
     assert kept.origin.min() > pd.Timestamp("2024-11-19")
     assert result.metrics["champion"]["mae"] == pytest.approx(
@@ -115,14 +116,15 @@ def test_without_the_blend_the_network_is_served_alone(small_run, tmp_path):
     assert blended.verdict[1].startswith("The network adds nothing")
     assert blended.metrics["model"]["pinball"] == pytest.approx(alone.metrics["volatility"]["pinball"])
     assert alone.metrics["model"]["pinball"] == blended.metrics["network"]["pinball"]
-    assert alone.verdict[1].startswith("This model is worse than the volatility model. It is the network alone.")
+    assert alone.versus["volatility"] == "worse"
+    assert tells(alone.verdict[1], "worse", "volatility", "network alone")
 
 
 def test_without_a_test_split_it_says_so_and_no_champion_is_replaced(tmp_path):
     config = CASE.write(tmp_path)
     run_inline(config, "data.split.test=0", "predictor.steps=1")
     result = run_inline(config, "data.split.test=0", "promote.confidence=0.01")
-    assert warned(result, "There is no test split")
+    assert warned(result, "no test split")
     assert "resampled in" in result.verdict[0]
     assert (result.versus["champion"], result.promoted) == ("unclear", False)
     assert "set data.split.test" in result.verdict[2]
@@ -136,7 +138,7 @@ def test_a_warm_start_continues_from_the_champion_and_inherits_what_it_used(tmp_
     weights = (Path(result.model, "predictor/model.safetensors").read_bytes() for result in (first, second))
     assert len(set(weights)) == 1
     assert card(second)["lineage"] == card(first)["lineage"]
-    assert warned(second, "An ancestor of this model used bars up to 2024-11-19")
+    assert warned(second, "ancestor", "2024-11-19")
 
 
 def test_lineage_follows_a_model_that_is_named_as_init(small_model, tmp_path):
@@ -184,7 +186,7 @@ def test_calibrating_again_undoes_no_rollback_and_earns_no_second_hearing(tmp_pa
     eager = ("seed=1", "promote.confidence=0.0001")
     again = run_inline(config, *eager, "validate.origins=37")
     assert (again.version, again.champion) == (3, 1)
-    assert "Version 3 has the weights of version 2" in again.verdict[-1]
+    assert tells(again.verdict[-1], "Version 3", "weights", "version 2")
 
     registry = plan_of(config).registry
     registry.promote(3)

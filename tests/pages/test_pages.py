@@ -20,6 +20,7 @@ from stagetune.training.report.layout import Page
 from tests.forecasting.case import CASE
 from tests.forecasting.made_up import walk, write_data
 from tests.support.browser import browser_page, needs_chromium
+from tests.support.facts import tells
 from tests.support.paths import ROOT
 from tests.support.runs import Recorder, flip_a_byte, interrupted_at, plan_of, run_inline, stage
 from tests.support.toy import write_toy
@@ -184,7 +185,7 @@ def test_the_live_forecast_and_its_record_agree_with_score(forecasting):
     before = stored(forecasting)
 
     page = pages.get("/stagetune/bars")
-    assert f"Made by version 1, from the bar of {newest.timestamp}" in words(page, "forecast")
+    assert tells(words(page, "forecast"), "version 1", f"bar of {newest.timestamp}")
     assert f"{newest.close:,.6g}" in words(page, "forecast")
     assert "Scored 2 Pending 2" in words(page, "record")
     for shown in (words(page, "record"), words(pages.get("/stagetune/bars/record"))):

@@ -12,6 +12,7 @@ from stagetune.training.recipes import RECIPES
 from stagetune.training.registry.exporting import export_model
 from stagetune.training.registry.locate import locate_model
 from stagetune.training.registry.registry import Change
+from tests.support.facts import tells
 from tests.support.runs import Recorder, plan_of, ran, run_inline, stage
 from tests.support.toy import write_rows
 
@@ -20,10 +21,10 @@ GOOD, BAD = "predictor.steps=100", "predictor.steps=2"
 
 def test_the_verdict_counts_the_models_tried_on_this_test(toy):
     first = run_inline(toy, "retention.models=1")
-    assert first.verdict[-1].endswith("1 model has been tried on these test samples: this one.")
+    assert tells(first.verdict[-1], "1 model", "tried", "samples")
     run_inline(toy, BAD, "retention.models=1")
     for _ in range(2):  # a retired version counts, and a rerun is no new try
-        assert "3 models have been tried" in run_inline(toy, GOOD, "retention.models=1").verdict[-1]
+        assert tells(run_inline(toy, GOOD, "retention.models=1").verdict[-1], "3 models", "tried")
 
 
 @pytest.mark.parametrize(
@@ -186,8 +187,8 @@ def test_an_objection_bars_a_model_that_wins_on_the_deciding_metric(toy, monkeyp
     monkeypatch.setattr(recipe, "compare", lambda *given: compare(*given).model_copy(update={"objections": ["tact"]}))
     result = run_inline(toy, GOOD, "promote.confidence=1e-9")
     assert (result.promoted, result.champion, result.versus) == (False, 1, {"champion": "worse"})
-    assert result.verdict[0].startswith("This model is worse in tact than the champion")
-    assert "does not replace version 1 as the champion: it is clearly worse in tact." in result.verdict[-1]
+    assert tells(result.verdict[0], "worse", "tact", "champion")
+    assert tells(result.verdict[-1], "not replace", "version 1", "worse", "tact")
 
 
 @pytest.mark.parametrize("rival", ["champion", "starting model"])

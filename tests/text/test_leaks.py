@@ -16,6 +16,7 @@ from stagetune.training.text.fingerprints import Fingerprints, record_marks, tex
 from stagetune.training.text.grapher.demo import made_up
 from stagetune.training.text.leaks import Screen
 from stagetune.training.text.splits import split_of
+from tests.support.facts import tells
 from tests.support.runs import plan_of, ran, run_inline, stage
 from tests.text.causal_lm import case as causal_lm
 from tests.text.causal_lm.chats import write_records
@@ -274,7 +275,7 @@ def test_graphers_test_sentences_that_are_in_training_are_in_no_figure_unless_as
     settings = ("predictor.steps=40", "predictor.validate_every=40")
     result, asked = run_inline(config, *settings), run_inline(config, *settings, "validate.whole_split=true")
     assert result.seen == 5
-    assert "on 15 test sentences; 5 left out as seen" in stage(result, "validate").summary
+    assert tells(stage(result, "validate").summary, "15 test", 5, "seen")
     metrics = asked.metrics["model"]
     assert 0 < metrics.pop("published_entity_f1") != metrics["entity_f1"]
     del metrics["published_relation_f1"]

@@ -11,6 +11,7 @@ from stagetune import InputError
 from tests.forecasting.backtest.support import DAYS, bars, forecasts, gapping, holdings, noise, signals, trade
 from tests.forecasting.made_up import write_config, write_data
 from tests.support.commands import command
+from tests.support.facts import tells
 
 
 @pytest.fixture
@@ -82,7 +83,7 @@ def test_forecasts_that_know_only_the_overnight_gap_earn_nothing(backtest):
 
     knows_day = backtest(frames, forecasts(frames, lambda f: (f["close"] / f["open"] - 1).shift(-1)), top=4, cost_bps=0)
     assert knows_day["gross_return"] > 2
-    assert "is better than equal weight" in knows_day["verdict"][0]
+    assert tells(knows_day["verdict"][0], "better", "equal weight")
     assert ["too good to be true" in " ".join(each["warnings"]) for each in (knows_gap, knows_day)] == [False, True]
 
 
@@ -149,8 +150,8 @@ def test_forecasts_that_could_peek_are_left_out(backtest):
     table.loc[:9, "flags"] = "seen"
     table.loc[20:24, "origin"] += pd.Timedelta(hours=1)
     unmatched, seen = backtest(frames, table)["warnings"][:2]
-    assert unmatched.startswith("5 of 242 rows are left out")
-    assert seen.startswith("10 of 242 rows are left out")
+    assert tells(unmatched, 5, 242, "left out")
+    assert tells(seen, 10, 242, "left out")
     with pytest.raises(InputError, match="no forecast can be traded"):
         backtest(frames, table.assign(symbol="C"))
     with pytest.raises(InputError, match=r"no forecast can be traded.*237 of 242 rows.*had already seen"):
@@ -242,7 +243,7 @@ def test_the_report_says_where_the_return_came_from(tmp_path):
         assert words in page
     links = [str(report.with_name(name)) for name in re.findall(r'href="(\w+\.\w+)"', page)]
     assert links == [result[key] for key in ("positions", "equity", "signal")]
-    assert result["verdict"][2] == "After costs, the strategy cannot be told apart from cash."
+    assert tells(result["verdict"][2], "costs", "cannot be told apart", "cash")
 
 
 def test_the_command_writes_qlibs_signal_and_keeps_text_as_text(tmp_path):

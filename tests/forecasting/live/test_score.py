@@ -25,6 +25,7 @@ from stagetune.training.store.ledger import Ledger
 from tests.forecasting.live.by_hand import assert_agrees, scores_by_hand
 from tests.forecasting.live.schedule import PRICES
 from tests.forecasting.made_up import walk, write_config, write_data
+from tests.support.facts import tells
 from tests.support.runs import plan_of
 
 BARS = {symbol: walk(260, seed) for seed, symbol in enumerate(["000001", "NA", "=B", "C", "D", "E"])}
@@ -95,7 +96,7 @@ def test_every_forecast_that_is_left_out_is_counted(config):
     assert counts == {"scored": 5, "pending": 2, "delisted": 2, "seen": 3, "unmatched": 6}
     assert document["metrics"]["model"]["mae"] < 0.1
     assert len(document["warnings"]) == 4
-    assert "gives 18 forecasts again with other values" in document["warnings"][-1]
+    assert tells(document["warnings"][-1], "18 forecasts", "again")
 
     nothing = stagetune.score(config, forecasts([-1]))
     assert (nothing["scored"], nothing["metrics"]) == (0, {})

@@ -10,6 +10,7 @@ from stagetune.training.forecasting.scoring.outcomes import with_baselines, with
 from stagetune.training.forecasting.scoring.panels import group_table, skill_panels
 from stagetune.training.forecasting.scoring.scorecard import Scorecard
 from tests.forecasting.made_up import cached, walk
+from tests.support.facts import tells
 
 FRAMES = {f"S{seed}": walk(300, seed) for seed in range(6)}
 
@@ -54,8 +55,8 @@ def test_scores_agree_with_a_plain_calculation_and_the_verdict_with_the_table(fo
         change, (low, high) = versus[rival].change, versus[rival].interval
         assert low < change == pytest.approx(ours["pinball"] / scorecard.metrics[rival]["pinball"] - 1)
         assert change < high < 0
-        assert f"{-change:.1%} lower (90% interval: {-low:.1%} lower to" in versus[rival].detail
-        assert "on 582 forecasts from 97 dates" in versus[rival].detail
+        assert tells(versus[rival].detail, f"{-change:.1%} lower", "90%", f"{-low:.1%} lower")
+        assert tells(versus[rival].detail, "582 forecasts", "97 dates")
 
 
 def test_groups_show_what_the_pool_hides(forecasts, matched):

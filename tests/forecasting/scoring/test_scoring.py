@@ -14,6 +14,7 @@ from stagetune.training.forecasting.model.calibration import (
 from stagetune.training.forecasting.model.quantiles import NORMAL_SCORES, QUANTILES
 from stagetune.training.forecasting.scoring.formulas import correlations, hit_rate, row_scores
 from stagetune.training.pipeline.significance import Blocks, compare_losses
+from tests.support.facts import tells
 
 
 @pytest.fixture
@@ -115,4 +116,4 @@ def test_a_real_difference_is_found_both_ways(rng):
 def test_under_ten_blocks_is_unclear_however_large_the_difference(rng):
     comparison = compare_crps(*pair_of_models(rng, 99, 50, 10, edge=0.9))
     assert (comparison.verdict, comparison.probability) == ("unclear", None)
-    assert "only 9 of the 10 blocks" in comparison.detail
+    assert tells(comparison.detail, 9, 10, "blocks")

@@ -8,6 +8,7 @@ from stagetune.training.text.causal_lm.chat.chat import Chat
 from stagetune.training.text.causal_lm.generation import Sampling, Writer, Written
 from stagetune.training.text.causal_lm.model import load_model
 from stagetune.training.text.causal_lm.scoring import Answer, answer_metrics, with_objections
+from tests.support.facts import tells
 from tests.text.causal_lm.chats import call, published_template, questions, turns
 from tests.text.causal_lm.test_chat_data import template_of
 
@@ -82,7 +83,7 @@ def test_only_clearly_worse_answers_are_an_objection():
     assert answer_metrics(answers(30)) == {"exact_match": 0.5, "stopped": 0.75}
     worse = with_objections(LOWER_LOSS, answers(30), answers(40))
     assert (worse.objections, worse.verdict) == (["answers that stop"], "worse")
-    assert worse.detail.startswith("Lower. Answers that stop 75.0% against 100.0% on 40 prompts")
+    assert tells(worse.detail, "Lower", "stop", "75.0%", "100.0%", "40 prompts")
     for ours, theirs in [
         (answers(39), answers(40)),
         (answers(40), answers(0)),

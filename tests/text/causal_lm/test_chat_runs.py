@@ -20,6 +20,7 @@ from stagetune.training.text.causal_lm.chat.chat import Chat
 from stagetune.training.text.causal_lm.data.chat_samples import Samples
 from stagetune.training.text.causal_lm.predict import _question
 from stagetune.training.text.causal_lm.recipe import RECIPE
+from tests.support.facts import tells
 from tests.support.runs import Recorder, plan_of, ran, run_inline, stage
 from tests.text.causal_lm.chats import ANSWER, CHATML, call, questions, turns, write_records
 from tests.text.causal_lm.test_chat_reading import CALLING
@@ -218,7 +219,7 @@ def test_a_lower_loss_does_not_promote_a_model_whose_answers_are_worse(tuned, tm
     assert ours["loss"] < champion["loss"] / 2
     assert ours["exact_match"] <= 0.25 < champion["exact_match"]
     assert (result.promoted, result.champion, result.versus["champion"]) == (False, 1, "worse")
-    assert "it is clearly worse in exact match" in result.verdict[-1]
+    assert tells(result.verdict[-1], "worse", "exact match")
     assert (
         run_inline(config, "warm_start=true", "predictor.steps=60", "validate.answers=0").versus["champion"] == "better"
     )

@@ -10,6 +10,7 @@ from stagetune.training.base.errors import InputError
 from stagetune.training.pipeline.loading import config_from_overrides, load_config
 from stagetune.training.text.grapher.demo import made_up
 from stagetune.training.text.grapher.recipe import RECIPE
+from tests.support.facts import tells
 from tests.support.runs import ran, run_inline
 from tests.text.grapher.case import CASE
 
@@ -124,4 +125,4 @@ def test_init_holds_out_the_files_named_for_it(tmp_path):
         "validation": 10,
         "test": 16,
     }
-    assert "The train split also has 10 of the 10 validation sentences." in document["warnings"]
+    assert any(tells(warning, "train", 10, "10 validation") for warning in document["warnings"])

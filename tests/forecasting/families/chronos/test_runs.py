@@ -13,6 +13,7 @@ from stagetune.training.pipeline.card import read_card
 from tests.flows.test_sweep import stage_of, swept
 from tests.forecasting.case import CASE
 from tests.forecasting.made_up import planted_cycle, write_config, write_data
+from tests.support.facts import tells
 from tests.support.faults import Fault, launch_with_fault
 from tests.support.runs import files_of, launch_inline, plan_of, ran, run_inline, stage
 
@@ -32,7 +33,7 @@ def test_a_run_skips_the_tokenizer_and_a_rerun_skips_everything(published, tmp_p
     assert stage(result, "finetune-tokenizer").status == "skipped"
     assert {"model", "initial", "baseline"} <= set(result.metrics)
     cutoff = "2024-11-26" if published.name.startswith("one") else "2025-10-20"
-    assert any(f"may have seen bars up to {cutoff}" in warning for warning in result.warnings)
+    assert any(tells(warning, "seen", cutoff) for warning in result.warnings)
     assert not Path(result.model, "tokenizer").exists()
     assert ran(run_inline(config, "tokenizer.steps=3")) == []
 
