@@ -15,9 +15,9 @@ from pathlib import Path
 from unittest.mock import patch
 
 from benchmarks.running import run_until
+from stagetune.tasks.runtime.journal import Observer
 from stagetune.training.config import hardware
 from stagetune.training.pipeline.job import Event
-from stagetune.training.pipeline.observer import Observer
 from stagetune.training.pipeline.stage import PROBE
 from stagetune.training.recipes import RECIPES
 

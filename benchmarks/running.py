@@ -6,8 +6,7 @@ from pathlib import Path
 
 from stagetune.flows.sequential_finetune import pipeline
 from stagetune.tasks.runtime.drivers.finetune import prepare
-from stagetune.tasks.runtime.journal import Journal
-from stagetune.training.pipeline.observer import Observer
+from stagetune.tasks.runtime.journal import Journal, Observer
 from stagetune.training.pipeline.outcome import Outcome
 
 

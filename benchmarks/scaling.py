@@ -19,8 +19,8 @@ from pyarrow import csv
 
 from benchmarks.made_up import made_up_bars
 from benchmarks.running import run_until
+from stagetune.tasks.runtime.journal import Observer
 from stagetune.training.config import hardware
-from stagetune.training.pipeline.observer import Observer
 from stagetune.training.pipeline.outcome import Outcome
 from stagetune.training.pipeline.stage import PRUNE
 

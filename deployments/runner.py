@@ -26,7 +26,7 @@ from stagetune.deployments.address import login_for, service_folder
 from stagetune.deployments.connection import problem_with
 from stagetune.deployments.definitions import HEARTBEAT_SECONDS, TAG, deployment, watch_for_dead_runs
 from stagetune.deployments.specs import DeploymentSpec, listing
-from stagetune.tasks.runtime.prefect.page_links import ROOT, announce_pages
+from stagetune.tasks.runtime.prefect.artifacts import ROOT, announce_pages
 from stagetune.training.base.redaction import redact
 from stagetune.training.pipeline.loading import load_config
 from stagetune.training.recipes import RECIPES

@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from stagetune.deployments.address import service_folder
 from stagetune.deployments.guard import Guard, PeerNotingProtocol
 from stagetune.deployments.pages.app import pages_app
-from stagetune.tasks.runtime.prefect.page_links import ROOT
+from stagetune.tasks.runtime.prefect.artifacts import ROOT
 
 
 def _with_pages(prefect: ASGIApp, pages: ASGIApp) -> ASGIApp:

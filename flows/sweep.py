@@ -9,11 +9,11 @@ from stagetune.flows.sequential_finetune import pipeline as finetune
 from stagetune.flows.sequential_finetune import train
 from stagetune.tasks.build_buckets import build_buckets
 from stagetune.tasks.cache_data import cache_data
-from stagetune.tasks.rank import rank
 from stagetune.tasks.runtime.artifact import Artifact
 from stagetune.tasks.runtime.drivers.sweep import Sweep
 from stagetune.tasks.runtime.prefect.flow_run import execute_in_flow_run, run_name
 from stagetune.tasks.runtime.run import Run
+from stagetune.tasks.validate import rank
 from stagetune.training.config.schema import Config
 from stagetune.training.report.leaderboard import Trial
 

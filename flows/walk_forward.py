@@ -8,7 +8,7 @@ from prefect.client.schemas.objects import State
 from stagetune.flows.sequential_finetune import pipeline as finetune
 from stagetune.tasks.build_buckets import build_buckets
 from stagetune.tasks.cache_data import cache_data
-from stagetune.tasks.forecast_stretch import forecast_stretch
+from stagetune.tasks.forecast import forecast_stretch
 from stagetune.tasks.probe_batch_size import probe_batch_size
 from stagetune.tasks.prune_checkpoints import prune_checkpoints
 from stagetune.tasks.refit import refit_again

@@ -76,7 +76,7 @@ def backtest(
 ) -> dict[str, Any]:
     """Trades on `forecasts`, a path or a DataFrame, and returns what `stagetune backtest --json` prints."""
     from stagetune.training.forecasting.commands.backtest.command import run_backtest
-    from stagetune.training.forecasting.commands.backtest.options import Options
+    from stagetune.training.forecasting.commands.backtest.strategy import Options
     from stagetune.training.recipes import load_plan
 
     source = str(forecasts) if isinstance(forecasts, Path) else forecasts

@@ -1,12 +1,14 @@
-"""The tasks of the `forecast` flow."""
+"""The tasks that forecast: those of the `forecast` flow, and a replay's stand-in for `predict`."""
 
 from stagetune.tasks.runtime.artifact import Artifact
 from stagetune.tasks.runtime.drivers.forecast import LiveForecast, Sending
 from stagetune.tasks.runtime.prefect.task import stage_task
+from stagetune.tasks.runtime.run import Run
 from stagetune.training.forecasting.commands.live.sending import send_forecast
 from stagetune.training.forecasting.commands.score.drift import drift_warnings
 from stagetune.training.forecasting.data.bars import CachedBars
 from stagetune.training.pipeline.outcome import Outcome
+from stagetune.training.pipeline.stage import Stage
 
 
 @stage_task
@@ -27,3 +29,9 @@ def check_record(live: LiveForecast, bars: CachedBars, sending: Sending) -> Arti
         live.warn(warning)
     reason = " ".join(warnings) or "no sign that the record is worse than the test"
     return sending.followed_by(Outcome(name="check-record", status="ran", reason=reason))
+
+
+@stage_task
+def forecast_stretch(run: Run, data: Artifact, stage: Stage) -> Artifact:
+    """Forecasts from each bar of `data` that came after the stage's data.until, with the model that was served then."""
+    return run.produce(stage, data)

@@ -1,4 +1,4 @@
-"""The stages that score each contender. All three are the recipe's one validate stage, on the same held-out data."""
+"""The stages that score each contender or trial. All are the recipe's one validate stage, on held-out data."""
 
 from dataclasses import replace
 
@@ -6,7 +6,8 @@ from stagetune.tasks.cache_data import own_data_stage
 from stagetune.tasks.runtime.artifact import Artifact
 from stagetune.tasks.runtime.prefect.task import stage_task
 from stagetune.tasks.runtime.run import Run
-from stagetune.training.pipeline.stage import INCUMBENT, VALIDATE, VALIDATE_CHAMPION, VALIDATE_INITIAL, Stage
+from stagetune.training.config.schema import Config
+from stagetune.training.pipeline.stage import INCUMBENT, RANK, VALIDATE, VALIDATE_CHAMPION, VALIDATE_INITIAL, Stage
 from stagetune.training.registry.registry import Version
 from stagetune.training.sources.source import Source
 
@@ -39,3 +40,11 @@ def _scoring(run: Run, name: str, contender: str | Source, model: Artifact) -> S
     incumbent = run.incumbents.screened_against(trained) if run.incumbents and trained else None
     inputs = {**run.stages.validate.inputs, "model": contender, **({INCUMBENT: incumbent} if incumbent else {})}
     return replace(run.stages.validate, name=name, inputs=inputs)
+
+
+@stage_task
+def rank(run: Run, model: Artifact, held_out: Artifact, config: Config) -> Artifact:
+    """Scores a trial with the samples and the settings of the swept config, so that all trials take the same test."""
+    assert run.recipe.rank_entry is not None
+    stage = replace(run.stages.validate, name=RANK, entry=run.recipe.rank_entry, config=config)
+    return run.produce(stage, model, held_out)

@@ -4,6 +4,7 @@ import base64
 import hmac
 import re
 from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
@@ -14,11 +15,10 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
-from stagetune.deployments.pages import wording
 from stagetune.deployments.pages.chart import versions_chart
 from stagetune.deployments.pages.forecasts import Forecasts
 from stagetune.deployments.pages.overview import Overview
-from stagetune.tasks.runtime.prefect.page_links import ROOT, page_path
+from stagetune.tasks.runtime.prefect.artifacts import ROOT, page_path
 from stagetune.training.base.errors import StagetuneError, explain
 from stagetune.training.report.layout import templates
 
@@ -27,6 +27,7 @@ _HEADERS = {
     "Cache-Control": "no-store",  # or Back would show the champion from before a rollback
     "X-Content-Type-Options": "nosniff",
 }
+_UNITS = {"year": 365 * 86400, "month": 30 * 86400, "day": 86400, "hour": 3600, "minute": 60}
 
 
 def pages_app(configs: Mapping[str, str], cache: Path, password: str | None) -> Starlette:
@@ -49,7 +50,7 @@ class _Pages:
         self._forecasts = Forecasts(cache)
         self._login = b"Basic " + base64.b64encode(password.encode()) if password else None
         self._templates = templates(Path(__file__).with_name("templates"))
-        self._templates.filters |= {"ago": wording.ago, "moment": wording.moment, "page_path": page_path}
+        self._templates.filters |= {"ago": _ago, "moment": _moment, "page_path": page_path}
 
     def endpoint(self, view: Callable[..., str | bytes]) -> Callable[[Request], Response]:
         def answer(request: Request) -> Response:  # not async, so that it runs in a thread and Prefect goes on
@@ -123,3 +124,19 @@ class _Pages:
 
     def _render(self, template: str, **values: Any) -> str:
         return self._templates.get_template(f"{template}.html.jinja").render(root=ROOT, **values)
+
+
+def _time(stored: str | float) -> datetime:
+    """The store keeps times as ISO text, or as seconds since 1970."""
+    return datetime.fromisoformat(stored) if isinstance(stored, str) else datetime.fromtimestamp(stored, UTC)
+
+
+def _moment(stored: str | float) -> str:
+    return f"{_time(stored):%Y-%m-%d %H:%M} UTC"
+
+
+def _ago(stored: str | float) -> str:
+    seconds = (datetime.now(UTC) - _time(stored)).total_seconds()
+    return next(
+        (f"{seconds // size:.0f} {unit}s ago" for unit, size in _UNITS.items() if seconds >= 2 * size), "just now"
+    )

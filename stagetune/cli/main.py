@@ -11,7 +11,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from stagetune.cli import data, models, predict, research, running, score, service, store
+from stagetune.cli import data, models, predict, research, running, service, store
 from stagetune.cli.common import PARTIAL_RESULT, print_json, printable
 from stagetune.training.base.errors import explain
 from stagetune.training.base.redaction import redact
@@ -43,7 +43,7 @@ app.command()(data.inspect)
 app.command()(running.plan)
 app.command()(running.run)
 app.command()(predict.predict)
-app.command()(score.score)
+app.command()(research.score)
 app.command()(research.sweep)
 app.command()(research.walk_forward)
 app.command()(research.backtest)

@@ -1,4 +1,4 @@
-"""The commands `sweep`, `walk-forward` and `backtest`."""
+"""The commands `sweep`, `walk-forward`, `backtest` and `score`."""
 
 import shlex
 from typing import Annotated
@@ -12,6 +12,9 @@ from stagetune.cli.common import (
     command_line,
     console,
     print_json,
+    print_table,
+    printable,
+    split_overrides,
 )
 from stagetune.cli.running import run_flow
 from stagetune.flows import SWEEP, WALK_FORWARD
@@ -28,7 +31,7 @@ def sweep(
     as_json: JsonOption = False,
 ) -> None:
     """Try settings, rank them on the validation split, and send the best to the gate."""
-    from stagetune.cli.study import TerminalStudy, print_page
+    from stagetune.cli.terminal import TerminalStudy, print_page
     from stagetune.tasks.runtime.drivers.sweep import Sweep
 
     screen, overrides = console(stderr=as_json), overrides or []
@@ -48,8 +51,7 @@ def walk_forward(
     as_json: JsonOption = False,
 ) -> None:
     """Replay the config's retraining through history, and score the forecasts that it would have made."""
-    from stagetune.cli.study import TerminalStudy, print_page
-    from stagetune.cli.terminal import short_path
+    from stagetune.cli.terminal import TerminalStudy, print_page, short_path
     from stagetune.tasks.runtime.drivers.replay import Replay
 
     screen, overrides = console(stderr=as_json), overrides or []
@@ -81,10 +83,10 @@ def backtest(
     as_json: JsonOption = False,
 ) -> None:
     """Trade on forecasts at the next open, and see what is left after costs."""
-    from stagetune.cli.study import print_page
+    from stagetune.cli.terminal import print_page
     from stagetune.training.forecasting.commands.backtest.command import run_backtest
-    from stagetune.training.forecasting.commands.backtest.options import Options
     from stagetune.training.forecasting.commands.backtest.report import LEFT_OUT
+    from stagetune.training.forecasting.commands.backtest.strategy import Options
     from stagetune.training.recipes import load_plan
 
     options = Options(top, bottom, rebalance, cost_bps, borrow_bps)
@@ -96,3 +98,34 @@ def backtest(
     screen.print(f"\n{LEFT_OUT}", style="dim")
     if as_json:
         print_json(document)
+
+
+def score(
+    config: ConfigArgument,
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[FORECASTS]... [KEY=VALUE]...", help="Files or folders; by default the ledger."),
+    ] = None,
+    by: Annotated[str | None, typer.Option(help="symbol, step, month or volatility.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Set forecasts against the bars that have arrived since, and compare the tables of several models."""
+    screen = console(stderr=as_json)
+    with console(stderr=True).status("Scoring"):
+        from stagetune.training.forecasting.commands.score import command as scoring
+        from stagetune.training.recipes import load_plan
+
+        files, overrides = split_overrides(words or [])
+        scored = scoring.score(load_plan(config, overrides), files, by)
+
+    screen.print("   ".join(f"{label}: {value}" for label, value in scored.page.facts.items()), end="\n\n")
+    for table in (panel.table for panel in scored.page.panels if panel.table and panel.gist):
+        print_table(screen, table)
+        screen.print()
+    for callout in scored.page.callouts:
+        screen.print(printable(f"{callout.headline} {callout.detail}"))
+    for warning in scored.page.warnings:
+        screen.print(f"Warning: {printable(warning)}", style="yellow")
+    screen.print(f"\nReport   {printable(scored.document['report'])}")
+    if as_json:
+        print_json(scored.document)

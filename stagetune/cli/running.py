@@ -93,7 +93,7 @@ def demo(
     as_json: JsonOption = False,
 ) -> None:
     """Run the whole pipeline on a toy-sized model, offline, with no set-up."""
-    from stagetune.training.pipeline.demo import place_demo
+    from stagetune.tasks.runtime.drivers.finetune import place_demo
     from stagetune.training.pipeline.loading import recipe_named
     from stagetune.training.recipes import RECIPES
 

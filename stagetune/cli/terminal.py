@@ -1,7 +1,7 @@
-"""A run as people see it in a terminal: a line for each stage, a progress bar, and a summary."""
+"""Runs, sweeps and replays in a terminal: a line for each stage, a progress bar, and a summary."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +10,16 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 from rich.text import Text
 
 from stagetune.cli.common import command_line, print_table, printable
+from stagetune.tasks.runtime.driver import RunDriver
+from stagetune.tasks.runtime.journal import Observer
 from stagetune.tasks.runtime.progress import Narrator, duration, step_details
+from stagetune.tasks.runtime.study import StudyObserver
 from stagetune.training.pipeline.job import Event
-from stagetune.training.pipeline.observer import Observer
 from stagetune.training.pipeline.outcome import EVERY_TIME, INTERRUPTED, Outcome, RunResult
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.pipeline.recipe import Recipe
+from stagetune.training.pipeline.stage import PRUNE, REPORT
+from stagetune.training.report.layout import Page
 from stagetune.training.report.standings import comparison_table
 
 _STYLES = {"ran": "green", "cached": "cyan", "skipped": "dim", "failed": "red", "pending": "yellow"}
@@ -105,3 +109,60 @@ def print_summary(
     screen.print()
     for label, value in lines.items():
         screen.print(Text.assemble((f"{label:<9}", "bold"), printable(value)))
+
+
+class TerminalStudy(StudyObserver):
+    """Shows only the stages that do work."""
+
+    def __init__(self, screen: Console, side_by_side: bool = False) -> None:
+        self._screen = screen
+        self._side_by_side = side_by_side
+
+    def follow(self, run: RunDriver, promotes: bool) -> Observer:
+        return _Brief(self._screen, run.label, has_bar=not self._side_by_side)
+
+    def say(self, line: str) -> None:
+        self._screen.print(printable(line), style="bold")
+
+
+class _Brief(TerminalObserver):
+    def __init__(self, screen: Console, label: str, has_bar: bool) -> None:
+        super().__init__(screen)
+        self._label = label
+        self._has_bar = has_bar
+
+    def run_started(self, plan: Plan, parent: int | None) -> None:
+        pass
+
+    def stage_started(self, stage: str, work: str, reason: str) -> None:
+        if self._has_bar:
+            super().stage_started(stage, work, reason)
+
+    def event(self, stage: str, event: Event) -> None:
+        super().event(f"{self._label}, {stage}", event)
+
+    def stage_finished(self, outcome: Outcome) -> None:
+        self._close_bar()
+        if outcome.status in ("ran", "failed") and outcome.name not in (REPORT, PRUNE):
+            # Why a stage ran is told against the name's last run, which here is just another trial or fold.
+            line = stage_line(
+                outcome.model_copy(update={"reason": "not done before"} if outcome.status == "ran" else {})
+            )
+            self._screen.print(Text.assemble((f"  {self._label:<9}", "dim"), line))
+
+
+def print_page(screen: Console, page: Page | None, places: Mapping[str, str]) -> None:
+    """Its main tables, its verdicts and its warnings, and then where to look."""
+    assert page is not None
+    for panel in page.panels:
+        if panel.table and panel.gist:
+            screen.print(f"\n{panel.title}", style="bold")
+            print_table(screen, panel.table)
+    screen.print()
+    for callout in page.callouts:
+        screen.print(Text.assemble((printable(callout.headline), "bold"), " ", printable(callout.detail)))
+    for warning in page.warnings:
+        screen.print(f"Warning: {printable(warning)}", style="yellow")
+    screen.print()
+    for label, place in places.items():
+        screen.print(Text.assemble((f"{label:<11}", "bold"), printable(short_path(place))))

@@ -5,13 +5,12 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from stagetune.tasks.runtime.journal import Journal
+from stagetune.tasks.runtime.journal import Journal, Observer
 from stagetune.tasks.runtime.launch.job_process import warm_torchrun
 from stagetune.tasks.runtime.run import DryRun, InputDamaged, Run
 from stagetune.training.base.errors import InputError, explain
 from stagetune.training.base.redaction import redact
 from stagetune.training.pipeline.launch import Launcher
-from stagetune.training.pipeline.observer import Observer
 from stagetune.training.pipeline.outcome import EVERY_TIME, INTERRUPTED, RunResult
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.pipeline.stage import PROMOTE

@@ -8,13 +8,31 @@ from typing import Any
 from stagetune.training.base.errors import StagetuneError
 from stagetune.training.base.redaction import redact, redact_all
 from stagetune.training.pipeline.job import Event
-from stagetune.training.pipeline.observer import Observer
 from stagetune.training.pipeline.outcome import EVERY_TIME, Outcome, RunResult
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.pipeline.runs import RunRecord
 from stagetune.training.pipeline.stage import REPORT
 from stagetune.training.registry.collector import wait_for_collector
 from stagetune.training.store.artifacts import Manifest
+
+
+class Observer:
+    """How the terminal, Prefect's UI and trackers follow a run. Calls come from its thread, so they must not block."""
+
+    def run_started(self, plan: Plan, parent: int | None) -> None:
+        """`parent` is the version that a warm start continues from."""
+
+    def stage_started(self, stage: str, work: str, reason: str) -> None:
+        """Not called for a cached stage. `work` identifies this piece of work, and is the same after a resume."""
+
+    def event(self, stage: str, event: Event) -> None:
+        pass
+
+    def stage_finished(self, outcome: Outcome) -> None:
+        pass
+
+    def run_finished(self, result: RunResult) -> None:
+        """Also after a failure or an interruption, when `result.error` is set."""
 
 
 class Journal:

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Self
 
 from stagetune.tasks.runtime.driver import Driver, RunDriver
+from stagetune.tasks.runtime.journal import Observer
 from stagetune.tasks.runtime.launch.job_process import warm_torchrun
 from stagetune.training.base.redaction import redact
 from stagetune.training.pipeline.launch import Launcher
-from stagetune.training.pipeline.observer import Observer
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.report.archive import Archive
 from stagetune.training.report.layout import Page

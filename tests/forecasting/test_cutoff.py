@@ -10,7 +10,7 @@ import pytest
 
 import stagetune
 from stagetune.flows.sequential_finetune import train
-from stagetune.tasks.rank import rank
+from stagetune.tasks.validate import rank
 from stagetune.training.forecasting.families import family_of
 from stagetune.training.forecasting.families.kronos.network import KronosNetwork
 from stagetune.training.forecasting.folder import load_card

@@ -14,8 +14,8 @@ import pytest
 from stagetune.flows.sequential_finetune import pipeline
 from stagetune.tasks.runtime.comet import tracking
 from stagetune.tasks.runtime.drivers.finetune import prepare
+from stagetune.tasks.runtime.journal import Observer
 from stagetune.training.base.errors import InputError
-from stagetune.training.pipeline.observer import Observer
 from stagetune.training.report.curves import METRICS_FILE
 from stagetune.training.store.storage import files_below
 from tests.service.harness import web_server, write_config

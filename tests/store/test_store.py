@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import stagetune
+from stagetune.tasks.runtime.journal import Observer
 from stagetune.training.config.select import restrict, select
-from stagetune.training.pipeline.observer import Observer
 from stagetune.training.registry.collector import collect
 from stagetune.training.registry.verify import verify
 from stagetune.training.store import leases

@@ -6,11 +6,10 @@ import pytest
 
 from stagetune.flows.sequential_finetune import pipeline
 from stagetune.tasks.runtime.driver import RunDriver
-from stagetune.tasks.runtime.journal import Journal
+from stagetune.tasks.runtime.journal import Journal, Observer
 from stagetune.tasks.runtime.run import DryRun
 from stagetune.training.engine.world import World, resolve_precision
 from stagetune.training.pipeline.loading import load_config
-from stagetune.training.pipeline.observer import Observer
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.recipes import RECIPES
 from stagetune.training.registry.incumbents import Incumbents

@@ -14,8 +14,8 @@ from stagetune.training.base.filesystems import remove
 from stagetune.training.config.schema import Config
 from stagetune.training.pipeline.runs import RunRecord, Runs
 from stagetune.training.registry.adapters import bases_of
+from stagetune.training.registry.locate import reports_of
 from stagetune.training.registry.registry import Change, Registry, State
-from stagetune.training.registry.reports import reports_of
 from stagetune.training.store.artifacts import Ref, home
 from stagetune.training.store.checkpoints import Checkpoints
 from stagetune.training.store.layout import ATTEMPT, JOB, KEY, WORK

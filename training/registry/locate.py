@@ -1,4 +1,4 @@
-"""Finds the model that a user means: a model folder, or a registered version of a config."""
+"""Finds the model that a user means (a model folder, or a registered version of a config), and its reports."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,8 +11,10 @@ from stagetune.training.pipeline.card import CARD_FILE, read_card
 from stagetune.training.pipeline.loading import Recipes, load_config
 from stagetune.training.pipeline.recipe import Recipe
 from stagetune.training.pipeline.scores import Scores
-from stagetune.training.registry.registry import Refitted, Registry, Version
+from stagetune.training.pipeline.stage import REPORT
+from stagetune.training.registry.registry import Refitted, Registry, State, Version
 from stagetune.training.store import migration
+from stagetune.training.store.artifacts import Artifacts, Manifest
 from stagetune.training.store.records import DamagedError
 from stagetune.training.store.store import Store
 
@@ -87,3 +89,19 @@ def open_version(
                 "A run with promote.refit=true makes the champion's again."
             )
     return FoundModel(recipe, store.artifacts.folder(version.model), config, version, warning=warning)
+
+
+def reports_of(artifacts: Artifacts, name: str, state: State) -> dict[int, list[Manifest]]:
+    """By retained version, newest first. A starting model has those of the model that failed to beat it.
+
+    A report's manifest says whose it is, so nothing else has to.
+    """
+    manifests = (each for key in artifacts.keys(REPORT) for each in artifacts.generations(REPORT, key).values())
+    own = [manifest for manifest in manifests if manifest and manifest.cache_key.settings.get("name") == name]
+    own.sort(key=lambda manifest: manifest.created, reverse=True)
+    reports = {}
+    for version in state.retained:
+        beaten = [past.challenger for past in state.judgements if past.champion == version.number]
+        subject = beaten[0] if version.is_initial and beaten else version.number
+        reports[version.number] = [report for report in own if report.cache_key.settings.get("version") == subject]
+    return reports

@@ -2,15 +2,15 @@
 
 import contextlib
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import compress
 from pathlib import Path
 
 from stagetune.training.base.errors import InputError
-from stagetune.training.base.filesystems import replacing
-from stagetune.training.base.hashing import digest_json
+from stagetune.training.base.filesystems import is_url, replacing
+from stagetune.training.base.hashing import digest_json, file_stamps
 from stagetune.training.sources.hub import hub_source
 from stagetune.training.sources.listing import list_files
 from stagetune.training.sources.source import SCRATCH, Source, SourceFile
@@ -20,11 +20,11 @@ _READERS = 8
 Test = Callable[[SourceFile], bool]
 
 
-def changed_since_start(name: str) -> InputError:
+def _changed_since_start(name: str) -> InputError:
     return InputError("it changed while it was being read", place=name, fix="run the same command again")
 
 
-def changed_files(files: Sequence[SourceFile]) -> list[SourceFile]:
+def _changed_files(files: Sequence[SourceFile]) -> list[SourceFile]:
     """Since they were resolved. Reads one again only if its stamp cannot vouch for it."""
     with ThreadPoolExecutor(_READERS) as pool:
         return list(compress(files, pool.map(_has_changed, files)))
@@ -104,7 +104,7 @@ class Resolver:
         def unchanged() -> Path:
             if (current := self.files(init)).digest != listed.digest:
                 differing = sorted(name for name, _ in set(current.parts.items()) ^ set(listed.parts.items()))
-                raise changed_since_start(str(folder.joinpath(*differing[:1])))
+                raise _changed_since_start(str(folder.joinpath(*differing[:1])))
             return folder
 
         return Source(listed.digest, label=f"folder {listed.digest[:8]}", parts=listed.parts, folder=unchanged)
@@ -135,3 +135,31 @@ class Resolver:
         if file.stamp:
             self._used[identity] = digest
         return replace(file, digest=digest)
+
+
+class Watch:
+    """Checks that a stage read the sources that its key names.
+
+    Otherwise new bytes would be stored under the old bytes' key, and served whenever those come back.
+    """
+
+    def __init__(self, sources: Iterable[Source]) -> None:
+        """Made just before the stage starts."""
+        self._sources = list(sources)
+        self._files = [file for source in self._sources for file in source.files or ()]
+        models = [(source.folder(), source.parts) for source in self._sources if source.folder]
+        self._names = {Path(file.url): file.name for file in self._files if not is_url(file.url)}
+        self._names |= {folder / name: str(folder / name) for folder, names in models for name in names}
+        self._stamps = file_stamps(self._names)
+
+    def check(self, *, strictly: bool) -> None:
+        """`strictly` also refuses a file that was written to and has its old bytes again."""
+        for source in self._sources:
+            if source.folder:
+                source.folder()
+        names = [file.name for file in _changed_files(self._files)]
+        if strictly:
+            stamps = file_stamps(self._names)
+            names += [name for path, name in self._names.items() if stamps.get(path) != self._stamps.get(path)]
+        if names:
+            raise _changed_since_start(names[0])

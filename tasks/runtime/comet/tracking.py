@@ -18,14 +18,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from stagetune.tasks.runtime.journal import Journal
+from stagetune.tasks.runtime.journal import Journal, Observer
 from stagetune.training.base.errors import InputError
 from stagetune.training.base.filesystems import is_url
 from stagetune.training.base.hashing import digest_json
 from stagetune.training.base.redaction import redact_all
 from stagetune.training.config.schema import Comet, Config
 from stagetune.training.pipeline.job import Event
-from stagetune.training.pipeline.observer import Observer
 from stagetune.training.pipeline.outcome import INTERRUPTED, RunResult
 from stagetune.training.pipeline.protection import protect_data
 from stagetune.training.pipeline.stage import VALIDATE

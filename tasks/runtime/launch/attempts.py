@@ -22,8 +22,8 @@ from stagetune.training.pipeline.job import Event
 from stagetune.training.pipeline.launch import Emit, JobSpec, Launcher
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.pipeline.stage import PROBE, RANK, VALIDATE, Stage
+from stagetune.training.sources.resolver import Watch
 from stagetune.training.sources.source import Source
-from stagetune.training.sources.watch import Watch
 from stagetune.training.store.artifacts import Manifest
 from stagetune.training.store.checkpoints import Checkpoints, work_folder
 from stagetune.training.store.keys import CacheKey

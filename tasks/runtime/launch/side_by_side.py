@@ -7,6 +7,7 @@ from contextvars import copy_context
 from functools import partial
 from typing import ParamSpec
 
+from stagetune.tasks.runtime.journal import Observer
 from stagetune.tasks.runtime.launch import slurm, torchrun
 from stagetune.tasks.runtime.launch.job_process import warm_torchrun
 from stagetune.training.base.errors import InputError
@@ -14,7 +15,6 @@ from stagetune.training.config import hardware
 from stagetune.training.config.schema import Runtime
 from stagetune.training.pipeline.job import Event
 from stagetune.training.pipeline.launch import Emit, JobSpec, Launcher
-from stagetune.training.pipeline.observer import Observer
 
 P = ParamSpec("P")
 

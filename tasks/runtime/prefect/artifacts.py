@@ -4,16 +4,17 @@ import base64
 import json
 import re
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import ArtifactCreate
 from prefect.client.schemas.filters import ArtifactFilter, ArtifactFilterKey
 from prefect.client.schemas.sorting import ArtifactSort
+from prefect.variables import Variable
 
-from stagetune.tasks.runtime.prefect.page_links import page_of
 from stagetune.training.base.hashing import digest_json
 from stagetune.training.base.redaction import redact
 from stagetune.training.config.schema import Config
@@ -27,12 +28,34 @@ from stagetune.training.report.standings import comparison_table
 from stagetune.training.report.versions import deciding_metric, live_sentence, version_rows, version_table
 from stagetune.training.store.store import Store
 
+ROOT = "/stagetune"
+_VARIABLE = "stagetune_pages"
 _MOST_VERSIONS = 12
 
 # Prefect's newer UI makes a link of an address however it is escaped, unless it is code.
 _ADDRESS = re.compile(r"([^\s`|]*(?:://|www\.|@)[^\s`|]*)", re.IGNORECASE)
 _MARKUP = re.compile(r"[\\`*_\[\]<>&~|#]|^[-+](?=[-\s]|$)")
 _LIST_NUMBER = re.compile(r"^(\d+)([.)](?:\s|$))")
+
+
+def page_path(name: str) -> str:
+    return f"{ROOT}/{quote(name, safe='')}"
+
+
+def announce_pages(configs: Iterable[Config]) -> None:
+    """`up` lists its pages in a Prefect variable, which a team's server does not have."""
+    Variable.set(_VARIABLE, [_mark(config) for config in configs], overwrite=True)
+
+
+def page_of(client: SyncPrefectClient, config: Config) -> str | None:
+    """Without a host, so that it holds through a tunnel. The list of pages, for a config that has none."""
+    if (pages := client.read_variable_by_name(_VARIABLE)) is None or not isinstance(pages.value, list):
+        return None
+    return page_path(config.name) if _mark(config) in pages.value else f"{ROOT}/"
+
+
+def _mark(config: Config) -> str:
+    return digest_json([config.name, config.runtime.store])[:12]
 
 
 def as_text(text: str) -> str:

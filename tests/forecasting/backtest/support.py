@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from stagetune.training.forecasting.commands.backtest.backtest import Backtest
-from stagetune.training.forecasting.commands.backtest.options import Options
+from stagetune.training.forecasting.commands.backtest.strategy import Options
 from stagetune.training.forecasting.commands.current import current_bars
 from stagetune.training.forecasting.commands.tables.matching import matched
 from stagetune.training.forecasting.commands.tables.reading import read_tables

@@ -6,8 +6,8 @@ import pytest
 
 from stagetune import InputError
 from stagetune.training.forecasting.commands.backtest.backtest import Backtest
-from stagetune.training.forecasting.commands.backtest.caveats import caveats
 from stagetune.training.forecasting.commands.backtest.performance import chance_of_edge, sessions_a_year
+from stagetune.training.forecasting.commands.backtest.report import caveats
 from tests.forecasting.backtest.support import (
     DAYS,
     PRICES,

@@ -13,9 +13,14 @@ from stagetune.training.base.errors import InputError
 from stagetune.training.text.causal_lm import loss
 from stagetune.training.text.causal_lm.data.pieces import Piece, cut
 from stagetune.training.text.causal_lm.demo import fable
-from stagetune.training.text.causal_lm.kernels import use_fast_kernels
 from stagetune.training.text.causal_lm.loss import NextTokenLoss
-from stagetune.training.text.causal_lm.model import load_model, recompute_activations, save_model, starting_model
+from stagetune.training.text.causal_lm.model import (
+    load_model,
+    recompute_activations,
+    save_model,
+    starting_model,
+    use_fast_kernels,
+)
 from stagetune.training.text.causal_lm.preparation import train_characters
 from stagetune.training.text.causal_lm.tokenizer import END_OF_TEXT, Encoder
 

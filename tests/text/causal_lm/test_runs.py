@@ -15,12 +15,11 @@ from tokenizers.pre_tokenizers import WhitespaceSplit
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
 
 from stagetune.tasks.cache_data import cache_data
-from stagetune.training.text.causal_lm.baseline import trigram_nats
 from stagetune.training.text.causal_lm.data.buckets import Windows
 from stagetune.training.text.causal_lm.data.corpus import Corpus
 from stagetune.training.text.causal_lm.demo import fable
 from stagetune.training.text.causal_lm.recipe import RECIPE
-from stagetune.training.text.causal_lm.scoring import Results, compare_columns
+from stagetune.training.text.causal_lm.scoring import Results, compare_columns, trigram_nats
 from tests.support.runs import ran, run_inline, run_of, stage
 from tests.text.causal_lm import case
 

@@ -3,12 +3,20 @@
 import numpy as np
 import pytest
 
-from stagetune.training.text.grapher.baseline import Lookup
 from stagetune.training.text.grapher.data.examples import Entity, Example, Relation
 from stagetune.training.text.grapher.data.schema import Schema
 from stagetune.training.text.grapher.evaluate import tune_thresholds
 from stagetune.training.text.grapher.extraction.decode import Candidates, Thresholds, decode
-from stagetune.training.text.grapher.scoring import TASKS, Counts, by_type, compare_counts, count, metrics, total
+from stagetune.training.text.grapher.scoring import (
+    TASKS,
+    Counts,
+    Lookup,
+    by_type,
+    compare_counts,
+    count,
+    metrics,
+    total,
+)
 
 WORDS = ["Marie", "Curie", "joined", "the", "Sorbonne", "in", "Paris"]
 CURIE, SORBONNE, PARIS = Entity(0, 2, "person"), Entity(4, 5, "school"), Entity(6, 7, "town")

@@ -5,8 +5,8 @@ import torch
 from torch.nn import functional as F
 
 from stagetune.training.text.translation.model import Seq2Seq
-from stagetune.training.text.translation.search import beam_search
 from stagetune.training.text.translation.tokenizer import BOS, EOS, PAD, UNK
+from stagetune.training.text.translation.translator import beam_search
 
 SOURCES = [[4, 5, 6, 7, 8, 9, 4, EOS], [9, EOS], [6, 6, 5, EOS], [8, 7, 4, 9, EOS]]
 WORDS = [4, 5, 6]

@@ -23,8 +23,8 @@ from stagetune.training.forecasting.reading.layout.header import find_layout
 from stagetune.training.forecasting.reading.layout.names import key
 from stagetune.training.forecasting.reading.layout.table_layout import PriceColumns, TableLayout
 from stagetune.training.forecasting.reading.results import is_results
-from stagetune.training.forecasting.reading.rules.adjusting import factors_of
 from stagetune.training.forecasting.reading.rules.last_line import is_cut
+from stagetune.training.forecasting.reading.rules.mending import factors_of
 from stagetune.training.forecasting.reading.rules.quality import (
     NEEDS_A_LOOK,
     OFFSET,

@@ -1,12 +1,14 @@
 """Scores the answers of held-out chats, has the model write its own, and marks each against its reference."""
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache, partial
 from itertools import islice, takewhile, zip_longest
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -14,9 +16,8 @@ from sacrebleu.metrics import CHRF
 
 from stagetune.training.engine.world import World
 from stagetune.training.pipeline.job import Job
-from stagetune.training.text.causal_lm.chat.call_format import PROBES, CallFormat
 from stagetune.training.text.causal_lm.chat.chat import END_OF_THOUGHT, REASONING, Chat, said_in
-from stagetune.training.text.causal_lm.chat.template import Row, Template, Unfit
+from stagetune.training.text.causal_lm.chat.template import Row, Template, Unfit, shared_start
 from stagetune.training.text.causal_lm.data.chat_samples import padded
 from stagetune.training.text.causal_lm.data.pieces import Piece
 from stagetune.training.text.causal_lm.generation import Request, Sampling, Writer, Written
@@ -26,6 +27,9 @@ from stagetune.training.text.causal_lm.scoring import Answer, Sample, Scored
 from stagetune.training.text.causal_lm.tokenizer import Encoder
 from stagetune.training.text.lengths import batches_by_length
 
+_NAMES = ("alpha_probe", "omega_trial")
+_ARGUMENTS: tuple[dict[str, Any], ...] = ({"first_key": "some text"}, {"other_key": 7})
+_DECODER = json.JSONDecoder()
 _TURNS_OF_A_CHAT = 4  # more add little evidence, and each is asked from the chat's start
 _SPARE_TOKENS = 64  # an answer may take twice as many as its reference, and these
 _THINKING = Chat(
@@ -33,6 +37,56 @@ _THINKING = Chat(
 )
 _BATCH_TOKENS = 2048  # fixed, since another batch size would change a score's last digits
 _SAMPLE_TOKENS = 200
+
+
+def _probe(name: str, arguments: dict[str, Any], identifier: str) -> Chat:
+    call = {"id": identifier, "type": "function", "function": {"name": name, "arguments": arguments}}
+    return Chat([{"role": "user", "content": "Ready?"}, {"role": "assistant", "content": "", "tool_calls": [call]}])
+
+
+PROBES = tuple(map(_probe, _NAMES, _ARGUMENTS, ("a" * 9, "z" * 9)))
+"""Two chats whose calls have nothing in common but their format. Mistral's templates want ids of nine characters."""
+
+
+def _squeezed(text: str) -> str:
+    return "".join(text.split())
+
+
+@dataclass(frozen=True)
+class CallFormat:
+    """Reads tool calls back from what a model writes. How it should write them is learnt from its template."""
+
+    opening: str
+    closing: str
+
+    head: re.Pattern[str] | None
+    """Finds a call's name and ends at its arguments, where those are JSON."""
+
+    @classmethod
+    def shown_by(cls, first: str, second: str) -> Self:
+        """From the answers of the two PROBES."""
+        opening = shared_start(_squeezed(first), _squeezed(second))
+        closing = shared_start(_squeezed(first)[::-1], _squeezed(second)[::-1])[::-1]
+        between, found, _ = _squeezed(first).partition(_NAMES[0])[2].partition(_squeezed(json.dumps(_ARGUMENTS[0])))
+        gap = r"\s*".join(map(re.escape, between)).replace(r"\s*".join("a" * 9), r"\S*?")
+        head = re.compile(rf"(?<![\w.-])([\w.-]+)\s*{gap}\s*(?=\{{)") if found else None
+        return cls(opening, closing, head)
+
+    def calls(self, text: str) -> list[str] | None:
+        """Each in a form that is the same for equal calls. None if there is no call, or one is malformed."""
+        squeezed = _squeezed(text)
+        if self.opening not in squeezed or not squeezed.endswith(self.closing):
+            return None
+        if self.head is None:
+            return [squeezed[squeezed.index(self.opening) :]]
+        calls, end = [], 0
+        while head := self.head.search(text, end):
+            try:
+                arguments, end = _DECODER.raw_decode(text, head.end())
+            except (ValueError, RecursionError):
+                return None
+            calls.append(json.dumps([head[1], arguments], sort_keys=True))
+        return sorted(calls) or None
 
 
 class Turn(NamedTuple):

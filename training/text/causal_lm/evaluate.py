@@ -17,16 +17,21 @@ from stagetune.training.engine.world import World
 from stagetune.training.pipeline.card import read_card
 from stagetune.training.pipeline.job import Job
 from stagetune.training.text.causal_lm.answering import AnswerScorer
-from stagetune.training.text.causal_lm.baseline import trigram_nats
 from stagetune.training.text.causal_lm.config import CausalLMConfig
 from stagetune.training.text.causal_lm.data.buckets import emphasis
-from stagetune.training.text.causal_lm.data.corpus import Corpus
+from stagetune.training.text.causal_lm.data.corpus import Corpus, Unseen
 from stagetune.training.text.causal_lm.data.pieces import Piece, cut
-from stagetune.training.text.causal_lm.data.unseen import Unseen
 from stagetune.training.text.causal_lm.generation import Request, Sampling, Writer, continuation, opening_of
 from stagetune.training.text.causal_lm.loss import NextTokenLoss
 from stagetune.training.text.causal_lm.model import LanguageModel, load_model
-from stagetune.training.text.causal_lm.scoring import Results, Sample, Scored, SourceResult, compare_columns
+from stagetune.training.text.causal_lm.scoring import (
+    Results,
+    Sample,
+    Scored,
+    SourceResult,
+    compare_columns,
+    trigram_nats,
+)
 from stagetune.training.text.causal_lm.tokenizer import Encoder
 
 _BATCH_TOKENS = 2048  # fixed, since another batch size would change a score's last digits

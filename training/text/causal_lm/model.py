@@ -7,17 +7,20 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, LlamaConfig
+from torch import Tensor, nn
+from transformers import AttentionInterface, AttentionMaskInterface, AutoConfig, AutoModelForCausalLM, LlamaConfig
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.masking_utils import sdpa_mask
 
 from stagetune.training.base.errors import InputError
+from stagetune.training.engine.kernels import plain_attention, rms_norm, suits_plain_attention
 from stagetune.training.engine.quiet import quiet
 from stagetune.training.pipeline.card import write_card
 from stagetune.training.pipeline.job import Job
 from stagetune.training.text.causal_lm.config import NAME, PRESETS, CausalLMConfig, Preset
 from stagetune.training.text.causal_lm.data.corpus import Corpus
 from stagetune.training.text.causal_lm.portable import mend_config
-from stagetune.training.text.causal_lm.pretrained import loading
-from stagetune.training.text.causal_lm.tokenizer import Encoder
+from stagetune.training.text.causal_lm.tokenizer import Encoder, loading
 from stagetune.training.text.fingerprints import inherit
 
 LanguageModel = Any
@@ -25,6 +28,13 @@ LanguageModel = Any
 
 _INIT, _ARCHITECTURE = "predictor.init", "predictor.architecture"
 _MODEL_FILES = (".json", ".txt", ".model", ".jinja", ".py", ".safetensors")
+_ATTENTION = "stagetune"
+_NORMS = {
+    "LlamaForCausalLM": "LlamaRMSNorm",
+    "MistralForCausalLM": "MistralRMSNorm",
+    "Qwen2ForCausalLM": "Qwen2RMSNorm",
+}
+"""The families whose attention is plainly causal, and whose norms feed only linear layers."""
 
 
 def starting_model(
@@ -178,3 +188,35 @@ def _require_causal(model: LanguageModel, place: str) -> None:
             place=place,
             fix="name a decoder such as GPT-2, Llama or Qwen",
         )
+
+
+def use_fast_kernels(model: LanguageModel) -> None:
+    """Gives Llama-style models the engine's CPU kernels for training. Their weights and saved files do not change."""
+    norm = _NORMS.get(type(model).__name__)
+    if not (norm and type(model).__module__.startswith("transformers.models.")):
+        return
+    for module in model.modules():
+        if type(module).__name__ == norm:
+            module.__class__ = _Norm
+    AttentionInterface.register(_ATTENTION, _attention)
+    AttentionMaskInterface.register(_ATTENTION, sdpa_mask)
+    model.set_attn_implementation(_ATTENTION)
+
+
+class _Norm(nn.Module):
+    weight: Tensor
+    variance_epsilon: float
+
+    def forward(self, hidden_states: Tensor) -> Tensor:
+        normed = rms_norm(hidden_states, self.weight, self.variance_epsilon)
+        # Once here, instead of once in each layer that reads it.
+        return normed.to(torch.get_autocast_dtype("cpu")) if torch.is_autocast_enabled("cpu") else normed
+
+
+def _attention(
+    module: nn.Module, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None, **options: Any
+) -> tuple[Tensor, None]:
+    is_plainly_causal = attention_mask is None and query.shape[-2] == key.shape[-2]
+    if not (is_plainly_causal and suits_plain_attention(value, options["dropout"])):
+        return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
+    return plain_attention(query, key, value, options["scaling"], options["dropout"]).transpose(1, 2), None

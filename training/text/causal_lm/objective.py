@@ -21,7 +21,6 @@ from stagetune.training.text.causal_lm.chat.template import Template
 from stagetune.training.text.causal_lm.config import CausalLMConfig
 from stagetune.training.text.causal_lm.data.buckets import Mix, Portion, Windows
 from stagetune.training.text.causal_lm.data.chat_samples import Samples
-from stagetune.training.text.causal_lm.kernels import use_fast_kernels
 from stagetune.training.text.causal_lm.loss import NextTokenLoss
 from stagetune.training.text.causal_lm.model import (
     LanguageModel,
@@ -29,6 +28,7 @@ from stagetune.training.text.causal_lm.model import (
     recompute_activations,
     save_model,
     starting_model,
+    use_fast_kernels,
 )
 from stagetune.training.text.causal_lm.preparation import card_fields
 from stagetune.training.text.fingerprints import inherit

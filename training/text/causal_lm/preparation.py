@@ -21,10 +21,9 @@ from stagetune.training.text.causal_lm.chat.template import Row, Template
 from stagetune.training.text.causal_lm.config import CausalLMConfig
 from stagetune.training.text.causal_lm.data import chat_samples
 from stagetune.training.text.causal_lm.data.buckets import build_windows
-from stagetune.training.text.causal_lm.data.corpus import Corpus
+from stagetune.training.text.causal_lm.data.corpus import Corpus, Unseen
 from stagetune.training.text.causal_lm.data.pieces import Piece
 from stagetune.training.text.causal_lm.data.shards import SHARD_TOKENS, ShardWriter, Stream, write_streams
-from stagetune.training.text.causal_lm.data.unseen import Unseen
 from stagetune.training.text.causal_lm.portable import mend_tokenizer
 from stagetune.training.text.causal_lm.tokenizer import END_OF_TEXT, FOLDER, Encoder
 from stagetune.training.text.fingerprints import inherit

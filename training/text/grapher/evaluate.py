@@ -13,7 +13,6 @@ from stagetune.training.engine.world import World
 from stagetune.training.pipeline.card import copy_adapter, write_card
 from stagetune.training.pipeline.job import Job
 from stagetune.training.text.fingerprints import Fingerprints
-from stagetune.training.text.grapher.baseline import Lookup
 from stagetune.training.text.grapher.buckets import count_unreachable, describe_unreachable
 from stagetune.training.text.grapher.config import GrapherConfig
 from stagetune.training.text.grapher.data.corpus import example_marks, unseen_validation
@@ -33,6 +32,7 @@ from stagetune.training.text.grapher.scoring import (
     ENTITY_COUNTS_FILE,
     TASKS,
     Labelled,
+    Lookup,
     by_type,
     compare_counts,
     compare_entity_counts,

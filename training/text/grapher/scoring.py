@@ -4,9 +4,10 @@ An entity needs its span and type. A relation needs both spans, in order, and it
 entities too. Every gold label counts, whether or not the model could reach it.
 """
 
-from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -14,7 +15,7 @@ import numpy as np
 
 from stagetune.training.pipeline.scores import Comparison
 from stagetune.training.pipeline.significance import PairedTest
-from stagetune.training.text.grapher.data.examples import Entity, Relation
+from stagetune.training.text.grapher.data.examples import Entity, Example, Relation
 
 TASKS = ("entity", "relation", "strict_relation")
 
@@ -23,6 +24,7 @@ COUNTS_FILE = "relation_counts.npy"
 
 ENTITY_COUNTS_FILE = "entity_counts.npy"
 """In its place, for data without relations."""
+Phrase = tuple[str, ...]
 
 
 class Labelled(Protocol):
@@ -99,3 +101,37 @@ def compare(challenger: Path, incumbent: Path) -> Comparison:
     if (challenger / ENTITY_COUNTS_FILE).is_file():
         return compare_entity_counts(np.load(challenger / ENTITY_COUNTS_FILE), np.load(incumbent / ENTITY_COUNTS_FILE))
     return compare_counts(np.load(challenger / COUNTS_FILE), np.load(incumbent / COUNTS_FILE))
+
+
+def _phrase(words: Sequence[str], entity: Entity) -> Phrase:
+    return tuple(words[entity.start : entity.end])
+
+
+class Lookup:
+    """The baseline: tags the longest phrases that were entities in training, and relates those related there."""
+
+    def __init__(self, training: Iterable[Example]) -> None:
+        entities: defaultdict[Phrase, Counter[str]] = defaultdict(Counter)
+        relations: defaultdict[tuple[Phrase, Phrase], Counter[str]] = defaultdict(Counter)
+        for example in training:
+            for entity in example.entities:
+                entities[_phrase(example.words, entity)][entity.type] += 1
+            for head, tail, kind in example.relations:
+                relations[_phrase(example.words, head), _phrase(example.words, tail)][kind] += 1
+        self._entities = {phrase: types.most_common(1)[0][0] for phrase, types in entities.items()}
+        self._relations = {pair: types.most_common(1)[0][0] for pair, types in relations.items()}
+        self._widths = sorted({len(phrase) for phrase in entities}, reverse=True)
+
+    def label(self, words: Sequence[str]) -> Example:
+        entities, start = [], 0
+        while start < len(words):
+            phrases = (tuple(words[start : start + width]) for width in self._widths)
+            if known := next((phrase for phrase in phrases if phrase in self._entities), ()):
+                entities.append(Entity(start, start + len(known), self._entities[known]))
+            start += len(known) or 1
+        relations = [
+            Relation(head, tail, kind)
+            for head, tail in product(entities, repeat=2)
+            if (kind := self._relations.get((_phrase(words, head), _phrase(words, tail))))
+        ]
+        return Example(words, entities, relations)

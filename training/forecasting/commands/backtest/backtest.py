@@ -10,7 +10,6 @@ from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.commands.backtest import strategy
 from stagetune.training.forecasting.commands.backtest.breakdown import Ranking, monthly_returns
 from stagetune.training.forecasting.commands.backtest.market import Market
-from stagetune.training.forecasting.commands.backtest.options import Options
 from stagetune.training.forecasting.commands.backtest.performance import (
     Performance,
     break_even_bps,
@@ -20,6 +19,7 @@ from stagetune.training.forecasting.commands.backtest.performance import (
 )
 from stagetune.training.forecasting.commands.backtest.portfolio import Portfolio
 from stagetune.training.forecasting.commands.backtest.schedule import Schedule, spacing_of
+from stagetune.training.forecasting.commands.backtest.strategy import Options
 from stagetune.training.forecasting.commands.tables.checks import refuse_jumps
 from stagetune.training.forecasting.data.bars import Bars
 from stagetune.training.forecasting.data.series import Series

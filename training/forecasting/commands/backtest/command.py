@@ -8,8 +8,8 @@ from stagetune.training.base.redaction import redact_all
 from stagetune.training.config.select import select
 from stagetune.training.files.spreadsheet import as_text
 from stagetune.training.forecasting.commands.backtest.backtest import Backtest
-from stagetune.training.forecasting.commands.backtest.options import Options
 from stagetune.training.forecasting.commands.backtest.report import backtest_page
+from stagetune.training.forecasting.commands.backtest.strategy import Options
 from stagetune.training.forecasting.commands.current import current_bars
 from stagetune.training.forecasting.commands.tables.matching import matched
 from stagetune.training.forecasting.commands.tables.reading import read_tables

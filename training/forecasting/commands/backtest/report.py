@@ -1,14 +1,13 @@
 """The back-test's page."""
 
 import calendar
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from stagetune.training.forecasting.commands.backtest.backtest import Backtest
 from stagetune.training.forecasting.commands.backtest.breakdown import deepest_falls
-from stagetune.training.forecasting.commands.backtest.caveats import caveats
 from stagetune.training.forecasting.commands.backtest.performance import MOST_COST_BPS, Performance
 from stagetune.training.forecasting.commands.backtest.plots import draw_equity, draw_quantiles, draw_risk
 from stagetune.training.forecasting.data.times import format_time
@@ -33,6 +32,8 @@ _MEANINGS = {
     "Its 95% interval": "from resampling blocks of at least one holding period",
 }
 _SHORTEST_WINDOW = 10
+_TOO_GOOD = 0.3  # as a rank correlation; good models have about 0.05
+_NOT_LUCK = 5  # standard errors
 
 
 def backtest_page(name: str, test: Backtest, settings: Mapping[str, Any], files: Mapping[str, str]) -> Page:
@@ -165,3 +166,51 @@ def _quantiles(test: Backtest) -> list[Panel]:
     if len(correlations := test.ranking.correlations()):
         about += f" Its mean rank correlation with these returns is {correlations.mean():.3f}."
     return [Panel("Returns by quantile of the signal", about, png=draw_quantiles(labels, returns))]
+
+
+def caveats(test: Backtest) -> list[str]:
+    """What the reader of a back-test must know before trusting it."""
+    return [*test.left_out, *_of_the_period(test), *_of_the_prices(test), *_of_the_signal(test)]
+
+
+def _of_the_period(test: Backtest) -> Iterator[str]:
+    if unranked := test.schedule.unranked:
+        yield (
+            f"The period is {format_time(test.times[0])} to {format_time(test.times[-1])}. It leaves out"
+            f" {counted(unranked, 'forecast')} that had too few others to be ranked against."
+        )
+    for name, portfolio in (("strategy", test.portfolio), ("benchmark", test.benchmark)):
+        if portfolio.ruin is not None:
+            yield f"The {name} lost everything at {format_time(test.market.times[portfolio.ruin])}, and stopped."
+
+
+def _of_the_prices(test: Backtest) -> Iterator[str]:
+    market = test.market
+    notes = {
+        "a bad print, at which nothing was traded or valued": market.bad_prints,
+        "a price at or below zero, where a loss counts and no position is opened": market.has_bar
+        & (market.closes <= 0),
+    }
+    for note, where in notes.items():
+        if len(places := np.argwhere(where[test.period])):
+            first = f"{market.symbols[places[0, 1]]} at {format_time(test.times[places[0, 0]])}"
+            yield f"The period has {counted(len(places), 'bar')} with {note}. The first is {first}."
+
+
+def _of_the_signal(test: Backtest) -> Iterator[str]:
+    tied = sum(np.nanmin(own) == np.nanmax(own) for own in test.schedule.signals.values())
+    if tied and len(test.market.symbols) > 1:
+        what = "signal" if test.by_signal else "forecast return"
+        held = "none" if test.rule.top and test.rule.bottom else "all"
+        why = " A model forecasts no direction when its validation split showed it had none to give."
+        yield (
+            f"At {tied:,} of {counted(test.decisions, 'decision')} all symbols had the same {what}, and {held} were"
+            f" held.{why if not test.by_signal and 10 * tied > test.decisions else ''}"
+        )
+    if len(correlations := test.ranking.correlations()) >= FEWEST_BLOCKS:
+        error = correlations.std() / np.sqrt(len(correlations))
+        if correlations.mean() > max(_TOO_GOOD, _NOT_LUCK * error):
+            yield (
+                f"The signal's rank correlation with the next returns is {correlations.mean():.2f}, which is too good"
+                " to be true. Check that it uses no bar after its origin."
+            )

@@ -1,10 +1,11 @@
 """The cache-data stage: each source's text, split, in one Parquet file a split."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from itertools import chain, pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -20,6 +21,7 @@ from stagetune.training.text.causal_lm.data.files import HELD_OUT_FILES, source_
 from stagetune.training.text.causal_lm.data.pieces import Piece, cut, split_pieces
 from stagetune.training.text.data_files import Files, Overlap
 from stagetune.training.text.fingerprints import Fingerprints, Marks, text_marks
+from stagetune.training.text.leaks import Screen
 from stagetune.training.text.splits import HELD_OUT, SPLITS
 
 PASSAGE_LENGTH = 1000
@@ -230,3 +232,38 @@ def marks(folder: Path, split: SplitName) -> Iterator[Marks]:
     corpus = Corpus(folder)
     texts = (piece.text for part in corpus.parts(split) for batch in corpus.batches(part) for piece in batch)
     return (Chat.from_json(text).marks() if corpus.chats else text_marks(text) for text in texts)
+
+
+class _Passage(NamedTuple):
+    position: int
+    piece: Piece
+    marks: Marks
+
+
+class Unseen:
+    """Held-out passages that no contender has learnt from."""
+
+    def __init__(self, job: Job[Any], split: Literal["validation", "test"]) -> None:
+        self._corpus = Corpus(job.inputs["text"])
+        self.screen: Screen[_Passage] = Screen(job, job.inputs["text"], split, lambda passage: passage.marks)
+
+    def for_scoring(self, part: Part, characters: int) -> list[Piece]:
+        return list(_rejoined(filter(self.screen.keeps, self._passages(part, characters))))
+
+    def for_choosing(self, part: Part) -> Iterator[Piece]:
+        return _rejoined(self.screen.for_choosing(lambda: self._passages(part, part.characters)))
+
+    def _passages(self, part: Part, characters: int) -> Iterator[_Passage]:
+        pieces = chain([Piece("", True, True)], self._corpus.passages(part, characters))
+        for position, (before, piece) in enumerate(pairwise(pieces)):
+            is_scrap = not piece.first and len(piece.text) < PASSAGE_LENGTH // 2  # too short to be told by itself
+            text = before.text * is_scrap + piece.text
+            yield _Passage(position, piece, Chat.from_json(text).marks() if part.chats else text_marks(text))
+
+
+def _rejoined(passages: Iterable[_Passage]) -> Iterator[Piece]:
+    """A passage that follows a gap counts as the start of a document."""
+    expected = 0
+    for position, piece, _ in passages:
+        yield piece._replace(first=piece.first or position != expected)
+        expected = position + 1
