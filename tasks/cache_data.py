@@ -6,7 +6,7 @@ from stagetune.tasks.runtime.artifact import Artifact
 from stagetune.tasks.runtime.prefect.task import stage_task
 from stagetune.tasks.runtime.run import DryRun, Run
 from stagetune.training.pipeline.stage import CACHE_DATA, CACHE_DATA_CHAMPION, Stage
-from stagetune.training.registry.name_clash import check_name_clash
+from stagetune.training.registry.incumbents import check_name_clash
 from stagetune.training.registry.registry import Version
 
 

@@ -16,8 +16,7 @@ from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
 from stagetune.deployments.pages.chart import versions_chart
-from stagetune.deployments.pages.forecasts import Forecasts
-from stagetune.deployments.pages.overview import Overview
+from stagetune.deployments.pages.overview import Forecasts, Overview
 from stagetune.tasks.runtime.prefect.artifacts import ROOT, page_path
 from stagetune.training.base.errors import StagetuneError, explain
 from stagetune.training.report.layout import templates

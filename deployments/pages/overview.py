@@ -1,13 +1,19 @@
 """What the store says of one config, as of now."""
 
+import threading
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
 
 from stagetune.tasks.runtime.progress import duration
-from stagetune.training.base.errors import InputError
+from stagetune.training.base.errors import InputError, StagetuneError, explain
+from stagetune.training.config.schema import Config
+from stagetune.training.forecasting.config import ForecastConfig
 from stagetune.training.pipeline.loading import load_config
 from stagetune.training.pipeline.outcome import EVERY_TIME, INTERRUPTED
+from stagetune.training.pipeline.plan import Plan
+from stagetune.training.pipeline.recipe import Recipe
 from stagetune.training.pipeline.runs import RunRecord, Runs
 from stagetune.training.recipes import RECIPES
 from stagetune.training.registry.locate import reports_of
@@ -15,7 +21,11 @@ from stagetune.training.registry.registry import Registry
 from stagetune.training.report.archive import Archive
 from stagetune.training.report.page import REPORT_FILE
 from stagetune.training.report.versions import deciding_metric, live_sentence, version_rows
+from stagetune.training.store.ledger import Ledger
 from stagetune.training.store.store import Store
+
+if TYPE_CHECKING:
+    from stagetune.training.forecasting.commands.live.latest import RecordedForecasts
 
 Status = Literal["running", "completed", "failed", "stopped"]
 
@@ -99,3 +109,36 @@ class Overview:
             with suppress(FileNotFoundError):
                 return self._store.storage.read(f"{entry.folder}/{file}")
         return None
+
+
+class Forecasts:
+    """The forecasting part of a page, worked out again only when the ledger, the bars or the config have changed."""
+
+    def __init__(self, cache: Path) -> None:
+        self._cache = cache
+        self._known: dict[str, tuple[object, RecordedForecasts]] = {}
+        self._turn = threading.Lock()  # matplotlib's style is global
+
+    def recorded(self, recipe: Recipe[Any], config: Config) -> "RecordedForecasts | None":
+        """None for a recipe that makes no forecasts."""
+        if not isinstance(config, ForecastConfig):
+            return None
+        from stagetune.training.forecasting.commands.live.latest import (  # brings pandas
+            RecordedForecasts,
+            recorded_forecasts,
+        )
+
+        runtime = config.runtime.model_copy(update={"cache": str(self._cache)})  # the default is inside the store
+        with self._turn:
+            plan = Plan(recipe, config.model_copy(update={"runtime": runtime}))
+            ledger = Ledger(plan.store.storage, config.name)
+            if not (entries := ledger.entries()):
+                return RecordedForecasts(problems=ledger.problems)
+            try:
+                inputs = (entries, plan.data_digest, config)
+                if config.name not in self._known or self._known[config.name][0] != inputs:
+                    plan.commit()  # the store exists, so this only remembers the files' digests
+                    self._known[config.name] = (inputs, recorded_forecasts(plan, config, ledger))
+            except (StagetuneError, OSError) as error:  # a broken price file must not hide the rest of the page
+                return RecordedForecasts(problems=[str(explain(error))])
+            return self._known[config.name][1]

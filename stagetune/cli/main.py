@@ -11,7 +11,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from stagetune.cli import data, models, predict, research, running, service, store
+from stagetune.cli import data, models, predict, research, running, store
 from stagetune.cli.common import PARTIAL_RESULT, print_json, printable
 from stagetune.training.base.errors import explain
 from stagetune.training.base.redaction import redact
@@ -47,8 +47,8 @@ app.command()(research.score)
 app.command()(research.sweep)
 app.command()(research.walk_forward)
 app.command()(research.backtest)
-app.command()(service.up)
-app.command()(service.deploy)
+app.command()(running.up)
+app.command()(running.deploy)
 app.add_typer(models.app, name="models")
 app.add_typer(store.app, name="store")
 

@@ -10,10 +10,9 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 from rich.text import Text
 
 from stagetune.cli.common import command_line, print_table, printable
-from stagetune.tasks.runtime.driver import RunDriver
+from stagetune.tasks.runtime.driver import RunDriver, StudyObserver
 from stagetune.tasks.runtime.journal import Observer
 from stagetune.tasks.runtime.progress import Narrator, duration, step_details
-from stagetune.tasks.runtime.study import StudyObserver
 from stagetune.training.pipeline.job import Event
 from stagetune.training.pipeline.outcome import EVERY_TIME, INTERRUPTED, Outcome, RunResult
 from stagetune.training.pipeline.plan import Plan

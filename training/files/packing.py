@@ -46,10 +46,7 @@ class Readable(Protocol):
 class Member:
     name: str
     size: int
-    opener: Callable[[], AbstractContextManager[IO[bytes]]]
-
-    def open(self) -> AbstractContextManager[IO[bytes]]:
-        return self.opener()
+    open: Callable[[], AbstractContextManager[IO[bytes]]]
 
 
 def in_memory(name: str, content: bytes) -> Member:

@@ -25,10 +25,6 @@ Its "kind": changes, log, warning, note, progress, batch, step, validation, resu
 """
 
 
-def _ignore(_: Event) -> None:
-    pass
-
-
 @dataclass
 class Job(Generic[C]):
     """One attempt at a stage. The same key must give the same output bytes: write no time, path or host name."""
@@ -60,7 +56,7 @@ class Job(Generic[C]):
     micro_batch_shrink: int = 1
     """What the micro-batch is divided by, after running out of memory."""
 
-    emit: Callable[[Event], None] = _ignore
+    emit: Callable[[Event], None] = lambda _: None
 
     def start(self, role: str) -> Path | str:
         """A starting model: its folder, or its preset's name."""

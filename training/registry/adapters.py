@@ -64,13 +64,10 @@ def _starting_model(config: Config, version: Version) -> Base:
     if not Path(init).is_absolute():
         return Base(init.partition("@")[0], commit_in(start.label))  # a branch or a tag may have moved since
     for name, digest in start.parts.items():
-        if name.endswith(_WEIGHTS) and not _starts_with_digest(file := Path(init, name), digest):
+        file = Path(init, name)
+        if name.endswith(_WEIGHTS) and not (file.is_file() and digest_file(file).startswith(digest)):
             raise _no_base(f"{file}, which has since changed or gone")
     return Base(init)
-
-
-def _starts_with_digest(file: Path, start: str) -> bool:
-    return file.is_file() and digest_file(file).startswith(start)
 
 
 def _no_base(what: str) -> InputError:

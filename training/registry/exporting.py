@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Protocol, runtime_checkable
@@ -20,15 +19,9 @@ from stagetune.training.store.storage import files_below
 from stagetune.training.store.store import Store
 
 
-@dataclass(frozen=True)
-class ExportOptions:
-    dtype: str | None = None
-    adapter: bool = False
-
-
 @runtime_checkable
 class FinishesExports(Protocol):
-    def finish_export(self, model: Path, copy: Path, options: ExportOptions) -> None:
+    def finish_export(self, model: Path, copy: Path, dtype: str | None, adapter: bool) -> None:
         """Changes the copy, which holds the model or its adapter."""
 
 
@@ -53,7 +46,7 @@ def export_model(
         else:
             _copy_whole(found, copy, fingerprints)
         if isinstance(found.recipe, FinishesExports):
-            found.recipe.finish_export(found.folder, copy, ExportOptions(dtype, adapter))
+            found.recipe.finish_export(found.folder, copy, dtype, adapter)
     return base
 
 

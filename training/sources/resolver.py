@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import compress
@@ -24,13 +24,8 @@ def _changed_since_start(name: str) -> InputError:
     return InputError("it changed while it was being read", place=name, fix="run the same command again")
 
 
-def _changed_files(files: Sequence[SourceFile]) -> list[SourceFile]:
-    """Since they were resolved. Reads one again only if its stamp cannot vouch for it."""
-    with ThreadPoolExecutor(_READERS) as pool:
-        return list(compress(files, pool.map(_has_changed, files)))
-
-
 def _has_changed(file: SourceFile) -> bool:
+    """Since it was resolved. Reads it again only if its stamp cannot vouch for it."""
     if file.stamp and list_files(file.url)[0].stamp == file.stamp:
         return False
     return file.read_digest() != file.digest
@@ -56,9 +51,9 @@ class Resolver:
         listed = [file for location in locations for file in list_files(location)]
         if not any(map(self._is_stored, locations)):  # a store inside the data's folder is not data
             listed = [file for file in listed if not self._is_stored(file.url)]
-        files = self._with_digests([file for file in listed if keep(file)])
-        if is_output:
-            with ThreadPoolExecutor(_READERS) as pool:
+        with ThreadPoolExecutor(_READERS) as pool:
+            files = tuple(pool.map(self._with_digest, list(filter(keep, listed))))
+            if is_output:
                 files = tuple(compress(files, pool.map(lambda file: self._is_data(file, is_output), files)))
         if not files:
             raise InputError(
@@ -116,10 +111,6 @@ class Resolver:
             self._used[entry] = "data"
         return entry in self._used
 
-    def _with_digests(self, files: Sequence[SourceFile]) -> tuple[SourceFile, ...]:
-        with ThreadPoolExecutor(_READERS) as pool:
-            return tuple(pool.map(self._with_digest, files))
-
     def _with_digest(self, file: SourceFile) -> SourceFile:
         identity = digest_json([file.url, file.stamp])  # hashed, since a URL may hold a secret
         digest = (self._known.get(identity) or self._used.get(identity)) if file.stamp else None
@@ -157,7 +148,8 @@ class Watch:
         for source in self._sources:
             if source.folder:
                 source.folder()
-        names = [file.name for file in _changed_files(self._files)]
+        with ThreadPoolExecutor(_READERS) as pool:
+            names = [file.name for file in compress(self._files, pool.map(_has_changed, self._files))]
         if strictly:
             stamps = file_stamps(self._names)
             names += [name for path, name in self._names.items() if stamps.get(path) != self._stamps.get(path)]

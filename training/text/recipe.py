@@ -20,7 +20,6 @@ from stagetune.training.pipeline.parts import Findings, Finished
 from stagetune.training.pipeline.recipe import Inspection, LoadedModel, PredictRequest, Recipe
 from stagetune.training.pipeline.scores import Comparison, Scores
 from stagetune.training.pipeline.stage import VALIDATE
-from stagetune.training.registry.exporting import ExportOptions
 from stagetune.training.registry.fingerprints import Ancestor
 from stagetune.training.sources.resolver import Resolver
 from stagetune.training.sources.source import Source
@@ -83,14 +82,14 @@ class TextRecipe(Recipe[C]):
 
         return with_fingerprints(model, lineage, resolve_name(self.entry("data.corpus:marks")), scratch)
 
-    def finish_export(self, model: Path, copy: Path, options: ExportOptions) -> None:
-        if options.adapter:
+    def finish_export(self, model: Path, copy: Path, dtype: str | None, adapter: bool) -> None:
+        if adapter:
             cause = f"a {self.name} model also trains layers of its own, which an adapter leaves out"
             raise InputError(cause, place="--adapter", fix="export the whole model")
-        if options.dtype:
+        if dtype:
             from stagetune.training.text.weights import cast_weights
 
-            cast_weights(copy, options.dtype)
+            cast_weights(copy, dtype)
 
     def write_demo(self, folder: Path) -> Path:
         return self._function("demo:write_demo", Path)(folder)

@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from stagetune.tasks.runtime.artifact import Artifact
-from stagetune.tasks.runtime.driver import RunDriver
+from stagetune.tasks.runtime.driver import RunDriver, Study, StudyObserver
 from stagetune.tasks.runtime.launch.launcher import launch
-from stagetune.tasks.runtime.study import Study, StudyObserver
 from stagetune.training.base.errors import InputError, StagetuneError
 from stagetune.training.base.hashing import digest_json
 from stagetune.training.config.overrides import Overrides

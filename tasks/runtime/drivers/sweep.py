@@ -8,10 +8,9 @@ from typing import Any
 
 from stagetune.tasks.runtime.artifact import Artifact
 from stagetune.tasks.runtime.comet.tracking import check_comet, track
-from stagetune.tasks.runtime.driver import RunDriver
+from stagetune.tasks.runtime.driver import RunDriver, Study, StudyObserver
 from stagetune.tasks.runtime.launch.launcher import launch
 from stagetune.tasks.runtime.launch.side_by_side import SideBySide
-from stagetune.tasks.runtime.study import Study, StudyObserver
 from stagetune.training.base.errors import InputError, StagetuneError, explain
 from stagetune.training.base.redaction import redact_all
 from stagetune.training.config.grid import Vary, trials_of

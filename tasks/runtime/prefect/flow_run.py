@@ -12,11 +12,10 @@ from prefect.events import emit_event
 from prefect.exceptions import Pause
 from prefect.states import Cancelled, Completed, Failed
 
-from stagetune.tasks.runtime.driver import Driver, RunDriver
+from stagetune.tasks.runtime.driver import Driver, RunDriver, Study
 from stagetune.tasks.runtime.prefect.context import CALLER, current
 from stagetune.tasks.runtime.prefect.patches import log_once
 from stagetune.tasks.runtime.prefect.ui import UiObserver, UiStudy
-from stagetune.tasks.runtime.study import Study
 from stagetune.training.base.errors import StagetuneError, explain
 from stagetune.training.base.redaction import redact, redact_all
 from stagetune.training.config.overrides import Overrides

@@ -13,12 +13,11 @@ from prefect.context import FlowRunContext
 from prefect.events import emit_event
 from prefect.logging import get_run_logger
 
-from stagetune.tasks.runtime.driver import RunDriver
+from stagetune.tasks.runtime.driver import RunDriver, Study, StudyObserver
 from stagetune.tasks.runtime.journal import Observer
 from stagetune.tasks.runtime.prefect.artifacts import Verdicts, artifact_key, as_text, page_artifacts, result_artifacts
 from stagetune.tasks.runtime.prefect.context import current
 from stagetune.tasks.runtime.progress import Narrator, step_details
-from stagetune.tasks.runtime.study import Study, StudyObserver
 from stagetune.training.base.redaction import redact, redact_all
 from stagetune.training.pipeline.job import Event
 from stagetune.training.pipeline.outcome import Outcome, RunResult

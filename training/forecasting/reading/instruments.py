@@ -39,13 +39,13 @@ class Labels:
         column = default if roles.symbol is None else columns[roles.symbol]
         if roles.variants:
             parts = [columns.get(roles.variants.get(kind, -1), "") for kind in range(IDENTITY + 1)]
-            texts = [part if isinstance(part, str) else _text(part) for part in (column, *parts)]
+            texts = [part if isinstance(part, str) else as_strings(part) for part in (column, *parts)]
             column = pc.binary_join_element_wise(*texts, PART)
         return self._numbered(column)
 
     def _numbered(self, column: Any) -> NDArray[np.int32]:
         if not pa.types.is_dictionary(column.type):
-            column = pc.dictionary_encode(_text(column))
+            column = pc.dictionary_encode(as_strings(column))
         seen = column.dictionary[:0] if self._seen is None else self._seen
         places = pc.index_in(column.dictionary, seen)
         if places.null_count:
@@ -67,7 +67,7 @@ class Labels:
         return self._spill.code(PART.join(parts)) if parts[0] or self._roles.symbol is None else -1
 
 
-def _text(column: Any) -> Any:
+def as_strings(column: Any) -> Any:
     return column.cast(pa.string()).fill_null("")
 
 

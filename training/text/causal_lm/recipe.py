@@ -3,7 +3,7 @@
 import json
 import shutil
 from collections.abc import Mapping
-from dataclasses import astuple, replace
+from dataclasses import astuple
 from itertools import chain
 from pathlib import Path
 from typing import ClassVar
@@ -13,7 +13,6 @@ from stagetune.training.pipeline.card import ADAPTER_CONFIG
 from stagetune.training.pipeline.recipe import Inspection, LoadedModel
 from stagetune.training.pipeline.scores import Metric
 from stagetune.training.pipeline.stage import Stage, Stages, probe_keys, training_keys
-from stagetune.training.registry.exporting import ExportOptions
 from stagetune.training.sources.resolver import Resolver
 from stagetune.training.sources.source import Source
 from stagetune.training.text.causal_lm.config import ANSWER_METRICS, NAME, CausalLMConfig
@@ -141,19 +140,19 @@ class CausalLM(TextRecipe[CausalLMConfig]):
             initial=initial,
         )
 
-    def finish_export(self, model: Path, copy: Path, options: ExportOptions) -> None:
+    def finish_export(self, model: Path, copy: Path, dtype: str | None, adapter: bool) -> None:
         from stagetune.training.text.causal_lm import portable
 
-        if options.adapter:
+        if adapter:
             portable.copy_tokenizer(model, copy)
             if (generation := model / "generation_config.json").is_file():
                 shutil.copyfile(generation, copy / generation.name)
-            with portable.editing(copy / ADAPTER_CONFIG) as adapter:
-                adapter["task_type"] = "CAUSAL_LM"
+            with portable.editing(copy / ADAPTER_CONFIG) as settings:
+                settings["task_type"] = "CAUSAL_LM"
         else:  # for a model that an earlier release stored
             portable.mend_tokenizer(copy)
             portable.mend_config(copy)
-        super().finish_export(model, copy, replace(options, adapter=False))
+        super().finish_export(model, copy, dtype, adapter=False)
 
 
 def _base(config: CausalLMConfig, resolver: Resolver, is_optional: bool) -> tuple[Source, Source] | None:

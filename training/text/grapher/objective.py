@@ -25,8 +25,7 @@ from stagetune.training.text.grapher.extraction.decode import Thresholds, decode
 from stagetune.training.text.grapher.extraction.reader import Reader
 from stagetune.training.text.grapher.model.folder import SavedModel
 from stagetune.training.text.grapher.model.inputs import Gold, Inputs, make_gold, make_inputs
-from stagetune.training.text.grapher.model.layers import take
-from stagetune.training.text.grapher.model.network import Architecture, Graph, Grapher, Search, matches
+from stagetune.training.text.grapher.model.network import Architecture, Graph, Grapher, Search, matches, take
 from stagetune.training.text.grapher.scoring import Counts, total
 from stagetune.training.text.grapher.tokenizer import Vocabulary
 

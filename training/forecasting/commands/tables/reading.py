@@ -24,6 +24,7 @@ from stagetune.training.forecasting.reading.cells.times import UNREAD, TimeColum
 from stagetune.training.forecasting.reading.containers.opening import tables
 from stagetune.training.forecasting.reading.containers.table import Batch, RawTable
 from stagetune.training.forecasting.reading.containers.typed import frame_table
+from stagetune.training.forecasting.reading.instruments import as_strings
 from stagetune.training.forecasting.reading.layout.table_layout import ColumnRoles, PriceColumns, TableLayout
 from stagetune.training.forecasting.reading.read import price_files
 from stagetune.training.forecasting.reading.settings import Reading
@@ -131,7 +132,7 @@ def _part(batch: Batch, layout: TableLayout, times: TimeReader, numbers: NumberR
         offsets = times.offsets(origins)
         values = {name: numbers.read(cells[name], name != "step") for name in layout.columns.series[0].columns}
     except BadCell as error:
-        raise InputError(error.cause, place=batch.place(error.row), fix=error.fix) from None
+        raise error.at(batch.place) from None
     except pa.ArrowException as error:
         raise InputError(f"a column has the wrong type: {error}", place=batch.place(0), fix="write numbers") from None
     symbols = _symbols(cells["symbol"])
@@ -148,7 +149,7 @@ def _part(batch: Batch, layout: TableLayout, times: TimeReader, numbers: NumberR
             "symbol": symbols,
             "origin": origins.view("datetime64[us]"),
             **values,
-            "seen": "flags" in cells and np.asarray(pc.match_substring_regex(_text(cells["flags"]), SEEN)),
+            "seen": "flags" in cells and np.asarray(pc.match_substring_regex(as_strings(cells["flags"]), SEEN)),
             "instant": instants.view("datetime64[us]"),
             "expected": _expected(cells.get("timestamp"), times, len(origins)).view("datetime64[us]"),
         }
@@ -187,10 +188,6 @@ def _expected(column: Any | None, times: TimeReader, rows: int) -> NDArray[np.in
 
 
 def _symbols(column: Any) -> "pd.Series[str]":
-    encoded = pc.dictionary_encode(_text(column))
+    encoded = pc.dictionary_encode(as_strings(column))
     names = pa.array([tidy(from_text(label)) for label in encoded.dictionary.to_pylist()], pa.string())
     return pd.Series(names.take(encoded.indices), dtype="string[pyarrow]")
-
-
-def _text(column: Any) -> Any:
-    return column.cast(pa.string()).fill_null("")

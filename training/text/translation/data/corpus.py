@@ -8,7 +8,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from stagetune.training.base.errors import InputError
 from stagetune.training.pipeline.job import Job
@@ -25,24 +25,17 @@ _CORPUS_FILE = "corpus.json"
 _SAMPLE = 2000
 
 
-class _Facts(BaseModel):
-    languages: Pair
-    scripts: tuple[Script, Script]
-    counts: dict[SplitName, int]
-
-
-@dataclass(frozen=True)
-class Corpus:
+class Corpus(BaseModel):
     """The stage's output."""
 
-    folder: Path
+    folder: Path = Field(exclude=True)
     languages: Pair
     scripts: tuple[Script, Script]
     counts: dict[SplitName, int]
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        return cls(folder, **dict(_Facts.model_validate_json((folder / _CORPUS_FILE).read_bytes())))
+        return cls(folder=folder, **json.loads((folder / _CORPUS_FILE).read_bytes()))
 
     @property
     def scored_split(self) -> Literal["test", "validation"]:
@@ -122,8 +115,9 @@ def cache_data(job: Job[TranslationConfig]) -> None:
     splitter.check()
     sources, targets = zip(*splitter.sample, strict=True)
     languages, counts = splitter.reader.languages, splitter.counts
-    facts = _Facts(languages=languages, scripts=(script_of(sources), script_of(targets)), counts=counts)
-    (job.output / _CORPUS_FILE).write_text(facts.model_dump_json(indent=1), encoding="utf-8")
+    scripts = script_of(sources), script_of(targets)
+    corpus = Corpus(folder=job.output, languages=languages, scripts=scripts, counts=counts)
+    (job.output / _CORPUS_FILE).write_text(corpus.model_dump_json(indent=1), encoding="utf-8")
     Fingerprints.of(job.output, marks).write(job.output)
     sizes = f"{counts['train']:,} training, {counts['validation']:,} validation and {counts['test']:,} test pairs"
     job.note(
