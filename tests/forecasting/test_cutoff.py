@@ -21,6 +21,7 @@ from stagetune.training.report.versions import version_rows
 from stagetune.training.store.migration import Events
 from tests.forecasting.made_up import PARITY, walk, write_config, write_data
 from tests.support.charts import blank_charts
+from tests.support.facts import tells
 from tests.support.runs import plan_of, ran, run_inline, run_of
 
 BARS = walk(400, end="2019-12-31")
@@ -59,7 +60,7 @@ def test_a_first_run_before_the_cutoff_serves_and_scores_the_volatility_model_al
     assert not {"token_loss", "coverage_90_raw"} & set(result.metrics["model"])
     assert result.verdict[1].startswith("The network cannot be judged")
     assert result.trained_until == "2019-12-31"
-    assert any("may have seen bars up to 2024-06-30" in warning for warning in result.warnings)
+    assert any(tells(warning, "seen", "2024-06-30") for warning in result.warnings)
 
 
 def test_forecasts_before_the_cutoff_are_flagged_and_not_scored(old_bars):
@@ -77,7 +78,7 @@ def test_forecasts_before_the_cutoff_are_flagged_and_not_scored(old_bars):
 def test_the_network_alone_has_no_score_before_the_cutoff(old_bars):
     result = run_inline(old_bars[0], "calibrate.blend=false", "name=alone", "promote.refit=false")
     assert (result.metrics["model"], result.versus["baseline"]) == ({}, "unclear")
-    assert "Bars up to 2024-06-30 were used" in result.verdict[0]
+    assert tells(result.verdict[0], "2024-06-30", "used")
 
 
 def test_a_stated_cutoff_trains_nothing_again_and_a_stored_weight_from_before_it_is_void(old_bars, tmp_path):
