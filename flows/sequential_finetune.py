@@ -8,6 +8,7 @@ from prefect.client.schemas.objects import State
 from stagetune.tasks.build_buckets import build_buckets
 from stagetune.tasks.cache_data import cache_data
 from stagetune.tasks.calibrate import calibrate, prepare_initial
+from stagetune.tasks.finetune_head import finetune_head
 from stagetune.tasks.finetune_predictor import finetune_predictor
 from stagetune.tasks.finetune_tokenizer import finetune_tokenizer
 from stagetune.tasks.probe_batch_size import probe_batch_size
@@ -41,7 +42,8 @@ def train(run: Run) -> Trained:
         micro_batch = probe_batch_size(run, data, buckets)
         tokenizer = finetune_tokenizer(run, data, buckets, micro_batch)
     predictor = finetune_predictor(run, data, buckets, tokenizer, micro_batch)
-    model = calibrate(run, data, buckets, tokenizer, predictor)
+    head = finetune_head(run, data, buckets, tokenizer, predictor) if run.stages.finetune_head else predictor
+    model = calibrate(run, data, buckets, tokenizer, predictor, head)
     return Trained(data, buckets, micro_batch, model)
 
 

@@ -6,9 +6,11 @@ from stagetune.tasks.runtime.run import Run
 
 
 @stage_task
-def calibrate(run: Run, data: Artifact, buckets: Artifact, tokenizer: Artifact, predictor: Artifact) -> Artifact:
+def calibrate(
+    run: Run, data: Artifact, buckets: Artifact, tokenizer: Artifact, predictor: Artifact, head: Artifact
+) -> Artifact:
     """Fits what belongs on the validation split, such as a forecast's bands, and writes the model folder."""
-    return run.produce(run.stages.calibrate, data, buckets, tokenizer, predictor)
+    return run.produce(run.stages.calibrate, data, buckets, tokenizer, predictor, head)
 
 
 @stage_task

@@ -4,6 +4,7 @@ from stagetune.tasks.promote import Promotion
 from stagetune.tasks.runtime.artifact import Artifact
 from stagetune.tasks.runtime.prefect.task import stage_task
 from stagetune.tasks.runtime.run import DryRun, Run
+from stagetune.training.pipeline.outcome import TargetResult
 from stagetune.training.pipeline.stage import REPORT, VALIDATE
 from stagetune.training.report.page import REPORT_FILE, publish_report, report_key
 from stagetune.training.report.standings import with_served
@@ -29,7 +30,10 @@ def report(run: Run, promotion: Promotion, served: Artifact) -> Artifact:
             verdict=standings.verdict(run.recipe),
             metrics=standings.metrics,
             rival=standings.champion,
-            versus={name: comparison.verdict for name, comparison in standings.comparisons.items()},
+            versus=standings.versus,
+            targets={
+                name: TargetResult(metrics=own.metrics, versus=own.versus) for name, own in standings.targets.items()
+            },
             seen=finished.notes[VALIDATE].get("seen"),
             warnings=standings.warnings,
         )

@@ -85,11 +85,12 @@ class Checkpointer:
         self._learner = learner
         self._checkpoints = Checkpoints(Store(job.config.runtime).storage, job.work)
         self._writer = ThreadPoolExecutor(1, thread_name_prefix="checkpoint")
+        self.is_enabled = True
         self._writing: Future[None] | None = None
 
     def resume(self) -> tuple[Progress, dict[str, Tensor]] | None:
         """Loads the newest intact checkpoint into the learner. Returns its progress and the best weights so far."""
-        chosen = self._checkpoints.newest_intact(self._job.log) if self._world.is_main else None
+        chosen = self._checkpoints.newest_intact(self._job.log) if self._world.is_main and self.is_enabled else None
         index = self._world.gather(chosen.model_dump_json() if chosen else None)[0]
         if index is None:
             return None
@@ -110,7 +111,7 @@ class Checkpointer:
 
     def save(self, progress: Progress, best: Mapping[str, Tensor], signed_score: float | None) -> None:
         """Copies the state and returns; the writing goes on in the background."""
-        if not self._world.is_main:
+        if not (self._world.is_main and self.is_enabled):
             return
         self.wait()
         tensors = _prefixed("model", learned_tensors(self._learner.model))

@@ -109,6 +109,7 @@ class Learner:
             for group in self.optimizer.param_groups:
                 group["lr"] = group["peak"] * rate_share
             self.optimizer.step()
+            self._objective.after_step(self.model)
         self.scaler.update()
 
     def gradient(

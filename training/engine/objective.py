@@ -92,6 +92,12 @@ class Objective(ABC, Generic[Model, Batch]):
     """Whether every batch gives a gradient to every parameter that trains, and changes no buffer. If so, several
     processes need not search for unused parameters at each step."""
 
+    may_keep_start = False
+    """Whether the untrained model competes to be the best. If not, the best of the trained ones is kept."""
+
+    micro_batch: int | None = None
+    """For a model so small that neither the probe nor `runtime.micro_batch` need size it."""
+
     @abstractmethod
     def build_model(self) -> Model:
         """The starting model, in fp32 on the CPU. torch is seeded before the call."""
@@ -118,6 +124,10 @@ class Objective(ABC, Generic[Model, Batch]):
     def parameter_groups(self, model: Model) -> list[ParameterGroup]:
         """Frozen parameters and empty groups are dropped."""
         return split_by_decay(list(model.parameters()))
+
+    def after_step(self, model: Model) -> None:
+        """For buffers that follow the weights, such as their average. Called on every rank."""
+        return
 
     def lora_scope(self, model: Model) -> nn.Module:
         """The part that `lora` freezes and adapts. The rest trains in full."""

@@ -6,6 +6,7 @@ left alone: samples, dropout and the rate are functions of the step, and a check
 
 import json
 import math
+import statistics
 import threading
 import time
 from collections.abc import Iterator
@@ -48,10 +49,20 @@ def train(job: Job[Any], world: World, objective: Objective[Any, Any], settings:
 
 
 def fit(
-    job: Job[Any], world: World, objective: Objective[Any, Any], settings: Training, section: str, folder: Path
+    job: Job[Any],
+    world: World,
+    objective: Objective[Any, Any],
+    settings: Training,
+    section: str,
+    folder: Path,
+    is_resumable: bool = True,
 ) -> Progress:
-    """Training as one part of a stage, with nothing held out: it exports to `folder`, and reports no score."""
+    """Training as one part of a stage, with nothing held out: it exports to `folder`, and reports no score.
+
+    A stage has one place for checkpoints, so only one of its trainings can be resumable.
+    """
     trainer = _Trainer(job, world, objective, settings, section, is_held_out=False)
+    trainer.checkpointer.is_enabled = is_resumable
     trainer.run(folder)
     return trainer.progress
 
@@ -75,7 +86,10 @@ class _Trainer:
         self.total = self.sampler.total_steps
         self.lora = lora_of(settings)
         tuning = Tuning(partial(getattr, settings), settings.betas, settings.weight_decay, settings.clip, self.lora)
-        self.micro_batches = {b.name: micro_batch(job, section, b) for b in (*objective.buckets, *objective.held_out)}
+        self.micro_batches = {
+            bucket.name: objective.micro_batch or micro_batch(job, section, bucket)
+            for bucket in (*objective.buckets, *objective.held_out)
+        }
         job.emit({"kind": "batch", "samples": max(self.micro_batches.values())})
         self.learner = Learner(objective, world, self.seed, tuning, compiled=job.config.runtime.compile)
         self.checkpointer = Checkpointer(job, world, self.learner)
@@ -173,6 +187,8 @@ class _Trainer:
                 self.micro_batches = {name: min(size, before[name]) for name, size in self.micro_batches.items()}
         else:
             self.progress.start = self._evaluate()
+            if self.objective.may_keep_start:
+                self._consider(self.progress.start)
         execution = Execution(
             from_step=self.progress.step,
             device=self.world.device.type,
@@ -243,9 +259,12 @@ class _Trainer:
     def _validate(self) -> float | None:
         progress = self.progress
         metrics = self._evaluate()
-        score = self._signed_score(metrics)
         progress.validated_step = progress.step
         progress.stale_validations += 1
+        return self._consider(metrics)
+
+    def _consider(self, metrics: dict[str, float]) -> float | None:
+        progress, score = self.progress, self._signed_score(metrics)
         if not math.isfinite(score):
             return None
         if score < min(progress.signed_scores, default=math.inf):
@@ -283,6 +302,7 @@ class _Trainer:
             self.job.warn(f"Fine-tuning made the {self.section} worse: {change}. Try a lower learning rate.")
         if progress.skipped_steps and self.world.precision != "fp16":  # fp16 finds its loss scale by skipping
             self.job.warn(f"{progress.skipped_steps} {self.section} steps were skipped because they were not finite.")
+        speeds = [row["metrics"]["tokens_per_second"] for row in progress.history if row["kind"] == "step"]
         early = ", stopped early" if progress.step < self.total else ""
         summary = f"{change}, best at step {progress.best_step} of {progress.step}{early}"
         self.job.note(
@@ -292,6 +312,7 @@ class _Trainer:
             best=best,
             best_step=progress.best_step,
             steps=progress.step,
+            seconds=round(progress.tokens / statistics.median(speeds)) if speeds else 0,
             skipped_steps=progress.skipped_steps,
             executions=[execution.model_dump() for execution in progress.executions],
         )

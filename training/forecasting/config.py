@@ -3,7 +3,7 @@
 from datetime import date, datetime
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeInt, ValidationInfo, field_validator, model_validator
 
 from stagetune.training.base.errors import InputError
 from stagetune.training.base.filesystems import is_url
@@ -24,6 +24,7 @@ from stagetune.training.forecasting.limits import (
     MOST_BARS_IN_ALL,
     MOST_LOOKBACKS,
     MOST_ORIGINS,
+    SAMPLED_ORIGINS,
     Horizon,
     PathCount,
     too_many_bars,
@@ -78,6 +79,7 @@ class TimeSplit(Section):
 class DataSettings(BarSettings):
     lookback: int | list[int] = 90
     horizon: Horizon = 10
+    targets: list[Literal["close", "range", "volume"]] = Field(default=["close", "range", "volume"])
     clip: Positive = 5.0  # standard deviations
     split: TimeSplit = Field(default_factory=TimeSplit)
     train_window: Span | None = None  # measured back from the last bar that is trained on
@@ -92,6 +94,13 @@ class DataSettings(BarSettings):
         if ordered[-1] > LONGEST_LOOKBACK or len(ordered) > MOST_LOOKBACKS:
             raise ValueError(f"the limit is {MOST_LOOKBACKS} lookbacks, of up to {LONGEST_LOOKBACK:,} bars")
         return ordered if len(ordered) > 1 else ordered[0]
+
+    @field_validator("targets")
+    @classmethod
+    def _has_the_close(cls, targets: list[str]) -> list[str]:
+        if "close" not in targets:
+            raise ValueError("the close is always forecast, since paths and the gate rest on it; add it")
+        return sorted(set(targets))
 
     @property
     def lookbacks(self) -> list[int]:
@@ -126,9 +135,11 @@ class ModelTraining(Training):
     @field_validator("init")
     @classmethod
     def _known_preset(cls, init: str) -> str:
+        if cls.part == "predictor" and not family_of(init).parts:
+            return init
         if cls.part not in family_of(init).parts:
             raise ValueError(f"this model has no {cls.part}; name it as predictor.init")
-        presets = [SCRATCH + name for name in family_of(init).parts[cls.part]]
+        presets = [SCRATCH + name for family in FAMILIES.values() for name in family.parts.get(cls.part, ())]
         if init.startswith(SCRATCH) and init not in presets:
             raise ValueError(f"there is no such preset; choose {', '.join(presets)}")
         return init
@@ -165,12 +176,32 @@ class PredictorTraining(ModelTraining, AdaptableTraining):
         return family
 
 
+class HeadTraining(Training):
+    init: Literal["zero"] = "zero"  # it starts as no correction
+    views: NonNegativeInt = 20_000  # training origins at which it is shown what the backbone sees
+
+    @classmethod
+    def defaults(cls, init: str | None) -> dict[str, Any]:
+        return {
+            "steps": 1500,
+            "batch_size": 512,
+            "learning_rate": 3e-3,
+            "clip": 0,
+            "validate_every": 100,
+            "patience": 3,
+        }
+
+    @property
+    def trains(self) -> bool:
+        return bool(self.steps or self.epochs)
+
+
 class Calibrating(Section):
-    blend: bool = True  # with the volatility model; false serves the network alone
+    blend: bool = True  # with the statistical model; false serves the network alone
 
 
 class Validation(Section):
-    origins: Annotated[int, Field(ge=1, le=MOST_ORIGINS)] = 500
+    origins: Annotated[int, Field(ge=1, le=MOST_ORIGINS)]
     paths: Annotated[PathCount, Field(ge=2)] = 20
 
 
@@ -197,6 +228,7 @@ class ForecastConfig(Config):
     # The predictor comes first, since the tokenizer's default follows it.
     predictor: PredictorTraining = Field(default={}, validate_default=True)
     tokenizer: TokenizerTraining | None = Field(default={}, validate_default=True)
+    head: HeadTraining = Field(default={}, validate_default=True)
     calibrate: Calibrating = Field(default_factory=Calibrating)
     validation: Validation = Field(default={}, validate_default=True, alias="validate")
     deliver: Delivery = Field(default_factory=Delivery)
@@ -215,6 +247,23 @@ class ForecastConfig(Config):
             return given
         return given | {"init": family_of(predictor).tokenizer_for(predictor)}
 
+    @field_validator("validation", mode="before")
+    @classmethod
+    def _origins_by_cost(cls, given: object, info: ValidationInfo) -> object:
+        """Gains of 1% take thousands of origins to be seen. One pass makes them cheap, and sampling does not."""
+        given = {} if given is None else given
+        if not isinstance(given, dict) or given.get("origins") is not None:
+            return given
+        known = info.data
+        if not known.keys() >= {"data", "predictor", "calibrate"}:  # each has an error of its own
+            return given | {"origins": SAMPLED_ORIGINS}
+        family = FAMILIES[known["predictor"].family]
+        samples = family.parts and (
+            family.gives == "closes" or (family.gives == "view" and not known["calibrate"].blend)
+        )
+        most = SAMPLED_ORIGINS if samples else 5000 if family.parts else 20_000
+        return given | {"origins": max(SAMPLED_ORIGINS, min(most, 200_000 // known["data"].horizon))}
+
     @field_validator("validation")
     @classmethod
     def _within_limits(cls, validation: Validation, info: ValidationInfo) -> Validation:
@@ -230,12 +279,18 @@ class ForecastConfig(Config):
     def _only_its_own_parts(cls, deliver: Delivery, info: ValidationInfo) -> Delivery:
         if deliver.tokenizer and "tokenizer" in info.data and info.data["tokenizer"] is None:
             raise ValueError("this predictor has no tokenizer; remove deliver.tokenizer")
+        if deliver.predictor and "predictor" in info.data and not FAMILIES[info.data["predictor"].family].parts:
+            raise ValueError("predictor.init is none, so there is no predictor; remove deliver.predictor")
         return deliver
 
     @property
     def parts(self) -> dict[str, ModelTraining]:
         """The sections of the models that its family trains, in order."""
-        return {part.part: part for part in (self.tokenizer, self.predictor) if part}
+        return {
+            part.part: part
+            for part in (self.tokenizer, self.predictor)
+            if part and part.part in FAMILIES[self.predictor.family].parts
+        }
 
 
 def forecast_config(config: Config) -> ForecastConfig:

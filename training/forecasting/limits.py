@@ -12,6 +12,9 @@ MOST_LOOKBACKS = 20
 MOST_PATHS = 100_000
 MOST_ORIGINS = 1_000_000
 
+SAMPLED_ORIGINS = 500
+"""How many origins a backbone samples paths from, unless more are asked for and they are what is served."""
+
 MOST_SAMPLED_BARS = 5_000_000
 """For one symbol from one origin: paths times steps."""
 

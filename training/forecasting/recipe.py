@@ -71,6 +71,8 @@ class Forecasting(Recipe[ForecastConfig]):
     rank_entry = f"{_HERE}.stages.validate:rank"
     other_contenders: ClassVar[Mapping[str, tuple[str, str]]] = {
         "volatility": ("Volatility model", "the volatility model"),
+        "statistical": ("Statistical model", "the statistical model"),
+        "head": ("With the head", "the statistical model with the head"),
         "network": ("Network alone", "the network alone"),
     }
     predict_options = frozenset({*Options.model_fields, "at", "plot", "save_paths", "record", "device"})
@@ -93,28 +95,30 @@ class Forecasting(Recipe[ForecastConfig]):
     def stages(
         self, config: ForecastConfig, data: Mapping[str, Source], resolver: Resolver, parent: Source | None
     ) -> Stages:
-        predictor = _start(config, "predictor", resolver, parent)
+        predictor = _start(config, "predictor", resolver, parent) if config.parts else {}
         tokenizer = _start(config, "tokenizer", resolver, parent) if config.tokenizer else {}
         windows = after("cache-data", "build-buckets")
+        backbone = {part: f"finetune-{part}" for part in config.parts}
+        is_read = FAMILIES[config.predictor.family].gives == "view" and config.head.views
+        head = Stage(
+            f"{_HERE}.stages.finetune_head:finetune_head",
+            version=1,
+            reads=("seed", "head", "data.targets", *([_FAMILY] if is_read else [])),
+            inputs={**windows, **(backbone if is_read else {})},
+            torchrun=True,
+            needless="" if config.head.trains else "head.steps is 0",
+        )
+        reading = ("data.timezone", "data.adjust", "data.jumps")
         calibrate = Stage(
             f"{_HERE}.stages.calibrate:calibrate",
-            version=5,
-            reads=(
-                "seed",
-                "calibrate",
-                "validate.origins",
-                "data.timezone",
-                "data.adjust",
-                "data.jumps",
-                _CUTOFF,
-                _FAMILY,
-            ),
-            inputs={**windows, **{part: f"finetune-{part}" for part in config.parts}},
+            version=6,
+            reads=("seed", "calibrate", "validate.origins", "data.targets", *reading, _CUTOFF, _FAMILY),
+            inputs={**windows, **backbone, **({} if head.needless else {"head": "finetune-head"})},
             torchrun=True,
         )
         validate = Stage(
             f"{_HERE}.stages.validate:validate",
-            version=6,
+            version=7,
             reads=("seed", "validate"),
             inputs={**windows, "model": "calibrate"},
             torchrun=True,
@@ -127,12 +131,13 @@ class Forecasting(Recipe[ForecastConfig]):
         )
         refit = Stage(
             f"{_HERE}.stages.refit:refit",
-            version=2,
-            reads=(*buckets.reads, *training_keys("predictor"), *calibrate.reads),
+            version=3,
+            reads=(*buckets.reads, *training_keys("predictor"), "head", *calibrate.reads),
             inputs={**after("cache-data"), "model": PROMOTE},
             torchrun=True,
         )
-        is_pretrained = not parent and all(part.pretrained for part in config.parts.values())
+        is_pretrained = config.parts and not parent and all(part.pretrained for part in config.parts.values())
+        without_backbone = "" if config.parts else "predictor.init is none"
         return Stages(
             cache_data=Stage(f"{_HERE}.stages.cache_data:cache_data", READER_VERSION, READING_KEYS, inputs=data),
             build_buckets=buckets,
@@ -142,6 +147,7 @@ class Forecasting(Recipe[ForecastConfig]):
                 reads=(*probe_keys("tokenizer"), *probe_keys("predictor"), f"!{_CUTOFF}"),
                 inputs={**windows, **tokenizer, **predictor},
                 torchrun=True,
+                needless=without_backbone,
             ),
             finetune_tokenizer=Stage(
                 f"{_HERE}.stages.finetune:finetune_tokenizer",
@@ -149,7 +155,7 @@ class Forecasting(Recipe[ForecastConfig]):
                 reads=(*training_keys("tokenizer"), _FAMILY),
                 inputs={**windows, **tokenizer},
                 torchrun=True,
-                needless="" if config.tokenizer else "this family has no tokenizer",
+                needless="" if config.tokenizer else without_backbone or "this family has no tokenizer",
             ),
             finetune_predictor=Stage(
                 f"{_HERE}.stages.finetune:finetune_predictor",
@@ -157,7 +163,9 @@ class Forecasting(Recipe[ForecastConfig]):
                 reads=(*training_keys("predictor"), f"!{_CUTOFF}"),
                 inputs={**windows, **(after("finetune-tokenizer") if config.tokenizer else {}), **predictor},
                 torchrun=True,
+                needless=without_backbone,
             ),
+            finetune_head=head,
             calibrate=calibrate,
             validate=validate,
             initial=replace(calibrate, inputs={**windows, **tokenizer, **predictor}) if is_pretrained else None,

@@ -25,6 +25,11 @@ class Outcome(BaseModel):
     """All of them, where `reason` ends in "and 3 more"."""
 
 
+class TargetResult(BaseModel):
+    metrics: dict[str, dict[str, float]]
+    versus: dict[str, Verdict]
+
+
 class RunResult(BaseModel):
     name: str
     stages: list[Outcome]
@@ -46,6 +51,9 @@ class RunResult(BaseModel):
     metrics: dict[str, dict[str, float]] = {}
     versus: dict[str, Verdict] = {}
 
+    targets: dict[str, TargetResult] = {}
+    """For forecasts, whose `metrics` are the close's: the range and the volume."""
+
     seen: int | None = None
     """For text: the held-out samples that were not scored, because a contender had learnt from them."""
 
@@ -53,4 +61,6 @@ class RunResult(BaseModel):
     error: str | None = None
 
     def document(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude={key for key in ("error", "seen") if getattr(self, key) is None})
+        return self.model_dump(
+            mode="json", exclude={key for key in ("error", "seen", "targets") if getattr(self, key) in (None, {})}
+        )

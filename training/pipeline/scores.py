@@ -45,6 +45,9 @@ class Comparison(BaseModel):
     objections: list[str] = Field(default=[], exclude_if=lambda it: not it)
     """Other measures by which the first model is clearly worse, such as "exact match". Any one bars its promotion."""
 
+    targets: dict[str, "Comparison"] = Field(default={}, exclude_if=lambda it: not it)
+    """Where it judges several targets together: each by itself."""
+
     @property
     def verdict(self) -> Verdict:
         if self.objections:
@@ -79,6 +82,9 @@ class Scores(BaseModel):
     """Further columns of the table, by the names in `Recipe.other_contenders`."""
 
     versus_others: dict[str, Comparison] = {}
+
+    targets: dict[str, "Scores"] = Field(default={}, exclude_if=lambda it: not it)
+    """The same for each further thing that the model predicts, such as a bar's range."""
 
     def write(self, folder: Path) -> None:
         (folder / SCORES_FILE).write_text(self.model_dump_json(indent=1), encoding="utf-8")

@@ -66,6 +66,7 @@ class Stages:
     probe_batch_size: Stage | None = None
     finetune_tokenizer: Stage | None = None
     finetune_predictor: Stage
+    finetune_head: Stage | None = None
     calibrate: Stage | None = None
 
     validate: Stage

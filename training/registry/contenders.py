@@ -35,6 +35,7 @@ def _contender(run: Finished[Any], incumbents: Incumbents, validate: str, model:
     return Contender(
         digest,
         Scores.read(scores).metrics,
+        targets={name: own.metrics for name, own in Scores.read(scores).targets.items()},
         as_version=partial(_version, run, incumbents, validate, model) if model else None,
         comparison=incumbents.plan.recipe.compare(run.folder(VALIDATE), scores) if digest != own_digest else None,
     )

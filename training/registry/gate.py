@@ -1,7 +1,7 @@
 """Registers a run's model and decides whether it becomes the champion. Safe to repeat."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 from stagetune.training.config.schema import Promote
 from stagetune.training.pipeline.scores import Comparison
@@ -18,6 +18,9 @@ class Contender:
 
     comparison: Comparison | None = None
     """Of the run's model with this one."""
+
+    targets: Mapping[str, dict[str, float]] = field(default_factory=dict)
+    """The metrics of each further target."""
 
 
 @dataclass(frozen=True)
@@ -147,6 +150,7 @@ class Gate:
             event.awaits_refit = passed and self._is_refitted
             judgement.champion = state.champion.number
             judgement.champion_metrics, judgement.comparison = incumbent.metrics, incumbent.comparison
+            judgement.champion_targets = dict(incumbent.targets)
             outcome = "replaces" if passed else "does not replace"
             judgement.reason = f"Version {number} {outcome} version {judgement.champion} as the champion: {evidence}."
         elif passed:

@@ -20,7 +20,7 @@ from stagetune.training.store.artifacts import Artifacts, Ref
 from stagetune.training.store.records import DamagedError, encode, now, read_record
 from stagetune.training.store.storage import Storage
 
-_TRAINING = ("build-buckets", "finetune-tokenizer", "finetune-predictor")
+_TRAINING = ("build-buckets", "finetune-tokenizer", "finetune-predictor", "finetune-head")
 
 
 class Version(BaseModel):
@@ -70,6 +70,7 @@ class Judgement(BaseModel):
     is_tested: bool = True
     """False if there was too little evidence for a test."""
 
+    champion_targets: dict[str, dict[str, float]] = Field(default={}, exclude_if=lambda it: not it)
     champion_metrics: dict[str, float] | None = None
     comparison: Comparison | None = None
 

@@ -67,7 +67,7 @@ def _write(output: Path, recipe: Recipe[Any], run: Finished[Any], standings: Sta
         callouts=[*decisions, *standings.callouts(recipe)],
         warnings=standings.warnings,
         facts=findings.facts,
-        panels=[_comparison(recipe, standings), *panels],
+        panels=[*_comparisons(recipe, standings), *panels],
         settings=Table(["Setting", "Value"], [[key, str(value)] for key, value in sorted(settings.items())]),
     )
     (output / REPORT_FILE).write_text(page.html(), encoding="utf-8")
@@ -78,7 +78,7 @@ def _write(output: Path, recipe: Recipe[Any], run: Finished[Any], standings: Sta
     (output / _FIGURES_FILE).write_text(json.dumps({name: [p.title, p.text] for name, p in figures.items()}))
 
 
-def _comparison(recipe: Recipe[Any], standings: Standings) -> Panel:
+def _comparisons(recipe: Recipe[Any], standings: Standings) -> list[Panel]:
     text = (
         f"Every column is scored on the same samples of the {standings.split} split, unless a warning says otherwise."
     )
@@ -87,8 +87,18 @@ def _comparison(recipe: Recipe[Any], standings: Standings) -> Panel:
     if "baseline" in standings.metrics:
         text += f" The baseline is {recipe.baseline_label}."
     meanings = {metric.label: metric.meaning for metric in recipe.metrics.values()}
-    table = comparison_table(recipe, standings.metrics, standings.version, standings.champion)
-    return Panel("Comparison", text, table, meanings=meanings)
+    return [
+        Panel(
+            title,
+            text,
+            comparison_table(recipe, columns.metrics, standings.version, standings.champion),
+            meanings=meanings,
+        )
+        for title, text, columns in [
+            ("Comparison", text, standings),
+            *((f"Comparison: {name}", "", columns) for name, columns in standings.targets.items()),
+        ]
+    ]
 
 
 def read_figures(report: Path) -> list[Panel]:

@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from pydantic import BaseModel
 
 from stagetune.training.pipeline.panel import Table
 from stagetune.training.pipeline.parts import Finished
 from stagetune.training.pipeline.recipe import Recipe
-from stagetune.training.pipeline.scores import Comparison, Metric, Scores
+from stagetune.training.pipeline.scores import Comparison, Metric, Scores, Verdict
 from stagetune.training.pipeline.stage import REFIT, VALIDATE
 from stagetune.training.pipeline.wording import Callout, callout, format_moment
 from stagetune.training.registry.gate import Contenders, Decision
@@ -17,10 +17,38 @@ from stagetune.training.registry.incumbents import Incumbents
 from stagetune.training.registry.locate import open_version
 from stagetune.training.registry.registry import State
 
+Metrics = dict[str, float]
+_MODELS = ("initial", "champion")
 _HEADINGS = {"model": "This model", "baseline": "Baseline", "initial": "Starting model", "champion": "Champion"}
 
 
-class Standings(BaseModel):
+class Columns(BaseModel):
+    """By contender: its metrics, and how this run's model compares with it."""
+
+    metrics: dict[str, dict[str, float]]
+    comparisons: dict[str, Comparison] = {}
+
+    @classmethod
+    def of(cls, scores: Scores) -> Self:
+        metrics = {"model": scores.metrics, "baseline": scores.baseline, **scores.others}
+        comparisons = {"baseline": scores.versus_baseline, **scores.versus_others}
+        return cls(
+            metrics={name: own for name, own in metrics.items() if own is not None},
+            comparisons={name: own for name, own in comparisons.items() if own},
+        )
+
+    @property
+    def versus(self) -> dict[str, Verdict]:
+        return {name: comparison.verdict for name, comparison in self.comparisons.items()}
+
+    def add(self, contender: str, metrics: dict[str, float] | None, comparison: Comparison | None) -> None:
+        if metrics is not None:
+            self.metrics[contender] = metrics
+        if comparison is not None:
+            self.comparisons[contender] = comparison
+
+
+class Standings(Columns):
     name: str
     version: int
     is_champion: bool
@@ -28,8 +56,7 @@ class Standings(BaseModel):
     decision: str
     split: str
     warnings: list[str]
-    metrics: dict[str, dict[str, float]]
-    comparisons: dict[str, Comparison] = {}
+    targets: dict[str, Columns] = {}
 
     champion: int | None = None
     """The version in the champion's column."""
@@ -38,21 +65,30 @@ class Standings(BaseModel):
     served: str | None = None
     """Says what is served, when that is a refitted model."""
 
-    def add(self, contender: str, metrics: dict[str, float] | None, comparison: Comparison | None) -> None:
-        if metrics is not None:
-            self.metrics[contender] = metrics
-        if comparison is not None:
-            self.comparisons[contender] = comparison
+    def meet(
+        self, name: str, metrics: Metrics | None, comparison: Comparison | None, targets: Mapping[str, Metrics]
+    ) -> None:
+        """Adds another model's column, for each target."""
+        self.add(name, metrics, comparison)
+        for target, columns in self.targets.items():
+            columns.add(name, targets.get(target), comparison.targets.get(target) if comparison else None)
 
     def callouts(self, recipe: Recipe[Any]) -> list[Callout]:
-        """One for each comparison."""
+        """One for each comparison. Those with other models come last, and judge all the targets together."""
         names = {
             "baseline": recipe.baseline_label,
             **{contender: name for contender, (_, name) in recipe.other_contenders.items()},
             "initial": "its starting model",
             "champion": f"the champion it met (version {self.champion})",
         }
-        return [callout(it, "This model", names[contender]) for contender, it in self.comparisons.items()]
+        own = [
+            pair
+            for each in (self, *self.targets.values())
+            for pair in each.comparisons.items()
+            if pair[0] not in _MODELS
+        ]
+        others = [(name, self.comparisons[name]) for name in _MODELS if name in self.comparisons]
+        return [callout(it, "This model", names[contender]) for contender, it in (*own, *others)]
 
     def verdict(self, recipe: Recipe[Any]) -> list[str]:
         return [*map(str, self.callouts(recipe)), self.decision, *filter(None, [self.served])]
@@ -69,21 +105,19 @@ def standings_of(run: Finished[Any], incumbents: Incumbents, contenders: Contend
         parent=incumbents.parent.number if incumbents.parent else None,
         decision=f"{decision.reason} {_tries(recipe, incumbents.registry.state(), decision.version)}",
         split=scores.split,
-        metrics={"model": scores.metrics},
+        **dict(Columns.of(scores)),
+        targets={name: Columns.of(own) for name, own in scores.targets.items()},
         warnings=list(dict.fromkeys(warnings)),
     )
-    standings.add("baseline", scores.baseline, scores.versus_baseline)
-    for other, metrics in scores.others.items():
-        standings.add(other, metrics, scores.versus_others.get(other))
     if initial := contenders.initial:
-        standings.add("initial", initial.metrics, initial.comparison)
+        standings.meet("initial", initial.metrics, initial.comparison, initial.targets)
     champion, judgement = contenders.champion, decision.judgement
     if champion and champion.comparison and incumbents.champion:
-        standings.add("champion", champion.metrics, champion.comparison)
+        standings.meet("champion", champion.metrics, champion.comparison, champion.targets)
         standings.champion = incumbents.champion.number
     elif judgement and judgement.comparison and judgement.scored_by == contenders.scored_by:
         # The model is the champion by now: go on showing the one it replaced.
-        standings.add("champion", judgement.champion_metrics, judgement.comparison)
+        standings.meet("champion", judgement.champion_metrics, judgement.comparison, judgement.champion_targets)
         standings.champion = judgement.champion
     return standings
 

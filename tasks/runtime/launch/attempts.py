@@ -30,7 +30,7 @@ from stagetune.training.store.keys import CacheKey
 from stagetune.training.store.records import DamagedError
 
 _LONGEST_PAUSE = 30
-_SCORING = ("calibrate", VALIDATE, RANK)
+_SCORING = ("finetune-head", "calibrate", VALIDATE, RANK)
 _MOST_BLIND_SHRINK = 16  # for a stage that does not say how large its batches are, and so may not heed it at all
 
 

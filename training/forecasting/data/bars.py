@@ -71,12 +71,12 @@ class CachedBars(Bars):
         self.offsets: Rows = np.array(index["offsets"], dtype=np.int64)
         self.values: Floats = np.asarray(np.load(folder / _VALUES, mmap_mode="r"))
         self.times: Times = np.asarray(np.load(folder / _TIMES, mmap_mode="r"))
-        clocks = {symbol: _clock(*clock) for symbol, clock in index["clocks"].items()}
+        clocks = {symbol: _clock(*clock) for symbol, clock in index.get("clocks", {}).items()}
         series = (
-            Series(symbol, self.times[first:end], self.values[first:end], clocks.get(symbol), index["jumps"])
+            Series(symbol, self.times[first:end], self.values[first:end], clocks.get(symbol), index.get("jumps", "ask"))
             for symbol, (first, end) in zip(index["symbols"], pairwise(self.offsets), strict=True)
         )
-        super().__init__(series, index["adjusted"])
+        super().__init__(series, index.get("adjusted", False))
 
     @cached_property
     def jumps(self) -> Rows:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -41,12 +42,18 @@ class Histories:
     future: Times
     """[history, step]."""
 
+    company: Sequence[Series] = ()
+    """All the symbols that are known, among them those that are forecast."""
+
+    part_of: "tuple[Histories, Rows] | None" = None
+    """The histories that these were taken from, and their places there."""
+
     made: dict[Any, Any] = field(default_factory=dict, init=False)
     """What `once` has computed from them."""
 
     @classmethod
-    def at_ends(cls, series: Sequence[Series], future: Times) -> Self:
-        return cls(series, np.array([len(own) - 1 for own in series]), future)
+    def at_ends(cls, series: Sequence[Series], future: Times, company: Sequence[Series] = ()) -> Self:
+        return cls(series, np.array([len(own) - 1 for own in series]), future, company)
 
     @classmethod
     def within(cls, series: Series, rows: Rows, steps: int) -> Self:
@@ -61,9 +68,13 @@ class Histories:
             yield History(series.symbol, series.times[: row + 1], series.values[: row + 1], future)
 
     def __getitem__(self, places: Sequence[int] | Rows) -> Self:
-        return replace(
-            self, series=[self.series[place] for place in places], rows=self.rows[places], future=self.future[places]
-        )
+        whole, within = self.part_of or (self, np.arange(len(self)))
+        series, part_of = [self.series[place] for place in places], (whole, within[places])
+        return replace(self, series=series, rows=self.rows[places], future=self.future[places], part_of=part_of)
+
+    def evenly(self, count: int) -> Self:
+        """At most so many, evenly spaced."""
+        return self[evenly(len(self), count)]
 
     @property
     def steps(self) -> int:
@@ -73,9 +84,12 @@ class Histories:
     def symbols(self) -> list[str]:
         return [series.symbol for series in self.series]
 
-    @property
+    @cached_property
     def origins(self) -> Times:
-        return np.array([series.times[row] for series, row in zip(self.series, self.rows, strict=True)], "M8[us]")
+        origins = np.empty(len(self), "M8[us]")
+        for series, places in self.by_series():
+            origins[places] = series.times[self.rows[places]]
+        return origins
 
     @property
     def last_closes(self) -> Floats:
@@ -94,3 +108,7 @@ class Histories:
         for place, series in enumerate(self.series):
             places[series].append(place)
         return ((series, np.array(own)) for series, own in places.items())
+
+
+def evenly(size: int, count: int) -> Rows:
+    return np.linspace(0, size - 1, min(size, count)).astype(np.int64)

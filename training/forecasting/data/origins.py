@@ -4,13 +4,14 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stagetune.training.engine.randomness import Ids, derive_seed, uniform
-from stagetune.training.forecasting.data.bars import CachedBars
+from stagetune.training.forecasting.data.bars import Bars, CachedBars
 from stagetune.training.forecasting.data.histories import Histories
 from stagetune.training.forecasting.data.index import WindowIndex, index_file
 from stagetune.training.forecasting.data.series import CLOSE
@@ -20,6 +21,8 @@ from stagetune.training.forecasting.data.unbroken import unbroken_offsets
 from stagetune.training.pipeline.scores import SplitName
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio, whose multiples are the most evenly spread
+_FEWEST_BARS = 20  # before an origin that is trained on
+_BLOCKS, _HELD_OUT_EVERY, _HORIZONS_A_BLOCK = 100, 10, 3
 _FEWEST_DATES = 40  # the test needs many dates more than it needs many symbols on each
 
 
@@ -89,6 +92,43 @@ def choose_origins(
     future = bars.times[rows[:, None] + np.arange(1, index.horizon + 1)]
     histories = Histories([series[number] for number in numbers], rows - bars.offsets[numbers], future)
     return Origins(histories, places, math.ceil(np.median(spans)))
+
+
+def training_origins(bars: Bars, index: WindowIndex, since: datetime, until: datetime, most: int) -> Histories:
+    """Origins whose horizon lies in the period and crosses no jump. If there are over `most`, an even share."""
+    series, rows = [], []
+    for own in bars:
+        first, end = int(np.searchsorted(own.times, np.datetime64(since))), own.count_until(until)
+        for start, stop in pairwise([0, *own.breaks.jumps.tolist(), len(own)]):
+            rows.append(
+                np.arange(max(start, first) + min(index.lookbacks[0], _FEWEST_BARS) - 1, min(stop, end) - index.horizon)
+            )
+            series.append(own)
+    # By a draw for each time, so that a symbol keeps its company, and no time of day is passed over.
+    share = most / max(1, sum(map(len, rows)))
+    rows = [
+        own[uniform(0, each.times[own].view(np.int64), 1)[:, 0] < share] for each, own in zip(series, rows, strict=True)
+    ]
+    parts = [Histories.within(each, own, index.horizon) for each, own in zip(series, rows, strict=True)]
+    return Histories(
+        [each for part in parts for each in part.series],
+        np.concatenate(rows),
+        np.vstack([part.future for part in parts]),
+    )
+
+
+def split_by_dates(histories: Histories) -> tuple[Ids, Ids]:
+    """The places to train on, and those that choose a checkpoint: a tenth, in blocks of dates spread over the period.
+
+    Origins whose horizon reaches into or out of such a block are in neither. With too few, all are in both.
+    """
+    dates, places = np.unique(histories.origins, return_inverse=True)
+    ends = np.searchsorted(dates, histories.future[:, -1]).clip(max=len(dates) - 1)
+    length = max(len(dates) // _BLOCKS, _HORIZONS_A_BLOCK * int(np.median(ends - places)), 1)
+    length = min(length, len(dates) // _HELD_OUT_EVERY or 1)
+    begins, finishes = ((len(dates) - 1 - each) // length % _HELD_OUT_EVERY == 0 for each in (places, ends))
+    trained, held_out = np.flatnonzero(~begins & ~finishes), np.flatnonzero(begins & finishes)
+    return (trained, held_out) if len(trained) and len(held_out) else (np.arange(len(places)),) * 2
 
 
 def typical_move(closes: NDArray[np.floating]) -> float:

@@ -7,6 +7,7 @@ from stagetune.training.forecasting.model.family import Family
 from stagetune.training.pipeline.card import read_card
 
 _TABLE = {
+    "none": "none:NoBackbone",
     "chronos": "chronos.family:Chronos",
     "kronos": "kronos.family:Kronos",  # last, since it claims whatever is left, and says why it cannot use it
 }

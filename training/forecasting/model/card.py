@@ -9,8 +9,23 @@ from stagetune.training.forecasting.data.jumps import Jumps
 from stagetune.training.forecasting.model.blend import Blend
 from stagetune.training.forecasting.model.calibration import Calibration
 from stagetune.training.forecasting.model.lineage import Lineage
+from stagetune.training.forecasting.model.statistical import Linear
 from stagetune.training.forecasting.model.volatility import Volatility
 from stagetune.training.pipeline.card import write_card
+
+NO_BACKBONE = "none"
+"""As `predictor.init`, and as a family."""
+
+
+class Weights(BaseModel):
+    """For one target: what the head earned against the statistical model, and the backbone against both."""
+
+    head: Blend = Blend()
+    backbone: Blend = Blend()
+
+
+Gives = Literal["closes", "view", "targets"]
+"""How a backbone has its say: by its calibrated closes, by a hidden state that the head reads, or by each target."""
 
 
 class Card(BaseModel):
@@ -24,18 +39,40 @@ class Card(BaseModel):
     adjust: Literal["auto"] | bool = False  # how the prices that it learnt from were read
     jumps: Jumps = "ask"
     bar_sizes: list[int] = []  # of the symbols that it was calibrated on, in microseconds
-    calibration: Calibration | None = None  # of the network's own bands
+    calibration: Calibration | None = None  # of the backbone's own closes
     volatility: Volatility | None = None
-    blend: Blend | None = None  # of the two; without one, the network is served alone
+    sizes: dict[str, Linear] = {}  # the statistical models of the range and the volume
+    has_head: bool = False
+    backbone_gives: Gives = "closes"
+    weights: dict[str, Weights] | None = None  # by target; without them, the network is served alone
     lineage: Lineage = Lineage(pretrained=True)
 
     tested_on_seen_bars: bool = False
     """Whether the scores that were stored with it come from before its cutoff."""
 
     @property
-    def uses_network(self) -> bool:
-        """Whether the network has any part in what is served."""
-        return self.blend is None or self.volatility is None or self.blend.uses_network
+    def lookback(self) -> int:
+        return max(self.lookbacks)
+
+    @property
+    def uses_head(self) -> bool:
+        """Whether the head's own corrections have any part in what is served."""
+        if self.weights is None:
+            return self.family == NO_BACKBONE and self.has_head
+        return any(weights.head.has_weight for weights in self.weights.values())
+
+    @property
+    def uses_backbone(self) -> bool:
+        if self.weights is None:
+            return self.family != NO_BACKBONE
+        return any(weights.backbone.has_weight for weights in self.weights.values())
+
+    @property
+    def serves_samples(self) -> bool:
+        """Whether what is served rests on the backbone's sampled closes, which is slow and takes options."""
+        return self.uses_backbone and (
+            self.backbone_gives == "closes" or (self.backbone_gives == "view" and not self.weights)
+        )
 
     def history_length(self, available: int) -> int:
         """The longest lookback that the bars allow, or all the bars if there is none."""

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
     from stagetune.training.engine.objective import Objective
     from stagetune.training.forecasting.data.windows import TrainingData
-    from stagetune.training.forecasting.model.card import Card
+    from stagetune.training.forecasting.model.card import Card, Gives
     from stagetune.training.forecasting.model.network import Network
     from stagetune.training.pipeline.scores import Metric, Scores
 
@@ -42,6 +42,8 @@ class Family(ABC):
 
     metrics: ClassVar[Mapping[str, Metric]]
     """Describes `Network.held_out_losses`."""
+
+    gives: ClassVar[Gives] = "closes"
 
     alternatives: ClassVar[str] = ""
     """What to start from when its published weights cannot be fetched."""

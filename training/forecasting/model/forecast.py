@@ -11,7 +11,7 @@ import numpy as np
 from stagetune.training.forecasting.data.histories import Histories
 from stagetune.training.forecasting.data.series import CLOSE, Floats, Rows
 from stagetune.training.forecasting.model.paths import paths_through, whole_bars
-from stagetune.training.forecasting.model.quantiles import QUANTILES, between_quantiles, quantile_columns
+from stagetune.training.forecasting.model.quantiles import QUANTILES, between_quantiles
 from stagetune.training.forecasting.model.targets import CLOSE_TARGET, TARGETS, Target
 
 if TYPE_CHECKING:
@@ -40,6 +40,13 @@ class Forecast:
         values: Floats = np.tensordot(between_quantiles(NormalDist().inv_cdf(level)), self.quantiles[target], 1)
         return values
 
+    def references(self, target: Target, lookback: int) -> Floats:
+        """[history, 1]: what `Target.scored` measures against."""
+        references = np.empty((len(self.histories), 1))
+        for series, places in self.histories.by_series():
+            references[places, 0] = target.reference(series, self.histories.rows[places], lookback)
+        return references
+
     def paths(self, count: int, seed: int, lookback: int) -> Floats:
         """[history, path, step, column]: whole bars that agree with the quantiles, unless it has samples."""
         if self.samples is not None:
@@ -64,7 +71,9 @@ class Forecast:
             "last_close": np.repeat(histories.last_closes, steps),
         }
         for target, quantiles in self.quantiles.items():
-            columns |= zip(quantile_columns(target.name), quantiles.reshape(len(QUANTILES), -1), strict=True)
+            columns |= {
+                f"{target.name}_q{level:02}": quantiles[QUANTILES.index(level)].ravel() for level in target.levels
+            }
         return pd.DataFrame(columns)
 
 

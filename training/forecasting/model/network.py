@@ -17,7 +17,7 @@ from stagetune.training.forecasting.data.origins import typical_move
 from stagetune.training.forecasting.data.series import CLOSE, COLUMNS, PRICES, Floats
 from stagetune.training.forecasting.model.calibration import Calibration, stretched
 from stagetune.training.forecasting.model.card import Card
-from stagetune.training.forecasting.model.forecast import Forecast, once
+from stagetune.training.forecasting.model.forecast import Forecast, Forecaster, once
 from stagetune.training.forecasting.model.quantiles import QUANTILES
 from stagetune.training.forecasting.model.targets import CLOSE_TARGET, walk_spread
 
@@ -87,6 +87,21 @@ class Network(ABC):
     def save(self, folder: Path) -> None:
         """Writes a folder for each of the family's parts."""
 
+    def view(self, batch: Sequence[History]) -> np.ndarray:
+        """[history, number]: what it sees in equally long histories, if its family gives a "view"."""
+        raise NotImplementedError
+
+    def forecaster(self) -> Forecaster:
+        """Of each of its card's targets, if its family gives "targets"."""
+        raise NotImplementedError
+
+    def views(self, histories: Histories) -> np.ndarray:
+        seen = [self.trimmed(history) for history in histories]
+        batches = self.batches(seen, 1)
+        views = np.vstack([self.view([seen[place] for place in places]) for places in batches])
+        ordered: np.ndarray = views[np.concatenate(batches).argsort()].astype(np.float16)
+        return ordered
+
     def sample_count(self, asked: int) -> int:
         """How many samples to ask `forecast` for, given the user's number of paths."""
         return asked
@@ -130,15 +145,19 @@ class RawNetwork:
     trims: bool = True
     """If not, it reads all that it is given, as its publisher's code would."""
 
+    @property
+    def samples(self) -> int:
+        return self.network.sample_count(self.paths)
+
     def seen(self, histories: Histories) -> list[History]:
         return [self.network.trimmed(history) if self.trims else history for history in histories]
 
     def batches(self, histories: Histories) -> list[list[int]]:
-        return self.network.batches(self.seen(histories), self.network.sample_count(self.paths))
+        return self.network.batches(self.seen(histories), self.samples)
 
     @once
     def forecast(self, histories: Histories) -> Forecast:
-        seen, count = self.seen(histories), self.network.sample_count(self.paths)
+        seen, count = self.seen(histories), self.samples
         quantiles = np.empty((len(QUANTILES), len(seen), histories.steps))
         samples = np.empty((len(seen), count, histories.steps, len(COLUMNS)))
         for places in self.network.batches(seen, count):

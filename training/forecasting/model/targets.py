@@ -4,9 +4,12 @@ from abc import ABC, abstractmethod
 from typing import ClassVar
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from stagetune.training.forecasting.data.series import Floats, Rows, Series
 from stagetune.training.forecasting.model.quantiles import NORMAL_SCORES, QUANTILES
+
+_VALUES_AT_ONCE = 4_000_000
 
 
 class Target(ABC):
@@ -32,6 +35,10 @@ class Target(ABC):
         """Outcomes or quantiles on the scale of the loss, where every symbol counts alike."""
 
     @abstractmethod
+    def unscored(self, scored: Floats, reference: Floats) -> Floats:
+        """The inverse."""
+
+    @abstractmethod
     def naive(self, series: Series, origins: Rows, lookback: int, steps: int) -> Floats:
         """[quantile, origin, step]: the baseline at each of QUANTILES. NaN where it has none."""
 
@@ -51,14 +58,80 @@ class _Close(Target):
     def scored(self, values: Floats, reference: Floats) -> Floats:
         return values / reference - 1
 
+    def unscored(self, scored: Floats, reference: Floats) -> Floats:
+        return (1 + scored) * reference
+
     def naive(self, series: Series, origins: Rows, lookback: int, steps: int) -> Floats:
         spread = walk_spread(trailing_volatility(series, origins, lookback), steps)
         closes: Floats = series.close[origins, None] * (1 + NORMAL_SCORES[:, None, None] * spread)
         return closes
 
 
-CLOSE_TARGET = _Close()
-TARGETS: dict[str, Target] = {target.name: target for target in (CLOSE_TARGET,)}
+class Size(Target):
+    """Something that is never negative, scored by its log. A bar may be flat or untraded, so a floor is added."""
+
+    levels = QUANTILES[1:-1]
+    naive_label, statistical_label = "the lookback's quantiles", "the statistical model"
+
+    floor_share: ClassVar[float]
+    """Of the lookback's mean."""
+
+    def reference(self, series: Series, origins: Rows, lookback: int) -> Floats:
+        """NaN after a lookback of zeros, as in files without a volume."""
+        first = max(0, int(origins.min(initial=len(series))) - lookback)
+        means = trailing_mean(self.values(series[first : origins.max(initial=0) + 1]), lookback)[origins - first]
+        return np.where(means > 0, self.floor_share * means, np.nan)
+
+    def scored(self, values: Floats, reference: Floats) -> Floats:
+        return np.log(values + reference)
+
+    def unscored(self, scored: Floats, reference: Floats) -> Floats:
+        values: Floats = np.maximum(np.exp(scored) - reference, 0)
+        return values
+
+    def naive(self, series: Series, origins: Rows, lookback: int, steps: int) -> Floats:
+        lookback = min(lookback, len(series))
+        windows = sliding_window_view(np.pad(self.values(series), (lookback - 1, 0), constant_values=np.nan), lookback)
+        quantiles = np.empty((len(QUANTILES), len(origins)))
+        for part in np.array_split(np.arange(len(origins)), 1 + len(origins) * lookback // _VALUES_AT_ONCE):
+            ordered = np.sort(windows[origins[part]])  # the blanks go last
+            places = np.multiply.outer(np.divide(QUANTILES, 100), (np.isfinite(ordered).sum(1) - 1).clip(0))
+            below, above = (ordered[np.arange(len(part)), end(places).astype(int)] for end in (np.floor, np.ceil))
+            quantiles[:, part] = below + places % 1 * (above - below)
+        return np.repeat(quantiles[..., None], steps, 2)
+
+
+class _Range(Size):
+    """The log of a bar's high over its low, each stretched to the close before. NaN at a price of zero or less."""
+
+    name, floor_share = "range", 0.05
+
+    def values(self, series: Series) -> Floats:
+        before = np.concatenate([series.open[:1], series.close[:-1]])
+        top, bottom = np.maximum(series.high, before), np.minimum(series.low, before)
+        ranges: Floats = np.log(top / np.where(bottom > 0, bottom, np.nan))
+        return ranges
+
+
+class _Volume(Size):
+    name, floor_share = "volume", 0.02
+
+    def values(self, series: Series) -> Floats:
+        return series.volume.clip(0)
+
+
+CLOSE_TARGET, RANGE_TARGET, VOLUME_TARGET = _Close(), _Range(), _Volume()
+SIZES = (RANGE_TARGET, VOLUME_TARGET)
+TARGETS: dict[str, Target] = {target.name: target for target in (CLOSE_TARGET, *SIZES)}
+
+
+def trailing_mean(values: Floats, count: int) -> Floats:
+    """At each bar, of the last `count` or as many as there are, without the blanks."""
+    known = np.isfinite(values)
+    totals, counts = np.cumsum(np.where(known, values, 0)), np.cumsum(known)
+    totals[count:], counts[count:] = totals[count:] - totals[:-count], counts[count:] - counts[:-count]
+    means: Floats = totals / np.where(counts > 0, counts, np.nan)
+    return means
 
 
 def trailing_volatility(series: Series, origins: Rows, lookback: int) -> Floats:

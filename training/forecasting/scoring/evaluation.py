@@ -1,18 +1,22 @@
 """What validate keeps beside its scores: every forecast with its outcome, and what the gate and the report need."""
 
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Literal, Self
 
+import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
 from stagetune.training.forecasting.data.times import format_time
 from stagetune.training.forecasting.model.lineage import Lineage, latest
-from stagetune.training.forecasting.model.quantiles import quantile_columns
 from stagetune.training.forecasting.scoring.fans import Fan
-from stagetune.training.forecasting.scoring.scorecard import Scorecard
+from stagetune.training.forecasting.scoring.outcomes import quantile_columns_of, targets_in
+from stagetune.training.forecasting.scoring.scorecard import Scorecard, scorable
 from stagetune.training.pipeline.scores import Comparison
+from stagetune.training.pipeline.significance import compare_losses
+from stagetune.training.pipeline.wording import in_words
 
 _FILE, _TABLE = "forecasts.json", "forecasts.parquet"
 
@@ -20,7 +24,8 @@ _FILE, _TABLE = "forecasts.json", "forecasts.parquet"
 class Evaluation(BaseModel):
     split: Literal["test", "validation"]
     lineage: Lineage
-    uses_network: bool = True
+    uses_backbone: bool
+    uses_head: bool
 
     origins: int
     left_out: int
@@ -31,7 +36,7 @@ class Evaluation(BaseModel):
     @property
     def used_until(self) -> datetime | None:
         """The last bar that what the model serves may know."""
-        return self.lineage.seen_until if self.uses_network else self.lineage.used_until
+        return self.lineage.seen_until if self.uses_backbone else self.lineage.used_until
 
     def write(self, folder: Path, table: pd.DataFrame) -> None:
         (folder / _FILE).write_text(self.model_dump_json(), encoding="utf-8")
@@ -62,14 +67,64 @@ def read_forecasts(folder: Path) -> pd.DataFrame:
 
 
 def compare(challenger: Path, incumbent: Path) -> Comparison:
-    """On the origins that are later than every bar that either model used."""
+    """On the challenger's targets together, at the origins that are later than every bar that either model used."""
     ours, theirs = Evaluation.read(challenger), Evaluation.read(incumbent)
-    keys, used_until = ["symbol", "origin", "step"], latest(ours.used_until, theirs.used_until)
-    columns = dict(zip(quantile_columns(), quantile_columns("other"), strict=True))
-    both = read_forecasts(challenger).merge(
-        read_forecasts(incumbent)[[*keys, *columns]].rename(columns=columns), on=keys
+    used_until = latest(ours.used_until, theirs.used_until)
+    both = _side_by_side(read_forecasts(challenger), read_forecasts(incumbent), "model", used_until)
+    if both.empty:
+        return ours.no_test(used_until or datetime.min)
+    cards = [Scorecard(both, target) for target in targets_in(both) if scorable(both, target).any()]
+    parts = {card.target.name: card.compare("model", "other") for card in cards}
+    comparison = _jointly(cards, parts) if len(cards) > 1 else parts["close"]
+    if not any(each.uses_head or each.uses_backbone for each in (ours, theirs)):
+        comparison.detail += " No network has weight in either, so they differ only in their statistical models."
+    if ours.lineage.trained_until and not theirs.lineage.trained_until:
+        comparison.detail += _fine_tuning(challenger, incumbent, latest(used_until, theirs.lineage.pretrained_until))
+    return ours.noting_left_out(comparison, cards[0].forecasts, used_until)
+
+
+def _side_by_side(ours: pd.DataFrame, theirs: pd.DataFrame, contender: str, after: datetime | None) -> pd.DataFrame:
+    """Our table with this contender of each as `model` and `other`. For a target that it lacks, theirs is naive."""
+    if ours.empty or theirs.empty:
+        return pd.DataFrame()
+    keys, others, own = ["symbol", "origin", "step"], {}, {}
+    for target in targets_in(ours):
+        served, given = quantile_columns_of(target), quantile_columns_of(target, contender)
+        for level, name in quantile_columns_of(target, "other").items():
+            own[served[level]] = ours.get(given[level], np.nan)
+            if given[level] in theirs:
+                others[name] = theirs[given[level]]
+            else:
+                own[name] = ours[quantile_columns_of(target, "baseline")[level]] if contender == "model" else np.nan
+    both = ours.assign(**own).merge(theirs[keys].assign(**others), on=keys).dropna(subset=["close_q50", "other_q50"])
+    return both[both["origin"] > after] if after else both
+
+
+def _jointly(cards: Sequence[Scorecard], parts: Mapping[str, Comparison]) -> Comparison:
+    """Each target's loss counts as a share of the other model's, so that 1% of one is worth 1% of another."""
+    close, losses = cards[0], np.zeros((2, len(cards[0].table)))
+    for card in cards:
+        own = np.stack([card.rows[contender][card.loss] for contender in ("model", "other")])
+        losses[:, close.table.index.get_indexer(card.table.index)] += own / max(own[1].sum(), 1e-100)
+    sample = f" on {close.forecasts:,} forecasts"
+    joint = compare_losses(losses[0], losses[1], close.blocks, "Over all targets, pinball loss", sample)
+    each = ", ".join(f"the {name} {in_words(part.change or 0)}" for name, part in parts.items())
+    objections = ["the close"] if parts["close"].verdict == "worse" else []
+    return joint.model_copy(
+        update={"detail": f"{joint.detail} For {each}.", "objections": objections, "targets": parts}
     )
-    if used_until and (both := both[both["origin"] > used_until]).empty:
-        return ours.no_test(used_until)
-    scorecard = Scorecard(both)
-    return ours.noting_left_out(scorecard.compare("model", "other"), scorecard.forecasts, used_until)
+
+
+def _fine_tuning(challenger: Path, untouched: Path, after: datetime | None) -> str:
+    """What it did to the backbone's own forecast, without the head or the statistical model."""
+    ours, theirs = read_forecasts(challenger), read_forecasts(untouched)
+    contender = "sampled" if "sampled_q50" in ours else "network"
+    if (both := _side_by_side(ours, theirs, contender, after)).empty:
+        return ""
+    changes = {
+        target.name: Scorecard(both, target).compare("model", "other")
+        for target in targets_in(both)
+        if scorable(both, target).any()
+    }
+    each = ", ".join(f"the {name}'s is {in_words(it.change or 0, it.interval)}" for name, it in changes.items())
+    return f" Fine-tuning changed the loss of the backbone's own forecast: {each}."

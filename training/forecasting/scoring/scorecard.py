@@ -28,7 +28,7 @@ class Scorecard:
     """Of one target in a table from `with_outcomes`, of which some row is `scorable`.
 
     The contenders are those whose columns the table has: `model`, of which only the median is needed, the naive
-    `baseline`, the statistical model, the `network` alone, and an `other` model.
+    `baseline`, the statistical model, that with the `head`, the `network` at full weight, and an `other` model.
     """
 
     def __init__(self, table: pd.DataFrame, target: Target = CLOSE_TARGET) -> None:
@@ -40,7 +40,7 @@ class Scorecard:
         baselines = ("baseline", statistical_name(target))
         self.rows = {
             contender: dict(row_scores({level: self._scored(name) for level, name in columns.items()}, self._outcomes))
-            for contender in ("model", *baselines, "network", "other")
+            for contender in ("model", *baselines, "head", "network", "other")
             if 50 in (columns := self._whole_columns(contender))
         }
         """By contender and metric, a score for each row of `table`."""

@@ -1,4 +1,4 @@
-"""The calibrate stage: fits the volatility model, the network's bands and their blend, and makes the model folder."""
+"""The calibrate stage: weighs the head and the backbone against the statistical model, and makes the model folder."""
 
 from collections.abc import Mapping
 from datetime import date
@@ -9,21 +9,23 @@ import numpy as np
 from stagetune.training.engine.world import World
 from stagetune.training.forecasting.config import ForecastConfig
 from stagetune.training.forecasting.data.bars import Bars, CachedBars
+from stagetune.training.forecasting.data.histories import Histories
 from stagetune.training.forecasting.data.index import WindowIndex
-from stagetune.training.forecasting.data.origins import choose_origins
+from stagetune.training.forecasting.data.origins import Origins, choose_origins
 from stagetune.training.forecasting.data.times import format_time
 from stagetune.training.forecasting.families import FAMILIES
-from stagetune.training.forecasting.folder import save_network
-from stagetune.training.forecasting.model.blend import Blend
+from stagetune.training.forecasting.folder import HEAD, Ladder, Model
+from stagetune.training.forecasting.limits import SAMPLED_ORIGINS
 from stagetune.training.forecasting.model.calibration import PATH_COUNTS, Calibration
-from stagetune.training.forecasting.model.card import Card
+from stagetune.training.forecasting.model.card import Card, Gives, Weights
 from stagetune.training.forecasting.model.family import Family, part_folder
+from stagetune.training.forecasting.model.forecast import Forecaster
 from stagetune.training.forecasting.model.lineage import Lineage, latest
-from stagetune.training.forecasting.model.network import Network, RawNetwork
+from stagetune.training.forecasting.model.network import RawNetwork
+from stagetune.training.forecasting.model.statistical import Statistical
 from stagetune.training.forecasting.model.targets import CLOSE_TARGET
-from stagetune.training.forecasting.model.volatility import Volatility
-from stagetune.training.forecasting.stages.rolling import as_known, sample_closes
-from stagetune.training.forecasting.stages.weights import fit_blend
+from stagetune.training.forecasting.stages.rolling import as_known, forecast_all, sample_closes
+from stagetune.training.forecasting.stages.weights import fit_blends
 from stagetune.training.pipeline.card import copy_adapter
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.significance import Blocks
@@ -35,72 +37,112 @@ _LEAST_MOVE = 1e-6
 
 def calibrate(job: Job[ForecastConfig], world: World) -> None:
     bars, family = CachedBars(job.inputs["cache-data"]), FAMILIES[job.config.predictor.family]
-    parts = {part: part_folder(job.inputs[part], part) for part in family.parts}
-    network, count = calibrated(job, world, bars, job.inputs["build-buckets"], parts)
+    parts = {part: part_folder(job.inputs[part], part) for part in (*family.parts, HEAD) if part in job.inputs}
+    model, count, backbone_count = calibrated(job, world, bars, job.inputs["build-buckets"], parts, family.gives)
     if not world.is_main:
         return
-    save_network(network, job.output)
-    copy_adapter(job.inputs["predictor"], job.output)
+    model.save(job.output)
+    if model.backbone:
+        copy_adapter(job.inputs["predictor"], job.output)
 
-    card, lineage = network.card, network.card.lineage
-    learnt = latest(lineage.trained_until, lineage.pretrained_until)
-    is_told = card.blend is not None and learnt == lineage.pretrained_until  # by the run, which warns of a cutoff
-    if learnt and not count and not is_told:
-        result = "It gets no weight in the forecast" if card.blend else "Its bands are its own, and usually too narrow"
+    card = model.card
+    learnt = latest(card.lineage.trained_until, card.lineage.pretrained_until)
+    is_told = card.weights and learnt == card.lineage.pretrained_until  # by the run, which warns of a cutoff
+    if model.backbone and learnt and not backbone_count and not is_told:
+        result = (
+            "It gets no weight in the forecast" if card.weights else "Its bands are its own, and usually too narrow"
+        )
         job.warn(
-            f"The network may have learnt from bars up to {format_time(learnt)}, and no validation forecast starts "
+            f"The backbone may have learnt from bars up to {format_time(learnt)}, and no validation forecast starts "
             f"later, so it cannot be calibrated. {result}."
         )
-    elif 0 < count < _FEW_ORIGINS:
+    elif 0 < (fewest := backbone_count or count) < _FEW_ORIGINS:
         job.warn(
-            f"The calibration rests on only {count} forecasts, too few to trust. "
+            f"The calibration rests on only {fewest} forecasts, too few to trust. "
             "Lengthen data.split.validation or raise validate.origins."
         )
-    job.note(origins=count, last_bars=last_bars(bars))
-    if card.blend is None:
-        job.note(summary="the network alone")
-    else:
-        summary = f"the network's weight: {card.blend.centre:.0%} in the centre, {card.blend.spread:.0%} in the spread"
-        job.note(summary=summary, weights=card.blend.model_dump(exclude={"width"}))
+    job.note(origins=count, backbone_origins=backbone_count, last_bars=last_bars(bars), summary=_summary(card))
+    job.note(**card.model_dump(include={"weights"}))
 
 
 def calibrated(
-    job: Job[ForecastConfig], world: World, bars: CachedBars, buckets: Path, parts: Mapping[str, Path]
-) -> tuple[Network, int]:
-    """The network with its card, and the number of origins that it was fitted on."""
-    config, index, family = job.config, WindowIndex.read(buckets), FAMILIES[job.config.predictor.family]
-    lineage = Lineage(used_until=index.periods["validation"].last)
-    for folder in parts.values():
-        lineage |= _lineage(folder, family, config.predictor.cutoff)
-    card = Card(
+    job: Job[ForecastConfig], world: World, bars: CachedBars, buckets: Path, parts: Mapping[str, Path], gives: Gives
+) -> tuple[Model, int, int]:
+    """The model with a new card, the number of origins that it was fitted on, and how many weighed the backbone."""
+    config, index = job.config, WindowIndex.read(buckets)
+    card = _card(config, bars, index, parts, gives)
+    model, wanted = Model.of(card, parts, world.device), config.validation.origins
+
+    def weigh(ladder: Ladder, lower: Forecaster, upper: Forecaster, origins: Origins, is_backbone: bool) -> None:
+        known = as_known(origins.histories, bars)
+        made = forecast_all(job, world, {"lower": lower, "upper": upper}, known, ladder.batches(known, is_backbone))
+        was_fitted = is_backbone and gives == "closes"
+        blends = fit_blends(
+            made["lower"], made["upper"], card.lookback, Blocks(origins.places, origins.reach), was_fitted
+        )
+        for target, blend in blends.items():
+            setattr((card.weights or {})[target], "backbone" if is_backbone else "head", blend)
+
+    origins, ladder = choose_origins(bars, buckets, "validation", wanted), Ladder(model)
+    assert origins and ladder.statistical  # build-buckets has seen to the first
+    if card.weights and ladder.head:
+        weigh(ladder, ladder.statistical, ladder.head, origins, is_backbone=False)
+
+    # On bars that it or an ancestor has learnt from, a backbone would earn narrow bands and a weight by memory.
+    learnt = latest(card.lineage.trained_until, card.lineage.pretrained_until)
+    if not model.backbone or not (unseen := choose_origins(bars, buckets, "validation", wanted, after=learnt)):
+        return model, len(origins.histories), 0
+    if gives != "targets":
+        sampled = unseen.histories.evenly(wanted if card.serves_samples or gives == "closes" else SAMPLED_ORIGINS)
+        raw = RawNetwork(model.backbone, PATH_COUNTS[0], config.seed)
+        card.calibration = _calibration(job, world, raw, as_known(sampled, bars))
+    ladder = Ladder(model, PATH_COUNTS[0], config.seed)
+    if card.weights and ladder.with_head and ladder.backbone:
+        weigh(ladder, ladder.with_head, ladder.backbone, unseen, is_backbone=True)
+    return model, len(origins.histories), len(unseen.histories)
+
+
+def _card(config: ForecastConfig, bars: Bars, index: WindowIndex, parts: Mapping[str, Path], gives: Gives) -> Card:
+    """With the statistical model, and no weight yet."""
+    family, trained = FAMILIES[config.predictor.family], index.periods["train"]
+    lineage = Lineage(
+        trained_until=trained.last if HEAD in parts else None, used_until=index.periods["validation"].last
+    )
+    for part in family.parts:
+        lineage |= _lineage(parts[part], family, config.predictor.cutoff)
+    statistical = Statistical.fit(bars, config.data.targets, index.horizon, trained.last, trained.first)
+    return Card(
         family=family.name,
         lookbacks=index.lookbacks,
         horizon=index.horizon,
         clip=index.clip,
-        timezone=config.data.timezone,
-        adjust=config.data.adjust,
-        jumps=config.data.jumps,
+        **config.data.model_dump(include={"timezone", "adjust", "jumps"}),
         bar_sizes=sorted(filter(None, {series[:_BARS_FOR_A_SIZE].bar_size for series in bars})),
-        volatility=Volatility.fit(bars, index.horizon, index.periods["train"].last, index.periods["train"].first),
-        blend=Blend() if config.calibrate.blend else None,
+        volatility=statistical.volatility,
+        sizes=statistical.sizes,
+        has_head=HEAD in parts,
+        backbone_gives=gives,
+        weights={target.name: Weights() for target in statistical.targets} if config.calibrate.blend else None,
         lineage=lineage,
     )
-    raw = RawNetwork(family.load(parts, card, world.device), PATH_COUNTS[0], config.seed)
-    # On bars that it or an ancestor has learnt from, a network would earn narrow bands and a weight by memory.
-    learnt = latest(lineage.trained_until, lineage.pretrained_until)
-    if not (origins := choose_origins(bars, buckets, "validation", config.validation.origins, after=learnt)):
-        return raw.network, 0
 
-    known = as_known(origins.histories, bars)
+
+def _calibration(job: Job[ForecastConfig], world: World, raw: RawNetwork, known: Histories) -> Calibration:
+    """In returns, so that every symbol counts alike."""
     closes, last = sample_closes(job, world, raw, known), known.last_closes[:, None]
-    paths, walk = closes / last[:, None] - 1, np.maximum(raw.walk(known) / last, _LEAST_MOVE)
-    outcomes = known.outcomes(CLOSE_TARGET.values) / last - 1
-    card.calibration = Calibration.fit(paths, walk, outcomes)
-    if card.blend and card.volatility:
-        volatility = card.volatility.forecast(known).quantiles[CLOSE_TARGET] / last - 1
-        alone = card.calibration.quantiles(paths, walk).clip(-1)
-        card.blend = fit_blend(volatility, alone, outcomes, Blocks(origins.places, origins.reach))
-    return raw.network, len(known)
+    walk, outcomes = np.maximum(raw.walk(known) / last, _LEAST_MOVE), known.outcomes(CLOSE_TARGET.values) / last - 1
+    return Calibration.fit(closes / last[:, None] - 1, walk, outcomes)
+
+
+def _summary(card: Card) -> str:
+    if card.weights is None:
+        return "the network alone"
+    earned = {
+        name: [target for target, weights in card.weights.items() if getattr(weights, name).has_weight]
+        for name in ("head", "backbone")
+    }
+    said = [f"the {name} has weight in {', '.join(targets)}" for name, targets in earned.items() if targets]
+    return "; ".join(said) or "no network has weight"
 
 
 def last_bars(bars: Bars) -> dict[str, str]:

@@ -4,6 +4,8 @@ Nothing is left to validate on, so nothing is chosen: the length and the rate fo
 the last step's weights are kept.
 """
 
+import math
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,18 +15,24 @@ from stagetune.training.engine.trainer import fit
 from stagetune.training.engine.world import World
 from stagetune.training.forecasting.config import ForecastConfig
 from stagetune.training.forecasting.data.bars import CachedBars
+from stagetune.training.forecasting.data.histories import Histories
 from stagetune.training.forecasting.data.index import Period, WindowIndex
 from stagetune.training.forecasting.data.newest import index_newest
+from stagetune.training.forecasting.data.spans import span_before
 from stagetune.training.forecasting.data.times import format_time
 from stagetune.training.forecasting.data.windows import TrainingData, Windows
 from stagetune.training.forecasting.families import FAMILIES
-from stagetune.training.forecasting.folder import load_card, save_network
+from stagetune.training.forecasting.folder import HEAD, Model, load_card
+from stagetune.training.forecasting.head.network import Head
 from stagetune.training.forecasting.model.card import Card
 from stagetune.training.forecasting.model.family import Start
 from stagetune.training.forecasting.model.lineage import Lineage
+from stagetune.training.forecasting.model.network import Network
+from stagetune.training.forecasting.model.statistical import Statistical
 from stagetune.training.forecasting.reading.summary import counted
 from stagetune.training.forecasting.stages.build_buckets import index_windows
 from stagetune.training.forecasting.stages.calibrate import calibrated, last_bars
+from stagetune.training.forecasting.stages.finetune_head import head_objective, head_origins
 from stagetune.training.pipeline.job import Job
 
 _RATE_SHARE = 0.25  # of the champion's peak: the refitted model must stay near the weights that were calibrated
@@ -33,34 +41,68 @@ _MOST_LOSS_GROWTH = 0.25
 
 
 def refit(job: Job[ForecastConfig], world: World) -> None:
-    champion, bars = job.inputs["model"], CachedBars(job.inputs["cache-data"])
+    champion, bars, data = job.inputs["model"], CachedBars(job.inputs["cache-data"]), job.config.data
     card = load_card(champion)
-    parts = {part: champion / part for part in FAMILIES[card.family].parts}
+    family = FAMILIES[card.family]
+    parts = {part: champion / part for part in (*family.parts, *[HEAD] * card.has_head)}
     with TemporaryDirectory() as name:
-        splits = Path(name)
-        index_windows(bars, job.config.data, splits)
-        trained = _train_predictor(job, world, bars, splits, card)
-        if is_renewed := _can_renew(card.lineage, WindowIndex.read(splits).periods["validation"]):
+        work = Path(name)
+        index_windows(bars, data, work)
+        index = WindowIndex.read(work)
+        if is_renewed := _can_renew(card.lineage, index.periods["validation"]):
             own = card.model_dump(include={"adjust", "tested_on_seen_bars"})  # which no calibration changes
-            card = calibrated(job, world, bars, splits, parts)[0].card.model_copy(update=own)
+            renewed = calibrated(job, world, bars, work, parts, card.backbone_gives)[0].card
+            card = renewed.model_copy(update=own)
+        # Chronos once read plain prices, and now trains on what the statistical model leaves over.
+        can_train = family.gives != "targets" or card.backbone_gives == "targets"
+        if trains_backbone := card.uses_backbone and can_train and _train_predictor(job, world, bars, work, card):
+            parts["predictor"] = work / "predictor"
         if not world.is_main:
             return
-        if trained:
-            parts["predictor"] = splits / "predictor"
-            card.lineage |= Lineage(trained_until=trained, used_until=trained)
-        save_network(FAMILIES[card.family].load(parts, card, world.device), job.output)
 
-    until = card.lineage.trained_until and format_time(card.lineage.trained_until)
-    learnt = f"carried through {until}" if trained else "weights kept as they are"
+        newest = max(series.end for series in bars)
+        since = span_before(newest, data.train_window) if data.train_window else datetime.min
+        statistical = Statistical.fit(bars, data.targets, card.horizon, newest, since)
+        card.volatility, card.sizes = statistical.volatility, statistical.sizes
+        card.lineage |= Lineage(trained_until=newest, used_until=newest)
+        model = Model.of(card, parts, world.device)
+        reads_backbone = card.uses_backbone and card.backbone_gives == "view" and card.weights
+        if model.head and (card.uses_head or reads_backbone) and model.head.shape.targets == statistical.names:
+            histories, backbone = head_origins(bars, index, since, newest), model.backbone if reads_backbone else None
+            model = replace(model, head=_train_head(job, world, statistical, histories, backbone, parts[HEAD], work))
+        model.save(job.output)
+
+    kept = ", the backbone kept as it is" if family.parts and not trains_backbone else ""
     renewal = ", calibration renewed" if is_renewed else ""
     jumps = f", with no window across {counted(len(bars.jumps), 'unexplained jump')}" if len(bars.jumps) else ""
-    job.note(summary=learnt + renewal + jumps, trained_until=until, last_bars=last_bars(bars))
+    summary = f"carried through {format_time(newest)}{kept}{renewal}{jumps}"
+    job.note(summary=summary, trained_until=format_time(newest), last_bars=last_bars(bars))
 
 
-def _train_predictor(
-    job: Job[ForecastConfig], world: World, bars: CachedBars, splits: Path, card: Card
-) -> datetime | None:
-    """Into `splits`/predictor. Returns the last bar that it learnt from, unless it is to stay as it is.
+def _train_head(
+    job: Job[ForecastConfig],
+    world: World,
+    statistical: Statistical,
+    histories: Histories,
+    backbone: Network | None,
+    start: Path,
+    work: Path,
+) -> Head:
+    """One pass at most. It takes seconds, so the main rank does it alone, and keeps no checkpoint."""
+    settings, alone = job.config.head, World(world.device, world.precision)
+    one_pass = math.ceil(len(histories) / (settings.batch_size or 1))
+    steps = min(one_pass, math.ceil(_RATE_SHARE * (settings.steps or one_pass)))
+    changes = {"steps": steps, "epochs": None, "validate_every": steps, "views": settings.views // 4 + 1}
+    gentle = settings.model_copy(update=changes | {"learning_rate": _RATE_SHARE * settings.learning_rate})
+    objective = head_objective(
+        job, alone, statistical, job.config.data.lookbacks[-1], histories, backbone, gentle, start
+    )
+    fit(job, alone, objective, gentle, "head", work / HEAD, is_resumable=False)
+    return Head.load(work / HEAD)
+
+
+def _train_predictor(job: Job[ForecastConfig], world: World, bars: CachedBars, splits: Path, card: Card) -> bool:
+    """Into `splits`/predictor, unless it is to stay as it is.
 
     Each bar that the champion has not learnt from gets as much training as each of its own did, but one pass at most.
     """
@@ -69,7 +111,7 @@ def _train_predictor(
     share = min(1.0, sampler.total_steps / sampler.steps_per_epoch)
     learnt = Lineage.read(champion / "predictor").trained_until or index.periods["train"].last
     if not index_newest(bars, index, learnt, share, job.config.data.train_window, newest):
-        return None
+        return False
 
     family, data = FAMILIES[card.family], TrainingData.of(bars, newest, world.device, settings.loss == "horizon")
     objective = family.objective("predictor", data, dict.fromkeys(family.parts, Start(champion)))
@@ -81,8 +123,8 @@ def _train_predictor(
             f"Training the champion on the newest bars raised its loss on them from {before:.4g} to {after:.4g}, "
             "so that training is dropped. Look for bad bars, or train one with a lower predictor.learning_rate."
         )
-        return None
-    return WindowIndex.read(newest).periods["train"].last
+        return False
+    return True
 
 
 def _can_renew(lineage: Lineage, validation: Period) -> bool:

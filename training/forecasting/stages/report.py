@@ -4,17 +4,20 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime, timedelta
 
+import pandas as pd
+
 from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.config import ForecastConfig
 from stagetune.training.forecasting.data.index import WindowIndex
 from stagetune.training.forecasting.data.times import format_time
-from stagetune.training.forecasting.families import family_of
-from stagetune.training.forecasting.model.quantiles import BANDS
+from stagetune.training.forecasting.families import FAMILIES
+from stagetune.training.forecasting.model.quantiles import BANDS, QUANTILES
 from stagetune.training.forecasting.reading.price_files import is_price_file
 from stagetune.training.forecasting.scoring.evaluation import Evaluation, read_forecasts
 from stagetune.training.forecasting.scoring.fans import draw_fans
+from stagetune.training.forecasting.scoring.outcomes import targets_in
 from stagetune.training.forecasting.scoring.panels import skill_panels
-from stagetune.training.forecasting.scoring.scorecard import Scorecard
+from stagetune.training.forecasting.scoring.scorecard import Scorecard, scorable
 from stagetune.training.pipeline.panel import Panel, Table
 from stagetune.training.pipeline.parts import Dates, Findings, Finished
 from stagetune.training.pipeline.scores import Scores
@@ -54,8 +57,10 @@ def findings(run: Finished[ForecastConfig]) -> Findings:
         f"Evenly spaced through the {evaluation.split} period, not chosen for how they turned out.",
         png=draw_fans(evaluation.fans),
     )
-    skill = skill_panels(Scorecard(read_forecasts(run.folder(VALIDATE))))
-    return Findings(facts, [samples, *skill, _calibration(run), *data], dates)
+    table = read_forecasts(run.folder(VALIDATE))
+    cards = [Scorecard(table, target) for target in targets_in(table) if scorable(table, target).any()]
+    skill = [panel for card in cards for panel in skill_panels(card)]
+    return Findings(facts, [samples, _weights(run), *_sampled(run, table), *skill, *data], dates)
 
 
 def warnings(run: Finished[ForecastConfig]) -> list[str]:
@@ -68,12 +73,13 @@ def warnings(run: Finished[ForecastConfig]) -> list[str]:
         )
     found += _partial_columns(run)
     found += _passed_over(run)
+    found += _idle_backbone(run, evaluation)
     scores = Scores.read(run.folder(VALIDATE))
     initial = Scores.read(run.folder(VALIDATE_INITIAL)) if VALIDATE_INITIAL in run.notes else None
-    found += family_of(run.config.predictor.init).warnings(scores, initial)
+    found += FAMILIES[run.config.predictor.family].warnings(scores, initial)
     if (cutoff := evaluation.lineage.cutoff) and cutoff >= index.periods["validation"].first.date():
         found.append(
-            f"The pretrained weights may have seen bars up to {cutoff}, their cutoff, so the network is neither "
+            f"The pretrained weights may have seen bars up to {cutoff}, their cutoff, so the backbone is neither "
             "calibrated nor scored before then. To judge it, add newer bars, or start from scratch under another "
             "`name`. For weights that stop earlier, set predictor.cutoff."
         )
@@ -107,21 +113,48 @@ def _partial_columns(run: Finished[ForecastConfig]) -> Iterator[str]:
             )
 
 
-def _calibration(run: Finished[ForecastConfig]) -> Panel:
-    scores, fitted = Scores.read(run.folder(VALIDATE)), run.notes["calibrate"]
-    columns = {
-        "The network, raw": {name.removesuffix("_raw"): v for name, v in scores.metrics.items() if "_raw" in name},
-        "The network, calibrated": scores.others.get("network"),
-        "Volatility model": scores.others["volatility"],
-        "Served": scores.metrics,
-    }
-    shown = {heading: held for heading, held in columns.items() if held}
-    rows = [[f"{band}% band", *(f"{held[f'coverage_{band}']:.1%}" for held in shown.values())] for band in BANDS]
-    text = f"Fitted on {fitted['origins']:,} validation forecasts, which gave {fitted['summary']}. "
-    if not fitted["origins"]:
-        text = "The network is not calibrated, since it may have seen the validation split. "
-    text += f"The table has the share of {scores.split} outcomes that each band held."
-    return Panel("Calibration", text, Table(["Band", *shown], rows), meanings={})
+def _idle_backbone(run: Finished[ForecastConfig], evaluation: Evaluation) -> Iterator[str]:
+    if run.config.parts and not evaluation.uses_backbone:
+        seconds = sum(run.notes[f"finetune-{part}"].get("seconds", 0) for part in run.config.parts)
+        cost = f"{seconds / 60:,.0f} minutes" if seconds >= 120 else f"{seconds} seconds"
+        yield (
+            f"The backbone earned no weight, so it has no part in the forecast and is not refitted. Its training steps "
+            f"took {cost}. To do without it, set predictor.init to none."
+        )
+
+
+def _weights(run: Finished[ForecastConfig]) -> Panel:
+    fitted = run.notes["calibrate"]
+    if not fitted["weights"]:
+        return Panel("Weights", "The network is served alone, since calibrate.blend is false.")
+    names = [(network, part) for network in ("head", "backbone") for part in ("centre", "spread")]
+    rows = [
+        [target, *(f"{own[network][part]:.0%}" for network, part in names)] for target, own in fitted["weights"].items()
+    ]
+    text = (
+        f"What each network earned on {fitted['origins']:,} validation forecasts: the head against the statistical "
+        "model, and the backbone against both. Without evidence, a weight is zero."
+    )
+    return Panel(
+        "Weights",
+        text,
+        Table(["Target", *(f"{network.capitalize()}, {part}" for network, part in names)], rows),
+        meanings={},
+    )
+
+
+def _sampled(run: Finished[ForecastConfig], table: pd.DataFrame) -> Iterator[Panel]:
+    """How the backbone's own closes did, which have no part in the forecast."""
+    if "sampled_q50" in table:
+        own = table.dropna(subset="sampled_q50")
+        card = Scorecard(own.assign(**{f"other_q{level:02}": own[f"sampled_q{level:02}"] for level in QUANTILES}))
+        raw, versus = Scores.read(run.folder(VALIDATE)).metrics, card.compare("other", "volatility")
+        rows = [
+            [f"{band}% band", f"{raw[f'coverage_{band}_raw']:.1%}", f"{card.metrics['other'][f'coverage_{band}']:.1%}"]
+            for band in BANDS
+        ]
+        text = f"Against the volatility model: {versus.detail} The table has the share of outcomes that each band held."
+        yield Panel("The backbone's own sampled closes", text, Table(["Band", "Raw", "Calibrated"], rows), meanings={})
 
 
 def _splits(index: WindowIndex) -> Panel:

@@ -1,7 +1,7 @@
 """Forecasts from many origins of a held-out split, shared out among the ranks."""
 
 from collections.abc import Mapping, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from stagetune.training.base.errors import StagetuneError
 from stagetune.training.engine.world import World
 from stagetune.training.forecasting.data.bars import Bars
 from stagetune.training.forecasting.data.histories import Histories
-from stagetune.training.forecasting.data.series import CLOSE, Floats, Series
+from stagetune.training.forecasting.data.series import CLOSE, Floats
 from stagetune.training.forecasting.model.forecast import Forecast, Forecaster
 from stagetune.training.forecasting.model.network import RawNetwork
 from stagetune.training.forecasting.model.targets import TARGETS
@@ -19,13 +19,15 @@ from stagetune.training.pipeline.job import Job
 
 def as_known(histories: Histories, bars: Bars) -> Histories:
     """The same origins among `bars`, which a model may read another way, as `predict` would have had them then."""
-    spliced = cache(Series.spliced)
-    series, rows = [], []
-    for symbol, origin in zip(histories.symbols, histories.origins, strict=True):
-        own = bars[symbol]
-        rows.append(max(2, own.count_until(origin)) - 1)
-        series.append(spliced(own, int(own.breaks.jumps[own.breaks.jumps > rows[-1]].min(initial=len(own)))))
-    return Histories(series, np.array(rows), histories.future)
+    series, rows = list(histories.series), np.empty(len(histories), np.int64)
+    for theirs, places in histories.by_series():
+        own = bars[theirs.symbol]
+        rows[places] = np.searchsorted(own.times, histories.origins[places], "right").clip(2) - 1
+        ends = np.searchsorted(own.breaks.jumps, rows[places], "right").tolist()
+        spliced = {end: own.spliced([*own.breaks.jumps, None][end]) for end in set(ends)}
+        for place, end in zip(places.tolist(), ends, strict=True):
+            series[place] = spliced[end]
+    return Histories(series, rows, histories.future, list(bars))
 
 
 def forecast_all(

@@ -1,6 +1,7 @@
-"""The validate stage: scores any forecasting model on the config's held-out origins, beside both baselines."""
+"""The validate stage: scores any forecasting model on the config's held-out origins, with each step of its ladder."""
 
 from collections.abc import Mapping
+from datetime import datetime
 from functools import partial
 from typing import Literal
 
@@ -13,28 +14,36 @@ from stagetune.training.engine.randomness import Ids
 from stagetune.training.engine.world import World
 from stagetune.training.forecasting.config import ForecastConfig
 from stagetune.training.forecasting.data.bars import CachedBars
-from stagetune.training.forecasting.data.histories import Histories
+from stagetune.training.forecasting.data.histories import Histories, evenly
 from stagetune.training.forecasting.data.index import WindowIndex
-from stagetune.training.forecasting.data.origins import choose_origins
+from stagetune.training.forecasting.data.origins import Origins, choose_origins
 from stagetune.training.forecasting.data.series import Floats
 from stagetune.training.forecasting.data.windows import HELD_OUT_WINDOWS, Windows
-from stagetune.training.forecasting.folder import forecasters_of, load_network
-from stagetune.training.forecasting.model.forecast import Forecast
+from stagetune.training.forecasting.folder import Ladder, Model
+from stagetune.training.forecasting.limits import SAMPLED_ORIGINS
+from stagetune.training.forecasting.model.card import Card
+from stagetune.training.forecasting.model.forecast import Forecast, Forecaster
 from stagetune.training.forecasting.model.lineage import latest
-from stagetune.training.forecasting.model.network import Network, RawNetwork
-from stagetune.training.forecasting.model.quantiles import BANDS, quantile_columns
+from stagetune.training.forecasting.model.network import Network
+from stagetune.training.forecasting.model.quantiles import BANDS
 from stagetune.training.forecasting.model.targets import CLOSE_TARGET
 from stagetune.training.forecasting.scoring.evaluation import Evaluation
 from stagetune.training.forecasting.scoring.fans import Fan
-from stagetune.training.forecasting.scoring.outcomes import with_baselines, with_outcomes
-from stagetune.training.forecasting.scoring.scorecard import Scorecard
-from stagetune.training.forecasting.scoring.verdict import network_verdict
+from stagetune.training.forecasting.scoring.outcomes import (
+    quantile_columns_of,
+    statistical_name,
+    targets_in,
+    with_baselines,
+    with_outcomes,
+)
+from stagetune.training.forecasting.scoring.scorecard import Scorecard, scorable
+from stagetune.training.forecasting.scoring.verdict import baseline_verdict, network_verdict
 from stagetune.training.forecasting.stages.rolling import as_known, forecast_all
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.scores import Scores
 from stagetune.training.pipeline.stage import CACHE_DATA_CHAMPION
 
-_FANS = 6
+_FANS = 9
 _BARS_AT_ONCE = 2048
 
 
@@ -44,61 +53,99 @@ def rank(job: Job[ForecastConfig], world: World) -> None:
 
 def validate(job: Job[ForecastConfig], world: World, split: Literal["test", "validation"] | None = None) -> None:
     bars, buckets = CachedBars(job.inputs["cache-data"]), job.inputs["build-buckets"]
-    index, network = WindowIndex.read(buckets), load_network(job.inputs["model"], world.device)
-    is_ranking, split, card = split is not None, split or index.scored_split, network.card
-    # Without a test split every model has used the scored bars to choose and to calibrate, and the run says so.
-    used_here = card.lineage.used_until if split == "test" else card.lineage.trained_until
-    network_saw = latest(used_here, card.lineage.pretrained_until)
-    used_until = network_saw if card.uses_network else used_here  # the volatility model knows only the user's bars
-
-    losses = {}
-    reads_these_bars = CACHE_DATA_CHAMPION not in job.inputs
-    if reads_these_bars and (not network_saw or network_saw < index.periods[split].first):
-        losses = _held_out_losses(job, world, network, Windows(bars, buckets, split, HELD_OUT_WINDOWS))
+    index, model = WindowIndex.read(buckets), Model.load(job.inputs["model"], world.device)
+    is_ranking, split, card = split is not None, split or index.scored_split, model.card
     origins = choose_origins(bars, buckets, split, job.config.validation.origins)
     assert origins  # build-buckets has seen to that
-    own = bars if reads_these_bars else CachedBars(job.inputs[CACHE_DATA_CHAMPION])
-    known, raw = as_known(origins.histories, own), RawNetwork(network, job.config.validation.paths, job.config.seed)
-    made = forecast_all(job, world, forecasters_of(raw), known, raw.batches(known))
-    if not world.is_main:
-        return
-
-    if is_ranking and origins.later_than(network_saw).any():
-        used_until = network_saw  # a sweep's trials must meet the same origins, whether or not they earned a weight
-    fair = origins.later_than(used_until)
-    if (fair != origins.later_than(network_saw)).any():
-        del made["network"], made["raw"]
-    made = {name: _rebased(forecast, origins.histories)[np.flatnonzero(fair)] for name, forecast in made.items()}
-    lookback = index.lookbacks[-1]
-    table = with_baselines(with_outcomes(_table(made), bars, lookback), bars, lookback)
+    used_until, judges_backbone = _fair_from(model, origins, split, is_ranking)
+    fair = origins.histories[np.flatnonzero(origins.later_than(used_until))]
     evaluation = Evaluation(
         split=split,
         lineage=card.lineage,
-        uses_network=card.uses_network,
-        origins=len(fair),
-        left_out=int((~fair).sum()),
-        fans=_fans(made["model"]),
+        uses_backbone=card.uses_backbone,
+        uses_head=card.uses_head,
+        origins=len(origins.histories),
+        left_out=len(origins.histories) - len(fair),
     )
-    evaluation.write(job.output, table)
     if is_ranking:
         job.note(seen=evaluation.left_out)
-    if used_until and not fair.any():
-        Scores(split=split, metrics={}, versus_baseline=evaluation.no_test(used_until)).write(job.output)
-        job.note(summary="no scores: the model has used all these bars")
+    if used_until and not len(fair):
+        if world.is_main:
+            evaluation.write(job.output, pd.DataFrame())
+            Scores(split=split, metrics={}, versus_baseline=evaluation.no_test(used_until)).write(job.output)
+            job.note(summary="no scores: the model has used all these bars")
         return
 
-    scorecard = Scorecard(table)
-    others = dict(scorecard.metrics)
-    ours, baseline = others.pop("model"), others.pop("baseline")
-    Scores(
+    reads_these_bars, losses = CACHE_DATA_CHAMPION not in job.inputs, {}
+    if model.backbone and judges_backbone and reads_these_bars and not evaluation.left_out:
+        losses = _held_out_losses(job, world, model.backbone, Windows(bars, buckets, split, HELD_OUT_WINDOWS))
+    known = as_known(fair, bars if reads_these_bars else CachedBars(job.inputs[CACHE_DATA_CHAMPION]))
+    ladder = Ladder(model, job.config.validation.paths, job.config.seed)
+    contenders = _contenders(ladder, judges_backbone)
+    made = forecast_all(job, world, contenders, known, ladder.batches(known, judges_backbone))
+    made = {name: _rebased(forecast, fair) for name, forecast in made.items()}
+    sampled = {}
+    if ladder.raw and ladder.own and judges_backbone and card.backbone_gives != "targets" and "raw" not in made:
+        few = known[places := evenly(len(known), SAMPLED_ORIGINS)]
+        own = forecast_all(job, world, {"sampled": ladder.own, "raw": ladder.raw}, few, ladder.raw.batches(few))
+        sampled = {name: _rebased(forecast, fair[places]) for name, forecast in own.items()}
+    if not world.is_main:
+        return
+
+    raw, lookback = made.pop("raw", None) or sampled.pop("raw", None), index.lookbacks[-1]
+    table = with_baselines(with_outcomes(_table(made | sampled), bars, lookback), bars, lookback)
+    evaluation.fans = Fan.of(made["model"], evenly(len(fair), _FANS // len(made["model"].quantiles)))
+    evaluation.write(job.output, table)
+    close, *sizes = (
+        (target.name, _scores(Scorecard(table, target), card, split, judges_backbone))
+        for target in targets_in(table)
+        if scorable(table, target).any()
+    )
+    scores = close[1]
+    scores.metrics |= losses | (_raw_coverage(raw) if raw else {})
+    scores.targets = dict(sizes)
+    assert scores.versus_baseline and scores.baseline
+    scores.versus_baseline = evaluation.noting_left_out(scores.versus_baseline, len(fair), used_until)
+    scores.write(job.output)
+    job.note(summary=f"pinball loss {scores.metrics['pinball']:.4g}, random walk {scores.baseline['pinball']:.4g}")
+
+
+def _fair_from(model: Model, origins: Origins, split: str, is_ranking: bool) -> tuple[datetime | None, bool]:
+    """The last bar that what is served may know, and whether the backbone is new to all the origins after it."""
+    lineage = model.card.lineage
+    # Without a test split every model has used the scored bars to choose and to calibrate, and the run says so.
+    used_here = lineage.used_until if split == "test" else lineage.trained_until
+    new_to_backbone = origins.later_than(backbone_saw := latest(used_here, lineage.pretrained_until))
+    # A sweep's trials must meet the same origins, whether or not their backbones earned a weight.
+    if model.card.uses_backbone or (is_ranking and new_to_backbone.any()):
+        return backbone_saw, model.backbone is not None
+    return used_here, model.backbone is not None and bool((new_to_backbone == origins.later_than(used_here)).all())
+
+
+def _contenders(ladder: Ladder, judges_backbone: bool) -> dict[str, Forecaster]:
+    """`network` is the top of the ladder at full weight. Paths are sampled at every origin only if served."""
+    card = ladder.model.card
+    is_top = judges_backbone and (card.backbone_gives != "closes" or card.serves_samples)
+    contenders = {
+        "model": ladder.served,
+        "statistical": ladder.statistical,
+        "head": ladder.with_head if card.weights and ladder.head and judges_backbone else None,
+        "network": (ladder.backbone if is_top else None) or ladder.head if card.weights else ladder.served,
+        "raw": ladder.raw if card.serves_samples else None,
+    }
+    return {name: forecaster for name, forecaster in contenders.items() if forecaster}
+
+
+def _scores(scorecard: Scorecard, card: Card, split: Literal["test", "validation"], judges_backbone: bool) -> Scores:
+    others, statistical = dict(scorecard.metrics), statistical_name(scorecard.target)
+    return Scores(
         split=split,
-        metrics=ours | losses | (_raw_coverage(made["raw"]) if "raw" in made else {}),
-        baseline=baseline,
-        versus_baseline=evaluation.noting_left_out(scorecard.versus["baseline"], scorecard.forecasts, used_until),
+        metrics=others.pop("model"),
+        baseline=others.pop("baseline"),
+        versus_baseline=baseline_verdict(scorecard),
         others=others,
-        versus_others={"volatility": network_verdict(scorecard, card)} if card.volatility else {},
-    ).write(job.output)
-    job.note(summary=f"pinball loss {ours['pinball']:.4g}, random walk {baseline['pinball']:.4g}")
+        versus_others={statistical: network_verdict(scorecard, card, judges_backbone)} if statistical in others else {},
+    )
 
 
 def _rebased(forecast: Forecast, histories: Histories) -> Forecast:
@@ -108,9 +155,16 @@ def _rebased(forecast: Forecast, histories: Histories) -> Forecast:
 
 
 def _table(made: Mapping[str, Forecast]) -> pd.DataFrame:
-    table = made["model"].table()
-    for name in filter(made.__contains__, ("network", "volatility")):
-        table[quantile_columns(name)] = made[name].table()[quantile_columns()]
+    """A contender that forecast only some of the origins has blanks at the others."""
+    table, keys = made["model"].table(), ["symbol", "origin", "step"]
+    for name, forecast in made.items():
+        columns = {
+            column: quantile_columns_of(target, statistical_name(target) if name == "statistical" else name)[level]
+            for target in forecast.quantiles
+            for level, column in quantile_columns_of(target).items()
+        }
+        if name != "model":
+            table = table.merge(forecast.table()[[*keys, *columns]].rename(columns=columns), "left", on=keys)
     return table
 
 
@@ -137,9 +191,3 @@ def _held_out_losses(job: Job[ForecastConfig], world: World, network: Network, w
 
     rows = world.map(sums, batches, partial(job.progress, label="held-out losses"))
     return {name: float(np.divide(*np.sum([row[name] for row in rows], 0))) for name in rows[0]}
-
-
-def _fans(made: Forecast) -> list[Fan]:
-    """Evenly spaced through the period, however well or badly they turned out."""
-    count = len(made.histories)
-    return Fan.of(made, np.linspace(0, count - 1, min(_FANS, count)).astype(int))

@@ -1,33 +1,54 @@
-"""How much weight a network has earned."""
+"""How much weight one forecast has earned against another."""
 
 import numpy as np
 
 from stagetune.training.forecasting.data.series import Floats
 from stagetune.training.forecasting.model.blend import Blend
+from stagetune.training.forecasting.model.forecast import Forecast
 from stagetune.training.forecasting.model.quantiles import BANDS, MEDIAN, QUANTILES, rounded
-from stagetune.training.forecasting.scoring.formulas import pinball
 from stagetune.training.pipeline.significance import Blocks
 
-_WEIGHTS = np.linspace(0, 1, 21)
+_WEIGHTS = np.linspace(0, 1, 11)
 _FEWEST_BLOCKS = 4
+_LEAST_UNIT = 0.1  # of the usual one
+_LEVELS = (np.array(QUANTILES[1:-1]) / 100).astype(np.float32)[:, None, None]
 
 
-def fit_blend(volatility: Floats, network: Floats, outcomes: Floats, blocks: Blocks) -> Blend:
-    """From returns on held-out origins. A weight is zero unless the resampled origins rule that out."""
-    if blocks.count < _FEWEST_BLOCKS:
+def fit_blends(
+    lower: Forecast, upper: Forecast, lookback: int, blocks: Blocks, was_fitted: bool = False
+) -> dict[str, Blend]:
+    """For each target that both have."""
+    blends = {}
+    for target in filter(upper.quantiles.__contains__, lower.quantiles):
+        references = lower.references(target, lookback)
+        values = lower.quantiles[target], upper.quantiles[target], lower.histories.outcomes(target.values)
+        below, above, outcomes = (target.scored(each, references) for each in values)
+        blends[target.name] = fit_blend(below, above, outcomes, blocks, was_fitted)
+    return blends
+
+
+def fit_blend(lower: Floats, upper: Floats, outcomes: Floats, blocks: Blocks, was_fitted: bool = False) -> Blend:
+    """From held-out origins, on the scale of the loss. A weight is zero unless the resampled origins rule that out.
+
+    `was_fitted` says that the upper bands were calibrated on these very outcomes, which must not win them weight.
+    """
+    # In the lower forecast's unit, so that a wild week or symbol counts like any other.
+    unit = _half_width(lower, 90)
+    if blocks.count < _FEWEST_BLOCKS or not (is_known := (unit > 0) & np.isfinite(outcomes)).any():
         return Blend()
-    # In the volatility model's unit, so that a wild week or symbol counts like any other.
-    unit = np.maximum(_half_width(volatility, 90), 1e-12)
-    volatility, network, outcomes = volatility / unit, network / unit, outcomes / unit
+    unit = np.maximum(unit, _LEAST_UNIT * np.median(unit[is_known]))
+    lower, upper, outcomes = (np.where(is_known, each / unit, 0) for each in (lower, upper, outcomes))
+    fair = lower.copy()
+    for band, ends in BANDS.items() if was_fitted else ():
+        fair[list(ends)] *= _needed_width(lower, outcomes, band)
 
-    # The network's bands were fitted to these outcomes. It must not win weight by that alone.
-    refitted = volatility.copy()
-    for band, ends in BANDS.items():
-        refitted[list(ends)] *= _needed_width(volatility, outcomes, band)
+    errors = (outcomes - fair[1:-1]).astype(np.float32)
+    shift = (upper[MEDIAN] - fair[MEDIAN]).astype(np.float32)
+    stretch = (upper - fair)[1:-1].astype(np.float32) - shift
 
     def losses(centre: float, spread: float) -> Floats:
-        quantiles = Blend(centre=centre, spread=spread).quantiles(refitted, network)
-        return blocks.totals(pinball(dict(zip(QUANTILES, quantiles, strict=True)), outcomes).mean(1))
+        left = errors - float(centre) * shift - float(spread) * stretch
+        return blocks.totals((left * (_LEVELS - (left < 0))).sum(0).sum(1))
 
     pairs = np.array([(centre, spread) for centre in _WEIGHTS for spread in _WEIGHTS])
     best = pairs[np.argmin([losses(*pair) for pair in pairs], axis=0)]
@@ -35,10 +56,10 @@ def fit_blend(volatility: Floats, network: Floats, outcomes: Floats, blocks: Blo
     doubt = (likeliest - blocks.least_plausible(best)) / np.maximum(likeliest, _WEIGHTS[1] / 2)
     centre, spread = rounded(likeliest * (1 - doubt**2))  # as James and Stein shrink: strong evidence loses little
     blend = Blend(centre=centre, spread=spread)
-    if blend.uses_network:
-        # Where the volatility model's bands were off by themselves, mending them is not the network's doing.
-        anyway = _needed_width(volatility, outcomes, 90) ** (1 - spread)
-        blend.width = rounded(_needed_width(blend.quantiles(volatility, network), outcomes, 90) / anyway)
+    if blend.has_weight and was_fitted:
+        # Where the lower bands were off by themselves, mending them is not the upper forecast's doing.
+        anyway = _needed_width(lower, outcomes, 90) ** (1 - spread)
+        blend.width = rounded(_needed_width(blend.quantiles(lower, upper), outcomes, 90) / anyway)
     return blend
 
 

@@ -49,7 +49,7 @@ def send_forecast(plan: Plan, bars: Bars, ledger: Ledger, warn: Callable[[str], 
     forecaster = ForecastModel(model.folder, config.runtime.device, data, model.version.number, config.promote.max_age)
     adjust = forecaster.reading.adjust  # a model keeps the adjustment that it was trained with
     with nullcontext(bars) if adjust == config.data.adjust else current_bars(plan, adjust=adjust) as given:
-        table = forecaster.forecast(Bars(given[symbol] for symbol in new["symbol"]), Options()).table
+        table = forecaster.forecast(given, Options(), symbols=set(new["symbol"])).table
     with current_bars(plan, until=None) if config.data.until else nullcontext(bars) as uncut:
         newest = last_times(uncut)
 

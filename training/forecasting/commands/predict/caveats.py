@@ -32,7 +32,7 @@ def introduction(model: Path, scores: Scores | None) -> str:
 
 
 def caveats(card: Card, histories: Sequence[History], sampling: Sampling) -> Iterator[str]:
-    if card.calibration is None and card.uses_network:
+    if card.calibration is None and card.serves_samples:
         yield "This model has no calibration: its bands are the network's own, and are usually too narrow."
     else:
         yield from _unlike_calibration(card, histories, sampling)
@@ -43,8 +43,8 @@ def caveats(card: Card, histories: Sequence[History], sampling: Sampling) -> Ite
 def _unlike_calibration(card: Card, histories: Sequence[History], sampling: Sampling) -> Iterator[str]:
     if (steps := len(histories[0].future)) > card.horizon:
         yield f"The model was trained and calibrated for {card.horizon} bars ahead, not {steps}."
-    if sampling != Sampling() and not card.uses_network:
-        yield "The network has no weight in this forecast, so its sampling does not matter; --raw gives it alone."
+    if sampling != Sampling() and not card.serves_samples:
+        yield "This forecast samples nothing from the backbone, so those options do not matter; --raw does."
     elif sampling != Sampling():
         yield "The bands were calibrated with the default sampling, and may not hold with this one."
     sizes = {history.symbol: measure(history.times.view(np.int64)).size for history in histories}

@@ -1,7 +1,8 @@
 """What `stagetune.load` returns for a forecasting model."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -23,12 +24,12 @@ from stagetune.training.forecasting.data.bars import Bars
 from stagetune.training.forecasting.data.histories import Histories
 from stagetune.training.forecasting.data.series import CLOSE, COLUMNS, Floats, Series
 from stagetune.training.forecasting.data.times import Times
-from stagetune.training.forecasting.folder import forecasters_of, load_network
+from stagetune.training.forecasting.folder import Ladder, Model
 from stagetune.training.forecasting.limits import LONGEST_HORIZON, MOST_BARS_IN_ALL, MOST_ROWS, too_many_bars
-from stagetune.training.forecasting.model.forecast import Forecast
-from stagetune.training.forecasting.model.network import RawNetwork, Sampling
+from stagetune.training.forecasting.model.forecast import Forecast, Forecaster
+from stagetune.training.forecasting.model.network import Sampling
 from stagetune.training.forecasting.model.quantiles import QUANTILES, quantile_columns
-from stagetune.training.forecasting.model.targets import CLOSE_TARGET
+from stagetune.training.forecasting.model.targets import Target
 from stagetune.training.forecasting.reading.calendars import calendar_of
 from stagetune.training.forecasting.reading.given_times import times_in_list
 from stagetune.training.forecasting.reading.read import load_bars
@@ -61,8 +62,8 @@ class ForecastModel:
         """
         self.version = version or (read_card(folder) or {}).get("version", {}).get("number")
         self._max_age = max_age
-        self._network = load_network(folder, resolve_device(device))
-        self.card = card = self._network.card
+        self._model = Model.load(folder, resolve_device(device))
+        self.card = card = self._model.card
         learnt = card.model_dump(include={"timezone", "adjust", "jumps", "horizon"})
         self._asked = _data_settings({**learnt, **(data or {})})
         adjust = card.adjust if version or self._asked.adjust == "auto" else self._asked.adjust
@@ -87,45 +88,68 @@ class ForecastModel:
         made.table.attrs["notes"][:0] = told
         return (made.table, made.paths) if return_paths else made.table
 
-    def forecast(self, bars: Bars, options: Options, at: Times | None = None, keep_paths: bool = False) -> Prediction:
-        card, network = self.card, self._network.with_context(options.max_context)
-        if not network.has_paths:
-            _refuse_path_options(options, keep_paths and (options.raw or card.blend is None))
-        is_uncalibrated = card.calibration is None and card.uses_network
-        notes = network.quantile_caveats() if options.raw or is_uncalibrated else []
-        notes += self._settings_set_aside(newest := max(series.end for series in bars))
-        if single := [series.symbol for series in bars if len(series) < 2]:
-            notes.append(f"Left out for having only one bar: {', '.join(single)}.")
-        raw = RawNetwork(
-            network, 1 if options.greedy else options.paths, options.seed, _sampling(options), not options.raw
-        )
-        given = [series for series in bars if len(series) > 1]
-        _check_size(given, raw.paths, options.horizon, self.reading.horizon, at, keep_paths)
+    def forecast(
+        self,
+        bars: Bars,
+        options: Options,
+        at: Times | None = None,
+        keep_paths: bool = False,
+        symbols: Collection[str] | None = None,
+    ) -> Prediction:
+        """Of `symbols`, or of all. The head reads the others' bars too."""
+        card, ladder = self.card, self._ladder(options, keep_paths)
+        asked = [series for series in bars if symbols is None or series.symbol in symbols]
+        given = [series for series in asked if len(series) > 1]
+        _check_size(given, ladder.paths, options.horizon, self.reading.horizon, at, keep_paths)
         futures = plan_futures(given, at, (options.horizon, self.reading.horizon), self._calendar, bars.closed)
-        histories = Histories.at_ends([own if options.raw else own.spliced() for own in given], futures.times)
-        seen = raw.seen(histories)
+        histories = Histories.at_ends(
+            [own if options.raw else own.spliced() for own in given], futures.times, list(bars)
+        )
+        raw = ladder.raw and replace(ladder.raw, trims=not options.raw)
+        seen = raw.seen(histories) if raw else [own.last(card.history_length(len(own.times))) for own in histories]
         flags = flags_of(card, given, seen, futures.stale)
-        notes += [*futures.notes, *([] if options.raw else caveats(card, seen, raw.sampling))]
+
+        is_uncalibrated = card.calibration is None and card.serves_samples
+        notes = raw.network.quantile_caveats() if raw and (options.raw or is_uncalibrated) else []
+        notes += self._settings_set_aside(newest := max(series.end for series in asked))
+        if single := [series.symbol for series in asked if len(series) < 2]:
+            notes.append(f"Left out for having only one bar: {', '.join(single)}.")
+        notes += [*futures.notes, *([] if options.raw else caveats(card, seen, ladder.sampling))]
         notes += [*age_warnings(card.lineage, newest, self._max_age), *flag_notes(card, flags)]
 
-        forecaster = forecasters_of(raw)["raw" if options.raw else "model"]
-        quantiles = np.empty((len(QUANTILES), *histories.future.shape))
-        bars_made = np.empty((len(histories), raw.paths if keep_paths else 1, histories.steps, len(COLUMNS)))
+        forecaster: Forecaster = raw if raw and options.raw else ladder.served
+        batches = raw.batches(histories) if raw and options.raw else ladder.batches(histories, card.uses_backbone)
+        quantiles: dict[Target, Floats] = defaultdict(lambda: np.empty((len(QUANTILES), *histories.future.shape)))
+        bars_made = np.empty((len(histories), ladder.paths if keep_paths else 1, histories.steps, len(COLUMNS)))
         means = np.empty_like(bars_made[:, :1])
-        for places in raw.batches(histories):
-            made = forecaster.forecast(histories[places])
-            paths = made.paths(raw.paths, options.seed, len(seen[places[0]].times))
-            quantiles[:, places], means[places] = made.quantiles[CLOSE_TARGET], paths.mean(1, keepdims=True)
-            if keep_paths:
-                bars_made[places] = paths
+        for batch in batches:
+            made = forecaster.forecast(histories[batch])
+            for target, values in made.quantiles.items():
+                quantiles[target][:, batch] = values
+            for own, place in enumerate(batch):
+                paths = made[np.array([own])].paths(ladder.paths, options.seed, len(seen[place].times))[0]
+                means[place], bars_made[place] = paths.mean(0), paths if keep_paths else 0
 
         mean_bars = _table(histories, means, repair=not options.raw)
-        forecast = Forecast(histories, {CLOSE_TARGET: quantiles})
-        table = forecast.table().join(mean_bars[list(COLUMNS)])[_COLUMNS]
+        forecast = Forecast(histories, dict(quantiles))
+        table = forecast.table().join(mean_bars[list(COLUMNS)])
+        sizes = table.columns.difference(_COLUMNS, sort=False)
         table["version"] = pd.Series(self.version, table.index, "Int64")
         table["flags"] = np.repeat([" ".join(own) for own in flags.values()], histories.steps)
+        table = table[[*_COLUMNS, "version", "flags", *sizes]]
         table.attrs = mean_bars.attrs | {"notes": notes}
         return Prediction(forecast, table, _table(histories, bars_made, repair=not options.raw) if keep_paths else None)
+
+    def _ladder(self, options: Options, keep_paths: bool) -> Ladder:
+        backbone = self._model.backbone and self._model.backbone.with_context(options.max_context)
+        if options.raw and not backbone:
+            raise InputError("this model has no backbone", place="raw", fix="leave the option out")
+        if not (backbone and backbone.has_paths):
+            _refuse_path_options(
+                options, keep_paths and (options.raw or (self.card.serves_samples and not self.card.weights))
+            )
+        paths = 1 if options.greedy else options.paths
+        return Ladder(replace(self._model, backbone=backbone), paths, options.seed, _sampling(options))
 
     def _settings_set_aside(self, newest: datetime) -> Iterator[str]:
         if (cutoff := self._asked.cutoff) is not None and newest > np.datetime64(cutoff, "us").item():
@@ -163,9 +187,9 @@ def _data_settings(data: Mapping[str, Any]) -> DataSettings:
 
 
 def _refuse_path_options(options: Options, wants_its_paths: bool) -> None:
-    cause = "this network gives quantiles, and samples no paths"
+    cause = "this model has no network that samples paths"
     if given := options.model_dump(include={"greedy", "temperature", "top_p", "top_k"}, exclude_defaults=True):
-        raise InputError(cause, place=next(iter(given)), fix="leave the option out: it needs a Kronos model")
+        raise InputError(cause, place=next(iter(given)), fix="leave the option out: it needs a backbone such as Kronos")
     if wants_its_paths:
         fix = "a blended forecast has paths: use a model trained with calibrate.blend=true, without raw"
         raise InputError(cause, place="save_paths", fix=fix)

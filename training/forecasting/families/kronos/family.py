@@ -44,6 +44,7 @@ class Kronos(Family):
         "reconstruction": Metric("Reconstruction", "the tokenizer's squared error on normalised bars", ".4g", False),
         "token_loss": Metric("Token loss", "nats a token; not comparable across tokenizers", ".4g", False, False),
     }
+    gives: ClassVar = "view"
     alternatives = (
         "Without Kronos's weights, set predictor.init to scratch:tiny, or to a pretrained amazon/chronos-bolt-tiny, "
         "amazon/chronos-bolt-small or amazon/chronos-2 after pip install '.[chronos]'"

@@ -51,6 +51,15 @@ class KronosNetwork(Network):
         paths = scale.undo(torch.cat(drawn, 1))
         return Distribution(sample_quantiles(paths[..., CLOSE]), paths)
 
+    @torch.inference_mode()
+    def view(self, batch: Sequence[History]) -> np.ndarray:
+        """The predictor's hidden state at the origin."""
+        values, times = (np.stack([getattr(history, name) for history in batch]) for name in ("values", "times"))
+        bars = to_device(Scale.of(values).apply(values, self.card.clip), self.device)
+        hidden = self._predictor(self._tokenizer.encode(bars), to_device(calendar_features(times), self.device))
+        view: np.ndarray = hidden[:, -1].cpu().numpy()
+        return view
+
     def longest_history(self, steps: int) -> int:
         """Leaves room in the context for the future, unless that takes over half."""
         return max(self.context - steps, self.context // 2, 1)

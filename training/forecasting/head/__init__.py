@@ -1,0 +1,1 @@
+"""The head: a small network that corrects the statistical model, trained on the loss that is served."""

@@ -1,0 +1,154 @@
+"""The statistical model: the volatility model for the close, and a linear model each for the range and the volume.
+
+The log of a coming bar's range or volume is its season, plus the level of the last 90 bars, plus a linear function of
+moving averages and of the same time of day on the last five days. The spread around that follows how rough the symbol's
+own bars have lately been. Each step ahead has its own weights and shape, which all symbols share.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Self
+
+import numpy as np
+from pydantic import BaseModel
+
+from stagetune.training.forecasting.data.bars import Bars
+from stagetune.training.forecasting.data.histories import Histories
+from stagetune.training.forecasting.data.series import Floats, Rows, Series
+from stagetune.training.forecasting.model.forecast import Forecast, once
+from stagetune.training.forecasting.model.quantiles import NORMAL_SCORES, QUANTILES, rounded
+from stagetune.training.forecasting.model.seasons import LogSeasons
+from stagetune.training.forecasting.model.state import State, floored_logs
+from stagetune.training.forecasting.model.targets import CLOSE_TARGET, SIZES, Size, Target
+from stagetune.training.forecasting.model.volatility import Volatility, training_series
+
+_MOST_CELLS = 1_000_000  # origins times steps
+_FEWEST_BARS = 20
+_RIDGE = 30.0
+_SHAPE_EVIDENCE = 30
+_PRIOR_SHAPE = NORMAL_SCORES * np.sqrt(np.pi / 2)  # normal, with a mean size of 1
+_PRIOR_SPREAD = np.array([0.1, 0.2, 0.4, 0.4])  # without data, errors are about as large as they lately were
+_LARGEST_ERROR = 6
+
+
+class Linear(BaseModel):
+    """For the range or the volume. The lists have an entry for each step ahead. Further steps take the last."""
+
+    seasons: LogSeasons
+    centre: list[list[float]] = []
+    spread: list[list[float]] = []
+    shape: list[list[float]] = []
+
+
+@dataclass(frozen=True, eq=False)
+class Statistical:
+    volatility: Volatility
+
+    sizes: dict[str, Linear]
+    """By target."""
+
+    @property
+    def targets(self) -> tuple[Target, ...]:
+        return CLOSE_TARGET, *self._sizes
+
+    @property
+    def names(self) -> list[str]:
+        return [target.name for target in self.targets]
+
+    @property
+    def _sizes(self) -> list[Size]:
+        return [target for target in SIZES if target.name in self.sizes]
+
+    def state(self, series: Series, origins: Rows) -> State:
+        return State(series, origins, {name: linear.seasons for name, linear in self.sizes.items()})
+
+    @once
+    def states(self, histories: Histories) -> list[tuple[State, Rows]]:
+        """Each series' state, and the places of its histories."""
+        return [(self.state(series, histories.rows[places]), places) for series, places in histories.by_series()]
+
+    @once
+    def forecast(self, histories: Histories) -> Forecast:
+        """After a long run of zeros, as in files without a volume, a size is 0."""
+        made: dict[Target, Floats] = {
+            target: np.empty((len(QUANTILES), *histories.future.shape)) for target in self._sizes
+        }
+        for state, places in self.states(histories) if made else ():
+            kinds = state.kinds_ahead(histories.future[places])
+            features, days = _features(state), state.same_slots(kinds).mean(3)
+            for target in self._sizes:
+                linear = self.sizes[target.name]
+                steps = np.minimum(np.arange(histories.steps), len(linear.centre) - 1)
+                centre, spread, shape = (np.array(each)[steps] for each in (linear.centre, linear.spread, linear.shape))
+                of_state, of_days = np.split(centre, [features.shape[1]], 1)
+                logs = state.levels[target][state.rows, None] + state.season(target, kinds)
+                logs += features @ of_state.T + (days * of_days).sum(2)
+                logs = logs + shape.T[:, None] * np.exp(_roughness(state, target) @ spread.T)
+                made[target][:, places] = np.nan_to_num(target.unscored(logs, state.floors[target][:, None]))
+        return Forecast(histories, {**self.volatility.forecast(histories).quantiles, **made})
+
+    @classmethod
+    def fit(
+        cls, bars: Bars, targets: Sequence[str], horizon: int, until: datetime, since: datetime = datetime.min
+    ) -> Self:
+        """On the bars of that period alone. A size that is always 0 there is left out."""
+        series, sizes = training_series(bars, since, until), {}
+        for target in (target for target in SIZES if target.name in targets):
+            if sized := [own for own in series if (target.values(own) > 0).any()]:
+                logs = [(own.symbol, own.times, floored_logs(target, own)[0][1:]) for own in sized]
+                sizes[target.name] = Linear(seasons=LogSeasons.fit(logs))
+        model = cls(Volatility.fit(bars, horizon, until, since), sizes)
+        if sizes:
+            model._fit_sizes(series, horizon)
+        return model
+
+    def _fit_sizes(self, series: Sequence[Series], horizon: int) -> None:
+        share, rng = min(1.0, _MOST_CELLS / horizon / sum(map(len, series))), np.random.default_rng(0)
+        samples: dict[Size, list[tuple[Floats, ...]]] = {target: [] for target in self._sizes}
+        for own in series:
+            origins = np.arange(min(_FEWEST_BARS, len(own) // 2), len(own) - horizon)
+            origins = origins[rng.random(len(origins)) < share]
+            # The last bar makes the state reach the outcomes, and makes one even for a series without an origin.
+            state = self.state(own, np.append(origins, len(own) - 1))
+            ahead = np.minimum(state.rows[:, None] + np.arange(1, horizon + 1), len(state.series) - 1)
+            features, days = _features(state), state.same_slots(state.kinds_ahead(state.series.times[ahead])).mean(3)
+            for target, parts in samples.items():
+                outcomes = state.logs[target][ahead] - state.levels[target][state.rows, None]
+                kept = np.flatnonzero(np.isfinite(state.floors[target][:-1]))
+                parts.append(tuple(part[kept] for part in (features, days, _roughness(state, target), outcomes)))
+        for target, parts in samples.items():
+            features, days, roughness, outcomes = map(np.concatenate, zip(*parts, strict=True))
+            for step in range(horizon):
+                _fit_step(self.sizes[target.name], np.hstack([features, days[:, step]]), roughness, outcomes[:, step])
+
+
+def _features(state: State) -> Floats:
+    return np.column_stack([np.ones(len(state.rows)), state.averages.reshape(len(state.rows), -1)])
+
+
+def _roughness(state: State, target: Size) -> Floats:
+    return np.column_stack([np.ones(len(state.rows)), state.roughness(target)])
+
+
+def _fit_step(linear: Linear, features: Floats, roughness: Floats, outcomes: Floats) -> None:
+    """Least squares, with each sample weighed by its spread, and wild errors clipped."""
+    centre, spread = np.zeros(features.shape[1]), _PRIOR_SPREAD.copy()
+    for _ in range(3):
+        scale = np.exp(roughness @ spread)
+        errors = ((outcomes - features @ centre) / scale).clip(-_LARGEST_ERROR, _LARGEST_ERROR)
+        scaled = features / scale[:, None]
+        centre += _newton_step(scaled, errors, centre, _RIDGE * 4)
+        sizes = np.minimum(np.abs(outcomes - features @ centre) / scale, _LARGEST_ERROR)
+        spread += _newton_step(roughness, sizes - 1, spread - _PRIOR_SPREAD, _RIDGE)
+    shape = _PRIOR_SHAPE
+    if count := len(outcomes):
+        seen = np.percentile((outcomes - features @ centre) / np.exp(roughness @ spread), QUANTILES)
+        shape = shape + (seen - shape) * count / (count + _SHAPE_EVIDENCE)
+    for steps, values in ((linear.centre, centre), (linear.spread, spread), (linear.shape, shape)):
+        steps.append(rounded(values))
+
+
+def _newton_step(features: Floats, errors: Floats, from_prior: Floats, precision: float) -> Floats:
+    curvature = features.T @ features + precision * np.eye(len(from_prior))
+    return np.linalg.solve(curvature, features.T @ errors - precision * from_prior).astype(np.float64)
