@@ -1,6 +1,6 @@
 import pandas as pd
 
-from tests.forecasting.made_up import walk, write_config, write_data, write_smallest_shapes
+from tests.forecasting.made_up import TINY_HEAD, walk, write_config, write_data, write_smallest_shapes
 from tests.support.cases import RecipeCase
 
 
@@ -20,6 +20,7 @@ def write(folder):
         data={"lookback": 12, "horizon": 2},
         tokenizer=dict(training),
         predictor=dict(training),
+        head=TINY_HEAD,
         validate={"origins": 40, "paths": 4},
     )
 

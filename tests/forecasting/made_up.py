@@ -11,6 +11,7 @@ from stagetune.training.forecasting.data.bars import CachedBars, writing_bars
 from stagetune.training.forecasting.reading.settings import FIELDS
 
 PARITY = Path(__file__).parent / "families/kronos/parity"
+TINY_HEAD = {"steps": 12, "batch_size": 16, "validate_every": 4, "views": 16}
 
 
 def bars_around(closes, times, seed=0):
@@ -48,7 +49,10 @@ def write_data(folder, frames):
 
 
 def write_config(folder, **sections):
+    """With no head unless one is asked for: `head={}` has the default settings."""
     sections["data"] = {"path": "data", **sections.get("data", {})}
+    sections.setdefault("head", {"steps": 0})
+    sections["validate"] = {"origins": 500, **sections.get("validate", {})}
     sections["promote"] = {"refit": False, **sections.get("promote", {})}  # a stage less, where it is not the point
     sections["runtime"] = {"device": "cpu", "threads": 1, **sections.get("runtime", {})}
     path = folder / "bars.yaml"
