@@ -15,7 +15,7 @@ from benchmarks.rerun import STAGETUNE, on_its_own
 from stagetune.training.config import hardware
 from stagetune.training.recipes import RECIPES
 
-ONE_STEP = ["tokenizer.steps=1", "predictor.steps=1"]
+ONE_STEP = ["tokenizer.steps=1", "predictor.steps=1", "head.steps=1"]
 
 
 def wall_and_cpu(command: list[str], folder: str) -> tuple[float, float]:

@@ -1,4 +1,4 @@
-# Daily bars of 88 US stocks, with a tiny model that trains on a CPU in minutes. See docs/forecasts.md for the result.
+# Daily bars of 88 US stocks, with a tiny Kronos that trains on a CPU in minutes. See docs/results.md.
 # Data: StockNet, by Xu and Cohen (MIT). Copy the files in price/raw of github.com/yumoxu/stocknet-dataset into
 # data/stocknet beside this file.
 data:
@@ -6,4 +6,4 @@ data:
   lookback: 90
   horizon: 10
 predictor:
-  init: scratch:tiny  # remove this section to fine-tune the published Kronos-small instead
+  init: scratch:tiny  # none trains the head alone; NeoQuasar/Kronos-small fine-tunes the published Kronos

@@ -47,6 +47,9 @@ def test_the_demo_runs_from_a_wheel_and_from_a_git_url(tmp_path):
     demo = command("demo", program=from_wheel, **options)
     assert "toy-sized model" in demo.stdout
     assert demo.stderr == ""
+    forecast = elsewhere / "stagetune-demo/forecast.csv"
+    assert {"close_q50", "range_q50", "volume_q50"} <= set(forecast.read_text().splitlines()[0].split(","))
+    assert forecast.with_suffix(".png").is_file()
 
     # The same demo again, with one model stage to redo, shows that this installation can launch jobs too.
     shutil.rmtree(elsewhere / "stagetune-demo/.stagetune/artifacts/probe-batch-size")

@@ -1,6 +1,7 @@
 """The cache-data stage, and what `init` suggests."""
 
 import hashlib
+import re
 import shutil
 from types import SimpleNamespace
 
@@ -9,8 +10,10 @@ import pandas as pd
 import pytest
 
 from stagetune.training.base.errors import InputError, StagetuneError
+from stagetune.training.config import hardware
 from stagetune.training.forecasting.commands.inspect import repairs_panel
 from stagetune.training.forecasting.data.bars import CachedBars
+from stagetune.training.forecasting.data.splits import split_starts
 from stagetune.training.forecasting.reading import pieces, spill
 from stagetune.training.forecasting.reading.containers import delimited
 from stagetune.training.forecasting.reading.price_files import is_price_file
@@ -130,10 +133,43 @@ def test_init_suits_the_windows_to_the_data(tmp_path, lengths, step, windows):
     assert (data.lookback, data.horizon) == windows
 
 
+@pytest.mark.parametrize(
+    ("gpus", "typed", "start"),
+    [
+        ((), [], "none"),
+        (("a card",), [], "NeoQuasar/Kronos-small"),
+        (("a card",), ["runtime.device=cpu"], "none"),
+        (("a card",), ["predictor.init=none"], "none"),
+        ((), ["runtime.device=cuda"], "NeoQuasar/Kronos-small"),
+        ((), ["runtime.slurm.partition=gpu"], "NeoQuasar/Kronos-small"),
+        ((), ["predictor.init=NeoQuasar/Kronos-small"], "NeoQuasar/Kronos-small"),
+        ((), ["predictor.steps=5"], "NeoQuasar/Kronos-small"),
+    ],
+)
+def test_init_suits_the_model_to_the_machine_and_names_the_others(tmp_path, monkeypatch, gpus, typed, start):
+    monkeypatch.setattr(hardware, "gpus", lambda: gpus)
+    write(tmp_path / "data/A.csv", as_csv(made_up()))
+    file = suggested(tmp_path, *typed)
+    starts = [load_config(RECIPES, file)[1].predictor]
+    assert starts[0].init == start
+    text = file.read_text()
+    for line in re.findall(r"# (init: .*)", text):
+        starts.append(load_config(RECIPES, write(file, text.replace(f"  init: {start}", f"  {line}")))[1].predictor)
+    assert sorted(each.family for each in starts) == ["chronos", "kronos", "none"]
+
+
+def test_init_holds_out_enough_dates_to_weigh_a_network(tmp_path):
+    write(tmp_path / "data/A.csv", as_csv(made_up(20_000, "h")))
+    data, times = load_config(RECIPES, suggested(tmp_path))[1].data, np.arange(20_000).astype("datetime64[h]")
+    assert split_starts([times], times, data.split.validation, data.split.test, data.horizon) == (16_000, 18_000)
+    typed = load_config(RECIPES, suggested(tmp_path, "data.split.test=0.95"))[1].data.split
+    assert (typed.validation, typed.test) == ("auto", 0.95)
+
+
 def test_init_keeps_what_was_typed_and_its_config_runs_on_a_short_history(tmp_path):
     write(tmp_path / "data/A.csv", "when,open,high,low,Ende #1\n" + lines(made_up(), "{t},{o},{h},{l},{c}"))
     typed = ["data.columns.close=Ende #1", "predictor.init=scratch:tiny", "predictor.steps=1", "tokenizer.steps=1"]
-    file = suggested(tmp_path, *typed, "seed=3", "validate.paths=2", "runtime.micro_batch=32")
+    file = suggested(tmp_path, *typed, "seed=3", "head.steps=1", "validate.paths=2", "runtime.micro_batch=32")
     config = load_config(RECIPES, file)[1]
     assert (config.data.columns, config.seed, config.tokenizer.steps) == ({"close": "Ende #1"}, 3, 1)
     assert stage(run_inline(file), "refit").status == "ran"

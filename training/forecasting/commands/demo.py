@@ -15,6 +15,7 @@ data:
   horizon: 5
 tokenizer: {steps: 120}
 predictor: {init: "scratch:tiny", steps: 150}
+head: {steps: 200, batch_size: 128}
 """
 
 
