@@ -29,6 +29,7 @@ def main() -> None:
             "ingest": [scratch],
             "volatility": [given.bars] if given.bars else "--bars PATH",
             "forecast_skill": [given.bars] if given.bars else "--bars PATH",
+            "forecast_peers": [given.bars] if given.bars else "--bars PATH",
             "precision": [given.bars] if given.bars else "--bars PATH",
         }
         for name, arguments in benchmarks.items():

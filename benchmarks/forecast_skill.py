@@ -1,111 +1,76 @@
-"""How good the served forecast is with the tiny presets: horizon 10, a 70/10/20 split, pinball loss on the test split.
+"""The ladder of each target on the test split: horizon 10, a 70/10/20 split, default training, pinball loss.
 
-`trained` and `two-steps` run on each path. `overfitted` trains long on the first 1,000 times of each path, and keeps
-the last weights. `walks` runs on simulated random walks, where the network has nothing to find.
+Each path is a panel of price files. Every figure is a change from the step before, so lower is better. `--walks` runs
+on simulated random walks, where there is nothing to find.
 """
 
 import argparse
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import yaml
 
 from benchmarks.made_up import made_up_bars
-from stagetune.flows.sequential_finetune import train
-from stagetune.tasks.runtime.artifact import Artifact
-from stagetune.tasks.runtime.driver import RunDriver
-from stagetune.tasks.runtime.run import Run
-from stagetune.tasks.validate import validate
-from stagetune.training.engine.world import World, resolve_precision
-from stagetune.training.forecasting.folder import load_card
-from stagetune.training.forecasting.reading.read import load_bars
-from stagetune.training.pipeline.scores import Scores
-from stagetune.training.recipes import load_plan
-
-_SCENARIOS = ("trained", "two-steps", "overfitted", "walks")
-_CONFIG = {
-    "data": {
-        "lookback": 90,
-        "horizon": 10,
-        "split": {"validation": 0.1, "test": 0.2},
-        "adjust": False,
-        "jumps": "real",
-    },
-    "promote": {"refit": False},
-    "predictor": {"init": "scratch:tiny"},
-}
+from benchmarks.running import run_until
+from stagetune.tasks.runtime.journal import Journal
+from stagetune.training.forecasting.scoring.evaluation import compare, read_forecasts
+from stagetune.training.forecasting.scoring.outcomes import statistical_name, targets_in
+from stagetune.training.forecasting.scoring.scorecard import Scorecard
+from stagetune.training.pipeline.stage import PRUNE, VALIDATE, VALIDATE_INITIAL
 
 
-def train_and_score(run: Run) -> Artifact:
-    data, buckets, _, model = train(run)
-    return validate(run, data, buckets, model)
+def run(path: Path, folder: Path, init: str = "none", seed: int = 0, last: str = PRUNE) -> Journal:
+    settings = {
+        "data": {"path": str(path.resolve()), "horizon": 10, "split": {"validation": 0.1, "test": 0.2}},
+        # The bars may be older than a published backbone. Scoring it on them anyway can only flatter it.
+        "predictor": {"init": init, "cutoff": "1900-01-01"},
+        "seed": seed,
+    }
+    config = folder / f"{path.stem}-{init.rpartition('/')[2].replace(':', '-')}-{seed}.yaml"
+    config.write_text(yaml.safe_dump(settings))
+    return run_until(last, config, {})
 
 
-def in_this_process(spec: Any, emit: Any) -> None:
-    """Dozens of short stages would spend most of their time starting torchrun."""
-    job, world = spec.job(emit), World()
-    world.precision = resolve_precision(getattr(job.config, "precision", "auto"), world.device)
-    spec.function()(job, world)
+def folder_of(journal: Journal, stage: str) -> Path:
+    return journal.plan.store.artifacts.open(journal.done[stage])
 
 
-def short_training(tokenizer: int, predictor: int) -> dict[str, int]:
-    steps = {"tokenizer": tokenizer, "predictor": predictor}
-    return {f"{part}.{key}": count for part, count in steps.items() for key in ("steps", "validate_every")}
-
-
-def runs(scenario: str, paths: list[Path], seeds: list[int], folder: Path) -> Iterator[dict[str, Any]]:
-    if scenario == "walks":
-        for seed in range(10):
-            made_up_bars(4000, seed).to_csv(path := folder / f"walk-{seed}.csv", index=False)
-            yield {"data.path": path, "seed": seed, "data.lookback": 16, **short_training(60, 60)}
-        return
-    for path in paths:
-        settings: dict[str, Any] = {"data.path": path.resolve()}
-        if scenario == "two-steps":
-            settings["predictor.steps"] = 2
-        if scenario == "overfitted":
-            times = np.unique(np.concatenate([series.times for series in load_bars(str(path))]))
-            settings |= {"data.until": str(times[:1000][-1].astype("datetime64[s]")), "data.lookback": 16}
-            settings |= short_training(100, 800) | {"predictor.learning_rate": 0.005, "predictor.weight_decay": 0}
-        yield from (settings | {"seed": seed} for seed in seeds)
-
-
-def measure(config: Path, settings: dict[str, Any]) -> str:
-    run = RunDriver(load_plan(config, [f"{k}={v}" for k, v in settings.items()]), None, in_this_process)
-    scored = run.execute(train_and_score)
-    folders = {name: run.plan.store.artifacts.open(scored.manifests[name]) for name in ("calibrate", "validate")}
-    scores, blend = Scores.read(folders["validate"]), load_card(folders["calibrate"]).blend
-    assert blend and scores.baseline and scores.versus_baseline
-    ours, walk, volatility = scores.metrics, scores.baseline["pinball"], scores.others["volatility"]["pinball"]
-    low, high = scores.versus_baseline.interval or (np.nan, np.nan)
-    return (
-        f"against the walk: network {scores.others['network']['pinball'] / walk - 1:+.1%}, "
-        f"served {ours['pinball'] / walk - 1:+.2%} ({low:+.1%} to {high:+.1%}); "
-        f"against the volatility model {ours['pinball'] / volatility - 1:+.2%}, "
-        f"{scores.versus_others['volatility'].verdict}; weights {blend.centre:g}, {blend.spread:g}; "
-        f"90% band {ours['coverage_90']:.1%}, tails {ours['below_01']:.2%}, {ours['above_99']:.2%}; "
-        f"token loss {ours['token_loss']:.2f}"
-    )
+def ladders(journal: Journal) -> Iterator[str]:
+    table = read_forecasts(folder_of(journal, VALIDATE))
+    for target in targets_in(table):
+        card, statistical = Scorecard(table, target), statistical_name(target)
+        pairs = {"served/naive": ("model", "baseline"), "statistical/naive": (statistical, "baseline")}
+        pairs |= {"served/statistical": ("model", statistical), "network/statistical": ("network", statistical)}
+        pairs |= {"served/head": ("model", "head"), "network/head": ("network", "head")}
+        found = {name: card.compare(*pair) for name, pair in pairs.items() if card.rows.keys() >= set(pair)}
+        steps = ", ".join(f"{name} {it.change:+.2%} {it.verdict}" for name, it in found.items())
+        yield f"{target.name}, {card.forecasts:,} origins: {steps}; 90% band {card.metrics['model']['coverage_90']:.1%}"
+    if VALIDATE_INITIAL in journal.done:
+        versus = compare(folder_of(journal, VALIDATE), folder_of(journal, VALIDATE_INITIAL))
+        yield f"against the untouched start: {versus.verdict}. {versus.detail}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("paths", nargs="*", type=Path, help="price files or folders")
-    parser.add_argument("--scenarios", nargs="+", choices=_SCENARIOS, default=_SCENARIOS)
+    parser.add_argument("paths", nargs="*", type=Path)
+    parser.add_argument("--walks", type=int, default=0, help="how many random walks to add")
+    parser.add_argument("--init", default="none", help="predictor.init")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--folder", type=Path, help="keeps the store, so that a second run trains nothing")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        config = (given.folder or Path(scratch)).resolve() / "skill.yaml"
-        config.parent.mkdir(parents=True, exist_ok=True)
-        config.write_text(yaml.safe_dump(_CONFIG))
-        for scenario in given.scenarios:
-            for settings in runs(scenario, given.paths, given.seeds, config.parent):
-                label = f"{scenario}, {settings['data.path'].stem}, seed {settings['seed']}"
-                print(f"{label}: {measure(config, settings)}", flush=True)
+        (folder := given.folder or Path(scratch)).mkdir(parents=True, exist_ok=True)
+        runs = [(path, seed) for path in given.paths for seed in given.seeds]
+        for seed in range(given.walks):
+            made_up_bars(6000, seed).to_csv(path := folder / f"walk-{seed}.csv", index=False)
+            runs.append((path, seed))
+        for path, seed in runs:
+            began = time.monotonic()
+            journal = run(path, folder, given.init, seed)
+            print(f"{path.stem}, {given.init}, seed {seed}: the whole run took {time.monotonic() - began:.0f}s")
+            print(*(f"  {line}" for line in ladders(journal)), sep="\n", flush=True)
 
 
 if __name__ == "__main__":
