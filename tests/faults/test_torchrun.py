@@ -69,7 +69,7 @@ def test_two_nodes_train_on_uneven_shares_and_listen_on_their_own_address(tmp_pa
         (launch if spec.stage == "finetune-tokenizer" else launch_inline)(spec, emit)
 
     uneven = ("runtime.micro_batch=2", "tokenizer.batch_size=5", "runtime.stall_timeout=2m", "runtime.retries=0")
-    settings = ("runtime.nodes=2", "runtime.device=cpu", "predictor.steps=0", *uneven)
+    settings = ("runtime.nodes=2", "runtime.device=cpu", "predictor.steps=0", "head.steps=0", *uneven)
     result = run_inline(CASE.write(tmp_path), *settings, launcher=launcher, observers=[Recorder(look)])
     assert addresses == {"127.0.0.1"}
     assert "of 12" in stage(result, "finetune-tokenizer").summary

@@ -4,7 +4,8 @@ from tests.forecasting.made_up import TINY_HEAD, walk, write_config, write_data,
 from tests.support.cases import RecipeCase
 
 
-def write(folder):
+def write(folder, **sections):
+    """A tiny Kronos and a tiny head. `sections` take the place of its own."""
     write_data(folder, {"AAA": walk(300, seed=1), "BBB": walk(260, seed=2)})
     write_smallest_shapes(folder / "shapes")
     training = {
@@ -15,14 +16,19 @@ def write(folder):
         "learning_rate": 0.003,
         "validate_every": 4,
     }
-    return write_config(
-        folder,
-        data={"lookback": 12, "horizon": 2},
-        tokenizer=dict(training),
-        predictor=dict(training),
-        head=TINY_HEAD,
-        validate={"origins": 40, "paths": 4},
-    )
+    own = {
+        "data": {"lookback": 12, "horizon": 2},
+        "tokenizer": dict(training),
+        "predictor": dict(training),
+        "head": TINY_HEAD,
+        "validate": {"origins": 40, "paths": 4},
+    }
+    return write_config(folder, **own | sections)
+
+
+def write_statistical(folder, **sections):
+    """The same bars with no network, for tests of what is done with a model: a run takes a fifth of the time."""
+    return write(folder, **{"predictor": {"init": "none"}, "head": {"steps": 0}} | sections)
 
 
 def edit_data(folder):

@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from tests.forecasting.case import CASE
+from tests.support.charts import blank_charts
 from tests.support.runs import run_inline
 
 
@@ -10,7 +11,8 @@ from tests.support.runs import run_inline
 def small_run(tmp_path_factory):
     """The config of the shared test case, and its finished run. Do not change its store."""
     config = CASE.write(tmp_path_factory.mktemp("kronos"))
-    return config, run_inline(config)
+    with blank_charts():
+        return config, run_inline(config)
 
 
 @pytest.fixture

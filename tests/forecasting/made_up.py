@@ -42,6 +42,25 @@ def planted_cycle(count=6000, seed=0):
     return bars_around(closes, pd.date_range("2025-01-01", periods=count, freq="h"), seed)
 
 
+def market(symbols, count, seed=0, shared=0.5, freq="h"):
+    """Random walks by symbol. Their volatility and volume follow one slow factor, and are e times as high at 14:00.
+
+    A symbol's own bars show the factor only through noise, so the other symbols have something to tell it.
+    """
+    rng, times = np.random.default_rng([seed, 3]), pd.date_range("2025-01-01", periods=count, freq=freq)
+    factor = np.convolve(rng.normal(size=count), 0.85 ** np.arange(60))[:count] * np.sqrt(1 - 0.85**2)
+    level, frames = shared * factor + (times.hour == 14), {}
+    for number in range(symbols):
+        closes = 100 * np.exp(np.cumsum(0.003 * np.exp(level) * rng.normal(size=count)))
+        volumes = 1000 * np.exp(level + 0.6 * rng.normal(size=count))
+        frames[f"S{number}"] = bars_around(closes, times, seed + number).assign(volume=volumes.round())
+    return frames
+
+
+def stacked(frames):
+    return pd.concat([frame.assign(symbol=symbol) for symbol, frame in frames.items()], ignore_index=True)
+
+
 def write_data(folder, frames):
     (folder / "data").mkdir(parents=True, exist_ok=True)
     for symbol, frame in frames.items():

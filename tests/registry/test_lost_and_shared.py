@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 import stagetune
 from stagetune.cli.main import app
 from stagetune.training.registry.verify import verify
-from tests.forecasting.case import CASE
+from tests.forecasting.case import write_statistical
 from tests.support.runs import flip_a_byte, plan_of, ran, run_inline, stage
 from tests.support.toy import write_rows, write_toy
 
@@ -88,11 +88,11 @@ def test_a_name_follows_its_symbols_through_drift_and_moves_but_not_into_another
     def project(folder, *symbols):
         folder.mkdir(exist_ok=True)
         shutil.rmtree(folder / "data", ignore_errors=True)
-        config = CASE.write(folder)
+        config = write_statistical(folder)
         for old, new in zip(("AAA", "BBB"), symbols, strict=True):
             (folder / f"data/{old}.csv").rename(folder / f"data/{new}.csv")
         settings = yaml.safe_load(config.read_text())
-        settings["runtime"] |= {"store": str(tmp_path / "store"), "micro_batch": 8}
+        settings["runtime"]["store"] = str(tmp_path / "store")
         config.write_text(yaml.safe_dump(settings))
         return config
 
