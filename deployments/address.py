@@ -23,12 +23,10 @@ class RunningUp(BaseModel):
     pid: int
     generated_password: str | None = None
 
-    def announce(self) -> None:
-        (service_folder() / "up.json").write_text(self.model_dump_json(), encoding="utf-8")
-
-    @staticmethod
-    def withdraw() -> None:
-        (service_folder() / "up.json").unlink(missing_ok=True)
+    def announce(self) -> Path:
+        file = service_folder() / "up.json"
+        file.write_text(self.model_dump_json(), encoding="utf-8")
+        return file
 
     @classmethod
     def find(cls) -> "RunningUp | None":

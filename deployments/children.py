@@ -48,10 +48,8 @@ class Child:
 
     def check(self) -> None:
         if not self.is_alive:
-            fix = f"see {self._log}, and run the same command again"
-            raise StagetuneError(
-                f"the Prefect {self._name} stopped, with exit status {self._process.returncode}", fix=fix
-            )
+            cause = f"the Prefect {self._name} stopped, with exit status {self._process.returncode}"
+            raise StagetuneError(cause, fix=f"see {self._log}, and run the same command again")
 
     def stop(self, at_once: Callable[[], bool]) -> None:
         """Even when a run's process is killed, its workers notice and save a checkpoint."""

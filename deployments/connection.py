@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from typing import Any
 
 import httpx
+from prefect import settings
 from prefect.client.orchestration import get_client
-from prefect.settings import temporary_settings
 
 _PATIENCE_SECONDS = 10
 
@@ -14,19 +14,16 @@ _PATIENCE_SECONDS = 10
 @contextmanager
 def prefect_settings(**values: Any) -> Iterator[None]:
     """For this process and this block only: no profile is written."""
-    import prefect.settings
-
-    with temporary_settings({getattr(prefect.settings, name): value for name, value in values.items()}):
+    with settings.temporary_settings({getattr(settings, name): value for name, value in values.items()}):
         yield
 
 
 def problem_with(url: str) -> str | None:
     """Why this server cannot be used, if it cannot."""
     try:
-        with prefect_settings(PREFECT_API_URL=url, PREFECT_CLIENT_MAX_RETRIES=0):
-            client = get_client({"timeout": _PATIENCE_SECONDS}, sync_client=True)
-            with client:
-                client.hello()
+        at_url = prefect_settings(PREFECT_API_URL=url, PREFECT_CLIENT_MAX_RETRIES=0)
+        with at_url, get_client({"timeout": _PATIENCE_SECONDS}, sync_client=True) as client:
+            client.hello()
     except httpx.HTTPStatusError as error:
         status = error.response.status_code
         if status == httpx.codes.FORBIDDEN:

@@ -62,23 +62,18 @@ def _crash_unfinished_stages(flow_run: UUID) -> None:
                 client.set_task_run_state(stage.id, Crashed(message="Its run's process died."), force=True)
 
 
-def _welcome(url: str, specs: list[DeploymentSpec]) -> str:
-    generated = login_for(url).get(_PASSWORD)
-    password = f"  export {_PASSWORD}={shlex.quote(generated or 'USER:PASSWORD')}\n" * (_PASSWORD in os.environ)
-    kept = f"Your browser will ask for this password: {generated}\nIt is kept in {service_folder()}\n" * bool(generated)
-    site = url.removesuffix("/api")
-    return (
-        f"Stagetune is up: {site}\nModels and reports: {site}{ROOT}/\n{kept}\n{listing(specs)}\n\n"
-        f"Start a run from another terminal:\n  export PREFECT_API_URL={shlex.quote(url)}\n{password}"
-        f"  {specs[0].command}\n\nCtrl-C stops it.\n"
-    )
-
-
-def _shared_welcome(url: str, specs: list[DeploymentSpec]) -> str:
-    return (
-        f"Serving for {redact(url)}:\n\n{listing(specs)}\n\n"
-        f"Start a run from another terminal:\n  {specs[0].command}\n\nCtrl-C stops it.\n"
-    )
+def _welcome(url: str, specs: list[DeploymentSpec], shared: bool) -> str:
+    heading, exports = f"Serving for {redact(url)}:\n", ""
+    if not shared:
+        site, generated = url.removesuffix("/api"), login_for(url).get(_PASSWORD)
+        heading = f"Stagetune is up: {site}\nModels and reports: {site}{ROOT}/\n"
+        exports = f"  export PREFECT_API_URL={shlex.quote(url)}\n"
+        if generated:
+            heading += f"Your browser will ask for this password: {generated}\nIt is kept in {service_folder()}\n"
+        if _PASSWORD in os.environ:
+            exports += f"  export {_PASSWORD}={shlex.quote(generated or 'USER:PASSWORD')}\n"
+    start = f"Start a run from another terminal:\n{exports}  {specs[0].command}"
+    return f"{heading}\n{listing(specs)}\n\n{start}\n\nCtrl-C stops it.\n"
 
 
 async def _tell_of_runs(whose: EventRelatedFilter | None) -> None:
@@ -98,15 +93,14 @@ async def _tell_of_runs(whose: EventRelatedFilter | None) -> None:
                 await asyncio.to_thread(_crash_unfinished_stages, UUID(event.resource.id.rpartition(".")[2]))
 
 
-async def _keep_telling_of_runs(whose: EventRelatedFilter | None) -> None:
-    while True:
-        with suppress(Exception):  # the server may be restarting
-            await _tell_of_runs(whose)
-        await asyncio.sleep(_SHARED_POLL_SECONDS)
-
-
 async def _run_until_sigterm(runner: Runner, whose: EventRelatedFilter | None) -> None:
-    telling = asyncio.create_task(_keep_telling_of_runs(whose))
+    async def keep_telling() -> None:
+        while True:
+            with suppress(Exception):  # the server may be restarting
+                await _tell_of_runs(whose)
+            await asyncio.sleep(_SHARED_POLL_SECONDS)
+
+    telling = asyncio.create_task(keep_telling())
     await runner.start()
     telling.cancel()
 
@@ -126,7 +120,7 @@ def main() -> None:
         query_seconds=_SHARED_POLL_SECONDS if shared else 1,
         prefetch_seconds=0,
         heartbeat_seconds=HEARTBEAT_SECONDS,
-        pause_on_shutdown=False,  # so that a tick missed while `up` was stopped is made up for
+        pause_on_shutdown=False,  # so that a run missed while `up` was stopped is made up for
     )
     if not shared:
         with get_client(sync_client=True) as client:
@@ -134,7 +128,7 @@ def main() -> None:
             watch_for_dead_runs(client)
         announce_pages(load_config(RECIPES, file)[1] for file in {spec.config for spec in specs})
     ids = [runner.add_deployment(deployment(one)) for one in specs]
-    print((_shared_welcome if shared else _welcome)(url, specs), flush=True)
+    print(_welcome(url, specs, shared), flush=True)
     ours = EventRelatedFilter(id=[f"prefect.deployment.{one}" for one in ids])
     asyncio.run(_run_until_sigterm(runner, ours if shared else None))
 

@@ -5,7 +5,9 @@ import socket
 import sys
 
 import uvicorn
-from starlette.types import ASGIApp, Receive, Scope, Send
+from prefect.server.api.server import create_app
+from prefect.settings import get_current_settings
+from starlette.types import Receive, Scope, Send
 
 from stagetune.deployments.address import service_folder
 from stagetune.deployments.guard import Guard, PeerNotingProtocol
@@ -13,22 +15,17 @@ from stagetune.deployments.pages.app import pages_app
 from stagetune.tasks.runtime.prefect.artifacts import ROOT
 
 
-def _with_pages(prefect: ASGIApp, pages: ASGIApp) -> ASGIApp:
-    async def app(scope: Scope, receive: Receive, send: Send) -> None:
-        is_ours = scope["type"] == "http" and f"{scope['path']}/".startswith(f"{ROOT}/")
-        await (pages if is_ours else prefect)(scope, receive, send)
-
-    return app
-
-
 def main() -> None:
-    from prefect.server.api.server import create_app
-    from prefect.settings import get_current_settings
-
     secret = get_current_settings().server.api.auth_string
     password = secret.get_secret_value() if secret else None
     pages = pages_app(json.loads(sys.argv[2]), service_folder() / "cache", password)
-    app = Guard(_with_pages(create_app(final=True), pages), has_password=bool(password))
+    prefect = create_app(final=True)
+
+    async def route(scope: Scope, receive: Receive, send: Send) -> None:
+        is_ours = scope["type"] == "http" and f"{scope['path']}/".startswith(f"{ROOT}/")
+        await (pages if is_ours else prefect)(scope, receive, send)
+
+    app = Guard(route, has_password=bool(password))
     config = uvicorn.Config(app, http=PeerNotingProtocol, log_level="warning", timeout_graceful_shutdown=3)
     uvicorn.Server(config).run([socket.socket(fileno=int(sys.argv[1]))])
 

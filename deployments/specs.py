@@ -18,8 +18,6 @@ DEFAULT = "default"
 
 
 class DeploymentSpec(BaseModel):
-    """One deployment."""
-
     flow: str = FINETUNE
     name: str
     config: str

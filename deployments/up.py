@@ -35,8 +35,8 @@ def serve(configs: Sequence[str], host: str, port: int) -> None:
         if login := password or generated:
             os.environ.update(dict.fromkeys(PASSWORD_SETTINGS, login))
         os.environ["PREFECT_API_URL"] = url = _url(listener)
-        RunningUp(url=url, pid=os.getpid(), generated_password=generated).announce()
-        stack.callback(RunningUp.withdraw)
+        announcement = RunningUp(url=url, pid=os.getpid(), generated_password=generated).announce()
+        stack.callback(announcement.unlink, missing_ok=True)
         print("Starting the Prefect server...", flush=True)
 
         signals = stack.enter_context(counting_stop_signals())

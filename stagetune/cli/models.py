@@ -23,7 +23,7 @@ from stagetune.training.base.errors import InputError
 if TYPE_CHECKING:
     from stagetune.training.config.schema import Config
     from stagetune.training.pipeline.recipe import Recipe
-    from stagetune.training.registry.adapters import Base
+    from stagetune.training.registry.exporting import Base
     from stagetune.training.registry.registry import Registry
 
 app = typer.Typer(help="List, promote, roll back and export registered models.", no_args_is_help=True)

@@ -3,11 +3,10 @@
 import re
 import unicodedata
 from typing import Annotated, Any, ClassVar, Literal, Self
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
-from stagetune.training.config.values import Location, ModelLocation, seconds, size_in_bytes
+from stagetune.training.config.values import Location, ModelLocation, known_timezone, seconds, size_in_bytes
 
 Share = Annotated[float, Field(ge=0, lt=1)]
 Positive = Annotated[float, Field(gt=0)]
@@ -170,14 +169,7 @@ class Schedule(Section):
     cron: str
     timezone: str = "UTC"
 
-    @field_validator("timezone")
-    @classmethod
-    def _known_timezone(cls, name: str) -> str:
-        try:
-            ZoneInfo(name)
-        except (ZoneInfoNotFoundError, ValueError, OSError):
-            raise ValueError("use a time zone name such as UTC or Asia/Shanghai") from None
-        return name
+    _known_timezone = field_validator("timezone")(known_timezone)
 
 
 class Config(Section):

@@ -1,9 +1,10 @@
-"""Value types for config keys: locations, durations and sizes."""
+"""Value types for config keys: locations, durations, sizes and time zones."""
 
 import os
 import re
 from pathlib import Path
 from typing import Annotated
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import BeforeValidator, ValidationInfo
 
@@ -53,6 +54,13 @@ def size_in_bytes(size: str) -> int:
     if not match or float(match[1]) == 0:
         raise ValueError("write a size such as 512MB or 8GB")
     return int(float(match[1]) * 1024 ** _BYTE_POWERS[match[2]])
+
+
+def known_timezone(name: str) -> str:
+    try:
+        return ZoneInfo(name).key
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise ValueError("use a time zone name such as UTC or Asia/Shanghai") from None
 
 
 Location = Annotated[str, BeforeValidator(_locate)]

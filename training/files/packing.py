@@ -27,6 +27,7 @@ _COMPRESSED_START = re.compile(  # the groups have fsspec's names for the codecs
 )
 _CLUTTER = ("__MACOSX", "Thumbs.db")
 _UNPACK = "unpack it, and name the file or the folder"
+_FETCH_AGAIN = "check that it is complete, or fetch it again"
 _UTF8_NAMES = 0x800
 
 
@@ -77,9 +78,8 @@ def open_bytes(file: Readable) -> Iterator[IO[bytes]]:
             with _decompressed(inside[0]) as stream:
                 yield stream
         else:
-            raise InputError(
-                f"the archive holds {len(inside)} files, where one was expected", place=file.name, fix=_UNPACK
-            )
+            cause = f"the archive holds {len(inside)} files, where one was expected"
+            raise InputError(cause, place=file.name, fix=_UNPACK)
 
 
 @contextmanager
@@ -92,17 +92,10 @@ def unpacked(file: Readable) -> Iterator[IO[bytes] | list[Member]]:
             yield stream
             return
         with random_access(stream) as archive:
-            with _damage_named(file):
+            with damage_named(file.name):
                 inside = _zip_members(file, archive) if is_zip else _tar_members(file, archive)
             archive.seek(0)
             yield archive if inside is None else inside
-
-
-@contextmanager
-def members(file: Readable) -> Iterator[list[Member] | None]:
-    """The files in an archive, or None for any other file."""
-    with unpacked(file) as inside:
-        yield inside if isinstance(inside, list) else None
 
 
 def random_access(stream: IO[bytes]) -> AbstractContextManager[IO[bytes]]:
@@ -121,7 +114,7 @@ def _on_disk(stream: IO[bytes], head: bytes = b"") -> IO[bytes]:
 @contextmanager
 def _decompressed(file: Readable) -> Iterator[IO[bytes]]:
     with ExitStack() as stack:
-        with _damage_named(file):
+        with damage_named(file.name):
             stream = stack.enter_context(file.open())
             head = stream.read(16)
             try:
@@ -136,14 +129,15 @@ def _decompressed(file: Readable) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
-def _damage_named(file: Readable) -> Iterator[None]:
+def damage_named(place: str, cause: str = "cannot be read", fix: str = _FETCH_AGAIN) -> Iterator[None]:
+    """Around a library that decodes a file: every codec, archive and format has errors of its own."""
     try:
         yield
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:  # every codec and archive has errors of its own
-        cause = f"cannot be read: {getattr(error, 'strerror', None) or error}"
-        raise InputError(cause, place=file.name, fix="check that it is complete, or fetch it again") from None
+    except Exception as error:
+        if isinstance(error, InputError) or type(error) is MemoryError:  # Arrow's kind may be from a damaged size
+            raise
+        detail = getattr(error, "strerror", None) or str(error).strip()
+        raise InputError(f"{cause}: {detail}", place=place, fix=fix) from None
 
 
 def _check_unpacked_size(file: Readable, size: int) -> None:
@@ -169,11 +163,11 @@ class _Guarded(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        with _damage_named(self._file):
+        with damage_named(self._file.name):
             return int(self._stream.seek(offset, whence))
 
     def readinto(self, buffer: Any) -> int:
-        with _damage_named(self._file):
+        with damage_named(self._file.name):
             count: int = self._stream.readinto(buffer)
         _check_unpacked_size(self._file, self._stream.tell())
         return count

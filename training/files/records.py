@@ -8,7 +8,7 @@ from typing import IO, Any, TextIO
 
 from stagetune.training.base.errors import InputError
 from stagetune.training.files.delimited import check_width
-from stagetune.training.files.packing import Readable, first_bytes, open_bytes, plain_name, random_access
+from stagetune.training.files.packing import Readable, damage_named, first_bytes, open_bytes, plain_name, random_access
 from stagetune.training.files.text import LONGEST_LINE, open_text
 
 PARQUET_START = b"PAR1"
@@ -17,8 +17,10 @@ _COLUMNAR = (PARQUET_START, _ARROW_FILE, _ARROW_STREAM)
 JSON_LINES = (".jsonl", ".ndjson")
 RECORD_SUFFIXES = (".json", *JSON_LINES, ".parquet", ".pq", ".arrow")
 _SPACE = re.compile(r"[\s\ufeff\x1a]*")  # with the marks that joining files and old editors leave between records
+_LIST_OF_RECORDS = re.compile(r"\[\s*[{\]]")
 _CHUNK = 1 << 20
 _ROWS = 1024
+_WRITE_AGAIN = "check that it is complete, or write it again"
 
 
 def holds_records(file: Readable) -> bool:
@@ -53,7 +55,7 @@ def _batches(stream: IO[bytes], name: str) -> Iterator[Any]:
         with open_parquet(stream, name) as parquet:
             yield from parquet_batches(parquet, name, _ROWS)
         return
-    with random_access(stream) as seekable, _damage_named("Arrow", name):
+    with random_access(stream) as seekable, damage_named(name, "the Arrow file is damaged", _WRITE_AGAIN):
         is_file = start.startswith(_ARROW_FILE)
         reader = pa.ipc.open_file(seekable) if is_file else pa.ipc.open_stream(seekable)
         check_width(len(reader.schema), name)
@@ -66,26 +68,15 @@ def open_parquet(stream: IO[bytes], name: str) -> Iterator[Any]:
     import pyarrow.parquet as pq
 
     with random_access(stream) as seekable:
-        with _damage_named("Parquet", name):
+        with damage_named(name, "the Parquet file is damaged", _WRITE_AGAIN):
             parquet = pq.ParquetFile(seekable, buffer_size=_CHUNK, pre_buffer=False)
         check_width(parquet.metadata.num_columns, name)
         yield parquet
 
 
 def parquet_batches(parquet: Any, name: str, rows: int, columns: Sequence[str] | None = None) -> Iterator[Any]:
-    with _damage_named("Parquet", name):
+    with damage_named(name, "the Parquet file is damaged", _WRITE_AGAIN):
         yield from parquet.iter_batches(rows, columns=columns, use_threads=False)
-
-
-@contextmanager
-def _damage_named(kind: str, name: str) -> Iterator[None]:
-    import pyarrow as pa
-
-    try:
-        yield
-    except (pa.ArrowException, OSError) as error:
-        cause = f"the {kind} file is damaged: {str(error).strip()}"
-        raise InputError(cause, place=name, fix="check that it is complete, or write it again") from None
 
 
 class _JsonReader:
@@ -103,15 +94,12 @@ class _JsonReader:
         self._decoder = json.JSONDecoder(strict=False)  # a raw tab in a string has only one meaning
 
     def records(self) -> Iterator[tuple[str, Any]]:
-        lists_are_records = plain_name(self._name).lower().endswith(JSON_LINES)
+        is_json_lines = plain_name(self._name).lower().endswith(JSON_LINES)  # where a list may be one record
         while start := self._peek():
-            if start == "[" and not (lists_are_records and self._list_is_a_record()):
+            if start == "[" and (not is_json_lines or _LIST_OF_RECORDS.match(self._buffer, self._at)):
                 yield from self._items()
             else:
                 yield self._place(), self._value()
-
-    def _list_is_a_record(self) -> bool:
-        return not re.compile(r"\[\s*[{\]]").match(self._buffer, self._at)
 
     def _items(self) -> Iterator[tuple[str, Any]]:
         self._advance(self._at + 1)

@@ -13,7 +13,6 @@ from stagetune.training.base.errors import is_disk_full
 from stagetune.training.base.filesystems import remove
 from stagetune.training.config.schema import Config
 from stagetune.training.pipeline.runs import RunRecord, Runs
-from stagetune.training.registry.adapters import bases_of
 from stagetune.training.registry.locate import reports_of
 from stagetune.training.registry.registry import Change, Registry, State
 from stagetune.training.store.artifacts import Ref, home
@@ -64,6 +63,12 @@ def collect(store: Store, config: Config, *, dry_run: bool = False) -> Freed:
             _Collector(store, config, dry_run, freed, records=False).sweep()
             _Collector(store, config, dry_run, freed).sweep()
         return freed
+
+
+def _bases_of(state: State, leaving: list[int]) -> set[int]:
+    """The versions that the adapters of those who stay go on top of."""
+    staying = [version for version in state.retained if version.number not in leaving]
+    return {it.parent for it in staying if it.parent and it.config.get("predictor", {}).get("lora")}
 
 
 class _Collector:
@@ -135,7 +140,7 @@ class _Collector:
 
         def retire(state: State) -> Change | None:
             surplus = state.surplus(self._config.retention.models, in_use)
-            self._freed.retired = sorted(set(surplus) - bases_of(state, leaving=surplus))
+            self._freed.retired = sorted(set(surplus) - _bases_of(state, leaving=surplus))
             return Change(retired=self._freed.retired) if self._freed.retired and self._records else None
 
         if name == self._config.name:

@@ -117,6 +117,5 @@ def _download(repository: str, commit: str, key: str, weights: bool) -> Path:
         folder = fetch([*_SMALL_FILES, "*.safetensors"])
         return folder if any(folder.glob("*.safetensors")) else fetch(["pytorch_model*.bin"])
     except Exception as error:
-        raise StagetuneError(
-            f"downloading {repository} failed: {error}", place=key, fix=f"run it again; or {_OTHER_WAYS}"
-        ) from error
+        fix = f"run it again; or {_OTHER_WAYS}"
+        raise StagetuneError(f"downloading {repository} failed: {error}", place=key, fix=fix) from error

@@ -40,6 +40,13 @@ def list_files(location: str) -> list[SourceFile]:
     return files
 
 
+def has_changed(file: SourceFile) -> bool:
+    """Since it was resolved. Reads it again only if its stamp cannot vouch for it."""
+    if file.stamp and list_files(file.url)[0].stamp == file.stamp:
+        return False
+    return file.read_digest() != file.digest
+
+
 def would_list(location: str, file: Path) -> bool:
     """Whether a local file, folder or glob will name this file once it is written, if only through a link."""
     path, target = Path(location).expanduser().absolute(), Path(os.path.realpath(file))
@@ -120,14 +127,11 @@ def _walk(root: Path) -> Iterator[Path]:
         yield from (Path(folder, name) for name in names)
 
 
-def local_stamp(status: os.stat_result) -> str:
-    settled = time.time() - status.st_ctime > _CLOCK_TICK
-    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}" if settled else ""
-
-
 def _local_file(path: Path, name: str) -> SourceFile:
     status = path.stat()
-    return SourceFile(str(path), name, status.st_size, local_stamp(status))
+    settled = time.time() - status.st_ctime > _CLOCK_TICK
+    stamp = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}" if settled else ""
+    return SourceFile(str(path), name, status.st_size, stamp)
 
 
 def _remote(url: str) -> Iterator[SourceFile]:

@@ -12,7 +12,7 @@ from stagetune.training.base.errors import InputError
 from stagetune.training.base.filesystems import is_url, replacing
 from stagetune.training.base.hashing import digest_json, file_stamps
 from stagetune.training.sources.hub import hub_source
-from stagetune.training.sources.listing import list_files
+from stagetune.training.sources.listing import has_changed, list_files
 from stagetune.training.sources.source import SCRATCH, Source, SourceFile
 
 _READERS = 8
@@ -22,13 +22,6 @@ Test = Callable[[SourceFile], bool]
 
 def _changed_since_start(name: str) -> InputError:
     return InputError("it changed while it was being read", place=name, fix="run the same command again")
-
-
-def _has_changed(file: SourceFile) -> bool:
-    """Since it was resolved. Reads it again only if its stamp cannot vouch for it."""
-    if file.stamp and list_files(file.url)[0].stamp == file.stamp:
-        return False
-    return file.read_digest() != file.digest
 
 
 class Resolver:
@@ -118,11 +111,8 @@ class Resolver:
             try:
                 digest = file.read_digest()
             except OSError as error:
-                raise InputError(
-                    f"cannot be read: {error.strerror or error}",
-                    place=file.url,
-                    fix="check that it exists and that you may read it",
-                ) from error
+                fix = "check that it exists and that you may read it"
+                raise InputError(f"cannot be read: {error.strerror or error}", place=file.url, fix=fix) from error
         if file.stamp:
             self._used[identity] = digest
         return replace(file, digest=digest)
@@ -149,7 +139,7 @@ class Watch:
             if source.folder:
                 source.folder()
         with ThreadPoolExecutor(_READERS) as pool:
-            names = [file.name for file in compress(self._files, pool.map(_has_changed, self._files))]
+            names = [file.name for file in compress(self._files, pool.map(has_changed, self._files))]
         if strictly:
             stamps = file_stamps(self._names)
             names += [name for path, name in self._names.items() if stamps.get(path) != self._stamps.get(path)]

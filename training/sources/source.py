@@ -1,8 +1,7 @@
 """The kinds of input that come from outside the run."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from io import BufferedIOBase
 from pathlib import Path
@@ -29,17 +28,13 @@ class SourceFile:
     digest: str = ""
     """Of the content. Set in a run; empty in `inspect` and `predict`, which hash nothing."""
 
-    @contextmanager
-    def open(self) -> Iterator[IO[bytes]]:
-        if is_url(self.url):
-            remote, path = filesystem(self.url)
-            # Not every web server serves ranges, so its files come as one stream, which cannot seek.
-            options = {"block_size": 0} if self.url.startswith(("http://", "https://")) else {}
-            with remote.open(path, "rb", **options) as stream:
-                yield stream
-        else:
-            with Path(self.url).open("rb") as stream:
-                yield stream
+    def open(self) -> IO[bytes]:
+        if not is_url(self.url):
+            return Path(self.url).open("rb")
+        remote, path = filesystem(self.url)
+        # Not every web server serves ranges, so its files come as one stream, which cannot seek.
+        options = {"block_size": 0} if self.url.startswith(("http://", "https://")) else {}
+        return cast(IO[bytes], remote.open(path, "rb", **options))
 
     def read_digest(self) -> str:
         """Of the content as it is now."""

@@ -172,7 +172,8 @@ class Artifacts:
         return file_stamps(self._storage.local(manifest.folder) / name for name in manifest.files)
 
     def _problem(self, manifest: Manifest) -> str | None:
-        if missing := bundle.first_missing(self._storage, manifest.folder, manifest.files):
+        sizes = self._storage.sizes(manifest.folder)
+        if missing := next((name for name, entry in manifest.files.items() if sizes.get(name) != entry.size), None):
             return f"its file {missing} is missing or cut short"
         try:
             return f"its file {self._storage.read(_marker(manifest)).decode(errors='replace')} is damaged"

@@ -32,12 +32,6 @@ def seal(storage: Storage, folder: str) -> dict[str, FileEntry]:
     return files
 
 
-def first_missing(storage: Storage, folder: str, files: Mapping[str, FileEntry]) -> str | None:
-    """The quick check, by sizes alone."""
-    sizes = storage.sizes(folder)
-    return next((name for name, entry in files.items() if sizes.get(name) != entry.size), None)
-
-
 def fetch(storage: Storage, folder: str, files: Mapping[str, FileEntry], *, fresh: bool = False) -> Path:
     """The folder on this machine, every digest checked. `fresh` checks the stored copy even if one is cached."""
     storage.local(folder).mkdir(parents=True, exist_ok=True)

@@ -6,11 +6,12 @@ whole entry or none, and of two writers the loser looks again.
 
 import hashlib
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime
 
 from pydantic import BaseModel, Field
 
-from stagetune.training.store.records import DamagedError, encode, now, read_record
+from stagetune.training.store.records import encode, now, try_record
 from stagetune.training.store.storage import Storage
 
 
@@ -42,20 +43,16 @@ class Ledger:
         """As of now, oldest first."""
         names = self.storage.children(self._folder)
         for number in sorted({int(name[:-5]) for name in names if name[:-5].isdigit()} - self._entries.keys()):
-            try:
-                self._entries[number] = read_record(self.storage, self._entry_path(number), Entry)
-            except DamagedError:
-                self._entries[number] = None
+            self._entries[number] = try_record(self.storage, self._entry_path(number), Entry)
+            if self._entries[number] is None:
                 self._note_damage(self._entry_path(number))
         return list(filter(None, self._entries.values()))
 
     def table(self, entry: Entry) -> bytes | None:
         path = self._table_path(entry.table)
-        try:
+        with suppress(FileNotFoundError):
             if hashlib.sha256(content := self.storage.read(path)).hexdigest() == entry.table:
                 return content
-        except FileNotFoundError:
-            pass
         self._note_damage(path)
         return None
 

@@ -129,7 +129,10 @@ class Attempts:
                 raise
 
         try:
-            self._launch(launcher, spec, collect)
+            if self._stage.torchrun:
+                launcher(spec, collect)
+            else:
+                spec.function()(spec.job(collect))
             check_sources()
             self._open_upstream()
         except BaseException as error:
@@ -138,12 +141,6 @@ class Attempts:
                 check_sources()  # a file that was being replaced may be the real cause
             raise
         return self._plan.store.artifacts.publish(self._key, generation, spec.output, notes, warnings)
-
-    def _launch(self, launcher: Launcher, spec: JobSpec, emit: Emit) -> None:
-        if self._stage.torchrun:
-            launcher(spec, emit)
-        else:
-            spec.function()(spec.job(emit))
 
     def _open_upstream(self) -> dict[str, Path]:
         return {role: self._plan.store.artifacts.open(manifest) for role, manifest in self._upstream.items()}
@@ -182,9 +179,8 @@ class Attempts:
         """Remembered for this stage's shapes on this hardware, whatever the data, so next week's run knows too."""
         plan, runtime = self._plan, self._plan.config.runtime
         shapes = plan.settings(self._probe) if self._probe else plan.settings(self._stage) | hardware.describe(runtime)
-        return (
-            f"names/{plan.config.name}/memory/{digest_json([self._stage.kind, shapes, runtime.micro_batch])[:24]}.json"
-        )
+        digest = digest_json([self._stage.kind, shapes, runtime.micro_batch])
+        return f"names/{plan.config.name}/memory/{digest[:24]}.json"
 
     def _remembered_shrink(self) -> int:
         if self._has_batches:

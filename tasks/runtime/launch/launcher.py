@@ -11,6 +11,7 @@ from stagetune.tasks.runtime.launch import slurm
 from stagetune.tasks.runtime.launch.diagnosis import diagnose, noting_oom_kills, reserve_room_for_failure
 from stagetune.tasks.runtime.launch.job_process import Srun, WarmTorchrun, warm_torchrun
 from stagetune.training.base.errors import StagetuneError, StoppedError, TransientError
+from stagetune.training.base.hashing import file_stamps
 from stagetune.training.config.schema import Runtime
 from stagetune.training.config.values import seconds
 from stagetune.training.pipeline.launch import ALIVE_FILE, EVENTS_FILE, SPEC_FILE, Emit, JobSpec
@@ -73,10 +74,10 @@ class _RunningJob:
 
     def _follow(self) -> int:
         limit = seconds(self._runtime.stall_timeout)
-        last_sign, last_seen = 0, time.monotonic()
+        last_sign, last_seen = None, time.monotonic()
         while (status := self._process.wait(_POLL_SECONDS)) is None:
             self._pass_on_events()
-            sign = self._sign_of_life()
+            sign = file_stamps([self._folder / ALIVE_FILE])
             if sign != last_sign or (self._on_slurm and not sign):  # waiting in Slurm's queue is no hang
                 last_sign, last_seen = sign, time.monotonic()
             if time.monotonic() - last_seen > (limit if self._read_bytes else max(limit, _START_SECONDS)):
@@ -87,12 +88,6 @@ class _RunningJob:
                 )
         self._pass_on_events()
         return status
-
-    def _sign_of_life(self) -> int:
-        try:
-            return (self._folder / ALIVE_FILE).stat().st_mtime_ns
-        except FileNotFoundError:
-            return 0
 
     def _pass_on_events(self) -> None:
         for line in whole_lines(self._folder / EVENTS_FILE, self._read_bytes):

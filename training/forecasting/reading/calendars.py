@@ -1,7 +1,7 @@
 """`data.calendar`: when a market is open, from an exchange's calendar or from a file of closed days."""
 
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,21 +22,6 @@ from stagetune.training.forecasting.reading.settings import EXCHANGE_CODE, BarSe
 
 _DAY, _WEEK = np.timedelta64(1, "D"), np.timedelta64(7, "D")
 _YEARS_AHEAD = 10  # no exchange has said more
-
-
-class Calendar(Protocol):
-    doubts: dict[str, None]
-    """What the user should hear of the times given so far, in order."""
-
-    def future_times(self, times: Times, count: int) -> Times: ...
-
-
-def calendar_of(settings: BarSettings) -> Calendar | None:
-    if settings.calendar is None:
-        return None
-    if EXCHANGE_CODE.fullmatch(settings.calendar):
-        return Exchange(settings.calendar, settings.timezone)
-    return ClosedDays(times_in_file(Path(settings.calendar), settings))
 
 
 class ClosedDays:
@@ -63,7 +48,7 @@ class Exchange:
         self._code, self._zone = code, str(calendar.tz)
         self._clocks = list(dict.fromkeys([timezone or self._zone, self._zone, "UTC"]))
         self._made: dict[tuple[bytes, int], Times] = {}  # the symbols of one market mostly share their times
-        self.doubts: dict[str, None] = {}
+        self.doubts: dict[str, None] = {}  # what the user should hear of the times given so far, in order
 
     def future_times(self, times: Times, count: int) -> Times:
         if usual_step(times) >= _WEEK / 2:
@@ -97,6 +82,17 @@ class Exchange:
 
     def _doubt(self, note: str) -> None:
         self.doubts[note] = None
+
+
+Calendar = ClosedDays | Exchange
+
+
+def calendar_of(settings: BarSettings) -> Calendar | None:
+    if settings.calendar is None:
+        return None
+    if EXCHANGE_CODE.fullmatch(settings.calendar):
+        return Exchange(settings.calendar, settings.timezone)
+    return ClosedDays(times_in_file(Path(settings.calendar), settings))
 
 
 def _in_sessions(sessions: Sessions, recent: Times, own: Times) -> Times:

@@ -16,7 +16,6 @@ from stagetune.training.forecasting.data.jumps import breaks_in, may_break, path
 from stagetune.training.forecasting.data.spacing import measure
 from stagetune.training.forecasting.data.times import DAY
 from stagetune.training.forecasting.data.zones import converted, offsets_in
-from stagetune.training.forecasting.reading.cutoff import ALL_LATER
 from stagetune.training.forecasting.reading.instruments import side_series
 from stagetune.training.forecasting.reading.pieces import (
     Piece,
@@ -31,7 +30,7 @@ from stagetune.training.forecasting.reading.rules.mending import judge
 from stagetune.training.forecasting.reading.rules.quality import FACTOR, OFFSET, RULES, Values
 from stagetune.training.forecasting.reading.rules.trading_dates import are_midnights_in_utc, trading_dates, true_times
 from stagetune.training.forecasting.reading.settings import FIELDS, Reading
-from stagetune.training.forecasting.reading.spill import Parsed, ParsedTable
+from stagetune.training.forecasting.reading.spill import ALL_LATER, Parsed, ParsedTable
 
 _Read = Callable[[], Iterator[Values]]
 _ENOUGH_TO_JUDGE = 10
@@ -117,7 +116,7 @@ class Dataset:
                 yield symbol, times[done : done + len(values)].view("M8[us]"), values
                 done, last = done + len(values), values[-1].copy()
             if is_broken:
-                breaks = breaks_in(_path(self._adjusted(read, splits)), self.settings.jumps)
+                breaks = breaks_in(self._path(read, splits), self.settings.jumps)
                 self._count_rows("likely_splits", symbol, times[breaks.jumps])
                 self._count_rows("bad_prints", symbol, times[breaks.bad_prints])
             assert first is not None and last is not None
@@ -151,9 +150,12 @@ class Dataset:
     def _splits(self, symbol: str, times: NDArray[np.int64], read: _Read) -> Values | None:
         if self.settings.jumps != "splits":
             return None
-        factors = split_factors(_path(self._adjusted(read, None)))
+        factors = split_factors(self._path(read, None))
         self._count_rows("splits", symbol, times[1:][factors[1:] != factors[:-1]])
         return factors
+
+    def _path(self, read: _Read, splits: Values | None) -> Values:
+        return np.concatenate([path_of(values) for values in self._adjusted(read, splits)])
 
     def _adjusted(self, read: _Read, splits: Values | None) -> Iterator[Values]:
         done = 0
@@ -191,15 +193,15 @@ class Dataset:
             self._count("mixed_bar_sizes", len(times) - sum(run.rows for _, run in kept), symbol)
             times = read_times(pieces)
         written, times = times, true_times(times)
-        if written is not times and len(moved := np.flatnonzero(written != times)):
-            self._count("night_bars", len(moved), f"{symbol} at {_shown(written[moved[0]])}")
+        if written is not times:
+            self._count_rows("night_bars", symbol, written[written != times])
         order = np.argsort(times, kind="stable")
         times.sort()
         if times[-1] > cutoff >= times[0]:  # a bar that has moved to its trading date
             times, order = times[times <= cutoff], order[times <= cutoff]
         repeated = np.flatnonzero(times[1:] == times[:-1])
         if len(repeated):
-            self._count("duplicate_timestamps", len(repeated), f"{symbol} at {_shown(times[repeated[0]])}")
+            self._count_rows("duplicate_timestamps", symbol, times[repeated])
             self._refuse_conflicts(symbol, order[repeated], order[repeated + 1], times[repeated], len(times))
             times, order = np.delete(times, repeated), np.delete(order, repeated)
         return times, lambda: gathered(pieces, width, order)
@@ -232,10 +234,6 @@ class Dataset:
                 fix="name the column that tells them apart, with data.columns: {symbol: NAME} or {time: NAME};"
                 " or keep one of the files",
             )
-
-
-def _path(chunks: Iterator[Values]) -> Values:
-    return np.concatenate([path_of(values) for values in chunks])
 
 
 def _one_stamp_a_day(pieces: list[Piece], times: NDArray[np.int64]) -> NDArray[np.int64]:

@@ -1,6 +1,7 @@
 """Future timestamps that the user lists, read by the same rules as the bars' own."""
 
 import re
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
@@ -27,10 +28,7 @@ def times_in_file(path: Path, settings: Reading) -> Times:
     with open_text(list_files(str(path))[0], settings.encoding) as text:
         cells = {f"{path.name}, line {number}": line.strip(_PADDING) for number, line in enumerate(text, 1)}
     cells = {place: _LABEL.sub("", cell) for place, cell in cells.items() if cell and not cell.startswith("#")}
-    for place, cell in list(cells.items()):
-        if any(character.isdigit() for character in cell):
-            break
-        del cells[place]
+    cells = dict(dropwhile(lambda line: not any(map(str.isdigit, line[1])), cells.items()))
     return _read(pa.array(cells.values(), pa.string()), list(cells), path.name, settings)
 
 

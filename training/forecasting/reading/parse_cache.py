@@ -1,24 +1,21 @@
 """Parses each file once, and remembers the result under the digest of its content."""
 
-import os
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from pathlib import Path
 
-from stagetune.training.base.errors import InputError, StagetuneError
-from stagetune.training.base.filesystems import is_url
+from stagetune.training.base.errors import StagetuneError
 from stagetune.training.base.hashing import digest_json
 from stagetune.training.files.packing import Readable
 from stagetune.training.forecasting.reading.containers.opening import tables
-from stagetune.training.forecasting.reading.containers.qlib import Instrument, find_instruments
+from stagetune.training.forecasting.reading.containers.qlib import find_instruments
 from stagetune.training.forecasting.reading.containers.table import RawTable
 from stagetune.training.forecasting.reading.settings import READER_VERSION, Reading
 from stagetune.training.forecasting.reading.spill import Parsed, ParsedTable, Spill, load
 from stagetune.training.forecasting.reading.table_reader import AmbiguousDates, read_table
-from stagetune.training.sources.listing import list_files, local_stamp
+from stagetune.training.sources.listing import has_changed
 from stagetune.training.sources.source import SourceFile
 
 
@@ -33,12 +30,8 @@ class ParseUnit:
 
 def units(files: Sequence[Readable]) -> list[ParseUnit]:
     instruments, others = find_instruments(files)
-    found = [ParseUnit(each.name, each.files, partial(_qlib_tables, each)) for each in instruments]
+    found = [ParseUnit(each.name, each.files, each.tables) for each in instruments]
     return found + [ParseUnit(file.name, [file], partial(tables, file)) for file in others]
-
-
-def _qlib_tables(instrument: Instrument[Readable], _: Reading) -> list[RawTable]:
-    return [instrument.table()]
 
 
 class Parser:
@@ -84,9 +77,8 @@ class Parser:
             orders = [order for header, order in shown if order and header == doubt.header]
             if len(orders) != 1:
                 raise doubt
-            done[number] = self._parse(
-                wanted[number], self._settings.model_copy(update={"date_order": orders[0]}), report
-            )
+            ordered = self._settings.model_copy(update={"date_order": orders[0]})
+            done[number] = self._parse(wanted[number], ordered, report)
         return [done[number] for number in range(len(wanted))]
 
     def count_unchanged(self, parsed: Sequence[Parsed]) -> int:
@@ -134,12 +126,6 @@ def _read_tables(unit: ParseUnit, settings: Reading, spill: Spill) -> list[Parse
 
 def _check_unchanged(file: Readable) -> None:
     """Bars from a file that was rewritten after it was hashed would be remembered under the old content's digest."""
-    if not isinstance(file, SourceFile) or not file.digest:
-        return
-    with suppress(InputError, OSError):
-        stamp = list_files(file.url)[0].stamp if is_url(file.url) else local_stamp(os.stat(file.url))  # noqa: PTH116
-        if file.stamp and stamp == file.stamp:
-            return
-    if file.read_digest() != file.digest:
+    if isinstance(file, SourceFile) and file.digest and has_changed(file):
         fix = "run it again once the file has been written"
         raise StagetuneError("the file changed while it was being read", place=file.name, fix=fix)

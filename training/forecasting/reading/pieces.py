@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from stagetune.training.forecasting.data.zones import offsets_in
 from stagetune.training.forecasting.reading.instruments import name_instruments
@@ -105,9 +105,7 @@ def gathered(pieces: Sequence[Piece], width: int, order: NDArray[np.intp]) -> It
 
 
 def read_times(pieces: Sequence[Piece]) -> NDArray[np.int64]:
-    times = np.empty(sum(run.rows for _, run in pieces), np.int64)
-    _fill(times, pieces, "times_at")
-    return times
+    return _read(pieces, "times_at", np.int64)
 
 
 def width_of(pieces: Sequence[Piece]) -> int:
@@ -123,15 +121,15 @@ def read_values(pieces: Sequence[Piece], width: int) -> Values:
 
 def _widened(pieces: Sequence[Piece], width: int) -> Values:
     first = pieces[0][1].form
-    values = np.empty((sum(run.rows for _, run in pieces), first.width))
-    _fill(values, pieces, "values_at")
+    values = _read(pieces, "values_at", (np.float64, (first.width,)))
     if first.width == width:
         return values
     added = [np.full(len(values), np.nan), *([offsets_in(read_times(pieces), first.zone)] if width > OFFSET else [])]
     return np.column_stack([values, *added[first.width - FACTOR :]])
 
 
-def _fill(array: NDArray[Any], pieces: Sequence[Piece], offset: str) -> None:
+def _read(pieces: Sequence[Piece], offset: str, row_type: DTypeLike) -> NDArray[Any]:
+    array = np.empty(sum(run.rows for _, run in pieces), row_type)
     done = 0
     for path, group in groupby(pieces, key=lambda piece: piece[0]):
         with path.open("rb") as stream:
@@ -141,3 +139,4 @@ def _fill(array: NDArray[Any], pieces: Sequence[Piece], offset: str) -> None:
                 if stream.readinto(part.data) != part.nbytes:
                     raise OSError(f"{path} was cut short while in use")
                 done += run.rows
+    return array

@@ -4,12 +4,12 @@ import re
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from typing import Annotated, Literal, get_args
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+from zoneinfo import ZoneInfo
 
 from pydantic import PositiveInt, ValidatorFunctionWrapHandler, WrapValidator, field_validator
 
 from stagetune.training.config.schema import Section
-from stagetune.training.config.values import Location
+from stagetune.training.config.values import Location, known_timezone
 
 READER_VERSION = 5
 """The version of cache-data and of its per-file cache. Bump it when any file would be read differently."""
@@ -90,10 +90,7 @@ class Reading(Section):
     @field_validator("timezone")
     @classmethod
     def _known_timezone(cls, name: str | None) -> str | None:
-        try:
-            return name and ZoneInfo(name).key
-        except (ZoneInfoNotFoundError, ValueError, OSError):
-            raise ValueError("use a time zone name such as UTC or Asia/Shanghai") from None
+        return name and known_timezone(name)
 
     @field_validator("encoding")
     @classmethod

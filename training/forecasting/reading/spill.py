@@ -21,6 +21,7 @@ UNNAMED = ""
 PART = "\x1f"
 """In a symbol's label: comes before each of its series, exchange and so on."""
 
+ALL_LATER = "its bars are after data.until"
 WORD_BYTES = 8
 _RUN_BYTES = 32
 _GROUP_ROWS = 1 << 20
@@ -111,10 +112,6 @@ class Spill:
         self._held_rows = 0
         self._bounds: list[int] = []
 
-    @property
-    def _is_unnamed(self) -> bool:
-        return any(label.partition(PART)[0] == UNNAMED for label in self._symbols)
-
     def code(self, symbol: str) -> int:
         return self._symbols.setdefault(symbol, len(self._symbols))
 
@@ -123,10 +120,8 @@ class Spill:
         if not len(times):
             return
         self._bounds += [int(times.min()), int(times.max())]
-        if isinstance(codes, int):
-            self._write(np.array([codes]), np.array([0, len(times)]), times, values)
-        elif not self._held and np.count_nonzero(codes[1:] != codes[:-1]) < len(codes) / 200:
-            self._write_grouped(codes, times, values)
+        if isinstance(codes, int) or (not self._held and np.count_nonzero(codes[1:] != codes[:-1]) < len(codes) / 200):
+            self._write(np.atleast_1d(codes), times, values)
         else:  # symbols take turns, so only many rows together make runs of a useful length
             self._held.append((codes, times, values))
             self._held_rows += len(times)
@@ -138,7 +133,8 @@ class Spill:
         if self._runs:
             runs, symbols = np.concatenate(self._runs), json.dumps(list(self._symbols)).encode()
             table.index = (self._stream.tell(), len(runs), len(symbols))
-            table.rows, table.is_unnamed = int(runs[:, -1].sum()), self._is_unnamed
+            table.rows = int(runs[:, -1].sum())
+            table.is_unnamed = any(label.partition(PART)[0] == UNNAMED for label in self._symbols)
             self._put(runs.tobytes() + symbols + b" " * (-len(symbols) % 8))
         table.first, table.last = min(self._bounds, default=0), max(self._bounds, default=0)
         self._start, self._sum_at_start = self._stream.tell(), self._sum
@@ -153,18 +149,14 @@ class Spill:
             codes, times, values = (np.concatenate(parts) for parts in zip(*self._held, strict=True))
             self._held, self._held_rows = [], 0
             order = np.argsort(codes.astype(np.min_scalar_type(len(self._symbols))), kind="stable")
-            self._write_grouped(codes[order], times[order], values.take(order, axis=0))
+            self._write(codes[order], times[order], values.take(order, axis=0))
 
-    def _write_grouped(self, codes: NDArray[np.int32], times: NDArray[np.int64], values: NDArray[np.float64]) -> None:
-        edges = np.concatenate([[0], np.flatnonzero(codes[1:] != codes[:-1]) + 1, [len(codes)]])
-        self._write(codes[edges[:-1]], edges, times, values)
-
-    def _write(
-        self, codes: NDArray[Any], edges: NDArray[Any], times: NDArray[np.int64], values: NDArray[np.float64]
-    ) -> None:
+    def _write(self, codes: NDArray[Any], times: NDArray[np.int64], values: NDArray[np.float64]) -> None:
+        """A run starts wherever the code changes. A single code stands for all the rows."""
+        edges = np.concatenate([[0], np.flatnonzero(codes[1:] != codes[:-1]) + 1, [len(times)]])
         times_at, starts = self._stream.tell(), edges[:-1]
         values_at = times_at + WORD_BYTES * len(times)
-        runs = [codes, times_at + WORD_BYTES * starts, values_at + values[0].nbytes * starts, edges[1:] - starts]
+        runs = [codes[starts], times_at + WORD_BYTES * starts, values_at + values[0].nbytes * starts, np.diff(edges)]
         self._runs.append(np.array(runs, np.int64).T)
         self._put(np.ascontiguousarray(times).data)
         self._put(values.data)

@@ -3,8 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import closing
-from dataclasses import replace
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,24 +16,19 @@ from stagetune.training.forecasting.reading.cells.ambiguity import BadCell, Star
 from stagetune.training.forecasting.reading.cells.numbers import NumberReader, count_numbers, is_blank
 from stagetune.training.forecasting.reading.cells.times import UNREAD, TimeReader
 from stagetune.training.forecasting.reading.containers.table import Batch, RawTable
-from stagetune.training.forecasting.reading.cutoff import ALL_LATER, first_rows_until
+from stagetune.training.forecasting.reading.containers.typed import texts
 from stagetune.training.forecasting.reading.instruments import Labels
 from stagetune.training.forecasting.reading.layout.evidence import cells
 from stagetune.training.forecasting.reading.layout.header import find_layout
 from stagetune.training.forecasting.reading.layout.names import key
-from stagetune.training.forecasting.reading.layout.table_layout import PriceColumns, TableLayout
+from stagetune.training.forecasting.reading.layout.table_layout import PriceColumns, Row, TableLayout
 from stagetune.training.forecasting.reading.results import is_results
+from stagetune.training.forecasting.reading.rules import quality
 from stagetune.training.forecasting.reading.rules.last_line import is_cut
 from stagetune.training.forecasting.reading.rules.mending import factors_of
-from stagetune.training.forecasting.reading.rules.quality import (
-    NEEDS_A_LOOK,
-    OFFSET,
-    Values,
-    repaired,
-    with_signs_undone,
-)
+from stagetune.training.forecasting.reading.rules.quality import NEEDS_A_LOOK, OFFSET, Values
 from stagetune.training.forecasting.reading.settings import FIELDS, PRICES, Reading
-from stagetune.training.forecasting.reading.spill import UNNAMED, Form, ParsedTable, Spill
+from stagetune.training.forecasting.reading.spill import ALL_LATER, UNNAMED, Form, ParsedTable, Spill
 
 _DIGITS = re.compile(r"\d+")
 _THOUSANDS, _DECIMAL_COMMA = re.compile(r"[1-9]\d{0,2},\d{3}"), re.compile(r",\d\d?$")
@@ -59,7 +54,7 @@ def read_table(table: RawTable, settings: Reading, spill: Spill) -> ParsedTable:
     layout = find_layout(table, settings.columns or {})
     if "closeq05" in map(key, layout.names):  # someone has put a title above it
         return ParsedTable(table.name, {}, passed_over="it is a forecast")
-    if rows := first_rows_until(table, layout, settings):
+    if rows := _first_rows_until(table, layout, settings):
         layout = find_layout(table, settings.columns or {}, [*layout.above, *rows])
     if like := [layout.name(column) for column in layout.columns.series[0].like_volumes]:
         raise InputError(
@@ -83,74 +78,88 @@ def read_table(table: RawTable, settings: Reading, spill: Spill) -> ParsedTable:
             spill.drop_table()
 
 
+def _first_rows_until(table: RawTable, layout: TableLayout, settings: Reading) -> Sequence[Row]:
+    """Bars after `data.until` have no say in which column is which. The newest may come first, so read on."""
+    if (cutoff := settings.cutoff) is None or not layout.sample:
+        return []
+    reader = TimeReader(settings.date_order, settings.timezone, layout.columns.when.utc)
+    while True:
+        with suppress(StartOver):
+            return _first_rows(table, layout, reader, cutoff)
+
+
+def _first_rows(table: RawTable, layout: TableLayout, reader: TimeReader, cutoff: int) -> Sequence[Row]:
+    whole_rows = replace(layout, columns=replace(layout.columns, also=range(layout.width)))
+    rows: list[Row] = []
+    with closing(table.batches(whole_rows, lambda: None)) as batches:
+        for batch in batches:
+            try:
+                times = reader.read_row_times(batch.columns, layout.columns.when)
+            except BadCell as error:
+                raise error.at(batch.place) from None
+            wanted = np.flatnonzero((times != UNREAD) & (times <= cutoff))[: len(layout.sample) - len(rows)]
+            rows += zip(*(texts(column.take(wanted)) for column in batch.columns.values()), strict=True)
+            if len(rows) == len(layout.sample):
+                break
+    return rows
+
+
 def _refuse_two_uses_of_a_comma(name: str, layout: TableLayout) -> None:
     columns = layout.columns.series[0].columns
-    volumes, closes = (
-        cells(layout.sample, columns[role], 30) if role in columns else [] for role in ("volume", "close")
-    )
+    volumes = cells(layout.sample, columns["volume"], 30) if "volume" in columns else []
+    closes = cells(layout.sample, columns["close"], 30)
     if len(volumes) >= 10 and all(map(_THOUSANDS.fullmatch, volumes)) and any(map(_DECIMAL_COMMA.search, closes)):
         cause = f"the prices have a decimal comma, but in every volume it could mark thousands: {shown(volumes[0])}"
         raise InputError(cause, place=name, fix="take the thousands marks out, or set data.decimal to comma")
 
 
+@dataclass
 class _TableReader:
-    def __init__(
-        self,
-        table: RawTable,
-        layout: TableLayout,
-        numbers: NumberReader,
-        times: TimeReader,
-        spill: Spill,
-        settings: Reading,
-    ) -> None:
-        self._cutoff = settings.cutoff
-        self._table = table
-        self._layout = layout
-        self._numbers = numbers
-        self._times = times
-        self._spill = spill
+    table: RawTable
+    layout: TableLayout
+    numbers: NumberReader
+    times: TimeReader
+    spill: Spill
+    settings: Reading
+
+    def __post_init__(self) -> None:
+        self._cutoff = self.settings.cutoff
         self._counts: Counter[str] = Counter()
-        self._labels = Labels(layout.columns, spill)
-        self._needs_factors = settings.adjust is True
-        self._adjustments = {role for one in layout.columns.series for role in one.adjustments if role in one.columns}
-        self._has_offsets = len(times.zones) > 1
+        self._labels = Labels(self.layout.columns, self.spill)
+        self._adjustments = {role for one in self.layout.columns.series for role in one.columns} - set(FIELDS)
+        self._has_offsets = len(self.times.zones) > 1
         self._has_volume = False
         self._seen_bars = False
         self._has_later = False
         self._stray_text: InputError | None = None  # a line of text, which is fine unless more bars follow it
 
     def read(self) -> ParsedTable:
-        table, layout = self._table, self._layout
-        with closing(table.batches(layout, self._numbers.fast_mark)) as batches:
+        with closing(self.table.batches(self.layout, self.numbers.fast_mark)) as batches:
             for batch in batches:
                 try:
                     self._read_batch(batch)
                 except BadCell as error:
                     raise error.at(batch.place) from None
-        header = ",".join(map(key, layout.names)) or str(layout.width)
-        if cell := self._numbers.ambiguity():
+        header = ",".join(map(key, self.layout.names)) or str(self.layout.width)
+        if cell := self.numbers.ambiguity():
             cause = f"{shown(cell)} could have a decimal mark or a thousands mark, and no other number shows which"
             raise InputError(cause, place=self._place_of(cell), fix="set data.decimal to point or comma")
-        if ambiguity := self._times.ambiguity():
-            cell, orders = ambiguity
-            cause = (
-                f"the date {shown(cell)} could be {' or '.join(orders)}, and no other date in the column shows which"
-            )
-            undecided = AmbiguousDates(
-                cause, place=self._place_of(cell), fix=f"set data.date_order to {' or '.join(orders)}"
-            )
+        if ambiguity := self.times.ambiguity():
+            cell, orders = ambiguity[0], " or ".join(ambiguity[1])
+            cause = f"the date {shown(cell)} could be {orders}, and no other date in the column shows which"
+            undecided = AmbiguousDates(cause, place=self._place_of(cell), fix=f"set data.date_order to {orders}")
             undecided.header = header
             raise undecided
         return self._finished(header)
 
     def _finished(self, header: str) -> ParsedTable:
-        layout = self._layout
+        layout = self.layout
         needs_a_look = self._counts.pop(NEEDS_A_LOOK, 0) > 0
         parsed = ParsedTable(
-            self._table.name,
+            self.table.name,
             layout.describe(),
             header,
-            self._times.order,
+            self.times.order,
             dict(+self._counts),
             unused=layout.unused(),
             can_adjust=any(series.adjustments for series in layout.columns.series),
@@ -158,28 +167,28 @@ class _TableReader:
             needs_a_look=needs_a_look,
             form=Form(
                 OFFSET + 1 if self._has_offsets else len(FIELDS) + bool(self._adjustments),
-                None if self._has_offsets else next(iter(self._times.zones), None),
+                None if self._has_offsets else next(iter(self.times.zones), None),
                 "adj_factor" in self._adjustments,
             ),
         )
-        self._spill.finish_table(parsed)
+        self.spill.finish_table(parsed)
         if self._has_later and not parsed.rows:
             parsed.passed_over = ALL_LATER
         _refuse_misread(parsed)
         return parsed
 
     def _place_of(self, cell: str) -> str:
-        rows = (index for index, row in enumerate(self._table.head) if any(cell.strip() in each for each in row))
-        row = next((row for row in rows if row >= len(self._layout.above)), None)
-        return self._table.name if row is None else self._table.place(row)
+        rows = (index for index, row in enumerate(self.table.head) if any(cell.strip() in each for each in row))
+        row = next((row for row in rows if row >= len(self.layout.above)), None)
+        return self.table.name if row is None else self.table.place(row)
 
     def _read_batch(self, batch: Batch) -> None:
         columns = batch.columns
-        if not len(times := self._times.read_row_times(columns, self._layout.columns.when)):
+        if not len(times := self.times.read_row_times(columns, self.layout.columns.when)):
             return
-        if len(self._times.zones) > 1 and not self._has_offsets:
+        if len(self.times.zones) > 1 and not self._has_offsets:
             raise StartOver  # to keep an offset with each bar
-        offsets = self._times.offsets(times) if self._has_offsets else None
+        offsets = self.times.offsets(times) if self._has_offsets else None
         rows, last = self._rows_with_bars(batch, times == UNREAD), len(times) - 1
         if self._cutoff is not None and (later := times > self._cutoff).any():
             self._has_later = True
@@ -198,25 +207,25 @@ class _TableReader:
         """None if all of them. A row without a time must be blank, a repeated header, or a note outside the table."""
         previous = -1
         others = np.flatnonzero(unread)
-        texts = {n: column.take(others).to_pylist() for n, column in batch.columns.items()} if len(others) else {}
+        listed = {n: column.take(others).to_pylist() for n, column in batch.columns.items()} if len(others) else {}
         for index, row in enumerate([*others.tolist(), len(unread)]):
             if row > previous + 1:
                 if self._stray_text:
                     raise self._stray_text
                 self._seen_bars = True
             if row < len(unread):
-                cells = {number: "" if cells[index] is None else str(cells[index]) for number, cells in texts.items()}
+                cells = {number: "" if own[index] is None else str(own[index]) for number, own in listed.items()}
                 self._check_row_without_time(cells, batch, row)
             previous = row
         return np.flatnonzero(~unread) if len(others) else None
 
     def _check_row_without_time(self, cells: Mapping[int, str], batch: Batch, row: int) -> None:
-        columns = self._layout.columns
+        columns = self.layout.columns
         when = " ".join(cells[column] for column in columns.when.columns).strip()
         text = " ".join(filter(None, map(str.strip, cells.values())))
         if not key(text) or (text.startswith("#") and not is_blank(when) and "##" not in when):
             return
-        if any(self._repeats(cells, above) for above in self._layout.above):
+        if any(self._repeats(cells, above) for above in self.layout.above):
             self._stray_text = None  # files were joined end to end, each with its titles and footer
             return
         if any(_SUMMARY.fullmatch(cell) for cell in cells.values()):
@@ -241,13 +250,13 @@ class _TableReader:
     def _read_bars(
         self, columns: Mapping[int, Any], times: NDArray[np.int64], offsets: Values | None, ends_open: bool
     ) -> None:
-        layout = self._layout.columns
+        layout = self.layout.columns
         for series in layout.series:
-            symbol = series.symbol or self._table.symbol or UNNAMED
+            symbol = series.symbol or self.table.symbol or UNNAMED
             codes = self._labels.codes(columns, symbol)
             values = {role: self._read_numbers(columns, role, column) for role, column in series.columns.items()}
             rows = slice(len(times))
-            if ends_open and is_cut(self._layout, series, columns, times, values):
+            if ends_open and is_cut(self.layout, series, columns, times, values):
                 self._counts["cut_lines"] += 1
                 rows = slice(-1)
             values |= {} if offsets is None else {"offset": offsets}
@@ -257,33 +266,33 @@ class _TableReader:
     def _add(
         self, series: PriceColumns, codes: int | NDArray[np.int32], times: NDArray[np.int64], values: dict[str, Values]
     ) -> None:
-        values |= with_signs_undone(values, self._counts)
+        values |= quality.with_signs_undone(values, self._counts)
         if "adj_close" in values:
             values["factor"] = factors_of(values["close"], values.pop("adj_close"))
-            if self._needs_factors:
+            if self.settings.adjust is True:
                 values["close"] = np.where(np.isnan(values["factor"]), np.nan, values["close"])
         elif self._adjustments or self._has_offsets:
             values["factor"] = values.pop("adj_factor", np.full(len(times), np.nan))
         if not isinstance(codes, int) and (codes < 0).any():
             values["close"] = np.where(codes < 0, np.nan, values["close"])
         zeros = self._counts["zero_bars"]
-        kept, bars = repaired(values, series.volume_in_quote, self._counts)
+        kept, bars = quality.repaired(values, series.volume_in_quote, self._counts)
         if kept is not None:
             # In a wide table, a symbol's cells are all blank whenever only the others traded.
-            present = ~np.isnan([values[role] for role in PRICES]).all(axis=0) | (len(self._layout.columns.series) == 1)
+            present = ~np.isnan([values[role] for role in PRICES]).all(axis=0) | (len(self.layout.columns.series) == 1)
             self._counts["blank_cells"] += int(np.count_nonzero(present & ~kept)) - (self._counts["zero_bars"] - zeros)
             codes, times = codes if isinstance(codes, int) else codes[kept], times[kept]
         self._has_volume = self._has_volume or bool(bars[:, FIELDS.index("volume")].any())
-        self._spill.add(codes, times, bars)
+        self.spill.add(codes, times, bars)
 
     def _read_numbers(self, columns: Mapping[int, Any], role: str, column: int) -> NDArray[np.float64]:
         try:
-            return self._numbers.read(columns[column], role in PRICES)
+            return self.numbers.read(columns[column], role in PRICES)
         except BadCell as error:
             fix = error.fix if role in FIELDS else f"{error.fix}; data.adjust: false leaves the column unread"
-            raise BadCell(error.row, f"in {self._layout.name(column)}, {error.cause}", fix) from None
+            raise BadCell(error.row, f"in {self.layout.name(column)}, {error.cause}", fix) from None
         except pa.ArrowException:
-            cause = f"{self._layout.name(column)} holds {columns[column].type} values, not numbers"
+            cause = f"{self.layout.name(column)} holds {columns[column].type} values, not numbers"
             raise BadCell(0, cause, f"name the right column with data.columns: {{{role}: NAME}}") from None
 
 

@@ -208,11 +208,9 @@ class _Translation:
         if self._upstream.distributed.use_ddp:
             return {}
         # Like upstream, fall back on the CPU where there is no GPU.
-        return (
-            {"device": f"cuda:{device.device_id}"}
-            if device.device_id and shutil.which("nvidia-smi")
-            else {"processes": 1}
-        )
+        if device.device_id and shutil.which("nvidia-smi"):
+            return {"device": f"cuda:{device.device_id}"}
+        return {"processes": 1}
 
     def _located(self, path: str) -> Path:
         expanded = path.replace("{exp_name}", self._upstream.model_paths.exp_name)

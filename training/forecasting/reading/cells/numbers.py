@@ -8,6 +8,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
 from typing import Any
@@ -113,10 +114,8 @@ class NumberReader:
         if not pa.types.is_string(column.type):
             return _floats(column)
         if self.fast_mark() == ".":
-            try:
+            with suppress(pa.ArrowInvalid):
                 return _floats(column)
-            except pa.ArrowInvalid:
-                pass
         encoded = pc.dictionary_encode(column.fill_null(""))
         cells, codes = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
         found = [readings(cell) for cell in cells]

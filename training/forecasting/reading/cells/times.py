@@ -96,12 +96,6 @@ class TimeReader:
             offsets[rows] = offsets_in(times[rows], zone)
         return offsets
 
-    def instants(self, column: Any) -> Micros:
-        """On the UTC clock. UNREAD where neither the cell nor `timezone` names a zone."""
-        times = self.read(column)
-        offsets = self.offsets(times)
-        return np.where(np.isnan(offsets), UNREAD, times - np.nan_to_num(offsets).astype(np.int64))
-
     def _by_zone(self, times: Micros) -> Iterator[tuple[int | str | None, NDArray[np.bool_]]]:
         is_read, numbers = times != UNREAD, self._last_zones
         for zone, number in self._zones.items():

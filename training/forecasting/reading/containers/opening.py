@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import IO
 
 from stagetune.training.base.errors import InputError
-from stagetune.training.files.packing import Readable, first_bytes, plain_name, random_access, unpacked
+from stagetune.training.files.packing import Readable, first_bytes, plain_name, unpacked
 from stagetune.training.files.records import PARQUET_START
 from stagetune.training.forecasting.reading.containers.delimited import Delimited
 from stagetune.training.forecasting.reading.containers.json_tables import JsonTable, json_tables
@@ -42,7 +42,7 @@ def tables(file: Readable, settings: Reading, depth: int = 0) -> Iterator[RawTab
         instruments, others = find_instruments(sorted(filter(is_price_file, inside), key=lambda each: each.name))
         if not instruments and not others:
             raise InputError("the archive holds no price files", place=file.name, fix="check that it is the right one")
-        yield from (instrument.table() for instrument in instruments)
+        yield from (table for instrument in instruments for table in instrument.tables(settings))
         for member in others:
             yield from tables(member, settings, depth + 1)
 
@@ -60,8 +60,7 @@ def _tables_in(name: str, stream: IO[bytes], settings: Reading) -> Iterator[RawT
     elif start.startswith(b"PK\x03\x04"):
         yield from _with_bars(sheets(name, stream), name, settings)
     elif start.startswith(b"ARROW1"):
-        with random_access(stream) as seekable:
-            yield feather_table(name, seekable)
+        yield feather_table(name, stream)
     elif is_json(start):
         yield from _with_bars(json_tables(name, stream, settings.encoding), name, settings)
     else:

@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Generic, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -18,15 +17,14 @@ from stagetune.training.files.packing import Readable
 from stagetune.training.files.text import open_text
 from stagetune.training.forecasting.reading.containers.typed import Typed, arrow_table
 from stagetune.training.forecasting.reading.price_files import QLIB_CALENDAR, QLIB_FIELD
-from stagetune.training.forecasting.reading.settings import PRICES
+from stagetune.training.forecasting.reading.settings import PRICES, Reading
 
-File = TypeVar("File", bound=Readable)
 _DUMP_AGAIN = "dump the Qlib folder again"
 
 
-class Calendar(Generic[File]):
-    def __init__(self, file: File) -> None:
-        self.file = file
+@dataclass
+class Calendar:
+    file: Readable
 
     @cached_property
     def times(self) -> NDArray[np.datetime64]:
@@ -38,16 +36,16 @@ class Calendar(Generic[File]):
 
 
 @dataclass(frozen=True)
-class Instrument(Generic[File]):
+class Instrument:
     name: str
-    calendar: Calendar[File]
-    fields: dict[str, File]
+    calendar: Calendar
+    fields: dict[str, Readable]
 
     @property
-    def files(self) -> list[File]:
+    def files(self) -> list[Readable]:
         return [self.calendar.file, *self.fields.values()]
 
-    def table(self) -> Typed:
+    def tables(self, _: Reading) -> list[Typed]:
         if absent := [field for field in PRICES if field not in self.fields]:
             raise InputError(f"there is no file for {', '.join(absent)}", place=self.name, fix=_DUMP_AGAIN)
         spans = {field: self._read(file) for field, file in self.fields.items()}
@@ -57,9 +55,9 @@ class Instrument(Generic[File]):
         for field, (first, values) in spans.items():
             columns[field] = np.full(end - start, np.nan)
             columns[field][first - start : first - start + len(values)] = values
-        return arrow_table(self.name, pa.table(columns), symbol=self.name.rpartition("/")[2].upper())
+        return [arrow_table(self.name, pa.table(columns), symbol=self.name.rpartition("/")[2].upper())]
 
-    def _read(self, file: File) -> tuple[int, NDArray[np.float32]]:
+    def _read(self, file: Readable) -> tuple[int, NDArray[np.float32]]:
         with file.open() as stream:
             content = stream.read()
         values = np.frombuffer(content[: len(content) // 4 * 4], "<f4")
@@ -69,10 +67,10 @@ class Instrument(Generic[File]):
         return int(first), values[1:]
 
 
-def find_instruments(files: Sequence[File]) -> tuple[list[Instrument[File]], list[File]]:
+def find_instruments(files: Sequence[Readable]) -> tuple[list[Instrument], list[Readable]]:
     """The symbols of any Qlib folders among the files, and the files that belong to none."""
-    calendars: dict[tuple[str, str], Calendar[File]] = {}
-    fields: dict[tuple[str, str, str], dict[str, File]] = defaultdict(dict)
+    calendars: dict[tuple[str, str], Calendar] = {}
+    fields: dict[tuple[str, str, str], dict[str, Readable]] = defaultdict(dict)
     others = []
     for file in files:
         if match := QLIB_FIELD.fullmatch(file.name):

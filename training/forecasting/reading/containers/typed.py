@@ -7,6 +7,7 @@ from typing import IO, Any
 import pyarrow as pa
 
 from stagetune.training.base.errors import InputError
+from stagetune.training.files.packing import damage_named, random_access
 from stagetune.training.files.records import open_parquet, parquet_batches
 from stagetune.training.forecasting.reading.containers.table import BATCH_ROWS, HEAD_ROWS, Batch, FastMark
 from stagetune.training.forecasting.reading.layout.table_layout import Row, TableLayout
@@ -58,10 +59,8 @@ def parquet_table(name: str, stream: IO[bytes]) -> Iterator[Typed]:
 
 
 def feather_table(name: str, stream: IO[bytes]) -> Typed:
-    try:
-        return arrow_table(name, pa.ipc.open_file(stream).read_all())
-    except (pa.ArrowException, OSError) as error:
-        raise InputError(f"the Feather file is damaged: {error}", place=name, fix="write it again") from None
+    with random_access(stream) as seekable, damage_named(name, "the Feather file is damaged", "write it again"):
+        return arrow_table(name, pa.ipc.open_file(seekable).read_all())
 
 
 def frame_table(name: str, frame: Any, symbol: str | None = None) -> Typed:

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from itertools import islice
 from typing import IO, Any
 
-from stagetune.training.base.errors import InputError
+from stagetune.training.files.packing import damage_named
 from stagetune.training.forecasting.reading.containers.table import BATCH_ROWS, HEAD_ROWS, Batch, FastMark, text_batch
 from stagetune.training.forecasting.reading.layout.table_layout import Row, TableLayout, fitted
 
@@ -52,15 +52,9 @@ def sheets(name: str, stream: IO[bytes]) -> list[Sheet]:
 
 @contextmanager
 def _workbook_errors(place: str) -> Iterator[None]:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # about styles and extensions, which are of no use here
-            yield
-    except InputError:
-        raise
-    except Exception as error:  # damage surfaces as whatever the zip and XML parsers raise
-        cause = f"cannot be read as an xlsx workbook: {error}"
-        raise InputError(cause, place=place, fix="save it again as xlsx or CSV") from None
+    cause, fix = "cannot be read as an xlsx workbook", "save it again as xlsx or CSV"
+    with damage_named(place, cause, fix), warnings.catch_warnings(action="ignore"):  # about styles and extensions
+        yield
 
 
 def _text(value: object) -> str:

@@ -135,9 +135,8 @@ def _sample(rows: Sequence[Row]) -> tuple[int, list[Row]]:
 
 def _with_header(table: TableHead, rows: Sequence[Row], header: int, chosen: Chosen) -> TableLayout:
     start = header + 1
-    while not table.has_names and start < min(len(rows), header + 1 + _EXTRA_HEADER_ROWS):
-        if not _continues_header(rows[start]):
-            break
+    end = start if table.has_names else min(len(rows), start + _EXTRA_HEADER_ROWS)
+    while start < end and _continues_header(rows[start]):
         start += 1
     width, sample = _sample(rows[start:])
     names = _aligned(list(_cells(rows[header])), sample, table.separator)
@@ -187,11 +186,8 @@ def _aligned(names: list[str], sample: Sequence[Row], separator: str) -> list[st
 
 def _joined(names: list[str], others: Sequence[Row], chosen: Chosen) -> tuple[list[str], list[Meaning | None]]:
     """The names and their meanings, with what the header's other rows add: a wide table's symbols, the date's name."""
-    meanings = _meanings(names, chosen)
-    for labels in others:
-        if wide := _wide(names, labels, chosen):
-            meanings = wide
-            break
+    wide = (_wide(names, labels, chosen) for labels in others)
+    meanings = next(filter(None, wide), None) or _meanings(names, chosen)
     names = list(names)
     for column, name in enumerate(names):
         # Above its dates, yfinance writes "Price" and "Ticker": the names of the header's own rows.
@@ -210,11 +206,8 @@ def _by_name(chosen: Chosen) -> Chosen:
 
 def _spread(row: Row) -> list[str]:
     """A merged cell has its text in its first column only."""
-    return list(accumulate(map(str.strip, row), _or_left))
-
-
-def _or_left(left: str, cell: str) -> str:
-    return cell or left
+    spread: accumulate[str] = accumulate(map(str.strip, row), lambda left, cell: cell or left)
+    return list(spread)
 
 
 def _wide(names: Row, labels: Row, chosen: Chosen) -> list[Meaning | None] | None:

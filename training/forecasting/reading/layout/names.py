@@ -83,8 +83,6 @@ _IDENTITY = re.compile(
     r"(security|sec|s|company|firm|entity|item|unique|series|asset|stock|share|fund|issue|perm|con|gv)(id|key|no)"
     r"|(u|uu|ts|timeseries|symbol|ticker|product|fsym)id|item|entity|lpermno|(composite)?figi|permaticker|infocode|dscd"
 )
-TICKS = ("tickvolume", "tickvol", "tickqty")
-PERHAPS_AMOUNTS = ("turnover", "value", "umsatz")  # "turnover" is as often a share of the float
 _CURRENCIES = "usd usdt usdc busd fdusd dai eur gbp jpy cny rmb hkd krw aud cad chf inr try brl 元 美元"
 CURRENCIES = frozenset(_CURRENCIES.split())
 

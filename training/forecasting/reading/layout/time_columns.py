@@ -56,8 +56,8 @@ def find_time_columns(
     if clock_column is None and others and not _has_clock(sample, date):
         clocks = (c for c in others if _TIME_OF_DAY.search(key(names[c])) and holds_clocks(sample, c))
         clock_column = next((c for c in clocks if not _END_OF_BAR.search(key(names[c]))), None)
-        is_daily = clock_column is not None and _told_apart(sample, date, symbol) == len(sample) >= _FEWEST
-        if is_daily and clock_column is not None and _grain(sample, clock_column) <= MINUTE:  # each day's last trade
+        is_daily = _told_apart(sample, date, symbol) == len(sample) >= _FEWEST
+        if clock_column is not None and is_daily and _grain(sample, clock_column) <= MINUTE:  # each day's last trade
             clock_column = None
     return TimeColumns((date,), clock_column, any(_UTC.search(names[c]) for c in (date, clock_column) if c is not None))
 

@@ -6,13 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from stagetune.training.forecasting.reading.rules.not_bars import (
-    Mask,
-    ends_with_live_row,
-    filler,
-    idle_bars,
-    in_long_runs,
-)
+from stagetune.training.forecasting.reading.rules import not_bars
+from stagetune.training.forecasting.reading.rules.not_bars import Mask
 from stagetune.training.forecasting.reading.rules.quality import FACTOR, Values, is_about
 from stagetune.training.forecasting.reading.settings import Reading
 
@@ -106,9 +101,9 @@ def judge(
         )
         # One number such as -99 in place of all four. Prices that do reach zero, as a spread's, also move there.
         found["zero_bars"] = is_low & (is_one_price[is_low].all() and not is_low.all())
-        idle = idle_bars(is_flat, closes) & ~found["zero_bars"]
-        found["filler_bars"] = filler(times, idle)
-        found["idle_bars"] = in_long_runs(idle & ~found["filler_bars"])
+        idle = not_bars.idle_bars(is_flat, closes) & ~found["zero_bars"]
+        found["filler_bars"] = not_bars.filler(times, idle)
+        found["idle_bars"] = not_bars.in_long_runs(idle & ~found["filler_bars"])
         # An amount in thousands is worth its volume the wrong way round at one price, but never the right way.
         straight, crossed = is_straight & ~is_crossed, is_crossed & ~is_straight & is_traded
         neither = np.count_nonzero(is_traded & ~is_straight & ~is_crossed)
@@ -119,7 +114,7 @@ def judge(
             if settings.adjust == "auto" and are_noise(factors, closes):
                 found["odd_factors"], factors = ~np.isnan(factors), np.ones(len(times))
         rows = np.flatnonzero(~found["filler_bars"] & ~found["zero_bars"])
-    if ends_with_live_row(times if rows is None else times[rows]):
+    if not_bars.ends_with_live_row(times if rows is None else times[rows]):
         found["live_rows"] = np.zeros(len(times), bool)
         found["live_rows"][-1 if rows is None else rows[-1]] = True
     mending = Mending({rule: bars for rule, bars in found.items() if bars.any()})

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,8 +14,7 @@ NEEDS_A_LOOK = "needs_a_look"
 """Counted beside the rules: bars that only their neighbours can judge."""
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(NamedTuple):
     found: str
     done: str
 

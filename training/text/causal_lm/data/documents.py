@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, Self, TypeVar
 
 from stagetune.training.base.errors import InputError
-from stagetune.training.files.packing import Readable, members, plain_name
+from stagetune.training.files.packing import Readable, plain_name, unpacked
 from stagetune.training.files.records import holds_records, is_columnar, read_records
 from stagetune.training.files.text import open_text
 from stagetune.training.text.causal_lm.chat.chat import Chat
@@ -78,8 +78,8 @@ class DocumentReader:
 
     def documents(self, files: Iterable[Readable]) -> Iterator[Document]:
         for file in files:
-            with members(file) as inside:
-                if inside is not None:
+            with unpacked(file) as inside:
+                if isinstance(inside, list):
                     yield from self.documents(without_paperwork(inside))
                     continue
             if self.has_records(file):
