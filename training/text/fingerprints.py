@@ -11,6 +11,8 @@ import zlib
 from array import array
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import or_
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -184,9 +186,9 @@ class Fingerprints:
         return np.union1d(self.trained, self.validated) if split == "test" else self.trained
 
 
+def seen_by(*folders: Path | None) -> Fingerprints:
+    return reduce(or_, map(Fingerprints.read, filter(None, folders)), Fingerprints())
+
+
 def inherit(output: Path, *folders: Path | None) -> None:
-    """Writes all that these folders have seen."""
-    together = Fingerprints()
-    for folder in filter(None, folders):
-        together |= Fingerprints.read(folder)
-    together.write(output)
+    seen_by(*folders).write(output)

@@ -13,7 +13,7 @@ from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.scores import Comparison, Scores
 from stagetune.training.pipeline.stage import INCUMBENT
 from stagetune.training.registry.fingerprints import Ancestor
-from stagetune.training.text.fingerprints import Fingerprints, Hashes, Marker, Marks
+from stagetune.training.text.fingerprints import Fingerprints, Hashes, Marker, Marks, seen_by
 
 Sample = TypeVar("Sample")
 
@@ -33,9 +33,7 @@ class Screen(Generic[Sample]):
     def __init__(
         self, job: Job[Any], corpus: Path, split: Literal["validation", "test"], marks: Callable[[Sample], Marks]
     ) -> None:
-        others = Fingerprints()
-        for role in job.inputs.keys() & _MODELS:
-            others |= Fingerprints.read(job.inputs[role])
+        others = seen_by(*map(job.inputs.get, _MODELS))
         self._job, self._marks, self._complete = job, marks, others.complete
         own = Fingerprints.read(corpus)
         self._usual = np.union1d(own.barred_from(split), own.stock)

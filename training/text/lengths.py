@@ -2,7 +2,11 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from typing import TypeVar
+
+T = TypeVar("T")
 
 _GROWTH = 1.2  # from one bucket's length to the next
 _FEWEST = 32  # a thinner bucket would give the same small batch every epoch
@@ -29,3 +33,9 @@ def batches_by_length(lengths: Sequence[int], budget: int) -> list[list[int]]:
             batches.append([])
         batches[-1].append(index)
     return batches
+
+
+def in_order(batches: Iterable[list[int]], results: Iterable[Iterable[T]]) -> list[T]:
+    """The results of batches of indices, back in the order of the samples."""
+    found = dict(zip(chain.from_iterable(batches), chain.from_iterable(results), strict=True))
+    return [found[index] for index in range(len(found))]

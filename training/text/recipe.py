@@ -1,15 +1,17 @@
 """What the text recipes have in common. Each one's folder holds these modules, imported when a command needs them:
 
 data/files.py   find_files(data)
-data/corpus.py  marks(folder, split)
+data/corpus.py  cache_data(job), marks(folder, split)
+objective.py    probe_batch_size(job, world), finetune_predictor(job, world)
+evaluate.py     validate(job, world)
 inspection.py   inspect(data, files), suggest(data, files)
 scoring.py      compare(challenger, incumbent)
 report.py       findings(run)
 predict.py      load(model, device), predict(model, request)
-demo.py         write_demo(folder)
+demo.py         files()
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
@@ -19,7 +21,7 @@ from stagetune.training.base.errors import InputError
 from stagetune.training.pipeline.parts import Findings, Finished
 from stagetune.training.pipeline.recipe import Inspection, LoadedModel, PredictRequest, Recipe
 from stagetune.training.pipeline.scores import Comparison, Scores
-from stagetune.training.pipeline.stage import VALIDATE
+from stagetune.training.pipeline.stage import VALIDATE, Stage, probe_keys, training_keys
 from stagetune.training.registry.fingerprints import Ancestor
 from stagetune.training.sources.resolver import Resolver
 from stagetune.training.sources.source import Source
@@ -29,6 +31,7 @@ from stagetune.training.text.splits import FINGERPRINTS_FILE, HELD_OUT, TextConf
 
 C = TypeVar("C", bound=TextConfig)
 R = TypeVar("R")
+Inputs = Mapping[str, str | Source]
 
 
 def with_a_past(**models: Source | None) -> dict[str, Source]:
@@ -43,6 +46,20 @@ class TextRecipe(Recipe[C]):
     def entry(self, function: str) -> str:
         """The full name of a "module:function" in the recipe's folder."""
         return f"{type(self).__module__.rpartition('.')[0]}.{function}"
+
+    def caching(self, data: Inputs, *reads: str, version: int) -> Stage:
+        return Stage(self.entry("data.corpus:cache_data"), version, reads, data)
+
+    def probing(self, inputs: Inputs, *also_reads: str, version: int) -> Stage:
+        reads = (*probe_keys("predictor"), *also_reads)
+        return Stage(self.entry("objective:probe_batch_size"), version, reads, inputs, torchrun=True)
+
+    def training(self, inputs: Inputs, *also_reads: str, version: int) -> Stage:
+        reads = (*training_keys("predictor"), *also_reads)
+        return Stage(self.entry("objective:finetune_predictor"), version, reads, inputs, torchrun=True)
+
+    def validating(self, inputs: Inputs, *also_reads: str, version: int) -> Stage:
+        return Stage(self.entry("evaluate:validate"), version, ("validate", *also_reads), inputs, torchrun=True)
 
     def data(self, config: C, resolver: Resolver) -> dict[str, Source]:
         def resolve(entries: Entries) -> Source:
@@ -92,7 +109,10 @@ class TextRecipe(Recipe[C]):
             cast_weights(copy, dtype)
 
     def write_demo(self, folder: Path) -> Path:
-        return self._function("demo:write_demo", Path)(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, text in self._function("demo:files", dict[str, str])().items():
+            (folder / name).write_bytes(text.encode())
+        return folder / f"demo-{self.name}.yaml"
 
     def load(self, model: Path, device: str = "auto") -> LoadedModel:
         loaded: LoadedModel = resolve_name(self.entry("predict:load"))(model, device)

@@ -55,9 +55,9 @@ class TextSplit(Section):
         """Validation chose the model, so it stands in only when asked to, not for a test share that drew nothing."""
         return "validation" if self.shares().get("test") == 0 else "test"
 
-    def keys_with_paths(self) -> tuple[str, ...]:
-        """For `Stage.reads`: takes the paths out, since their files come in as inputs."""
-        return tuple(f"!data.split.{name}" for name in self.paths())
+    def keys_read(self) -> tuple[str, ...]:
+        """For `Stage.reads`: without the paths, since their files come in as inputs."""
+        return ("data.split", *(f"!data.split.{name}" for name in self.paths()))
 
 
 class TextValidation(Section):

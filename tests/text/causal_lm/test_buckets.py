@@ -8,7 +8,7 @@ import pytest
 from stagetune.training.engine.buckets import Sampler
 from stagetune.training.text.causal_lm.config import PredictorSettings
 from stagetune.training.text.causal_lm.data.buckets import Mix, Windows, portions
-from stagetune.training.text.causal_lm.data.shards import ShardReader, ShardWriter, Stream
+from stagetune.training.text.causal_lm.data.shards import ShardReader, Stream, write_shards
 
 CONTEXT = 8
 SIZES = {"web": 8000, "books": 800, "notes": 80}
@@ -17,10 +17,7 @@ APART = 100_000  # a token is its source's number times this, plus its position
 
 def written(folder, name, tokens, shard_tokens):
     stream = Stream(source=name, split="train", stem=name, shard_tokens=shard_tokens)
-    writer = ShardWriter(folder, stream, vocabulary=tokens.max() + 1)
-    for part in np.array_split(tokens, 3):
-        writer.add(part)
-    writer.flush()
+    write_shards(folder, stream, np.array_split(tokens, 3), vocabulary=tokens.max() + 1)
     return stream
 
 

@@ -5,7 +5,8 @@ import pytest
 from stagetune.training.pipeline.scores import Comparison
 from stagetune.training.text.causal_lm.answering import Examiner, Turn, chosen_turns
 from stagetune.training.text.causal_lm.chat.chat import Chat
-from stagetune.training.text.causal_lm.generation import Sampling, Writer, Written
+from stagetune.training.text.causal_lm.config import Sampling
+from stagetune.training.text.causal_lm.generation import Writer, Written
 from stagetune.training.text.causal_lm.model import load_model
 from stagetune.training.text.causal_lm.scoring import Answer, answer_metrics, with_objections
 from tests.support.facts import tells

@@ -17,15 +17,16 @@ from sacrebleu.metrics import CHRF
 from stagetune.training.engine.world import World
 from stagetune.training.pipeline.job import Job
 from stagetune.training.text.causal_lm.chat.chat import END_OF_THOUGHT, REASONING, Chat, said_in
-from stagetune.training.text.causal_lm.chat.template import Row, Template, Unfit, shared_start
+from stagetune.training.text.causal_lm.chat.template import Row, Template, Unfit, shared_length
+from stagetune.training.text.causal_lm.config import Sampling
 from stagetune.training.text.causal_lm.data.chat_samples import padded
 from stagetune.training.text.causal_lm.data.pieces import Piece
-from stagetune.training.text.causal_lm.generation import Request, Sampling, Writer, Written
+from stagetune.training.text.causal_lm.generation import Request, Writer, Written
 from stagetune.training.text.causal_lm.loss import NextTokenLoss
 from stagetune.training.text.causal_lm.model import LanguageModel, longest_context
-from stagetune.training.text.causal_lm.scoring import Answer, Sample, Scored
+from stagetune.training.text.causal_lm.scoring import Answer, Scored
 from stagetune.training.text.causal_lm.tokenizer import Encoder
-from stagetune.training.text.lengths import batches_by_length
+from stagetune.training.text.lengths import batches_by_length, in_order
 
 _NAMES = ("alpha_probe", "omega_trial")
 _ARGUMENTS: tuple[dict[str, Any], ...] = ({"first_key": "some text"}, {"other_key": 7})
@@ -65,9 +66,9 @@ class CallFormat:
     @classmethod
     def shown_by(cls, first: str, second: str) -> Self:
         """From the answers of the two PROBES."""
-        opening = shared_start(_squeezed(first), _squeezed(second))
-        closing = shared_start(_squeezed(first)[::-1], _squeezed(second)[::-1])[::-1]
-        between, found, _ = _squeezed(first).partition(_NAMES[0])[2].partition(_squeezed(json.dumps(_ARGUMENTS[0])))
+        one, other = _squeezed(first), _squeezed(second)
+        opening, closing = one[: shared_length(one, other)], one[len(one) - shared_length(one[::-1], other[::-1]) :]
+        between, found, _ = one.partition(_NAMES[0])[2].partition(_squeezed(json.dumps(_ARGUMENTS[0])))
         gap = r"\s*".join(map(re.escape, between)).replace(r"\s*".join("a" * 9), r"\S*?")
         head = re.compile(rf"(?<![\w.-])([\w.-]+)\s*{gap}\s*(?=\{{)") if found else None
         return cls(opening, closing, head)
@@ -103,9 +104,8 @@ def chosen_turns(chats: Iterable[Chat], count: int) -> list[Turn]:
     for group in range(kept):
         chat = distinct[group * len(distinct) // kept]
         first = group % len(answers := chat.answers)
-        turns.append(
-            [Turn(group, chat, position) for position in (answers[first:] + answers[:first])[:_TURNS_OF_A_CHAT]]
-        )
+        rotated = answers[first:] + answers[:first]
+        turns.append([Turn(group, chat, position) for position in rotated[:_TURNS_OF_A_CHAT]])
     return list(islice((turn for layer in zip_longest(*turns) for turn in layer if turn), count))
 
 
@@ -134,9 +134,7 @@ class Examiner:
             batches,
             partial(job.progress, label="answering"),
         )
-        written = {
-            at: it for batch, own in zip(batches, results, strict=True) for at, it in zip(batch, own, strict=True)
-        }
+        written = in_order(batches, results)
         return [self.marked(*turns[at], references[at], Written._make(written[at])) for at in range(len(turns))]
 
     def reference(self, template: Template, chat: Chat, position: int) -> list[int]:
@@ -195,10 +193,6 @@ class AnswerScorer:
         self._system = system
         self._world = world
 
-    @staticmethod
-    def text(piece: Piece) -> str:
-        return Chat.from_json(piece.text).answer_text()
-
     def score(self, pieces: Sequence[Piece], job: Job[Any], label: str) -> Scored:
         """An entry for each distinct prompt, since repeats are no further evidence."""
         groups = defaultdict(list)
@@ -240,13 +234,11 @@ class AnswerScorer:
         templates = {group: self._laid_out(chat)[0] for group, chat in {it.group: it.chat for it in turns}.items()}
         return Examiner(self._writer, self._world).answers([(it, templates[it.group]) for it in turns], job)
 
-    def samples(self, prompts: Sequence[str], job: Job[Any]) -> list[Sample]:
+    def complete(self, prompts: Sequence[str], job: Job[Any]) -> list[str]:
         template = self._template
         asked = (template.prompt(Chat.asking(it, self._system), checked=False) for it in prompts)
         requests = [Request(it, _SAMPLE_TOKENS, end_of_turn=template.end_of_turn) for it in asked]
-        written = self._writer.write(requests, job.fitted(self._writer.batches(requests)))
-        completions = (template.encoder.decode(it.tokens) for it in written)
-        return [Sample(prompt=prompt, completion=it) for prompt, it in zip(prompts, completions, strict=True)]
+        return self._writer.write(requests, job.fitted)
 
 
 def _windows(row: Row, context: int) -> Iterator[Row]:

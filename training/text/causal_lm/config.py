@@ -11,6 +11,7 @@ from pydantic import (
     JsonValue,
     ModelWrapValidatorHandler,
     NonNegativeInt,
+    PositiveInt,
     field_validator,
     model_validator,
 )
@@ -173,6 +174,16 @@ class PredictorSettings(AdaptableTraining):
         if init.startswith(SCRATCH) and not _preset(init):
             raise ValueError(f"choose one of {', '.join(SCRATCH + name for name in PRESETS)}, a Hub id or a folder")
         return init
+
+
+class Sampling(Section):
+    max_new_tokens: PositiveInt = 200
+    temperature: NonNegative = 0.8  # 0 is greedy
+    top_p: Annotated[float, Field(gt=0, le=1)] = 0.95
+    top_k: NonNegativeInt = 0  # 0 keeps every token
+    greedy: bool = False
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    max_context: Annotated[int, Field(ge=2)] | None = None  # by default the model's own limit
 
 
 class Validation(TextValidation):

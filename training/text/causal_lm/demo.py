@@ -1,7 +1,6 @@
 """Made-up text for the demo: two sources with a grammar that a tiny model learns in seconds."""
 
 import json
-from pathlib import Path
 from random import Random
 
 _ANIMALS = ("fox", "heron", "otter", "badger", "hare", "owl", "toad", "wren")
@@ -43,14 +42,10 @@ def forecast(random: Random) -> str:
     return f"At the {place} the sky is {sky}, with a wind of {random.randint(2, 40)} knots from the {wind}."
 
 
-def write_demo(folder: Path) -> Path:
+def files() -> dict[str, str]:
     random = Random(0)
-    files = {
+    return {
         "fables.txt": "".join(f"{fable(random)}\n" for _ in range(2000)),
         "weather.jsonl": "".join(json.dumps({"text": forecast(random)}) + "\n" for _ in range(1000)),
         "demo-causal-lm.yaml": _CONFIG,
     }
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, text in files.items():
-        (folder / name).write_text(text, encoding="utf-8", newline="\n")
-    return folder / "demo-causal-lm.yaml"

@@ -4,7 +4,7 @@ Running text is packed as in training and cut into windows that do not overlap, 
 It runs in fp32 whatever the model was trained in, so that scores can be compared.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
@@ -17,11 +17,12 @@ from stagetune.training.engine.world import World
 from stagetune.training.pipeline.card import read_card
 from stagetune.training.pipeline.job import Job
 from stagetune.training.text.causal_lm.answering import AnswerScorer
-from stagetune.training.text.causal_lm.config import CausalLMConfig
+from stagetune.training.text.causal_lm.chat.chat import Chat
+from stagetune.training.text.causal_lm.config import CausalLMConfig, Sampling
 from stagetune.training.text.causal_lm.data.buckets import emphasis
 from stagetune.training.text.causal_lm.data.corpus import Corpus, Unseen
 from stagetune.training.text.causal_lm.data.pieces import Piece, cut
-from stagetune.training.text.causal_lm.generation import Request, Sampling, Writer, continuation, opening_of
+from stagetune.training.text.causal_lm.generation import Writer, continuing
 from stagetune.training.text.causal_lm.loss import NextTokenLoss
 from stagetune.training.text.causal_lm.model import LanguageModel, load_model
 from stagetune.training.text.causal_lm.scoring import (
@@ -52,10 +53,6 @@ class Scorer:
         self._context = context
         self._world = world
 
-    @staticmethod
-    def text(piece: Piece) -> str:
-        return piece.text
-
     def score(self, passages: Sequence[Piece], job: Job[Any], label: str) -> Scored:
         """A document's end counts as a token; what marks its start is given."""
         tokens, owners = self._pack(passages)
@@ -67,15 +64,9 @@ class Scorer:
             tokens=np.bincount(owners, None, len(passages)).tolist(),
         )
 
-    def samples(self, prompts: Sequence[str], job: Job[Any]) -> list[Sample]:
-        encoder = self._encoder
-        requests = [Request(opening_of(encoder, prompt), _SAMPLE_TOKENS) for prompt in prompts]
-        writer = Writer(self._model, encoder, Sampling())
-        written = writer.write(requests, job.fitted(writer.batches(requests)))
-        return [
-            Sample(prompt=prompt, completion=continuation(encoder, request.tokens, it))
-            for prompt, request, it in zip(prompts, requests, written, strict=True)
-        ]
+    def complete(self, prompts: Sequence[str], job: Job[Any]) -> list[str]:
+        requests = [continuing(self._encoder, prompt, _SAMPLE_TOKENS) for prompt in prompts]
+        return Writer(self._model, self._encoder, Sampling()).write(requests, job.fitted)
 
     def _pack(self, passages: Sequence[Piece]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """The tokens, and the passage that each belongs to."""
@@ -97,9 +88,8 @@ class Scorer:
         context = min(self._context, targets)
         padded = torch.from_numpy(np.pad(tokens, (0, -targets % context), constant_values=self._encoder.end))
         batches = padded.unfold(0, context + 1, context).split(max(1, _BATCH_TOKENS // context))
-        return np.concatenate(
-            self._world.map(self._batch_losses, job.fitted(batches), partial(job.progress, label=label))
-        )[:targets]
+        losses = self._world.map(self._batch_losses, job.fitted(batches), partial(job.progress, label=label))
+        return np.concatenate(losses)[:targets]
 
     def _batch_losses(self, batch: torch.Tensor) -> NDArray[np.float64]:
         return self._loss.each(self._model, batch.to(self._world.device)).double().cpu().numpy()
@@ -110,11 +100,9 @@ def _scorer(job: Job[CausalLMConfig], world: World, encoder: Encoder, chats: boo
     card = read_card(folder)
     assert card is not None
     model = load_model(folder, trust)
-    return (
-        AnswerScorer(model, encoder, card.get("system"), world)
-        if chats
-        else Scorer(model, encoder, card["context"], world)
-    )
+    if chats:
+        return AnswerScorer(model, encoder, card.get("system"), world)
+    return Scorer(model, encoder, card["context"], world)
 
 
 def rank(job: Job[CausalLMConfig], world: World) -> None:
@@ -134,7 +122,8 @@ def validate(job: Job[CausalLMConfig], world: World, use_test: bool = True) -> N
     encoder, unknown = Encoder(job.inputs["model"], job.config.predictor.trust_remote_code), 0
     scorer, results = _scorer(job, world, encoder, corpus.chats), Results(sources={}, chats=corpus.chats)
     shares = emphasis({it.source: it.characters for it in parts if it.source in held_out}, job.config.data.weights)
-    training = "".join(map(scorer.text, _baseline_passages(corpus))).encode()
+    sample = corpus.training_sample(_BASELINE_CHARACTERS)
+    training = "".join(Chat.from_json(it).answer_text() if corpus.chats else it for it in sample).encode()
     for source, passages in held_out.items():
         texts, nats, tokens = scorer.score(passages, job, f"scoring {source}")
         if not np.isfinite(nats).all():
@@ -158,7 +147,8 @@ def validate(job: Job[CausalLMConfig], world: World, use_test: bool = True) -> N
         results.samples = [Sample(**it.model_dump()) for it in _spaced(results.answers, _CHATS)]
     else:
         prompts = _openings(held_out.values()) if settings.prompts is None else settings.prompts
-        results.samples = scorer.samples(prompts, job)
+        completed = zip(prompts, scorer.complete(prompts, job), strict=True)
+        results.samples = [Sample(prompt=prompt, completion=text) for prompt, text in completed]
     results.write(job.output)
     metrics = results.metrics()
     summary = f"{metrics['bits_per_byte']:.3f} bits per byte, loss {metrics['loss']:.3f}"
@@ -180,8 +170,3 @@ def _spaced(items: Sequence[T], count: int) -> Sequence[T]:
 def _openings(sources: Collection[list[Piece]]) -> list[str]:
     shown = (passage for passages in sources for passage in _spaced(passages, -(-_PROMPTS // len(sources))))
     return [next(cut([passage.text.lstrip()], _PROMPT_LENGTH)).text for passage in shown]
-
-
-def _baseline_passages(corpus: Corpus) -> Iterator[Piece]:
-    parts = corpus.parts("train")
-    return (passage for part in parts for passage in corpus.passages(part, _BASELINE_CHARACTERS // len(parts)))

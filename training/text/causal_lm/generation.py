@@ -1,40 +1,23 @@
 """Continuing prompts in batches. A prompt gets the same tokens whatever else is in its batch."""
 
 import inspect
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
-from pydantic import Field, NonNegativeInt, PositiveInt
-from transformers import (
-    EpsilonLogitsWarper,
-    EtaLogitsWarper,
-    LogitsProcessorList,
-    MinPLogitsWarper,
-    TemperatureLogitsWarper,
-    TopHLogitsWarper,
-    TopKLogitsWarper,
-    TopPLogitsWarper,
-    TypicalLogitsWarper,
-)
+import transformers
 
-from stagetune.training.config.schema import NonNegative, Section
 from stagetune.training.engine.quiet import quiet
+from stagetune.training.text.causal_lm.config import Sampling
 from stagetune.training.text.causal_lm.model import LanguageModel, longest_context, own_stops
 from stagetune.training.text.causal_lm.tokenizer import Encoder
+from stagetune.training.text.lengths import in_order
 
 _BATCH_PROMPTS, _BATCH_TOKENS = 32, 8192
 
-
-class Sampling(Section):
-    max_new_tokens: PositiveInt = 200
-    temperature: NonNegative = 0.8  # 0 is greedy
-    top_p: Annotated[float, Field(gt=0, le=1)] = 0.95
-    top_k: NonNegativeInt = 0  # 0 keeps every token
-    greedy: bool = False
-    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
-    max_context: Annotated[int, Field(ge=2)] | None = None  # by default the model's own limit
+Batches = list[list[int]]
 
 
 class Request(NamedTuple):
@@ -53,13 +36,8 @@ class Written(NamedTuple):
     stopped: bool
 
 
-def opening_of(encoder: Encoder, prompt: str) -> list[int]:
-    return encoder.opening + encoder.encode([prompt])[0] or [encoder.boundary]
-
-
-def continuation(encoder: Encoder, given: list[int], written: Written) -> str:
-    """Decoded together, since some tokenizers drop the space at the start of a text."""
-    return encoder.decode(given + written.tokens)[len(encoder.decode(given)) :]
+def continuing(encoder: Encoder, prompt: str, max_new_tokens: int, seed: int = 0) -> Request:
+    return Request(encoder.opening + encoder.encode([prompt])[0] or [encoder.boundary], max_new_tokens, seed)
 
 
 @dataclass
@@ -83,14 +61,14 @@ def _warpers(model: LanguageModel, sampling: Sampling) -> list[Any]:
     """In transformers' order. Those that have no option come from the model's generation config."""
     own: Any = model.generation_config
     steps: list[tuple[Any, float | None]] = [
-        (TemperatureLogitsWarper, float(sampling.temperature)),
-        (TopHLogitsWarper, own.top_h),
-        (TopKLogitsWarper, sampling.top_k),
-        (TopPLogitsWarper, sampling.top_p < 1 and sampling.top_p),
-        (MinPLogitsWarper, own.min_p),
-        (TypicalLogitsWarper, own.typical_p != 1 and own.typical_p),
-        (EpsilonLogitsWarper, own.epsilon_cutoff),
-        (EtaLogitsWarper, own.eta_cutoff),
+        (transformers.TemperatureLogitsWarper, float(sampling.temperature)),
+        (transformers.TopHLogitsWarper, own.top_h),
+        (transformers.TopKLogitsWarper, sampling.top_k),
+        (transformers.TopPLogitsWarper, sampling.top_p < 1 and sampling.top_p),
+        (transformers.MinPLogitsWarper, own.min_p),
+        (transformers.TypicalLogitsWarper, own.typical_p != 1 and own.typical_p),
+        (transformers.EpsilonLogitsWarper, own.epsilon_cutoff),
+        (transformers.EtaLogitsWarper, own.eta_cutoff),
     ]
     return [warper(value) for warper, value in steps if value]
 
@@ -104,17 +82,21 @@ class Writer:
     def stops(self, end_of_turn: int | None) -> set[int]:
         return {self._encoder.end, *own_stops(self._model), *([] if end_of_turn is None else [end_of_turn])}
 
-    def write(self, requests: Sequence[Request], batches: Iterable[list[int]] = ()) -> list[Written]:
-        """In the batches given, or else in its own."""
-        written: dict[int, Written] = {}
-        for batch in batches or self.batches(requests):
-            written.update(zip(batch, self.write_batch([requests[at] for at in batch]), strict=True))
-        return [written[at] for at in range(len(requests))]
+    def write(self, requests: Sequence[Request], fitted: Callable[[Batches], Batches] = list) -> list[str]:
+        """The text of each answer or continuation. In a stage, `fitted` is the job's."""
+        batches = fitted(self.batches(requests))
+        written = in_order(batches, (self.write_batch([requests[at] for at in batch]) for batch in batches))
+        return list(map(self._text, requests, written))
 
-    def batches(self, requests: Sequence[Request]) -> list[list[int]]:
+    def _text(self, request: Request, written: Written) -> str:
+        """A continuation is decoded with its prompt, since some tokenizers drop the space at the start of a text."""
+        given = request.tokens if request.end_of_turn is None else []
+        return self._encoder.decode(given + written.tokens)[len(self._encoder.decode(given)) :]
+
+    def batches(self, requests: Sequence[Request]) -> Batches:
         """Their positions, by like length. A model that takes no positions would be misled by padding, so gets none."""
         can_pad = "position_ids" in inspect.signature(self._model.forward).parameters
-        batches: list[list[int]] = []
+        batches: Batches = []
         for at in sorted(range(len(requests)), key=lambda at: len(requests[at].tokens)):
             batch, length = [*(batches[-1] if batches else ()), at], len(requests[at].tokens)
             longest = length + max(requests[it].max_new_tokens for it in batch)
@@ -162,24 +144,18 @@ class Writer:
                 suppress_tokens=unused or None,
                 do_sample=False,
                 num_beams=1,
-                logits_processor=LogitsProcessorList([_Chooser(sequences, self._warpers, self._encoder.end)]),
+                logits_processor=transformers.LogitsProcessorList([partial(self._choose, sequences)]),
             )
 
-
-class _Chooser:
-    """Takes each sequence's next token with its own generator, where transformers would share one among the batch."""
-
-    def __init__(self, sequences: list[_Sequence], warpers: list[Any], end: int) -> None:
-        self._sequences, self._warpers, self._end = sequences, warpers, end
-
-    def __call__(self, tokens: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+    def _choose(self, sequences: list[_Sequence], tokens: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        """Takes each sequence's next token with its own generator, where transformers would share one in a batch."""
         forced = torch.full_like(scores, -torch.inf)
-        for row, (sequence, token) in enumerate(zip(self._sequences, scores.argmax(1).tolist(), strict=True)):
+        for row, (sequence, token) in enumerate(zip(sequences, scores.argmax(1).tolist(), strict=True)):
             if not sequence.is_done:
                 token = self._drawn(tokens, scores[row : row + 1], sequence.random) if self._warpers else token
                 sequence.stopped = token in sequence.stops
                 sequence.tokens += [] if sequence.stopped else [token]
-            forced[row, self._end if sequence.is_done else token] = 0
+            forced[row, self._encoder.end if sequence.is_done else token] = 0
         return forced
 
     def _drawn(self, tokens: torch.Tensor, scores: torch.Tensor, random: torch.Generator) -> int:

@@ -57,12 +57,12 @@ def inspect(config: CausalLMConfig, files: Files) -> Inspection:
     warnings = tally.warnings()
     if tally.chats:
         learnt, how = _learnt(config, chats, warnings)
-        document |= {"learnt": learnt, "left_out": dict(+tally.left_out)}
+        document |= {"learnt": learnt, "left_out": dict(+tally.reader.left_out)}
         rows = [[repr(chat.prompt[:_SHOWN]), repr(text)] for chat, text in zip(chats, learnt, strict=True)]
         panels.append(Panel("What is learnt", how, Table(["Prompt", "Learnt"], rows)))
         if fields := [[name, f"{count:,}"] for name, count in document["left_out"].items()]:
             panels.append(Panel("Fields left out", table=Table(["Field", "Count"], fields)))
-    return inspection(document, panels, tally.repairs, warnings)
+    return inspection(document, panels, tally.reader.repairs, warnings)
 
 
 def _learnt(config: CausalLMConfig, chats: list[Chat], warnings: list[str]) -> tuple[list[str], str]:
@@ -97,7 +97,7 @@ predictor:
   epochs: 1  # or steps
   batch_tokens: {batch}
 """
-    return Suggestion([f"{characters:,} characters.", *tally.unread_warnings()], share, lines, sections)
+    return Suggestion([f"{characters:,} characters.", *tally.reader.warnings()], share, lines, sections)
 
 
 def _reading(data: Data) -> list[str]:

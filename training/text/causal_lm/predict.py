@@ -22,9 +22,9 @@ from stagetune.training.text.causal_lm.chat.chat import Chat
 from stagetune.training.text.causal_lm.chat.messages import is_message
 from stagetune.training.text.causal_lm.chat.records import ANSWERS, PAIRS, as_pair, chat_keys, is_laid_out, read_chat
 from stagetune.training.text.causal_lm.chat.template import Template
-from stagetune.training.text.causal_lm.config import Data, listed
+from stagetune.training.text.causal_lm.config import Data, Sampling, listed
 from stagetune.training.text.causal_lm.data.documents import DocumentReader
-from stagetune.training.text.causal_lm.generation import Request, Sampling, Writer, continuation, opening_of
+from stagetune.training.text.causal_lm.generation import Request, Writer, continuing
 from stagetune.training.text.causal_lm.model import LanguageModel, load_model
 from stagetune.training.text.causal_lm.tokenizer import Encoder
 from stagetune.training.text.predict import Results, input_files, write_results
@@ -91,20 +91,13 @@ class Generator:
 
         def request(seed: int, prompt: Prompt) -> Request:
             if isinstance(prompt, str) and not self.chats:
-                return Request(opening_of(encoder, prompt), sampling.max_new_tokens, seed)
+                return continuing(encoder, prompt, sampling.max_new_tokens, seed)
             chat = (Chat.asking(prompt) if isinstance(prompt, str) else prompt).under(self.system)
             return Request(template().prompt(chat), sampling.max_new_tokens, seed, template().end_of_turn)
 
         requests = list(starmap(request, enumerate(prompts, sampling.seed)))
-        return _replies(Writer(model, encoder, sampling), encoder, requests)
-
-
-def _replies(writer: Writer, encoder: Encoder, requests: list[Request]) -> Iterator[str]:
-    for start in range(0, len(requests), _AT_ONCE):
-        some = requests[start : start + _AT_ONCE]
-        for request, written in zip(some, writer.write(some), strict=True):
-            is_chat = request.end_of_turn is not None
-            yield encoder.decode(written.tokens) if is_chat else continuation(encoder, request.tokens, written)
+        writer = Writer(model, encoder, sampling)
+        return (text for at in range(0, len(requests), _AT_ONCE) for text in writer.write(requests[at : at + _AT_ONCE]))
 
 
 load = Generator

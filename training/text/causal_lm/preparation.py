@@ -23,7 +23,7 @@ from stagetune.training.text.causal_lm.data import chat_samples
 from stagetune.training.text.causal_lm.data.buckets import build_windows
 from stagetune.training.text.causal_lm.data.corpus import Corpus, Unseen
 from stagetune.training.text.causal_lm.data.pieces import Piece
-from stagetune.training.text.causal_lm.data.shards import SHARD_TOKENS, ShardWriter, Stream, write_streams
+from stagetune.training.text.causal_lm.data.shards import SHARD_TOKENS, Stream, write_shards, write_streams
 from stagetune.training.text.causal_lm.portable import mend_tokenizer
 from stagetune.training.text.causal_lm.tokenizer import END_OF_TEXT, FOLDER, Encoder
 from stagetune.training.text.fingerprints import inherit
@@ -35,9 +35,7 @@ _CHAT_FILE = "chat.json"
 
 def train_characters(texts: Iterable[str], size: int) -> Any:
     """A token for each common character. Any other is spelled in bytes, so no text is lost or scored as unknown."""
-    counts: Counter[str] = Counter()
-    for text in texts:
-        counts.update(text)
+    counts = Counter(chain.from_iterable(texts))
     reserved = [END_OF_TEXT, *(f"<0x{byte:02X}>" for byte in range(256))]
     tokens = reserved + sorted(character for character, _ in counts.most_common(size - len(reserved)))
     tokenizer = Tokenizer(models.BPE({token: number for number, token in enumerate(tokens)}, [], byte_fallback=True))
@@ -46,9 +44,8 @@ def train_characters(texts: Iterable[str], size: int) -> Any:
 
 
 def _fresh(corpus: Corpus, kind: str, size: int, folder: Path) -> None:
-    parts = corpus.parts("train")
-    passages = (passage for part in parts for passage in corpus.passages(part, _SAMPLE_CHARACTERS // len(parts)))
-    texts = (Chat.from_json(it.text).transcript() if corpus.chats else it.text for it in passages)
+    sample = corpus.training_sample(_SAMPLE_CHARACTERS)
+    texts = (Chat.from_json(it).transcript() if corpus.chats else it for it in sample)
     trained = train_bpe(texts, size, [END_OF_TEXT]) if kind == "bpe" else train_characters(texts, size)
     save_fresh(trained, folder)
 
@@ -102,10 +99,8 @@ def _batched(passages: Iterator[Piece]) -> Iterator[list[Piece]]:
 def _write_text(job: Job[CausalLMConfig], corpus: Corpus, encoder: Encoder) -> list[Stream]:
     streams = []
     for stream, batches in _to_tokenize(job, corpus):
-        writer = ShardWriter(job.output, stream, encoder.size)
-        for pieces in batches:
-            writer.add(np.fromiter(chain.from_iterable(encoder.encode_pieces(pieces)), np.int64))
-        writer.flush()
+        runs = (np.fromiter(chain.from_iterable(encoder.encode_pieces(pieces)), np.int64) for pieces in batches)
+        write_shards(job.output, stream, runs, encoder.size)
         streams.append(stream)
     return streams
 
@@ -116,8 +111,8 @@ def _write_chats(job: Job[CausalLMConfig], corpus: Corpus, encoder: Encoder) -> 
         chats = (Chat.from_json(piece.text) for pieces in batches for piece in pieces)
         chat_samples.write_rows(job.output, stream, chain.from_iterable(map(template.rows, chats)), encoder.size)
         streams.append(stream)
-    for piece in (piece for part in corpus.parts("test") for batch in corpus.batches(part) for piece in batch):
-        template.rows(Chat.from_json(piece.text))  # one that does not fit is refused now, and not after training
+    for text in corpus.texts("test"):
+        template.rows(Chat.from_json(text))  # one that does not fit is refused now, and not after training
     template.save(job.output / FOLDER)
     (job.output / _CHAT_FILE).write_text(json.dumps(corpus.card_fields()), encoding="utf-8")
     job.note(template="the model's own" if template.is_own else "plain `User:` and `Assistant:` lines")

@@ -12,11 +12,11 @@ from stagetune.training.base.errors import InputError
 from stagetune.training.pipeline.card import ADAPTER_CONFIG
 from stagetune.training.pipeline.recipe import Inspection, LoadedModel
 from stagetune.training.pipeline.scores import Metric
-from stagetune.training.pipeline.stage import Stage, Stages, probe_keys, training_keys
+from stagetune.training.pipeline.stage import Stage, Stages
 from stagetune.training.sources.resolver import Resolver
 from stagetune.training.sources.source import Source
-from stagetune.training.text.causal_lm.config import ANSWER_METRICS, NAME, CausalLMConfig
-from stagetune.training.text.recipe import TextRecipe, with_a_past
+from stagetune.training.text.causal_lm.config import ANSWER_METRICS, NAME, CausalLMConfig, Sampling
+from stagetune.training.text.recipe import Inputs, TextRecipe, with_a_past
 
 _TRUST = "predictor.trust_remote_code"
 
@@ -34,19 +34,7 @@ class CausalLM(TextRecipe[CausalLMConfig]):
         **ANSWER_METRICS,
     }
     baseline_label = "byte trigram counts"
-    predict_options = frozenset(
-        {
-            "max_new_tokens",
-            "temperature",
-            "top_p",
-            "top_k",
-            "greedy",
-            "seed",
-            "max_context",
-            "device",
-            "trust_remote_code",
-        }
-    )
+    predict_options = frozenset({*Sampling.model_fields, "device", "trust_remote_code"})
 
     def completed(self, config: CausalLMConfig, resolver: Resolver | None = None) -> CausalLMConfig:
         config = self._holding_out(config)
@@ -85,7 +73,7 @@ class CausalLM(TextRecipe[CausalLMConfig]):
         base = _base(config, resolver, is_optional=parent is not None)
         init, tokenizer = (parent, parent) if parent else base or (None, None)
         assert init is not None and tokenizer is not None
-        training: dict[str, str | Source] = {"tokens": "finetune-tokenizer", "buckets": "build-buckets", "init": init}
+        training: Inputs = {"tokens": "finetune-tokenizer", "buckets": "build-buckets", "init": init}
         initial, past = None, with_a_past(init=init)
         if base and not base[0].preset:  # after a warm start too, so that what has been forgotten shows
             past |= with_a_past(base=base[0] if parent else None)
@@ -96,14 +84,11 @@ class CausalLM(TextRecipe[CausalLMConfig]):
                 inputs={"init": base[0], "tokenizer": base[1], "text": "cache-data"},
                 name="prepare-initial",
             )
-        split = ("data.split", *config.data.split.keys_with_paths())
+        split = config.data.split.keys_read()
+        reading = ("data.text_field", "data.format", "data.ignore", "data.encoding", *split)
+        scoring: Inputs = {"text": "cache-data", "model": "finetune-predictor", **past}
         return Stages(
-            cache_data=Stage(
-                self.entry("data.corpus:cache_data"),
-                version=4,
-                reads=("data.text_field", "data.format", "data.ignore", "data.encoding", *split),
-                inputs=data,
-            ),
+            cache_data=self.caching(data, *reading, version=4),
             finetune_tokenizer=Stage(
                 self.entry("preparation:finetune_tokenizer"),
                 version=3,
@@ -116,27 +101,9 @@ class CausalLM(TextRecipe[CausalLMConfig]):
                 reads=("data.context", "data.weights"),
                 inputs={"tokens": "finetune-tokenizer"},
             ),
-            probe_batch_size=Stage(
-                self.entry("objective:probe_batch_size"),
-                version=1,
-                reads=(*probe_keys("predictor"), "data.loss"),
-                inputs=training,
-                torchrun=True,
-            ),
-            finetune_predictor=Stage(
-                self.entry("objective:finetune_predictor"),
-                version=3,
-                reads=(*training_keys("predictor"), "data.loss"),
-                inputs=training,
-                torchrun=True,
-            ),
-            validate=Stage(
-                self.entry("evaluate:validate"),
-                version=6,
-                reads=("validate", "data.weights", _TRUST, *split),
-                inputs={"text": "cache-data", "model": "finetune-predictor", **past},
-                torchrun=True,
-            ),
+            probe_batch_size=self.probing(training, "data.loss", version=1),
+            finetune_predictor=self.training(training, "data.loss", version=3),
+            validate=self.validating(scoring, "data.weights", _TRUST, *split, version=6),
             initial=initial,
         )
 

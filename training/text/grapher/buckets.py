@@ -98,8 +98,7 @@ def describe_unreachable(counts: Counter[str], width: int) -> str:
 
 def _tokenize(job: Job[GrapherConfig], split: str, vocabulary: Vocabulary, room: int) -> tuple[pa.Table, Counter[str]]:
     data = job.config.data
-    corpus = job.inputs["cache-data"]
-    examples = read_examples(corpus, split) if split == "train" else unseen_validation(job)
+    examples = read_examples(job.inputs["cache-data"], split) if split == "train" else unseen_validation(job)
     unreachable: Counter[str] = Counter()
     chunks = []
     while chunk := list(islice(examples, _CHUNK)):

@@ -2,7 +2,6 @@
 
 import json
 import random
-from pathlib import Path
 from typing import Any
 
 _SYLLABLES = [consonant + rest for consonant in "bdklmrst" for rest in ("a", "en", "il", "or")]
@@ -62,9 +61,6 @@ def made_up(count: int, seed: int = 0) -> list[dict[str, Any]]:
     return records
 
 
-def write_demo(folder: Path) -> Path:
+def files() -> dict[str, str]:
     unique = dict.fromkeys(f"{json.dumps(record)}\n" for record in made_up(1000))
-    (folder / "sentences.jsonl").write_bytes("".join(unique).encode())
-    config = folder / "demo-grapher.yaml"
-    config.write_bytes(_CONFIG.encode())
-    return config
+    return {"sentences.jsonl": "".join(unique), "demo-grapher.yaml": _CONFIG}

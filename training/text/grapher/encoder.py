@@ -1,4 +1,4 @@
-"""Everything that touches transformers: loading, making and saving the encoder."""
+"""Loading and making the encoder, through transformers."""
 
 import json
 from collections.abc import Iterator
@@ -73,8 +73,3 @@ def _with_idle_pooler(encoder: Any) -> Any:
     if getattr(encoder, "pooler", None) is not None:
         encoder.pooler.requires_grad_(False)
     return encoder
-
-
-def save_encoder(encoder: Any, folder: Path) -> None:
-    with quiet():
-        encoder.save_pretrained(folder)

@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from stagetune.training.engine.world import World
 from stagetune.training.pipeline.card import copy_adapter, write_card
@@ -16,26 +15,18 @@ from stagetune.training.text.fingerprints import Fingerprints
 from stagetune.training.text.grapher.buckets import count_unreachable, describe_unreachable
 from stagetune.training.text.grapher.config import GrapherConfig
 from stagetune.training.text.grapher.data.corpus import example_marks, unseen_validation
-from stagetune.training.text.grapher.data.examples import Example, read_examples
+from stagetune.training.text.grapher.data.examples import Example, Extraction, read_examples
 from stagetune.training.text.grapher.data.schema import Schema
-from stagetune.training.text.grapher.extraction.decode import (
-    LOWEST_THRESHOLD,
-    Candidates,
-    Extraction,
-    Thresholds,
-    decode,
-)
+from stagetune.training.text.grapher.extraction.decode import LOWEST_THRESHOLD, Candidates, Thresholds, decode
 from stagetune.training.text.grapher.extraction.reader import Reader
 from stagetune.training.text.grapher.model.folder import SavedModel
 from stagetune.training.text.grapher.scoring import (
     COUNTS_FILE,
-    ENTITY_COUNTS_FILE,
     TASKS,
     Labelled,
     Lookup,
     by_type,
     compare_counts,
-    compare_entity_counts,
     count,
     metrics,
     total,
@@ -51,15 +42,9 @@ def tune_thresholds(
     """The entity threshold with the best entity F1, then the same for relations. A tie goes to the one nearer 0.5."""
     thresholds, best = Thresholds(), {}
     for task in schema.tasks:
-        trials = {
-            value: thresholds.model_copy(update={task: value}) for value in sorted(_GRID, key=lambda it: abs(it - 0.5))
-        }
-        scores = {
-            value: total(zip((decode(it, trial, schema) for it in found), gold, strict=True), task).f1
-            for value, trial in trials.items()
-        }
-        winner = max(scores, key=scores.__getitem__)
-        thresholds, best[f"{task}_f1"] = trials[winner], scores[winner]
+        trials = [thresholds.model_copy(update={task: value}) for value in sorted(_GRID, key=lambda it: abs(it - 0.5))]
+        scores = [total(zip((decode(it, at, schema) for it in found), gold, strict=True), task).f1 for at in trials]
+        thresholds, best[f"{task}_f1"] = trials[scores.index(max(scores))], max(scores)
     return thresholds, best
 
 
@@ -100,10 +85,6 @@ def _metrics(pairs: Sequence[tuple[Labelled, Labelled]], schema: Schema) -> dict
     return metrics({task: total(pairs, task) for task in (TASKS if schema.relation_types else schema.tasks)})
 
 
-def _counts(pairs: Sequence[tuple[Labelled, Labelled]], schema: Schema) -> NDArray[np.float64]:
-    return np.array([count(*pair, schema.tasks[-1]) for pair in pairs], np.float64)
-
-
 def rank(job: Job[GrapherConfig], world: World) -> None:
     validate(job, world, use_test=False)
 
@@ -128,17 +109,13 @@ def validate(job: Job[GrapherConfig], world: World, use_test: bool = True) -> No
     scores = _metrics(ours, schema)
     if job.config.validation.whole_split:
         scores |= {f"published_{task}_f1": total(published, task).f1 for task in schema.tasks}
-    file, compare = (
-        (COUNTS_FILE, compare_counts) if schema.relation_types else (ENTITY_COUNTS_FILE, compare_entity_counts)
-    )
+    deciding = schema.tasks[-1]
+    counts = np.array([count(found, gold, deciding) for found, gold in ours], np.float64)
+    looked_up = np.array([count(found, gold, deciding) for found, gold in baseline], np.float64)
     figures = ", ".join(f"{task} F1 {scores[f'{task}_f1']:.1f}" for task in schema.tasks)
-    screen.write(
-        f"{figures} on {len(ours):,} {screen.split} sentences",
-        scores,
-        _metrics(baseline, schema),
-        compare(_counts(ours, schema), _counts(baseline, schema)),
-    )
-    np.save(job.output / file, _counts(ours, schema))
+    summary = f"{figures} on {len(ours):,} {split} sentences"
+    screen.write(summary, scores, _metrics(baseline, schema), compare_counts(counts, looked_up, deciding))
+    np.save(job.output / COUNTS_FILE.format(deciding), counts)
     _write_details(job.output, ours)
     if lost := describe_unreachable(unreachable, model.network.search.max_width):
         job.warn(f"Counted as misses in the {screen.split} split: {lost}.")

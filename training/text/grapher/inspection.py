@@ -1,6 +1,6 @@
 """`inspect` and `init`: how the records are read, and a config that suits them."""
 
-from collections import Counter
+from collections import Counter, deque
 from typing import Any
 
 from stagetune.training.pipeline.panel import Panel, Table
@@ -16,19 +16,6 @@ from stagetune.training.text.splits import SPLITS
 _COVERED = 0.999  # the share of entities, or of sentences, that a suggested limit leaves whole
 
 
-class _Survey:
-    def __init__(self, files: Files, data: Data) -> None:
-        self.corpus = Corpus(files, data)
-        self.lengths: Counter[int] = Counter()
-        self.widths: Counter[int] = Counter()
-        self.first: Example | None = None
-        for _, example in self.corpus:
-            self.lengths[len(example.words)] += 1
-            self.widths.update(entity.end - entity.start for entity in example.entities)
-            if self.first is None or (example.relations and not self.first.relations):
-                self.first = example
-
-
 def _over(sizes: Counter[int], limit: int) -> int:
     return sum(count for size, count in sizes.items() if size > limit)
 
@@ -38,22 +25,23 @@ def _covering(sizes: Counter[int], at_least: int) -> int:
 
 
 def inspect(data: Data, files: Files) -> Inspection:
-    survey = _Survey(files, data)
-    corpus, first = survey.corpus, survey.first or Example([], [], [])
+    corpus = Corpus(files, data)
+    # Reads them all, and shows the first that has a relation, or else the very first.
+    first = max((example for _, example in corpus), key=lambda it: bool(it.relations), default=Example([], [], []))
     sample = {
         "text": shortened(first),
         "entities": listed(first, first.entities),
         "relations": listed(first, first.relations),
     }
     document: dict[str, Any] = {
-        "sentences": survey.lengths.total(),
-        "entities": survey.widths.total(),
+        "sentences": corpus.lengths.total(),
+        "entities": corpus.widths.total(),
         "relations": sum(types.total() for types in corpus.relation_types.values()),
         **corpus.facts(),
-        "longest_sentence": max(survey.lengths, default=0),
-        "widest_entity": max(survey.widths, default=0),
-        "sentences_over_max_length": _over(survey.lengths, data.max_length),
-        "entities_over_max_width": _over(survey.widths, data.max_width),
+        "longest_sentence": max(corpus.lengths, default=0),
+        "widest_entity": max(corpus.widths, default=0),
+        "sentences_over_max_length": _over(corpus.lengths, data.max_length),
+        "entities_over_max_width": _over(corpus.widths, data.max_width),
         "sample": sample,
     }
     counted = (corpus.entity_types, corpus.relation_types)
@@ -77,13 +65,14 @@ def inspect(data: Data, files: Files) -> Inspection:
 
 
 def suggest(data: Data, files: Files) -> Suggestion:
-    survey = _Survey(files, data)
-    for problem in survey.corpus.problems():
+    corpus = Corpus(files, data)
+    deque(corpus, maxlen=0)
+    for problem in corpus.problems():
         if problem.place == "data.path":  # the split is about to be replaced
             raise problem
-    sentences = survey.lengths.total()
-    lengths, widths = survey.lengths, survey.widths
-    summary = f"{sentences:,} sentences with {widths.total():,} entities. Format: {', '.join(survey.corpus.formats)}."
+    sentences = corpus.lengths.total()
+    lengths, widths = corpus.lengths, corpus.widths
+    summary = f"{sentences:,} sentences with {widths.total():,} entities. Format: {', '.join(corpus.formats)}."
     lines = [
         f"max_length: {_covering(lengths, data.max_length)}  # words; the longest sentence has {max(lengths)}",
         f"max_width: {_covering(widths, data.max_width)}  # words in an entity; the widest has {max(widths)}",

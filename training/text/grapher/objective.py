@@ -18,7 +18,7 @@ from stagetune.training.engine.trainer import train
 from stagetune.training.engine.world import World
 from stagetune.training.pipeline.job import Job
 from stagetune.training.text.fingerprints import inherit
-from stagetune.training.text.grapher.buckets import Sample, Samples
+from stagetune.training.text.grapher.buckets import Samples
 from stagetune.training.text.grapher.config import SETTINGS_FILE, GrapherConfig
 from stagetune.training.text.grapher.encoder import fresh_encoder, load_encoder
 from stagetune.training.text.grapher.extraction.decode import Thresholds, decode
@@ -90,11 +90,10 @@ class GraphObjective(Objective[Grapher, tuple[Inputs, Gold]]):
             model.search = search
         else:
             tokens = self._vocabulary.size
-            encoder = (
-                fresh_encoder(start, tokens, settings.dropout)
-                if isinstance(start, str)
-                else load_encoder(start, tokens)
-            )
+            if isinstance(start, str):
+                encoder = fresh_encoder(start, tokens, settings.dropout)
+            else:
+                encoder = load_encoder(start, tokens)
             architecture = Architecture.model_validate(settings, from_attributes=True)
             model = Grapher(encoder, architecture, search, settings.dropout)
         if settings.freeze_encoder:
@@ -114,23 +113,19 @@ class GraphObjective(Objective[Grapher, tuple[Inputs, Gold]]):
 
     def batch(self, draw: Draw) -> tuple[Inputs, Gold]:
         samples = self._samples.take("train", draw.bucket, draw.ids)
-        return self._labelled(samples, draw.ids, draw.seed, self._settings.type_dropout)
-
-    def _labelled(self, samples: Sequence[Sample], ids: Ids, seed: int, dropout: float) -> tuple[Inputs, Gold]:
         schema, limits, device = self._samples.schema, self._limits, self._world.device
+        dropout = self._settings.type_dropout
         examples = [sample.example.within(len(sample.text.firsts), limits.max_width) for sample in samples]
 
         def chosen(kind: str, names: Sequence[str]) -> list[list[str]]:
             if not names:
                 return [[] for _ in examples]
-            draws = uniform(derive_seed(seed, kind), ids, 3 * len(names))
+            draws = uniform(derive_seed(draw.seed, kind), draw.ids, 3 * len(names))
             golds = ({label.type for label in getattr(example, kind)} for example in examples)
             return [choose_types(names, *row, limits.max_types, dropout) for row in zip(golds, draws, strict=True)]
 
-        entity_types, relation_types = (
-            chosen("entities", schema.entity_types),
-            chosen("relations", schema.relation_types),
-        )
+        entity_types = chosen("entities", schema.entity_types)
+        relation_types = chosen("relations", schema.relation_types)
         prompts = list(map(self._vocabulary.prompt, entity_types, relation_types))
         inputs = make_inputs(prompts, [sample.text for sample in samples], self._vocabulary.closing, device)
         return inputs, make_gold(examples, entity_types, relation_types, limits.max_width, device)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from stagetune.training.pipeline.scores import Metric
-from stagetune.training.pipeline.stage import Stage, Stages, after, probe_keys, training_keys
+from stagetune.training.pipeline.stage import Stage, Stages, after
 from stagetune.training.sources.resolver import Resolver
 from stagetune.training.sources.source import Source
 from stagetune.training.text.grapher import upstream
@@ -40,7 +40,7 @@ class GrapherRecipe(TextRecipe[GrapherConfig]):
         self, config: GrapherConfig, data: Mapping[str, Source], resolver: Resolver, parent: Source | None
     ) -> Stages:
         init = parent or resolver.model(config.predictor.init, "predictor.init")
-        past, split = with_a_past(init=init), ("data.split", *config.data.split.keys_with_paths())
+        past, split = with_a_past(init=init), config.data.split.keys_read()
         prepared = {**after("finetune-tokenizer", "build-buckets"), "init": init}
         calibrate = Stage(
             self.entry("evaluate:calibrate"),
@@ -49,21 +49,10 @@ class GrapherRecipe(TextRecipe[GrapherConfig]):
             inputs={**after("cache-data"), "model": "finetune-predictor", **past},
             torchrun=True,
         )
-        validate = Stage(
-            self.entry("evaluate:validate"),
-            version=4,
-            reads=("precision", "validate", *split),
-            inputs={**after("cache-data"), "model": "calibrate", **past},
-            torchrun=True,
-        )
+        scoring = {**after("cache-data"), "model": "calibrate", **past}
         has_score = parent is None and SETTINGS_FILE in init.parts  # a bare encoder extracts nothing
         return Stages(
-            cache_data=Stage(
-                self.entry("data.corpus:cache_data"),
-                version=4,
-                reads=("data.encoding", *split),
-                inputs=data,
-            ),
+            cache_data=self.caching(data, "data.encoding", *split, version=4),
             finetune_tokenizer=Stage(
                 self.entry("tokenizer:finetune_tokenizer"),
                 version=1,
@@ -75,22 +64,10 @@ class GrapherRecipe(TextRecipe[GrapherConfig]):
                 reads=("data.max_length", "data.max_width", "data.max_types"),
                 inputs={**after("cache-data", "finetune-tokenizer"), **past},
             ),
-            probe_batch_size=Stage(
-                self.entry("objective:probe_batch_size"),
-                version=1,
-                reads=(*probe_keys("predictor"), "!predictor.encoder_learning_rate"),
-                inputs=prepared,
-                torchrun=True,
-            ),
-            finetune_predictor=Stage(
-                self.entry("objective:finetune_predictor"),
-                version=2,
-                reads=training_keys("predictor"),
-                inputs=prepared,
-                torchrun=True,
-            ),
+            probe_batch_size=self.probing(prepared, "!predictor.encoder_learning_rate", version=1),
+            finetune_predictor=self.training(prepared, version=2),
             calibrate=calibrate,
-            validate=validate,
+            validate=self.validating(scoring, "precision", *split, version=4),
             initial=replace(calibrate, inputs={**calibrate.inputs, "model": init}) if has_score else None,
         )
 

@@ -10,13 +10,14 @@ from stagetune.training.pipeline.scores import Scores
 from stagetune.training.pipeline.stage import VALIDATE
 from stagetune.training.text.grapher.config import GrapherConfig
 from stagetune.training.text.grapher.data.examples import Entity, Example, Relation, read_examples
+from stagetune.training.text.grapher.scoring import labels_of
 
 MOST_TYPES = 30
 _SAMPLES = 8
 
 
 def _phrase(example: Example, entity: Entity) -> str:
-    return " ".join(example.words[entity.start : entity.end])
+    return " ".join(entity.phrase(example.words))
 
 
 def listed(example: Example, labels: Iterable[Entity | Relation]) -> list[str]:
@@ -49,20 +50,12 @@ def _type_panel(title: str, scores: Mapping[str, Mapping[str, float]]) -> Panel:
     return Panel(title, cut_note(len(scores)), Table(["Type", "Gold", "Predicted", "Precision", "Recall", "F1"], rows))
 
 
-def _sample_row(predicted: Example, gold: Example) -> list[str]:
-    ours, theirs = ({(it.head.span, it.tail.span, it.type): it for it in side.relations} for side in (predicted, gold))
-    right = [relation for key, relation in ours.items() if key in theirs]
-    wrong = [relation for key, relation in ours.items() if key not in theirs]
-    missed = [relation for key, relation in theirs.items() if key not in ours]
-    return [shortened(gold), *("; ".join(listed(gold, relations)) for relations in (right, wrong, missed))]
-
-
-def _entity_row(predicted: Example, gold: Example) -> list[str]:
-    ours, theirs = set(predicted.entities), set(gold.entities)
-    return [
-        shortened(gold),
-        *("; ".join(listed(gold, sorted(it))) for it in (ours & theirs, ours - theirs, theirs - ours)),
-    ]
+def _sample_row(predicted: Example, gold: Example, task: str) -> list[str]:
+    ours, theirs = labels_of(predicted, task), labels_of(gold, task)
+    right = [label for key, label in ours.items() if key in theirs]
+    wrong = [label for key, label in ours.items() if key not in theirs]
+    missed = [label for key, label in theirs.items() if key not in ours]
+    return [shortened(gold), *("; ".join(listed(gold, it)) for it in (right, wrong, missed))]
 
 
 def findings(run: Finished[GrapherConfig]) -> Findings:
@@ -71,12 +64,12 @@ def findings(run: Finished[GrapherConfig]) -> Findings:
     types = json.loads((folder / "by_type.json").read_bytes())
     pairs = zip(read_examples(folder, "predictions"), read_examples(folder, "gold"), strict=True)
     panels = [_type_panel("Entities by type", types["entity"])]
-    chosen, labels, row = f"{thresholds['entity']:g} for entities", "entities", _entity_row
+    chosen, labels, task = f"{thresholds['entity']:g} for entities", "entities", "entity"
     if training["relations"]:
         panels.append(_type_panel("Relations by type", types["relation"]))
-        chosen, labels, row = f"{chosen} and {thresholds['relation']:g} for relations", "relations", _sample_row
-    labelled = (pair for pair in pairs if any(getattr(side, labels) for side in pair))
-    samples = Table(["Sentence", "Right", "Wrong", "Missed"], [row(*pair) for pair in islice(labelled, _SAMPLES)])
+        chosen, labels, task = f"{chosen} and {thresholds['relation']:g} for relations", "relations", "relation"
+    rows = (_sample_row(*pair, task) for pair in pairs if any(labels_of(side, task) for side in pair))
+    samples = Table(["Sentence", "Right", "Wrong", "Missed"], list(islice(rows, _SAMPLES)))
     panels.append(Panel(f"Sample {labels}", f"The first {split} sentences with gold or predicted {labels}.", samples))
     facts = {
         "Trained on": f"{training['sentences']:,} sentences, with {len(training['entities'])} entity "

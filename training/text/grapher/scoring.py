@@ -5,34 +5,24 @@ entities too. Every gold label counts, whether or not the model could reach it.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from stagetune.training.pipeline.scores import Comparison
-from stagetune.training.pipeline.significance import PairedTest
-from stagetune.training.text.grapher.data.examples import Entity, Example, Relation
+from stagetune.training.pipeline.significance import PairedTest, Statistics
+from stagetune.training.text.grapher.data.examples import Entity, Example, Extraction, Relation
 
 TASKS = ("entity", "relation", "strict_relation")
 
-COUNTS_FILE = "relation_counts.npy"
-"""Correct, predicted and gold relations, a row for each held-out sentence."""
+COUNTS_FILE = "{}_counts.npy"
+"""Correct, predicted and gold labels of the task that decides promotion, a row for each held-out sentence."""
 
-ENTITY_COUNTS_FILE = "entity_counts.npy"
-"""In its place, for data without relations."""
 Phrase = tuple[str, ...]
-
-
-class Labelled(Protocol):
-    @property
-    def entities(self) -> Collection[Entity]: ...
-
-    @property
-    def relations(self) -> Collection[Relation]: ...
+Labelled = Example | Extraction
 
 
 class Counts(NamedTuple):
@@ -53,15 +43,15 @@ class Counts(NamedTuple):
         return 200 * self.correct / (self.predicted + self.gold) if self.correct else 0.0
 
 
-def _items(labelled: Labelled, task: str) -> set[tuple[Any, ...]]:
-    """What must match, with the type last."""
-    if task == "relation":
-        return {(head.span, tail.span, kind) for head, tail, kind in labelled.relations}
-    return set(labelled.entities) if task == "entity" else set(labelled.relations)
+def labels_of(labelled: Labelled, task: str) -> dict[tuple[Any, ...], Entity | Relation]:
+    """Each by what must match, with the type last."""
+    if task == "entity":
+        return {it: it for it in labelled.entities}
+    return {(it.head.span, it.tail.span, it.type) if task == "relation" else it: it for it in labelled.relations}
 
 
 def count(predicted: Labelled, gold: Labelled, task: str) -> Counts:
-    ours, theirs = _items(predicted, task), _items(gold, task)
+    ours, theirs = labels_of(predicted, task).keys(), labels_of(gold, task).keys()
     return Counts(len(ours & theirs), len(ours), len(theirs))
 
 
@@ -74,7 +64,7 @@ def total(pairs: Iterable[tuple[Labelled, Labelled]], task: str) -> Counts:
 def by_type(pairs: Iterable[tuple[Labelled, Labelled]], task: str) -> dict[str, Counts]:
     columns: list[Counter[str]] = [Counter(), Counter(), Counter()]
     for predicted, gold in pairs:
-        ours, theirs = _items(predicted, task), _items(gold, task)
+        ours, theirs = labels_of(predicted, task).keys(), labels_of(gold, task).keys()
         for column, items in zip(columns, (ours & theirs, ours, theirs), strict=True):
             column.update(item[-1] for item in items)
     return {name: Counts(*(column[name] for column in columns)) for name in sorted(columns[1] | columns[2])}
@@ -86,25 +76,21 @@ def metrics(totals: Mapping[str, Counts]) -> dict[str, float]:
     return {f"{task}_{measure}": getattr(counts, measure) for task, counts in totals.items() for measure in measures}
 
 
-_RELATIONS = PairedTest(
-    "Relation F1",
-    lambda totals: Counts(*totals).f1,
-    "sentences with a relation",
-    fewest=10,
-    count=lambda counts: int(np.count_nonzero(counts[:, 2])),
-)
-compare_counts = _RELATIONS.compare
-compare_entity_counts = replace(_RELATIONS, label="Entity F1", unit="sentences with an entity").compare
+def compare_counts(ours: Statistics, theirs: Statistics, task: str = "relation") -> Comparison:
+    test = PairedTest(
+        f"{task.title()} F1",
+        lambda totals: Counts(*totals).f1,
+        "sentences with an entity" if task == "entity" else "sentences with a relation",
+        fewest=10,
+        count=lambda counts: int(np.count_nonzero(counts[:, 2])),
+    )
+    return test.compare(ours, theirs)
 
 
 def compare(challenger: Path, incumbent: Path) -> Comparison:
-    if (challenger / ENTITY_COUNTS_FILE).is_file():
-        return compare_entity_counts(np.load(challenger / ENTITY_COUNTS_FILE), np.load(incumbent / ENTITY_COUNTS_FILE))
-    return compare_counts(np.load(challenger / COUNTS_FILE), np.load(incumbent / COUNTS_FILE))
-
-
-def _phrase(words: Sequence[str], entity: Entity) -> Phrase:
-    return tuple(words[entity.start : entity.end])
+    task = "entity" if (challenger / COUNTS_FILE.format("entity")).is_file() else "relation"
+    ours, theirs = (np.load(folder / COUNTS_FILE.format(task)) for folder in (challenger, incumbent))
+    return compare_counts(ours, theirs, task)
 
 
 class Lookup:
@@ -115,9 +101,9 @@ class Lookup:
         relations: defaultdict[tuple[Phrase, Phrase], Counter[str]] = defaultdict(Counter)
         for example in training:
             for entity in example.entities:
-                entities[_phrase(example.words, entity)][entity.type] += 1
+                entities[entity.phrase(example.words)][entity.type] += 1
             for head, tail, kind in example.relations:
-                relations[_phrase(example.words, head), _phrase(example.words, tail)][kind] += 1
+                relations[head.phrase(example.words), tail.phrase(example.words)][kind] += 1
         self._entities = {phrase: types.most_common(1)[0][0] for phrase, types in entities.items()}
         self._relations = {pair: types.most_common(1)[0][0] for pair, types in relations.items()}
         self._widths = sorted({len(phrase) for phrase in entities}, reverse=True)
@@ -132,6 +118,6 @@ class Lookup:
         relations = [
             Relation(head, tail, kind)
             for head, tail in product(entities, repeat=2)
-            if (kind := self._relations.get((_phrase(words, head), _phrase(words, tail))))
+            if (kind := self._relations.get((head.phrase(words), tail.phrase(words))))
         ]
         return Example(words, entities, relations)

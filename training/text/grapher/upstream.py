@@ -43,12 +43,9 @@ def import_config(document: Mapping[str, Any], file: Path) -> dict[str, Any] | N
     known = [*_RENAMED, *_FIXED, *_COMBINED, *_WITHOUT_EFFECT]
     for key, value in document.items():
         if key not in known:
-            nearest = get_close_matches(str(key), known, 1)
-            fix = (
-                f"did you mean {nearest[0]}?"
-                if nearest
-                else "remove it; Stagetune's own keys go after the file, as KEY=VALUE"
-            )
+            fix = "remove it; Stagetune's own keys go after the file, as KEY=VALUE"
+            if nearest := get_close_matches(str(key), known, 1):
+                fix = f"did you mean {nearest[0]}?"
             raise InputError(f"{key} is not a key of GraphER's config", place=str(file), fix=fix)
         if key in _FIXED and value != _FIXED[key]:
             raise InputError(f"{key}: {value} is not supported", place=str(file), fix=f"set {key}: {_FIXED[key]}")

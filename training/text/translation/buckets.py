@@ -7,7 +7,7 @@ token ids with a row for each pair: its source, padded, and then its target, pad
 import json
 import tempfile
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
@@ -23,7 +23,7 @@ from stagetune.training.text.leaks import Screen
 from stagetune.training.text.translation.config import TranslationConfig
 from stagetune.training.text.translation.data.corpus import Corpus, pair_marks
 from stagetune.training.text.translation.text import Pair, split_sentences
-from stagetune.training.text.translation.tokenizer import PAD, Tokenizers, encode
+from stagetune.training.text.translation.tokenizer import PAD, Tokenizers
 
 Integers = NDArray[np.int64]
 
@@ -87,12 +87,8 @@ def _shard_path(folder: Path, split: str, bucket: str, number: int) -> Path:
 class Shards:
     def __init__(self, folder: Path) -> None:
         self.index: dict[str, Any] = json.loads((folder / _INDEX_FILE).read_bytes())
-
-        @lru_cache(_OPEN_SHARDS)
-        def open_shard(split: str, bucket: str, number: int) -> NDArray[Any]:
-            return np.load(_shard_path(folder, split, bucket, number), mmap_mode="r")  # type: ignore[no-any-return]
-
-        self._open = open_shard
+        self._folder = folder
+        self._open = lru_cache(_OPEN_SHARDS)(partial(np.load, mmap_mode="r"))
 
     def rows(self, split: SplitName, bucket: str, ids: Integers) -> tuple[Integers, Integers]:
         """The sources and the targets."""
@@ -100,7 +96,8 @@ class Shards:
         numbers, places = np.divmod(ids, self.index["shard_rows"])
         rows = np.empty((len(ids), source + target), np.int64)
         for number in np.unique(numbers):
-            rows[numbers == number] = self._open(split, bucket, int(number))[places[numbers == number]]
+            shard = self._open(_shard_path(self._folder, split, bucket, int(number)))
+            rows[numbers == number] = shard[places[numbers == number]]
         return rows[:, :source], rows[:, source:]
 
 
@@ -117,9 +114,7 @@ class _Encoded:
         while chunk := list(islice(pairs, _CHUNK)):
             job.progress(total, expected, split)
             total += len(chunk)
-            sources, targets = zip(*chunk, strict=True)
-            encoded = zip(encode(tokenizers.source, sources), encode(tokenizers.target, targets), strict=True)
-            kept = [side for pair in encoded if max(map(len, pair)) <= limit for side in pair]
+            kept = [side for pair in tokenizers.encode_pairs(chunk, limit) for side in pair]
             scratch.write(np.array([token for side in kept for token in side], self.dtype).tobytes())
             lengths.append(np.array(list(map(len, kept)), np.int64))
         self.lengths: Integers = np.concatenate(lengths).reshape(-1, 2)
@@ -135,13 +130,12 @@ class _Encoded:
         self._starts = self.lengths.cumsum().reshape(-1, 2) - self.lengths
 
     def padded(self, pairs: Integers, shape: Integers) -> NDArray[Any]:
-        def sides() -> Iterator[NDArray[Any]]:
-            for side, width in enumerate(shape):
-                real = np.arange(width) < self.lengths[pairs, side, None]
-                positions = self._starts[pairs, side, None] + np.arange(width)
-                yield np.where(real, self._tokens[positions * real], PAD)
-
-        return np.hstack(list(sides())).astype(self.dtype)
+        sides = []
+        for side, width in enumerate(shape):
+            real = np.arange(width) < self.lengths[pairs, side, None]
+            positions = self._starts[pairs, side, None] + np.arange(width)
+            sides.append(np.where(real, self._tokens[positions * real], PAD))
+        return np.hstack(sides).astype(self.dtype)
 
 
 def _write(folder: Path, split: SplitName, encoded: _Encoded, pairs: Integers, shapes: Integers) -> dict[str, Any]:

@@ -1,7 +1,5 @@
 """Made-up German and English sentences. The German verb comes last, so the model has to reorder."""
 
-from pathlib import Path
-
 import numpy as np
 
 from stagetune.training.engine.randomness import uniform
@@ -47,10 +45,6 @@ def sentences(count: int) -> list[Pair]:
     return pairs
 
 
-def write_demo(folder: Path) -> Path:
-    folder.mkdir(parents=True, exist_ok=True)
+def files() -> dict[str, str]:
     table = "".join(f"{source}\t{target}\n" for source, target in [("de", "en"), *sentences(3000)])
-    (folder / "sentences.tsv").write_bytes(table.encode())
-    config = folder / "demo-translation.yaml"
-    config.write_bytes(_CONFIG.replace("THIS_FILE", config.name).encode())
-    return config
+    return {"sentences.tsv": table, "demo-translation.yaml": _CONFIG.replace("THIS_FILE", "demo-translation.yaml")}

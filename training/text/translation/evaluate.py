@@ -10,7 +10,7 @@ import torch
 from stagetune.training.engine.world import World
 from stagetune.training.pipeline.job import Job
 from stagetune.training.text.leaks import Screen
-from stagetune.training.text.lengths import batches_by_length
+from stagetune.training.text.lengths import batches_by_length, in_order
 from stagetune.training.text.translation.config import TranslationConfig
 from stagetune.training.text.translation.data.corpus import Corpus, pair_marks
 from stagetune.training.text.translation.objective import Batch, token_sums
@@ -81,21 +81,16 @@ def _translate(
         texts = translator.predict(sources, beam=settings.beam, length_penalty=settings.length_penalty)
         return texts, _token_sums(translator, chunk)
 
-    translations, sums = [""] * len(pairs), Counter[str]()
-    for indices, (texts, own_sums) in zip(chunks, world.map(translate, chunks, job.progress), strict=True):
-        sums.update(own_sums)
-        for index, text in zip(indices, texts, strict=True):
-            translations[index] = text
-    return translations, sums
+    texts, sums = zip(*world.map(translate, chunks, job.progress), strict=True)
+    total = Counter[str]()
+    for own in sums:
+        total.update(own)
+    return in_order(chunks, texts), total
 
 
 @torch.no_grad()
 def _token_sums(translator: Translator, pairs: Sequence[Pair]) -> Counter[str]:
-    """Over the pairs within the model's length limit."""
-    sources, targets = zip(*pairs, strict=True)
-    tokenizers = translator.tokenizers
-    encoded = zip(encode(tokenizers.source, sources), encode(tokenizers.target, targets), strict=True)
-    kept = [pair for pair in encoded if max(map(len, pair)) <= translator.max_length]
+    kept = translator.tokenizers.encode_pairs(pairs, translator.max_length)
     sums = Counter[str]()
     for group in batches_by_length([max(map(len, pair)) for pair in kept], BATCH_TOKENS):
         source, target = (translator.padded(kept[index][side] for index in group) for side in range(2))

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from stagetune.training.pipeline.scores import Metric
-from stagetune.training.pipeline.stage import Stage, Stages, after, probe_keys, training_keys
+from stagetune.training.pipeline.stage import Stage, Stages, after
 from stagetune.training.sources.resolver import Resolver
 from stagetune.training.sources.source import Source
 from stagetune.training.text.recipe import TextRecipe, with_a_past
@@ -35,13 +35,13 @@ class TranslationRecipe(TextRecipe[TranslationConfig]):
             small_files = resolver.model(config.predictor.init, "predictor.init", weights=False).folder
             assert small_files is not None
             check_card(small_files(), "predictor.init")
-        reading = ("data", "!data.path", "!data.max_length", *config.data.split.keys_with_paths())
+        reading = ("data", "!data.path", "!data.max_length", *config.data.split.keys_read())
         tokenizing = (("tokenizer",), after("cache-data")) if init.preset else ((), {"init": init})
         training = {**after("build-buckets", "finetune-tokenizer"), "init": init}
         scoring = {"model": "finetune-predictor", **after("cache-data"), **with_a_past(init=init)}
         initial = Stage(self.entry("folder:copy_starting_model"), 3, inputs={"init": init})
         return Stages(
-            cache_data=Stage(self.entry("data.corpus:cache_data"), 4, reading, data),
+            cache_data=self.caching(data, *reading, version=4),
             finetune_tokenizer=Stage(self.entry("tokenizer:finetune_tokenizer"), 1, *tokenizing),
             build_buckets=Stage(
                 self.entry("buckets:build_buckets"),
@@ -49,17 +49,9 @@ class TranslationRecipe(TextRecipe[TranslationConfig]):
                 ("data.max_length",),
                 {**after("cache-data", "finetune-tokenizer"), **with_a_past(init=init)},
             ),
-            probe_batch_size=Stage(
-                self.entry("objective:probe_batch_size"), 1, probe_keys("predictor"), training, torchrun=True
-            ),
-            finetune_predictor=Stage(
-                self.entry("objective:finetune_predictor"),
-                3,
-                training_keys("predictor"),
-                training,
-                torchrun=True,
-            ),
-            validate=Stage(self.entry("evaluate:validate"), 4, ("validate",), scoring, torchrun=True),
+            probe_batch_size=self.probing(training, version=1),
+            finetune_predictor=self.training(training, version=3),
+            validate=self.validating(scoring, version=4),
             initial=None if parent or init.preset else initial,
         )
 

@@ -14,7 +14,7 @@ from stagetune.training.text.bpe import train_bpe
 from stagetune.training.text.translation.config import TranslationConfig
 from stagetune.training.text.translation.data.corpus import Corpus
 from stagetune.training.text.translation.folder import TOKENIZER_FILES, check_model_folder
-from stagetune.training.text.translation.text import tidy
+from stagetune.training.text.translation.text import Pair, tidy
 
 PAD, BOS, EOS, UNK = range(4)
 _SPECIAL_TOKENS = ["<pad>", "<bos>", "<eos>", "<unk>"]
@@ -45,6 +45,12 @@ class Tokenizers:
     @property
     def lowercase(self) -> bool:
         return bool(self.target.normalizer.normalize_str("A") == "a")
+
+    def encode_pairs(self, pairs: Sequence[Pair], limit: int) -> list[tuple[list[int], list[int]]]:
+        """Without those that have more than `limit` tokens on a side."""
+        sources, targets = zip(*pairs, strict=True)
+        encoded = zip(encode(self.source, sources), encode(self.target, targets), strict=True)
+        return [pair for pair in encoded if max(map(len, pair)) <= limit]
 
     def text(self, ids: Sequence[int]) -> str:
         """A translation, on one line. Bytes that make no whole character are left out."""

@@ -163,8 +163,10 @@ class MessageReader:
             if is_blank(value):
                 continue
             if name in _CALL_FIELDS:
-                calls, earlier = read_calls(value, self.padded), message.get("tool_calls", [])
-                message["tool_calls"] = earlier + [it for it in calls if not any(_same(it, own) for own in earlier)]
+                earlier = message.get("tool_calls", [])
+                made = [it["function"] for it in earlier]
+                calls = [it for it in read_calls(value, self.padded) if it["function"] not in made]
+                message["tool_calls"] = earlier + calls
             elif name in THOUGHTS and is_switch(value):
                 self.left_out[name] += 1
             elif name in THOUGHTS:
@@ -330,10 +332,5 @@ def _has_no_calls(message: Mapping[str, Any]) -> bool:
 
 def _same_marks(one: Message, other: Message) -> bool:
     """A call in a message of its own joins the one before, if nothing is lost by that."""
-    return other.keys() <= {"role", "content", "tool_calls", "weight", "masked"} and one.get("masked") == other.get(
-        "masked"
-    )
-
-
-def _same(call: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
-    return bool(call["function"] == other["function"])
+    is_bare = other.keys() <= {"role", "content", "tool_calls", "weight", "masked"}
+    return is_bare and one.get("masked") == other.get("masked")

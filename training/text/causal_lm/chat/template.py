@@ -5,11 +5,12 @@ model would be asked to speak and the end of its turn.
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import pairwise, takewhile
+from operator import eq
 from pathlib import Path
 from typing import Any
 
@@ -170,7 +171,7 @@ class Template:
             elif message.get("masked"):
                 tokens, start = self._turn(chat, position)
                 for later in rows.values():  # where it is rewritten its end is unknown, so only answers follow
-                    shared = _shared(later.tokens.tolist(), tokens)
+                    shared = shared_length(later.tokens.tolist(), tokens)
                     span = slice(min(start, shared), shared if shared == len(tokens) else None)
                     later.is_masked[span] = ~later.is_answer[span]
         return dict(reversed(rows.items()))
@@ -178,16 +179,15 @@ class Template:
     def _turn(self, chat: Chat, position: int) -> tuple[list[int], int]:
         """The tokens up to the end of that answer, and where it begins."""
         before, tokens = self.encoder.encode(list(self._texts(chat, position)))
-        return tokens, _shared(before, tokens)
+        return tokens, shared_length(before, tokens)
 
     def _texts(self, chat: Chat, position: int) -> tuple[str, str]:
         """What comes before that answer, and the same with the answer."""
         asked, answered = self._render(chat.before(position), asking=True), self._answered(chat, position)
         if answered.startswith(asked):
             return asked, answered
-        opening = shared_start(
-            answered, self._render(Chat([*chat.messages[:position], _UNLIKE_ANY_ANSWER], chat.tools))
-        )
+        another = self._render(Chat([*chat.messages[:position], _UNLIKE_ANY_ANSWER], chat.tools))
+        opening = answered[: shared_length(answered, another)]
         if (system := (chat.system or "").strip()) and asked.count(system) > opening.count(system):
             # The template shows the system message only while the model is being asked, so it is learnt that way.
             spacing = len(asked) - len(asked.rstrip())
@@ -226,14 +226,9 @@ def _with_arguments_as_text(call: dict[str, Any]) -> dict[str, Any]:
     return call | {"function": function | {"arguments": json.dumps(function["arguments"], ensure_ascii=False)}}
 
 
-def shared_start(one: str, other: str) -> str:
-    return "".join(ours for ours, _ in takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False)))
-
-
-def _shared(one: Sequence[int], other: Sequence[int]) -> int:
-    """How many tokens both begin with."""
-    count = min(len(one), len(other))
-    return int(np.append(np.not_equal(one[:count], other[:count]), True).argmax())
+def shared_length(one: Iterable[object], other: Iterable[object]) -> int:
+    """How many tokens or characters both begin with."""
+    return sum(takewhile(bool, map(eq, one, other)))
 
 
 def _refuse(chat: Chat, missing: Piece | None) -> None:

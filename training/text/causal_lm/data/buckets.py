@@ -19,7 +19,6 @@ from stagetune.training.pipeline.job import Job
 from stagetune.training.text.causal_lm.config import CausalLMConfig
 from stagetune.training.text.causal_lm.data.shards import ShardReader, Stream, read_streams
 
-BUCKET = "windows"
 _FILE = "mix.json"
 
 
@@ -84,7 +83,7 @@ class Windows:
         self._readers = [ShardReader(folder, portion.stream) for portion in split]
         self._context = context
         self._ends = np.cumsum([portion.samples for portion in split])
-        self.bucket = Bucket(BUCKET, int(self._ends[-1]), context)
+        self.bucket = Bucket("windows", int(self._ends[-1]), context)
 
     def locate(self, ids: Ids, epoch: int) -> tuple[Ids, Ids]:
         """Each sample's source, and where in its stream the window starts."""

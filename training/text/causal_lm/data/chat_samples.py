@@ -18,7 +18,7 @@ from stagetune.training.pipeline.scores import SplitName
 from stagetune.training.text.causal_lm.chat.template import Row
 from stagetune.training.text.causal_lm.config import CausalLMConfig
 from stagetune.training.text.causal_lm.data.buckets import emphasis
-from stagetune.training.text.causal_lm.data.shards import ShardReader, ShardWriter, Stream, read_streams
+from stagetune.training.text.causal_lm.data.shards import ShardReader, Stream, read_streams, write_shards
 from stagetune.training.text.lengths import bucket_edges
 
 _INDEX = "chats.json"
@@ -30,11 +30,13 @@ Table = NDArray[np.int64]
 
 def write_rows(folder: Path, stream: Stream, rows: Iterable[Row], vocabulary: int) -> None:
     """A stream holds four times each token, plus one inside an answer, or two inside a masked one."""
-    writer, lengths = ShardWriter(folder, stream, 4 * vocabulary), array("q")
-    for row in rows:
-        writer.add(4 * row.tokens + row.is_answer + 2 * row.is_masked)
+    lengths = array("q")
+
+    def packed(row: Row) -> NDArray[np.int64]:
         lengths.append(len(row.tokens))
-    writer.flush()
+        return 4 * row.tokens + row.is_answer + 2 * row.is_masked
+
+    write_shards(folder, stream, map(packed, rows), 4 * vocabulary)
     np.save(_lengths_file(folder, stream), lengths)
 
 
@@ -108,12 +110,9 @@ def build_buckets(job: Job[CausalLMConfig]) -> None:
 
 
 @dataclass(frozen=True)
-class Batch:
-    """Padded on the right, where a causal model cannot see it."""
+class Batch(Row):
+    """Rows padded on the right, where a causal model cannot see it."""
 
-    tokens: NDArray[np.int64]
-    is_answer: NDArray[np.bool_]
-    is_masked: NDArray[np.bool_]
     is_real: NDArray[np.bool_]
 
 

@@ -1,6 +1,5 @@
 """The cache-data stage: each source's text, split, in one Parquet file a split."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from itertools import chain, pairwise
@@ -52,18 +51,16 @@ class Tally:
     """Reads the files, counting what goes into each part."""
 
     def __init__(self, data: Data, files: Files) -> None:
-        self._reader = DocumentReader.for_data(data)
+        self.reader = DocumentReader.for_data(data)
         self._shares = data.split.shares()
         self._files = files
         self._parts: dict[tuple[str, SplitName], Part] = {}
-        self.repairs: Counter[str] = self._reader.repairs
-        self.left_out: Counter[str] = self._reader.left_out
         self.sources = source_names(files)
         self._overlap = Overlap(files, "lines")
 
     @property
     def chats(self) -> bool:
-        return self._reader.found == "chat"
+        return self.reader.found == "chat"
 
     @property
     def parts(self) -> list[Part]:
@@ -72,18 +69,18 @@ class Tally:
     def pieces(self, checked: bool = True) -> Iterator[tuple[Part, Piece]]:
         """Unless `checked`, a held-out split may come out empty."""
         given = [split for split in HELD_OUT if split in self._files]
-        reader = self._reader.afresh()  # its findings are counted below
+        reader = self.reader.afresh()  # its findings are counted below
         for split in given:
             for _, piece in split_pieces(reader, self._files[split], {}):
                 self._note_overlap(split, piece, reader)
         for role, source in self.sources.items():
-            for split, piece in split_pieces(self._reader, self._files[role], self._shares):
+            for split, piece in split_pieces(self.reader, self._files[role], self._shares):
                 if given and split == "train":
-                    self._note_overlap(split, piece, self._reader)
+                    self._note_overlap(split, piece, self.reader)
                 yield self._count(source, split, piece), piece
         owner = HELD_OUT_FILES if len(self.sources) > 1 else next(iter(self.sources.values()))
         for split in given:
-            for _, piece in split_pieces(self._reader, self._files[split], {}):
+            for _, piece in split_pieces(self.reader, self._files[split], {}):
                 yield self._count(owner, split, piece), piece
         self._require_training_text()
         if checked:
@@ -96,10 +93,7 @@ class Tally:
             for split in SPLITS
             if self._shares.get(split) and (source, split) not in self._parts
         ]
-        return [*self.unread_warnings(), *self._overlap.warnings(), *empty]
-
-    def unread_warnings(self) -> list[str]:
-        return list(self._reader.warnings())
+        return [*self.reader.warnings(), *self._overlap.warnings(), *empty]
 
     def _note_overlap(self, split: SplitName, piece: Piece, reader: DocumentReader) -> None:
         """Text goes by line, since a held-out file may be an excerpt of a training document."""
@@ -178,11 +172,11 @@ def cache_data(job: Job[CausalLMConfig]) -> None:
     Fingerprints.of(job.output, marks).write(job.output)
     for warning in tally.warnings():
         job.warn(warning)
-    if left_out := +tally.left_out:
+    if left_out := +tally.reader.left_out:
         job.log("Fields left out of the chats: " + ", ".join(f"{name} ({count:,})" for name, count in left_out.items()))
     held_out = sum(part.characters for part in tally.parts if part.split != "train")
     amount = f"{sum(part.documents for part in tally.parts):,} chats" if tally.chats else f"{read:,} characters"
-    job.note(summary=f"{amount}, {held_out / read:.0%} held out", repairs=dict(tally.repairs))
+    job.note(summary=f"{amount}, {held_out / read:.0%} held out", repairs=dict(tally.reader.repairs))
 
 
 class Corpus:
@@ -200,8 +194,7 @@ class Corpus:
         """For a model of these chats: the system message that all of them have, if they do."""
         if not self.chats:
             return {}
-        pieces = (piece for part in self.parts("train") for batch in self.batches(part) for piece in batch)
-        systems = (Chat.from_json(piece.text).system for piece in pieces)
+        systems = (Chat.from_json(text).system for text in self.texts("train"))
         first = next(systems)
         return {"chat": True, "system": first if first and all(it == first for it in systems) else None}
 
@@ -211,6 +204,14 @@ class Corpus:
             for group in range(file.num_row_groups):
                 columns: list[Any] = file.read_row_group(group, use_threads=False).columns
                 yield list(map(Piece, *(column.to_pylist() for column in columns)))
+
+    def texts(self, split: SplitName) -> Iterator[str]:
+        return (piece.text for part in self.parts(split) for batch in self.batches(part) for piece in batch)
+
+    def training_sample(self, characters: int) -> Iterator[str]:
+        """About that much, in equal shares from the sources."""
+        parts = self.parts("train")
+        return (passage.text for part in parts for passage in self.passages(part, characters // len(parts)))
 
     def passages(self, part: Part, characters: int) -> Iterator[Piece]:
         """The whole part in short passages or, if it is too long, about `characters` in evenly spaced stretches.
@@ -230,8 +231,7 @@ class Corpus:
 
 def marks(folder: Path, split: SplitName) -> Iterator[Marks]:
     corpus = Corpus(folder)
-    texts = (piece.text for part in corpus.parts(split) for batch in corpus.batches(part) for piece in batch)
-    return (Chat.from_json(text).marks() if corpus.chats else text_marks(text) for text in texts)
+    return (Chat.from_json(text).marks() if corpus.chats else text_marks(text) for text in corpus.texts(split))
 
 
 class _Passage(NamedTuple):

@@ -1,5 +1,6 @@
 """A stream of tokens on disk, in NumPy shards that are memory-mapped when read."""
 
+from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -39,27 +40,20 @@ def read_streams(folder: Path, split: SplitName) -> list[Stream]:
     return [stream for stream in _STREAMS.validate_json((folder / _INDEX).read_bytes()) if stream.split == split]
 
 
-class ShardWriter:
-    def __init__(self, folder: Path, stream: Stream, vocabulary: int) -> None:
-        self._folder = folder
-        self._stream = stream
-        self._shard = np.empty(stream.shard_tokens, np.uint16 if vocabulary <= 1 << 16 else np.uint32)
-        self._filled = 0
-
-    def add(self, tokens: NDArray[np.int64]) -> None:
+def write_shards(folder: Path, stream: Stream, runs: Iterable[NDArray[np.int64]], vocabulary: int) -> None:
+    """Fills an empty stream, and counts its tokens."""
+    shard = np.empty(stream.shard_tokens, np.uint16 if vocabulary <= 1 << 16 else np.uint32)
+    for tokens in runs:
         while len(tokens):
-            taken, tokens = np.split(tokens, [len(self._shard) - self._filled])
-            self._shard[self._filled : self._filled + len(taken)] = taken
-            self._filled += len(taken)
-            if self._filled == len(self._shard):
-                self.flush()
-
-    def flush(self) -> None:
-        if self._filled:
-            number = self._stream.tokens // self._stream.shard_tokens
-            np.save(self._stream.shard(self._folder, number), self._shard[: self._filled])
-            self._stream.tokens += self._filled
-            self._filled = 0
+            number, filled = divmod(stream.tokens, len(shard))
+            taken, tokens = np.split(tokens, [len(shard) - filled])
+            shard[filled : filled + len(taken)] = taken
+            stream.tokens += len(taken)
+            if filled + len(taken) == len(shard):
+                np.save(stream.shard(folder, number), shard)
+    number, filled = divmod(stream.tokens, len(shard))
+    if filled:
+        np.save(stream.shard(folder, number), shard[:filled])
 
 
 class ShardReader:

@@ -30,6 +30,8 @@ class Corpus:
         self._encoding = data.encoding
         self._texts: dict[str, list[int]] = {split: [] for split in SPLITS}
         self.formats: Counter[str] = Counter()
+        self.lengths: Counter[int] = Counter()
+        self.widths: Counter[int] = Counter()
         self.cut_words = 0
         self.repairs = {"empty_sentences": 0, "repeated_labels": 0}
         self.entity_types: dict[str, Counter[str]] = {split: Counter() for split in SPLITS}
@@ -52,6 +54,8 @@ class Corpus:
         entities, relations = sorted(set(given.entities)), sorted(set(given.relations))
         self.repairs["repeated_labels"] += len(given.entities) + len(given.relations) - len(entities) - len(relations)
         self._texts[split].append(hash(tuple(given.words)))
+        self.lengths[len(given.words)] += 1
+        self.widths.update(entity.end - entity.start for entity in entities)
         self.entity_types[split].update(entity.type for entity in entities)
         self.relation_types[split].update(relation.type for relation in relations)
         return Example(given.words, entities, relations)

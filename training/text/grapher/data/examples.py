@@ -18,6 +18,9 @@ class Entity(NamedTuple):
     def span(self) -> Span:
         return self.start, self.end
 
+    def phrase(self, words: Sequence[str]) -> tuple[str, ...]:
+        return tuple(words[self.start : self.end])
+
 
 class Relation(NamedTuple):
     head: Entity
@@ -55,6 +58,14 @@ class Example:
         entities = [entity for entity in self.entities if entity.end <= length and entity.end - entity.start <= width]
         kept = set(entities)
         return Example(self.words[:length], entities, [it for it in self.relations if {it.head, it.tail} <= kept])
+
+
+@dataclass(frozen=True)
+class Extraction:
+    """What a model found: each with its score, in the order of the text."""
+
+    entities: dict[Entity, float]
+    relations: dict[Relation, float]
 
 
 def read_examples(folder: Path, name: str) -> Iterator[Example]:

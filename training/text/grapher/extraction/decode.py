@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from stagetune.training.pipeline.card import read_card
-from stagetune.training.text.grapher.data.examples import Entity, Relation, Span
+from stagetune.training.text.grapher.data.examples import Entity, Extraction, Relation, Span
 from stagetune.training.text.grapher.data.schema import Schema
 from stagetune.training.text.grapher.model.network import Graph
 
@@ -44,14 +44,6 @@ class Candidates:
         edges = _scores(graph.edge_keep[row], graph.edge_types[row], graph.pairs.kept_valid[row])
         _record(self.spans, spans, nodes, entity_types)
         _record(self.pairs, pairs, edges, relation_types)
-
-
-@dataclass(frozen=True)
-class Extraction:
-    """Each with its score, in the order of the text."""
-
-    entities: dict[Entity, float]
-    relations: dict[Relation, float]
 
 
 def _scores(keep: Tensor, types: Tensor, valid: Tensor) -> Tensor:

@@ -7,8 +7,8 @@ from typing import Any, overload
 
 from stagetune.training.base.errors import InputError
 from stagetune.training.engine.world import World, resolve_device
-from stagetune.training.text.grapher.data.examples import Entity, Span
-from stagetune.training.text.grapher.extraction.decode import Extraction, Thresholds, decode
+from stagetune.training.text.grapher.data.examples import Entity, Extraction, Span
+from stagetune.training.text.grapher.extraction.decode import Thresholds, decode
 from stagetune.training.text.grapher.extraction.reader import Reader
 from stagetune.training.text.grapher.model.folder import SavedModel
 from stagetune.training.text.grapher.tokenizer import Text
@@ -123,17 +123,9 @@ def _append(
         if entity.type in entity_types:
             start, end = words[entity.start][0], words[entity.end - 1][1]
             index[entity] = len(result["entities"])
-            result["entities"].append(
-                {
-                    "text": result["text"][start:end],
-                    "type": entity.type,
-                    "start": start,
-                    "end": end,
-                    "score": round(score, 4),
-                }
-            )
+            found = {"text": result["text"][start:end], "type": entity.type, "start": start, "end": end}
+            result["entities"].append(found | {"score": round(score, 4)})
     for (head, tail, kind), score in extraction.relations.items():
         if kind in relation_types and head in index and tail in index:
-            result["relations"].append(
-                {"head": index[head], "tail": index[tail], "type": kind, "score": round(score, 4)}
-            )
+            found = {"head": index[head], "tail": index[tail], "type": kind}
+            result["relations"].append(found | {"score": round(score, 4)})

@@ -1,7 +1,6 @@
 """Runs a model over sentences."""
 
 from collections.abc import Sequence
-from itertools import chain
 from typing import Any
 
 import torch
@@ -12,7 +11,7 @@ from stagetune.training.text.grapher.extraction.decode import Candidates
 from stagetune.training.text.grapher.model.folder import SavedModel
 from stagetune.training.text.grapher.model.inputs import make_inputs
 from stagetune.training.text.grapher.tokenizer import Text
-from stagetune.training.text.lengths import batches_by_length
+from stagetune.training.text.lengths import batches_by_length, in_order
 
 _BATCH_TOKENS = 1024  # fixed, since another batch size would change a score's last digits
 
@@ -57,7 +56,7 @@ class Reader:
 
     def read(self, texts: Sequence[Text]) -> list[Candidates]:
         batches = self._batches(texts)
-        return _in_order(batches, [self.read_batch([texts[index] for index in batch]) for batch in batches])
+        return in_order(batches, [self.read_batch([texts[index] for index in batch]) for batch in batches])
 
     def read_shared(self, texts: Sequence[Text], job: Job[Any]) -> list[Candidates]:
         """In a stage: every rank takes some of the batches and returns all the results."""
@@ -67,13 +66,8 @@ class Reader:
 
         batches = job.fitted(self._batches(texts))
         results = self._world.map(fields, batches, job.progress)
-        return _in_order(batches, [[Candidates(**it) for it in result] for result in results])
+        return in_order(batches, [[Candidates(**it) for it in result] for result in results])
 
     def _batches(self, texts: Sequence[Text]) -> list[list[int]]:
         prompt = self._model.vocabulary.positions - self._room
         return batches_by_length([prompt + len(text.tokens) for text in texts], _BATCH_TOKENS)
-
-
-def _in_order(batches: list[list[int]], results: list[list[Candidates]]) -> list[Candidates]:
-    found = dict(zip(chain.from_iterable(batches), chain.from_iterable(results), strict=True))
-    return [found[index] for index in range(len(found))]

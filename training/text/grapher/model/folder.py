@@ -8,9 +8,10 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
 from stagetune.training.base.errors import InputError
+from stagetune.training.engine.quiet import quiet
 from stagetune.training.text.grapher.config import SETTINGS_FILE
 from stagetune.training.text.grapher.data.schema import Schema
-from stagetune.training.text.grapher.encoder import load_encoder, save_encoder
+from stagetune.training.text.grapher.encoder import load_encoder
 from stagetune.training.text.grapher.model.network import Architecture, Grapher, Search
 from stagetune.training.text.grapher.tokenizer import Vocabulary
 
@@ -34,7 +35,8 @@ class SavedModel:
 
     def write(self, folder: Path) -> None:
         network = self.network
-        save_encoder(network.encoder, folder)
+        with quiet():
+            network.encoder.save_pretrained(folder)
         # Copies, since on a GPU an LSTM's weights are views of one buffer.
         save_file({name: it.cpu().clone() for name, it in network.heads.state_dict().items()}, folder / _HEADS_FILE)
         self.vocabulary.write(folder)

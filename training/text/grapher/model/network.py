@@ -89,14 +89,6 @@ class Search(BaseModel):
 
 
 @dataclass(frozen=True)
-class Encoded:
-    words: Tensor
-    lengths: Tensor
-    entity_labels: Tensor
-    relation_labels: Tensor
-
-
-@dataclass(frozen=True)
 class Filtered:
     """Every candidate's score, and the ones that go on."""
 
@@ -179,20 +171,19 @@ class Heads(nn.Module):
         for table in (self.shape, self.span_width, self.distance_score, self.distance, self.kind):
             nn.init.normal_(table.weight, std=0.2)
 
-    def read(self, hidden: Tensor, inputs: Inputs) -> Encoded:
+    def forward(self, hidden: Tensor, inputs: Inputs, search: Search, gold: Gold | None = None) -> Graph:
+        """With `gold`, for training, both filters keep every gold item."""
         hidden = self.encoded_norm(hidden)
         words = self.word(self.dropout(take(hidden, inputs.firsts))) + self.shape(inputs.shapes)
         words = self.word_norm(words + self.lstm(words, inputs.lengths))
         entity_labels = self.entity_label(inputs.entity_names @ hidden)
-        return Encoded(words, inputs.lengths, entity_labels, self.relation_label(inputs.relation_names @ hidden))
+        relation_labels = self.relation_label(inputs.relation_names @ hidden)
 
-    def forward(self, encoded: Encoded, search: Search, gold: Gold | None = None) -> Graph:
-        """With `gold`, for training, both filters keep every gold item."""
-        count = encoded.lengths.clamp(max=search.max_top_k) + search.add_top_k
-        spans, nodes = self._nodes(encoded, search.max_width, count, gold)
+        count = inputs.lengths.clamp(max=search.max_top_k) + search.add_top_k
+        spans, nodes = self._nodes(words, inputs.lengths, search.max_width, count, gold)
         starts = spans.kept // search.max_width
         ends = starts + spans.kept % search.max_width + 1
-        pairs, edges = self._edges(encoded.words, spans, nodes, starts, ends, count, gold)
+        pairs, edges = self._edges(words, spans, nodes, starts, ends, count, gold)
 
         items = torch.cat([nodes + self.kind.weight[0], edges + self.kind.weight[1]], 1)
         valid = torch.cat([spans.kept_valid, pairs.kept_valid], 1)
@@ -208,19 +199,20 @@ class Heads(nn.Module):
             tails=pairs.kept % nodes.shape[1],
             node_keep=self.node_keep(nodes)[..., 0].float(),
             edge_keep=self.edge_keep(edges)[..., 0].float(),
-            node_types=(nodes @ encoded.entity_labels.mT).float() * self.scale + _TYPE_BIAS,
-            edge_types=(edges @ encoded.relation_labels.mT).float() * self.scale + _TYPE_BIAS,
+            node_types=(nodes @ entity_labels.mT).float() * self.scale + _TYPE_BIAS,
+            edge_types=(edges @ relation_labels.mT).float() * self.scale + _TYPE_BIAS,
         )
 
-    def _nodes(self, encoded: Encoded, max_width: int, count: Tensor, gold: Gold | None) -> tuple[Filtered, Tensor]:
+    def _nodes(
+        self, words: Tensor, lengths: Tensor, max_width: int, count: Tensor, gold: Gold | None
+    ) -> tuple[Filtered, Tensor]:
         """The MLPs run once a word. A span only adds two of their results."""
-        words = encoded.words
         length = words.shape[1]
         widths = torch.arange(max_width, device=words.device)
         lasts = functional.pad(self.last_word(words), (0, 0, 0, max_width - 1)).unfold(1, max_width, 1).mT
         sizes = self.span_width(widths.clamp(max=_WIDTHS - 1))
         features = (self.first_word(words)[:, :, None] + lasts + sizes).relu().flatten(1, 2)
-        valid = (torch.arange(length, device=words.device)[:, None] + widths).flatten() < encoded.lengths[:, None]
+        valid = (torch.arange(length, device=words.device)[:, None] + widths).flatten() < lengths[:, None]
         is_gold = None
         if gold is not None:
             is_gold = matches(torch.arange(valid.shape[1], device=words.device)[None], gold.spans).any(-1)
@@ -270,10 +262,7 @@ class Grapher(nn.Module):
         self.encoder = encoder
         self.heads = Heads(encoder.config.hidden_size, architecture, dropout)
 
-    def encode(self, inputs: Inputs) -> Encoded:
-        hidden = self.encoder(input_ids=inputs.tokens, attention_mask=inputs.attention).last_hidden_state
-        return self.heads.read(hidden, inputs)
-
     def forward(self, inputs: Inputs, gold: Gold | None = None) -> Graph:
-        graph: Graph = self.heads(self.encode(inputs), self.search, gold)
+        hidden = self.encoder(input_ids=inputs.tokens, attention_mask=inputs.attention).last_hidden_state
+        graph: Graph = self.heads(hidden, inputs, self.search, gold)
         return graph

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 from typing import Literal, Self
@@ -54,48 +53,38 @@ def marks(folder: Path, split: SplitName) -> Iterator[Marks]:
     return map(pair_marks, Corpus.load(folder).pairs(split))
 
 
-@dataclass
 class Splitter:
     """Streams the user's pairs with their splits, and keeps what there is to say about them."""
 
-    data: Data
-    warn: Callable[[str], None]
-    counts: dict[SplitName, int] = field(default_factory=lambda: dict.fromkeys(SPLITS, 0))
-    sample: list[Pair] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        self.reader = PairReader(self.data, self.warn)
+    def __init__(self, data: Data, warn: Callable[[str], None]) -> None:
+        self._shares, self._warn = data.split.shares(), warn
+        self.reader = PairReader(data, warn)
+        self.counts = dict.fromkeys(SPLITS, 0)
 
     def split(self, files: Files) -> Iterator[tuple[SplitName, Pair]]:
-        for split, pair in self._assigned(files):
-            self.counts[split] += 1
-            if split == "train" and len(self.sample) < _SAMPLE:
-                self.sample.append(pair)
-            yield split, pair
-        if self.reader.empty:
-            self.warn(f"Pairs left out because one side is empty: {self.reader.empty:,}.")
-
-    def _assigned(self, files: Files) -> Iterator[tuple[SplitName, Pair]]:
-        shares = self.data.split.shares()
         main = self.reader.read(entries(files, "train"))
         first = next(main, None)  # the training files settle the direction
         given = [(split, pair) for split in HELD_OUT for pair in self.reader.read(entries(files, split))]
         overlap = Overlap(files, "source sentences")
         for split, (source, _) in given:
             overlap.add(split, identity(source))
+            self.counts[split] += 1
         for pair in chain([first] if first else [], main):
             source = identity(pair[0])
-            split = split_of(source, shares)
+            split = split_of(source, self._shares)
             if split == "train":
                 overlap.add(split, source)
+            self.counts[split] += 1
             yield split, pair
         yield from given
         for warning in overlap.warnings():
-            self.warn(warning)
+            self._warn(warning)
+        if self.reader.empty:
+            self._warn(f"Pairs left out because one side is empty: {self.reader.empty:,}.")
 
     def check(self) -> None:
         for split in SPLITS:
-            if not self.counts[split] and (split != "test" or self.data.split.shares().get(split) != 0):
+            if not self.counts[split] and (split != "test" or self._shares.get(split) != 0):
                 numbers = ", ".join(f"{name} {count:,}" for name, count in self.counts.items())
                 raise InputError(
                     f"the {split} split has no pairs ({numbers})",
@@ -106,14 +95,17 @@ class Splitter:
 
 def cache_data(job: Job[TranslationConfig]) -> None:
     splitter = Splitter(job.config.data, job.warn)
+    sample: list[Pair] = []
     with ExitStack() as stack:
         outputs = {split: stack.enter_context((job.output / f"{split}.jsonl").open("wb")) for split in SPLITS}
         for number, (split, pair) in enumerate(splitter.split(job.files)):
             outputs[split].write(json.dumps(pair, ensure_ascii=False).encode() + b"\n")
+            if split == "train" and len(sample) < _SAMPLE:
+                sample.append(pair)
             if number % 100_000 == 0:
                 job.progress(0, 1, f"{number:,} pairs")
     splitter.check()
-    sources, targets = zip(*splitter.sample, strict=True)
+    sources, targets = zip(*sample, strict=True)
     languages, counts = splitter.reader.languages, splitter.counts
     scripts = script_of(sources), script_of(targets)
     corpus = Corpus(folder=job.output, languages=languages, scripts=scripts, counts=counts)
