@@ -60,7 +60,7 @@ def suggest(config: ForecastConfig, path: str) -> str:
         )
     lookback, horizon = choose_windows(dataset.bar_size, lengths)
     typed, start = _typed(config), choose_start(config)
-    lines = [  # (section, key, value, comment); whatever was typed wins
+    lines: list[tuple[str, str, object, str]] = [  # (section, key, value, comment); whatever was typed wins
         (
             "data",
             "lookback",
