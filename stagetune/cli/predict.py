@@ -25,11 +25,12 @@ def predict(
     held_out: HeldOutOption = False,
     device: Annotated[str | None, typer.Option(help="auto, cpu, cuda or cuda:N.")] = None,
     horizon: Annotated[int | None, _option("Bars to forecast.", _FORECAST, min=1)] = None,
-    paths: Annotated[int | None, _option("Paths to sample for each symbol.", _FORECAST, min=1)] = None,
+    quantiles: Annotated[str | None, _option("Further levels, such as 0.025,0.975.", _FORECAST)] = None,
+    paths: Annotated[int | None, _option("Paths for each symbol.", _FORECAST, min=1)] = None,
     at: Annotated[Path | None, _option("A file of future timestamps, one a line.", _FORECAST)] = None,
     max_context: Annotated[int | None, _option("The most bars or tokens seen at once.", _SAMPLING, min=1)] = None,
-    plot: Annotated[Path | None, _option("Draw history and a fan to this image.", _FORECAST)] = None,
-    save_paths: Annotated[Path | None, _option("Also write every sampled path to this file.", _FORECAST)] = None,
+    plot: Annotated[Path | None, _option("Draw each target's history and fan to this image.", _FORECAST)] = None,
+    save_paths: Annotated[Path | None, _option("Also write every path to this file.", _FORECAST)] = None,
     record: Annotated[bool, _option("Also keep the served forecast, for `score`.", _FORECAST, "--record")] = False,
     raw: Annotated[
         bool, _option("Upstream's procedure: no calibration, repair or trimming.", _FORECAST, "--raw")

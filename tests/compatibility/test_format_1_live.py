@@ -39,6 +39,8 @@ def test_the_refitted_and_the_held_out_model_forecast_what_they_did(old, model, 
     loaded = stagetune.load(old / "kronos/bars.yaml", device="cpu", held_out=model == "held-out")
     forecast = loaded.predict(pd.read_csv(old / "kronos/data/AAA.csv"), raw=raw, greedy=raw)
     expected = pd.read_csv(old / f"{model}{'-raw' * raw}.csv").select_dtypes("number").dropna(axis=1)
+    if not raw:  # the rest of a served bar was made up then
+        expected = expected.filter(like="close")
     pd.testing.assert_frame_equal(forecast[expected.columns], expected, rtol=1e-4, check_dtype=False)
 
 

@@ -118,7 +118,7 @@ class Forecasting(Recipe[ForecastConfig]):
         )
         validate = Stage(
             f"{_HERE}.stages.validate:validate",
-            version=7,
+            version=8,
             reads=("seed", "validate"),
             inputs={**windows, "model": "calibrate"},
             torchrun=True,

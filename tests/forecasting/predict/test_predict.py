@@ -6,12 +6,15 @@ import numpy as np
 import pandas as pd
 import pytest
 import yaml
+from safetensors.torch import load_file, save_file
 from typer.testing import CliRunner
 
 import stagetune
 from stagetune.cli.main import app
 from stagetune.training.base.errors import InputError
-from stagetune.training.forecasting.commands.predict.loaded import QUANTILE_COLUMNS
+from stagetune.training.forecasting.commands.options import Options
+from stagetune.training.forecasting.commands.predict.prediction import QUANTILE_COLUMNS
+from stagetune.training.forecasting.reading.read import load_bars
 from stagetune.training.forecasting.reading.settings import FIELDS
 from tests.forecasting.made_up import PARITY, walk
 from tests.support.facts import tells
@@ -28,8 +31,10 @@ def table(result):
 
 
 def with_blend(model, folder, blend):
+    """As the first release stored it: only the close, and no head."""
     copy = shutil.copytree(model, folder / "model")
     card = json.loads((copy / "stagetune.json").read_text())
+    card = {key: value for key, value in card.items() if key not in ("weights", "sizes", "has_head", "backbone_gives")}
     (copy / "stagetune.json").write_text(json.dumps(card | {"blend": blend}))
     return copy
 
@@ -72,7 +77,11 @@ def test_many_symbols_with_quantiles_and_paths(small_model):
     forecast, paths = stagetune.load(small_model).predict(panel(), horizon=4, paths=300, return_paths=True)
     quantiles = [f"close_q{level}" for level in ("05", 25, 50, 75, 95, "01", 99)]
     provenance = ["origin", "step", "last_close", "version", "flags"]
-    assert list(forecast) == ["symbol", "timestamp", *FIELDS, *quantiles, *provenance]
+    sizes = [f"{size}_q{level}" for size in ("range", "volume") for level in ("05", 25, 50, 75, 95)]
+    assert list(forecast) == ["symbol", "timestamp", *FIELDS, *quantiles, *provenance, *sizes, "volatility"]
+    assert list(paths) == ["symbol", "path", "timestamp", *FIELDS, "origin", "step"]
+    keys = ["symbol", "timestamp", "origin", "step"]
+    assert paths.query("path == 7")[keys].to_numpy().tolist() == forecast[keys].to_numpy().tolist()
     assert forecast.step.tolist() == [1, 2, 3, 4] * 3
     assert (forecast.origin == "2024-12-31").all() and forecast.version.isna().all()
     assert forecast.last_close[::4].tolist() == panel().groupby("symbol").close.last().tolist()
@@ -93,6 +102,26 @@ def test_a_forecast_depends_on_its_seed_and_lookback_and_not_on_its_company(smal
     together, alone = model.predict(bars).query("symbol == 'BBB'"), model.predict(own[-12:])
     np.testing.assert_allclose(together.close_q95, alone.close_q95, rtol=1e-5)
     assert not np.allclose(model.predict(own, seed=1).close, alone.close, rtol=1e-5)
+
+
+def test_the_head_reads_every_symbol_of_a_call_and_does_without_them(small_model, tmp_path):
+    folder = shutil.copytree(small_model, tmp_path / "model", copy_function=shutil.copyfile)
+    card = json.loads((folder / "stagetune.json").read_text())
+    (folder / "stagetune.json").write_text(json.dumps(card | {"weights": {"close": {"head": {"spread": 1}}}}))
+    weights = load_file(folder / "head/model.safetensors")
+    weights["steps.output.weight"].fill_(0.02)
+    save_file(weights, folder / "head/model.safetensors")
+    model, own, other = stagetune.load(folder), walk(60).assign(symbol="AAA"), walk(60, 1).assign(symbol="BBB")
+
+    def upper(*frames):
+        bars = load_bars(pd.concat(frames), model.reading, print)
+        return model.forecast(bars, Options(), symbols={"AAA"}).table.close_q95.to_numpy()
+
+    together, alone = upper(own, other), upper(own)
+    np.testing.assert_allclose(together, model.predict(pd.concat([own, other])).close_q95[:2], rtol=1e-7)
+    assert not np.allclose(together, alone, rtol=1e-7)
+    np.testing.assert_array_equal(upper(own, other[:-1]), alone)  # it has no bar at the origin
+    np.testing.assert_allclose(alone - own.close.iloc[-1], together - own.close.iloc[-1], rtol=0.1)
 
 
 @pytest.mark.parametrize("weight", [0, 0.5])
@@ -117,7 +146,7 @@ def test_a_network_without_weight_is_not_run(small_model, monkeypatch):
     monkeypatch.delattr("stagetune.training.forecasting.families.kronos.network.generate")
     forecast = model.predict(walk(40), temperature=2)
     assert forecast.close_q50.equals(forecast.last_close)
-    assert "The network has no weight" in forecast.attrs["notes"][0]
+    assert tells(forecast.attrs["notes"][0], "--raw")
     with pytest.raises(NameError):
         model.predict(walk(40), raw=True)
 

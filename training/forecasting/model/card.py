@@ -74,6 +74,11 @@ class Card(BaseModel):
             self.backbone_gives == "closes" or (self.backbone_gives == "view" and not self.weights)
         )
 
+    @property
+    def serves_own_paths(self) -> bool:
+        """Whether the backbone's samples are the served bars too, since there is no blend to deal paths from."""
+        return self.serves_samples and not self.weights
+
     def history_length(self, available: int) -> int:
         """The longest lookback that the bars allow, or all the bars if there is none."""
         return max((lookback for lookback in self.lookbacks if lookback <= available), default=available)

@@ -1,24 +1,37 @@
 """A forecast, and what makes one: the naive baseline, the statistical model, a network, or a blend of two."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import wraps
+from bisect import bisect
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, wraps
 from statistics import NormalDist
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 import numpy as np
 
+from stagetune.training.engine.randomness import Ids, derive_seed, uniform
 from stagetune.training.forecasting.data.histories import Histories
-from stagetune.training.forecasting.data.series import CLOSE, Floats, Rows
-from stagetune.training.forecasting.model.paths import paths_through, whole_bars
-from stagetune.training.forecasting.model.quantiles import QUANTILES, between_quantiles
-from stagetune.training.forecasting.model.targets import CLOSE_TARGET, TARGETS, Target
+from stagetune.training.forecasting.data.series import CLOSE, COLUMNS, Floats, Rows
+from stagetune.training.forecasting.model.candles import Recent, candles
+from stagetune.training.forecasting.model.paths import paths_through
+from stagetune.training.forecasting.model.quantiles import QUANTILES, between_quantiles, sizes_between
+from stagetune.training.forecasting.model.targets import (
+    CLOSE_TARGET,
+    RANGE_TARGET,
+    SIZES,
+    TARGETS,
+    VOLUME_TARGET,
+    Target,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Owner = TypeVar("Owner")
 Made = TypeVar("Made")
+
+_RECENT_BARS = 1000
+_BARS_AT_ONCE = 50_000
 
 
 @dataclass(frozen=True)
@@ -35,10 +48,16 @@ class Forecast:
         quantiles = {target: values[:, places] for target, values in self.quantiles.items()}
         return Forecast(self.histories[places], quantiles, None if self.samples is None else self.samples[places])
 
-    def quantile(self, level: float, target: Target = CLOSE_TARGET) -> Floats:
-        """[history, step], at any level between 0 and 1."""
-        values: Floats = np.tensordot(between_quantiles(NormalDist().inv_cdf(level)), self.quantiles[target], 1)
-        return values
+    def quantile(self, level: float, target: Target, lookback: int) -> Floats:
+        """[history, step], at any level between 0 and 1. The paths are spread the same way."""
+        weights, known = between_quantiles(NormalDist().inv_cdf(level)), self.quantiles[target]
+        if target is CLOSE_TARGET:
+            values = np.maximum(np.tensordot(weights, known, 1), price_floors(self.histories, lookback))
+        else:
+            values = sizes_between(weights, known)
+        place = bisect(QUANTILES, 100 * level)  # rounding must not take it past its neighbours
+        bounded: Floats = values.clip(known[:place].max(0, initial=-np.inf), known[place:].min(0, initial=np.inf))
+        return bounded
 
     def references(self, target: Target, lookback: int) -> Floats:
         """[history, 1]: what `Target.scored` measures against."""
@@ -47,15 +66,23 @@ class Forecast:
             references[places, 0] = target.reference(series, self.histories.rows[places], lookback)
         return references
 
-    def paths(self, count: int, seed: int, lookback: int) -> Floats:
-        """[history, path, step, column]: whole bars that agree with the quantiles, unless it has samples."""
+    def paths(self, count: int, seed: int, lookback: int) -> Iterator[tuple[Rows, Floats]]:
+        """A few places at a time, and their bars: [history, path, step, column]. Its samples, if it has any."""
         if self.samples is not None:
-            return self.samples
-        identities = np.array([history.identity for history in self.histories])
-        closes = paths_through(self.quantiles[CLOSE_TARGET], count, seed, identities)
-        floors = price_floors(self.histories, lookback)[:, None]
-        seen = np.stack([history.values[-lookback:] for history in self.histories])
-        bars: Floats = np.maximum(whole_bars(seen, np.maximum(closes, floors)), floors[..., None])
+            yield np.arange(len(self.histories)), self.samples
+            return
+        whole = self._with_sizes(lookback)
+        for places in self._batches(count):
+            part = whole[places]
+            closes = paths_through(part.quantiles[CLOSE_TARGET], count, seed, part._identities)
+            floors = price_floors(part.histories, lookback)[:, None]
+            yield places, part._candles(np.maximum(closes, floors), seed, lookback)
+
+    def bars_around(self, closes: Floats, seed: int, lookback: int) -> Floats:
+        """[history, path, step, column], for closes that come from elsewhere."""
+        bars, whole = np.empty((*closes.shape, len(COLUMNS))), self._with_sizes(lookback)
+        for places in self._batches(closes.shape[1]):
+            bars[places] = whole[places]._candles(closes[places], seed, lookback)
         return bars
 
     def table(self) -> "pd.DataFrame":
@@ -75,6 +102,33 @@ class Forecast:
                 f"{target.name}_q{level:02}": quantiles[QUANTILES.index(level)].ravel() for level in target.levels
             }
         return pd.DataFrame(columns)
+
+    def _with_sizes(self, lookback: int) -> "Forecast":
+        """The naive forecast stands in for a size that it lacks."""
+        lacking = tuple(target for target in SIZES if target not in self.quantiles)
+        naive = Naive(lookback, lacking).forecast(self.histories).quantiles
+        return replace(self, quantiles={**self.quantiles, **{size: np.nan_to_num(own) for size, own in naive.items()}})
+
+    def _batches(self, count: int) -> Iterator[Rows]:
+        """Places of histories that have equally many recent bars."""
+        lengths = self.histories.rows.clip(max=_RECENT_BARS)
+        for length in np.unique(lengths):
+            places = np.flatnonzero(lengths == length)
+            size = max(1, _BARS_AT_ONCE // (count * self.histories.steps + length))
+            yield from np.split(places, range(size, len(places), size))
+
+    @cached_property
+    def _identities(self) -> Ids:
+        return np.array([history.identity for history in self.histories])
+
+    def _candles(self, closes: Floats, seed: int, lookback: int) -> Floats:
+        last = [history.last(_RECENT_BARS + 1) for history in self.histories]
+        recent = Recent(np.stack([own.times for own in last]), np.stack([own.values for own in last]))
+        ranges, in_logs = self.quantiles[RANGE_TARGET], price_floors(self.histories, lookback)[:, 0] == 0
+        if not in_logs.all():
+            ranges = np.where(in_logs[:, None], ranges, recent.range_quantiles(lookback))
+        draws = uniform(derive_seed(seed, "candles"), self._identities, closes.shape[1])
+        return candles(recent, self.histories.future, closes, (ranges, self.quantiles[VOLUME_TARGET]), in_logs, draws)
 
 
 class Forecaster(Protocol):

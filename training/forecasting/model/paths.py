@@ -1,26 +1,40 @@
-"""Paths and whole bars for a forecast that is only quantiles of the close."""
-
-from statistics import NormalDist
+"""Paths that agree with a forecast's quantiles. Arrays of them are [history, path, step]."""
 
 import numpy as np
 
 from stagetune.training.engine.randomness import Ids, derive_seed, uniform
-from stagetune.training.forecasting.data.series import CLOSE, Floats
-from stagetune.training.forecasting.model.quantiles import between_quantiles
+from stagetune.training.forecasting.data.series import CLOSE, Floats, Rows
+from stagetune.training.forecasting.model.quantiles import even_weights
+
+DEALT_PATHS = 200
+"""By default: two of them lie beyond each 1% quantile."""
+
+SAMPLED_PATHS = 20
+"""By default, where each costs a run of the backbone."""
 
 
 def paths_through(quantiles: Floats, count: int, seed: int, identities: Ids) -> Floats:
-    """[history, path, step], from [quantile, history, step].
+    """The closes, from [quantile, history, step].
 
     At each step the paths are evenly spaced quantiles, so their mean and their bands are the forecast's whatever the
     seed. Random walks decide which path takes which, so that a path that is high tends to stay high.
     """
-    scores = [NormalDist().inv_cdf((path + 0.5) / count) for path in range(count)]
-    rungs = np.einsum("pq,qhs->hps", np.array([between_quantiles(score) for score in scores]), quantiles)
+    rungs = np.einsum("pq,qhs->hps", even_weights(count), quantiles)
     draws = uniform(derive_seed(seed, "paths"), identities, rungs[0].size).reshape(rungs.shape).clip(1e-7)
     variances = np.diff(np.square(quantiles[-1] - quantiles[0]), prepend=0).clip(0)
     walks = np.cumsum(np.log(draws / (1 - draws)) * np.sqrt(variances)[:, None], 2)
-    return np.take_along_axis(rungs, walks.argsort(1).argsort(1), 1)
+    return dealt(rungs, walks)
+
+
+def dealt(rungs: Floats, scores: Floats) -> Floats:
+    """The path with the lowest score takes the first rung, and so on."""
+    return np.take_along_axis(rungs, ranks_of(scores), 1)
+
+
+def ranks_of(scores: Floats) -> Rows:
+    ranks = np.empty(scores.shape, np.int64)
+    np.put_along_axis(ranks, scores.argsort(1), np.arange(scores.shape[1])[:, None], 1)
+    return ranks
 
 
 def whole_bars(seen: Floats, closes: Floats) -> Floats:

@@ -37,6 +37,7 @@ from stagetune.training.forecasting.scoring.outcomes import (
     with_outcomes,
 )
 from stagetune.training.forecasting.scoring.scorecard import Scorecard, scorable
+from stagetune.training.forecasting.scoring.stops import stop_chances, stop_distances, stop_scores
 from stagetune.training.forecasting.scoring.verdict import baseline_verdict, network_verdict
 from stagetune.training.forecasting.stages.rolling import as_known, forecast_all
 from stagetune.training.pipeline.job import Job
@@ -44,6 +45,7 @@ from stagetune.training.pipeline.scores import Scores
 from stagetune.training.pipeline.stage import CACHE_DATA_CHAMPION
 
 _FANS = 9
+_STOP_ORIGINS = 1000
 _BARS_AT_ONCE = 2048
 
 
@@ -83,16 +85,18 @@ def validate(job: Job[ForecastConfig], world: World, split: Literal["test", "val
     ladder = Ladder(model, job.config.validation.paths, job.config.seed)
     contenders = _contenders(ladder, judges_backbone)
     made = forecast_all(job, world, contenders, known, ladder.batches(known, judges_backbone))
-    made = {name: _rebased(forecast, fair) for name, forecast in made.items()}
+    served, made = made["model"], {name: _rebased(forecast, fair) for name, forecast in made.items()}
     sampled = {}
     if ladder.raw and ladder.own and judges_backbone and card.backbone_gives != "targets" and "raw" not in made:
         few = known[places := evenly(len(known), SAMPLED_ORIGINS)]
         own = forecast_all(job, world, {"sampled": ladder.own, "raw": ladder.raw}, few, ladder.raw.batches(few))
         sampled = {name: _rebased(forecast, fair[places]) for name, forecast in own.items()}
+    lookback = index.lookbacks[-1]
+    stops, walks_stops = _stop_scores(job, world, ladder, served, fair, lookback)
     if not world.is_main:
         return
 
-    raw, lookback = made.pop("raw", None) or sampled.pop("raw", None), index.lookbacks[-1]
+    raw = made.pop("raw", None) or sampled.pop("raw", None)
     table = with_baselines(with_outcomes(_table(made | sampled), bars, lookback), bars, lookback)
     evaluation.fans = Fan.of(made["model"], evenly(len(fair), _FANS // len(made["model"].quantiles)))
     evaluation.write(job.output, table)
@@ -102,9 +106,10 @@ def validate(job: Job[ForecastConfig], world: World, split: Literal["test", "val
         if scorable(table, target).any()
     )
     scores = close[1]
-    scores.metrics |= losses | (_raw_coverage(raw) if raw else {})
+    scores.metrics |= stops | losses | (_raw_coverage(raw) if raw else {})
     scores.targets = dict(sizes)
     assert scores.versus_baseline and scores.baseline
+    scores.baseline |= walks_stops
     scores.versus_baseline = evaluation.noting_left_out(scores.versus_baseline, len(fair), used_until)
     scores.write(job.output)
     job.note(summary=f"pinball loss {scores.metrics['pinball']:.4g}, random walk {scores.baseline['pinball']:.4g}")
@@ -166,6 +171,25 @@ def _table(made: Mapping[str, Forecast]) -> pd.DataFrame:
         if name != "model":
             table = table.merge(forecast.table()[[*keys, *columns]].rename(columns=columns), "left", on=keys)
     return table
+
+
+def _stop_scores(
+    job: Job[ForecastConfig], world: World, ladder: Ladder, served: Forecast, fair: Histories, lookback: int
+) -> tuple[dict[str, float], dict[str, float]]:
+    """`served` is of the same origins as `fair`, as the model reads them. A backbone's own paths are sampled again."""
+    raw = ladder.raw if ladder.model.card.serves_own_paths else None
+    if raw and not raw.network.has_paths:
+        return {}, {}
+    few = served[places := evenly(len(fair), SAMPLED_ORIGINS if raw else _STOP_ORIGINS)]
+    distances = stop_distances(few.histories, lookback)
+    batches = job.fitted(ladder.batches(few.histories, runs_backbone=raw is not None))
+
+    def chances(batch: list[int]) -> Floats:
+        forecast = ladder.served.forecast(few.histories[batch]) if raw else few[np.array(batch)]
+        return stop_chances(forecast, distances[batch], ladder.seed, lookback)
+
+    parts = world.map(chances, batches, partial(job.progress, label="stops"))
+    return stop_scores(fair[places], distances, np.vstack(parts)[np.concatenate(batches).argsort()])
 
 
 def _raw_coverage(raw: Forecast) -> dict[str, float]:

@@ -45,7 +45,11 @@ def predict(model: Path, request: PredictRequest, plan: Plan | None) -> None:
     settings, options = forecaster.reading, Options.of(given)
     recorder = Recorder(plan, model, request.version) if plan else None
     if recorder:
-        refuse_other_options(options, at is not None, settings.horizon)
+        # Further quantiles only add columns, which are not recorded.
+        paths = None if options.paths == forecaster.default_paths(options) else options.paths
+        refuse_other_options(
+            options.model_copy(update={"quantiles": (), "paths": paths}), at is not None, settings.horizon
+        )
 
     times = None if at is None else times_in_file(at, settings)
     bars = load_bars(request.input, settings, request.tell)
@@ -57,7 +61,7 @@ def predict(model: Path, request: PredictRequest, plan: Plan | None) -> None:
 
     write_table(request.output, made.table)
     if recorder:
-        for line in recorder.keep(made.table):
+        for line in recorder.keep(made.table.drop(columns=made.further)):
             request.tell(line)
     if made.paths is not None:
         write_table(save_paths, made.paths)
