@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -102,9 +102,15 @@ class Ladder:
     @cached_property
     def with_head(self) -> Forecaster | None:
         """With as much of them as the head has earned."""
-        card = self.model.card
-        blends = {target: weights.head for target, weights in (card.weights or {}).items()}
-        return self.statistical and Blended(self.statistical, self.head, blends, card.lookback)
+        card, weights = self.model.card, (self.model.card.weights or {}).items()
+        if not self.statistical:
+            return None
+        together = Blended(self.statistical, self.head, {target: own.head for target, own in weights}, card.lookback)
+        if not card.uses_head or not (alone := {target: own.alone for target, own in weights if own.alone}):
+            return together
+        from stagetune.training.forecasting.head.forecaster import ByCompany
+
+        return ByCompany(together, replace(together, blends=alone), self._reader)
 
     @cached_property
     def backbone(self) -> Forecaster | None:

@@ -43,3 +43,18 @@ class Corrected:
                 scored = scored[MEDIAN] + units * np.moveaxis(moves.numpy(), -1, 0)
                 made[target] = np.where(units > 0, target.unscored(scored, references), made[target])
         return Forecast(histories, made)
+
+
+@dataclass(frozen=True)
+class ByCompany:
+    """One forecast for the symbols that have company, and another for those that are alone."""
+
+    together: Forecaster
+    alone: Forecaster
+    reader: Reader
+
+    @once
+    def forecast(self, histories: Histories) -> Forecast:
+        has_company = self.reader.company(histories)[:, -1:] > 0
+        together, alone = (each.forecast(histories).quantiles for each in (self.together, self.alone))
+        return Forecast(histories, {target: np.where(has_company, together[target], alone[target]) for target in alone})

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stagetune.training.forecasting.data.histories import Histories
-from stagetune.training.forecasting.data.series import Floats, Series
+from stagetune.training.forecasting.data.series import Floats, Rows, Series
 from stagetune.training.forecasting.data.times import DAY, Times
 from stagetune.training.forecasting.model.forecast import once
 from stagetune.training.forecasting.model.quantiles import BANDS, MEDIAN
@@ -19,6 +19,7 @@ from stagetune.training.forecasting.model.targets import SIZES
 _RECENT_BARS = 24
 _BARS_FOR_A_SIZE = 1000
 _COMPANY_SIZE = 12
+_LONGEST_CLOSURE = 4 * DAY
 _LARGEST = 6
 
 SIGNED_OWN, SIGNED_COMPANY = 5 + _RECENT_BARS + 4, 4
@@ -67,8 +68,9 @@ class Reader:
     lookback: int
     symbols: Sequence[str]
 
-    least_company: int = 1
-    """With fewer other symbols than this at its origin, a symbol counts as alone: their mean would be too noisy."""
+    least_company: int | None
+    """With fewer other symbols than this at its origin, a symbol counts as alone: their mean would be too noisy.
+    None for a head that has not learnt to read company."""
 
     @once
     def base(self, histories: Histories) -> Base:
@@ -97,17 +99,22 @@ class Reader:
         )
         said = np.moveaxis(np.concatenate([shifts, spreads]), 0, -1)
 
-        whole, within = histories.part_of or (histories, slice(None))
-        means, counts = company_of(self.statistical, whole)
-        has_company = counts[within, None] >= self.least_company
         numbers = {symbol: number for number, symbol in enumerate(self.symbols, 1)}
         return Inputs(
             _tamed(np.concatenate(own)[places]),
-            _tamed(np.hstack([means[within], has_company]) * has_company),
+            self.company(histories),
             np.array([numbers.get(symbol, 0) for symbol in histories.symbols]),
             np.concatenate(kinds)[places],
             _tamed(np.concatenate([np.concatenate(ahead)[places], said], 2)),
         )
+
+    def company(self, histories: Histories) -> np.ndarray:
+        if not self.least_company:
+            return _tamed(np.zeros((len(histories), _COMPANY_SIZE + 1)))
+        whole, within = histories.part_of or (histories, slice(None))
+        means, counts = company_of(self.statistical, whole)
+        has_company = counts[within, None] >= self.least_company
+        return _tamed(np.hstack([means[within], has_company]) * has_company)
 
 
 class _Timetable(NamedTuple):
@@ -128,7 +135,7 @@ def _instants(series: Series, times: Times, group: _Timetable) -> Times:
 
 @once
 def company_of(statistical: Statistical, histories: Histories) -> tuple[Floats, Floats]:
-    """For each origin: the mean state of the other symbols that have a bar of its size at that instant, and their
+    """For each origin: the mean state of the other symbols that have bars of its size at that instant, and their
     number. Comparing local times instead would show Tokyo's morning what New York does the night after."""
     origins, groups = histories.origins, {series.symbol: _timetable(series) for series in histories.company}
     instants, by_group = origins.copy(), defaultdict(list)
@@ -155,7 +162,7 @@ def company_of(statistical: Statistical, histories: Histories) -> tuple[Floats, 
 
 def _states_at(statistical: Statistical, series: Series, instants: Times, group: _Timetable) -> Floats:
     """With a 1 after each. All 0 where it has no bar, or too few before it."""
-    rows = series.rows_at(series.clock.from_utc(instants) if series.clock and group.is_zoned else instants)
+    rows = _closed_rows(series, instants, group)
     states = np.zeros((len(instants), _COMPANY_SIZE + 1))
     if (has_bar := rows >= _RECENT_BARS).any():
         averages = statistical.state(series, rows[has_bar]).averages
@@ -163,6 +170,19 @@ def _states_at(statistical: Statistical, series: Series, instants: Times, group:
             [averages[:, [3, 0, 1], :4].reshape(len(averages), -1), np.ones(len(averages))]
         )
     return states
+
+
+def _closed_rows(series: Series, instants: Times, group: _Timetable) -> Rows:
+    """Its newest bar that has surely closed when a bar of each instant does, or -1.
+
+    A date does not say when its market closes: New York's Monday ends 15 hours after Tokyo's, and foretells Tokyo's
+    Tuesday. So of bars that last a day or more, it is the one before.
+    """
+    if (size := group.bar_size or DAY) < DAY:
+        return series.rows_at(series.clock.from_utc(instants) if series.clock and group.is_zoned else instants)
+    latest = instants - np.timedelta64(size, "us")
+    rows = np.searchsorted(series.times, latest, "right") - 1
+    return np.where(latest - series.times[rows] <= np.timedelta64(size + _LONGEST_CLOSURE, "us"), rows, -1)
 
 
 def _own(state: State) -> Floats:

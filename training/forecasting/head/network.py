@@ -25,7 +25,7 @@ _VIEW_DROPOUT = 0.3
 class Shape(BaseModel):
     targets: list[str]
     symbols: list[str]
-    least_company: int
+    least_company: int | None
     horizon: int
 
     own: int

@@ -88,10 +88,13 @@ class Batch:
 
 @dataclass(frozen=True)
 class Views:
-    """What the backbone saw at some of the training samples, since it is far slower than the head."""
+    """What the backbone saw at some of the samples, since it is far slower than the head."""
 
     ids: Ids
     values: np.ndarray
+
+    trained: int
+    """So many of the first are trained on. The others are held out."""
 
     share: float
     """Of the samples that bring one of these along."""
@@ -146,7 +149,7 @@ class HeadObjective(Objective[Averaging, tuple[Batch, Batch | None, Tensor | Non
         if not (views := self._views):
             return batch, None, None
         chances = chances[chances[:, 3] < views.share]
-        chosen = (chances[:, 4].astype(np.float64) * len(views.ids)).astype(np.int64)
+        chosen = (chances[:, 4].astype(np.float64) * views.trained).astype(np.int64)
         viewed = self._varied(views.ids[chosen], chances[:, :3] < (_ALONE, _UNKNOWN, 0))  # a view cannot be mirrored
         return batch, viewed, to_device(torch.from_numpy(views.values[chosen]), self._device)
 
@@ -174,11 +177,27 @@ class HeadObjective(Objective[Averaging, tuple[Batch, Batch | None, Tensor | Non
         return Loss(total, len(own.outcomes), dict(zip(head.shape.targets, losses, strict=True)))
 
     def evaluate(self, model: Averaging, bucket: Bucket, ids: Ids) -> Mapping[str, float]:
-        batch = self._samples.on(self._device, self._held_out[ids])
+        head, batch = model.averaged(), self._samples.on(self._device, self._held_out[ids])
         with torch.autocast(self._device.type, enabled=False):
-            losses = batch.loss(model.averaged()(batch.inputs))
+            losses = batch.loss(head(batch.inputs))
             total, *each = torch.cat([(losses @ self._shares)[None], losses]).tolist()
-        return {"loss": total, **dict(zip(model.head.shape.targets, each, strict=True)), "weight": len(ids)}
+            gain = self._gain_of_views(head, self._held_out[ids])
+        return {"loss": total, **dict(zip(head.shape.targets, each, strict=True)), "weight": len(ids), **gain}
+
+    def _gain_of_views(self, head: Head, ids: Ids) -> dict[str, float]:
+        if not (views := self._views):
+            return {}
+        places = views.trained + np.flatnonzero(np.isin(views.ids[views.trained :], ids))
+        batch = self._samples.on(self._device, views.ids[places])
+        own, view = head(batch.inputs), to_device(torch.from_numpy(views.values[places]), self._device)
+        gain = (batch.loss(own) - batch.loss(own + head.of_view(batch.inputs, view))) @ self._shares
+        return {"backbone_gain": gain.item() * len(self._held_out) / (len(views.ids) - views.trained)}
+
+    def summarise(self, sums: Mapping[str, float]) -> dict[str, float]:
+        """What the backbone's branch gains counts, or it would be lost with a head that finds nothing by itself. What
+        it loses does not, since it then earns no weight."""
+        metrics = super().summarise(sums)
+        return metrics | {"loss": metrics["loss"] - max(0, metrics.get("backbone_gain", 0))}
 
     def export(self, model: Averaging, folder: Path) -> None:
         model.averaged().save(folder)

@@ -23,6 +23,9 @@ class Weights(BaseModel):
     head: Blend = Blend()
     backbone: Blend = Blend()
 
+    alone: Blend | None = None
+    """What a head that reads the other symbols earned without them."""
+
 
 Gives = Literal["closes", "view", "targets"]
 """How a backbone has its say: by its calibrated closes, by a hidden state that the head reads, or by each target."""
@@ -59,7 +62,7 @@ class Card(BaseModel):
         """Whether the head's own corrections have any part in what is served."""
         if self.weights is None:
             return self.family == NO_BACKBONE and self.has_head
-        return any(weights.head.has_weight for weights in self.weights.values())
+        return any(blend and blend.has_weight for own in self.weights.values() for blend in (own.head, own.alone))
 
     @property
     def uses_backbone(self) -> bool:

@@ -90,14 +90,26 @@ class Statistical:
 
     @classmethod
     def fit(
-        cls, bars: Bars, targets: Sequence[str], horizon: int, until: datetime, since: datetime = datetime.min
+        cls,
+        bars: Bars,
+        targets: Sequence[str],
+        horizon: int,
+        until: datetime,
+        since: datetime = datetime.min,
+        of_head: Sequence[str] | None = None,
     ) -> Self:
-        """On the bars of that period alone. A size that is always 0 there is left out."""
+        """On the bars of that period alone. A size that is always 0 there is left out.
+
+        A trained head reads the forecast of each of its targets. So given those, it has exactly them, even if the
+        volume has since started or stopped.
+        """
         series, sizes = training_series(bars, since, until), {}
-        for target in (target for target in SIZES if target.name in targets):
+        for target in (target for target in SIZES if target.name in (of_head or targets)):
             if sized := [own for own in series if (target.values(own) > 0).any()]:
                 logs = [(own.symbol, own.times, floored_logs(target, own)[0][1:]) for own in sized]
                 sizes[target.name] = Linear(seasons=LogSeasons.fit(logs))
+            elif of_head:
+                sizes[target.name] = Linear(seasons=LogSeasons())
         model = cls(Volatility.fit(bars, horizon, until, since), sizes)
         if sizes:
             model._fit_sizes(series, horizon)

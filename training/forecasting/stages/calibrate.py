@@ -1,6 +1,7 @@
 """The calibrate stage: weighs the head and the backbone against the statistical model, and makes the model folder."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from stagetune.training.forecasting.data.origins import Origins, choose_origins
 from stagetune.training.forecasting.data.times import format_time
 from stagetune.training.forecasting.families import FAMILIES
 from stagetune.training.forecasting.folder import HEAD, Ladder, Model
+from stagetune.training.forecasting.head.network import Head
 from stagetune.training.forecasting.limits import SAMPLED_ORIGINS
 from stagetune.training.forecasting.model.calibration import PATH_COUNTS, Calibration
 from stagetune.training.forecasting.model.card import Card, Gives, Weights
@@ -73,20 +75,24 @@ def calibrated(
     card = _card(config, bars, index, parts, gives)
     model, wanted = Model.of(card, parts, world.device), config.validation.origins
 
-    def weigh(ladder: Ladder, lower: Forecaster, upper: Forecaster, origins: Origins, is_backbone: bool) -> None:
-        known = as_known(origins.histories, bars)
+    def weigh(ladder: Ladder, lower: Forecaster, upper: Forecaster, origins: Origins, weight: str) -> None:
+        known, is_backbone = as_known(origins.histories, bars), weight == "backbone"
+        if weight == "alone":
+            known = replace(known, company=())
         made = forecast_all(job, world, {"lower": lower, "upper": upper}, known, ladder.batches(known, is_backbone))
         was_fitted = is_backbone and gives == "closes"
         blends = fit_blends(
             made["lower"], made["upper"], card.lookback, Blocks(origins.places, origins.reach), was_fitted
         )
         for target, blend in blends.items():
-            setattr((card.weights or {})[target], "backbone" if is_backbone else "head", blend)
+            setattr((card.weights or {})[target], weight, blend)
 
     origins, ladder = choose_origins(bars, buckets, "validation", wanted), Ladder(model)
     assert origins and ladder.statistical  # build-buckets has seen to the first
     if card.weights and ladder.head:
-        weigh(ladder, ladder.statistical, ladder.head, origins, is_backbone=False)
+        weigh(ladder, ladder.statistical, ladder.head, origins, "head")
+        if model.head and model.head.shape.least_company:
+            weigh(ladder, ladder.statistical, ladder.head, origins, "alone")
 
     # On bars that it or an ancestor has learnt from, a backbone would earn narrow bands and a weight by memory.
     learnt = latest(card.lineage.trained_until, card.lineage.pretrained_until)
@@ -98,7 +104,7 @@ def calibrated(
         card.calibration = _calibration(job, world, raw, as_known(sampled, bars))
     ladder = Ladder(model, PATH_COUNTS[0], config.seed)
     if card.weights and ladder.with_head and ladder.backbone:
-        weigh(ladder, ladder.with_head, ladder.backbone, unseen, is_backbone=True)
+        weigh(ladder, ladder.with_head, ladder.backbone, unseen, "backbone")
     return model, len(origins.histories), len(unseen.histories)
 
 
@@ -110,7 +116,9 @@ def _card(config: ForecastConfig, bars: Bars, index: WindowIndex, parts: Mapping
     )
     for part in family.parts:
         lineage |= _lineage(parts[part], family, config.predictor.cutoff)
-    statistical = Statistical.fit(bars, config.data.targets, index.horizon, trained.last, trained.first)
+    statistical = Statistical.fit(
+        bars, config.data.targets, index.horizon, trained.last, trained.first, targets_of_head(parts)
+    )
     return Card(
         family=family.name,
         lookbacks=index.lookbacks,
@@ -125,6 +133,10 @@ def _card(config: ForecastConfig, bars: Bars, index: WindowIndex, parts: Mapping
         weights={target.name: Weights() for target in statistical.targets} if config.calibrate.blend else None,
         lineage=lineage,
     )
+
+
+def targets_of_head(parts: Mapping[str, Path]) -> list[str] | None:
+    return Head.load(parts[HEAD]).shape.targets if HEAD in parts else None
 
 
 def _calibration(job: Job[ForecastConfig], world: World, raw: RawNetwork, known: Histories) -> Calibration:

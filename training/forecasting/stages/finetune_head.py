@@ -69,14 +69,15 @@ def head_objective(
         symbols, least_company = shape.symbols, shape.least_company
     else:
         symbols = list(dict.fromkeys(histories.symbols))
-        _, counts = company_of(statistical, histories)
-        least_company = int(np.clip(np.median(counts) / 2, 1, _ENOUGH_COMPANY))
+        usual = np.median(company_of(statistical, histories)[1])
+        least_company = int(np.clip(usual / 2, 1, _ENOUGH_COMPANY)) if usual else None
     samples = Samples.of(
         Reader(statistical, lookback, symbols, least_company), histories, partial(job.progress, label="samples")
     )
     everything = np.arange(len(samples))
     trained, held_out = (everything, everything) if start else split_by_dates(histories)
-    views = _views(job, world, backbone, histories, trained, settings) if backbone else None
+    held_out = held_out[:: 1 + len(held_out) // _MOST_HELD_OUT]
+    views = _views(job, world, backbone, histories, (trained, held_out), settings) if backbone else None
     shape = Shape(
         targets=statistical.names,
         symbols=symbols,
@@ -85,7 +86,6 @@ def head_objective(
         **{name: getattr(samples.inputs, name).shape[-1] for name in ("own", "company", "ahead")},
         view=views.values.shape[1] if views else 0,
     )
-    held_out = held_out[:: 1 + len(held_out) // _MOST_HELD_OUT]
     return HeadObjective(start or shape, samples, (trained, held_out), views, world.device)
 
 
@@ -94,12 +94,17 @@ def _views(
     world: World,
     backbone: Network,
     histories: Histories,
-    trained: Ids,
+    split: tuple[Ids, Ids],
     settings: HeadTraining,
 ) -> Views:
-    ids = trained[np.sort(shuffled(np.arange(min(settings.views, len(trained))), len(trained), 0))]
+    trained, held_out = (
+        own[np.sort(shuffled(np.arange(min(count, len(own))), len(own), 0))]
+        for own, count in zip(split, (settings.views, 1 + settings.views // 10), strict=True)
+    )
+    ids = np.concatenate([trained, held_out])
     chosen = histories[ids]
     batches = job.fitted(backbone.batches([backbone.trimmed(history) for history in chosen], 1))
     seen = world.map(lambda places: backbone.views(chosen[places]), batches, partial(job.progress, label="backbone"))
     draws = (settings.steps or 1) * (settings.batch_size or 1)
-    return Views(ids[np.concatenate(batches)], np.vstack(seen), min(_MOST_VIEW_SHARE, _VIEW_EPOCHS * len(ids) / draws))
+    share = min(_MOST_VIEW_SHARE, _VIEW_EPOCHS * len(trained) / draws)
+    return Views(ids, np.vstack(seen)[np.concatenate(batches).argsort()], len(trained), share)
