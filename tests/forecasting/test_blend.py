@@ -14,7 +14,7 @@ def normal(centre, spread):
 
 def fit(network, outcomes, volatility=1, reach=1):
     volatility = normal(np.zeros_like(outcomes), volatility)
-    blend = fit_blend(volatility, network, outcomes, Blocks(np.arange(len(outcomes)), reach))
+    blend = fit_blend(volatility, network, outcomes, Blocks(np.arange(len(outcomes)), reach), was_fitted=True)
     _, low, *_, high, _ = blend.quantiles(volatility, network)
     return blend, np.mean((low <= outcomes) & (outcomes <= high))
 
@@ -25,7 +25,7 @@ def draws(seed, count=400):
 
 def test_noise_seldom_earns_a_weight_and_never_much():
     blends = [fit(normal(0.5 * a, np.exp(0.3 * b)), outcomes)[0] for a, b, outcomes in map(draws, range(30))]
-    assert sum(blend.uses_network for blend in blends) <= 4
+    assert sum(blend.has_weight for blend in blends) <= 4
     assert max(max(blend.centre, blend.spread) for blend in blends) <= 0.2
 
 
@@ -48,9 +48,9 @@ def test_centre_and_spread_are_weighed_apart():
 
 def test_bands_that_were_merely_fitted_to_these_outcomes_earn_nothing():
     outcomes = draws(2, 3000)[0]
-    assert not fit(normal(0 * outcomes, 1), outcomes, volatility=2)[0].uses_network
+    assert not fit(normal(0 * outcomes, 1), outcomes, volatility=2)[0].has_weight
 
 
 def test_three_blocks_are_no_evidence():
     signal, noise, _ = draws(3, 30)
-    assert not fit(normal(signal, 0.1), signal + 0.1 * noise, reach=10)[0].uses_network
+    assert not fit(normal(signal, 0.1), signal + 0.1 * noise, reach=10)[0].has_weight

@@ -11,7 +11,7 @@ import pytest
 import stagetune
 from stagetune.flows.sequential_finetune import train
 from stagetune.tasks.validate import rank
-from stagetune.training.forecasting.families import family_of
+from stagetune.training.forecasting.families import FAMILIES, family_of
 from stagetune.training.forecasting.families.kronos.network import KronosNetwork
 from stagetune.training.forecasting.folder import load_card
 from stagetune.training.forecasting.model.calibration import sample_quantiles
@@ -48,17 +48,18 @@ def old_bars(tmp_path_factory):
     )
     with blank_charts(), pytest.MonkeyPatch.context() as patch:
         patch.setattr(KronosNetwork, "forecast", by_heart)
+        patch.setattr(type(FAMILIES["kronos"]), "gives", "closes")  # so that its weight needs no head to be trained
         yield config, run_inline(config)
 
 
 def test_a_first_run_before_the_cutoff_serves_and_scores_the_volatility_model_alone(old_bars):
     _, result = old_bars
     card = load_card(Path(result.model))
-    assert (card.blend.centre, card.blend.spread, card.calibration) == (0, 0, None)
+    assert (card.uses_backbone, card.calibration) == (False, None)
     assert result.metrics["model"]["pinball"] == pytest.approx(result.metrics["volatility"]["pinball"])
     assert "network" not in result.metrics
     assert not {"token_loss", "coverage_90_raw"} & set(result.metrics["model"])
-    assert result.verdict[1].startswith("The network cannot be judged")
+    assert tells(result.verdict[1], "close", "cannot be judged", "2024-06-30")
     assert result.trained_until == "2019-12-31"
     assert any(tells(warning, "seen", "2024-06-30") for warning in result.warnings)
 
@@ -86,14 +87,14 @@ def test_a_stated_cutoff_trains_nothing_again_and_a_stored_weight_from_before_it
     assert ran(result)[0] == "calibrate"
     card = load_card(Path(result.model))
     assert (card.lineage.cutoff, result.versus["volatility"]) == (date(2019, 10, 1), "better")
-    assert "Fitted on 23 validation forecasts" in Path(result.report).read_text()  # of 38
+    assert tells(Path(result.report).read_text(), 38, "validation forecasts", "backbone", 23)
 
     stored = shutil.copytree(result.model, tmp_path / "stored", copy_function=shutil.copyfile)
     fields = json.loads((stored / "stagetune.json").read_text())
     del fields["lineage"]["cutoff"]
     (stored / "stagetune.json").write_text(json.dumps(fields))
-    assert card.blend.centre > 0.5
-    assert (load_card(stored).blend.centre, load_card(stored).lineage.cutoff) == (0, date(2024, 6, 30))
+    assert card.weights["close"].backbone.centre > 0.5
+    assert (load_card(stored).uses_backbone, load_card(stored).lineage.cutoff) == (False, date(2024, 6, 30))
 
 
 def test_scores_that_were_stored_from_before_the_cutoff_are_not_shown(old_bars):
@@ -124,7 +125,8 @@ def test_a_sweep_ranks_trials_with_and_without_a_weight_on_the_same_origins(old_
         run = run_of(old_bars[0], "predictor.cutoff=2019-10-01", "name=ranked", f"validate.origins={origins}")
         written = run_of(old_bars[0], "predictor.cutoff=2019-10-01")
         made = run.execute(lambda run: rank(run, model := train(run).model, model, written.config))
-        return made.manifests["calibrate"].notes["weights"]["centre"], made.manifests["rank"].notes["seen"]
+        weights = made.manifests["calibrate"].notes["weights"]
+        return weights["close"]["backbone"]["centre"], made.manifests["rank"].notes["seen"]
 
     (none, left_out), (some, as_many) = ranked(2), ranked(500)
     assert none == 0 < some

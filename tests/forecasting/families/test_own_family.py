@@ -26,7 +26,7 @@ def in_the_table(monkeypatch):
         monkeypatch.setitem(RECIPE.metrics, name, metric)
 
 
-@pytest.mark.usefixtures("in_the_table", "blank_charts")
+@pytest.mark.usefixtures("in_the_table")
 def test_a_third_family_is_trained_promoted_refitted_and_served(tmp_path):
     bars = planted_cycle(1500)
     write_data(tmp_path, {"cycle": bars})
@@ -46,7 +46,7 @@ def test_a_third_family_is_trained_promoted_refitted_and_served(tmp_path):
 
     trained, refitted = (Path(stage(result, name).path) for name in ("calibrate", "refit"))
     card = load_card(refitted)
-    assert (card.family, card.uses_network) == ("linear", True)
+    assert (card.family, card.uses_backbone) == ("linear", True)
     assert card.lineage.trained_until == bars.timestamp.iloc[-1]
     assert (refitted / "predictor" / WEIGHTS).read_bytes() != (trained / "predictor" / WEIGHTS).read_bytes()
 

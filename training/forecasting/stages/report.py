@@ -131,9 +131,11 @@ def _weights(run: Finished[ForecastConfig]) -> Panel:
     rows = [
         [target, *(f"{own[network][part]:.0%}" for network, part in names)] for target, own in fitted["weights"].items()
     ]
+    is_fewer = 0 < fitted["backbone_origins"] < fitted["origins"]
+    unseen = f", on the {fitted['backbone_origins']:,} that are new to it" if is_fewer else ""
     text = (
         f"What each network earned on {fitted['origins']:,} validation forecasts: the head against the statistical "
-        "model, and the backbone against both. Without evidence, a weight is zero."
+        f"model, and the backbone against both{unseen}. Without evidence, a weight is zero."
     )
     return Panel(
         "Weights",
