@@ -34,6 +34,7 @@ def report(run: Run, promotion: Promotion, served: Artifact) -> Artifact:
             targets={
                 name: TargetResult(metrics=own.metrics, versus=own.versus) for name, own in standings.targets.items()
             },
+            ladder=standings.ladder,
             seen=finished.notes[VALIDATE].get("seen"),
             warnings=standings.warnings,
         )

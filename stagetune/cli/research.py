@@ -119,9 +119,11 @@ def score(
         scored = scoring.score(load_plan(config, overrides), files, by)
 
     screen.print("   ".join(f"{label}: {value}" for label, value in scored.page.facts.items()), end="\n\n")
-    for table in (panel.table for panel in scored.page.panels if panel.table and panel.gist):
-        print_table(screen, table)
-        screen.print()
+    for panel in scored.page.panels:
+        if panel.table and panel.gist:
+            screen.print(panel.title, style="bold")
+            print_table(screen, panel.table)
+            screen.print()
     for callout in scored.page.callouts:
         screen.print(printable(f"{callout.headline} {callout.detail}"))
     for warning in scored.page.warnings:

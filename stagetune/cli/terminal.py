@@ -19,7 +19,7 @@ from stagetune.training.pipeline.plan import Plan
 from stagetune.training.pipeline.recipe import Recipe
 from stagetune.training.pipeline.stage import PRUNE, REPORT
 from stagetune.training.report.layout import Page
-from stagetune.training.report.standings import comparison_table
+from stagetune.training.report.standings import comparison_table, ladder_panels
 
 _STYLES = {"ran": "green", "cached": "cyan", "skipped": "dim", "failed": "red", "pending": "yellow"}
 _NAME_WIDTH = 19
@@ -93,6 +93,9 @@ def print_summary(
     screen.print()
     print_table(screen, comparison_table(recipe, result.metrics, result.version, result.rival))
     screen.print()
+    for table in filter(None, (panel.table for panel in ladder_panels(result.ladder))):
+        print_table(screen, table)
+        screen.print()
     for sentence in result.verdict:
         screen.print(printable(sentence))
     for warning in result.warnings:

@@ -16,6 +16,7 @@ from stagetune.training.config.schema import Runtime
 from stagetune.training.pipeline.launch import JobSpec
 from stagetune.training.report.archive import Archive
 from tests.forecasting.case import CASE as BARS
+from tests.forecasting.case import write_statistical
 from tests.support.commands import command
 from tests.support.facts import tells
 from tests.support.runs import Interruption, launch_inline, plan_of, run_inline
@@ -50,7 +51,7 @@ def scores_of(run, name):
 
 
 def test_six_predictor_settings_train_one_tokenizer_and_one_meets_the_test(tmp_path):
-    config = BARS.write(tmp_path)
+    config = BARS.write(tmp_path, head={"steps": 0})
     result = swept(config, RATES, "predictor.steps=2,4", overrides=[*QUICK, "calibrate.blend=false"])
     trials = result["trials"]
 
@@ -66,6 +67,18 @@ def test_six_predictor_settings_train_one_tokenizer_and_one_meets_the_test(tmp_p
     assert list(plan.registry.state().versions) == [1]
     (entry,) = Archive(plan.store.storage, "bars").newest_first()
     assert (entry.kind, str(plan.store.storage.local(entry.folder) / "report.html")) == ("sweep", result["report"])
+
+
+def test_forecasts_are_ranked_on_all_their_targets_together(tmp_path):
+    config = write_statistical(tmp_path)
+    result = swept(config, "data.train_window=30d,1y")
+    for trial in result["trials"]:
+        close = scores_of(trial, "rank")
+        shares = [own["metrics"]["pinball"] / own["baseline"]["pinball"] for own in (close, *close["targets"].values())]
+        assert trial["validation"] == trial["metrics"][result["metric"]] == pytest.approx(sum(shares) / 3)
+    assert result["best"] == min(result["trials"], key=lambda trial: trial["validation"])["overrides"]
+    with pytest.raises(InputError, match="could not be compared"):
+        swept(config, "data.targets=[close],[close, range]")
 
 
 def test_trials_with_other_windows_take_the_same_test_and_never_see_the_test_split(tmp_path):

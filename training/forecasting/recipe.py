@@ -19,7 +19,7 @@ from stagetune.training.forecasting.stages.succession import BarSuccession
 from stagetune.training.pipeline.parts import Commentary, Findings, Finished, Freshness, Outputs
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.pipeline.recipe import Inspection, LoadedModel, PredictRequest, Recipe
-from stagetune.training.pipeline.scores import Comparison, Metric, Scores
+from stagetune.training.pipeline.scores import JOINT, Comparison, Metric, Scores
 from stagetune.training.pipeline.stage import PROMOTE, Stage, Stages, after, probe_keys, training_keys
 from stagetune.training.sources.resolver import Resolver
 from stagetune.training.sources.source import Source
@@ -78,6 +78,7 @@ class Forecasting(Recipe[ForecastConfig]):
     predict_options = frozenset({*Options.model_fields, "at", "plot", "save_paths", "record", "device"})
     metrics: ClassVar[Mapping[str, Metric]] = {
         **METRICS,
+        JOINT: Metric("Joint loss", "pinball loss over the baseline's, averaged over the targets", ".4f", False),
         **{name: metric for family in FAMILIES.values() for name, metric in family.metrics.items()},
     }
 
@@ -118,7 +119,7 @@ class Forecasting(Recipe[ForecastConfig]):
         )
         validate = Stage(
             f"{_HERE}.stages.validate:validate",
-            version=8,
+            version=9,
             reads=("seed", "validate"),
             inputs={**windows, "model": "calibrate"},
             torchrun=True,

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from stagetune.training.pipeline.scores import Verdict
+from stagetune.training.pipeline.scores import Rung, Verdict
 
 Status = Literal["ran", "cached", "skipped", "failed", "pending"]
 INTERRUPTED = "interrupted"
@@ -54,6 +54,9 @@ class RunResult(BaseModel):
     targets: dict[str, TargetResult] = {}
     """For forecasts, whose `metrics` are the close's: the range and the volume."""
 
+    ladder: dict[str, dict[str, Rung]] = {}
+    """For forecasts: by target, what each step of the model added."""
+
     seen: int | None = None
     """For text: the held-out samples that were not scored, because a contender had learnt from them."""
 
@@ -62,5 +65,6 @@ class RunResult(BaseModel):
 
     def document(self) -> dict[str, Any]:
         return self.model_dump(
-            mode="json", exclude={key for key in ("error", "seen", "targets") if getattr(self, key) in (None, {})}
+            mode="json",
+            exclude={key for key in ("error", "seen", "targets", "ladder") if getattr(self, key) in (None, {})},
         )

@@ -11,6 +11,9 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 ACCENT, SECOND, MUTED, INK = "#2563eb", "#ea580c", "#94a3b8", "#0f172a"
+NO_VALUE = "-"
+"""In a table of scores, where a contender has none."""
+
 _DPI = 120
 _DRAWING = threading.RLock()  # matplotlib's style is global, and the pages draw in threads
 

@@ -8,6 +8,8 @@ from pydantic import BaseModel, Field
 
 SCORES_FILE = "scores.json"
 VERDICT_CONFIDENCE = 0.95
+JOINT = "joint"
+"""The metric that ranks a sweep's trials, where a model has several targets."""
 
 SplitName = Literal["train", "validation", "test"]
 Verdict = Literal["better", "worse", "unclear"]
@@ -24,6 +26,16 @@ class Metric:
 
     comparable: bool = True
     """False where two models' values mean different things, as for token loss across tokenizers."""
+
+
+class Rung(BaseModel):
+    """What one step of a model's ladder did to the loss of the step below: -0.03 is 3% lower."""
+
+    change: float | None = None
+    interval: tuple[float, float] | None = None
+
+    reason: str = ""
+    """Why there is no change, such as "no weight"."""
 
 
 class Comparison(BaseModel):
@@ -47,6 +59,13 @@ class Comparison(BaseModel):
 
     targets: dict[str, "Comparison"] = Field(default={}, exclude_if=lambda it: not it)
     """Where it judges several targets together: each by itself."""
+
+    fine_tuning: dict[str, Rung] = Field(default={}, exclude_if=lambda it: not it)
+    """By target, where the second model is the first's untouched start: what became of the network's own loss."""
+
+    @property
+    def rung(self) -> Rung:
+        return Rung(change=self.change, interval=self.interval)
 
     @property
     def verdict(self) -> Verdict:
@@ -82,6 +101,9 @@ class Scores(BaseModel):
     """Further columns of the table, by the names in `Recipe.other_contenders`."""
 
     versus_others: dict[str, Comparison] = {}
+
+    ladder: dict[str, dict[str, Rung]] = Field(default={}, exclude_if=lambda it: not it)
+    """For a model that is built in steps: by target, its rungs from the lowest up."""
 
     targets: dict[str, "Scores"] = Field(default={}, exclude_if=lambda it: not it)
     """The same for each further thing that the model predicts, such as a bar's range."""

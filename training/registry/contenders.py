@@ -9,7 +9,7 @@ from stagetune.training.pipeline.scores import Scores
 from stagetune.training.pipeline.stage import VALIDATE, VALIDATE_CHAMPION, VALIDATE_INITIAL
 from stagetune.training.registry.gate import Contender, Contenders
 from stagetune.training.registry.incumbents import Incumbents
-from stagetune.training.registry.registry import Version
+from stagetune.training.registry.registry import Tested, Version
 from stagetune.training.store.records import now
 
 
@@ -58,6 +58,10 @@ def _version(run: Finished[Any], incumbents: Incumbents, validate: str, model: s
         metrics=scores.metrics,
         split=scores.split,
         versus_baseline=scores.versus_baseline,
+        targets={
+            name: Tested(metrics=own.metrics, versus_baseline=own.versus_baseline)
+            for name, own in scores.targets.items()
+        },
         config_file=str(incumbents.config_file) if incumbents.config_file else None,
         is_initial=is_initial,
     )

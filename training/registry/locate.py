@@ -71,7 +71,8 @@ def introduction(found: FoundModel) -> str:
     role = " (the starting model, not fine-tuned)" if record.get("is_initial") else ""
     if found.refitted or record.get("refitted"):
         role = " (refitted; the scores are the held-out model's)"
-    scores = Scores.model_validate(record) if record.get("split") and not record["tested_on_seen"] else None
+    is_scored = record.get("split") and not record["tested_on_seen"]
+    scores = Scores.model_validate(record | {"targets": {}}) if is_scored else None
     return f"Using version {record['number']}{role}. {introduce(found.folder, scores)}".strip()
 
 

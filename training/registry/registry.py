@@ -23,6 +23,11 @@ from stagetune.training.store.storage import Storage
 _TRAINING = ("build-buckets", "finetune-tokenizer", "finetune-predictor", "finetune-head")
 
 
+class Tested(BaseModel):
+    metrics: dict[str, float]
+    versus_baseline: Comparison | None
+
+
 class Version(BaseModel):
     number: int
     recipe: str
@@ -39,6 +44,9 @@ class Version(BaseModel):
     split: Literal["test", "validation"] | None = None
     versus_baseline: Comparison | None = None
     """With `metrics`, from its validate stage. Its `change` is the version's skill, where the recipe measures one."""
+
+    targets: dict[str, Tested] = Field(default={}, exclude_if=lambda it: not it)
+    """The same for each further thing that it predicts."""
 
     tested_on_seen: bool = False
     """Its scores are void, since it may have learnt from their samples."""

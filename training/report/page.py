@@ -13,13 +13,13 @@ from stagetune.training.pipeline.stage import CACHE_DATA_CHAMPION, PROBE, REFIT,
 from stagetune.training.pipeline.wording import Callout
 from stagetune.training.report.curves import METRICS_FILE, loss_curves
 from stagetune.training.report.layout import Page
-from stagetune.training.report.standings import Standings, comparison_table
+from stagetune.training.report.standings import Standings, comparison_table, ladder_panels
 from stagetune.training.store.artifacts import Manifest
 from stagetune.training.store.keys import CacheKey, Input
 from stagetune.training.store.records import DamagedError
 
 REPORT_FILE = "report.html"
-_VERSION = 2
+_VERSION = 3
 _FIGURES_FILE = "figures.json"
 _NOT_THE_MODELS = (PROBE, CACHE_DATA_CHAMPION, VALIDATE_CHAMPION, REFIT)
 
@@ -67,7 +67,7 @@ def _write(output: Path, recipe: Recipe[Any], run: Finished[Any], standings: Sta
         callouts=[*decisions, *standings.callouts(recipe)],
         warnings=standings.warnings,
         facts=findings.facts,
-        panels=[*_comparisons(recipe, standings), *panels],
+        panels=[*ladder_panels(standings.ladder), *_comparisons(recipe, standings), *panels],
         settings=Table(["Setting", "Value"], [[key, str(value)] for key, value in sorted(settings.items())]),
     )
     (output / REPORT_FILE).write_text(page.html(), encoding="utf-8")
@@ -92,7 +92,7 @@ def _comparisons(recipe: Recipe[Any], standings: Standings) -> list[Panel]:
             title,
             text,
             comparison_table(recipe, columns.metrics, standings.version, standings.champion),
-            meanings=meanings,
+            meanings=meanings if columns is standings else {},
         )
         for title, text, columns in [
             ("Comparison", text, standings),

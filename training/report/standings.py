@@ -6,12 +6,12 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
-from stagetune.training.pipeline.panel import Table
+from stagetune.training.pipeline.panel import NO_VALUE, Panel, Table
 from stagetune.training.pipeline.parts import Finished
 from stagetune.training.pipeline.recipe import Recipe
-from stagetune.training.pipeline.scores import Comparison, Metric, Scores, Verdict
+from stagetune.training.pipeline.scores import Comparison, Metric, Rung, Scores, Verdict
 from stagetune.training.pipeline.stage import REFIT, VALIDATE
-from stagetune.training.pipeline.wording import Callout, callout, format_moment
+from stagetune.training.pipeline.wording import INTERVAL, Callout, callout, format_moment
 from stagetune.training.registry.gate import Contenders, Decision
 from stagetune.training.registry.incumbents import Incumbents
 from stagetune.training.registry.locate import open_version
@@ -20,6 +20,13 @@ from stagetune.training.registry.registry import State
 Metrics = dict[str, float]
 _MODELS = ("initial", "champion")
 _HEADINGS = {"model": "This model", "baseline": "Baseline", "initial": "Starting model", "champion": "Champion"}
+_RUNGS = {
+    "statistical": "Statistical model, against the baseline",
+    "head": "Head, against that",
+    "backbone": "Backbone, against both",
+    "model": "This model, against the baseline",
+    "fine_tuning": "Backbone alone, against it untouched",
+}
 
 
 class Columns(BaseModel):
@@ -57,6 +64,7 @@ class Standings(Columns):
     split: str
     warnings: list[str]
     targets: dict[str, Columns] = {}
+    ladder: dict[str, dict[str, Rung]] = {}
 
     champion: int | None = None
     """The version in the champion's column."""
@@ -72,23 +80,28 @@ class Standings(Columns):
         self.add(name, metrics, comparison)
         for target, columns in self.targets.items():
             columns.add(name, targets.get(target), comparison.targets.get(target) if comparison else None)
+        for target, rung in comparison.fine_tuning.items() if comparison and name == "initial" else ():
+            self.ladder.setdefault(target, {})["fine_tuning"] = rung
 
     def callouts(self, recipe: Recipe[Any]) -> list[Callout]:
-        """One for each comparison. Those with other models come last, and judge all the targets together."""
+        """A further target's are joined. Those with other models come last, and judge all the targets together."""
         names = {
             "baseline": recipe.baseline_label,
             **{contender: name for contender, (_, name) in recipe.other_contenders.items()},
             "initial": "its starting model",
             "champion": f"the champion it met (version {self.champion})",
         }
-        own = [
-            pair
-            for each in (self, *self.targets.values())
-            for pair in each.comparisons.items()
-            if pair[0] not in _MODELS
+
+        def of(columns: Columns, models: bool) -> list[Callout]:
+            chosen = [pair for pair in columns.comparisons.items() if (pair[0] in _MODELS) == models]
+            return [callout(comparison, "This model", names[contender]) for contender, comparison in chosen]
+
+        further = [
+            Callout(own[0].kind, " ".join(it.headline for it in own), own[-1].detail)
+            for columns in self.targets.values()
+            if (own := of(columns, models=False))
         ]
-        others = [(name, self.comparisons[name]) for name in _MODELS if name in self.comparisons]
-        return [callout(it, "This model", names[contender]) for contender, it in (*own, *others)]
+        return [*of(self, models=False), *further, *of(self, models=True)]
 
     def verdict(self, recipe: Recipe[Any]) -> list[str]:
         return [*map(str, self.callouts(recipe)), self.decision, *filter(None, [self.served])]
@@ -107,6 +120,7 @@ def standings_of(run: Finished[Any], incumbents: Incumbents, contenders: Contend
         split=scores.split,
         **dict(Columns.of(scores)),
         targets={name: Columns.of(own) for name, own in scores.targets.items()},
+        ladder=scores.ladder,
         warnings=list(dict.fromkeys(warnings)),
     )
     if initial := contenders.initial:
@@ -168,6 +182,25 @@ def _tries(recipe: Recipe[Any], state: State, number: int) -> str:
         f"So far {len(tried)} models have been tried on these {recipe.test_label} or some of them; "
         "each try adds to the chance that one passes by luck."
     )
+
+
+def ladder_panels(ladder: Mapping[str, Mapping[str, Rung]]) -> list[Panel]:
+    """None for a model that has no ladder."""
+
+    def cell(rung: Rung) -> str:
+        if rung.change is None:
+            return rung.reason or NO_VALUE
+        ends = " to ".join(f"{100 * end:+.1f}" for end in rung.interval or ())
+        return f"{rung.change:+.1%} ({ends})".removesuffix(" ()")
+
+    rows = [
+        [label, *(cell(rungs.get(name, Rung())) for rungs in ladder.values())]
+        for name, label in _RUNGS.items()
+        if any(name in rungs for rungs in ladder.values())
+    ]
+    about = f"What each step of the model does to the loss, with its {INTERVAL}. Below zero is better."
+    table = Table(["Change in the loss", *map(str.capitalize, ladder)], rows)
+    return [Panel("The ladder", about, table, meanings={})] if rows else []
 
 
 def comparison_table(

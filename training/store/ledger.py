@@ -26,7 +26,10 @@ class Entry(BaseModel):
     scheduled: bool = False
 
     promised: dict[str, float] = {}
-    """The version's held-out scores, with `change`, that of its loss from the baseline's, if it is known."""
+    """The version's held-out scores, with `change`, that of its loss from the baseline's, if it is known.
+
+    Those of a further target have its name first, as in `range_change`.
+    """
 
     table: str = ""
     """The sha256 of a Parquet file."""

@@ -20,14 +20,14 @@ from stagetune.training.config.select import is_selected
 from stagetune.training.pipeline.launch import Launcher
 from stagetune.training.pipeline.loading import load_config
 from stagetune.training.pipeline.plan import Plan
-from stagetune.training.pipeline.scores import Scores
+from stagetune.training.pipeline.scores import JOINT, Scores
 from stagetune.training.pipeline.stage import RANK
 from stagetune.training.recipes import RECIPES, load_plan
 from stagetune.training.registry.incumbents import Incumbents
 from stagetune.training.report.leaderboard import SweepResult, Trial, sweep_page
 
 # With these, or a data key that cache-data or validate reads, one trial could train on what another is scored on.
-_THE_QUESTION = ("recipe", "data.path", "data.split", "data.horizon")
+_THE_QUESTION = ("recipe", "data.path", "data.split", "data.horizon", "data.targets")
 _NOT_THE_MODEL = ("name", "validate", "promote", "retention", "runtime", "tracking", "schedule", "deliver", "forecast")
 
 
@@ -130,7 +130,8 @@ class Sweep(Study):
         if scores.split != "validation":
             fix = "make the recipe's `rank_entry` score the validation split"
             raise InputError("a trial was scored on the test split", place="recipe", fix=fix)
-        for name, metric in self.recipe.metrics.items():  # the gate's: the first that this data gives a value
+        # The gate's: that of all targets together, or the first that this data gives a value.
+        for name, metric in sorted(self.recipe.metrics.items(), key=lambda it: it[0] != JOINT):
             if not self.result.metric and metric.comparable and name in scores.metrics:
                 self.result.higher_is_better, self.result.metric = bool(metric.higher_is_better), name
         if self.result.metric not in scores.metrics:

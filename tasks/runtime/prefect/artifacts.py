@@ -18,13 +18,13 @@ from prefect.variables import Variable
 from stagetune.training.base.hashing import digest_json
 from stagetune.training.base.redaction import redact
 from stagetune.training.config.schema import Config
-from stagetune.training.pipeline.outcome import RunResult
+from stagetune.training.pipeline.outcome import RunResult, TargetResult
 from stagetune.training.pipeline.panel import Panel, Table
 from stagetune.training.pipeline.recipe import Recipe
 from stagetune.training.registry.registry import Registry
 from stagetune.training.report.layout import Page
 from stagetune.training.report.page import read_figures
-from stagetune.training.report.standings import comparison_table
+from stagetune.training.report.standings import comparison_table, ladder_panels
 from stagetune.training.report.versions import deciding_metric, live_sentence, version_rows, version_table
 from stagetune.training.store.store import Store
 
@@ -132,8 +132,10 @@ class Verdicts:
 def result_artifacts(recipe: Recipe[Any], result: RunResult) -> Iterator[ArtifactCreate]:
     assert result.report is not None
     yield from (_picture(result.name, panel) for panel in read_figures(Path(result.report)))
-    table = comparison_table(recipe, result.metrics, result.version, result.rival)
-    yield _table(result.name, "comparison", table, "Every contender, scored on the same held-out data.")
+    for target, own in {"": TargetResult(metrics=result.metrics, versus=result.versus), **result.targets}.items():
+        table = comparison_table(recipe, own.metrics, result.version, result.rival)
+        yield _table(result.name, f"comparison {target}", table, "Every contender, scored on the same held-out data.")
+    yield from (_table(result.name, "ladder", it.table, it.text) for it in ladder_panels(result.ladder) if it.table)
 
 
 def page_artifacts(name: str, page: Page) -> Iterator[ArtifactCreate]:

@@ -44,3 +44,28 @@ def assert_agrees(document, forecasts, closes, lookback):
         document["skill"]["baseline"]["skill"], 1 - rows.pinball.sum() / rows.walk.sum(), atol=1e-6
     )
     return rows
+
+
+def sizes_by_hand(forecasts, bars, lookback, target):
+    """The mean pinball loss of the forecasts of a size, and of the lookback's quantiles. All have their outcomes."""
+    values = {symbol: size_of(own, target) for symbol, own in bars.items()}
+    losses = []
+    for row in forecasts.dropna(subset=f"{target}_q50").itertuples():
+        own = values[row.symbol]
+        at = own.index.get_loc(pd.Timestamp(row.origin))
+        seen = own.to_numpy()[at + 1 - lookback : at + 1]
+        floor = {"range": 0.05, "volume": 0.02}[target] * seen.mean()
+        contenders = [getattr(row, f"{target}_q{level:02}") for level in LEVELS], np.percentile(seen, LEVELS)
+        logs = (dict(zip(LEVELS, np.log(np.add(each, floor)), strict=True)) for each in contenders)
+        losses.append([pinball(each, np.log(own.iloc[at + row.step] + floor)) for each in logs])
+    return np.mean(losses, axis=0).tolist()
+
+
+def size_of(bars, target):
+    bars = bars.set_index("timestamp")
+    before = bars.close.shift()
+    return bars.volume if target == "volume" else np.log(np.fmax(bars.high, before) / np.fmin(bars.low, before))
+
+
+def losses_of(document, target):
+    return [document["targets"][target]["metrics"][contender]["pinball"] for contender in ("model", "baseline")]

@@ -11,7 +11,7 @@ from stagetune.training.forecasting.commands.live.latest import recorded_forecas
 from stagetune.training.registry.registry import Change
 from stagetune.training.store.ledger import Entry
 from stagetune.training.store.records import encode, read_record
-from tests.forecasting.live.by_hand import assert_agrees
+from tests.forecasting.live.by_hand import assert_agrees, losses_of, sizes_by_hand
 from tests.forecasting.live.schedule import BARS, PRICES, arrive, ledger_of, predict_and_record, sent, tick
 from tests.forecasting.made_up import write_data
 from tests.support.runs import plan_of, run_inline
@@ -43,6 +43,7 @@ def weekly(bars):
 def record_as_4afaaed_did(config, bars=None, scheduled=False, hours_early=0, **options):
     bars = pd.concat(own.assign(symbol=symbol) for symbol, own in bars.items())
     table = stagetune.load(config).predict(bars, **options)
+    table = table.drop(columns=table.filter(regex="^(range_|volume_|volatility|signal)").columns)
     table["flags"] = table["flags"].str.replace("seen", "")
     table[["origin", "timestamp"]] -= pd.Timedelta(hours=hours_early)
     entry = Entry(version=1, first=table.origin.min(), last=table.origin.max(), scheduled=scheduled)
@@ -94,6 +95,27 @@ def test_a_restatement_sends_nothing_and_changes_no_score(config, factor):
     document = stagetune.score(config)
     assert_agrees(document, pd.read_csv(sent(config)[0]), CLOSES, 12)
     assert document["warnings"] == []
+
+
+@pytest.mark.parametrize(("prices_by", "volumes_by"), [(1, 1), (0.25, 4), (0.25, 1), (1, 100)])
+def test_the_ledger_scores_the_sizes_however_the_bars_are_restated(config, prices_by, volumes_by):
+    arrive(config, 318)
+    tick(config)
+    arrive(config, 320)
+    write_data(config.parent, {"AAA": scaled(scaled(AAA, prices_by, decimals=8), volumes_by, columns=["volume"])})
+    document, table = stagetune.score(config), pd.read_csv(sent(config)[0])
+    for target in ("range", "volume"):
+        assert losses_of(document, target) == pytest.approx(sizes_by_hand(table, BARS, 12, target))
+    assert {"range_change", "volume_coverage_90"} <= ledger_of(config).entries()[0].promised.keys()
+
+
+def test_a_forecast_from_a_partial_volume_is_scored_but_for_its_volume(config):
+    arrive(config, 318)
+    write_data(config.parent, slipped(318, 0.1, ["volume"]))
+    tick(config)
+    arrive(config, 320)
+    document = stagetune.score(config)
+    assert [each["scored"] for each in (document, *document["targets"].values())] == [2, 2, 1]
 
 
 @pytest.mark.parametrize("restated_by", [1, 0.5])

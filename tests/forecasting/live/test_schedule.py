@@ -15,14 +15,14 @@ from stagetune.training.forecasting.commands.ledger.loading import recorded
 from stagetune.training.forecasting.commands.ledger.recording import record
 from stagetune.training.registry.verify import verify
 from stagetune.training.store.ledger import Ledger
-from tests.forecasting.case import CASE
+from tests.forecasting.case import write_statistical
 from tests.forecasting.live.by_hand import assert_agrees
 from tests.forecasting.live.schedule import BARS, arrive, kept, ledger_of, schedule, sent, tick
 from tests.support.runs import flip_a_byte, plan_of, run_inline
 
 
 def test_three_weeks(tmp_path):
-    config = schedule(CASE.write(tmp_path), promote={"refit": True, "max_age": "1d"}, retention={"models": 1})
+    config = schedule(write_statistical(tmp_path), promote={"refit": True, "max_age": "1d"}, retention={"models": 1})
     assert [spec.full_name for spec in read_specs([str(config)], runs_here=False)][:2] == [
         "sequential-finetune/bars",
         "forecast/bars",

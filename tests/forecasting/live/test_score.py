@@ -18,11 +18,9 @@ from stagetune.training.forecasting.commands.current import current_bars
 from stagetune.training.forecasting.commands.ledger.recording import record
 from stagetune.training.forecasting.commands.score.drift import drift_warnings
 from stagetune.training.forecasting.commands.tables.reading import read_forecasts
-from stagetune.training.forecasting.model.quantiles import QUANTILES
-from stagetune.training.forecasting.model.targets import TARGETS, Target
 from stagetune.training.forecasting.reading.settings import Reading
 from stagetune.training.store.ledger import Ledger
-from tests.forecasting.live.by_hand import assert_agrees, scores_by_hand
+from tests.forecasting.live.by_hand import LEVELS, assert_agrees, losses_of, scores_by_hand, size_of, sizes_by_hand
 from tests.forecasting.live.schedule import PRICES
 from tests.forecasting.made_up import walk, write_config, write_data
 from tests.support.facts import tells
@@ -140,6 +138,11 @@ def test_what_cannot_be_scored_says_what_to_do(config):
             stagetune.score(config, *arguments)
 
 
+def promising(change, coverage):
+    versus = SimpleNamespace(change=change)
+    return SimpleNamespace(number=1, metrics={"coverage_90": coverage}, versus_baseline=versus, targets={})
+
+
 @pytest.mark.parametrize(
     ("made", "promised", "words"),
     [
@@ -153,12 +156,7 @@ def test_what_cannot_be_scored_says_what_to_do(config):
 def test_the_record_is_held_to_what_the_test_promised(config, made, promised, words):
     plan = plan_of(config, committed=True)
     ledger = Ledger(plan.store.storage, plan.config.name)
-    versus = SimpleNamespace(change=promised[0])
-    record(
-        ledger,
-        forecasts(**made),
-        SimpleNamespace(number=1, metrics={"coverage_90": promised[1]}, versus_baseline=versus),
-    )
+    record(ledger, forecasts(**made), promising(*promised))
     assert ledger.entries()[0].last == datetime(2024, 12, 31)
     with current_bars(plan) as bars:
         said = " ".join(drift_warnings(plan.config, ledger, bars))
@@ -313,41 +311,59 @@ def test_a_median_that_knows_the_outcome_is_doubted_though_its_last_close_is_rig
     assert "too good to be true" in stagetune.score(config, table.assign(close_q50=outcomes))["warnings"][0]
 
 
-class Traded(Target):
-    """A second target, whose baseline is that the volume stays as it is."""
-
-    name, levels = "traded", (5, 25, 50, 75, 95)
-    naive_label, statistical_label = "the last volume", "none"
-
-    def values(self, series):
-        return series.volume
-
-    def reference(self, series, origins, lookback):
-        return 0.02 * series.volume[origins]
-
-    def scored(self, values, reference):
-        return np.log(values + reference)
-
-    def naive(self, series, origins, lookback, steps):
-        return np.broadcast_to(series.volume[origins, None], (len(QUANTILES), len(origins), steps))
+def with_sizes(table, range_by=1.0, volume_by=1.0):
+    """With the quantiles of all of each symbol's ranges and volumes, times these factors."""
+    for target, factor in (("range", range_by), ("volume", volume_by)):
+        for level in LEVELS:
+            usual = {symbol: np.percentile(size_of(bars, target), level) for symbol, bars in BARS.items()}
+            table = table.assign(**{f"{target}_q{level:02}": factor * table.symbol.map(usual)})
+    return table
 
 
-def test_any_target_is_scored_beside_the_close_and_a_symbol_may_lack_it(config, monkeypatch):
-    table = forecasts(range(-60, -2))
-    alone = stagetune.score(config, table)
-    monkeypatch.setitem(TARGETS, "traded", Traded())
-    volumes = {symbol: bars.set_index("timestamp").volume for symbol, bars in BARS.items()}
-    last, actual = np.array([volumes[row.symbol][row.origin :].iloc[[0, row.step]] for row in table.itertuples()]).T
-    has_it = (table.symbol != "C").to_numpy()
-    table = table.assign(**{f"traded_q{q:02}": np.where(has_it, actual * 1.1, np.nan) for q in Traded.levels})
-    document = stagetune.score(config, table, by="symbol")
+def test_the_range_and_the_volume_are_scored_beside_the_close_and_a_symbol_may_lack_one(config):
+    closes = forecasts(range(-60, -2))
+    table = with_sizes(closes, volume_by=3)
+    table.loc[table.symbol == "C", table.filter(like="volume").columns] = np.nan
+    document = stagetune.score(config, save(table, config.with_name("sizes.csv")), by="symbol")
 
-    assert document["metrics"] == alone["metrics"]
-    traded = document["targets"]["traded"]
-    for contender, median in (("model", actual * 1.1), ("baseline", last)):
-        errors = np.abs(np.log((actual + 0.02 * last) / (median + 0.02 * last)))[has_it]
-        assert traded["metrics"][contender]["mae"] == pytest.approx(errors.mean())
-    assert traded["versus"] == {"baseline": "better"}
-    assert "hit_rate" not in traded["metrics"]["model"]
-    assert {group["symbol"] for group in traded["groups"]} == BARS.keys() - {"C"}
-    assert "By step: traded" in Path(document["report"]).read_text()
+    assert_agrees(document, closes, CLOSES, 40)
+    for target, own in document["targets"].items():
+        assert losses_of(document, target) == pytest.approx(sizes_by_hand(table, BARS, 40, target))
+        assert "hit_rate" not in own["metrics"]["model"]
+        assert f"By step: {target}" in Path(document["report"]).read_text()
+    assert {name: own["scored"] for name, own in document["targets"].items()} == {"range": 6 * 58, "volume": 5 * 58}
+    assert document["targets"]["volume"]["versus"] == {"baseline": "worse", "statistical": "worse"}
+    assert {group["symbol"] for group in document["targets"]["volume"]["groups"]} == BARS.keys() - {"C"}
+
+
+@pytest.mark.parametrize("volumes_by", [4, 1])
+def test_a_split_since_changes_no_score_of_the_volume_whether_or_not_it_was_restated(config, volumes_by):
+    table = with_sizes(forecasts(range(-20, -2)))
+    write_data(config.parent, {"C": changed("C", 0.25, slice(None))["C"].assign(volume=BARS["C"].volume * volumes_by)})
+    document = stagetune.score(config, table)
+    for target in ("range", "volume"):
+        assert losses_of(document, target) == pytest.approx(sizes_by_hand(table, BARS, 40, target))
+
+
+def test_tables_are_compared_on_each_target_that_they_share(config):
+    table = forecasts()
+    first, wrong, alone = stagetune.score(config, [with_sizes(table), with_sizes(table, range_by=3), table])["tables"]
+    assert [each["versus"] for each in (wrong, *wrong["targets"].values())] == ["unclear", "worse", "unclear"]
+    assert (list(first["targets"]), "targets" in alone) == (["range", "volume"], False)
+
+
+@pytest.mark.parametrize(("volume_by", "words"), [(1, []), (2, ["volume"])])
+def test_each_target_is_held_to_its_own_promise(config, volume_by, words):
+    plan = plan_of(config, committed=True)
+    ledger = Ledger(plan.store.storage, plan.config.name)
+    version = promising(0.0, 0.9)
+    version.targets = {"range": promising(0.0, 0.9), "volume": promising(0.0, 0.9)}
+    record(ledger, with_sizes(forecasts(lean=0), volume_by=volume_by), version)
+    with current_bars(plan) as bars:
+        said = " ".join(drift_warnings(plan.config, ledger, bars))
+    assert [word for word in ("close", "range", "volume") if word in said] == words
+
+
+def test_a_negative_size_is_refused():
+    with pytest.raises(stagetune.InputError, match="range_q05 is negative"):
+        read_forecasts([with_sizes(forecasts([-9])).assign(range_q05=-0.01)], Reading())

@@ -1,8 +1,10 @@
 """What validate keeps beside its scores: every forecast with its outcome, and what the gate and the report need."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
+from statistics import fmean
 from typing import Literal, Self
 
 import numpy as np
@@ -13,8 +15,8 @@ from stagetune.training.forecasting.data.times import format_time
 from stagetune.training.forecasting.model.lineage import Lineage, latest
 from stagetune.training.forecasting.scoring.fans import Fan
 from stagetune.training.forecasting.scoring.outcomes import quantile_columns_of, targets_in
-from stagetune.training.forecasting.scoring.scorecard import Scorecard, scorable
-from stagetune.training.pipeline.scores import Comparison
+from stagetune.training.forecasting.scoring.scorecard import Scorecard, scorecards
+from stagetune.training.pipeline.scores import JOINT, Comparison, Rung, Scores
 from stagetune.training.pipeline.significance import compare_losses
 from stagetune.training.pipeline.wording import in_words
 
@@ -73,13 +75,17 @@ def compare(challenger: Path, incumbent: Path) -> Comparison:
     both = _side_by_side(read_forecasts(challenger), read_forecasts(incumbent), "model", used_until)
     if both.empty:
         return ours.no_test(used_until or datetime.min)
-    cards = [Scorecard(both, target) for target in targets_in(both) if scorable(both, target).any()]
+    cards = scorecards(both)
     parts = {card.target.name: card.compare("model", "other") for card in cards}
     comparison = _jointly(cards, parts) if len(cards) > 1 else parts["close"]
     if not any(each.uses_head or each.uses_backbone for each in (ours, theirs)):
         comparison.detail += " No network has weight in either, so they differ only in their statistical models."
     if ours.lineage.trained_until and not theirs.lineage.trained_until:
-        comparison.detail += _fine_tuning(challenger, incumbent, latest(used_until, theirs.lineage.pretrained_until))
+        tuned = comparison.fine_tuning = _fine_tuning(
+            challenger, incumbent, latest(used_until, theirs.lineage.pretrained_until)
+        )
+        each = ", ".join(f"the {name}'s is {in_words(it.change or 0, it.interval)}" for name, it in tuned.items())
+        comparison.detail += f" Fine-tuning changed the loss of the backbone's own forecast: {each}." if each else ""
     return ours.noting_left_out(comparison, cards[0].forecasts, used_until)
 
 
@@ -115,16 +121,22 @@ def _jointly(cards: Sequence[Scorecard], parts: Mapping[str, Comparison]) -> Com
     )
 
 
-def _fine_tuning(challenger: Path, untouched: Path, after: datetime | None) -> str:
+def _fine_tuning(challenger: Path, untouched: Path, after: datetime | None) -> dict[str, Rung]:
     """What it did to the backbone's own forecast, without the head or the statistical model."""
     ours, theirs = read_forecasts(challenger), read_forecasts(untouched)
     contender = "sampled" if "sampled_q50" in ours else "network"
     if (both := _side_by_side(ours, theirs, contender, after)).empty:
-        return ""
-    changes = {
-        target.name: Scorecard(both, target).compare("model", "other")
-        for target in targets_in(both)
-        if scorable(both, target).any()
-    }
-    each = ", ".join(f"the {name}'s is {in_words(it.change or 0, it.interval)}" for name, it in changes.items())
-    return f" Fine-tuning changed the loss of the backbone's own forecast: {each}."
+        return {}
+    return {card.target.name: card.compare("model", "other").rung for card in scorecards(both)}
+
+
+def add_joint_loss(scores: Scores) -> None:
+    """For a sweep: each contender's loss as a share of the baseline's, averaged over the targets that it has."""
+    by_target = [scores, *scores.targets.values()]
+    shares: dict[str, list[float]] = defaultdict(list)
+    for own in by_target:
+        assert own.baseline
+        for name, metrics in {"model": own.metrics, "baseline": own.baseline, **own.others}.items():
+            shares[name.replace("statistical", "volatility")].append(metrics["pinball"] / own.baseline["pinball"])
+    for name, metrics in {"model": scores.metrics, "baseline": scores.baseline or {}, **scores.others}.items():
+        metrics[JOINT] = fmean(shares[name])

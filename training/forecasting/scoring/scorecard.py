@@ -10,7 +10,7 @@ import pandas as pd
 from stagetune.training.forecasting.data.series import Floats, Rows
 from stagetune.training.forecasting.model.targets import CLOSE_TARGET, Target
 from stagetune.training.forecasting.scoring.formulas import BREACHES, correlations, hit_rate, row_scores
-from stagetune.training.forecasting.scoring.outcomes import column_of, quantile_columns_of, statistical_name
+from stagetune.training.forecasting.scoring.outcomes import column_of, quantile_columns_of, statistical_name, targets_in
 from stagetune.training.pipeline.scores import Comparison
 from stagetune.training.pipeline.significance import FEWEST_BLOCKS, Blocks, compare_losses, interval
 
@@ -19,9 +19,14 @@ _REGIMES = ("calm", "usual", "turbulent")
 
 
 def scorable(table: pd.DataFrame, target: Target) -> "pd.Series[bool]":
-    """The rows that have its outcome and its forecast. A symbol may lack a target, and then has no baseline for it."""
+    """The rows that have its outcome and its forecast. A symbol that lacks a target has no reference for it."""
     medians = (quantile_columns_of(target, contender)[50] for contender in ("model", "baseline"))
-    return table.filter([column_of(target, "outcome"), *medians]).notna().all(axis=1)
+    return table.filter([column_of(target, "outcome"), column_of(target, "reference"), *medians]).notna().all(axis=1)
+
+
+def scorecards(table: pd.DataFrame) -> "list[Scorecard]":
+    """For each target that can be scored. The close is the first."""
+    return [Scorecard(table, target) for target in targets_in(table) if scorable(table, target).any()]
 
 
 class Scorecard:

@@ -15,9 +15,8 @@ from stagetune.training.forecasting.model.quantiles import BANDS, QUANTILES
 from stagetune.training.forecasting.reading.price_files import is_price_file
 from stagetune.training.forecasting.scoring.evaluation import Evaluation, read_forecasts
 from stagetune.training.forecasting.scoring.fans import draw_fans
-from stagetune.training.forecasting.scoring.outcomes import targets_in
 from stagetune.training.forecasting.scoring.panels import skill_panels
-from stagetune.training.forecasting.scoring.scorecard import Scorecard, scorable
+from stagetune.training.forecasting.scoring.scorecard import Scorecard, scorecards
 from stagetune.training.pipeline.panel import Panel, Table
 from stagetune.training.pipeline.parts import Dates, Findings, Finished
 from stagetune.training.pipeline.scores import Scores
@@ -58,8 +57,7 @@ def findings(run: Finished[ForecastConfig]) -> Findings:
         png=draw_fans(evaluation.fans),
     )
     table = read_forecasts(run.folder(VALIDATE))
-    cards = [Scorecard(table, target) for target in targets_in(table) if scorable(table, target).any()]
-    skill = [panel for card in cards for panel in skill_panels(card)]
+    skill = [panel for card in scorecards(table) for panel in skill_panels(card)]
     return Findings(facts, [samples, _weights(run), *_sampled(run, table), *skill, *data], dates)
 
 

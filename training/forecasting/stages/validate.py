@@ -1,6 +1,6 @@
 """The validate stage: scores any forecasting model on the config's held-out origins, with each step of its ladder."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import partial
 from typing import Literal
@@ -27,18 +27,17 @@ from stagetune.training.forecasting.model.lineage import latest
 from stagetune.training.forecasting.model.network import Network
 from stagetune.training.forecasting.model.quantiles import BANDS
 from stagetune.training.forecasting.model.targets import CLOSE_TARGET
-from stagetune.training.forecasting.scoring.evaluation import Evaluation
+from stagetune.training.forecasting.scoring.evaluation import Evaluation, add_joint_loss
 from stagetune.training.forecasting.scoring.fans import Fan
 from stagetune.training.forecasting.scoring.outcomes import (
     quantile_columns_of,
     statistical_name,
-    targets_in,
     with_baselines,
     with_outcomes,
 )
-from stagetune.training.forecasting.scoring.scorecard import Scorecard, scorable
+from stagetune.training.forecasting.scoring.scorecard import Scorecard, scorecards
 from stagetune.training.forecasting.scoring.stops import stop_chances, stop_distances, stop_scores
-from stagetune.training.forecasting.scoring.verdict import baseline_verdict, network_verdict
+from stagetune.training.forecasting.scoring.verdict import baseline_verdict, ladder_of, network_verdict
 from stagetune.training.forecasting.stages.rolling import as_known, forecast_all
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.scores import Scores
@@ -100,14 +99,10 @@ def validate(job: Job[ForecastConfig], world: World, split: Literal["test", "val
     table = with_baselines(with_outcomes(_table(made | sampled), bars, lookback), bars, lookback)
     evaluation.fans = Fan.of(made["model"], evenly(len(fair), _FANS // len(made["model"].quantiles)))
     evaluation.write(job.output, table)
-    close, *sizes = (
-        (target.name, _scores(Scorecard(table, target), card, split, judges_backbone))
-        for target in targets_in(table)
-        if scorable(table, target).any()
-    )
-    scores = close[1]
+    scores = _all_scores(scorecards(table), card, split, judges_backbone)
+    if is_ranking and scores.targets:
+        add_joint_loss(scores)
     scores.metrics |= stops | losses | (_raw_coverage(raw) if raw else {})
-    scores.targets = dict(sizes)
     assert scores.versus_baseline and scores.baseline
     scores.baseline |= walks_stops
     scores.versus_baseline = evaluation.noting_left_out(scores.versus_baseline, len(fair), used_until)
@@ -139,6 +134,16 @@ def _contenders(ladder: Ladder, judges_backbone: bool) -> dict[str, Forecaster]:
         "raw": ladder.raw if card.serves_samples else None,
     }
     return {name: forecaster for name, forecaster in contenders.items() if forecaster}
+
+
+def _all_scores(
+    cards: Sequence[Scorecard], card: Card, split: Literal["test", "validation"], judges_backbone: bool
+) -> Scores:
+    """The close's, which hold the others'."""
+    scores = _scores(cards[0], card, split, judges_backbone)
+    scores.targets = {own.target.name: _scores(own, card, split, judges_backbone) for own in cards[1:]}
+    scores.ladder = {own.target.name: ladder_of(own, card, judges_backbone) for own in cards}
+    return scores
 
 
 def _scores(scorecard: Scorecard, card: Card, split: Literal["test", "validation"], judges_backbone: bool) -> Scores:

@@ -38,10 +38,10 @@ class Recorder:
         if model != self._served.folder:
             raise _refusal("--held-out", "the refitted copy is served")
 
-    def take(self, given: Bars, adjust: object, place: str) -> None:
-        """The bars to forecast from, read with that `data.adjust`.
+    def take(self, given: Bars, adjust: object, place: str) -> Bars:
+        """The bars to forecast from, read with that `data.adjust`. They may end sooner or later than the config's.
 
-        They may leave symbols out, and may end sooner or later than the config's.
+        They may leave symbols out, and come back with those added: the served forecast reads the others' bars too.
         """
         card = load_card(self._served.folder)
         with current_bars(self._plan, adjust=adjust, until=None) as bars:
@@ -50,8 +50,8 @@ class Recorder:
                 if difference := _difference(series, bars, reach=max([MEMORY + 1, *card.lookbacks])):
                     cause = f"{_RULE}, which is made from the config's bars, and here {series.symbol} {difference}"
                     raise InputError(cause, place=place, fix=f"forecast from the config's data.path, {_OR_A_FILE}")
-            self._newest = last_times(bars)
-        self._ends = ends_of(given)
+            self._newest, self._ends = last_times(bars), ends_of(given)
+            return Bars([*bars, *given], closed=given.closed)
 
     def keep(self, table: pd.DataFrame) -> list[str]:
         """Returns what to tell the user."""

@@ -12,7 +12,7 @@ import pandas as pd
 from stagetune.training.forecasting.commands.ledger.loading import BOOKKEEPING, all_rows, all_rows_for, standing
 from stagetune.training.forecasting.commands.ledger.snapshots import SAME, SNAPSHOT, has_changed, unpacked
 from stagetune.training.forecasting.commands.tables import PAIR, SEEN
-from stagetune.training.registry.registry import Version
+from stagetune.training.registry.registry import Tested, Version
 from stagetune.training.store.ledger import Entry, Ledger
 
 
@@ -27,7 +27,7 @@ def record(
 
     The schedule's are new if they are `unsent`, even where another stands, since that is how it knows what went out.
     """
-    new, change = table[:0], version.versus_baseline.change if version.versus_baseline else None
+    new = table[:0]
     heads = table[table["step"] == 1].drop(columns="revision", errors="ignore")
 
     def entry_of_new(entries: list[Entry]) -> tuple[Entry, bytes] | None:
@@ -50,12 +50,22 @@ def record(
             first=new["origin"].min(),
             last=new["origin"].max(),
             scheduled=scheduled,
-            promised=version.metrics | ({} if change is None else {"change": change}),
+            promised=_promised(version),
         )
         return entry, new.to_parquet(index=False)
 
     ledger.add(entry_of_new)
     return int(new["symbol"].nunique())
+
+
+def _promised(version: Version) -> dict[str, float]:
+    promised: dict[str, float] = {}
+    tests: dict[str, Version | Tested] = {"": version, **{f"{name}_": own for name, own in version.targets.items()}}
+    for prefix, tested in tests.items():
+        change = tested.versus_baseline.change if tested.versus_baseline else None
+        scores = tested.metrics | ({} if change is None else {"change": change})
+        promised |= {prefix + metric: value for metric, value in scores.items()}
+    return promised
 
 
 def last_sent(rows: pd.DataFrame) -> pd.DataFrame:

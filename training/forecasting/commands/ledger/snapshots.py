@@ -11,12 +11,14 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from stagetune.training.forecasting.data.bars import VALUE
+from stagetune.training.forecasting.data.jumps import SPLIT_JUMP, leaps
 from stagetune.training.forecasting.data.series import CLOSE, VOLUME, Floats, Rows, Series
 
 SNAPSHOT = "basis"  # the column that keeps them
 SAME = 1e-5  # a vendor's adjusted prices differ in the last digits from one download to the next
 ROUNDING = 0.01  # restated prices are rounded again, often to cents
 _LARGEST_DIVIDEND = 0.1
+_WRONG_VOLUME = 1.5  # about as far as a usual bar is from the one before
 _BARS = 8
 _COLUMNS = VOLUME + 1  # the prices and the volume; an amount is often worked out from them
 
@@ -63,6 +65,17 @@ def correction_of(then: Floats, now: Floats) -> Floats:
     is_restated = (correction > 1 - ROUNDING) & (correction < 1 + np.where(is_whole, _LARGEST_DIVIDEND, ROUNDING))
     is_restated &= np.abs(scale - 1) > SAME
     return np.where(is_kept | is_restated | np.isnan(correction), 1, correction)
+
+
+def volume_factor_of(then: Floats, now: Floats) -> Floats:
+    """For each origin: what its volumes have been restated by. NaN if its own has been corrected by much."""
+    ratios = _ratios(then, now)
+    # Bars from before a split that has since been adjusted for were on another scale than the origin.
+    volumes = np.where(leaps(ratios[..., CLOSE], ratios[:, -1:, CLOSE], SPLIT_JUMP), np.nan, ratios[..., VOLUME])
+    earlier, own = pd.DataFrame(volumes[:, :-1]).median(axis=1), pd.Series(volumes[:, -1])
+    factors: Floats = earlier.fillna(own).fillna(1).to_numpy()
+    was, is_now = factors * then[:, -1, VOLUME], now[:, -1, VOLUME]
+    return np.where(np.maximum(was, is_now) > _WRONG_VOLUME * np.minimum(was, is_now), np.nan, factors)
 
 
 def _scale(then: Floats, now: Floats) -> Floats:

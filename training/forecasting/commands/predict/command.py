@@ -53,9 +53,8 @@ def predict(model: Path, request: PredictRequest, plan: Plan | None) -> None:
 
     times = None if at is None else times_in_file(at, settings)
     bars = load_bars(request.input, settings, request.tell)
-    if recorder:
-        recorder.take(bars, settings.adjust, redact(request.input))
-    made = forecaster.forecast(bars, options, times, bool(save_paths))
+    known = recorder.take(bars, settings.adjust, redact(request.input)) if recorder else bars
+    made = forecaster.forecast(known, options, times, bool(save_paths), set(bars.symbols))
     for note in made.table.attrs["notes"]:
         request.tell(note)
 

@@ -15,7 +15,7 @@ from stagetune.training.sources.source import Source
 
 _FORECAST = Stage(
     f"{__package__}.stretch:forecast_stretch",
-    version=2,
+    version=3,
     reads=("data", "!data.path"),
     inputs=after("cache-data"),
     torchrun=True,

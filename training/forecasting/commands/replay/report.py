@@ -13,6 +13,7 @@ from stagetune.training.forecasting.commands.score.status import Statuses
 from stagetune.training.forecasting.commands.tables.reading import read_forecasts
 from stagetune.training.forecasting.config import ForecastConfig
 from stagetune.training.forecasting.data.bars import Bars
+from stagetune.training.forecasting.model.targets import CLOSE_TARGET
 from stagetune.training.forecasting.reading.summary import counted
 from stagetune.training.forecasting.scoring.panels import draw_groups, group_table, titled
 from stagetune.training.forecasting.scoring.scorecard import Scorecard
@@ -48,7 +49,8 @@ def replay_report(
 def _over_time(card: Scorecard, groups: pd.DataFrame) -> Panel:
     about = "Skill is the share of a baseline's loss that the forecasts save. Short folds have no interval."
     table, picture = group_table(card, groups), draw_groups(card, groups, "retrained as of")
-    return Panel(titled(card.target, "Skill over time"), about, table, picture, meanings={}, gist=True)
+    is_gist = card.target is CLOSE_TARGET
+    return Panel(titled(card.target, "Skill over time"), about, table, picture, meanings={}, gist=is_gist)
 
 
 def _decisions(folds: Sequence[Fold]) -> Panel:

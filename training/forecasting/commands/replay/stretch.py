@@ -13,6 +13,7 @@ from stagetune.training.forecasting.commands.replay import FORECASTS_FILE
 from stagetune.training.forecasting.config import ForecastConfig
 from stagetune.training.forecasting.data.bars import Bars, CachedBars
 from stagetune.training.forecasting.data.series import Series
+from stagetune.training.forecasting.data.times import DAY, Times
 from stagetune.training.forecasting.reading.summary import counted
 from stagetune.training.pipeline.job import Job
 
@@ -28,11 +29,12 @@ def forecast_stretch(job: Job[ForecastConfig], world: World) -> None:
     cutoff = np.datetime64(data.cutoff or 0, "us")
     by_time = defaultdict(list)
     for series in bars:
+        moments = _moments(series)
         for row in range(max(1, series.count_until(cutoff)), len(series)):  # a first bar has no history
-            by_time[series.times[row]].append((series, row))
+            by_time[moments[row]].append((series, row))
 
     def forecast(time: np.datetime64) -> pd.DataFrame:
-        """One time's origins alone: not even the shape of a batch may depend on later bars."""
+        """One moment's origins, as each other's company. Not even the shape of a batch may depend on later bars."""
         return forecaster.forecast(Bars(_known(series, row) for series, row in by_time[time]), Options()).table
 
     tables = world.map(forecast, sorted(by_time), partial(job.progress, label="origins"))
@@ -42,6 +44,11 @@ def forecast_stretch(job: Job[ForecastConfig], world: World) -> None:
         (pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()).to_parquet(job.output / FORECASTS_FILE)
         count = sum(map(len, by_time.values()))
         job.note(summary=f"{counted(count, 'forecast')} from {counted(len(by_time), 'time')}", forecasts=count)
+
+
+def _moments(series: Series) -> Times:
+    """Intraday bars are simultaneous in UTC, whatever their clocks say. Longer ones go by their dates."""
+    return series.instants if (series.bar_size or DAY) < DAY else series.times
 
 
 def _known(series: Series, row: int) -> Series:

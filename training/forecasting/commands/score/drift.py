@@ -12,8 +12,9 @@ from stagetune.training.forecasting.commands.score.status import Statuses
 from stagetune.training.forecasting.config import ForecastConfig
 from stagetune.training.forecasting.data.bars import Bars
 from stagetune.training.forecasting.data.series import Floats
-from stagetune.training.forecasting.scoring.outcomes import with_baselines
-from stagetune.training.forecasting.scoring.scorecard import Scorecard
+from stagetune.training.forecasting.model.targets import CLOSE_TARGET
+from stagetune.training.forecasting.scoring.outcomes import column_of, with_baselines
+from stagetune.training.forecasting.scoring.scorecard import Scorecard, scorecards
 from stagetune.training.pipeline.significance import FEWEST_BLOCKS, compare_losses
 from stagetune.training.pipeline.wording import in_words
 from stagetune.training.store.ledger import Entry, Ledger
@@ -21,6 +22,7 @@ from stagetune.training.store.ledger import Entry, Ledger
 _RECENT_HORIZONS = 30
 _CHANCE = 0.01
 _LOSS_MARGIN, _BREACH_MARGIN = 0.02, 0.03
+_SKILL_MARGIN = 1 / 3  # of a size's skill, which is large, and comes and goes with the market's regime
 
 
 def drift_warnings(config: ForecastConfig, ledger: Ledger, bars: Bars) -> list[str]:
@@ -37,30 +39,36 @@ def drift_warnings(config: ForecastConfig, ledger: Ledger, bars: Bars) -> list[s
     table = table[(table["origin"] >= since) & is_tested[table["entry"]]]
     if table.empty or (statuses := Statuses(table, bars, data.lookbacks[-1])).table.empty:
         return ledger.problems
-    card = Scorecard(with_baselines(statuses.table, statuses.bars, statuses.lookback))
-    if not (found := "; ".join(_shortfalls(card, entries))):
+    cards = scorecards(with_baselines(statuses.table, statuses.bars, statuses.lookback))
+    if not (found := "; ".join(shortfall for card in cards for shortfall in _shortfalls(card, entries))):
         return ledger.problems
     return [
         *ledger.problems,
-        f"The live record is clearly worse than the test promised. Over the last {card.forecasts:,} forecasts, "
+        f"The live record is clearly worse than the test promised. Over the last {cards[0].forecasts:,} forecasts, "
         f"{found}. `stagetune score CONFIG --by month` shows since when.",
     ]
 
 
 def _shortfalls(card: Scorecard, entries: Sequence[Entry]) -> Iterator[str]:
+    target = card.target
+
     def in_test(metric: str) -> Floats:
-        by_row: Floats = np.array([entry.promised.get(metric, np.nan) for entry in entries])[card.table["entry"]]
+        promised = [entry.promised.get(column_of(target, metric), np.nan) for entry in entries]
+        by_row: Floats = np.array(promised)[card.table["entry"]]
         return by_row
 
     def clearly_exceeds(values: Floats, limits: Floats) -> bool:
-        probability = compare_losses(values, limits, card.blocks).probability
+        """A row whose test promised nothing is no evidence either way."""
+        probability = compare_losses(values, np.where(np.isnan(limits), values, limits), card.blocks).probability
         return probability is not None and probability <= _CHANCE
 
-    ours, walk = card.rows["model"], card.rows["baseline"]["pinball"]
-    expected = walk * (1 + in_test("change"))
-    if clearly_exceeds(ours["pinball"], (1 + _LOSS_MARGIN) * expected):
-        live, test = (in_words(losses.sum() / walk.sum() - 1) for losses in (ours["pinball"], expected))
-        yield f"the pinball loss is {live} than a random walk's, and was {test} on the test split"
+    ours, naive, change = card.rows["model"], card.rows["baseline"]["pinball"], in_test("change")
+    leeway = 0 if target is CLOSE_TARGET else _SKILL_MARGIN * np.maximum(-change, 0)
+    if clearly_exceeds(ours["pinball"], naive * ((1 + _LOSS_MARGIN) * (1 + change) + leeway)):
+        known = ~np.isnan(change)
+        losses = ours["pinball"], naive * (1 + change)
+        live, test = (in_words(each[known].sum() / naive[known].sum() - 1) for each in losses)
+        yield f"the {target.name}'s pinball loss is {live} than the baseline's, and was {test} in the test"
     outside, allowed = 1.0 - ours["coverage_90"], 1 - in_test("coverage_90")
     if clearly_exceeds(outside, np.maximum(0.1, allowed) + _BREACH_MARGIN):
-        yield f"{outside.mean():.1%} of outcomes left the 90% band, against {allowed.mean():.1%} in the test"
+        yield f"{outside.mean():.1%} of {target.name}s left the 90% band, against {np.nanmean(allowed):.1%} in the test"

@@ -10,9 +10,10 @@ from stagetune.training.forecasting.commands.score.result import HeadToHead, Res
 from stagetune.training.forecasting.commands.score.sources import count_overruled
 from stagetune.training.forecasting.commands.score.status import Statuses
 from stagetune.training.forecasting.data.times import format_time
-from stagetune.training.forecasting.model.targets import CLOSE_TARGET
+from stagetune.training.forecasting.model.targets import CLOSE_TARGET, Target
 from stagetune.training.forecasting.reading.summary import counted
 from stagetune.training.forecasting.scoring.metrics import METRICS
+from stagetune.training.forecasting.scoring.outcomes import statistical_name
 from stagetune.training.forecasting.scoring.panels import (
     BREACH_LABELS,
     baseline_label,
@@ -22,9 +23,9 @@ from stagetune.training.forecasting.scoring.panels import (
     titled,
 )
 from stagetune.training.forecasting.scoring.scorecard import Scorecard
-from stagetune.training.pipeline.panel import Panel, Table
+from stagetune.training.pipeline.panel import NO_VALUE, Panel, Table
 from stagetune.training.pipeline.scores import Comparison
-from stagetune.training.pipeline.wording import INTERVAL, Callout, callout
+from stagetune.training.pipeline.wording import INTERVAL, Callout, callout, in_brief, phrase
 from stagetune.training.report.layout import Page
 from stagetune.training.report.standings import score_table
 
@@ -58,12 +59,11 @@ def score_page(name: str, result: Result, subject: str = "The record", featured:
         return replace(page, callouts=[nothing], panels=featured)
 
     first, last = (format_time(time.to_pydatetime()) for time in (table["origin"].min(), table["origin"].max()))
-    callouts = []
-    panels = [*(_comparison(card, first) for card in result.cards), *featured]
-    for card in result.cards:
-        who = subject if card.target is CLOSE_TARGET else f"{subject}'s {card.target.name}"
-        callouts += [callout(versus, who, baseline_label(card.target, other)) for other, versus in card.versus.items()]
-        panels += _details(result, card, in_brief=bool(featured))
+    close, *sizes = result.cards
+    callouts = [callout(versus, subject, baseline_label(close.target, other)) for other, versus in close.versus.items()]
+    callouts += [_size_callout(card, subject) for card in sizes]
+    panels = [*_overview(result.cards), *(_comparison(card, first) for card in result.cards), *featured]
+    panels += [panel for card in result.cards for panel in _details(result, card, is_brief=bool(featured))]
     return replace(page, callouts=callouts, facts=facts | {"Origins": f"{first} to {last}"}, panels=panels)
 
 
@@ -76,20 +76,29 @@ def document_of(result: Result, page: Page) -> dict[str, Any]:
 
 
 def with_head_to_head(page: Page, compared: HeadToHead) -> Page:
-    first, cards = compared.first, compared.cards
-    callouts = [callout(versus or _NOTHING_SHARED, name, first) for name, versus in compared.versus.items()]
-    page = replace(page, callouts=[*callouts, *page.callouts])
-    if not cards:
-        return page
-    scores = [card.metrics["model"] for card in cards.values()]
-    rows = [
-        [metric.label, *(f"{own[key]:{metric.format}}" if key in own else "" for own in scores)]
-        for key, metric in METRICS.items()
-        if key in scores[0]
-    ]
-    about = f"On the {cards[first].forecasts:,} forecasts that all of them have. The rest of the page is about {first}."
-    panel = Panel("The tables", about, Table(["Metric", *cards], rows), meanings=_MEANINGS, gist=True)
-    return replace(page, panels=[panel, *page.panels])
+    first = compared.first
+    callouts = [
+        callout(versus, _whose(name, target), _whose(first, target))
+        for target, others in compared.versus.items()
+        for name, versus in others.items()
+    ] or [callout(_NOTHING_SHARED, name, first) for name in compared.others]
+    panels = []
+    for target, cards in compared.cards.items():
+        scores = [card.metrics["model"] for card in cards.values()]
+        rows = [
+            [metric.label, *(f"{own[key]:{metric.format}}" if key in own else NO_VALUE for own in scores)]
+            for key, metric in METRICS.items()
+            if key in scores[0]
+        ]
+        about = f"On the {cards[first].forecasts:,} forecasts that all of them have."
+        about += f" The rest of the page is about {first}." if target is CLOSE_TARGET else ""
+        table = Table(["Metric", *cards], rows)
+        panels.append(Panel(titled(target, "The tables"), about, table, meanings=_MEANINGS, gist=True))
+    return replace(page, callouts=[*callouts, *page.callouts], panels=[*panels, *page.panels])
+
+
+def _whose(subject: str, target: Target) -> str:
+    return subject if target is CLOSE_TARGET else f"{subject}'s {target.name}"
 
 
 def file_warnings(tables: Mapping[str, pd.DataFrame], statuses: Mapping[str, Statuses]) -> Iterator[str]:
@@ -122,11 +131,34 @@ def _warnings(statuses: Statuses) -> Iterator[str]:
             f"{f' and of {len(assumed) - 1:,} more' * (len(assumed) > 1)} is far from today's bar. That is taken for a "
             "split or dividends since; if the bar was wrong then, remove the forecast."
         )
+    if "volume_factor" in scored and (count := (scored["volume_factor"].isna() & (scored["volume_q50"] > 0)).sum()):
+        yield f"Left out the volume of {counted(count, 'forecast')} from a bar whose volume has since been corrected."
     if "provisional" in scored and (count := scored["provisional"].sum()):
         yield (
             f"The scores include {counted(count, 'forecast')} from an earlier release's `predict --record`, which also "
             "took --raw and other options."
         )
+
+
+def _size_callout(card: Scorecard, subject: str) -> Callout:
+    """Both verdicts in one sentence, with the evidence for the harder one."""
+    verdicts = [f"{phrase(versus)} {baseline_label(card.target, other)}" for other, versus in card.versus.items()]
+    *_, (hardest, versus) = card.versus.items()
+    detail = f"Against {baseline_label(card.target, hardest)}: {versus.detail}" if verdicts[1:] else versus.detail
+    return Callout(versus.verdict, f"{_whose(subject, card.target)} {', and '.join(verdicts)}.", detail)
+
+
+def _overview(cards: Sequence[Scorecard]) -> Iterator[Panel]:
+    if len(cards) > 1:
+        rows = []
+        for card in cards:
+            skills = [card.versus.get(name) for name in ("baseline", statistical_name(card.target))]
+            held = card.metrics["model"].get("coverage_90")
+            cells = [*(f"{it.skill:+.1%} ({in_brief(it)})" if it else NO_VALUE for it in skills)]
+            rows.append([card.target.name, f"{card.forecasts:,}", *cells, NO_VALUE if held is None else f"{held:.1%}"])
+        header = ["Target", "Forecasts", "Skill over the baseline", "Over the statistical model", "90% band holds"]
+        about = "Skill is the share of the other's loss that the forecasts save."
+        yield Panel("All targets", about, Table(header, rows), meanings={}, gist=True)
 
 
 def _headings(card: Scorecard) -> dict[str, str]:
@@ -138,14 +170,15 @@ def _comparison(card: Scorecard, first_origin: str) -> Panel:
     fitted = f"{card.target.statistical_label.capitalize()} is fitted on bars up to {first_origin}."
     about = f"All three forecast the same bars. {fitted}" if len(card.skills) > 1 else ""
     table = score_table(METRICS, _headings(card), card.metrics)
-    return Panel(titled(card.target, "Comparison"), about, table, meanings=_MEANINGS, gist=True)
+    return Panel(titled(card.target, "Comparison"), about, table, meanings=_MEANINGS, gist=card.target is CLOSE_TARGET)
 
 
-def _details(result: Result, card: Scorecard, in_brief: bool) -> Iterator[Panel]:
+def _details(result: Result, card: Scorecard, is_brief: bool) -> Iterator[Panel]:
     if (breaches := _breaches(card)).rows:
         about = "The share of outcomes beyond each line: 1% or 5% is right."
-        yield Panel(titled(card.target, "Breaches"), about, breaches, meanings={}, gist=not in_brief)
-    if result.by and not in_brief:
+        is_gist = card.target is CLOSE_TARGET and not is_brief
+        yield Panel(titled(card.target, "Breaches"), about, breaches, meanings={}, gist=is_gist)
+    if result.by and not is_brief:
         table = group_table(card, result.groups[card])
         yield Panel(titled(card.target, f"Each {result.by}"), table=table, meanings={}, gist=True)
     if len(months := result.groups[card] if result.by == "month" else card.by("month")) > 1:

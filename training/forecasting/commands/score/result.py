@@ -8,12 +8,11 @@ import pandas as pd
 
 from stagetune.training.forecasting.commands.score.status import Statuses
 from stagetune.training.forecasting.commands.tables import PAIR
-from stagetune.training.forecasting.model.quantiles import quantile_columns
-from stagetune.training.forecasting.model.targets import CLOSE_TARGET
-from stagetune.training.forecasting.model.volatility import Volatility
+from stagetune.training.forecasting.model.statistical import Statistical
+from stagetune.training.forecasting.model.targets import CLOSE_TARGET, Target
 from stagetune.training.forecasting.scoring.formulas import BREACHES
-from stagetune.training.forecasting.scoring.outcomes import targets_in, with_baselines
-from stagetune.training.forecasting.scoring.scorecard import Scorecard, scorable
+from stagetune.training.forecasting.scoring.outcomes import column_of, quantile_columns_of, targets_in, with_baselines
+from stagetune.training.forecasting.scoring.scorecard import Scorecard, scorable, scorecards
 from stagetune.training.pipeline.scores import Comparison
 from stagetune.training.pipeline.significance import FEWEST_BLOCKS
 
@@ -30,9 +29,9 @@ class Result:
 
         if not (table := statuses.table).empty:
             steps, first = min(_MOST_FITTED_STEPS, int(table["step"].max())), table["origin"].min().to_pydatetime()
-            volatility = Volatility.fit(statuses.bars, steps, until=first)
-            table = with_baselines(table, statuses.bars, statuses.lookback, volatility)
-            self.cards = [Scorecard(table, target) for target in targets_in(table) if scorable(table, target).any()]
+            targets = [target.name for target in targets_in(table) if scorable(table, target).any()]
+            statistical = Statistical.fit(statuses.bars, targets, steps, until=first)
+            self.cards = scorecards(with_baselines(table, statuses.bars, statuses.lookback, statistical))
         self.groups = {card: card.by(by) for card in self.cards if by}
 
     def document(self) -> dict[str, Any]:
@@ -47,6 +46,7 @@ class Result:
             if name in ours and (ends := card.interval_of(name)):
                 ours[f"{name}_low"], ours[f"{name}_high"] = ends
         return {
+            "scored": card.forecasts,
             "metrics": card.metrics | {"model": ours},
             "versus": {baseline: versus.verdict for baseline, versus in card.versus.items()},
             "skill": {baseline: _skill(versus) for baseline, versus in card.versus.items()},
@@ -55,27 +55,36 @@ class Result:
 
 
 class HeadToHead:
-    """Several tables' closes, each against the first's, by the gate's paired test on the forecasts that all have."""
+    """Several tables, each against the first, by the gate's paired test on the forecasts that all have."""
 
     def __init__(self, tables: Mapping[str, pd.DataFrame]) -> None:
         """Of rows with outcomes, by name."""
-        self.first, *others = tables
-        self.cards = _on_shared_rows(tables)
-        """Empty if they share nothing."""
+        self.first, *self.others = tables
+        shared = {target: _on_shared_rows(tables, target) for target in targets_in(tables[self.first])}
+        self.cards = {target: cards for target, cards in shared.items() if cards}
+        """By target and name. A size is compared among the tables that have it, if the first is one of them."""
 
-        self.versus = {name: self.cards[name].compare("model", "other") if self.cards else None for name in others}
+        self.versus = {
+            target: {name: card.compare("model", "other") for name, card in cards.items() if name != self.first}
+            for target, cards in self.cards.items()
+        }
 
     def document(self) -> list[dict[str, Any]]:
-        return [
-            {
-                "name": name,
-                "scored": self.cards[name].forecasts if self.cards else 0,
-                "metrics": self.cards[name].metrics["model"] if self.cards else {},
-                "versus": None if name == self.first else versus.verdict if versus else "unclear",
-                "skill": _skill(versus) if versus else None,
-            }
-            for name, versus in ({self.first: None} | self.versus).items()
-        ]
+        tables = []
+        for name in (self.first, *self.others):
+            own = {target.name: self._scores(name, target) for target, cards in self.cards.items() if name in cards}
+            nothing = {"scored": 0, "metrics": {}, "versus": None if name == self.first else "unclear", "skill": None}
+            tables.append({"name": name, **own.pop(CLOSE_TARGET.name, nothing), **({"targets": own} if own else {})})
+        return tables
+
+    def _scores(self, name: str, target: Target) -> dict[str, Any]:
+        card, versus = self.cards[target][name], self.versus[target].get(name)
+        return {
+            "scored": card.forecasts,
+            "metrics": card.metrics["model"],
+            "versus": versus and versus.verdict,
+            "skill": versus and _skill(versus),
+        }
 
 
 def median_skill(table: pd.DataFrame) -> float:
@@ -92,16 +101,20 @@ def _skill(versus: Comparison) -> dict[str, float | None]:
     return {"skill": versus.skill, "low": low, "high": high}
 
 
-def _on_shared_rows(tables: Mapping[str, pd.DataFrame]) -> dict[str, Scorecard]:
-    """With the first as the `other`."""
-    indexed = {name: table.set_index([*PAIR, "step"]) for name, table in tables.items()}
+def _on_shared_rows(tables: Mapping[str, pd.DataFrame], target: Target) -> dict[str, Scorecard]:
+    """With the first as the `other`. Empty if there is nothing to compare."""
+    indexed = {name: table[scorable(table, target)].set_index([*PAIR, "step"]) for name, table in tables.items()}
     first = next(iter(indexed.values()))
+    indexed = {name: table for name, table in indexed.items() if len(table) or target is CLOSE_TARGET}
     for table in indexed.values():
         first = first[first.index.isin(table.index)]
-    if first.empty:
+    if first.empty or len(indexed) < 2:
         return {}
-    columns = dict(zip(quantile_columns(), quantile_columns("other"), strict=True))
-    # Each table may be on the scale of its own day's prices, and so is its outcome.
-    other = first.filter(list(columns)).rename(columns=columns).div(first["outcome"], axis=0)
+    columns = dict(zip(*(quantile_columns_of(target, each).values() for each in ("model", "other")), strict=True))
+    # Each table's closes may be on the scale of its own day's prices, and so is its outcome.
+    scale = "outcome" if target is CLOSE_TARGET else column_of(target, "reference")
+    other = first.filter(list(columns)).rename(columns=columns).div(first[scale], axis=0)
     shared = {name: table.loc[first.index] for name, table in indexed.items()}
-    return {name: Scorecard(own.join(other.mul(own["outcome"], axis=0)).reset_index()) for name, own in shared.items()}
+    return {
+        name: Scorecard(own.join(other.mul(own[scale], axis=0)).reset_index(), target) for name, own in shared.items()
+    }

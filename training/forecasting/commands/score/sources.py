@@ -8,7 +8,8 @@ import pandas as pd
 
 from stagetune.training.forecasting.commands.tables import PAIR
 from stagetune.training.forecasting.data.series import Floats
-from stagetune.training.forecasting.model.quantiles import quantile_columns
+from stagetune.training.forecasting.model.targets import CLOSE_TARGET
+from stagetune.training.forecasting.scoring.outcomes import quantile_columns_of, targets_in
 
 _KEYS = [*PAIR, "step"]
 _ROUNDING = 1e-8  # of a table written as CSV
@@ -74,8 +75,11 @@ def _marks(table: pd.DataFrame) -> pd.DataFrame:
 
 def _row_marks(table: pd.DataFrame) -> Floats:
     """Weighted, so that bands of another width around the same median differ too."""
-    quantiles = table.filter(quantile_columns()).to_numpy(np.float64)
-    marks: Floats = quantiles @ np.arange(1.0, quantiles.shape[1] + 1)
+    marks = np.ones(len(table))
+    for target in targets_in(table):
+        quantiles = table.filter(quantile_columns_of(target).values()).to_numpy(np.float64)
+        mark = quantiles @ np.arange(1.0, quantiles.shape[1] + 1)
+        marks *= mark if target is CLOSE_TARGET else 1 + np.log1p(np.nan_to_num(mark))
     return marks
 
 

@@ -11,13 +11,15 @@ from stagetune.training.forecasting.commands.ledger.snapshots import (
     correction_of,
     snapshots_at,
     unpacked,
+    volume_factor_of,
 )
 from stagetune.training.forecasting.commands.tables import PAIR
 from stagetune.training.forecasting.data.bars import Bars
 from stagetune.training.forecasting.data.jumps import SPLIT_JUMP, leaps
-from stagetune.training.forecasting.data.series import Rows, Series
+from stagetune.training.forecasting.data.series import Floats, Rows, Series
 from stagetune.training.forecasting.data.timetable import usual_step
-from stagetune.training.forecasting.scoring.outcomes import with_outcomes
+from stagetune.training.forecasting.model.targets import VOLUME_TARGET
+from stagetune.training.forecasting.scoring.outcomes import quantile_columns_of, with_outcomes
 
 LEFT_OUT = (
     "pending",
@@ -34,6 +36,7 @@ _LATE = np.timedelta64(7, "D")  # a symbol that is behind by less may only be wa
 _OTHER_SIZE = 1.4
 _AFTER_A_LEAP = r"\b(?:split|spike)\b"  # among a row's flags
 _DIVIDENDS = 1.1
+_VOLUMES = list(quantile_columns_of(VOLUME_TARGET).values())
 _NEVER = np.datetime64("NaT", "us")
 
 
@@ -51,9 +54,15 @@ class Statuses:
         forecasts = _located(forecasts, bars)
         forecasts = forecasts.join(_corrections(forecasts, bars)).fillna({"correction": 1, "assumed": False})
         forecasts["status"] = _status(forecasts)
+        if volumes := list(table.filter(_VOLUMES)):
+            forecasts["volume_factor"] = _volume_factors(forecasts, bars, lookback)
+            table[volumes] = table[volumes].mul(forecasts["volume_factor"].to_numpy()[forecast_of], axis=0)
 
         self.forecasts = forecasts
-        """A row for each: its `status`, which is `scored` or one of LEFT_OUT, and what `_corrections` gives."""
+        """A row for each: its `status`, which is `scored` or one of LEFT_OUT, and what `_corrections` gives.
+
+        Where volumes were forecast, also its `volume_factor`.
+        """
 
         self.counts = {name: int((forecasts["status"] == name).sum()) for name in ("scored", *LEFT_OUT)}
 
@@ -64,7 +73,7 @@ class Statuses:
             table["outcome"] *= forecasts["correction"].where(forecasts[SNAPSHOT].notna(), 1).to_numpy()[forecast_of]
         is_scored = (forecasts["status"] == "scored").to_numpy()[forecast_of]
         self.table = table if is_scored.all() else table[is_scored]
-        """The rows that can be scored, with outcomes."""
+        """The rows that can be scored, with outcomes, and with their volumes on today's scale."""
 
 
 def _forecasts(table: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
@@ -81,9 +90,8 @@ def _forecasts(table: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
     # Without steps between them, two expected times say nothing of the size of a bar.
     gaps = np.diff(expected[order], prepend=_NEVER) / np.diff(steps[order], prepend=0).clip(1)
     gaps[starts] = np.timedelta64("NaT", "us")
-    forecasts = table.filter([*PAIR, "last_close", "trailing_volatility", SNAPSHOT, "provisional", "flags"]).iloc[
-        firsts
-    ]
+    kept = [*PAIR, "last_close", "volume_q50", "trailing_volatility", SNAPSHOT, "provisional", "flags"]
+    forecasts = table.filter(kept).iloc[firsts]
     return forecasts.reset_index(drop=True).assign(
         steps=steps[lasts],
         seen=any_step(table.get("seen", False)),
@@ -147,12 +155,39 @@ def _corrections(forecasts: pd.DataFrame, bars: Bars) -> pd.DataFrame:
     assumed = is_first & (correction == 1) & leaps(factors, after, _DIVIDENDS)
 
     if SNAPSHOT in forecasts and (known := forecasts[SNAPSHOT].notna()).any():
-        then, rows = unpacked(forecasts.loc[known, SNAPSHOT]), forecasts.loc[known, "row"].to_numpy()
-        now = np.empty_like(then)
-        for series, own in bars.rows_of(forecasts[known]):
-            now[own] = snapshots_at(series, rows[own])
-        correction[known], assumed[known] = correction_of(then, now), False
+        correction[known], assumed[known] = correction_of(*_then_and_now(forecasts[known], bars)), False
     return pd.DataFrame({"correction": correction, "assumed": assumed})
+
+
+def _volume_factors(forecasts: pd.DataFrame, bars: Bars, lookback: int) -> Floats:
+    """What brings each forecast's volumes to today's scale, as `volume_factor_of` has it.
+
+    Without a snapshot, only the last close shows a split, and not every vendor restates volumes with the prices. They
+    are taken as restated if that brings the symbol's medians closer to the volumes before their origins.
+    """
+    factors, rows = np.ones(len(forecasts)), forecasts["row"].to_numpy()
+    lasts, closes = (forecasts["last_close"] * forecasts["correction"]).to_numpy(), forecasts["close"].to_numpy()
+    medians = forecasts.reindex(columns=["volume_q50"])["volume_q50"].to_numpy(np.float64)
+    is_split = leaps(lasts, closes, _DIVIDENDS) & (medians > 0)
+    for series, own in bars.rows_of(forecasts):
+        if len(own := own[is_split[own]]):
+            splits = lasts[own] / closes[own]
+            usual = np.array([np.median(series.volume[: row + 1][-lookback:]) for row in rows[own]])
+            gaps = np.log(medians[own] / np.where(usual > 0, usual, np.nan))
+            if np.nansum(np.abs(gaps + np.log(splits))) < np.nansum(np.abs(gaps)):
+                factors[own] = splits
+    if SNAPSHOT in forecasts and (known := (forecasts[SNAPSHOT].notna() & (rows >= 0)).to_numpy()).any():
+        factors[known] = volume_factor_of(*_then_and_now(forecasts[known], bars))
+    return factors
+
+
+def _then_and_now(forecasts: pd.DataFrame, bars: Bars) -> tuple[Floats, Floats]:
+    """Their snapshots, and the same bars as they are today."""
+    then, rows = unpacked(forecasts[SNAPSHOT]), forecasts["row"].to_numpy()
+    now = np.empty_like(then)
+    for series, own in bars.rows_of(forecasts):
+        now[own] = snapshots_at(series, rows[own])
+    return then, now
 
 
 def _status(forecasts: pd.DataFrame) -> np.ndarray:

@@ -9,6 +9,7 @@ import pandas as pd
 from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.commands.tables.bar_times import bar_size, is_intraday, trading_days
 from stagetune.training.forecasting.commands.tables.checks import refuse_wrong_origins
+from stagetune.training.forecasting.commands.tables.reading import joined
 from stagetune.training.forecasting.data.bars import Bars
 from stagetune.training.forecasting.data.series import Floats, Series, places_in
 from stagetune.training.forecasting.data.times import DAY, HOUR, Times
@@ -22,7 +23,7 @@ def matched(tables: Mapping[str, pd.DataFrame], bars: Bars) -> pd.DataFrame:
 
     Refuses forecasts whose `last_close` belongs to other bars than their origins'.
     """
-    table = pd.concat(tables.values(), join="inner", ignore_index=True)
+    table = joined(tables.values())
     files = np.repeat(np.arange(len(tables)), [len(each) for each in tables.values()])
     table["file"] = pd.Categorical.from_codes(files, pd.Index(tables))
     written, instants = (table[name].to_numpy("datetime64[us]") for name in ("origin", "instant"))

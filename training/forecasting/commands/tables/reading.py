@@ -1,7 +1,7 @@
 """Reads tables of forecasts, whoever made them, with the readers of price files."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from copy import deepcopy
 from itertools import pairwise
@@ -17,7 +17,7 @@ from stagetune.training.base.errors import InputError
 from stagetune.training.files.spreadsheet import from_text
 from stagetune.training.forecasting.commands.tables import SEEN
 from stagetune.training.forecasting.data.series import Floats
-from stagetune.training.forecasting.model.targets import CLOSE_TARGET, TARGETS, Target
+from stagetune.training.forecasting.model.targets import CLOSE_TARGET, SIZES, TARGETS, Target
 from stagetune.training.forecasting.reading.cells.ambiguity import BadCell, StartOver, shown
 from stagetune.training.forecasting.reading.cells.numbers import NumberReader, tidy
 from stagetune.training.forecasting.reading.cells.times import UNREAD, TimeColumns, TimeReader
@@ -28,6 +28,7 @@ from stagetune.training.forecasting.reading.instruments import as_strings
 from stagetune.training.forecasting.reading.layout.table_layout import ColumnRoles, PriceColumns, TableLayout
 from stagetune.training.forecasting.reading.read import price_files
 from stagetune.training.forecasting.reading.settings import Reading
+from stagetune.training.forecasting.scoring.outcomes import quantile_columns_of
 
 NEEDED = ("symbol", "origin", "step", "last_close", "close_q50")
 SIGNAL = "signal"
@@ -50,6 +51,7 @@ def read_tables(sources: Sources, settings: Reading, signals: bool = False) -> d
     - `expected`: the table's own `timestamp` of the step, or NaT.
 
     With `signals` a table may have SIGNAL, which may be blank, and then needs only a symbol and an origin beside it.
+    Only the close's quantiles are read then.
     """
     found: dict[str, pd.DataFrame] = {}
     for number, source in enumerate(sources, 1):
@@ -64,7 +66,17 @@ def read_tables(sources: Sources, settings: Reading, signals: bool = False) -> d
 
 def read_forecasts(sources: Sources, settings: Reading) -> pd.DataFrame:
     """As one table, for forecasts that Stagetune has just made. Those of users go through `matching.matched`."""
-    return pd.concat(read_tables(sources, settings).values(), join="inner", ignore_index=True)
+    return joined(read_tables(sources, settings).values())
+
+
+def joined(tables: Collection[pd.DataFrame]) -> pd.DataFrame:
+    """With the columns that all have. A table may lack a size, which is then blank in its rows."""
+    shared = set.intersection(*map(set, tables))
+    for size in SIZES:
+        columns = quantile_columns_of(size)
+        if having := [set(table) for table in tables if columns[50] in table]:
+            shared |= set(columns.values()).intersection(*having)
+    return pd.concat([table[[name for name in table if name in shared]] for table in tables], ignore_index=True)
 
 
 def _tables(source: str | pd.DataFrame, settings: Reading) -> Iterator[RawTable]:
@@ -85,7 +97,8 @@ def _layout(table: RawTable, signals: bool) -> TableLayout:
         fix = f"a forecast needs the columns {', '.join(NEEDED)}, as `stagetune predict` writes them"
         fix += f"; or else just {', '.join(_SIGNAL_ALONE)}" * signals
         raise InputError(f"there is no column {', '.join(missing)}", place=table.name, fix=fix)
-    wanted = [name for name in names if name in (*known, "flags", "timestamp") or _target_of(name)]
+    targets = [CLOSE_TARGET] if signals else TARGETS.values()
+    wanted = [name for name in names if name in (*known, "flags", "timestamp") or _target_of(name) in targets]
     if twice := [name for name in wanted if wanted.count(name) > 1]:
         raise InputError(f"two columns are named {twice[0]}", place=table.name, fix="remove or rename one")
     at = {name: names.index(name) for name in wanted}
@@ -166,6 +179,12 @@ def _faults(values: Mapping[str, Floats]) -> dict[str, NDArray[np.bool_]]:
     if (steps := values.get("step")) is not None:
         is_whole = (steps >= 1) & (steps <= _FURTHEST_STEP) & (steps == steps.round())
         faults["the step is not a whole number from 1"] = ~is_whole
+    for size in SIZES:
+        columns = quantile_columns_of(size)
+        for name in filter(values.__contains__, columns.values()):
+            faults[f"{name} is negative, which no {size.name} can be"] = values[name] < 0
+            if (median := values.get(columns[50])) is not None:
+                faults[f"one of {name} and {columns[50]} is blank"] = np.isnan(values[name]) != np.isnan(median)
     for low, high in pairwise(sorted(filter(_target_of, values))):
         if _target_of(low) is _target_of(high):
             with np.errstate(invalid="ignore"):
