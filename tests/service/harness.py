@@ -91,11 +91,7 @@ class Up:
         return start(*arguments, program=REAL, env=self.env | self._login | (env or {}), cwd=self.folder)
 
     def call(self, method, path, body=None):
-        def answer():
-            response = self._http.request(method, path, json=body)
-            return response.status_code != httpx.codes.SERVICE_UNAVAILABLE and [response]  # SQLite is busy
-
-        response = eventually(answer)[0].raise_for_status()
+        response = self._http.request(method, path, json=body).raise_for_status()
         return response.json() if response.content else None
 
     def deployment(self, name):
@@ -140,6 +136,15 @@ class Up:
             return containing in text and [text]
 
         return eventually(lines)[0]
+
+    def errors(self, run):
+        """The lines of its log that have the level ERROR."""
+        body = {"logs": {"flow_run_id": {"any_": [run["id"]]}, "level": {"ge_": 40}}}
+        return [line["message"] for line in self.call("POST", "/logs/filter", body)]
+
+    def events(self, name, run=None):
+        resource = {"resource": {"id": [f"prefect.flow-run.{run['id']}"]}} if run else {}
+        return self.call("POST", "/events/filter", {"filter": {"event": {"name": [name]}, **resource}})["events"]
 
     def artifacts(self, run):
         found = self.call("POST", "/artifacts/filter", {"flow_runs": {"id": {"any_": [run["id"]]}}})
