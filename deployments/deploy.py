@@ -13,8 +13,8 @@ from prefect.settings import get_current_settings
 from stagetune.deployments.access import secure_service_folder
 from stagetune.deployments.children import Child, counting_stop_signals, watch_until_told
 from stagetune.deployments.connection import problem_with
-from stagetune.deployments.definitions import HEARTBEAT_SECONDS, deployment, watch_for_dead_runs
-from stagetune.deployments.specs import listing, read_specs
+from stagetune.deployments.definitions import HEARTBEAT_SECONDS, deployment, listing, watch_for_dead_runs
+from stagetune.deployments.specs import read_specs
 from stagetune.training.base.errors import InputError, StagetuneError
 from stagetune.training.base.redaction import redact
 
@@ -31,7 +31,7 @@ _RETRIES = "10"
 
 def deploy_to_pool(configs: Sequence[str], pool: str) -> str:
     """Returns what to tell the user."""
-    deployments = read_specs(configs, runs_here=False)
+    specs = read_specs(configs, runs_here=False)
     url = _server()
     with get_client(sync_client=True) as client:
         pools = [found.name for found in client.read_work_pools()]
@@ -40,14 +40,16 @@ def deploy_to_pool(configs: Sequence[str], pool: str) -> str:
             fix = f"run `{create}`" + (f", or choose from: {', '.join(pools)}" if pools else "")
             fix += "; `--serve` needs no pool"
             raise InputError(f"the server has no work pool {pool!r}", place="--pool", fix=fix)
-        for spec in deployments:
-            deployment(spec, work_pool_name=pool, job_variables={"env": JOB_ENVIRONMENT}).apply()
+        options = {"work_pool_name": pool, "job_variables": {"env": JOB_ENVIRONMENT}}
+        deployments = [deployment(client, spec, **options) for spec in specs]
+    for each in deployments:
+        each.apply()
     _try_to_watch_for_dead_runs()
     return (
         f"Registered with {redact(url)}:\n{listing(deployments)}\n\n"
         "On a machine that has Stagetune and sees these paths, start a worker:\n"
         f"  {shlex.join(['prefect', 'worker', 'start', '--pool', pool])}\n"
-        f"Then start a run:\n  {deployments[0].command}"
+        f"Then start a run:\n  {specs[0].command}"
     )
 
 

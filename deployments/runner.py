@@ -24,8 +24,15 @@ from prefect.states import Crashed
 
 from stagetune.deployments.address import login_for, service_folder
 from stagetune.deployments.connection import problem_with
-from stagetune.deployments.definitions import HEARTBEAT_SECONDS, TAG, deployment, watch_for_dead_runs
-from stagetune.deployments.specs import DeploymentSpec, listing
+from stagetune.deployments.definitions import (
+    HEARTBEAT_SECONDS,
+    TAG,
+    deployment,
+    listing,
+    pause_until_it_returns,
+    watch_for_dead_runs,
+)
+from stagetune.deployments.specs import DeploymentSpec
 from stagetune.tasks.runtime.prefect.artifacts import ROOT, announce_pages
 from stagetune.training.base.redaction import redact
 from stagetune.training.pipeline.loading import load_config
@@ -44,7 +51,7 @@ def _clear_up_after_the_last_time(client: SyncPrefectClient, specs: list[Deploym
         if earlier.work_pool_name:
             continue
         if f"{client.read_flow(earlier.flow_id).name}/{earlier.name}" not in {spec.full_name for spec in specs}:
-            client.pause_deployment(earlier.id)
+            pause_until_it_returns(client, earlier)
         unfinished = filters.FlowRunFilter(
             deployment_id=filters.FlowRunFilterDeploymentId(any_=[earlier.id]),
             state=filters.FlowRunFilterState(type=filters.FlowRunFilterStateType(any_=_UNFINISHED)),
@@ -62,7 +69,7 @@ def _crash_unfinished_stages(flow_run: UUID) -> None:
                 client.set_task_run_state(stage.id, Crashed(message="Its run's process died."), force=True)
 
 
-def _welcome(url: str, specs: list[DeploymentSpec], shared: bool) -> str:
+def _welcome(url: str, listed: str, command: str, shared: bool) -> str:
     heading, exports = f"Serving for {redact(url)}:\n", ""
     if not shared:
         site, generated = url.removesuffix("/api"), login_for(url).get(_PASSWORD)
@@ -72,8 +79,8 @@ def _welcome(url: str, specs: list[DeploymentSpec], shared: bool) -> str:
             heading += f"Your browser will ask for this password: {generated}\nIt is kept in {service_folder()}\n"
         if _PASSWORD in os.environ:
             exports += f"  export {_PASSWORD}={shlex.quote(generated or 'USER:PASSWORD')}\n"
-    start = f"Start a run from another terminal:\n{exports}  {specs[0].command}"
-    return f"{heading}\n{listing(specs)}\n\n{start}\n\nCtrl-C stops it.\n"
+    start = f"Start a run from another terminal:\n{exports}  {command}"
+    return f"{heading}\n{listed}\n\n{start}\n\nCtrl-C stops it.\n"
 
 
 async def _tell_of_runs(whose: EventRelatedFilter | None) -> None:
@@ -127,8 +134,10 @@ def main() -> None:
             _clear_up_after_the_last_time(client, specs)
             watch_for_dead_runs(client)
         announce_pages(load_config(RECIPES, file)[1] for file in {spec.config for spec in specs})
-    ids = [runner.add_deployment(deployment(one)) for one in specs]
-    print(_welcome(url, specs, shared), flush=True)
+    with get_client(sync_client=True) as client:
+        deployments = [deployment(client, spec) for spec in specs]
+    ids = [runner.add_deployment(one) for one in deployments]
+    print(_welcome(url, listing(deployments), specs[0].command, shared), flush=True)
     ours = EventRelatedFilter(id=[f"prefect.deployment.{one}" for one in ids])
     asyncio.run(_run_until_sigterm(runner, ours if shared else None))
 

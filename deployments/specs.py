@@ -61,15 +61,6 @@ def _flows_of(config: Config) -> dict[str, Schedule | None]:
     return flows | {SWEEP: None}
 
 
-def listing(deployments: Sequence[DeploymentSpec]) -> str:
-    width = max(len(spec.full_name) for spec in deployments)
-    return "\n".join(
-        f"  {spec.full_name:<{width}}  {spec.config}"
-        + (f'  (cron "{spec.schedule.cron}", {spec.schedule.timezone})' if spec.schedule else "")
-        for spec in deployments
-    )
-
-
 def _check_schedule(schedule: Schedule, place: str) -> None:
     from prefect.client.schemas.schedules import CronSchedule
 
