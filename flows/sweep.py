@@ -45,8 +45,8 @@ def train_and_rank(run: Run, held_out: Artifact, swept: Config) -> Artifact:
 @flow(name="sweep", flow_run_name=run_name, persist_result=False, retries=0)
 def sweep(
     config: str,
+    vary: list[str] | str,
     overrides: list[str] | dict[str, Any] | str = [],  # noqa: B006  (the run form would show None as a type to choose)
-    vary: list[str] | str = [],  # noqa: B006
     trials: int = 0,
     parallel: int = 1,
 ) -> State[Any]:
@@ -54,8 +54,8 @@ def sweep(
 
     Args:
         config: The path of a Stagetune config file, on the machine that runs the flow.
+        vary: Settings to try, one to an item or to a line, each as KEY=A,B, such as predictor.learning_rate=1e-4,1e-3.
         overrides: Settings to change for all trials, each as KEY=VALUE.
-        vary: Settings to try, each as KEY=A,B, such as predictor.learning_rate=1e-4,1e-3.
         trials: How many of the combinations to draw. 0 tries them all.
         parallel: How many trials run at once, each on its own GPU or Slurm step.
     """

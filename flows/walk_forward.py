@@ -51,16 +51,16 @@ def forecast(run: Run, stage: Stage) -> Artifact:
 @flow(name="walk-forward", flow_run_name=run_name, persist_result=False, retries=0)
 def walk_forward(
     config: str,
+    start: str,
+    every: str,
     overrides: list[str] | dict[str, Any] | str = [],  # noqa: B006  (the run form would show None as a type to choose)
-    start: str = "",
-    every: str = "",
 ) -> State[Any]:
     """Replays the config's retraining through history, and scores the forecasts that it would have made.
 
     Args:
         config: The path of a Stagetune config file, on the machine that runs the flow.
-        overrides: Settings to change for this replay, each as KEY=VALUE.
         start: The date of the first retraining, such as 2024-01-31.
         every: The time between retrainings, such as 1w or 3mo.
+        overrides: Settings to change for this replay, each as KEY=VALUE.
     """
     return execute_in_flow_run(pipeline, lambda: Replay(config, overrides, start, every))

@@ -98,6 +98,8 @@ class RunDriver(Driver):
 
     def _start(self) -> None:
         planned = self._dry_run.journal.outcomes
+        if initial := self._dry_run.stages.initial:  # recipes name this stage as they like, and the UI names its task
+            self._force = {initial.name if name == "prepare-initial" else name for name in self._force}
         if unknown := sorted(self._force - {"all", *planned}):
             fix = f"choose all, or from: {', '.join(name for name, it in planned.items() if it.reason != EVERY_TIME)}"
             raise InputError(f"this run has no stage {unknown[0]!r}", place="force", fix=fix)

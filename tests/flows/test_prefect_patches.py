@@ -35,6 +35,11 @@ def test_the_engine_keeps_its_lease_through_the_function_that_is_wrapped():
     assert options.keys() >= {"raise_on_lease_renewal_failure", "suppress_warnings"}
 
 
+def test_the_engine_sends_its_heartbeats_through_the_function_that_is_wrapped():
+    assert flow_engine._send_heartbeats.__module__ == patches.__name__
+    assert "with _send_heartbeats(self):" in inspect.getsource(flow_engine.FlowRunEngine)
+
+
 def test_the_filtered_loggers_and_the_rewritten_line_are_prefects():
     run = SimpleNamespace(id=1, name="run", flow_run_id=1, deployment_id=None)
     assert flow_run_logger(run).logger is logging.getLogger("prefect.flow_runs")

@@ -7,6 +7,7 @@ import signal
 import socket
 import sys
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
@@ -18,9 +19,13 @@ import psutil
 import pytest
 import yaml
 from filelock import FileLock
+from prefect.client.orchestration import get_client
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
+from stagetune.deployments.connection import prefect_settings
+from stagetune.deployments.definitions import deployment, listing, pause_until_it_returns
+from stagetune.deployments.specs import DeploymentSpec
 from stagetune.tasks.runtime.prefect.artifacts import as_text
 from tests.forecasting.made_up import bars_around
 from tests.service.harness import MARKUP, Up, eventually, goes_on_without_its_lease, served, web_server, write_config
@@ -98,6 +103,8 @@ def test_a_deployment_completes_and_is_then_cached(up, two_runs):
     assert {second[name]["state"]["message"] for name in TRAINED} == {"nothing it reads has changed"}
     assert "bars: Completed. version 1 promoted" in up.output
     assert not Path(os.environ["PREFECT_HOME"], "profiles.toml").exists()
+    (sign_off,) = eventually(lambda: up.events("prefect.flow-run.stopped", two_runs[0]))
+    assert "prefect.tag.stagetune" in [it["prefect.resource.id"] for it in sign_off["related"]]  # or the rule misses it
 
 
 def test_tasks_are_linked_by_the_artifacts_that_they_pass(up, two_runs):
@@ -324,6 +331,64 @@ def test_bad_input_is_one_error_with_its_cause_and_fix(up, override, cause):
         assert (text.count(cause), text.count("Fix: ")) == (1, 1), text
         assert "Traceback" not in text
         assert "\\n" not in text
+    assert [cause in line for line in up.errors(run)] == [True]
+
+
+def test_a_form_requires_what_its_flow_needs_and_an_error_names_its_field(up):
+    sweep, replay = (up.call("GET", f"/deployments/name/{flow}/bars") for flow in ("sweep", "walk-forward"))
+    assert sweep["parameter_openapi_schema"]["required"] == ["config", "vary"]
+    assert replay["parameter_openapi_schema"]["required"] == ["config", "start", "every"]
+    body = {"parameters": {"start": "soon", "every": "1w"}}
+    run = up.ended(up.call("POST", f"/deployments/{replay['id']}/create_flow_run", body))
+    assert run["state"]["message"].startswith("`start`: 'soon' is not a date")
+
+
+def test_what_was_done_to_a_deployment_in_the_ui_outlives_its_next_registration(up):
+    def register(cron):
+        spec = DeploymentSpec(name="kept", config="kept.yaml", schedule=cron and {"cron": cron})
+        with prefect_settings(PREFECT_API_URL=up.url), get_client(sync_client=True) as client:
+            (made := deployment(client, spec)).apply()
+        schedules = up.deployment("kept")["schedules"]
+        return {it["schedule"]["cron"]: it["active"] for it in schedules}, listing([made])
+
+    first, second, added = (f"0 {hour} 29 2 *" for hour in (1, 2, 3))
+    register(None)
+    path = f"/deployments/{up.deployment('kept')['id']}"
+    up.call("POST", f"{path}/schedules", [{"schedule": {"cron": first, "timezone": "UTC"}}])  # as the last release did
+    assert register(first)[0] == {first: True}
+    up.call("PATCH", f"{path}/schedules/{up.deployment('kept')['schedules'][0]['id']}", {"active": False})
+    up.call("POST", f"{path}/schedules", [{"schedule": {"cron": added}, "parameters": {"force": "all"}}])
+    schedules, listed = register(second)
+    assert schedules == {second: False, added: True}
+    assert f'(paused: cron "{second}", UTC)  (cron "{added}"' in listed
+
+    up.call("POST", f"{path}/pause_deployment")
+    schedules, listed = register(None)
+    assert (schedules, up.deployment("kept")["schedules"][0]["parameters"]) == ({added: True}, {"force": "all"})
+    assert up.deployment("kept")["paused"]
+    assert f'(paused: cron "{added}"' in listed
+
+    up.call("POST", f"{path}/resume_deployment")
+    with prefect_settings(PREFECT_API_URL=up.url), get_client(sync_client=True) as client:
+        pause_until_it_returns(client, client.read_deployment_by_name("sequential-finetune/kept"))
+    assert up.deployment("kept")["paused"]
+    assert (register(None)[0], up.deployment("kept")["paused"]) == ({added: True}, False)
+
+
+@pytest.mark.slow
+def test_200_submissions_during_a_run_all_succeed_at_the_first_try(up, two_runs):
+    run = up.submit(overrides=ENDLESS)
+    training(up, run)
+    path = f"/deployments/{up.deployment('default')['id']}/create_flow_run"
+    later = {"state": {"type": "SCHEDULED", "state_details": {"scheduled_time": "2099-01-01T00:00:00Z"}}}
+    with ThreadPoolExecutor(4) as people:
+        submitted = list(people.map(lambda _: up.call("POST", path, later)["id"], range(200)))
+    assert len(set(submitted)) == 200
+    assert up.runs(id={"any_": [run["id"]]})[0]["state_name"] == "Running"
+    up.cancel(run)
+    assert up.ended(run)["state_name"] == "Cancelled"
+    for each in submitted:
+        up.call("DELETE", f"/flow_runs/{each}")
 
 
 @pytest.mark.slow
@@ -384,6 +449,8 @@ def test_however_a_run_is_stopped_no_worker_is_left_and_the_next_resumes(up, two
     assert [bar["description"] for bar in bars] == ["stopped in finetune-predictor"] * 2
     assert not job_processes(up.folder)
     assert states(up.stages(run, last="finetune-predictor"))["finetune-predictor"] == "Cancelled"
+    up.log(run, containing="Finished in state Cancelled")
+    assert up.errors(run) == []
 
     process, run = run_here(up, *ENDLESS)
     steps.append(training(up, run))
@@ -414,17 +481,23 @@ def test_a_run_in_a_terminal_is_cancelled_by(up, two_runs, how):
 
 @pytest.mark.slow
 def test_only_a_run_whose_heartbeat_has_stopped_turns_crashed(up, two_runs):
+    path, since = f"/deployments/{up.deployment('bars')['id']}/schedules", datetime.now(UTC)
+    soon = {"interval": 86400, "anchor_date": (since + timedelta(seconds=70)).isoformat()}
+    (schedule,) = up.call("POST", path, [{"schedule": soon}])
+    eventually(lambda: up.runs(start_time={"after_": since.isoformat()}, state={"type": {"any_": ["COMPLETED"]}}))
+    up.call("DELETE", f"{path}/{schedule['id']}")
+
     alive = up.submit(overrides=ENDLESS)
     training(up, alive)
     process, dead = run_here(up, *ENDLESS)
     up.log(dead, containing="Another run is working on finetune-predictor")
-    beats = {"event": {"name": ["prefect.flow-run.heartbeat"]}, "resource": {"id": [f"prefect.flow-run.{dead['id']}"]}}
-    eventually(lambda: up.call("POST", "/events/filter", {"filter": beats})["total"] >= 2)
+    eventually(lambda: len(up.events("prefect.flow-run.heartbeat", dead)) >= 2)
     process.kill()
     finish(process, -signal.SIGKILL)
     assert "No sign of life" in up.ended(dead)["state"]["message"]
     up.cancel(alive)
     assert up.ended(alive)["state_name"] == "Cancelled"
+    assert up.events("prefect.automation.action.failed") == []  # as it would on the scheduled run, which completed
 
 
 @pytest.mark.slow

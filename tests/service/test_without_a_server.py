@@ -1,19 +1,28 @@
 """Refusals, finding a server, and doing without one."""
 
+import asyncio
 import os
 import socket
+import sqlite3
+from contextlib import closing, nullcontext, suppress
 
 import pytest
+import sqlalchemy
 from markdown_it import MarkdownIt
+from prefect.server.database.configurations import AioSqliteConfiguration
+from sqlalchemy.exc import OperationalError
 
 from stagetune.deployments.address import RunningUp, server_urls, service_folder
+from stagetune.deployments.database import PatientSqlite
 from stagetune.deployments.local import run_locally
 from stagetune.deployments.specs import read_specs
+from stagetune.tasks.calibrate import prepare_initial
 from stagetune.tasks.runtime.drivers.finetune import demo_config
 from stagetune.training.base.errors import InputError
+from stagetune.training.config.grid import trials_of
 from tests.service.harness import MARKUP, write_config
 from tests.support.commands import REAL, command
-from tests.support.runs import plan_of, run_of
+from tests.support.runs import plan_of, ran, run_inline, run_of
 
 
 @pytest.fixture(autouse=True)
@@ -54,6 +63,42 @@ def test_configs_that_cannot_be_served(tmp_path):
         read_specs([write_config(tmp_path), write_config(tmp_path, "twin.yaml", name="bars")], runs_here=True)
     with pytest.raises(InputError, match=r"schedule\.cron: 'weekly' is not a cron line"):
         read_specs([write_config(tmp_path, schedule={"cron": "weekly"})], runs_here=True)
+
+
+@pytest.mark.parametrize(("kind", "fails"), [(AioSqliteConfiguration, True), (PatientSqlite, False)])
+def test_a_transaction_that_reads_first_is_not_overtaken_by_another_writer(tmp_path, kind, fails):
+    """The cause of a 503 on Submit. Once Prefect's own passes too, ours can go."""
+    database = kind(f"sqlite+aiosqlite:///{tmp_path / 'runs.db'}")
+
+    async def submit(other):
+        async with await database.session(await database.engine()) as session, database.begin_transaction(session):
+            await session.execute(sqlalchemy.text("select * from runs"))
+            with suppress(sqlite3.OperationalError):  # the server's would wait
+                other.execute("insert into runs values (1)")
+            await session.execute(sqlalchemy.text("insert into runs values (2)"))
+
+    with closing(sqlite3.connect(tmp_path / "runs.db", timeout=0, isolation_level=None)) as other:
+        other.executescript("pragma journal_mode = wal; create table runs (id)")
+        with pytest.raises(OperationalError, match="locked") if fails else nullcontext():
+            asyncio.run(submit(other))
+        assert other.execute("select id from runs").fetchall() == [(1 if fails else 2,)]
+
+
+@pytest.mark.parametrize("vary", ["a=1,2\n\nb=3,4\n", ["a=1,2\r\nb=3,4", ""], ["a=1,\n2", "b=3,4"]])
+def test_the_forms_box_may_hold_a_key_to_vary_on_each_line(vary):
+    assert trials_of(vary, None, 0) == [[f"a={a}", f"b={b}"] for a in (1, 2) for b in (3, 4)]
+
+
+@pytest.mark.parametrize("vary", ["a=1,2 b=3,4", "a=1,2;b=3,4", "a=1,2,b=3", "a=1,2\nb"])
+def test_keys_to_vary_that_run_together_are_refused(vary):
+    with pytest.raises(InputError, match="more than one value"):
+        trials_of(vary, None, 0)
+
+
+def test_force_takes_the_name_that_the_ui_shows(toy):
+    start = f"predictor.init={run_inline(toy, 'name=start').model}"
+    run_inline(toy, start)
+    assert ran(run_inline(toy, start, force=[prepare_initial.name])) == ["calibrate-initial"]
 
 
 def test_the_demo_is_written_once():

@@ -9,14 +9,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from stagetune.training.base.errors import InputError
-from stagetune.training.config.overrides import parse_overrides
+from stagetune.training.config.overrides import lines_of, parse_overrides
 
 Vary = str | Sequence[str] | Mapping[str, Sequence[Any]]
 """KEY=A,B texts, or lists of values by dotted key."""
 
 MOST_TRIALS = 1000
 _MOST_VALUES = 10_000  # for one key
-_EXAMPLE = "as in --vary predictor.learning_rate=1e-4,1e-3"
+_EXAMPLE = "as in predictor.learning_rate=1e-4,1e-3"
+_RUNS_ON = re.compile(r"\n|(^|[\s;])[\w.]+\s*=")
 
 
 def as_texts(vary: Vary) -> list[str]:
@@ -50,11 +51,14 @@ def trials_of(vary: Vary, count: int | None, seed: int) -> list[list[str]]:
 
 def _axes(texts: Sequence[str]) -> list[list[str]]:
     axes: dict[str, list[str]] = {}
-    for text in texts:
+    for text in (line for given in texts for line in lines_of(given)):
         key, _, listed = (part.strip() for part in text.partition("="))
         values = list(_values(listed))
         if not key or not all(values):
             raise InputError("a key or a value is missing", place=text, fix=f"write KEY=A,B, {_EXAMPLE}")
+        if odd := next((value for value in values if value[0] not in "[{'\"" and _RUNS_ON.search(value)), None):
+            fix = "give each key a line or an item of its own, as KEY=A,B; quote a value that holds ="
+            raise InputError(f"{odd!r} is more than one value", place=f"--vary {key}", fix=fix)
         axes[key] = list(dict.fromkeys([*axes.get(key, []), *(f"{key}={value}" for value in values)]))
         parse_overrides(axes[key])
     if not axes:

@@ -23,7 +23,7 @@ def parse_overrides(overrides: Overrides) -> dict[str, Any]:
         return _dotted(overrides)
     parsed: dict[str, Any] = {}
     texts = [overrides] if isinstance(overrides, str) else overrides or ()
-    for text in (line for given in texts for line in _lines(given)):
+    for text in (line for given in texts for line in lines_of(given)):
         key, equals, value = (part.strip() for part in text.partition("="))
         if not equals or not key:
             raise InputError("this is not an override", place=text, fix="write KEY=VALUE, as in seed=1")
@@ -31,7 +31,7 @@ def parse_overrides(overrides: Overrides) -> dict[str, Any]:
     return parsed
 
 
-def _lines(text: str) -> list[str]:
+def lines_of(text: str) -> list[str]:
     """A form's box may hold one override a line, or nothing. Any other text of several lines is one value."""
     lines = [line for line in text.splitlines() if line.strip()]
     return lines if all(_OVERRIDE.match(line) and line.count('"') % 2 == 0 for line in lines) else [text]

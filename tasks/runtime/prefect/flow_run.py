@@ -1,5 +1,6 @@
 """The flow run as the server knows it: its name, its parameters, its place in the queue and its final state."""
 
+import re
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from datetime import UTC, datetime
@@ -8,8 +9,6 @@ from typing import Any
 
 from prefect.client.schemas import filters
 from prefect.client.schemas.objects import State, StateType
-from prefect.events import emit_event
-from prefect.exceptions import Pause
 from prefect.states import Cancelled, Completed, Failed
 
 from stagetune.tasks.runtime.driver import Driver, RunDriver, Study
@@ -28,6 +27,16 @@ from stagetune.training.store.store import Store
 
 STOPPED = "Stopped. The next run carries on from where this one was."
 _IDLE = " (nothing new)"
+_WITHOUT_FLAGS = {
+    "--from": "`start`",
+    "--every": "`every`",
+    "--vary": "`vary`",
+    "--trials N": "`trials`",
+    "--trials": "`trials`",
+    "--parallel": "`parallel`",
+    "with --debug": "in a terminal, with --debug,",
+}
+_FLAG = re.compile(rf"(?<!\S)({'|'.join(_WITHOUT_FLAGS)})\b")
 
 
 def execute_in_flow_run(body: Callable[[Any], object], prepare: Callable[[], Driver]) -> State[Any]:
@@ -45,15 +54,13 @@ def execute_in_flow_run(body: Callable[[Any], object], prepare: Callable[[], Dri
             _show_in_ui(driver)
             driver.execute(body)
     except Exception as error:
-        shown = without_causes(error)
+        shown = without_causes(error) if caller else _for_the_form(explain(error))
         message = _with_live_version(str(shown), driver.config if driver else _config_of_run(), "\n")
         log_once(shown, message)
         return Failed(message=message, data=shown)
-    except BaseException as error:
+    except BaseException:
         if caller:
             return Cancelled(message=_with_live_version(STOPPED, caller.driver.config))
-        if isinstance(error, Pause):
-            _end_heartbeats()
         raise  # whatever started this process reports the cancellation
     if not driver.has_news:
         with suppress(Exception):  # the server may have gone
@@ -62,9 +69,13 @@ def execute_in_flow_run(body: Callable[[Any], object], prepare: Callable[[], Dri
     return Completed(message=message, data=driver.document())
 
 
-def _end_heartbeats() -> None:
-    """One that was sent after Suspend, with nothing to follow it, would have the run marked as Crashed."""
-    emit_event("prefect.flow-run.stopped", {"prefect.resource.id": f"prefect.flow-run.{current()[1].id}"})
+def _for_the_form(error: StagetuneError) -> StagetuneError:
+    """It names a deployment's parameters, and not the command's flags."""
+
+    def reworded(text: str | None) -> str | None:
+        return text and _FLAG.sub(lambda flag: _WITHOUT_FLAGS[flag[0]], text)
+
+    return type(error)(error.cause, place=reworded(error.place), fix=reworded(error.fix))
 
 
 def _show_in_ui(driver: Driver) -> None:

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from prefect import flow_engine
+from prefect import Flow, flow_engine
 from prefect.context import FlowRunContext
+from prefect.events import emit_event
 from prefect.events.worker import EventsWorker
 
 from stagetune.training.base.errors import InputError, StagetuneError
@@ -18,13 +19,14 @@ FINISHED = "Finished in state "
 def log_once(error: StagetuneError, state_message: str) -> None:
     """Has the flow run that is about to fail with this error tell it in its last line, and nowhere else.
 
-    Prefect would log it several times, with its own traceback and with line breaks escaped.
+    Prefect would log it several times, with its own traceback and with line breaks escaped, and that line as INFO.
     """
 
     def tidy(record: logging.LogRecord) -> bool:
         if (message := record.getMessage()).startswith(f"{FINISHED}Failed") and repr(state_message) in message:
             is_input = isinstance(error, InputError)
             record.msg, record.args = f"{FINISHED}Failed: {error}" if is_input else message.replace("\\n", "\n"), ()
+            _set_level(record, logging.ERROR)
         return not (record.exc_info and record.exc_info[1] is error)
 
     logging.getLogger("prefect.flow_runs").addFilter(tidy)
@@ -65,6 +67,10 @@ def drop_unsent_events() -> None:
             unsent.task_done()
 
 
+def _is_ours(flow: Flow[Any, Any] | None) -> bool:
+    return flow is not None and flow.fn.__module__.startswith("stagetune.")
+
+
 def _outlive_lost_leases() -> None:
     """Prefect cancels a run whose concurrency lease it cannot renew, and a server forgets its leases when restarted.
 
@@ -73,12 +79,46 @@ def _outlive_lost_leases() -> None:
     strict = vars(flow_engine)["maintain_concurrency_lease"]
 
     def maintain(*arguments: Any, **options: Any) -> Any:
-        context = FlowRunContext.get()
-        if context and context.flow and context.flow.fn.__module__.startswith("stagetune."):
+        if (context := FlowRunContext.get()) and _is_ours(context.flow):
             options |= {"raise_on_lease_renewal_failure": False, "suppress_warnings": True}
         return strict(*arguments, **options)
 
     vars(flow_engine)["maintain_concurrency_lease"] = maintain
 
 
+def _sign_off_after_the_last_heartbeat() -> None:
+    """The rule for dead runs cannot count on a run's final state to follow its last heartbeat.
+
+    Suspend comes before it. And automations get a run's states in order, so those of one that was scheduled minutes
+    ago wait a quarter of an hour for its first, of which the scheduler sends no event.
+    """
+    heartbeats = flow_engine._send_heartbeats
+
+    @contextmanager
+    def signing_off(engine: Any, **options: Any) -> Iterator[None]:
+        try:
+            with heartbeats(engine, **options):
+                yield
+        finally:
+            if _is_ours(engine.flow):
+                emit_event(
+                    "prefect.flow-run.stopped", {"prefect.resource.id": f"prefect.flow-run.{engine.flow_run.id}"}
+                )
+
+    vars(flow_engine)["_send_heartbeats"] = signing_off
+
+
+def _cancelling_is_no_error(record: logging.LogRecord) -> bool:
+    context = FlowRunContext.get()
+    if context and _is_ours(context.flow) and record.getMessage().startswith(f"{FINISHED}Cancelled"):
+        _set_level(record, logging.INFO)
+    return True
+
+
+def _set_level(record: logging.LogRecord, level: int) -> None:
+    record.levelno, record.levelname = level, logging.getLevelName(level)
+
+
 _outlive_lost_leases()
+_sign_off_after_the_last_heartbeat()
+logging.getLogger("prefect.task_runs").addFilter(_cancelling_is_no_error)
