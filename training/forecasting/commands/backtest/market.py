@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from stagetune.training.base.errors import InputError
 from stagetune.training.engine.randomness import Ids
-from stagetune.training.forecasting.commands.tables.bar_times import (
+from stagetune.training.forecasting.data.bar_times import (
     bar_size,
     days_between_nights,
     is_intraday,
-    trading_days,
+    sessions_among,
 )
 from stagetune.training.forecasting.data.jumps import SPLIT_JUMP, leaps, path_of
 from stagetune.training.forecasting.data.series import Floats, Series, places_in
@@ -25,7 +25,6 @@ from stagetune.training.forecasting.reading.rules.not_bars import Mask, idle_bar
 _SMALLEST_LIMIT = 0.02  # of a day's move; some futures have 3%
 _THIN = 0.005  # of bars that are flat at an ordinary price
 _OUTSIDE = 0.02  # how far beyond its bar's range a price may lie
-_WEEK, _MONTH = 6 * DAY, 27 * DAY  # at their shortest
 _LONGEST_CLOSURE = 12 * DAY  # the lunar new year, with two weekends
 
 
@@ -176,20 +175,12 @@ def _common_size(series: Sequence[Times], symbols: Sequence[str]) -> int:
 
 def _moments(panel: Sequence[Series], size: int) -> list[Times]:
     """The session of each bar of each symbol."""
-    if size >= _MONTH:
-        return [series.times.astype("M8[M]").astype("M8[us]") for series in panel]
-    if size >= _WEEK:
-        days = [series.times.view(np.int64) // DAY for series in panel]
-        return [((own - (own + 3) % 7) * DAY).view("M8[us]") for own in days]
-    instants = [series.instants for series in panel]
-    if not is_intraday(size):
-        return [(days * DAY).view("M8[us]") for days in trading_days(instants)]
     examples = {series.clock is None: series.symbol for series in panel}
-    if len(examples) > 1:
+    if is_intraday(size) and len(examples) > 1:
         raise InputError(
             f"the bars of {examples[False]} have a time zone and those of {examples[True]} have none, so they could be"
             " hours apart",
             place="data.path",
             fix=f"set data.timezone to the zone of {examples[True]}",
         )
-    return instants
+    return sessions_among([(series.times, series.clock) for series in panel], size)

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from stagetune.training.forecasting.commands.backtest.portfolio import YEAR, Portfolio
-from stagetune.training.forecasting.commands.tables.bar_times import bar_size, days_between_nights
+from stagetune.training.forecasting.data.bar_times import bar_size, days_between_nights
 from stagetune.training.forecasting.data.series import Floats
 from stagetune.training.forecasting.data.splits import trading_calendar
 from stagetune.training.forecasting.data.times import DAY, Times

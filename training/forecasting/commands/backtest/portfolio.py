@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from stagetune.training.forecasting.commands.backtest.market import Market
-from stagetune.training.forecasting.commands.tables.bar_times import is_intraday
+from stagetune.training.forecasting.data.bar_times import is_intraday
 from stagetune.training.forecasting.data.series import Floats
 from stagetune.training.forecasting.reading.rules.not_bars import Mask
 

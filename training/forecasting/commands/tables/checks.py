@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from stagetune.training.base.errors import InputError
-from stagetune.training.forecasting.commands.tables.bar_times import bar_size, is_intraday
+from stagetune.training.forecasting.data.bar_times import bar_size, is_intraday
 from stagetune.training.forecasting.data.bars import Bars
 from stagetune.training.forecasting.data.series import Floats, Rows, Series
 from stagetune.training.forecasting.data.times import HOUR, MINUTE, format_time

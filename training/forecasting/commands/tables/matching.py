@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from stagetune.training.base.errors import InputError
-from stagetune.training.forecasting.commands.tables.bar_times import bar_size, is_intraday, trading_days
 from stagetune.training.forecasting.commands.tables.checks import refuse_wrong_origins
 from stagetune.training.forecasting.commands.tables.reading import joined
+from stagetune.training.forecasting.data.bar_times import bar_size, is_intraday, trading_days
 from stagetune.training.forecasting.data.bars import Bars
 from stagetune.training.forecasting.data.series import Floats, Series, places_in
 from stagetune.training.forecasting.data.times import DAY, HOUR, Times

@@ -1,14 +1,16 @@
-"""When a symbol's bars are: their size, and the trading day of each."""
+"""When a symbol's bars are: their size, and the trading day or the session of each."""
 
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
+from stagetune.training.forecasting.data.clock import Clock
 from stagetune.training.forecasting.data.times import DAY, HOUR, MINUTE, Times
 
 Days = NDArray[np.int64]
 _SATURDAY = 5
+_WEEK, _MONTH = 6 * DAY, 27 * DAY  # at their shortest
 _EARLIEST_MIDNIGHT = 10 * HOUR  # in UTC, on the day before
 _ALWAYS_OPEN = 0.23  # of bars at weekends
 _CLEARLY_FEWER = 0.1  # of all bars; one day of a week of five is 0.2
@@ -22,6 +24,22 @@ def bar_size(times: Times) -> int:
 
 def is_intraday(size: int) -> bool:
     return size <= DAY // 2
+
+
+def session_size(size: int) -> int:
+    """The same for all bars that share their sessions, although days and months differ in length."""
+    return size if is_intraday(size) else max((unit for unit in (_WEEK, _MONTH) if unit <= size), default=DAY)
+
+
+def sessions_among(series: Sequence[tuple[Times, Clock | None]], size: int) -> list[Times]:
+    """For several symbols' bars of this size: each bar's month, week or trading day, or else its instant."""
+    if size >= _MONTH:
+        return [times.astype("M8[M]").astype("M8[us]") for times, _ in series]
+    if size >= _WEEK:
+        days = [times.view(np.int64) // DAY for times, _ in series]
+        return [((own - (own + 3) % 7) * DAY).view("M8[us]") for own in days]
+    instants = [clock.to_utc(times) if clock else times for times, clock in series]
+    return instants if is_intraday(size) else [(days * DAY).view("M8[us]") for days in trading_days(instants)]
 
 
 def is_weekend(days: Days) -> NDArray[np.bool_]:
