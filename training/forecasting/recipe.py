@@ -100,7 +100,9 @@ class Forecasting(Recipe[ForecastConfig]):
         tokenizer = _start(config, "tokenizer", resolver, parent) if config.tokenizer else {}
         windows = after("cache-data", "build-buckets")
         backbone = {part: f"finetune-{part}" for part in config.parts}
-        is_read = FAMILIES[config.predictor.family].gives == "view" and config.head.views
+        gives = FAMILIES[config.predictor.family].gives
+        is_read = gives == "view" and config.head.views
+        targets = ["data.targets"] if gives == "targets" else []  # which also sets its keys apart from older ones
         head = Stage(
             f"{_HERE}.stages.finetune_head:finetune_head",
             version=1,
@@ -145,7 +147,7 @@ class Forecasting(Recipe[ForecastConfig]):
             probe_batch_size=Stage(
                 f"{_HERE}.stages.finetune:probe_batch_size",
                 version=1,
-                reads=(*probe_keys("tokenizer"), *probe_keys("predictor"), f"!{_CUTOFF}"),
+                reads=(*probe_keys("tokenizer"), *probe_keys("predictor"), f"!{_CUTOFF}", *targets),
                 inputs={**windows, **tokenizer, **predictor},
                 torchrun=True,
                 needless=without_backbone,
@@ -161,7 +163,7 @@ class Forecasting(Recipe[ForecastConfig]):
             finetune_predictor=Stage(
                 f"{_HERE}.stages.finetune:finetune_predictor",
                 version=2,
-                reads=(*training_keys("predictor"), f"!{_CUTOFF}"),
+                reads=(*training_keys("predictor"), f"!{_CUTOFF}", *targets),
                 inputs={**windows, **(after("finetune-tokenizer") if config.tokenizer else {}), **predictor},
                 torchrun=True,
                 needless=without_backbone,

@@ -10,12 +10,14 @@ import torch
 from stagetune.training.engine.buckets import Bucket
 from stagetune.training.engine.randomness import Ids
 from stagetune.training.forecasting.data.bars import CachedBars
+from stagetune.training.forecasting.data.histories import Histories, evenly
 from stagetune.training.forecasting.data.index import WindowIndex, index_file
 from stagetune.training.forecasting.data.series import Floats
 from stagetune.training.forecasting.data.times import Times
 from stagetune.training.pipeline.scores import SplitName
 
 HELD_OUT_WINDOWS = 512
+_MOST_CELLS = 10_000_000  # origins times steps
 
 
 @dataclass(frozen=True)
@@ -45,11 +47,23 @@ class Windows:
 
     def rows(self, bucket: Bucket, ids: Ids) -> Ids:
         """[window, position]: rows of the cached bars."""
+        rows: Ids = self._firsts(bucket, ids)[:, None] + np.arange(bucket.length)
+        return rows
+
+    def _firsts(self, bucket: Bucket, ids: Ids) -> Ids:
         starts, before = self._indexes[bucket.name]
         numbers = ids if bucket.size == before[-1] else ids * before[-1] // bucket.size
         symbols = np.searchsorted(before, numbers, side="right") - 1
-        rows: Ids = (starts[symbols] + numbers - before[symbols])[:, None] + np.arange(bucket.length)
-        return rows
+        firsts: Ids = starts[symbols] + numbers - before[symbols]
+        return firsts
+
+    def histories(self) -> Histories:
+        """The origins whose horizon ends a window of the shortest lookback. If there are very many, an even share."""
+        bars, bucket, horizon = self._bars, self.buckets[0], self._index.horizon
+        rows = self._firsts(bucket, evenly(bucket.size, _MOST_CELLS // horizon)) + bucket.length - 1 - horizon
+        numbers, series = np.searchsorted(bars.offsets, rows, side="right") - 1, list(bars)
+        future = bars.times[rows[:, None] + np.arange(1, horizon + 1)]
+        return Histories([series[number] for number in numbers], rows - bars.offsets[numbers], future)
 
     def gather(self, bucket: Bucket, ids: Ids) -> WindowBatch:
         rows = self.rows(bucket, ids)

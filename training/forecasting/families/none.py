@@ -19,4 +19,4 @@ class NoBackbone(Family):
     def _has_no_part(self, *_: Any, **__: Any) -> NoReturn:
         raise ValueError("there is no backbone")
 
-    objective = load = cutoff = _has_no_part
+    load = cutoff = _has_no_part

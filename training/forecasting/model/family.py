@@ -17,9 +17,11 @@ if TYPE_CHECKING:
     import torch
 
     from stagetune.training.engine.objective import Objective
+    from stagetune.training.forecasting.data.histories import Histories
     from stagetune.training.forecasting.data.windows import TrainingData
     from stagetune.training.forecasting.model.card import Card, Gives
     from stagetune.training.forecasting.model.network import Network
+    from stagetune.training.forecasting.model.statistical import Statistical
     from stagetune.training.pipeline.scores import Metric, Scores
 
 
@@ -30,6 +32,17 @@ class Start:
 
     fresh: bool = False
     """Take only its architecture."""
+
+
+@dataclass(frozen=True)
+class Examples:
+    """What a family that gives "targets" learns from: origins, as it would meet them in a forecast."""
+
+    statistical: Statistical
+    train: Histories
+
+    held_out: Histories
+    """They choose the checkpoint."""
 
 
 @dataclass(frozen=True)
@@ -60,9 +73,13 @@ class Family(ABC):
         """The default `tokenizer.init` for this `predictor.init`. A ValueError says why there is none."""
         raise ValueError(f"{type(self).__name__} has no tokenizer")
 
-    @abstractmethod
     def objective(self, part: str, data: TrainingData, starts: Mapping[str, Start]) -> Objective[Any, Any]:
         """`starts` has this part's starting model, and the parts before it."""
+        raise NotImplementedError
+
+    def target_objective(self, examples: Examples, start: Start) -> Objective[Any, Any]:
+        """The predictor's, in place of `objective`, if it gives "targets"."""
+        raise NotImplementedError
 
     @abstractmethod
     def load(self, parts: Mapping[str, Path], card: Card, device: torch.device) -> Network:

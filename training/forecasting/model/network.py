@@ -79,9 +79,9 @@ class Network(ABC):
     def bytes_needed(self, length: int, samples: int, steps: int) -> int:
         """Roughly the memory that forecasting one history takes."""
 
-    @abstractmethod
     def held_out_losses(self, windows: WindowBatch) -> dict[str, torch.Tensor]:
         """Each of the family's metrics, for every bar after the lookback."""
+        return {}
 
     @abstractmethod
     def save(self, folder: Path) -> None:

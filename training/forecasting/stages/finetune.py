@@ -1,5 +1,6 @@
 """The stages that train: the probe, the tokenizer and the predictor."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,13 @@ from stagetune.training.engine.world import World
 from stagetune.training.forecasting.config import ForecastConfig
 from stagetune.training.forecasting.data.bars import CachedBars
 from stagetune.training.forecasting.data.index import WindowIndex
-from stagetune.training.forecasting.data.windows import TrainingData
+from stagetune.training.forecasting.data.origins import split_by_dates
+from stagetune.training.forecasting.data.windows import HELD_OUT_WINDOWS, TrainingData, Windows
 from stagetune.training.forecasting.families import FAMILIES
-from stagetune.training.forecasting.model.family import Start, part_folder
+from stagetune.training.forecasting.model.family import Examples, Start, part_folder
 from stagetune.training.forecasting.model.lineage import Lineage
+from stagetune.training.forecasting.model.statistical import Statistical
+from stagetune.training.forecasting.stages.rolling import as_known
 from stagetune.training.pipeline.job import Job
 
 
@@ -33,16 +37,13 @@ def finetune_predictor(job: Job[ForecastConfig], world: World) -> None:
 
 def objectives(job: Job[ForecastConfig], world: World) -> dict[str, tuple[Objective[Any, Any], Training]]:
     """Every part's objective, before any has trained."""
-    family, data = FAMILIES[job.config.predictor.family], _training_data(job, world)
-    starts = {part: _start(job, part) for part in family.parts}
-    return {part: (family.objective(part, data, starts), getattr(job.config, part)) for part in starts}
+    starts = {part: _start(job, part) for part in FAMILIES[job.config.predictor.family].parts}
+    return {part: (_objective(job, world, part, starts), getattr(job.config, part)) for part in starts}
 
 
 def _finetune(job: Job[ForecastConfig], world: World, part: str, earlier: dict[str, Start]) -> None:
     start, settings = _start(job, part), getattr(job.config, part)
-    objective = FAMILIES[job.config.predictor.family].objective(
-        part, _training_data(job, world), earlier | {part: start}
-    )
+    objective = _objective(job, world, part, earlier | {part: start})
     lineage = Lineage()
     if isinstance(start.model, Path) and not start.fresh:
         lineage = Lineage.read(part_folder(start.model, part))
@@ -60,7 +61,20 @@ def _start(job: Job[ForecastConfig], part: str) -> Start:
     return Start(job.start(part), getattr(job.config, part).fresh)
 
 
-def _training_data(job: Job[ForecastConfig], world: World) -> TrainingData:
-    loss = getattr(job.config.predictor, "loss", None)  # the tokenizer's stage does not read it
+def _objective(job: Job[ForecastConfig], world: World, part: str, starts: dict[str, Start]) -> Objective[Any, Any]:
+    family, buckets = FAMILIES[job.config.predictor.family], job.inputs["build-buckets"]
     bars = CachedBars(job.inputs["cache-data"])
-    return TrainingData.of(bars, job.inputs["build-buckets"], world.device, horizon_only=loss == "horizon")
+    if family.gives == "targets":
+        return family.target_objective(_examples(bars, buckets, job.config.data.targets), starts[part])
+    loss = getattr(job.config.predictor, "loss", None)  # the tokenizer's stage does not read it
+    return family.objective(part, TrainingData.of(bars, buckets, world.device, loss == "horizon"), starts)
+
+
+def _examples(bars: CachedBars, buckets: Path, targets: Sequence[str]) -> Examples:
+    """From the training split alone, so that the dates that weigh the backbone did not also choose its checkpoint."""
+    index = WindowIndex.read(buckets)
+    period = index.periods["train"]
+    statistical = Statistical.fit(bars, targets, index.horizon, period.last, period.first)  # as calibrate will
+    histories = as_known(Windows(bars, buckets, "train").histories(), bars)
+    trained, held_out = split_by_dates(histories)
+    return Examples(statistical, histories[trained], histories[held_out].evenly(HELD_OUT_WINDOWS))

@@ -25,7 +25,7 @@ from stagetune.training.forecasting.families import FAMILIES
 from stagetune.training.forecasting.folder import HEAD, Model, load_card
 from stagetune.training.forecasting.head.network import Head
 from stagetune.training.forecasting.model.card import Card
-from stagetune.training.forecasting.model.family import Start
+from stagetune.training.forecasting.model.family import Examples, Start
 from stagetune.training.forecasting.model.lineage import Lineage
 from stagetune.training.forecasting.model.network import Network
 from stagetune.training.forecasting.model.statistical import Statistical
@@ -33,6 +33,7 @@ from stagetune.training.forecasting.reading.summary import counted
 from stagetune.training.forecasting.stages.build_buckets import index_windows
 from stagetune.training.forecasting.stages.calibrate import calibrated, last_bars
 from stagetune.training.forecasting.stages.finetune_head import head_objective, head_origins
+from stagetune.training.forecasting.stages.rolling import as_known
 from stagetune.training.pipeline.job import Job
 
 _RATE_SHARE = 0.25  # of the champion's peak: the refitted model must stay near the weights that were calibrated
@@ -53,6 +54,10 @@ def refit(job: Job[ForecastConfig], world: World) -> None:
             own = card.model_dump(include={"adjust", "tested_on_seen_bars"})  # which no calibration changes
             renewed = calibrated(job, world, bars, work, parts, card.backbone_gives)[0].card
             card = renewed.model_copy(update=own)
+        newest = max(series.end for series in bars)
+        since = span_before(newest, data.train_window) if data.train_window else datetime.min
+        statistical = Statistical.fit(bars, data.targets, card.horizon, newest, since)
+        card.volatility, card.sizes = statistical.volatility, statistical.sizes
         # Chronos once read plain prices, and now trains on what the statistical model leaves over.
         can_train = family.gives != "targets" or card.backbone_gives == "targets"
         if trains_backbone := card.uses_backbone and can_train and _train_predictor(job, world, bars, work, card):
@@ -60,10 +65,6 @@ def refit(job: Job[ForecastConfig], world: World) -> None:
         if not world.is_main:
             return
 
-        newest = max(series.end for series in bars)
-        since = span_before(newest, data.train_window) if data.train_window else datetime.min
-        statistical = Statistical.fit(bars, data.targets, card.horizon, newest, since)
-        card.volatility, card.sizes = statistical.volatility, statistical.sizes
         card.lineage |= Lineage(trained_until=newest, used_until=newest)
         model = Model.of(card, parts, world.device)
         reads_backbone = card.uses_backbone and card.backbone_gives == "view" and card.weights
@@ -114,7 +115,13 @@ def _train_predictor(job: Job[ForecastConfig], world: World, bars: CachedBars, s
         return False
 
     family, data = FAMILIES[card.family], TrainingData.of(bars, newest, world.device, settings.loss == "horizon")
-    objective = family.objective("predictor", data, dict.fromkeys(family.parts, Start(champion)))
+    if family.gives == "targets":
+        assert card.volatility
+        origins = (as_known(windows.histories(), bars) for windows in (data.train, data.held_out))
+        examples = Examples(Statistical(card.volatility, card.sizes), *origins)
+        objective = family.target_objective(examples, Start(champion))
+    else:
+        objective = family.objective("predictor", data, dict.fromkeys(family.parts, Start(champion)))
     gentle = settings.model_copy(update=_ONE_PASS | {"learning_rate": _RATE_SHARE * settings.learning_rate})
     progress = fit(job, world, objective, gentle, "predictor", splits / "predictor")
     before, after = progress.start[objective.monitor], progress.best[objective.monitor]

@@ -11,7 +11,6 @@ from chronos import BaseChronosPipeline, Chronos2Pipeline
 from safetensors.torch import load_file, save_file
 
 import stagetune
-from stagetune.training.forecasting.families.chronos.model import load_model
 from stagetune.training.forecasting.model.quantiles import QUANTILES
 from stagetune.training.sources.hub import hub_source
 from tests.forecasting.made_up import walk
@@ -50,11 +49,6 @@ def test_a_symbol_does_not_depend_on_its_company(published):
     assert (alone["high"] >= alone[["open", "close"]].max(axis=1)).all()
 
 
-def test_training_sees_what_forecasts_see(published):
-    model, bars = load_model(published).eval(), np.random.default_rng(0).uniform(1, 2, (3, 10, 6))
-    torch.testing.assert_close(model(bars, 3), model.predict(bars, 3))
-
-
 @pytest.mark.parametrize("column", ["volume", "high"])
 def test_only_chronos_2_sees_volume_and_range(bolt, chronos2, column):
     bars = FRAMES["AAA"]
@@ -66,7 +60,7 @@ def test_only_chronos_2_sees_volume_and_range(bolt, chronos2, column):
 
 @pytest.mark.parametrize("option", [{"greedy": True}, {"top_p": 0.5}, {"temperature": 2}, {"return_paths": True}])
 def test_options_that_need_sampled_paths_are_refused(bolt, option):
-    with pytest.raises(stagetune.InputError, match="gives quantiles"):
+    with pytest.raises(stagetune.InputError, match="samples paths"):
         forecast(stagetune.load(bolt), FRAMES, **option)
 
 

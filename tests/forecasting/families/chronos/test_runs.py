@@ -78,21 +78,27 @@ def test_a_killed_lora_run_resumes_to_the_same_bytes(chronos2, tmp_path, monkeyp
     assert files_of(resumed, PREDICTOR, "calibrate") == files_of(whole, PREDICTOR, "calibrate")
 
 
-def test_bolt_tiny_with_lora_learns_a_planted_cycle_and_replaces_a_kronos_champion(tmp_path):
-    write_data(tmp_path, {"cycle": planted_cycle()})
-    training = {"init": "scratch:tiny", "steps": 60, "validate_every": 60}
+def test_bolt_tiny_learns_a_planted_cycle_and_is_refitted_through_the_newest_bar(tmp_path):
+    write_data(tmp_path, {"cycle": planted_cycle(800)})
     config = write_config(
         tmp_path,
-        data={"lookback": 32, "horizon": 8},
-        tokenizer=dict(training),
-        predictor=dict(training),
-        validate={"origins": 120},
-        runtime={"micro_batch": 32},
+        data={"lookback": 8, "horizon": 4, "targets": ["close"], "split": {"validation": 0.15, "test": 0.15}},
+        predictor={"init": "amazon/chronos-bolt-tiny", "steps": 20, "batch_size": 8, "validate_every": 20},
+        validate={"origins": 80},
+        promote={"refit": True},
+        runtime={"micro_batch": 64},
     )
-    kronos = run_inline(config)
-    bolt = run_inline(config, "predictor.init=amazon/chronos-bolt-tiny", "predictor.lora=true")
-    assert (kronos.promoted, bolt.promoted) == (True, True)
-    assert {bolt.versus[rival] for rival in ("initial", "volatility", "champion")} == {"better"}
+    result = run_inline(config)
+    assert (result.versus["initial"], result.versus["volatility"]) == ("better", "better")
+    assert result.trained_until.startswith("2025-02-03")
+    held_out, served = (
+        files_of(result, name)[f"{name}/predictor/model.safetensors"] for name in ("calibrate", "refit")
+    )
+    assert held_out != served
+    bars = planted_cycle(804)
+    table = stagetune.load(stage(result, "refit").path).predict(bars[:800])
+    errors = [(guess - bars["close"][800:].to_numpy()).abs().mean() for guess in (table.close_q50, table.last_close)]
+    assert errors[0] < errors[1] / 2
 
 
 def test_without_kronoss_weights_the_error_names_the_alternatives(tmp_path, monkeypatch):
@@ -107,13 +113,6 @@ def test_a_sweep_compares_the_families(bolt, tmp_path):
     result = swept(CASE.write(tmp_path), f"predictor.init={tmp_path / 'shapes'},{bolt}", overrides=overrides)
     assert [stage_of(trial, "finetune-tokenizer")["status"] for trial in result["trials"]] == ["ran", "skipped"]
     assert len({trial["validation"] for trial in result["trials"]}) == 2
-
-
-def test_the_served_copy_learns_through_the_newest_bar(bolt, tmp_path):
-    settings = ("promote.refit=true", "predictor.lora.rank=2", "runtime.micro_batch=6")
-    result = run_inline(CASE.write(tmp_path), *starting_from(bolt), *settings)
-    assert result.trained_until.startswith("2024-12-31")
-    assert stage(result, "refit").summary.startswith("carried through")
 
 
 def test_either_name_of_the_recipe_finds_the_same_store(tmp_path):

@@ -15,13 +15,11 @@ from stagetune.training.engine.quiet import quiet
 from stagetune.training.engine.world import to_device
 from stagetune.training.forecasting.data.series import Floats
 from stagetune.training.forecasting.model.family import part_folder
-from stagetune.training.forecasting.reading.settings import FIELDS
-
-_HIGH, _LOW, _CLOSE, _VOLUME = map(FIELDS.index, ("high", "low", "close", "volume"))
 
 
 class Model(nn.Module):
-    """Bars are [series, position, column], and forecasts [series, level, step] of the close; both are in prices."""
+    """It reads [group, series, bar], with NaN for what is missing, and forecasts [series, level, step] for the series
+    that `wanted` marks. No group sees another."""
 
     def __init__(self, pipeline: Any) -> None:
         super().__init__()
@@ -31,17 +29,17 @@ class Model(nn.Module):
         self.levels: list[float] = pipeline.quantiles
         self.context: int = pipeline.model_context_length
 
-    def forward(self, bars: Floats, steps: int) -> Tensor:
+    def forward(self, groups: Floats, wanted: np.ndarray, steps: int) -> Tensor:
         """One pass with gradients, which reaches `steps` ahead or as far as the model can."""
         raise NotImplementedError
 
-    def predict(self, bars: Floats, steps: int) -> Tensor:
+    def predict(self, groups: Floats, wanted: np.ndarray, steps: int) -> Floats:
         """The package's own procedure, which feeds its quantiles back in to reach further."""
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "We recommend keeping prediction length")
-            return self._predict(bars, steps)
+            return self._predict(groups, wanted, steps).double().numpy()
 
-    def _predict(self, bars: Floats, steps: int) -> Tensor:
+    def _predict(self, groups: Floats, wanted: np.ndarray, steps: int) -> Tensor:
         raise NotImplementedError
 
     def save(self, folder: Path) -> None:
@@ -50,42 +48,43 @@ class Model(nn.Module):
 
 
 class _Bolt(Model):
-    """Sees the closes alone."""
+    """Sees each series alone."""
 
-    def forward(self, bars: Floats, steps: int) -> Tensor:
-        closes = to_device(torch.tensor(bars[..., _CLOSE], dtype=torch.float32), self.inner.device)
-        quantiles: Tensor = self.inner(context=closes).quantile_preds
+    def forward(self, groups: Floats, wanted: np.ndarray, steps: int) -> Tensor:
+        quantiles: Tensor = self.inner(context=to_device(_tensor(groups[wanted]), self.inner.device)).quantile_preds
         return quantiles[..., :steps]
 
-    def _predict(self, bars: Floats, steps: int) -> Tensor:
-        quantiles: Tensor = self._pipeline.predict(torch.tensor(bars[..., _CLOSE], dtype=torch.float32), steps)
+    def _predict(self, groups: Floats, wanted: np.ndarray, steps: int) -> Tensor:
+        quantiles: Tensor = self._pipeline.predict(_tensor(groups[wanted]), steps)
         return quantiles
 
 
 class _Chronos2(Model):
-    """Each series is a group of its own, of close, volume and range, so that no symbol sees another."""
+    """Sees a group's series together."""
 
-    def forward(self, bars: Floats, steps: int) -> Tensor:
-        groups, shape = to_device(self._groups(bars), self.inner.device), self.inner.chronos_config
+    def forward(self, groups: Floats, wanted: np.ndarray, steps: int) -> Tensor:
+        device, shape = self.inner.device, self.inner.chronos_config
         count, size, _ = groups.shape
         quantiles: Tensor = self.inner(
-            context=groups.flatten(0, 1),
-            group_ids=torch.arange(count, device=groups.device).repeat_interleave(size),
+            context=to_device(_tensor(groups), device).flatten(0, 1),
+            group_ids=torch.arange(count, device=device).repeat_interleave(size),
             num_output_patches=min(math.ceil(steps / shape.output_patch_size), shape.max_output_patches),
         ).quantile_preds
-        return quantiles[::size, :, :steps]
+        return quantiles.index_select(0, to_device(torch.from_numpy(np.flatnonzero(wanted)), device))[..., :steps]
 
-    def _predict(self, bars: Floats, steps: int) -> Tensor:
-        return torch.stack([group[0] for group in self._pipeline.predict(self._groups(bars), steps)])
+    def _predict(self, groups: Floats, wanted: np.ndarray, steps: int) -> Tensor:
+        return torch.stack(self._pipeline.predict(_tensor(groups), steps))[torch.from_numpy(wanted)]
 
-    @staticmethod
-    def _groups(bars: Floats) -> Tensor:
-        rows = bars[..., _CLOSE], bars[..., _VOLUME], bars[..., _HIGH] - bars[..., _LOW]
-        return torch.tensor(np.stack(rows, 1), dtype=torch.float32)
+
+def _tensor(values: Floats) -> Tensor:
+    return torch.tensor(values, dtype=torch.float32)
 
 
 def load_model(start: Path, fresh: bool = False) -> Model:
-    """In fp32 on the CPU. With `fresh`, only the folder's architecture."""
+    """In fp32 on the CPU. With `fresh`, only the folder's architecture.
+
+    Without dropout, which no forecast has, and which takes a third of a step's time on a CPU.
+    """
     try:
         from chronos import Chronos2Model, Chronos2Pipeline, ChronosBoltPipeline
         from chronos.chronos_bolt import ChronosBoltModelForForecasting
@@ -103,17 +102,16 @@ def load_model(start: Path, fresh: bool = False) -> Model:
             if architecture not in kinds:
                 raise ValueError(f"its architecture is {architecture}")
             network, pipeline, kind = kinds[architecture]
-            return kind(
-                pipeline(network(network.config_class.from_pretrained(folder)) if fresh else _read(network, folder))
-            )
+            config = network.config_class.from_pretrained(folder, dropout_rate=0.0)
+            return kind(pipeline(network(config) if fresh else _read(network, folder, config)))
     except (OSError, ValueError, TypeError, RuntimeError, SafetensorError) as error:
         reason = str(error).strip().partition("\n")[0]
         fix = "name a whole Chronos-Bolt or Chronos-2 model, such as amazon/chronos-bolt-small or amazon/chronos-2"
         raise InputError(f"this Chronos model cannot be used: {reason}", place=str(folder), fix=fix) from error
 
 
-def _read(network: Any, folder: Path) -> Any:
-    model, report = network.from_pretrained(folder, dtype=torch.float32, output_loading_info=True)
+def _read(network: Any, folder: Path, config: Any) -> Any:
+    model, report = network.from_pretrained(folder, config=config, dtype=torch.float32, output_loading_info=True)
     if missing := sorted(report["missing_keys"]):  # transformers would fill them with random numbers and go on
         raise ValueError(f"{len(missing)} weights are missing, such as {missing[0]}")
     return model
