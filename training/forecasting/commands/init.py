@@ -15,12 +15,13 @@ from stagetune.training.forecasting.config import ForecastConfig
 from stagetune.training.forecasting.data.times import DAY, HOUR
 from stagetune.training.forecasting.families import DEFAULT_PREDICTOR
 from stagetune.training.forecasting.model.card import NO_BACKBONE
-from stagetune.training.forecasting.reading.summary import notes
+from stagetune.training.forecasting.reading.summary import notes, unused_columns
 
 _WINDOWS = ((28 * DAY, 36, 3), (7 * DAY, 52, 4), (DAY, 90, 10), (HOUR, 120, 12), (0, 240, 24))
 """From this bar size up: the lookback and the horizon. All fit the published models' context of 512."""
 
 _FEWEST_BARS = 20
+_MOST_CANDIDATES = 20
 _HORIZONS_IN_HISTORY = 120  # the test split is a tenth, and a verdict needs ten horizons of it
 
 _SPLIT = {"validation": 0.1, "test": 0.1}
@@ -75,6 +76,9 @@ def suggest(config: ForecastConfig, path: str) -> str:
     sections: dict[str, list[str]] = {"data": [f"  path: {path}"], "predictor": []}
     for section, key, value, comment in lines:
         sections[section].append(_commented(f"{key}: {_yaml(typed.pop(f'{section}.{key}', value))}", comment))
+    if (spare := unused_columns(dataset)[:_MOST_CANDIDATES]) and not config.data.covariates:
+        about = "not used yet; move any that are known ahead to `known`"
+        sections["data"].append(_commented(f"# covariates: {_yaml({'past': spare})}", about))
     sections["predictor"] += [_commented(f"# init: {init}", what) for init, what in _STARTS.items() if init != start]
     if start != NO_BACKBONE:  # not written out, so that they still follow `init` when the user changes that
         sections["predictor"].append("  # steps and learning_rate follow init unless you set them")

@@ -3,16 +3,18 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import astuple
+from copy import copy
+from dataclasses import astuple, replace
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stagetune.training.forecasting.data.clock import Clock
+from stagetune.training.forecasting.data.columns import Columns
 from stagetune.training.forecasting.data.jumps import Jumps
 from stagetune.training.forecasting.data.series import Floats, Rows, Series
 from stagetune.training.forecasting.data.times import Times
@@ -56,6 +58,11 @@ class Bars:
     def newest(self) -> Series:
         """The series that has the newest bar."""
         return max(self, key=lambda series: series.end)
+
+    def with_covariates(self, by_symbol: Mapping[str, Columns]) -> Self:
+        joined = copy(self)
+        joined._series = {own.symbol: replace(own, covariates=by_symbol.get(own.symbol, {})) for own in self}
+        return joined
 
     def rows_of(self, table: "pd.DataFrame") -> Iterator[tuple[Series, Rows]]:
         """Each series that a table's `symbol` names, and the places of its rows in the table."""

@@ -1,6 +1,6 @@
 """One symbol's bars."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
 from itertools import pairwise
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagetune.training.forecasting.data.clock import Clock
+from stagetune.training.forecasting.data.columns import Columns
 from stagetune.training.forecasting.data.jumps import Breaks, Jumps, find_breaks
 from stagetune.training.forecasting.data.spacing import measure
 from stagetune.training.forecasting.data.times import Times
@@ -36,6 +37,9 @@ class Series:
     """Where its files or `data.timezone` say."""
 
     jumps_are: Jumps = "ask"
+
+    covariates: Columns = field(default_factory=dict)
+    """By name. They go by time, so a part of the series has them whole."""
 
     def __len__(self) -> int:
         return len(self.times)

@@ -45,6 +45,7 @@ class Sessions:
         calendar = kind(start=start, end=end)
         self._span = np.array([start.date(), end.date()], "datetime64[D]")
         self.days = days_of(calendar.sessions.to_numpy())
+        self.half_days = days_of(calendar.early_closes.to_numpy())
         self._opens, self._closes, self._lunches, self._afternoons = (
             ends.dt.tz_convert(calendar.tz).dt.tz_localize(None).to_numpy("datetime64[us]")
             for ends in (calendar.opens, calendar.closes, calendar.break_starts, calendar.break_ends)
@@ -53,6 +54,10 @@ class Sessions:
     def is_unknown(self, times: Times) -> NDArray[np.bool_]:
         outside: NDArray[np.bool_] = (days_of(times) < self._span[0]) | (days_of(times) > self._span[1])
         return outside
+
+    @property
+    def closed_days(self) -> Times:
+        return np.setdiff1d(np.arange(*self._span), self.days)
 
     def has_day(self, times: Times) -> NDArray[np.bool_]:
         return np.isin(days_of(times), self.days)

@@ -32,6 +32,10 @@ class ClosedDays:
     def future_times(self, times: Times, count: int) -> Times:
         return future_times(times, count, lambda future: ~np.isin(days_of(future), self._days))
 
+    def unusual_days(self, first_year: int, last_year: int) -> tuple[list[bool], Times, Times]:
+        """The weekdays on which it trades, from Monday; the days on which it does not; and its half days."""
+        return [True] * 5 + [False] * 2, self._days, self._days[:0]
+
 
 class Exchange:
     """Continues the bars' own timetable on the exchange's clock, and leaves out the times at which it is closed."""
@@ -57,6 +61,11 @@ class Exchange:
         if (key := (recent.tobytes(), count)) not in self._made:
             self._made[key] = self._continued(recent, count)
         return self._made[key]
+
+    def unusual_days(self, first_year: int, last_year: int) -> tuple[list[bool], Times, Times]:
+        sessions = sessions_of(self._kind, first_year, last_year)
+        counts = np.bincount((sessions.days.view(np.int64) + 3) % 7, minlength=7)
+        return (2 * counts > counts.max()).tolist(), sessions.closed_days, sessions.half_days
 
     def _continued(self, recent: Times, count: int) -> Times:
         check_reach(recent, count)

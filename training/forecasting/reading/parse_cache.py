@@ -18,6 +18,8 @@ from stagetune.training.forecasting.reading.table_reader import AmbiguousDates, 
 from stagetune.training.sources.listing import has_changed
 from stagetune.training.sources.source import SourceFile
 
+ReadTable = Callable[[RawTable, Reading, Spill], ParsedTable]
+
 
 @dataclass(frozen=True)
 class ParseUnit:
@@ -35,7 +37,8 @@ def units(files: Sequence[Readable]) -> list[ParseUnit]:
 
 
 class Parser:
-    def __init__(self, folder: Path, settings: Reading) -> None:
+    def __init__(self, folder: Path, settings: Reading, read: ReadTable = read_table) -> None:
+        self._read = read
         self._folder = folder
         self._settings = Reading.model_construct(**{name: getattr(settings, name) for name in Reading.model_fields})
         self._parsed: dict[Path, Parsed] = {}
@@ -85,7 +88,8 @@ class Parser:
         return sum(each.path in self._seen and each.path not in self._parsed for each in parsed)
 
     def _path(self, unit: ParseUnit, settings: Reading) -> Path:
-        return self._folder / f"{digest_json([READER_VERSION, unit.name, _digests(unit), vars(settings)])}.bars"
+        reading = vars(settings) | {"covariates": [settings.extra.past, settings.extra.known]}
+        return self._folder / f"{digest_json([READER_VERSION, unit.name, _digests(unit), reading])}.bars"
 
     def _parse(self, unit: ParseUnit, settings: Reading, on_progress: Callable[[], None]) -> Parsed:
         path = self._path(unit, settings)
@@ -95,7 +99,7 @@ class Parser:
         try:
             with path.open("wb") as stream:
                 spill = Spill(stream, on_progress)
-                parsed = _read_tables(unit, settings, spill)
+                parsed = _read_tables(unit, settings, spill, self._read)
                 for file in unit.files:
                     _check_unchanged(file)
                 spill.finish(parsed)  # until now it has no index, and so is not taken for a result
@@ -110,11 +114,11 @@ def _digests(unit: ParseUnit) -> list[str]:
     return [file.digest for file in unit.files if isinstance(file, SourceFile)]
 
 
-def _read_tables(unit: ParseUnit, settings: Reading, spill: Spill) -> list[ParsedTable]:
+def _read_tables(unit: ParseUnit, settings: Reading, spill: Spill, read: ReadTable) -> list[ParsedTable]:
     parsed, doubts = [], []
     for table in unit.tables(settings):
         try:
-            parsed.append(read_table(table, settings, spill))
+            parsed.append(read(table, settings, spill))
         except AmbiguousDates as doubt:
             doubts.append(doubt.with_traceback(None))  # or it would keep the file's text in memory
             spill.drop_table()

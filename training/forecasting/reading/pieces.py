@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -44,13 +45,13 @@ def find_pieces(parsed: Sequence[Parsed]) -> tuple[dict[str, list[Piece]], dict[
         for code, times_at, values_at, rows in runs.tolist():
             pieces[symbols[code]].append((path, RowRun(times_at, values_at, rows, form)))
 
-    for number, ((is_scattered, form), group) in enumerate(groupby(tables, key=lambda pair: _kind(pair[1]))):
+    for (is_scattered, form), group in groupby(tables, key=lambda pair: _kind(pair[1])):
         if not is_scattered:
             for file, table in group:
                 add(file.path, *runs_of(file, table), form)
             continue
         # A file for each day: copied into long runs first, or every bar would be a piece of its own.
-        joined = Parsed(parsed[0].path.with_name(f"regrouped-{number}"), [ParsedTable("", {})])
+        joined = Parsed(parsed[0].path.with_name(f"regrouped-{uuid4().hex}"), [ParsedTable("", {})])
         with joined.path.open("wb") as stream:
             spill = Spill(stream)
             for file, table in group:

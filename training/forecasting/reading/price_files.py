@@ -59,6 +59,12 @@ def is_price_file(file: Readable) -> bool:
     return not (_PERHAPS_A_NOTE.search(file.name) and not QLIB_CALENDAR.fullmatch(name) and _is_note(file))
 
 
+def may_be_a_table(file: Readable) -> bool:
+    """For files of covariates, which look nothing like bars."""
+    name = plain_name(file.name)
+    return not _NOT_DATA.search(name) and (name.lower().endswith(".json") or not _SELDOM_DATA.search(name))
+
+
 def is_json(start: bytes) -> bool:
     return _JSON.match(_narrow(start)) is not None
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from stagetune.training.base.errors import InputError
 from stagetune.training.base.hashing import digest_json
-from stagetune.training.files.packing import Readable, in_memory
+from stagetune.training.files.packing import in_memory
 from stagetune.training.forecasting.data.bars import TIME, VALUE, Bars
 from stagetune.training.forecasting.data.series import Series
 from stagetune.training.forecasting.reading.containers.typed import frame_table
@@ -38,10 +38,16 @@ def load_bars(source: "str | pd.DataFrame", settings: Reading | None = None, tel
 
     A DataFrame without a symbol column has the symbol "series". `tell` hears of each quality rule that applied.
     """
+    return bars_in(units_of(source), settings, tell)
+
+
+def units_of(source: "str | pd.DataFrame") -> list[ParseUnit]:
     if not isinstance(source, str):
-        wanted = [ParseUnit(_FRAME, [], lambda _: [frame_table(_FRAME, source)])]
-    else:
-        wanted = units([in_memory("stdin", sys.stdin.buffer.read())] if source == "-" else price_files(source)[0])
+        return [ParseUnit(_FRAME, [], lambda _: [frame_table(_FRAME, source)])]
+    return units([in_memory("stdin", sys.stdin.buffer.read())] if source == "-" else price_files(source)[0])
+
+
+def bars_in(wanted: Sequence[ParseUnit], settings: Reading | None, tell: Tell | None) -> Bars:
     series, closed = [], {}
     with temporary_dataset(wanted, settings) as dataset:
         for symbol, chunks in groupby(dataset.chunks(), key=itemgetter(0)):
@@ -56,7 +62,7 @@ def load_bars(source: "str | pd.DataFrame", settings: Reading | None = None, tel
     return Bars(series, dataset.adjusted, closed)
 
 
-def price_files(location: str) -> tuple[Sequence[Readable], list[str]]:
+def price_files(location: str) -> tuple[Sequence[SourceFile], list[str]]:
     """The files to read, and the names of the others."""
     listed = list_files(location)
     if not (files := [file for file in listed if is_price_file(file)]):

@@ -3,13 +3,14 @@
 import re
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Literal, Self, get_args
 from zoneinfo import ZoneInfo
 
-from pydantic import PositiveInt, ValidatorFunctionWrapHandler, WrapValidator, field_validator
+from pydantic import Field, PositiveInt, ValidatorFunctionWrapHandler, WrapValidator, field_validator, model_validator
 
 from stagetune.training.config.schema import Section
 from stagetune.training.config.values import Location, known_timezone
+from stagetune.training.forecasting.limits import MOST_COVARIATES
 
 READER_VERSION = 5
 """The version of cache-data and of its per-file cache. Bump it when any file would be read differently."""
@@ -25,6 +26,35 @@ OFF = "none"
 EXCHANGE_CODE = re.compile(r"[A-Z]{2,10}|24/[57]|us_futures")
 
 
+class Covariates(Section):
+    past: list[str] = Field(default=[])  # known up to the origin
+    known: list[str] = Field(default=[])  # known ahead too
+    path: Location | None = None  # files of their own; the price files are always searched
+    trusted: list[str] = Field(default=[])  # exempt from the check for columns that give away the outcome
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.past, *self.known]
+
+    @field_validator("past", "known", "trusted", mode="before")
+    @classmethod
+    def _one_or_several(cls, names: object) -> object:
+        return [] if names is None else [names] if isinstance(names, str) else names
+
+    @model_validator(mode="after")
+    def _each_once(self) -> Self:
+        spelt = [name.strip().casefold() for name in self.names]
+        if len(spelt) > MOST_COVARIATES:
+            raise ValueError(f"the limit is {MOST_COVARIATES} columns")
+        if not all(spelt):
+            raise ValueError("a column's name is empty")
+        if twice := [name for name, own in zip(self.names, spelt, strict=True) if spelt.count(own) > 1]:
+            raise ValueError(f"{twice[0]} is named twice; a known column's past is used too")
+        if unknown := [name for name in self.trusted if name not in self.names]:
+            raise ValueError(f"{unknown[0]} is trusted, but is neither past nor known")
+        return self
+
+
 class Reading(Section):
     """Each is needed only when a file cannot speak for itself."""
 
@@ -37,6 +67,11 @@ class Reading(Section):
     adjust: Literal["auto"] | bool = "auto"
     jumps: Literal["ask", "splits", "real"] = "ask"
     until: str | None = None  # a day, which counts to its end, or a time on the bars' clock
+    covariates: Covariates | None = None
+
+    @property
+    def extra(self) -> Covariates:
+        return self.covariates or Covariates()
 
     @property
     def cutoff(self) -> int | None:
@@ -111,4 +146,8 @@ class BarSettings(Reading):
     calendar: Annotated[Location, WrapValidator(_code_or_file)] | None = None  # only forecast times follow it
 
 
-READING_KEYS = tuple(f"data.{key}" for key in Reading.model_fields)
+READING_KEYS = (
+    *(f"data.{key}" for key in Reading.model_fields),
+    "!data.covariates.path",
+    "!data.covariates.trusted",
+)

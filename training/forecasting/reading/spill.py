@@ -64,6 +64,9 @@ class ParsedTable:
     can_adjust: bool = False
     has_volume: bool = False
 
+    has_bars: bool = True
+    """False for a table of covariates alone."""
+
     needs_a_look: bool = False
     """Some bars can only be judged beside their neighbours."""
 

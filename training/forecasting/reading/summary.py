@@ -1,7 +1,7 @@
 """What reading found, worded for the log, the manifest and the report."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from stagetune.training.base.errors import InputError
@@ -13,10 +13,15 @@ from stagetune.training.forecasting.reading.settings import PRICES, Reading
 from stagetune.training.pipeline.panel import Panel, Table
 
 _FIXED_POINT = 1e6
+_NAMED = 5
 
 
 def counted(count: int, thing: str) -> str:
     return f"{count:,} {thing}{'' if count == 1 else 's'}"
+
+
+def some(names: Sequence[str]) -> str:
+    return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else "")
 
 
 def notes(dataset: Dataset) -> dict[str, Any]:
@@ -39,7 +44,7 @@ def notes(dataset: Dataset) -> dict[str, Any]:
 
 
 def passed_over(dataset: Dataset) -> dict[str, str]:
-    return {table.name: why_empty(table) for table in dataset.tables if not table.rows}
+    return {table.name: why_empty(table) for table in dataset.tables if table.has_bars and not table.rows}
 
 
 def unused_columns(dataset: Dataset) -> list[str]:

@@ -18,6 +18,7 @@ from stagetune.training.forecasting.reading.cells.times import UNREAD, TimeReade
 from stagetune.training.forecasting.reading.containers.table import Batch, RawTable
 from stagetune.training.forecasting.reading.containers.typed import texts
 from stagetune.training.forecasting.reading.instruments import Labels
+from stagetune.training.forecasting.reading.layout.covariates import layout_without_prices, named_columns
 from stagetune.training.forecasting.reading.layout.evidence import cells
 from stagetune.training.forecasting.reading.layout.header import find_layout
 from stagetune.training.forecasting.reading.layout.names import key
@@ -51,12 +52,18 @@ class AmbiguousDates(InputError):
 def read_table(table: RawTable, settings: Reading, spill: Spill) -> ParsedTable:
     if is_results(table, settings):
         return ParsedTable(table.name, {}, passed_over="it is a forecast, or its scores")
-    layout = find_layout(table, settings.columns or {})
+    try:
+        layout = find_layout(table, settings.columns or {})
+    except InputError:
+        if not layout_without_prices(table, settings):
+            raise
+        return ParsedTable(table.name, {}, passed_over="it holds covariates", has_bars=False)
     if "closeq05" in map(key, layout.names):  # someone has put a title above it
         return ParsedTable(table.name, {}, passed_over="it is a forecast")
     if rows := _first_rows_until(table, layout, settings):
         layout = find_layout(table, settings.columns or {}, [*layout.above, *rows])
-    if like := [layout.name(column) for column in layout.columns.series[0].like_volumes]:
+    covariates = named_columns(layout.names, settings).values()
+    if like := [layout.name(column) for column in layout.columns.series[0].like_volumes if column not in covariates]:
         raise InputError(
             f"no column is known as the volume, but {' or '.join(map(shown, like[:3]))} could be it",
             place=table.name,
@@ -76,6 +83,27 @@ def read_table(table: RawTable, settings: Reading, spill: Spill) -> ParsedTable:
             return _TableReader(table, layout, numbers, times, spill, settings).read()
         except StartOver:
             spill.drop_table()
+
+
+def refuse_ambiguity(table: RawTable, layout: TableLayout, numbers: NumberReader, times: TimeReader) -> str:
+    """Once the table is read. Returns what tables with the same columns have in common."""
+
+    def place_of(cell: str) -> str:
+        rows = (index for index, row in enumerate(table.head) if any(cell.strip() in each for each in row))
+        row = next((row for row in rows if row >= len(layout.above)), None)
+        return table.name if row is None else table.place(row)
+
+    header = ",".join(map(key, layout.names)) or str(layout.width)
+    if cell := numbers.ambiguity():
+        cause = f"{shown(cell)} could have a decimal mark or a thousands mark, and no other number shows which"
+        raise InputError(cause, place=place_of(cell), fix="set data.decimal to point or comma")
+    if ambiguity := times.ambiguity():
+        cell, orders = ambiguity[0], " or ".join(ambiguity[1])
+        cause = f"the date {shown(cell)} could be {orders}, and no other date in the column shows which"
+        undecided = AmbiguousDates(cause, place=place_of(cell), fix=f"set data.date_order to {orders}")
+        undecided.header = header
+        raise undecided
+    return header
 
 
 def _first_rows_until(table: RawTable, layout: TableLayout, settings: Reading) -> Sequence[Row]:
@@ -128,6 +156,7 @@ class _TableReader:
         self._labels = Labels(self.layout.columns, self.spill)
         self._adjustments = {role for one in self.layout.columns.series for role in one.columns} - set(FIELDS)
         self._has_offsets = len(self.times.zones) > 1
+        self._covariates = named_columns(self.layout.names, self.settings).values()
         self._has_volume = False
         self._seen_bars = False
         self._has_later = False
@@ -140,17 +169,7 @@ class _TableReader:
                     self._read_batch(batch)
                 except BadCell as error:
                     raise error.at(batch.place) from None
-        header = ",".join(map(key, self.layout.names)) or str(self.layout.width)
-        if cell := self.numbers.ambiguity():
-            cause = f"{shown(cell)} could have a decimal mark or a thousands mark, and no other number shows which"
-            raise InputError(cause, place=self._place_of(cell), fix="set data.decimal to point or comma")
-        if ambiguity := self.times.ambiguity():
-            cell, orders = ambiguity[0], " or ".join(ambiguity[1])
-            cause = f"the date {shown(cell)} could be {orders}, and no other date in the column shows which"
-            undecided = AmbiguousDates(cause, place=self._place_of(cell), fix=f"set data.date_order to {orders}")
-            undecided.header = header
-            raise undecided
-        return self._finished(header)
+        return self._finished(refuse_ambiguity(self.table, self.layout, self.numbers, self.times))
 
     def _finished(self, header: str) -> ParsedTable:
         layout = self.layout
@@ -161,7 +180,7 @@ class _TableReader:
             header,
             self.times.order,
             dict(+self._counts),
-            unused=layout.unused(),
+            unused=layout.unused(self._covariates),
             can_adjust=any(series.adjustments for series in layout.columns.series),
             has_volume=self._has_volume,
             needs_a_look=needs_a_look,
@@ -176,11 +195,6 @@ class _TableReader:
             parsed.passed_over = ALL_LATER
         _refuse_misread(parsed)
         return parsed
-
-    def _place_of(self, cell: str) -> str:
-        rows = (index for index, row in enumerate(self.table.head) if any(cell.strip() in each for each in row))
-        row = next((row for row in rows if row >= len(self.layout.above)), None)
-        return self.table.name if row is None else self.table.place(row)
 
     def _read_batch(self, batch: Batch) -> None:
         columns = batch.columns
@@ -278,8 +292,10 @@ class _TableReader:
         zeros = self._counts["zero_bars"]
         kept, bars = quality.repaired(values, series.volume_in_quote, self._counts)
         if kept is not None:
-            # In a wide table, a symbol's cells are all blank whenever only the others traded.
-            present = ~np.isnan([values[role] for role in PRICES]).all(axis=0) | (len(self.layout.columns.series) == 1)
+            # In a wide table, a symbol's cells are all blank whenever only the others traded. A row may also be
+            # there for its covariates alone.
+            must_be_bars = len(self.layout.columns.series) == 1 and not self._covariates
+            present = ~np.isnan([values[role] for role in PRICES]).all(axis=0) | must_be_bars
             self._counts["blank_cells"] += int(np.count_nonzero(present & ~kept)) - (self._counts["zero_bars"] - zeros)
             codes, times = codes if isinstance(codes, int) else codes[kept], times[kept]
         self._has_volume = self._has_volume or bool(bars[:, FIELDS.index("volume")].any())

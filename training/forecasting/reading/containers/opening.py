@@ -12,6 +12,7 @@ from stagetune.training.forecasting.reading.containers.qlib import find_instrume
 from stagetune.training.forecasting.reading.containers.table import RawTable
 from stagetune.training.forecasting.reading.containers.typed import feather_table, parquet_table, pickled_tables
 from stagetune.training.forecasting.reading.containers.workbook import Sheet, sheets
+from stagetune.training.forecasting.reading.layout.covariates import layout_without_prices
 from stagetune.training.forecasting.reading.layout.header import find_layout
 from stagetune.training.forecasting.reading.price_files import is_json, is_price_file
 from stagetune.training.forecasting.reading.settings import Reading
@@ -75,6 +76,8 @@ def _with_bars(found: Sequence[Sheet | JsonTable], name: str, settings: Reading)
             find_layout(table, settings.columns or {})
             kept.append(table)
         except InputError as error:
+            if layout_without_prices(table, settings):
+                kept.append(table)
             errors.append((len(table.head), error))
     if not kept:
         empty = InputError("it holds no table, or only hidden ones", place=name, fix="check that it is the right file")

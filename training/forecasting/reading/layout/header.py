@@ -73,22 +73,22 @@ def _names_a_table(rows: Sequence[Row], index: int) -> bool:
     return "timestamp" in roles and (has_numbers or not roles.isdisjoint(PRICES))
 
 
-def _meanings(names: Row, chosen: Chosen) -> list[Meaning | None]:
+def meanings_of(names: Row, chosen: Chosen) -> list[Meaning | None]:
     meanings = [recognise(name) for name in names]
     for role, choice in chosen.items():
-        for column in _matches(names, choice):
+        for column in matches(names, choice):
             meanings[column] = Meaning(role, CHOSEN)
     return meanings
 
 
-def _matches(names: Row, choice: int | str) -> list[int]:
+def matches(names: Row, choice: int | str) -> list[int]:
     if isinstance(choice, int):
         return [choice - 1] if choice <= len(names) else []
     exact = [column for column, name in enumerate(names) if name.strip() == choice.strip()]
     return exact or [column for column, name in enumerate(names) if key(name) and key(name) == key(choice)]
 
 
-def _cells(row: Row) -> Row:
+def row_cells(row: Row) -> Row:
     """Some exports separate the names in another way than the numbers."""
     if not row or any(cell.strip() for cell in row[1:]):
         return row
@@ -105,8 +105,8 @@ def _find_header(rows: Sequence[Row], chosen: Chosen) -> int | None:
             if bars == 3 or (bars and best_score[0] == len(PRICES)):
                 break
         elif not bars or best is None:
-            roles = {meaning.role for meaning in _meanings(_cells(row), by_name) if meaning}
-            score = (len(roles.intersection(PRICES)), int(_cells(row) is row))  # a title may name the prices too
+            roles = {meaning.role for meaning in meanings_of(row_cells(row), by_name) if meaning}
+            score = (len(roles.intersection(PRICES)), int(row_cells(row) is row))  # a title may name the prices too
             if score[0] > 1 and score >= best_score:
                 best, best_score = index, score
     if best is not None and sum(map(_is_bar, rows[:best])) > 1:
@@ -139,10 +139,10 @@ def _with_header(table: TableHead, rows: Sequence[Row], header: int, chosen: Cho
     while start < end and _continues_header(rows[start]):
         start += 1
     width, sample = _sample(rows[start:])
-    names = _aligned(list(_cells(rows[header])), sample, table.separator)
+    names = aligned(list(row_cells(rows[header])), sample, table.separator)
     others = [fitted(row, len(names)) for row in (*rows[header + 1 : start], *rows[max(0, header - 2) : header][::-1])]
     names, meanings = _joined(names, others, chosen)
-    numbered = {role: column for role, choice in chosen.items() for column in _matches(names, choice)[:1]}
+    numbered = {role: column for role, choice in chosen.items() for column in matches(names, choice)[:1]}
     whole = sample if width >= len(names) else [fitted(row, len(names)) for row in sample]
     columns = columns_by_name(names, meanings, whole, numbered)
     if len(columns.series) == 1 and columns.symbol is None:
@@ -162,7 +162,7 @@ def _is_a_unit(cell: str) -> bool:
     return not key(cell) or key(cell) in CURRENCIES or not re.fullmatch(r"[A-Z0-9^.=:/&_-]+", tidy(cell))
 
 
-def _aligned(names: list[str], sample: Sequence[Row], separator: str) -> list[str]:
+def aligned(names: list[str], sample: Sequence[Row], separator: str) -> list[str]:
     """Gives a name to the cells that have none: R's row names, and the time of day where spaces separate."""
     if not sample or not separator:
         return names
@@ -187,13 +187,13 @@ def _aligned(names: list[str], sample: Sequence[Row], separator: str) -> list[st
 def _joined(names: list[str], others: Sequence[Row], chosen: Chosen) -> tuple[list[str], list[Meaning | None]]:
     """The names and their meanings, with what the header's other rows add: a wide table's symbols, the date's name."""
     wide = (_wide(names, labels, chosen) for labels in others)
-    meanings = next(filter(None, wide), None) or _meanings(names, chosen)
+    meanings = next(filter(None, wide), None) or meanings_of(names, chosen)
     names = list(names)
     for column, name in enumerate(names):
         # Above its dates, yfinance writes "Price" and "Ticker": the names of the header's own rows.
         if key(name) == "price" or not (name.strip() or meanings[column]):
             cells = [row[column] for row in others if key(row[column]) not in _SYMBOL_ROWS]
-            for cell, meaning in zip(cells, _meanings(cells, _by_name(chosen)), strict=True):
+            for cell, meaning in zip(cells, meanings_of(cells, _by_name(chosen)), strict=True):
                 if meaning and not meaning.qualifier and (meaning.role == "timestamp" or not name.strip()):
                     names[column], meanings[column] = cell, meaning
                     break
@@ -211,7 +211,7 @@ def _spread(row: Row) -> list[str]:
 
 
 def _wide(names: Row, labels: Row, chosen: Chosen) -> list[Meaning | None] | None:
-    meanings = _meanings(_spread(names), chosen)
+    meanings = meanings_of(_spread(names), chosen)
     symbols = _spread(labels)
     for column, meaning in enumerate(meanings):
         if not (names[column].strip() or labels[column].strip()):

@@ -121,8 +121,8 @@ class TableLayout:
     def name(self, column: int) -> str:
         return (self.names[column].strip() if column < len(self.names) else "") or f"column {column + 1}"
 
-    def unused(self) -> list[str]:
-        used = {*self.columns.used} - {*self.columns.variants.values()}
+    def unused(self, covariates: Collection[int]) -> list[str]:
+        used = {*self.columns.used} - {*self.columns.variants.values()} | {*covariates}
         spare = [column for column in range(self.width) if column not in used]
         return [self.name(column) for column in spare if any(row[column].strip() for row in self.sample)]
 
