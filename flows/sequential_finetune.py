@@ -8,6 +8,7 @@ from prefect.client.schemas.objects import State
 from stagetune.tasks.build_buckets import build_buckets
 from stagetune.tasks.cache_data import cache_data
 from stagetune.tasks.calibrate import calibrate, prepare_initial
+from stagetune.tasks.choose_covariates import choose_covariates
 from stagetune.tasks.finetune_head import finetune_head
 from stagetune.tasks.finetune_predictor import finetune_predictor
 from stagetune.tasks.finetune_tokenizer import finetune_tokenizer
@@ -39,6 +40,8 @@ def train(run: Run) -> Trained:
         micro_batch = probe_batch_size(run, data, buckets, tokenizer)
     else:  # price bars: the tokenizer is a network, trained on the buckets
         buckets = build_buckets(run, data)
+        if run.stages.choose_covariates:  # before the long stages, since it stops a run whose columns leak
+            buckets = choose_covariates(run, data, buckets)
         micro_batch = probe_batch_size(run, data, buckets)
         tokenizer = finetune_tokenizer(run, data, buckets, micro_batch)
     predictor = finetune_predictor(run, data, buckets, tokenizer, micro_batch)

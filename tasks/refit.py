@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from stagetune.tasks.cache_data import own_data_stage
+from stagetune.tasks.choose_covariates import with_covariates_of
 from stagetune.tasks.promote import Promotion
 from stagetune.tasks.runtime.artifact import Artifact
 from stagetune.tasks.runtime.prefect.task import stage_task
@@ -48,4 +49,5 @@ def _refitted(run: Run, version: Version, data: Artifact, micro_batch: Artifact)
     if own := own_data_stage(run, version, data):
         inputs[CACHE_DATA] = own.name
         data = data if own.name in data.manifests else run.produce(own, data)
-    return run.produce(replace(stage, inputs=inputs, config=config), data, micro_batch=micro_batch)
+    stage, data = with_covariates_of(run, version, replace(stage, inputs=inputs, config=config), data)
+    return run.produce(stage, data, micro_batch=micro_batch)

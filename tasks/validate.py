@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from stagetune.tasks.cache_data import own_data_stage
+from stagetune.tasks.choose_covariates import with_covariates_of
 from stagetune.tasks.runtime.artifact import Artifact
 from stagetune.tasks.runtime.prefect.task import stage_task
 from stagetune.tasks.runtime.run import Run
@@ -32,7 +33,8 @@ def validate_champion(run: Run, data: Artifact, buckets: Artifact, model: Artifa
     stage = _scoring(run, VALIDATE_CHAMPION, run.incumbents.model_of(champion), model)
     if own := own_data_stage(run, champion, data):
         stage = replace(stage, inputs={**stage.inputs, own.name: own.name})
-    return run.produce(stage, data, buckets, model, run.produce(own, data))
+    before = Artifact.joining(data, buckets, model, run.produce(own, data))
+    return run.produce(*with_covariates_of(run, champion, stage, before))
 
 
 def _scoring(run: Run, name: str, contender: str | Source, model: Artifact) -> Stage:

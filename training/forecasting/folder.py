@@ -92,7 +92,7 @@ class Ladder:
     @cached_property
     def statistical(self) -> Statistical | None:
         card = self.model.card
-        return Statistical(card.volatility, card.sizes) if card.volatility else None
+        return Statistical(card.volatility, card.sizes, card.covariates) if card.volatility else None
 
     @cached_property
     def head(self) -> Forecaster | None:

@@ -12,7 +12,8 @@ from stagetune.training.pipeline.job import C
 from stagetune.training.pipeline.panel import Panel
 from stagetune.training.pipeline.protection import protect_inputs
 from stagetune.training.pipeline.scores import Scores
-from stagetune.training.pipeline.stage import Stages
+from stagetune.training.pipeline.stage import Stage, Stages
+from stagetune.training.sources.source import Source
 from stagetune.training.store.artifacts import Manifest
 from stagetune.training.store.store import Store
 
@@ -97,6 +98,10 @@ class Succession(Generic[C]):
 
     def reading_of(self, config: C, earlier: Mapping[str, Any], read: Callable[[str], bytes]) -> C | None:
         """The config with which that version reads this run's data, if that gives it other samples."""
+        return None
+
+    def covariates_of(self, config: C, earlier: Mapping[str, Any], data: Mapping[str, Source]) -> Stage | None:
+        """The stage that reads that version's covariates from this run's files, if this run does not read them all."""
         return None
 
     def objection(self, run: Finished[C], served: Served) -> str | None:

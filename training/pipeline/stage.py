@@ -8,6 +8,8 @@ from stagetune.training.sources.source import Source
 
 CACHE_DATA = "cache-data"
 CACHE_DATA_CHAMPION = "cache-data-champion"
+COVARIATES = "choose-covariates"
+COVARIATES_CHAMPION = "choose-covariates-champion"
 PROBE = "probe-batch-size"
 VALIDATE = "validate"
 VALIDATE_INITIAL = "validate-initial"
@@ -63,6 +65,7 @@ class Stages:
 
     cache_data: Stage
     build_buckets: Stage | None = None
+    choose_covariates: Stage | None = None
     probe_batch_size: Stage | None = None
     finetune_tokenizer: Stage | None = None
     finetune_predictor: Stage

@@ -60,6 +60,11 @@ class Histories:
         """One symbol's, for the bars that followed. Past its end, the last time repeats."""
         return cls([series] * len(rows), rows, series.times.take(rows[:, None] + np.arange(1, steps + 1), mode="clip"))
 
+    @classmethod
+    def joining(cls, parts: Sequence[Self]) -> Self:
+        series = [own for part in parts for own in part.series]
+        return cls(series, np.concatenate([part.rows for part in parts]), np.vstack([part.future for part in parts]))
+
     def __len__(self) -> int:
         return len(self.rows)
 

@@ -110,11 +110,7 @@ def training_origins(bars: Bars, index: WindowIndex, since: datetime, until: dat
         own[uniform(0, each.times[own].view(np.int64), 1)[:, 0] < share] for each, own in zip(series, rows, strict=True)
     ]
     parts = [Histories.within(each, own, index.horizon) for each, own in zip(series, rows, strict=True)]
-    return Histories(
-        [each for part in parts for each in part.series],
-        np.concatenate(rows),
-        np.vstack([part.future for part in parts]),
-    )
+    return Histories.joining(parts)
 
 
 def split_by_dates(histories: Histories) -> tuple[Ids, Ids]:

@@ -30,7 +30,7 @@ class Inputs(NamedTuple):
     """Arrays or tensors, with a row for each origin."""
 
     own: Any
-    """Moving averages, and the last bars."""
+    """Moving averages, the last bars, and the covariates that have effects."""
 
     company: Any
     """The other symbols' mean state, and last a 1. All 0 for a symbol that is alone."""
@@ -42,7 +42,8 @@ class Inputs(NamedTuple):
     """[origin, step, 3]: each coming bar's time of day, weekday, and the pause before it."""
 
     ahead: Any
-    """[origin, step, number]: its seasons, the same slot of earlier days, and what the statistical model says."""
+    """[origin, step, number]: its seasons, the same slot of earlier days, what the statistical model says, and
+    the known covariates."""
 
 
 class Base(NamedTuple):
@@ -100,12 +101,13 @@ class Reader:
         said = np.moveaxis(np.concatenate([shifts, spreads]), 0, -1)
 
         numbers = {symbol: number for number, symbol in enumerate(self.symbols, 1)}
+        extra = [each.features(histories) for each in self.statistical.covariates if each.effects]
         return Inputs(
-            _tamed(np.concatenate(own)[places]),
+            _tamed(np.hstack([np.concatenate(own)[places], *(each.origin for each in extra)])),
             self.company(histories),
             np.array([numbers.get(symbol, 0) for symbol in histories.symbols]),
             np.concatenate(kinds)[places],
-            _tamed(np.concatenate([np.concatenate(ahead)[places], said], 2)),
+            _tamed(np.concatenate([np.concatenate(ahead)[places], said, *(each.bars[:, 1:] for each in extra)], 2)),
         )
 
     def company(self, histories: Histories) -> np.ndarray:

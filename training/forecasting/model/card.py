@@ -3,11 +3,12 @@
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from stagetune.training.forecasting.data.jumps import Jumps
 from stagetune.training.forecasting.model.blend import Blend
 from stagetune.training.forecasting.model.calibration import Calibration
+from stagetune.training.forecasting.model.covariates.effects import Covariate
 from stagetune.training.forecasting.model.lineage import Lineage
 from stagetune.training.forecasting.model.statistical import Linear
 from stagetune.training.forecasting.model.volatility import Volatility
@@ -45,6 +46,7 @@ class Card(BaseModel):
     calibration: Calibration | None = None  # of the backbone's own closes
     volatility: Volatility | None = None
     sizes: dict[str, Linear] = {}  # the statistical models of the range and the volume
+    covariates: list[Covariate] = Field(default=[], exclude_if=lambda it: not it)  # in the order of their effects
     has_head: bool = False
     backbone_gives: Gives = "closes"
     weights: dict[str, Weights] | None = None  # by target; without them, the network is served alone

@@ -6,6 +6,7 @@ own bars have lately been. Each step ahead has its own weights and shape, which 
 """
 
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Self
@@ -16,6 +17,8 @@ from pydantic import BaseModel
 from stagetune.training.forecasting.data.bars import Bars
 from stagetune.training.forecasting.data.histories import Histories
 from stagetune.training.forecasting.data.series import Floats, Rows, Series
+from stagetune.training.forecasting.model.covariates.effects import Covariate, Situation
+from stagetune.training.forecasting.model.covariates.outlook import Outlook
 from stagetune.training.forecasting.model.forecast import Forecast, once
 from stagetune.training.forecasting.model.quantiles import NORMAL_SCORES, QUANTILES, rounded
 from stagetune.training.forecasting.model.seasons import LogSeasons
@@ -24,6 +27,7 @@ from stagetune.training.forecasting.model.targets import CLOSE_TARGET, SIZES, Si
 from stagetune.training.forecasting.model.volatility import Volatility, training_series
 
 _MOST_CELLS = 1_000_000  # origins times steps
+_COVARIATE_CELLS = (400_000, 150_000)  # to fit them, and to validate them
 _FEWEST_BARS = 20
 _RIDGE = 30.0
 _SHAPE_EVIDENCE = 30
@@ -48,6 +52,8 @@ class Statistical:
     sizes: dict[str, Linear]
     """By target."""
 
+    covariates: Sequence[Covariate] = ()
+
     @property
     def targets(self) -> tuple[Target, ...]:
         return CLOSE_TARGET, *self._sizes
@@ -70,6 +76,32 @@ class Statistical:
 
     @once
     def forecast(self, histories: Histories) -> Forecast:
+        made = self._from_bars(histories)
+        if not (moved := {effect.target for covariate in self.covariates for effect in covariate.effects}):
+            return made
+        outlooks, quantiles = self._situation(histories).after(self.covariates), dict(made.quantiles)
+        for target in (target for target in self.targets if target.name in moved):
+            outlook = outlooks[target.name]
+            quantiles[target] = np.where(outlook.is_usable[:, None], outlook.values(), quantiles[target])
+        return Forecast(histories, quantiles)
+
+    def past_situation(self, histories: Histories) -> tuple[Situation, dict[str, Floats]]:
+        """With what followed, by target."""
+        return self._situation(histories), {target.name: histories.outcomes(target.values) for target in self.targets}
+
+    def _situation(self, histories: Histories) -> Situation:
+        made = self._from_bars(histories).quantiles
+        controls, floors = np.ones((len(histories), 7)), np.empty((len(SIZES), len(histories), 1))
+        for state, places in self.states(histories):
+            controls[places, 1:] = state.averages[:, :2, [1, 3, 4]].reshape(len(places), -1)
+            floors[:, places, 0] = [state.floors[target] for target in SIZES]
+        seasons = self.volatility.seasons.of(np.column_stack([histories.origins, histories.future]))
+        outlooks = {CLOSE_TARGET.name: Outlook.of_close(made[CLOSE_TARGET], seasons)}
+        outlooks |= {size.name: Outlook.of_size(made[size], floors[SIZES.index(size)]) for size in self._sizes}
+        return Situation(histories, outlooks, controls, len(self.volatility.weights))
+
+    @once
+    def _from_bars(self, histories: Histories) -> Forecast:
         """After a long run of zeros, as in files without a volume, a size is 0."""
         made: dict[Target, Floats] = {
             target: np.empty((len(QUANTILES), *histories.future.shape)) for target in self._sizes
@@ -97,11 +129,12 @@ class Statistical:
         until: datetime,
         since: datetime = datetime.min,
         of_head: Sequence[str] | None = None,
+        covariates: Sequence[Covariate] = (),
     ) -> Self:
         """On the bars of that period alone. A size that is always 0 there is left out.
 
         A trained head reads the forecast of each of its targets. So given those, it has exactly them, even if the
-        volume has since started or stopped.
+        volume has since started or stopped. The covariates keep their encodings and effects, whose sizes are fitted.
         """
         series, sizes = training_series(bars, since, until), {}
         for target in (target for target in SIZES if target.name in (of_head or targets)):
@@ -110,9 +143,12 @@ class Statistical:
                 sizes[target.name] = Linear(seasons=LogSeasons.fit(logs))
             elif of_head:
                 sizes[target.name] = Linear(seasons=LogSeasons())
-        model = cls(Volatility.fit(bars, horizon, until, since), sizes)
+        model = cls(Volatility.fit(bars, horizon, until, since), sizes, deepcopy(covariates))
         if sizes:
             model._fit_sizes(series, horizon)
+        if any(covariate.effects for covariate in covariates):
+            situation, outcomes = model.past_situation(fitting_origins(bars, horizon, (since, until)))
+            situation.after(model.covariates, outcomes)
         return model
 
     def _fit_sizes(self, series: Sequence[Series], horizon: int) -> None:
@@ -133,6 +169,21 @@ class Statistical:
             features, days, roughness, outcomes = map(np.concatenate, zip(*parts, strict=True))
             for step in range(horizon):
                 _fit_step(self.sizes[target.name], np.hstack([features, days[:, step]]), roughness, outcomes[:, step])
+
+
+def fitting_origins(bars: Bars, horizon: int, *periods: tuple[datetime, datetime]) -> Histories:
+    """For covariates: a sample of the origins whose horizon lies in one of these periods, of which the first trains."""
+    parts = []
+    for (since, until), cells in zip(periods, _COVARIATE_CELLS, strict=False):
+        series = training_series(bars, periods[0][0], until)
+        firsts = [max(min(_FEWEST_BARS, len(own) // 2), own.count_until(since)) for own in series]
+        rows = [np.arange(first, len(own) - horizon) for first, own in zip(firsts, series, strict=True)]
+        share, rng = cells / horizon / max(1, sum(map(len, rows))), np.random.default_rng(0)
+        parts += [
+            Histories.within(own, its[rng.random(len(its)) < share], horizon)
+            for own, its in zip(series, rows, strict=True)
+        ]
+    return Histories.joining(parts)
 
 
 def _features(state: State) -> Floats:

@@ -18,10 +18,10 @@ from stagetune.training.forecasting.data.origins import scorable_rows
 from stagetune.training.forecasting.data.splits import span_start, split_starts, trading_calendar
 from stagetune.training.forecasting.data.times import Times, format_time
 from stagetune.training.forecasting.data.unbroken import unbroken_offsets
+from stagetune.training.forecasting.reading.summary import some
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.scores import SplitName
 
-_NAMED_SYMBOLS = 5
 _EXPLAIN_JUMPS = "give the files an adjusted close, or set data.jumps to splits or real"
 
 
@@ -36,7 +36,7 @@ def build_buckets(job: Job[ForecastConfig]) -> None:
         job.warn(
             f"Not trained on, for having under {index.lookbacks[0] + data.horizon + 1} "
             f"{'unbroken ' * any(crossing.values())}bars before {format_time(index.periods['validation'].first)}: "
-            f"{_some(short)}. A shorter entry in data.lookback would use more."
+            f"{some(short)}. A shorter entry in data.lookback would use more."
         )
     if any(crossing.values()):
         job.warn(
@@ -120,11 +120,6 @@ def _rows_before(times: Times, calendar: Times, cuts: list[int]) -> list[int]:
 def _longest_pause(calendar: Times) -> float:
     recent = calendar[max(0, int(np.searchsorted(calendar, calendar[-1] - np.timedelta64(366, "D"))) - 1) :]
     return float(np.diff(recent).max() / np.timedelta64(1, "s"))
-
-
-def _some(symbols: list[str]) -> str:
-    more = len(symbols) - _NAMED_SYMBOLS
-    return ", ".join(symbols[:_NAMED_SYMBOLS]) + (f" and {more} more" if more > 0 else "")
 
 
 def _empty_split(name: SplitName, times: Times, most: int, calendar: Times, data: DataSettings) -> InputError:

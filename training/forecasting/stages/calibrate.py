@@ -1,6 +1,6 @@
 """The calibrate stage: weighs the head and the backbone against the statistical model, and makes the model folder."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
@@ -20,12 +20,14 @@ from stagetune.training.forecasting.head.network import Head
 from stagetune.training.forecasting.limits import SAMPLED_ORIGINS
 from stagetune.training.forecasting.model.calibration import PATH_COUNTS, Calibration
 from stagetune.training.forecasting.model.card import Card, Gives, Weights
+from stagetune.training.forecasting.model.covariates.effects import Covariate
 from stagetune.training.forecasting.model.family import Family, part_folder
 from stagetune.training.forecasting.model.forecast import Forecaster
 from stagetune.training.forecasting.model.lineage import Lineage, latest
 from stagetune.training.forecasting.model.network import RawNetwork
 from stagetune.training.forecasting.model.statistical import Statistical
 from stagetune.training.forecasting.model.targets import CLOSE_TARGET
+from stagetune.training.forecasting.stages.covariates import bars_of, chosen_covariates
 from stagetune.training.forecasting.stages.rolling import as_known, forecast_all, sample_closes
 from stagetune.training.forecasting.stages.weights import fit_blends
 from stagetune.training.pipeline.card import copy_adapter
@@ -38,9 +40,10 @@ _LEAST_MOVE = 1e-6
 
 
 def calibrate(job: Job[ForecastConfig], world: World) -> None:
-    bars, family = CachedBars(job.inputs["cache-data"]), FAMILIES[job.config.predictor.family]
+    bars, family = bars_of(job.inputs), FAMILIES[job.config.predictor.family]
     parts = {part: part_folder(job.inputs[part], part) for part in (*family.parts, HEAD) if part in job.inputs}
-    model, count, backbone_count = calibrated(job, world, bars, job.inputs["build-buckets"], parts, family.gives)
+    buckets, covariates = job.inputs["build-buckets"], chosen_covariates(job.inputs)
+    model, count, backbone_count = calibrated(job, world, bars, buckets, parts, family.gives, covariates)
     if not world.is_main:
         return
     model.save(job.output)
@@ -68,11 +71,17 @@ def calibrate(job: Job[ForecastConfig], world: World) -> None:
 
 
 def calibrated(
-    job: Job[ForecastConfig], world: World, bars: CachedBars, buckets: Path, parts: Mapping[str, Path], gives: Gives
+    job: Job[ForecastConfig],
+    world: World,
+    bars: CachedBars,
+    buckets: Path,
+    parts: Mapping[str, Path],
+    gives: Gives,
+    covariates: Sequence[Covariate] = (),
 ) -> tuple[Model, int, int]:
     """The model with a new card, the number of origins that it was fitted on, and how many weighed the backbone."""
     config, index = job.config, WindowIndex.read(buckets)
-    card = _card(config, bars, index, parts, gives)
+    card = _card(config, bars, index, parts, gives, covariates)
     model, wanted = Model.of(card, parts, world.device), config.validation.origins
 
     def weigh(ladder: Ladder, lower: Forecaster, upper: Forecaster, origins: Origins, weight: str) -> None:
@@ -108,7 +117,14 @@ def calibrated(
     return model, len(origins.histories), len(unseen.histories)
 
 
-def _card(config: ForecastConfig, bars: Bars, index: WindowIndex, parts: Mapping[str, Path], gives: Gives) -> Card:
+def _card(
+    config: ForecastConfig,
+    bars: Bars,
+    index: WindowIndex,
+    parts: Mapping[str, Path],
+    gives: Gives,
+    covariates: Sequence[Covariate],
+) -> Card:
     """With the statistical model, and no weight yet."""
     family, trained = FAMILIES[config.predictor.family], index.periods["train"]
     lineage = Lineage(
@@ -117,7 +133,7 @@ def _card(config: ForecastConfig, bars: Bars, index: WindowIndex, parts: Mapping
     for part in family.parts:
         lineage |= _lineage(parts[part], family, config.predictor.cutoff)
     statistical = Statistical.fit(
-        bars, config.data.targets, index.horizon, trained.last, trained.first, targets_of_head(parts)
+        bars, config.data.targets, index.horizon, trained.last, trained.first, targets_of_head(parts), covariates
     )
     return Card(
         family=family.name,
@@ -128,6 +144,7 @@ def _card(config: ForecastConfig, bars: Bars, index: WindowIndex, parts: Mapping
         bar_sizes=sorted(filter(None, {series[:_BARS_FOR_A_SIZE].bar_size for series in bars})),
         volatility=statistical.volatility,
         sizes=statistical.sizes,
+        covariates=list(statistical.covariates),
         has_head=HEAD in parts,
         backbone_gives=gives,
         weights={target.name: Weights() for target in statistical.targets} if config.calibrate.blend else None,

@@ -10,7 +10,7 @@ from stagetune.training.engine.randomness import Ids, shuffled
 from stagetune.training.engine.trainer import train
 from stagetune.training.engine.world import World
 from stagetune.training.forecasting.config import ForecastConfig, HeadTraining
-from stagetune.training.forecasting.data.bars import Bars, CachedBars
+from stagetune.training.forecasting.data.bars import Bars
 from stagetune.training.forecasting.data.histories import Histories
 from stagetune.training.forecasting.data.index import WindowIndex
 from stagetune.training.forecasting.data.origins import split_by_dates, training_origins
@@ -22,6 +22,7 @@ from stagetune.training.forecasting.model.card import Card
 from stagetune.training.forecasting.model.family import part_folder
 from stagetune.training.forecasting.model.network import Network
 from stagetune.training.forecasting.model.statistical import Statistical
+from stagetune.training.forecasting.stages.covariates import bars_of, chosen_covariates
 from stagetune.training.forecasting.stages.rolling import as_known
 from stagetune.training.pipeline.job import Job
 
@@ -32,13 +33,11 @@ _MOST_VIEW_SHARE, _VIEW_EPOCHS = 0.25, 4
 
 
 def finetune_head(job: Job[ForecastConfig], world: World) -> None:
-    config, bars, index = (
-        job.config,
-        CachedBars(job.inputs["cache-data"]),
-        WindowIndex.read(job.inputs["build-buckets"]),
+    config, bars, index = job.config, bars_of(job.inputs), WindowIndex.read(job.inputs["build-buckets"])
+    period, covariates = index.periods["train"], chosen_covariates(job.inputs)
+    statistical = Statistical.fit(
+        bars, config.data.targets, index.horizon, period.last, period.first, covariates=covariates
     )
-    period = index.periods["train"]
-    statistical = Statistical.fit(bars, config.data.targets, index.horizon, period.last, period.first)
     histories = head_origins(bars, index, period.first, period.last)
     backbone = None
     if "predictor" in job.inputs:

@@ -16,6 +16,7 @@ from stagetune.training.forecasting.commands.options import Options
 from stagetune.training.forecasting.config import ForecastConfig, forecast_config
 from stagetune.training.forecasting.data.bars import Bars
 from stagetune.training.forecasting.folder import load_card
+from stagetune.training.forecasting.reading.parse_cache import units
 from stagetune.training.forecasting.reading.results import protect_prices
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.store.ledger import Ledger
@@ -49,7 +50,9 @@ def send_forecast(plan: Plan, bars: Bars, ledger: Ledger, warn: Callable[[str], 
     forecaster = ForecastModel(model.folder, config.runtime.device, data, model.version.number, config.promote.max_age)
     adjust = forecaster.reading.adjust  # a model keeps the adjustment that it was trained with
     with nullcontext(bars) if adjust == config.data.adjust else current_bars(plan, adjust=adjust) as given:
-        table = forecaster.forecast(given, Options(), symbols=set(new["symbol"])).table
+        files = units(plan.data["data"].files or ())
+        joined = forecaster.with_covariates(given, [files], cache=plan.cache / "parsed-covariates-served")
+        table = forecaster.forecast(joined, Options(), symbols=set(new["symbol"])).table
     with current_bars(plan, until=None) if config.data.until else nullcontext(bars) as uncut:
         newest = last_times(uncut)
 

@@ -16,6 +16,7 @@ from stagetune.training.engine.world import resolve_device
 from stagetune.training.forecasting.commands.freshness import age_warnings
 from stagetune.training.forecasting.commands.options import Options
 from stagetune.training.forecasting.commands.predict.caveats import caveats
+from stagetune.training.forecasting.commands.predict.covariates import checked, to_read
 from stagetune.training.forecasting.commands.predict.flags import flag_notes, flags_of
 from stagetune.training.forecasting.commands.predict.futures import Futures, plan_futures
 from stagetune.training.forecasting.commands.predict.prediction import ForecastBars, PathOptions, Prediction
@@ -31,8 +32,10 @@ from stagetune.training.forecasting.model.forecast import Forecaster
 from stagetune.training.forecasting.model.network import Sampling
 from stagetune.training.forecasting.model.paths import DEALT_PATHS, SAMPLED_PATHS
 from stagetune.training.forecasting.reading.calendars import calendar_of
+from stagetune.training.forecasting.reading.covariates.read import covariate_files, with_covariates
 from stagetune.training.forecasting.reading.given_times import times_in_list
-from stagetune.training.forecasting.reading.read import load_bars
+from stagetune.training.forecasting.reading.parse_cache import ParseUnit, units
+from stagetune.training.forecasting.reading.read import bars_in, units_of
 from stagetune.training.pipeline.card import read_card
 
 
@@ -57,28 +60,62 @@ class ForecastModel:
         self._model = Model.load(folder, resolve_device(device))
         self.card = card = self._model.card
         learnt = card.model_dump(include={"timezone", "adjust", "jumps", "horizon"})
+        learnt["calendar"] = next((each.exchange for each in card.covariates if each.is_free and each.effects), None)
         self._asked = _data_settings({**learnt, **(data or {})})
         adjust = card.adjust if version or self._asked.adjust == "auto" else self._asked.adjust
-        self.reading = self._asked.model_copy(update={"adjust": adjust, "until": None})
+        covariates = to_read(card.covariates, self._asked.extra)
+        self.reading = self._asked.model_copy(update={"adjust": adjust, "until": None, "covariates": covariates})
+        # A config that no longer names a column says that there is none to be had.
+        self._withdrawn = set(covariates.names) - set(self._asked.extra.names) if "path" in (data or {}) else set()
         self._calendar = calendar_of(self.reading)
 
     @keeping_freed_memory()
-    def predict(self, bars: pd.DataFrame, *, at: Any = None, return_paths: bool = False, **options: Any) -> Any:
+    def predict(
+        self,
+        bars: pd.DataFrame,
+        *,
+        at: Any = None,
+        covariates: pd.DataFrame | Sequence[pd.DataFrame] = (),
+        return_paths: bool = False,
+        **options: Any,
+    ) -> Any:
         """Forecasts each symbol of a table of bars from its last bar.
 
         `at` lists the future timestamps, or a whole calendar; by default each symbol keeps its timetable. The other
         options are those of `stagetune predict`: horizon, quantiles, paths, seed, max_context, greedy, raw,
         temperature, top_p and top_k. Returns a DataFrame with a row for each symbol and step, whose `attrs` hold
         "repaired_bars" and "notes". With `return_paths`, returns that and a second DataFrame with every path's bars.
+
+        The model's covariates are columns of `bars`, of the files of `data.covariates.path`, or of `covariates`: one
+        table or several, with a time and perhaps a symbol. Rows without prices give known values for the coming bars.
         """
-        if not isinstance(bars, pd.DataFrame):
-            fix = "pass a table, such as pandas.read_csv(FILE); `stagetune predict` takes files"
-            raise InputError(f"this is a {type(bars).__name__}, not a pandas DataFrame", place="bars", fix=fix)
+        frames = covariates if isinstance(covariates, list | tuple) else [covariates]
+        for place, frame in [("bars", bars), *(("covariates", frame) for frame in frames)]:
+            if not isinstance(frame, pd.DataFrame):
+                fix = "pass a table, such as pandas.read_csv(FILE); `stagetune predict` takes files"
+                raise InputError(f"this is a {type(frame).__name__}, not a pandas DataFrame", place=place, fix=fix)
         told: list[str] = []
         times = None if at is None else times_in_list(at, self.reading)
-        made = self.forecast(load_bars(bars, self.reading, told.append), Options.of(options), times, return_paths)
+        given = units_of(bars)
+        read = self.with_covariates(bars_in(given, self.reading, told.append), [given], list(map(units_of, frames)))
+        made = self.forecast(read, Options.of(options), times, return_paths)
         made.table.attrs["notes"][:0] = told
         return (made.table, made.paths) if return_paths else made.table
+
+    def with_covariates(
+        self,
+        bars: Bars,
+        prices: Sequence[Sequence[ParseUnit]],
+        last: Sequence[Sequence[ParseUnit]] = (),
+        cache: Path | None = None,
+    ) -> Bars:
+        """From what holds the bars, then from `data.covariates.path`, then from `last`. A later value stands."""
+        learnt = [each for each in self.card.covariates if each.effects or not each.is_free]
+        if not learnt:
+            return bars
+        calendar = self._calendar if any(each.is_free for each in learnt) else None
+        sources = [*prices, units(covariate_files(self.reading)), *last]
+        return with_covariates(bars, sources, self.reading, calendar, cache)
 
     def forecast(
         self,
@@ -96,6 +133,7 @@ class ForecastModel:
         futures = plan_futures(given, at, horizons, self._calendar, bars.closed)
         known = given if options.raw else [series.spliced() for series in given]
         histories = Histories.at_ends(known, futures.times, list(bars))
+        doubts = [] if options.raw else list(checked(self.card.covariates, histories, futures.stale, self._withdrawn))
 
         forecaster, batches, seen = self._plan(ladder, histories, options.raw)
         lookback = max(self.card.lookbacks, default=LONGEST_LOOKBACK)
@@ -103,7 +141,7 @@ class ForecastModel:
         flags = flags_of(self.card, given, seen, futures.stale)
         prediction = made.prediction(self.version, flags, options.quantiles, repair=not options.raw)
 
-        notes = [*self._notes(ladder, options, asked, seen, futures), *flag_notes(self.card, flags)]
+        notes = [*self._notes(ladder, options, asked, seen, futures), *doubts, *flag_notes(self.card, flags)]
         if not options.path_count and paths < self.default_paths(options):
             notes.append(f"Each symbol has {paths} paths, since {self._dealt_paths} would be past the limits.")
         prediction.table.attrs["notes"] = notes
