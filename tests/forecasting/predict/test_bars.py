@@ -9,6 +9,7 @@ from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.data.bars import Bars
 from stagetune.training.forecasting.data.histories import Histories
 from stagetune.training.forecasting.data.series import CLOSE, HIGH, LOW, OPEN, VOLUME, Series
+from stagetune.training.forecasting.model.paths import Alone
 from stagetune.training.forecasting.model.statistical import Statistical
 from stagetune.training.forecasting.model.targets import RANGE_TARGET, TARGETS, VOLUME_TARGET
 from stagetune.training.forecasting.scoring.stops import stop_chances, stop_distances, stop_scores
@@ -57,7 +58,7 @@ def forecast():
 @pytest.fixture(scope="module")
 def served(forecast):
     """Each is [history, path, step]."""
-    bars = np.concatenate([bars for _, bars in forecast.paths(200, 0, LOOKBACK)])
+    bars = np.concatenate([bars for _, bars in forecast.paths(Alone(200, 0), LOOKBACK)])
     lasts = np.broadcast_to(forecast.histories.last_closes[:, None, None], (len(bars), 200, 1))
     return anatomy(bars, np.concatenate([lasts, bars[..., :-1, CLOSE]], 2))
 

@@ -120,7 +120,7 @@ def test_the_head_reads_every_symbol_of_a_call_and_does_without_them(small_model
     together, alone = upper(own, other), upper(own)
     np.testing.assert_allclose(together, model.predict(pd.concat([own, other])).close_q95[:2], rtol=1e-7)
     assert not np.allclose(together, alone, rtol=1e-7)
-    np.testing.assert_array_equal(upper(own, other[:-1]), alone)  # it has no bar at the origin
+    np.testing.assert_array_equal(upper(own, other[:-10]), alone)  # its bars ended long ago
     np.testing.assert_allclose(alone - own.close.iloc[-1], together - own.close.iloc[-1], rtol=0.1)
 
 

@@ -42,14 +42,14 @@ class Recent:
         quantiles: Floats = np.percentile(self._ranges[:, -lookback:], QUANTILES, axis=1)[..., None]
         return quantiles
 
-    def busyness(self, moves: Floats, draws: NDArray[np.float32]) -> tuple[Floats, Floats]:
-        """Scores for the range and the volume, from the size of each move and a draw for each path.
+    def busyness(self, moves: Floats, ages: Rows) -> tuple[Floats, Floats]:
+        """Scores for the range and the volume, from the size of each move.
 
         Each follows its move, and those around it, as closely as it has of late. The rest is what those left
-        unexplained in a run of recent bars, so busy bars follow busy bars, and wide ones are heavy.
+        unexplained in the recent bars of these `ages`, which come in runs. So busy bars follow busy bars, and wide
+        ones are heavy.
         """
-        count = self._moves.shape[1]
-        runs = ((draws * count).astype(np.int64)[..., None] + np.arange(moves.shape[2])) % count
+        runs = (-1 - ages) % self._moves.shape[1]
         ours, theirs = _standard(np.cbrt(moves)), self._surprises(np.abs(self._moves))
         causes = (ours, theirs), (_neighbours(ours), _neighbours(theirs))
 
@@ -134,19 +134,19 @@ def candles(
     closes: Floats,
     sizes: tuple[Floats, Floats],
     in_logs: NDArray[np.bool_],
-    draws: NDArray[np.float32],
+    ages: Rows,
 ) -> Floats:
     """[history, path, step, column].
 
     `sizes` are the quantiles of the range and of the volume. The range is a log ratio for the histories `in_logs`, and
-    a difference for the others. `draws` has a uniform number for each path.
+    a difference for the others. `ages` are those of `Draws`.
     """
     last = recent.values[:, -1, CLOSE, None, None]
     prices = np.concatenate([np.broadcast_to(last, closes[..., :1].shape), closes], 2)
     levels = prices.copy()
     levels[in_logs] = np.log(np.maximum(prices[in_logs], _LEAST_PRICE * last[in_logs]))
     moves = np.diff(levels)
-    widths, volumes = _dealt_sizes(recent, np.abs(moves), sizes, draws)
+    widths, volumes = _dealt_sizes(recent, np.abs(moves), sizes, ages)
 
     alike, slack = recent.alike(future, _share(np.abs(moves), widths)), np.copysign(widths - np.abs(moves), moves)
     gap, unfilled, outside, beyond = (_taken(shape, alike) for shape in recent.shapes())
@@ -166,12 +166,10 @@ def candles(
     return bars
 
 
-def _dealt_sizes(
-    recent: Recent, moves: Floats, sizes: tuple[Floats, Floats], draws: NDArray[np.float32]
-) -> tuple[Floats, Floats]:
+def _dealt_sizes(recent: Recent, moves: Floats, sizes: tuple[Floats, Floats], ages: Rows) -> tuple[Floats, Floats]:
     """At each step the paths' ranges and volumes are evenly spaced quantiles, but no range is less than its move."""
     ranges, volumes = (sizes_between(even_weights(moves.shape[1]), quantiles).swapaxes(0, 1) for quantiles in sizes)
-    wide, heavy = recent.busyness(moves, draws)
+    wide, heavy = recent.busyness(moves, ages)
     widths, wanted = dealt(ranges, wide), moves / recent.straightest()
     for _ in range(_REDEALS):  # a range with no room for its move and its wicks swaps its rung for a higher one
         widths = dealt(ranges, np.maximum(widths, wanted))

@@ -3,17 +3,16 @@
 from bisect import bisect
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, wraps
+from functools import wraps
 from statistics import NormalDist
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 import numpy as np
 
-from stagetune.training.engine.randomness import Ids, derive_seed, uniform
 from stagetune.training.forecasting.data.histories import Histories
-from stagetune.training.forecasting.data.series import CLOSE, COLUMNS, Floats, Rows
+from stagetune.training.forecasting.data.series import CLOSE, Floats, Rows
 from stagetune.training.forecasting.model.candles import Recent, candles
-from stagetune.training.forecasting.model.paths import paths_through
+from stagetune.training.forecasting.model.paths import Dealer, paths_through
 from stagetune.training.forecasting.model.quantiles import QUANTILES, between_quantiles, sizes_between
 from stagetune.training.forecasting.model.targets import (
     CLOSE_TARGET,
@@ -66,24 +65,18 @@ class Forecast:
             references[places, 0] = target.reference(series, self.histories.rows[places], lookback)
         return references
 
-    def paths(self, count: int, seed: int, lookback: int) -> Iterator[tuple[Rows, Floats]]:
+    def paths(self, dealer: Dealer, lookback: int) -> Iterator[tuple[Rows, Floats]]:
         """A few places at a time, and their bars: [history, path, step, column]. Its samples, if it has any."""
         if self.samples is not None:
             yield np.arange(len(self.histories)), self.samples
             return
         whole = self._with_sizes(lookback)
-        for places in self._batches(count):
+        for places in self._batches(dealer.count):
             part = whole[places]
-            closes = paths_through(part.quantiles[CLOSE_TARGET], count, seed, part._identities)
+            draws = dealer.draws(part.histories)
+            closes = paths_through(part.quantiles[CLOSE_TARGET], draws.shocks)
             floors = price_floors(part.histories, lookback)[:, None]
-            yield places, part._candles(np.maximum(closes, floors), seed, lookback)
-
-    def bars_around(self, closes: Floats, seed: int, lookback: int) -> Floats:
-        """[history, path, step, column], for closes that come from elsewhere."""
-        bars, whole = np.empty((*closes.shape, len(COLUMNS))), self._with_sizes(lookback)
-        for places in self._batches(closes.shape[1]):
-            bars[places] = whole[places]._candles(closes[places], seed, lookback)
-        return bars
+            yield places, part._candles(np.maximum(closes, floors), draws.ages, lookback)
 
     def table(self) -> "pd.DataFrame":
         """A row for each history and step."""
@@ -117,18 +110,13 @@ class Forecast:
             size = max(1, _BARS_AT_ONCE // (count * self.histories.steps + length))
             yield from np.split(places, range(size, len(places), size))
 
-    @cached_property
-    def _identities(self) -> Ids:
-        return np.array([history.identity for history in self.histories])
-
-    def _candles(self, closes: Floats, seed: int, lookback: int) -> Floats:
+    def _candles(self, closes: Floats, ages: Rows, lookback: int) -> Floats:
         last = [history.last(_RECENT_BARS + 1) for history in self.histories]
         recent = Recent(np.stack([own.times for own in last]), np.stack([own.values for own in last]))
         ranges, in_logs = self.quantiles[RANGE_TARGET], price_floors(self.histories, lookback)[:, 0] == 0
         if not in_logs.all():
             ranges = np.where(in_logs[:, None], ranges, recent.range_quantiles(lookback))
-        draws = uniform(derive_seed(seed, "candles"), self._identities, closes.shape[1])
-        return candles(recent, self.histories.future, closes, (ranges, self.quantiles[VOLUME_TARGET]), in_logs, draws)
+        return candles(recent, self.histories.future, closes, (ranges, self.quantiles[VOLUME_TARGET]), in_logs, ages)
 
 
 class Forecaster(Protocol):

@@ -1,8 +1,12 @@
 """Paths that agree with a forecast's quantiles. Arrays of them are [history, path, step]."""
 
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
 import numpy as np
 
-from stagetune.training.engine.randomness import Ids, derive_seed, uniform
+from stagetune.training.engine.randomness import derive_seed, uniform
+from stagetune.training.forecasting.data.histories import Histories
 from stagetune.training.forecasting.data.series import CLOSE, Floats, Rows
 from stagetune.training.forecasting.model.quantiles import even_weights
 
@@ -12,18 +16,50 @@ DEALT_PATHS = 200
 SAMPLED_PATHS = 20
 """By default, where each costs a run of the backbone."""
 
+_AGES = 2**20
 
-def paths_through(quantiles: Floats, count: int, seed: int, identities: Ids) -> Floats:
+
+class Draws(NamedTuple):
+    """The chance in a set of paths."""
+
+    shocks: Floats
+    """Only their order counts, once they are summed over the steps."""
+
+    ages: Rows
+    """Of the recent bar that each coming one takes after, in bars before the origin. Past the oldest, they wrap."""
+
+
+class Dealer(Protocol):
+    @property
+    def count(self) -> int: ...
+
+    def draws(self, histories: Histories) -> Draws: ...
+
+
+@dataclass(frozen=True)
+class Alone:
+    """Each history's draws are its own."""
+
+    count: int
+    seed: int
+
+    def draws(self, histories: Histories) -> Draws:
+        identities, steps = np.array([history.identity for history in histories]), histories.steps
+        levels = uniform(derive_seed(self.seed, "paths"), identities, self.count * steps).clip(1e-7)
+        starts = (_AGES * uniform(derive_seed(self.seed, "candles"), identities, self.count)).astype(np.int64)
+        shocks = np.log(levels / (1 - levels)).astype(np.float64).reshape(-1, self.count, steps)
+        return Draws(shocks, starts[..., None] - np.arange(steps))
+
+
+def paths_through(quantiles: Floats, shocks: Floats) -> Floats:
     """The closes, from [quantile, history, step].
 
     At each step the paths are evenly spaced quantiles, so their mean and their bands are the forecast's whatever the
-    seed. Random walks decide which path takes which, so that a path that is high tends to stay high.
+    shocks. Walks of those decide which path takes which, so that a path that is high tends to stay high.
     """
-    rungs = np.einsum("pq,qhs->hps", even_weights(count), quantiles)
-    draws = uniform(derive_seed(seed, "paths"), identities, rungs[0].size).reshape(rungs.shape).clip(1e-7)
+    rungs = np.einsum("pq,qhs->hps", even_weights(shocks.shape[1]), quantiles)
     variances = np.diff(np.square(quantiles[-1] - quantiles[0]), prepend=0).clip(0)
-    walks = np.cumsum(np.log(draws / (1 - draws)) * np.sqrt(variances)[:, None], 2)
-    return dealt(rungs, walks)
+    return dealt(rungs, np.cumsum(shocks * np.sqrt(variances)[:, None], 2))
 
 
 def dealt(rungs: Floats, scores: Floats) -> Floats:

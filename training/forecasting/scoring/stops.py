@@ -10,7 +10,7 @@ import numpy as np
 from stagetune.training.forecasting.data.histories import Histories
 from stagetune.training.forecasting.data.series import HIGH, LOW, Floats
 from stagetune.training.forecasting.model.forecast import Forecast
-from stagetune.training.forecasting.model.paths import DEALT_PATHS
+from stagetune.training.forecasting.model.paths import DEALT_PATHS, Alone
 from stagetune.training.forecasting.model.targets import trailing_volatility
 
 _WALKS_CHANCE = 2 * NormalDist().cdf(-1)  # by reflection: twice the chance of ending beyond the stop
@@ -27,7 +27,7 @@ def stop_distances(histories: Histories, lookback: int) -> Floats:
 def stop_chances(forecast: Forecast, distances: Floats, seed: int, lookback: int) -> Floats:
     """[history, side]: the share of the paths that touch it."""
     chances, lasts = np.empty((len(distances), 2)), forecast.histories.last_closes
-    for places, bars in forecast.paths(DEALT_PATHS, seed, lookback):
+    for places, bars in forecast.paths(Alone(DEALT_PATHS, seed), lookback):
         chances[places] = _touching(bars[..., HIGH], bars[..., LOW], lasts[places], distances[places])
     return chances
 

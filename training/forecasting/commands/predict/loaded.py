@@ -144,7 +144,7 @@ class ForecastModel:
         notes = [*self._notes(ladder, options, asked, seen, futures), *doubts, *flag_notes(self.card, flags)]
         if not options.path_count and paths < self.default_paths(options):
             notes.append(f"Each symbol has {paths} paths, since {self._dealt_paths} would be past the limits.")
-        prediction.table.attrs["notes"] = notes
+        prediction.table.attrs["notes"][:0] = notes
         return prediction
 
     def default_paths(self, options: Options) -> int:

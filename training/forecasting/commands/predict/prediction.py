@@ -11,6 +11,7 @@ import pandas as pd
 from stagetune.training.forecasting.data.histories import Histories
 from stagetune.training.forecasting.data.series import CLOSE, COLUMNS, HIGH, LOW, PRICES, Floats
 from stagetune.training.forecasting.model.forecast import Forecast, Forecaster, price_floors
+from stagetune.training.forecasting.model.joint import FEWEST_SESSIONS, Joint
 from stagetune.training.forecasting.model.quantiles import QUANTILES, deviation, quantile_column, quantile_columns
 from stagetune.training.forecasting.model.targets import CLOSE_TARGET, RANGE_TARGET, Target
 
@@ -46,6 +47,8 @@ class ForecastBars:
     means: Floats
     paths: Floats | None
 
+    notes: list[str]
+
     @classmethod
     def make(
         cls, forecaster: Forecaster, histories: Histories, batches: Iterable[list[int]], wanted: PathOptions
@@ -53,17 +56,20 @@ class ForecastBars:
         quantiles: dict[Target, Floats] = defaultdict(lambda: np.empty((len(QUANTILES), *histories.future.shape)))
         means = np.empty((len(histories), 1, histories.steps, len(COLUMNS)))
         paths = np.empty((len(histories), wanted.count, *means.shape[2:])) if wanted.are_kept else None
+        joint, are_sampled = Joint(histories, wanted.count, wanted.seed), False
         for batch in map(np.array, batches):
             made = forecaster.forecast(histories[batch])
+            are_sampled = made.samples is not None
             for target, values in made.quantiles.items():
                 quantiles[target][:, batch] = values
-            for places, bars in made.paths(wanted.count, wanted.seed, wanted.lookback):
+            for places, bars in made.paths(joint, wanted.lookback):
                 means[batch[places]] = bars.mean(1, keepdims=True)
                 if paths is not None:
                     paths[batch[places]] = bars
         if RANGE_TARGET in quantiles:
             quantiles[RANGE_TARGET][:, price_floors(histories, wanted.lookback)[:, 0] < 0] = np.nan
-        return cls(Forecast(histories, dict(quantiles)), wanted.lookback, means, paths)
+        notes = _not_joint(joint, are_sampled) if wanted.are_kept and len(histories) > 1 else []
+        return cls(Forecast(histories, dict(quantiles)), wanted.lookback, means, paths, notes)
 
     def prediction(
         self, version: int | None, flags: Mapping[str, Sequence[str]], levels: Sequence[float], repair: bool
@@ -85,7 +91,7 @@ class ForecastBars:
             if (name := quantile_column(target.name, level)) not in columns
         }
         table = pd.DataFrame({name: columns[name] for name in _FIRST_COLUMNS} | columns | further)
-        table.attrs = means.attrs
+        table.attrs = {**means.attrs, "notes": self.notes}
         paths = None if self.paths is None else _bar_table(histories, self.paths, repair)
         return Prediction(forecast, table, paths, list(further))
 
@@ -94,6 +100,16 @@ class ForecastBars:
         histories = self.forecast.histories
         lasts = np.where(price_floors(histories, self.lookback) < 0, np.nan, histories.last_closes[:, None])
         return deviation(self.forecast.quantiles[CLOSE_TARGET]) / lasts
+
+
+def _not_joint(joint: Joint, are_sampled: bool) -> list[str]:
+    if are_sampled:
+        return ["The network's own paths are not joint: each symbol's are sampled alone, so do not add them up."]
+    note = (
+        f"The paths are not joint across all symbols, but in {joint.groups} separate groups. Symbols move together only"
+        f" if they have one bar size, all or none have a time zone, and one has over {FEWEST_SESSIONS} bars."
+    )
+    return [note] if joint.groups > 1 else []
 
 
 def _bar_table(histories: Histories, bars: Floats, repair: bool) -> pd.DataFrame:
