@@ -13,8 +13,9 @@ from prefect.exceptions import TerminationSignal
 
 from stagetune.deployments.address import login_for, server_urls
 from stagetune.deployments.connection import prefect_settings, problem_with
-from stagetune.flows import body_of, flow_named
+from stagetune.flows import KINDS, body_of, flow_named
 from stagetune.tasks.runtime.driver import Driver
+from stagetune.tasks.runtime.endings import carry_out
 from stagetune.tasks.runtime.prefect.context import CALLER, Caller
 from stagetune.tasks.runtime.prefect.patches import drop_unsent_events
 from stagetune.training.base.redaction import redact, redact_all
@@ -31,7 +32,7 @@ def run_locally(flow: str, driver: Driver, config: str | Path, overrides: Overri
                 return driver.document()
         print(redact(f"The Prefect server at {url} {problem}; running without it."), file=sys.stderr)
     # The flow would start a temporary server that no one can look at: ten seconds, and an orphan after kill -9.
-    driver.execute(body_of(flow))
+    carry_out(KINDS[flow], driver, body_of(flow))
     return driver.document()
 
 

@@ -33,32 +33,57 @@ from stagetune.deployments.definitions import (
     watch_for_dead_runs,
 )
 from stagetune.deployments.specs import DeploymentSpec
+from stagetune.flows import KINDS
+from stagetune.tasks.runtime.endings import on_stderr
 from stagetune.tasks.runtime.prefect.artifacts import ROOT, announce_pages
+from stagetune.training.base.errors import StagetuneError
 from stagetune.training.base.redaction import redact
+from stagetune.training.pipeline import alerts
 from stagetune.training.pipeline.loading import load_config
 from stagetune.training.recipes import RECIPES
 
 _PASSWORD = "PREFECT_API_AUTH_STRING"
+_KILLED = "`stagetune up` was killed during this run."
 _UNFINISHED = [StateType.PENDING, StateType.RUNNING, StateType.CANCELLING]
-_TOLD_STATES = ("Running", "Completed", "Failed", "Suspended", "Cancelled", "Crashed")
+_TOLD_STATES = ("Running", "Completed", "Stale", "Failed", "Suspended", "Cancelled", "Crashed")
 _SHARED_POLL_SECONDS = 10  # Prefect's default; Prefect Cloud limits the rate of requests
 
 
-def _clear_up_after_the_last_time(client: SyncPrefectClient, specs: list[DeploymentSpec]) -> None:
+class _Served:
+    """A deployment, for whose runs this process sends the alerts that they cannot send themselves."""
+
+    def __init__(self, spec: DeploymentSpec) -> None:
+        self._spec = spec
+        self._at_the_start = load_config(RECIPES, spec.config)[1]
+
+    def run_ended(self, state: str, message: str) -> None:
+        """One that has died says nothing, and one whose config no longer loads knows no address."""
+        config = self._at_the_start
+        with suppress(StagetuneError):
+            config = load_config(RECIPES, self._spec.config)[1]
+            if state != "Crashed":
+                return
+        for problem in alerts.send(config, alerts.of_ending(KINDS[self._spec.flow], StagetuneError(message))):
+            on_stderr(problem)
+
+
+def _clear_up_after_the_last_time(client: SyncPrefectClient, served: dict[str, _Served]) -> None:
     """Only one `up` uses this database, so nothing is behind its unfinished runs or its other deployments."""
     tagged = filters.DeploymentFilter(tags=filters.DeploymentFilterTags(all_=[TAG]))
     for earlier in client.read_deployments(deployment_filter=tagged):
         if earlier.work_pool_name:
             continue
-        if f"{client.read_flow(earlier.flow_id).name}/{earlier.name}" not in {spec.full_name for spec in specs}:
+        if not (own := served.get(f"{client.read_flow(earlier.flow_id).name}/{earlier.name}")):
             pause_until_it_returns(client, earlier)
         unfinished = filters.FlowRunFilter(
             deployment_id=filters.FlowRunFilterDeploymentId(any_=[earlier.id]),
             state=filters.FlowRunFilterState(type=filters.FlowRunFilterStateType(any_=_UNFINISHED)),
         )
         for run in client.read_flow_runs(flow_run_filter=unfinished):
-            client.set_flow_run_state(run.id, Crashed(message="`stagetune up` was killed during this run."), force=True)
+            client.set_flow_run_state(run.id, Crashed(message=_KILLED), force=True)
             _crash_unfinished_stages(run.id)
+            if own:
+                own.run_ended("Crashed", _KILLED)
 
 
 def _crash_unfinished_stages(flow_run: UUID) -> None:
@@ -83,10 +108,11 @@ def _welcome(url: str, listed: str, command: str, shared: bool) -> str:
     return f"{heading}\n{listed}\n\n{start}\n\nCtrl-C stops it.\n"
 
 
-async def _tell_of_runs(whose: EventRelatedFilter | None) -> None:
+async def _tell_of_runs(served: dict[str, _Served], shared: bool) -> None:
+    """`served` is by resource id."""
     since = datetime.now(UTC)
     names = EventNameFilter(name=[f"prefect.flow-run.{name}" for name in _TOLD_STATES])
-    changes = EventFilter(event=names, related=whose)
+    changes = EventFilter(event=names, related=EventRelatedFilter(id=list(served)) if shared else None)
     async with get_events_subscriber(changes) as events:
         async for event in events:
             if event.occurred < since:
@@ -96,15 +122,18 @@ async def _tell_of_runs(whose: EventRelatedFilter | None) -> None:
             line = " ".join(f"{event.resource.name}: {state}. {message}".split())
             with suppress(OSError):  # the terminal may have gone
                 print(f"{event.occurred.astimezone():%b %d %H:%M:%S}  {repr(line)[1:-1]}", flush=True)
+            if state in ("Failed", "Crashed"):
+                for own in (served[it.id] for it in event.related if it.id in served):
+                    await asyncio.to_thread(own.run_ended, state, message or state)
             if state == "Crashed":
                 await asyncio.to_thread(_crash_unfinished_stages, UUID(event.resource.id.rpartition(".")[2]))
 
 
-async def _run_until_sigterm(runner: Runner, whose: EventRelatedFilter | None) -> None:
+async def _run_until_sigterm(runner: Runner, served: dict[str, _Served], shared: bool) -> None:
     async def keep_telling() -> None:
         while True:
             with suppress(Exception):  # the server may be restarting
-                await _tell_of_runs(whose)
+                await _tell_of_runs(served, shared)
             await asyncio.sleep(_SHARED_POLL_SECONDS)
 
     telling = asyncio.create_task(keep_telling())
@@ -129,17 +158,17 @@ def main() -> None:
         heartbeat_seconds=HEARTBEAT_SECONDS,
         pause_on_shutdown=False,  # so that a run missed while `up` was stopped is made up for
     )
+    served = {spec.full_name: _Served(spec) for spec in specs}
     if not shared:
         with get_client(sync_client=True) as client:
-            _clear_up_after_the_last_time(client, specs)
+            _clear_up_after_the_last_time(client, served)
             watch_for_dead_runs(client)
         announce_pages(load_config(RECIPES, file)[1] for file in {spec.config for spec in specs})
     with get_client(sync_client=True) as client:
         deployments = [deployment(client, spec) for spec in specs]
-    ids = [runner.add_deployment(one) for one in deployments]
+    by_id = {f"prefect.deployment.{runner.add_deployment(one)}": served[one.full_name] for one in deployments}
     print(_welcome(url, listing(deployments), specs[0].command, shared), flush=True)
-    ours = EventRelatedFilter(id=[f"prefect.deployment.{one}" for one in ids])
-    asyncio.run(_run_until_sigterm(runner, ours if shared else None))
+    asyncio.run(_run_until_sigterm(runner, by_id, shared))
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from stagetune.tasks.runtime.comet.tracking import check_comet
 from stagetune.training.base.errors import InputError
 from stagetune.training.config.schema import Config, Schedule
 from stagetune.training.forecasting.config import ForecastConfig
+from stagetune.training.pipeline.alerts import check_addresses
 from stagetune.training.pipeline.loading import load_config
 from stagetune.training.recipes import RECIPES
 
@@ -46,6 +47,7 @@ def read_specs(paths: Sequence[str], *, runs_here: bool) -> list[DeploymentSpec]
             raise InputError("Prefect would drop the .py", place=f"{path}, name", fix="set another name")
         if runs_here:
             check_comet(config)
+            check_addresses(config)
         for flow, schedule in _flows_of(config).items():
             if schedule:
                 _check_schedule(schedule, f"{path}, {'forecast' if flow == FORECAST else 'schedule'}.cron")

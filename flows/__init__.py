@@ -10,10 +10,13 @@ from typing import TYPE_CHECKING, Any, cast
 if TYPE_CHECKING:
     from prefect import Flow
 
+    from stagetune.training.pipeline.runs import Kind
+
 FINETUNE = "sequential-finetune"
 FORECAST = "forecast"
 SWEEP = "sweep"
 WALK_FORWARD = "walk-forward"
+KINDS: "dict[str, Kind]" = {FINETUNE: "run", FORECAST: "tick", SWEEP: "sweep", WALK_FORWARD: "replay"}
 
 
 def flow_named(name: str) -> "Flow[..., Any]":

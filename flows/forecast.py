@@ -30,4 +30,4 @@ def forecast(
         config: The path of a Stagetune config file, on the machine that runs the flow.
         overrides: Settings to change for this run, each as KEY=VALUE.
     """
-    return execute_in_flow_run(pipeline, lambda: LiveForecast(config, overrides))
+    return execute_in_flow_run("tick", pipeline, lambda: LiveForecast(config, overrides))

@@ -18,7 +18,7 @@ from stagetune.tasks.prune_checkpoints import prune_checkpoints
 from stagetune.tasks.refit import refit
 from stagetune.tasks.report import report
 from stagetune.tasks.runtime.artifact import Artifact
-from stagetune.tasks.runtime.drivers.finetune import demo_config, prepare
+from stagetune.tasks.runtime.drivers.finetune import deployed_run
 from stagetune.tasks.runtime.prefect.flow_run import execute_in_flow_run, run_name
 from stagetune.tasks.runtime.run import Run
 from stagetune.tasks.validate import validate, validate_champion, validate_initial
@@ -80,4 +80,4 @@ def sequential_finetune(
         overrides: Settings to change for this run, each as KEY=VALUE, such as predictor.steps=500.
         force: Stages to run again although they are done, such as finetune-predictor, or all.
     """
-    return execute_in_flow_run(pipeline, lambda: prepare(config or demo_config(), overrides, force))
+    return execute_in_flow_run("run", pipeline, lambda: deployed_run(config, overrides, force))

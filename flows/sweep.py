@@ -59,4 +59,4 @@ def sweep(
         trials: How many of the combinations to draw. 0 tries them all.
         parallel: How many trials run at once, each on its own GPU or Slurm step.
     """
-    return execute_in_flow_run(pipeline, lambda: Sweep(config, overrides, vary, trials or None, parallel))
+    return execute_in_flow_run("sweep", pipeline, lambda: Sweep(config, overrides, vary, trials or None, parallel))

@@ -63,4 +63,4 @@ def walk_forward(
         every: The time between retrainings, such as 1w or 3mo.
         overrides: Settings to change for this replay, each as KEY=VALUE.
     """
-    return execute_in_flow_run(pipeline, lambda: Replay(config, overrides, start, every))
+    return execute_in_flow_run("replay", pipeline, lambda: Replay(config, overrides, start, every))

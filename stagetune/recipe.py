@@ -1,6 +1,6 @@
 """What a user's own recipe is written against. Importing this loads no torch; `stagetune.trainer` has that half."""
 
-from stagetune.training.config.schema import Config, Section, Training
+from stagetune.training.config.schema import Config, DataSection, Section, Training
 from stagetune.training.config.values import Location
 from stagetune.training.files.output import writing
 from stagetune.training.pipeline.card import write_card
@@ -15,6 +15,7 @@ from stagetune.training.sources.source import Source
 __all__ = [
     "Comparison",
     "Config",
+    "DataSection",
     "Job",
     "Location",
     "Metric",

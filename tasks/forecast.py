@@ -4,9 +4,11 @@ from stagetune.tasks.runtime.artifact import Artifact
 from stagetune.tasks.runtime.drivers.forecast import LiveForecast, Sending
 from stagetune.tasks.runtime.prefect.task import stage_task
 from stagetune.tasks.runtime.run import Run
+from stagetune.training.forecasting.commands.live.feed import skipped_bars, stale_feed
 from stagetune.training.forecasting.commands.live.sending import send_forecast
-from stagetune.training.forecasting.commands.score.drift import drift_warnings
+from stagetune.training.forecasting.commands.score.drift import drift_warning
 from stagetune.training.forecasting.data.bars import CachedBars
+from stagetune.training.pipeline.alerts import STALE, WORSE
 from stagetune.training.pipeline.outcome import Outcome
 from stagetune.training.pipeline.stage import Stage
 
@@ -14,8 +16,12 @@ from stagetune.training.pipeline.stage import Stage
 @stage_task
 def forecast_new_bars(live: LiveForecast, bars: CachedBars) -> Sending:
     """Writes and records the champion's forecast for each symbol whose newest bar is new or corrected."""
+    live.note_concern(STALE, stale_feed(live.config, bars))
+    skipped = skipped_bars(live.ledger, bars)
     if (sent := send_forecast(live.plan, bars, live.ledger, live.warn)) is None:
         return Sending(Outcome(name="forecast-new-bars", status="skipped", reason="no new bar"))
+    if skipped:
+        live.warn(skipped)
     place = f" into {sent.file}" if sent.file else ""
     reason = f"forecast {sent.symbols:,} of {len(bars.symbols):,} symbols with version {sent.version}{place}."
     return Sending(Outcome(name="forecast-new-bars", status="ran", reason=reason), sent.symbols, sent.file)
@@ -24,10 +30,10 @@ def forecast_new_bars(live: LiveForecast, bars: CachedBars) -> Sending:
 @stage_task
 def check_record(live: LiveForecast, bars: CachedBars, sending: Sending) -> Artifact:
     """Warns if the recorded forecasts have done clearly worse than on the test split."""
-    warnings = drift_warnings(live.config, live.ledger, bars)
-    for warning in warnings:
-        live.warn(warning)
-    reason = " ".join(warnings) or "no sign that the record is worse than the test"
+    live.note_concern(WORSE, worse := drift_warning(live.config, live.ledger, bars))
+    for problem in live.ledger.problems:
+        live.warn(problem)
+    reason = worse or "no sign that the record is worse than the test"
     return sending.followed_by(Outcome(name="check-record", status="ran", reason=reason))
 
 

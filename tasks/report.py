@@ -36,6 +36,7 @@ def report(run: Run, promotion: Promotion, served: Artifact) -> Artifact:
             },
             ladder=standings.ladder,
             seen=finished.notes[VALIDATE].get("seen"),
-            warnings=standings.warnings,
+            warnings=run.journal.untold(standings.warnings, run.recipe.commentary.harmless(finished)),
         )
+        run.journal.note_concerns(standings.concerns)
     return served.followed_by(outcome, page)

@@ -14,6 +14,7 @@ from stagetune import InputError
 from stagetune.recipe import (
     Comparison,
     Config,
+    DataSection,
     Job,
     Location,
     Metric,
@@ -21,7 +22,6 @@ from stagetune.recipe import (
     Recipe,
     Resolver,
     Scores,
-    Section,
     Source,
     Stage,
     Stages,
@@ -33,7 +33,7 @@ from stagetune.recipe import (
 )
 
 
-class Data(Section):
+class Data(DataSection):
     path: Location
     held_out: int = 100  # rows for validation, and as many again for the test
 

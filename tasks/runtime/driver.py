@@ -11,6 +11,7 @@ from stagetune.tasks.runtime.launch.job_process import warm_torchrun
 from stagetune.tasks.runtime.run import DryRun, InputDamaged, Run
 from stagetune.training.base.errors import InputError, explain
 from stagetune.training.base.redaction import redact
+from stagetune.training.pipeline.alerts import News, of_concerns, of_promotion
 from stagetune.training.pipeline.launch import Launcher
 from stagetune.training.pipeline.outcome import EVERY_TIME, INTERRUPTED, RunResult
 from stagetune.training.pipeline.plan import Plan
@@ -52,6 +53,20 @@ class Driver(ABC):
     def has_news(self) -> bool:
         """False if it found nothing to do."""
         return True
+
+    @property
+    def state_name(self) -> str:
+        """Of the flow run, if it does not fail."""
+        return "Completed"
+
+    @property
+    def is_on_record(self) -> bool:
+        """Whether it has got far enough to keep its own failure in the store."""
+        return False
+
+    def alerts(self) -> News:
+        """Other than a failure, and also after one."""
+        return {}
 
     def warn(self, message: str) -> None:
         self._warnings.append(redact(message))
@@ -121,6 +136,13 @@ class RunDriver(Driver):
     @property
     def has_news(self) -> bool:
         return self.journal.has_news
+
+    @property
+    def is_on_record(self) -> bool:
+        return bool(self.journal.record.keys)
+
+    def alerts(self) -> News:
+        return {**of_promotion(self.result()), **of_concerns(self.journal.concerns)}
 
     def warn(self, message: str) -> None:
         self.journal.warn(message)

@@ -1,12 +1,13 @@
 """What has happened in a run. It is told to the observers, and kept in the store for the pages and the collector."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 from stagetune.training.base.errors import StagetuneError
 from stagetune.training.base.redaction import redact, redact_all
+from stagetune.training.pipeline.alerts import STALE, Concerns
 from stagetune.training.pipeline.job import Event
 from stagetune.training.pipeline.outcome import EVERY_TIME, Outcome, RunResult
 from stagetune.training.pipeline.plan import Plan
@@ -44,6 +45,8 @@ class Journal:
         self.outcomes: dict[str, Outcome] = {}
         self.done: dict[str, Manifest] = {}
         self.rebuilt: set[str] = set()  # the stages whose files were found damaged
+        self.is_scheduled = plan.config.schedule is not None
+        self.concerns: Concerns = {}
         self._result = RunResult(name=plan.config.name, stages=[])
         self._warnings: list[str] = []
 
@@ -59,6 +62,17 @@ class Journal:
     def note(self, **fields: Any) -> None:
         """Fields of the run's result, as soon as they are known: they are told even if a later stage fails."""
         self._result = self._result.model_copy(update=fields)
+
+    def untold(self, warnings: Sequence[str], harmless: Mapping[str, str]) -> list[str]:
+        """Without the harmless ones that the last run has told. The report has them all."""
+        self.record.told = sorted(harmless.values())
+        return [warning for warning in warnings if harmless.get(warning) not in self.plan.told]
+
+    def note_concerns(self, concerns: Concerns) -> None:
+        """Old data is no concern to someone who studies it."""
+        self.concerns = {name: it for name, it in concerns.items() if name != STALE or self.is_scheduled or not it}
+        if stale := self.concerns.get(STALE):
+            self.warn(stale)
 
     def mark_finished(self) -> None:
         """From here on the collector keeps what this run used, and not all that it may have needed."""

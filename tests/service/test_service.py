@@ -33,7 +33,7 @@ from tests.support.accounts import as_nobody, needs_root
 from tests.support.browser import browser_page, needs_chromium
 from tests.support.commands import REAL, command, finish, job_processes, stages_of, wait_until
 from tests.support.paths import ROOT
-from tests.support.runs import run_inline
+from tests.support.runs import plan_of, run_inline
 
 pytestmark = [pytest.mark.xdist_group("service"), pytest.mark.timeout(1800)]
 
@@ -50,15 +50,16 @@ def messages():
 
 @pytest.fixture(scope="module")
 def up(tmp_path_factory, messages):
-    """With the notifications of docs/service.md, exactly as they are written there."""
     folder = tmp_path_factory.mktemp("service")
-    config = write_config(folder, tracking={"comet": {"offline": True, "tags": [f"key={SECRET}"]}})
-    script = re.search(r"```python\n(.*?)```", (ROOT / "docs/service.md").read_text(), re.DOTALL)[1]
-    with web_server(lambda _, body: messages.append(json.loads(body)["text"])) as chat:
-        up = Up(folder, {"COMET_API_KEY": SECRET}, proxy=chat)
+    (folder / "update.py").write_text("print('fetched'); raise SystemExit(int(open('status').read()))")
+    (folder / "status").write_text("0")
+    data = {"path": "data", "lookback": 12, "horizon": 2, "refresh": [sys.executable, "update.py"]}
+    comet = {"offline": True, "tags": [f"key={SECRET}"]}
+    config = write_config(folder, data=data, notify=["ALERTS"], tracking={"comet": comet})
+    with web_server(lambda _, body: messages.append("{title}. {message}".format(**json.loads(body)))) as chat:
+        up = Up(folder, {"COMET_API_KEY": SECRET, "ALERTS": f"{chat.replace('http', 'json')}/{SECRET}"}, proxy=chat)
         try:
             up.start(config)
-            command("-c", script, program=[sys.executable], env=up.terminal | {"WEBHOOK_URL": chat})
             yield up
         finally:
             up.stop()
@@ -137,7 +138,9 @@ def test_a_run_has_log_lines_and_artifacts_and_tells_of_its_promotion(up, two_ru
     assert json.loads(artifacts["bars-comparison"]["data"])[0].keys() >= {"Metric", "Version 1", "Baseline"}
     pictures = {key for key, artifact in artifacts.items() if "(data:image/png;base64," in str(artifact["data"])}
     assert pictures >= {"bars-loss-curves-predictor", "bars-forecasts-against-what-happened"}
-    eventually(lambda: any(text.startswith("bars version 1 was promoted. This model") for text in messages))
+    assert "data.refresh: fetched" in log
+    assert sum(text.startswith("bars: version 1 was promoted. This model") for text in messages) == 1
+    assert up.events("stagetune.model.promoted")[-1]["payload"]["version"] == 1
 
 
 def test_comets_archives_hold_the_metrics_and_no_secret(up, two_runs):
@@ -313,7 +316,28 @@ def test_a_failed_stage_shows_its_real_cause_and_no_secret(up, two_runs, message
     assert "engine/trainer.py" in log  # the worker's own traceback
     assert "tracking.comet.project=***" in run["parameters"]["overrides"]
     assert SECRET not in json.dumps([run, stage, log])
-    eventually(lambda: any(text.startswith("bars failed: finetune-predictor") for text in messages))
+    assert sum(text.startswith("bars: a run failed. finetune-predictor") for text in messages) == 1
+
+
+@pytest.mark.slow
+def test_a_failed_refresh_and_a_config_that_no_longer_loads_are_each_told_once(up, two_runs, messages):
+    config, before = up.folder / "bars.yaml", len(messages)
+    (up.folder / "status").write_text("3")
+    runs = [up.ended(up.submit(overrides=f"notify={up.env['ALERTS']}x")), up.ended(up.submit())]
+    (up.folder / "status").write_text("0")
+    assert all("exit status 3\n  fetched" in run["state"]["message"] for run in runs)
+    assert runs[0]["parameters"]["overrides"] == "notify=***"
+    assert "exit status 3" in plan_of(config).runs.newest_first()[0].error
+
+    sound = config.read_text()
+    config.write_text(f"{sound}seed: [")
+    try:
+        up.ended(up.submit())
+        eventually(lambda: len(messages) > before + 1)
+    finally:
+        config.write_text(sound)
+    refresh, typo = messages[before:]
+    assert ("data.refresh" in refresh, "bars.yaml, line" in typo) == (True, True)
 
 
 @pytest.mark.parametrize(
@@ -431,7 +455,7 @@ def saved_steps(up, run, count):
     return eventually(found)
 
 
-def test_however_a_run_is_stopped_no_worker_is_left_and_the_next_resumes(up, two_runs):
+def test_however_a_run_is_stopped_no_worker_is_left_and_the_next_resumes(up, two_runs, messages):
     run = up.submit(run_name="quick-test", overrides="\n".join(ENDLESS))
     steps = [training(up, run)]
     up.suspend(run)
@@ -466,6 +490,7 @@ def test_however_a_run_is_stopped_no_worker_is_left_and_the_next_resumes(up, two
     assert up.ended(run)["state_name"] == "Crashed"
     assert states(up.stages(run, last="finetune-predictor"))["finetune-predictor"] == "Crashed"
     eventually(lambda: not job_processes(up.folder))
+    eventually(lambda: any("a run failed" in text and "-9" in text for text in messages))
     assert steps[0] < suspended < cancelled == steps[1] < steps[2]
 
 

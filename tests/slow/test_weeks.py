@@ -64,7 +64,7 @@ def one_week(up, bars, friday):
 
     assert f"forecast {SYMBOLS} of {SYMBOLS} symbols" in completed(up, "forecast")["state"]["message"]
     if friday in (FRIDAYS[0], FRIDAYS[-1]):
-        assert completed(up, "forecast")["state"]["message"].startswith("no new bar. Version ")
+        assert completed(up, "forecast")["state_name"] == "Stale"  # no new bar, and these are years old
     print(friday, *(line for line in log.splitlines() if line.startswith(("Version", "refit:"))), sep="\n  ")
 
 

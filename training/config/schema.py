@@ -1,11 +1,22 @@
 """The settings that every recipe shares. A recipe subclasses `Config` and adds `data`, `predictor` and the rest."""
 
+import os
 import re
 import unicodedata
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    SecretStr,
+    field_validator,
+    model_validator,
+)
 
+from stagetune.training.base.redaction import keep_secret
 from stagetune.training.config.values import Location, ModelLocation, known_timezone, seconds, size_in_bytes
 
 Share = Annotated[float, Field(ge=0, lt=1)]
@@ -25,6 +36,23 @@ class Section(BaseModel):
     model_config = ConfigDict(
         extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, serialize_by_alias=True, defer_build=True
     )
+
+
+class DataSection(Section):
+    """What every recipe's `data` has."""
+
+    # Excluded, so it is in no key, job or stored config: a model can never bring a command with it.
+    refresh: list[str] = Field([], exclude=True, repr=False)
+
+    @field_validator("refresh", mode="before")
+    @classmethod
+    def _is_a_command(cls, given: object) -> object:
+        words = [given] if isinstance(given, str) and len(given.split()) == 1 else given
+        if not isinstance(words, list):
+            raise ValueError("there is no shell, so list the program and each argument, as in [python, update.py]")
+        if any(type(word) is not int and not isinstance(word, str) for word in words):
+            raise ValueError("quote an argument that YAML would change, such as 1.10 or true")
+        return words
 
 
 class Training(Section):
@@ -183,6 +211,18 @@ class Config(Section):
     runtime: Runtime = Field(default={}, validate_default=True)
     tracking: Tracking = Field(default_factory=Tracking)
     schedule: Schedule | None = None
+    notify: list[SecretStr] = Field([], exclude=True, repr=False)
+
+    @field_validator("notify", mode="before")
+    @classmethod
+    def _addresses_or_variables(cls, given: object) -> list[str]:
+        entries = [str(entry).strip() for entry in (given if isinstance(given, list) else [given])]
+        for place, entry in enumerate(entries, 1):
+            if not re.fullmatch(r"[A-Za-z_]\w*|[\w+.-]+://.*", entry):
+                raise ValueError(f"make entry {place} a quoted Apprise address, or a variable's name without the $")
+            if "://" in (address := os.environ.get(entry, entry)):
+                keep_secret(address)
+        return entries
 
     @field_validator("name")
     @classmethod

@@ -23,7 +23,8 @@ def is_selected(key: str, reads: Sequence[str]) -> bool:
 
 def _fields(section: BaseModel, prefix: str) -> Iterator[tuple[str, str, object]]:
     for attribute, field in type(section).model_fields.items():
-        yield attribute, prefix + (field.alias or attribute), getattr(section, attribute)
+        if not field.exclude:
+            yield attribute, prefix + (field.alias or attribute), getattr(section, attribute)
 
 
 def flatten(section: BaseModel, prefix: str = "") -> dict[str, Any]:

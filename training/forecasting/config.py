@@ -10,6 +10,7 @@ from stagetune.training.base.filesystems import is_url
 from stagetune.training.config.schema import (
     AdaptableTraining,
     Config,
+    DataSection,
     Positive,
     Promote,
     Schedule,
@@ -76,7 +77,7 @@ class TimeSplit(Section):
         return self
 
 
-class DataSettings(BarSettings):
+class DataSettings(BarSettings, DataSection):
     lookback: int | list[int] = 90
     horizon: Horizon = 10
     targets: list[Literal["close", "range", "volume"]] = Field(default=["close", "range", "volume"])

@@ -34,6 +34,11 @@ class _Commentary(Commentary[ForecastConfig]):
 
         return warnings(run)
 
+    def harmless(self, run: Finished[ForecastConfig]) -> dict[str, str]:
+        from stagetune.training.forecasting.stages.report import harmless
+
+        return harmless(run)
+
     def freshness(self, run: Finished[ForecastConfig], served: Callable[[], Path]) -> Freshness:
         from stagetune.training.forecasting.commands.freshness import freshness
 

@@ -20,6 +20,7 @@ from stagetune.training.pipeline.recipe import Recipe
 from stagetune.training.store import migration
 
 Recipes = Mapping[str, Recipe[Any]]
+_NEVER_SHOWN = ("notify", "data.refresh")
 
 
 def load_config(recipes: Recipes, path: str | Path, overrides: Overrides = None) -> tuple[Recipe[Any], Config]:
@@ -141,4 +142,6 @@ def _explained(
     ]
     value = first["input"]
     cause = "these settings do not work" if isinstance(value, dict) else f"{value!r:.80} does not work here"
+    if ".".join(keys) in _NEVER_SHOWN:
+        cause = "this does not work here"
     return InputError(cause, place=place, fix=", or ".join(dict.fromkeys(wishes)))

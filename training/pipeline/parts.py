@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Generic
 
 from pydantic import BaseModel
 
+from stagetune.training.pipeline.alerts import Concerns
 from stagetune.training.pipeline.job import C
 from stagetune.training.pipeline.panel import Panel
 from stagetune.training.pipeline.protection import protect_inputs
@@ -77,6 +78,7 @@ class Freshness:
     """The last bar that the served model learnt from."""
 
     warnings: Sequence[str] = ()
+    concerns: Concerns = field(default_factory=dict)
 
 
 class Succession(Generic[C]):
@@ -114,6 +116,10 @@ class Commentary(Generic[C]):
 
     def warnings(self, run: Finished[C]) -> list[str]:
         return []
+
+    def harmless(self, run: Finished[C]) -> dict[str, str]:
+        """The warnings that ask nothing of the user. Each is told once for as long as its value here stays the same."""
+        return {}
 
     def freshness(self, run: Finished[C], served: Callable[[], Path]) -> Freshness:
         """How the model in service stands, which may not be this run's. `served` gives its folder."""

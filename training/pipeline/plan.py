@@ -42,8 +42,10 @@ class Plan:
         self.config = self.completed(config)
         self._findings: dict[Ref, Findings] = {}
         self._previous: dict[str, Ref] = {}
+        self.told: set[str] = set()
         for record in self.runs.newest_first():
             self._previous = record.stages | self._previous
+            self.told.update(record.told if record.finished and not record.error else ())
 
     def completed(self, config: Config) -> Config:
         completed: Config = self.recipe.completed(config, self._resolver)

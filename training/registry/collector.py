@@ -120,7 +120,7 @@ class _Collector:
             if not record.finished and (is_live or time.time() - self._stopped(runs, record) < _RESUMABLE_SECONDS):
                 self._open_keys.update(record.keys)
                 self._busy_keys.update(record.keys if is_live else ())
-            elif record is not latest and not is_live and not self._dry_run:
+            elif record not in (latest, records[0]) and not is_live and not self._dry_run:  # the pages show the newest
                 runs.delete(record)
         if latest and name == self._config.name:
             self._own_keys.update(latest.keys)

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
+from stagetune.training.pipeline.alerts import Concerns
 from stagetune.training.pipeline.panel import NO_VALUE, Panel, Table
 from stagetune.training.pipeline.parts import Finished
 from stagetune.training.pipeline.recipe import Recipe
@@ -72,6 +73,8 @@ class Standings(Columns):
     trained_until: str | None = None
     served: str | None = None
     """Says what is served, when that is a refitted model."""
+
+    concerns: Concerns = Field({}, exclude=True)
 
     def meet(
         self, name: str, metrics: Metrics | None, comparison: Comparison | None, targets: Mapping[str, Metrics]
@@ -165,6 +168,7 @@ def with_served(standings: Standings, run: Finished[Any], incumbents: Incumbents
             "trained_until": until,
             "served": served if refitted and until else None,
             "warnings": [*warnings, *fresh.warnings],
+            "concerns": fresh.concerns,
         }
     )
 

@@ -7,12 +7,15 @@ from typing import Any
 
 from stagetune.tasks.runtime.comet.tracking import track
 from stagetune.tasks.runtime.driver import RunDriver
+from stagetune.tasks.runtime.endings import fail_early
 from stagetune.tasks.runtime.journal import Journal, Observer
 from stagetune.tasks.runtime.launch.launcher import launch
 from stagetune.tasks.runtime.run import DryRun
 from stagetune.training.base.errors import InputError
 from stagetune.training.config.overrides import Overrides
 from stagetune.training.files.output import writing
+from stagetune.training.pipeline.loading import load_config
+from stagetune.training.pipeline.plan import Plan
 from stagetune.training.pipeline.protection import protect_place
 from stagetune.training.pipeline.recipe import Recipe
 from stagetune.training.recipes import RECIPES, load_plan
@@ -23,7 +26,21 @@ from stagetune.training.store.store import user_folder
 def prepare(
     config: str | Path, overrides: Overrides, force: str | Sequence[str], observers: Sequence[Observer] = ()
 ) -> RunDriver:
-    plan = load_plan(config, overrides)
+    """For a command or a Python call."""
+    recipe, settings = load_config(RECIPES, config, overrides)
+    try:
+        return _run_of(Plan(recipe, settings), config, force, observers)
+    except Exception as error:
+        fail_early("run", settings, error, is_deployed=False)
+        raise
+
+
+def deployed_run(config: str, overrides: Overrides, force: str | Sequence[str]) -> RunDriver:
+    file = config or demo_config()
+    return _run_of(load_plan(file, overrides), file, force, ())
+
+
+def _run_of(plan: Plan, config: str | Path, force: str | Sequence[str], observers: Sequence[Observer]) -> RunDriver:
     stages = (force if isinstance(force, str) else " ".join(force)).split()
     run = RunDriver(plan, Incumbents(plan, config), launch, observers, stages)
     track(run.journal)

@@ -17,6 +17,7 @@ from stagetune.training.config.grid import Vary, trials_of
 from stagetune.training.config.overrides import Overrides, parse_overrides
 from stagetune.training.config.schema import Config
 from stagetune.training.config.select import is_selected
+from stagetune.training.pipeline.alerts import News
 from stagetune.training.pipeline.launch import Launcher
 from stagetune.training.pipeline.loading import load_config
 from stagetune.training.pipeline.plan import Plan
@@ -28,7 +29,8 @@ from stagetune.training.report.leaderboard import SweepResult, Trial, sweep_page
 
 # With these, or a data key that cache-data or validate reads, one trial could train on what another is scored on.
 _THE_QUESTION = ("recipe", "data.path", "data.split", "data.horizon", "data.targets")
-_NOT_THE_MODEL = ("name", "validate", "promote", "retention", "runtime", "tracking", "schedule", "deliver", "forecast")
+_AROUND_A_RUN = ("tracking", "schedule", "deliver", "forecast", "notify", "data.refresh")
+_NOT_THE_MODEL = ("name", "validate", "promote", "retention", "runtime", *_AROUND_A_RUN)
 
 
 class Sweep(Study):
@@ -172,6 +174,9 @@ class Sweep(Study):
     def document(self) -> dict[str, Any]:
         run = self._winner and self._winner.document()
         return self.result.model_dump(mode="json") | {"run": run, "warnings": self._warnings}
+
+    def alerts(self) -> News:
+        return self._winner.alerts() if self._winner else {}
 
     def _run_of(self, config: Config, launcher: Launcher) -> RunDriver:
         plan = self._plan_of(config)

@@ -1,5 +1,6 @@
 """The flow run as the server knows it: its name, its parameters, its place in the queue and its final state."""
 
+import logging
 import re
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
@@ -12,14 +13,17 @@ from prefect.client.schemas.objects import State, StateType
 from prefect.states import Cancelled, Completed, Failed
 
 from stagetune.tasks.runtime.driver import Driver, RunDriver, Study
+from stagetune.tasks.runtime.endings import carry_out, fail_early, on_stderr
+from stagetune.tasks.runtime.launch.refresh import refresh_data
 from stagetune.tasks.runtime.prefect.context import CALLER, current
 from stagetune.tasks.runtime.prefect.patches import log_once
-from stagetune.tasks.runtime.prefect.ui import UiObserver, UiStudy
+from stagetune.tasks.runtime.prefect.ui import UiObserver, UiStudy, log
 from stagetune.training.base.errors import StagetuneError, explain
 from stagetune.training.base.redaction import redact, redact_all
 from stagetune.training.config.overrides import Overrides
 from stagetune.training.config.schema import Config
 from stagetune.training.pipeline.loading import load_config
+from stagetune.training.pipeline.runs import LIVE_KINDS, Kind
 from stagetune.training.recipes import RECIPES
 from stagetune.training.registry.registry import Registry
 from stagetune.training.report.versions import live_sentence
@@ -39,7 +43,7 @@ _WITHOUT_FLAGS = {
 _FLAG = re.compile(rf"(?<!\S)({'|'.join(_WITHOUT_FLAGS)})\b")
 
 
-def execute_in_flow_run(body: Callable[[Any], object], prepare: Callable[[], Driver]) -> State[Any]:
+def execute_in_flow_run(kind: Kind, body: Callable[[Any], object], prepare: Callable[[], Driver]) -> State[Any]:
     """Executes the body with the server following, and returns the flow run's final state.
 
     `prepare` makes the driver from a deployment's parameters. A command has made its own.
@@ -47,12 +51,9 @@ def execute_in_flow_run(body: Callable[[Any], object], prepare: Callable[[], Dri
     caller, driver = CALLER.get(), None
     try:
         with caller.waiting() if caller else nullcontext():
-            if not caller:
-                _hide_secret_parameters()
-                _supersede_missed_ticks()
-            driver = caller.driver if caller else prepare()
+            driver = caller.driver if caller else _deployed(kind, prepare)
             _show_in_ui(driver)
-            driver.execute(body)
+            carry_out(kind, driver, body, on_stderr if caller else _warn)
     except Exception as error:
         shown = without_causes(error) if caller else _for_the_form(explain(error))
         message = _with_live_version(str(shown), driver.config if driver else _config_of_run(), "\n")
@@ -66,7 +67,25 @@ def execute_in_flow_run(body: Callable[[Any], object], prepare: Callable[[], Dri
         with suppress(Exception):  # the server may have gone
             _mark_idle(driver.config)
     message = _with_live_version(f"{redact(driver.conclusion()).removesuffix('.')}.", driver.config)
-    return Completed(message=message, data=driver.document())
+    return Completed(name=driver.state_name, message=message, data=driver.document())
+
+
+def _deployed(kind: Kind, prepare: Callable[[], Driver]) -> Driver:
+    parameters = current()[1].parameters
+    try:
+        _hide_secret_parameters()
+        _supersede_missed_ticks()
+        if kind in LIVE_KINDS and parameters.get("config"):
+            refresh_data(parameters["config"], parameters.get("overrides"), log)
+        return prepare()
+    except Exception as error:
+        if config := _config_of_run():
+            fail_early(kind, config, _for_the_form(explain(error)), is_deployed=True, warn=_warn)
+        raise
+
+
+def _warn(message: str) -> None:
+    log(message, logging.WARNING)
 
 
 def _for_the_form(error: StagetuneError) -> StagetuneError:
@@ -82,6 +101,7 @@ def _show_in_ui(driver: Driver) -> None:
     driver.in_flow_run = True
     if isinstance(driver, RunDriver):
         driver.journal.observers.append(UiObserver(driver))
+        driver.journal.is_scheduled |= current()[1].auto_scheduled  # perhaps by a schedule that was added in the UI
     elif isinstance(driver, Study):
         driver.observers.append(UiStudy(driver))
 

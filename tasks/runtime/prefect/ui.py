@@ -22,6 +22,7 @@ from stagetune.training.base.redaction import redact, redact_all
 from stagetune.training.pipeline.job import Event
 from stagetune.training.pipeline.outcome import Outcome, RunResult
 from stagetune.training.pipeline.plan import Plan
+from stagetune.training.pipeline.stage import CACHE_DATA
 from stagetune.training.report.layout import Page
 
 PROMOTED_EVENT = "stagetune.model.promoted"
@@ -59,7 +60,9 @@ class UiLog(Observer):
 
     def event(self, stage: str, event: Event) -> None:
         if line := self._narrator.line(event):
-            log(f"{self._prefix}{stage}: {line}", logging.WARNING if event["kind"] == "warning" else logging.INFO)
+            # What reading finds is a warning at the run's end, unless it is harmless and has been told.
+            is_warning = event["kind"] == "warning" and not stage.startswith(CACHE_DATA)
+            log(f"{self._prefix}{stage}: {line}", logging.WARNING if is_warning else logging.INFO)
         if event["kind"] == "changes":
             log("\n  ".join([f"{self._prefix}{stage}: every change:", *event["changes"]]))
         self._stop_if_suspended()

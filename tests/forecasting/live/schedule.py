@@ -1,5 +1,7 @@
 """Bars that arrive, and ticks that forecast from them."""
 
+from unittest.mock import patch
+
 import pandas as pd
 import yaml
 from typer.testing import CliRunner
@@ -22,8 +24,10 @@ def arrive(config, rows, symbols=BARS):
 
 
 def tick(config, *overrides):
+    """As if the made-up bars were today's."""
     live = LiveForecast(config, overrides)
-    live.execute(pipeline)
+    with patch("stagetune.tasks.forecast.stale_feed", return_value=None):
+        live.execute(pipeline)
     return live.document()
 
 

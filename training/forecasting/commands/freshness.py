@@ -1,4 +1,4 @@
-"""How far the served model is behind the data. Age is measured on the bars, never by the clock."""
+"""How far the served model is behind the data. Its age is measured on the bars, never by the clock."""
 
 from datetime import datetime
 from pathlib import Path
@@ -6,22 +6,27 @@ from pathlib import Path
 from stagetune.training.forecasting.config import ForecastConfig
 from stagetune.training.forecasting.data.bars import CachedBars
 from stagetune.training.forecasting.data.index import WindowIndex
+from stagetune.training.forecasting.data.spacing import stale_warning
 from stagetune.training.forecasting.data.times import format_time
 from stagetune.training.forecasting.folder import load_card
 from stagetune.training.forecasting.model.lineage import Lineage
+from stagetune.training.pipeline.alerts import STALE, WORSE
 from stagetune.training.pipeline.parts import Finished, Freshness
 from stagetune.training.store.ledger import Ledger
 
 
 def freshness(run: Finished[ForecastConfig], served: Path) -> Freshness:
     lineage = load_card(served).lineage
-    newest = max(period.last for period in WindowIndex.read(run.folder("build-buckets")).periods.values())
+    index = WindowIndex.read(run.folder("build-buckets"))
+    newest = max(period.last for period in index.periods.values())
     warnings = age_warnings(lineage, newest, run.config.promote.max_age)
+    concerns = {} if run.config.data.until else {STALE: stale_warning(newest, index.longest_pause)}
     if (ledger := Ledger(run.store.storage, run.config.name)).entries():
-        from stagetune.training.forecasting.commands.score.drift import drift_warnings  # brings pandas
+        from stagetune.training.forecasting.commands.score.drift import drift_warning  # brings pandas
 
-        warnings += drift_warnings(run.config, ledger, CachedBars(run.folder("cache-data")))
-    return Freshness(lineage.trained_until, warnings)
+        concerns[WORSE] = drift_warning(run.config, ledger, CachedBars(run.folder("cache-data")))
+        warnings += filter(None, [*ledger.problems, concerns[WORSE]])
+    return Freshness(lineage.trained_until, warnings, concerns)
 
 
 def age_warnings(lineage: Lineage, newest: datetime, max_age: str | None) -> list[str]:

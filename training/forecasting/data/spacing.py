@@ -1,12 +1,15 @@
-"""What the times of one symbol say: its bar size, its gaps, and stretches of another size."""
+"""What the times of one symbol say: its bar size, its gaps, stretches of another size, and whether it has stopped."""
 
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stagetune.training.forecasting.data.times import DAY, HOUR, MINUTE, SECOND
+from stagetune.training.forecasting.data.times import DAY, HOUR, MINUTE, SECOND, Times, format_time
 
+PAST_YEAR = np.timedelta64(366, "D")
+_GRACE = timedelta(days=2)  # bars are in an unknown time zone, and arrive late
 _LONG_WEEKEND = 4 * DAY + HOUR
 _STEADY = 4  # equal steps in a row, as Monday to Friday has
 _FEWEST_BARS = 5
@@ -70,3 +73,18 @@ def _are_closures(
     usual = max(2, (times[-1] - times[0]) / (28 * DAY), len(rows) / 50)
     closures: NDArray[np.bool_] = short & (counts[codes] >= usual)
     return closures
+
+
+def longest_pause(calendar: Times) -> float:
+    """In seconds, between any two neighbouring times of the last year."""
+    recent = calendar[max(0, int(np.searchsorted(calendar, calendar[-1] - PAST_YEAR)) - 1) :]
+    return float((np.diff(recent) / np.timedelta64(1, "s")).max(initial=0))
+
+
+def stale_warning(newest: datetime, pause: float) -> str | None:
+    if datetime.now() - newest <= timedelta(seconds=pause) + _GRACE:
+        return None
+    return (
+        f"The data is stale: its newest bar is from {format_time(newest)}, longer ago than any pause in its "
+        "last year. Check whatever updates data.path."
+    )

@@ -70,11 +70,7 @@ def doubts(dataset: Dataset) -> list[str]:
 
 
 def warnings(dataset: Dataset) -> list[str]:
-    lines = [
-        f"{RULES[rule].found}: {count:,} (such as {dataset.examples[rule]}); {RULES[rule].done}"
-        for rule, count in dataset.repairs.items()
-        if count
-    ]
+    lines = [RULES[rule].warning(count, dataset.examples[rule]) for rule, count in dataset.repairs.items() if count]
     if empty := passed_over(dataset):
         reasons = "; ".join(f"{name}: {why}" for name, why in list(empty.items())[:3])
         lines.append(f"{counted(len(empty), 'file')} gave no bars (such as {reasons})")

@@ -15,6 +15,7 @@ from stagetune.training.forecasting.config import DataSettings, ForecastConfig
 from stagetune.training.forecasting.data.bars import CachedBars
 from stagetune.training.forecasting.data.index import Period, WindowIndex, index_file
 from stagetune.training.forecasting.data.origins import scorable_rows
+from stagetune.training.forecasting.data.spacing import longest_pause
 from stagetune.training.forecasting.data.splits import span_start, split_starts, trading_calendar
 from stagetune.training.forecasting.data.times import Times, format_time
 from stagetune.training.forecasting.data.unbroken import unbroken_offsets
@@ -88,7 +89,7 @@ def index_windows(bars: CachedBars, data: DataSettings, folder: Path) -> dict[Sp
         clip=data.clip,
         symbols=len(series),
         periods=periods,
-        longest_pause=_longest_pause(calendar),
+        longest_pause=longest_pause(calendar),
     ).write(folder)
     return crossing
 
@@ -115,11 +116,6 @@ def _a_jump(bars: CachedBars) -> str:
 
 def _rows_before(times: Times, calendar: Times, cuts: list[int]) -> list[int]:
     return [int(np.searchsorted(times, calendar[cut])) if cut < len(calendar) else len(times) for cut in cuts]
-
-
-def _longest_pause(calendar: Times) -> float:
-    recent = calendar[max(0, int(np.searchsorted(calendar, calendar[-1] - np.timedelta64(366, "D"))) - 1) :]
-    return float(np.diff(recent).max() / np.timedelta64(1, "s"))
 
 
 def _empty_split(name: SplitName, times: Times, most: int, calendar: Times, data: DataSettings) -> InputError:

@@ -1,8 +1,7 @@
-"""The forecasting recipe's part of the report, and the warnings that need several stages or today's date."""
+"""The forecasting recipe's part of the report, and the warnings that need several stages."""
 
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import datetime, timedelta
 
 import pandas as pd
 
@@ -13,6 +12,7 @@ from stagetune.training.forecasting.data.times import format_time
 from stagetune.training.forecasting.families import FAMILIES
 from stagetune.training.forecasting.model.quantiles import BANDS, QUANTILES
 from stagetune.training.forecasting.reading.price_files import is_price_file
+from stagetune.training.forecasting.reading.rules.quality import harmless_findings
 from stagetune.training.forecasting.scoring.evaluation import Evaluation, read_forecasts
 from stagetune.training.forecasting.scoring.fans import draw_fans
 from stagetune.training.forecasting.scoring.panels import skill_panels
@@ -23,7 +23,6 @@ from stagetune.training.pipeline.scores import Scores
 from stagetune.training.pipeline.stage import VALIDATE, VALIDATE_CHAMPION, VALIDATE_INITIAL
 from stagetune.training.sources.listing import list_files
 
-_GRACE = timedelta(days=2)  # bars are in an unknown time zone, and arrive late
 _CONTENDERS = {
     VALIDATE: "An ancestor of this model",
     VALIDATE_INITIAL: "The starting model",
@@ -81,13 +80,11 @@ def warnings(run: Finished[ForecastConfig]) -> list[str]:
             "calibrated nor scored before then. To judge it, add newer bars, or start from scratch under another "
             "`name`. For weights that stop earlier, set predictor.cutoff."
         )
-    newest = max(period.last for period in index.periods.values())
-    if run.config.schedule and datetime.now() - newest > timedelta(seconds=index.longest_pause) + _GRACE:
-        found.append(
-            f"The data is stale: its newest bar is from {format_time(newest)}, longer ago than any pause in its "
-            "last year. Check whatever updates data.path."
-        )
     return found
+
+
+def harmless(run: Finished[ForecastConfig]) -> dict[str, str]:
+    return harmless_findings(run.notes["cache-data"]) | {line: line for line in _passed_over(run)}
 
 
 def _passed_over(run: Finished[ForecastConfig]) -> Iterator[str]:

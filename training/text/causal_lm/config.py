@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from stagetune.training.config.schema import AdaptableTraining, NonNegative, Section
+from stagetune.training.config.schema import AdaptableTraining, DataSection, NonNegative, Section
 from stagetune.training.config.values import ModelLocation
 from stagetune.training.pipeline.scores import Metric
 from stagetune.training.sources.source import SCRATCH
@@ -104,7 +104,7 @@ def _preset(init: str | None) -> Preset | None:
     return PRESETS.get(init.removeprefix(SCRATCH)) if init and init.startswith(SCRATCH) else None
 
 
-class Data(Section):
+class Data(DataSection):
     path: Annotated[dict[str, Locations], BeforeValidator(_named), Field(min_length=1)]
     weights: dict[str, NonNegative] | None = None  # by default each source counts by its size
     text_field: Annotated[list[str], BeforeValidator(listed)] = Field(default=["text"], min_length=1)

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, TypeAdapter, ValidationInfo, model_validator
 
-from stagetune.training.config.schema import AdaptableTraining, Positive, Section, Share
+from stagetune.training.config.schema import AdaptableTraining, DataSection, Positive, Share
 from stagetune.training.config.values import ModelLocation
 from stagetune.training.sources.source import SCRATCH
 from stagetune.training.text.splits import Locations, TextConfig, TextSplit, TextValidation
@@ -42,7 +42,7 @@ def _saved_encoder_width(folder: Path) -> int | None:
     return None
 
 
-class Data(Section):
+class Data(DataSection):
     path: Locations
     split: TextSplit = Field(default_factory=TextSplit)
     encoding: str | None = None

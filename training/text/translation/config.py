@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, field_validator, model_validator
 
-from stagetune.training.config.schema import NonNegative, Section, Share, Training
+from stagetune.training.config.schema import DataSection, NonNegative, Section, Share, Training
 from stagetune.training.sources.source import SCRATCH
 from stagetune.training.text.splits import Locations, TextConfig, TextSplit, TextValidation
 
@@ -61,7 +61,7 @@ class Reading(Section):
         return self
 
 
-class Data(Reading):
+class Data(Reading, DataSection):
     path: Locations = Field(min_length=1)
     split: TextSplit = Field(default_factory=TextSplit)
     max_length: Annotated[int, Field(ge=2)] = 128  # tokens on either side, the end mark included

@@ -26,9 +26,15 @@ _SKILL_MARGIN = 1 / 3  # of a size's skill, which is large, and comes and goes w
 
 
 def drift_warnings(config: ForecastConfig, ledger: Ledger, bars: Bars) -> list[str]:
-    """With the ledger's own problems. Each forecast is held to the test scores of the version that made it."""
+    """With the ledger's own problems."""
+    warning = drift_warning(config, ledger, bars)
+    return [*ledger.problems, *filter(None, [warning])]
+
+
+def drift_warning(config: ForecastConfig, ledger: Ledger, bars: Bars) -> str | None:
+    """Each forecast is held to the test scores of the version that made it."""
     if not (tested := [entry for entry in ledger.entries() if "change" in entry.promised]):
-        return ledger.problems
+        return None
     data = config.data
     # Further back if forecasts are too rare to fill the blocks of a test.
     rare = sorted({entry.last for entry in tested})[-2 * FEWEST_BLOCKS :][0]
@@ -38,15 +44,14 @@ def drift_warnings(config: ForecastConfig, ledger: Ledger, bars: Bars) -> list[s
     is_tested = np.array(["change" in entry.promised for entry in entries], bool)
     table = table[(table["origin"] >= since) & is_tested[table["entry"]]]
     if table.empty or (statuses := Statuses(table, bars, data.lookbacks[-1])).table.empty:
-        return ledger.problems
+        return None
     cards = scorecards(with_baselines(statuses.table, statuses.bars, statuses.lookback))
     if not (found := "; ".join(shortfall for card in cards for shortfall in _shortfalls(card, entries))):
-        return ledger.problems
-    return [
-        *ledger.problems,
+        return None
+    return (
         f"The live record is clearly worse than the test promised. Over the last {cards[0].forecasts:,} forecasts, "
-        f"{found}. `stagetune score CONFIG --by month` shows since when.",
-    ]
+        f"{found}. `stagetune score CONFIG --by month` shows since when."
+    )
 
 
 def _shortfalls(card: Scorecard, entries: Sequence[Entry]) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,9 @@ NEEDS_A_LOOK = "needs_a_look"
 class Rule(NamedTuple):
     found: str
     done: str
+
+    def warning(self, count: int, example: str) -> str:
+        return f"{self.found}: {count:,} (such as {example}); {self.done}"
 
 
 RULES = {
@@ -46,6 +49,29 @@ RULES = {
     "swapped_volumes": Rule("Bars whose volume and amount have changed places", "changed back"),
     "night_bars": Rule("Night bars dated by their trading day", "moved to the evening before it"),
 }
+
+# Neither asks anything of the user. A vendor's habit grows with each bar; one more of the events is news.
+_HABITS = {"utc_dates", "night_bars", "filler_bars", "signed_prices", "swapped_volumes", "live_rows", "idle_bars"}
+_EVENTS = {
+    "gaps",
+    "splits",
+    "zero_bars",
+    "duplicate_timestamps",
+    "blank_cells",
+    "blank_volumes",
+    "high_below_low",
+    "outside_high_low",
+}
+
+
+def harmless_findings(notes: Mapping[str, Any]) -> dict[str, str]:
+    """From the notes of cache-data: each one's warning, and what makes it the same finding as an earlier run's."""
+    return {
+        RULES[rule].warning(count, notes["repair_examples"][rule]): rule if rule in _HABITS else f"{rule} {count}"
+        for rule, count in notes["repairs"].items()
+        if count and rule in _HABITS | _EVENTS
+    }
+
 
 Values = NDArray[np.float64]
 
