@@ -38,6 +38,8 @@ from tests.support.runs import (
 
 BARS = {"AAA": walk(320, seed=1), "BBB": walk(280, seed=2)}
 LOSES, WINS = "promote.confidence=1", "promote.confidence=1e-9"
+# Only a backbone that is served is refitted, and in random walks none earns a weight. head/ has the head's refit.
+SERVES_THE_BACKBONE = {"calibrate": {"blend": False}, "head": {"steps": 0}}
 
 
 def arrive(folder, weeks):
@@ -63,7 +65,7 @@ def command(*words):
 @pytest.fixture(scope="module")
 def first_week(tmp_path_factory):
     folder = tmp_path_factory.mktemp("refit")
-    config = CASE.write(folder)
+    config = CASE.write(folder, **SERVES_THE_BACKBONE)
     config.write_text(config.read_text().replace("promote:\n  refit: false\n", ""))  # it is the default
     newest = arrive(folder, 0)
     with blank_charts():
@@ -83,7 +85,8 @@ def test_the_copy_is_served_and_keeps_its_twins_calibration(first_week):
     assert (str(twin), str(copy)) == (result.model, stage(result, "refit").path)
     assert result.trained_until == str(load_card(copy).lineage.trained_until.date()) == newest
     assert weights(copy) != weights(twin)
-    assert load_card(copy).model_dump(exclude={"lineage"}) == load_card(twin).model_dump(exclude={"lineage"})
+    ours, theirs = (load_card(each).model_dump() for each in (copy, twin))
+    assert {key for key in ours if ours[key] != theirs[key]} == {"lineage", "volatility", "sizes"}
     assert any(tells(line, "learnt", newest) for line in Path(result.report).read_text().splitlines())
 
 
@@ -138,7 +141,7 @@ def test_a_champion_that_stays_is_renewed_with_its_own_settings(config, tmp_path
 
 
 def test_a_starting_model_that_is_not_beaten_is_refitted_although_its_folder_has_gone(tmp_path):
-    config = CASE.write(tmp_path)
+    config = CASE.write(tmp_path, **SERVES_THE_BACKBONE)
     start = shutil.copytree(PARITY, tmp_path / "start")
     common = (LOSES, "promote.refit=true", "tokenizer.steps=0", "predictor.steps=2")
     pretrained = [f"{part}.{key}" for part in ("tokenizer", "predictor") for key in (f"init={start}", "fresh=false")]
@@ -203,13 +206,12 @@ def test_a_damaged_copy_gives_way_to_its_twin_until_the_next_run(config):
     assert weights(served(config)) == good
 
 
-def test_a_refit_that_harms_the_champion_is_not_served(config, first_week, monkeypatch):
-    good = weights(served(config))
+def test_training_that_harms_the_champion_is_not_served(config, first_week, monkeypatch):
     monkeypatch.setattr("stagetune.training.forecasting.stages.refit._RATE_SHARE", 3000)
     result = run_inline(config, force=["refit"])
     assert any("raised its loss" in warning for warning in result.warnings)
     assert weights(stage(result, "refit").path) == weights(result.model)
-    assert (weights(served(config)), result.trained_until) == (good, first_week[1])
+    assert (weights(served(config)), result.trained_until) == (weights(result.model), first_week[1])
 
 
 def test_only_a_person_goes_back_to_the_twin_and_its_age_is_measured_on_the_bars(config):

@@ -22,8 +22,17 @@ def card(result):
     return json.loads(Path(result.model, "stagetune.json").read_text())
 
 
+def versus_champion(result):
+    return next(line for line in result.verdict if "champion" in line)
+
+
 def warned(result, *facts):
     return any(tells(warning, *facts) for warning in result.warnings)
+
+
+def others_than_the_idle_backbone(result):
+    """Of the warnings. In random walks it earns no weight."""
+    return [warning for warning in result.warnings if not tells(warning, "no weight", "predictor.init")]
 
 
 def pretrained(folder, end="2024-12-31", **sections):
@@ -42,8 +51,10 @@ def test_the_model_folder_and_the_report_say_what_was_used(small_run):
         "cutoff": None,
     }
     page = Path(result.report).read_text()
-    assert all(text in page for text in (str(days[239].date()), "Forecasts against what happened", "Calibration"))
-    assert result.warnings == []
+    assert all(
+        text in page for text in (str(days[239].date()), "Forecasts against what happened", "Weights", "Calibrated")
+    )
+    assert others_than_the_idle_backbone(result) == []
 
 
 def test_test_bars_reach_neither_the_weights_nor_the_bands(small_run, tmp_path):
@@ -52,7 +63,12 @@ def test_test_bars_reach_neither_the_weights_nor_the_bands(small_run, tmp_path):
     bars.loc[270:, ["open", "high", "low", "close"]] *= 1.1
     bars.to_csv(tmp_path / "data/AAA.csv", index=False)
     changed, (_, plain) = run_inline(config), small_run
-    for name in ("stagetune.json", "tokenizer/model.safetensors", "predictor/model.safetensors"):
+    for name in (
+        "stagetune.json",
+        "tokenizer/model.safetensors",
+        "predictor/model.safetensors",
+        "head/model.safetensors",
+    ):
         assert Path(changed.model, name).read_bytes() == Path(plain.model, name).read_bytes()
     assert changed.metrics["model"]["crps"] != plain.metrics["model"]["crps"]
 
@@ -73,7 +89,7 @@ def test_no_steps_keep_the_weights_and_later_bars_raise_no_warning(tmp_path):
         ours, theirs = (load_file(Path(folder, part, "model.safetensors")) for folder in (result.model, PARITY))
         torch.testing.assert_close(ours, theirs, rtol=1e-6, atol=0)
     assert card(result)["lineage"]["trained_until"] is None
-    assert (result.promoted, result.warnings) == (True, [])
+    assert (result.promoted, others_than_the_idle_backbone(result)) == (True, [])
 
 
 def test_a_champion_with_other_windows_is_scored_on_the_new_origins(tmp_path):
@@ -81,17 +97,17 @@ def test_a_champion_with_other_windows_is_scored_on_the_new_origins(tmp_path):
     run_inline(config, "data.horizon=1")
     result = run_inline(config, "data.lookback=[8,20]")
     assert stage(result, "validate-champion").status == "ran"
-    assert "resampled in 14 blocks" in result.verdict[2]
+    assert "resampled in 14 blocks" in versus_champion(result)
     assert card(result)["lookbacks"] == [8, 20]
 
 
 def test_bars_that_the_champion_used_are_left_out_of_the_comparison(tmp_path):
-    config = CASE.write(tmp_path)
+    config = CASE.write(tmp_path, head={"steps": 0})
     run_inline(config, "data.split.test=0.1")
     result = run_inline(config, "data.split.test=0.2", "validate.origins=1000")
     assert tells(result.verdict[0], "116 forecasts", "58 dates")
-    assert tells(result.verdict[2], "56 forecasts", "28 dates")
-    assert tells(result.verdict[2], 60, "2024-11-19", "left out")
+    assert tells(versus_champion(result), "56 forecasts", "28 dates")
+    assert tells(versus_champion(result), 60, "2024-11-19", "left out")
     assert warned(result, "column", 56, 116)
     kept = pd.read_parquet(Path(stage(result, "validate-champion").path, "forecasts.parquet"))
     assert kept.origin.min() > pd.Timestamp("2024-11-19")
@@ -102,7 +118,7 @@ def test_bars_that_the_champion_used_are_left_out_of_the_comparison(tmp_path):
 
 
 def test_a_champion_that_used_every_bar_has_no_scores(tmp_path):
-    config = CASE.write(tmp_path)
+    config = CASE.write(tmp_path, head={"steps": 0})
     run_inline(config, "data.split.test=0")
     result = run_inline(config)
     assert (result.metrics["champion"], result.versus["champion"]) == ({}, "unclear")
@@ -113,9 +129,10 @@ def test_a_champion_that_used_every_bar_has_no_scores(tmp_path):
 
 def test_without_the_blend_the_network_is_served_alone(small_run, tmp_path):
     blended, alone = small_run[1], run_inline(CASE.write(tmp_path), "calibrate.blend=false")
-    assert blended.verdict[1].startswith("The network adds nothing")
+    assert tells(blended.verdict[1], "close", "adds nothing")
     assert blended.metrics["model"]["pinball"] == pytest.approx(alone.metrics["volatility"]["pinball"])
-    assert alone.metrics["model"]["pinball"] == blended.metrics["network"]["pinball"]
+    ours, theirs = (pd.read_parquet(Path(stage(it, "validate").path, "forecasts.parquet")) for it in (alone, blended))
+    assert ours.filter(regex=r"^close_q").to_numpy().tolist() == theirs.filter(like="sampled_q").to_numpy().tolist()
     assert alone.versus["volatility"] == "worse"
     assert tells(alone.verdict[1], "worse", "volatility", "network alone")
 
@@ -127,11 +144,11 @@ def test_without_a_test_split_it_says_so_and_no_champion_is_replaced(tmp_path):
     assert warned(result, "no test split")
     assert "resampled in" in result.verdict[0]
     assert (result.versus["champion"], result.promoted) == ("unclear", False)
-    assert "set data.split.test" in result.verdict[2]
+    assert "set data.split.test" in versus_champion(result)
 
 
 def test_a_warm_start_continues_from_the_champion_and_inherits_what_it_used(tmp_path):
-    config = CASE.write(tmp_path)
+    config = CASE.write(tmp_path, head={"steps": 0})
     first = run_inline(config, "warm_start=true")
     CASE.edit_data(tmp_path)
     second = run_inline(config, "warm_start=true", "predictor.steps=0", "data.split.test=0.3")

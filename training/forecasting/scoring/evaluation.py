@@ -112,8 +112,7 @@ def _jointly(cards: Sequence[Scorecard], parts: Mapping[str, Comparison]) -> Com
     for card in cards:
         own = np.stack([card.rows[contender][card.loss] for contender in ("model", "other")])
         losses[:, close.table.index.get_indexer(card.table.index)] += own / max(own[1].sum(), 1e-100)
-    sample = f" on {close.forecasts:,} forecasts"
-    joint = compare_losses(losses[0], losses[1], close.blocks, "Over all targets, pinball loss", sample)
+    joint = compare_losses(losses[0], losses[1], close.blocks, "Over all targets, pinball loss", close.sample)
     each = ", ".join(f"the {name} {in_words(part.change or 0)}" for name, part in parts.items())
     objections = ["the close"] if parts["close"].verdict == "worse" else []
     return joint.model_copy(

@@ -90,10 +90,13 @@ class Scorecard:
         low, high = interval(self.blocks.ratios(self.rows["model"][metric], np.ones(len(self.table))))
         return max(0.0, low), high
 
+    @property
+    def sample(self) -> str:
+        return f" on {self.forecasts:,} forecasts from {len(pd.unique(self._places)):,} dates"
+
     def compare(self, ours: str, theirs: str) -> Comparison:
-        sample = f" on {self.forecasts:,} forecasts from {len(pd.unique(self._places)):,} dates"
         losses = self.rows[ours][self.loss], self.rows[theirs][self.loss]
-        return compare_losses(*losses, self.blocks, _LABELS[self.loss], sample)
+        return compare_losses(*losses, self.blocks, _LABELS[self.loss], self.sample)
 
     def by(self, key: str) -> pd.DataFrame:
         """The model's scores for each month, volatility regime, or value of a column such as `symbol` or `step`.
