@@ -1,17 +1,20 @@
 import json
 import sys
+from functools import partial
 from pathlib import Path
 
 import psutil
 import pytest
 
-from stagetune.tasks.runtime.launch.refresh import refresh_data
+from stagetune.tasks.runtime.launch import refresh
 from stagetune.training.base.errors import InputError, StagetuneError
 from stagetune.training.config.select import flatten
 from stagetune.training.pipeline.loading import config_from_overrides
 from stagetune.training.recipes import RECIPES
 from tests.support.commands import wait_until
 from tests.support.runs import plan_of, ran, run_inline
+
+refresh_data = partial(refresh.refresh_data, is_deployed=True)
 
 
 def refreshing(toy, script, *arguments):
@@ -54,6 +57,11 @@ def test_an_override_can_skip_the_command_but_not_name_one(toy, typed):
     with pytest.raises(InputError, match="cannot name a command"):
         refresh_data(toy, typed, pytest.fail)
     refresh_data(toy, "data.refresh=null", pytest.fail)
+
+
+def test_another_config_that_a_run_names_brings_no_command(toy):
+    refresh_data(refreshing(toy, "open('ran', 'w')"), [], print, is_deployed=False)
+    assert not (toy.parent / "ran").exists()
 
 
 @pytest.mark.parametrize(

@@ -28,13 +28,16 @@ _LOGGED_LINES, _LAST_LINES, _LONGEST_LINE = 200, 5, 500
 _POLL_SECONDS, _GRACE_SECONDS = 0.05, 10
 
 
-def refresh_data(file: str | Path, overrides: Overrides, say: Callable[[str], None]) -> None:
-    """Only a command that is written in the file is run. Its arguments may be secrets, and are never shown."""
+def refresh_data(file: str | Path, overrides: Overrides, say: Callable[[str], None], *, is_deployed: bool) -> None:
+    """Only a command that is written in the file that was deployed is run. Its arguments may be secrets, and are never shown."""
     if parse_overrides(overrides).get(_KEY):
         fix = f"write it in the config file; as an override, only {_KEY}=null is taken, which skips it"
         raise InputError("a run's parameters cannot name a command", place=f"override {_KEY}", fix=fix)
     config = load_config(RECIPES, file, overrides)[1]
     if not isinstance(data := getattr(config, "data", None), DataSection) or not data.refresh:
+        return
+    if not is_deployed:
+        say(f"{_KEY}: not run, since this is not the deployment's own config")
         return
     (store := Store(config.runtime)).create()
     with store.leases.hold(f"refresh-{digest_json(config.name)[:12]}"):  # a tick and a run may be due together

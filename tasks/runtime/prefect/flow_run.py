@@ -71,12 +71,13 @@ def execute_in_flow_run(kind: Kind, body: Callable[[Any], object], prepare: Call
 
 
 def _deployed(kind: Kind, prepare: Callable[[], Driver]) -> Driver:
-    parameters = current()[1].parameters
+    client, flow_run = current()
     try:
         _hide_secret_parameters()
         _supersede_missed_ticks()
-        if kind in LIVE_KINDS and parameters.get("config"):
-            refresh_data(parameters["config"], parameters.get("overrides"), log)
+        if kind in LIVE_KINDS and flow_run.deployment_id and (file := flow_run.parameters.get("config")):
+            is_own = file == client.read_deployment(flow_run.deployment_id).parameters.get("config")
+            refresh_data(file, flow_run.parameters.get("overrides"), log, is_deployed=is_own)
         return prepare()
     except Exception as error:
         if config := _config_of_run():
