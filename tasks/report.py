@@ -35,6 +35,7 @@ def report(run: Run, promotion: Promotion, served: Artifact) -> Artifact:
                 name: TargetResult(metrics=own.metrics, versus=own.versus) for name, own in standings.targets.items()
             },
             ladder=standings.ladder,
+            **{name: study.result for name, study in standings.studies.items()},
             seen=finished.notes[VALIDATE].get("seen"),
             warnings=run.journal.untold(standings.warnings, run.recipe.commentary.harmless(finished)),
         )

@@ -241,7 +241,10 @@ class _Trainer:
         event = {"kind": "step", "step": step, "total": self.total, "metrics": metrics}
         if step % math.ceil(self.total / _MOST_LOGGED_STEPS) == 0:
             self.progress.history.append(event)
-        self.job.emit({**event, "seconds_left": left})
+        if self.checkpointer.is_enabled:
+            self.job.emit({**event, "seconds_left": left})
+        else:  # the stage's steps and curves are those of the training that it can resume
+            self.job.progress(step, self.total, self.section)
 
     def _evaluate(self) -> dict[str, float]:
         with self._unchanging():

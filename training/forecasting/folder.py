@@ -28,8 +28,9 @@ if TYPE_CHECKING:
     import torch
 
     from stagetune.training.forecasting.head.network import Head
+    from stagetune.training.forecasting.ranking.network import Ranker
 
-HEAD = "head"
+HEAD, RANKER = "head", "ranker"
 _CELLS_AT_ONCE = 40_000  # origins times steps
 
 
@@ -38,6 +39,7 @@ class Model:
     card: Card
     backbone: Network | None
     head: Head | None
+    ranker: Ranker | None = None
 
     @classmethod
     def load(cls, folder: Path, device: torch.device) -> Model:
@@ -47,22 +49,26 @@ class Model:
             fix = f"name a model folder, which holds {' and '.join(f'{part}/' for part in parts)}"
             raise InputError(f"there is no {missing[0]} folder in it", place=str(folder), fix=fix)
         folders = {part: part_folder(folder, part) for part in parts}
-        return cls.of(card, folders | ({HEAD: folder / HEAD} if card.has_head else {}), device)
+        return cls.of(card, folders | own_parts(card, folder), device)
 
     @classmethod
     def of(cls, card: Card, parts: Mapping[str, Path], device: torch.device) -> Model:
         """From each part's own folder."""
         from stagetune.training.forecasting.head.network import Head  # brings torch
+        from stagetune.training.forecasting.ranking.network import Ranker
 
         family = FAMILIES[card.family]
         backbone = family.load(parts, card, device) if family.parts else None
-        return cls(card, backbone, Head.load(parts[HEAD]).to(device) if HEAD in parts else None)
+        head = Head.load(parts[HEAD]).to(device) if HEAD in parts else None
+        return cls(card, backbone, head, Ranker.load(parts[RANKER]).to(device) if RANKER in parts else None)
 
     def save(self, folder: Path) -> None:
         """Each part of the backbone gets the lineage too, since it may be delivered or fine-tuned by itself."""
         self.card.write(folder)
         if self.head:
             self.head.save(folder / HEAD)
+        if self.ranker:
+            self.ranker.save(folder / RANKER)
         if self.backbone:
             self.backbone.save(folder)
         for part in FAMILIES[self.card.family].parts:
@@ -81,6 +87,12 @@ class Ladder:
     @cached_property
     def served(self) -> Forecaster:
         """`validate` scores this, and `predict`, the schedule and a replay call it."""
+        from stagetune.training.forecasting.ranking.network import Ranked
+
+        return Ranked(self._quantiles, self.model.ranker) if self.model.ranker else self._quantiles
+
+    @cached_property
+    def _quantiles(self) -> Forecaster:
         card = self.model.card
         if card.weights and self.with_head:
             blends = {target: weights.backbone for target, weights in card.weights.items()}
@@ -155,6 +167,12 @@ class Ladder:
         card, head = self.model.card, self.model.head
         assert self.statistical and head
         return Reader(self.statistical, card.lookback, head.shape.symbols, head.shape.least_company)
+
+
+def own_parts(card: Card, folder: Path) -> dict[str, Path]:
+    """Those of a model's folder that are not its backbone's."""
+    has = {HEAD: card.has_head, RANKER: card.signal_is_real is not None}
+    return {part: folder / part for part in has if has[part]}
 
 
 def load_card(folder: Path) -> Card:

@@ -57,6 +57,15 @@ class RunResult(BaseModel):
     ladder: dict[str, dict[str, Rung]] = {}
     """For forecasts: by target, what each step of the model added."""
 
+    ranking: dict[str, Any] | None = None
+    """For forecasts of five symbols or more: the signal's rank IC."""
+
+    risk: dict[str, Any] | None = None
+    """For forecasts of several symbols: how an equal-weight portfolio's value at risk held."""
+
+    covariates: dict[str, Any] | None = None
+    """By column: what it added."""
+
     seen: int | None = None
     """For text: the held-out samples that were not scored, because a contender had learnt from them."""
 
@@ -64,7 +73,5 @@ class RunResult(BaseModel):
     error: str | None = None
 
     def document(self) -> dict[str, Any]:
-        return self.model_dump(
-            mode="json",
-            exclude={key for key in ("error", "seen", "targets", "ladder") if getattr(self, key) in (None, {})},
-        )
+        optional = ("error", "seen", "targets", "ladder", "ranking", "risk", "covariates")
+        return self.model_dump(mode="json", exclude={key for key in optional if getattr(self, key) in (None, {})})

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field
 
@@ -89,6 +89,16 @@ class Comparison(BaseModel):
         return None if self.interval is None else (0 - self.interval[1], 0 - self.interval[0])
 
 
+class Study(BaseModel):
+    """A further result of validate, which the gate does not judge."""
+
+    result: dict[str, Any]
+    """For a run's JSON."""
+
+    verdicts: list[Comparison] = []
+    """Each with its headline."""
+
+
 class Scores(BaseModel):
     split: Literal["test", "validation"]
     metrics: dict[str, float]
@@ -107,6 +117,9 @@ class Scores(BaseModel):
 
     targets: dict[str, "Scores"] = Field(default={}, exclude_if=lambda it: not it)
     """The same for each further thing that the model predicts, such as a bar's range."""
+
+    studies: dict[str, Study] = Field(default={}, exclude_if=lambda it: not it)
+    """By the field of `RunResult` that takes its result."""
 
     def write(self, folder: Path) -> None:
         (folder / SCORES_FILE).write_text(self.model_dump_json(indent=1), encoding="utf-8")

@@ -10,7 +10,7 @@ from stagetune.training.pipeline.alerts import Concerns
 from stagetune.training.pipeline.panel import NO_VALUE, Panel, Table
 from stagetune.training.pipeline.parts import Finished
 from stagetune.training.pipeline.recipe import Recipe
-from stagetune.training.pipeline.scores import Comparison, Metric, Rung, Scores, Verdict
+from stagetune.training.pipeline.scores import Comparison, Metric, Rung, Scores, Study, Verdict
 from stagetune.training.pipeline.stage import REFIT, VALIDATE
 from stagetune.training.pipeline.wording import INTERVAL, Callout, callout, format_moment
 from stagetune.training.registry.gate import Contenders, Decision
@@ -66,6 +66,7 @@ class Standings(Columns):
     warnings: list[str]
     targets: dict[str, Columns] = {}
     ladder: dict[str, dict[str, Rung]] = {}
+    studies: dict[str, Study] = {}
 
     champion: int | None = None
     """The version in the champion's column."""
@@ -104,7 +105,8 @@ class Standings(Columns):
             for columns in self.targets.values()
             if (own := of(columns, models=False))
         ]
-        return [*of(self, models=False), *further, *of(self, models=True)]
+        studies = [callout(verdict, "", "") for study in self.studies.values() for verdict in study.verdicts]
+        return [*of(self, models=False), *further, *studies, *of(self, models=True)]
 
     def verdict(self, recipe: Recipe[Any]) -> list[str]:
         return [*map(str, self.callouts(recipe)), self.decision, *filter(None, [self.served])]
@@ -124,6 +126,7 @@ def standings_of(run: Finished[Any], incumbents: Incumbents, contenders: Contend
         **dict(Columns.of(scores)),
         targets={name: Columns.of(own) for name, own in scores.targets.items()},
         ladder=scores.ladder,
+        studies=scores.studies,
         warnings=list(dict.fromkeys(warnings)),
     )
     if initial := contenders.initial:

@@ -1,21 +1,15 @@
 """The head's layers. They give a shift of the median and a factor on each gap between two quantiles, all 0 at first."""
 
-from pathlib import Path
-from typing import Self
-
 import torch
 import torch.nn.functional as F
 from pydantic import BaseModel
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
-from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.head.inputs import Inputs
+from stagetune.training.forecasting.head.parts import Stored
 from stagetune.training.forecasting.model.quantiles import MEDIAN, QUANTILES
 from stagetune.training.forecasting.model.seasons import KIND_COUNTS
 
-_CONFIG, _WEIGHTS = "config.json", "model.safetensors"
 _WIDTH, _STEP_WIDTH, _SYMBOL_WIDTH = 128, 64, 8
 _MOST_STEPS = 64  # later ones share an embedding
 _WAVES = 12
@@ -53,15 +47,15 @@ class _Steps(nn.Module):
         return corrections
 
 
-class Head(nn.Module):
+class Head(Stored[Shape]):
     """Corrections are [origin, step, target, quantile]."""
 
+    shape_type = Shape
     waves: Tensor
     flags: Tensor
 
     def __init__(self, shape: Shape) -> None:
-        super().__init__()
-        self.shape = shape
+        super().__init__(shape)
         self.symbols = nn.Embedding(len(shape.symbols) + 1, _SYMBOL_WIDTH)
         self.trunk = nn.Sequential(
             nn.Linear(shape.own + shape.company + _SYMBOL_WIDTH + _STEP_WIDTH, _WIDTH),
@@ -104,22 +98,6 @@ class Head(nn.Module):
         known = [inputs.own.float(), inputs.company.float(), self.symbols(inputs.symbol), bars[:, 0]]
         places = torch.arange(bars.shape[1], device=bars.device).clamp(max=self.places.num_embeddings - 1)
         return self.trunk(torch.cat(known, 1)), bars + self.places(places)
-
-    def save(self, folder: Path) -> None:
-        folder.mkdir(exist_ok=True)
-        (folder / _CONFIG).write_text(self.shape.model_dump_json(), encoding="utf-8")
-        (folder / _WEIGHTS).write_bytes(
-            save({name: tensor.cpu().clone() for name, tensor in self.state_dict().items()})
-        )
-
-    @classmethod
-    def load(cls, folder: Path) -> Self:
-        try:
-            head = cls(Shape.model_validate_json((folder / _CONFIG).read_bytes()))
-            head.load_state_dict(load_file(folder / _WEIGHTS))
-        except (OSError, ValueError, RuntimeError, SafetensorError) as error:
-            raise InputError("the head cannot be read", place=str(folder), fix="export the model again") from error
-        return head.eval()
 
 
 def corrected(gaps: Tensor, corrections: Tensor) -> Tensor:

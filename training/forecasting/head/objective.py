@@ -1,15 +1,13 @@
 """The head's samples and its loss: the pinball loss of each target, in units of the statistical model's spread."""
 
 from collections.abc import Callable, Mapping
-from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.nn.utils import parameters_to_vector, vector_to_parameters
+from torch import Tensor
 
 from stagetune.training.engine.buckets import Bucket
 from stagetune.training.engine.objective import Draw, Loss, Objective
@@ -18,13 +16,13 @@ from stagetune.training.engine.world import to_device
 from stagetune.training.forecasting.data.histories import Histories
 from stagetune.training.forecasting.head.inputs import SIGNED_COMPANY, SIGNED_OWN, Inputs, Reader
 from stagetune.training.forecasting.head.network import Head, Shape, corrected
+from stagetune.training.forecasting.head.parts import Averaging
 from stagetune.training.forecasting.model.quantiles import MEDIAN, QUANTILES
 
 _CELLS_AT_ONCE = 200_000
 _CELLS_A_MICRO_BATCH = 20_000
 _ALONE, _UNKNOWN, _MIRRORED = 0.2, 0.2, 0.5  # shares of the samples
 _CLOSE_SHARE = 0.3  # of the loss: its steps overlap, so it holds far less evidence than the others
-_LEAST_SHARE = 0.01  # of a step in the average
 _WILDEST = 20  # units
 
 
@@ -100,30 +98,7 @@ class Views:
     """Of the samples that bring one of these along."""
 
 
-class Averaging(nn.Module):
-    """A head in training, and the moving average of its weights, which is what is validated and kept."""
-
-    mean: Tensor
-    count: Tensor
-
-    def __init__(self, head: Head) -> None:
-        super().__init__()
-        self.head = head
-        self.register_buffer("mean", parameters_to_vector(head.parameters()).detach())
-        self.register_buffer("count", torch.zeros(()))
-
-    @torch.no_grad()
-    def update(self) -> None:
-        self.mean.lerp_(parameters_to_vector(self.head.parameters()), (8 / (self.count + 8)).clamp(min=_LEAST_SHARE))
-        self.count += 1
-
-    def averaged(self) -> Head:
-        head = deepcopy(self.head).eval()
-        vector_to_parameters(self.mean.clone(), head.parameters())
-        return head
-
-
-class HeadObjective(Objective[Averaging, tuple[Batch, Batch | None, Tensor | None]]):
+class HeadObjective(Objective[Averaging[Head], tuple[Batch, Batch | None, Tensor | None]]):
     prefetches = uses_every_parameter = may_keep_start = True
 
     def __init__(
@@ -137,10 +112,10 @@ class HeadObjective(Objective[Averaging, tuple[Batch, Batch | None, Tensor | Non
         self.micro_batch = max(1, _CELLS_A_MICRO_BATCH // steps)
         self._shares = to_device(torch.tensor([_CLOSE_SHARE, *[1.0] * (targets - 1)]), device)
 
-    def build_model(self) -> Averaging:
+    def build_model(self) -> Averaging[Head]:
         return Averaging(Head.load(self._start) if isinstance(self._start, Path) else Head(self._start))
 
-    def after_step(self, model: Averaging) -> None:
+    def after_step(self, model: Averaging[Head]) -> None:
         model.update()
 
     def batch(self, draw: Draw) -> tuple[Batch, Batch | None, Tensor | None]:
@@ -166,8 +141,8 @@ class HeadObjective(Objective[Averaging, tuple[Batch, Batch | None, Tensor | Non
         batch.gaps[:, :, 0] = torch.where(is_mirrored[:, None, None], batch.gaps[:, :, 0].flip(-1), batch.gaps[:, :, 0])
         return batch
 
-    def loss(self, model: Averaging, batch: tuple[Batch, Batch | None, Tensor | None]) -> Loss:
-        head, (own, viewed, view) = model.head, batch
+    def loss(self, model: Averaging[Head], batch: tuple[Batch, Batch | None, Tensor | None]) -> Loss:
+        head, (own, viewed, view) = model.network, batch
         with torch.autocast(self._device.type, enabled=False):  # it is too small to gain from less precision
             losses = own.loss(head(own.inputs))
             total = losses @ self._shares
@@ -176,7 +151,7 @@ class HeadObjective(Objective[Averaging, tuple[Batch, Batch | None, Tensor | Non
                 total = total + viewed.loss(corrections) @ self._shares
         return Loss(total, len(own.outcomes), dict(zip(head.shape.targets, losses, strict=True)))
 
-    def evaluate(self, model: Averaging, bucket: Bucket, ids: Ids) -> Mapping[str, float]:
+    def evaluate(self, model: Averaging[Head], bucket: Bucket, ids: Ids) -> Mapping[str, float]:
         head, batch = model.averaged(), self._samples.on(self._device, self._held_out[ids])
         with torch.autocast(self._device.type, enabled=False):
             losses = batch.loss(head(batch.inputs))
@@ -199,5 +174,5 @@ class HeadObjective(Objective[Averaging, tuple[Batch, Batch | None, Tensor | Non
         metrics = super().summarise(sums)
         return metrics | {"loss": metrics["loss"] - max(0, metrics.get("backbone_gain", 0))}
 
-    def export(self, model: Averaging, folder: Path) -> None:
+    def export(self, model: Averaging[Head], folder: Path) -> None:
         model.averaged().save(folder)

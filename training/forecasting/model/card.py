@@ -48,6 +48,7 @@ class Card(BaseModel):
     sizes: dict[str, Linear] = {}  # the statistical models of the range and the volume
     covariates: list[Covariate] = Field(default=[], exclude_if=lambda it: not it)  # in the order of their effects
     has_head: bool = False
+    signal_is_real: bool | None = None  # on the validation split; None without a signal
     backbone_gives: Gives = "closes"
     weights: dict[str, Weights] | None = None  # by target; without them, the network is served alone
     lineage: Lineage = Lineage(pretrained=True)

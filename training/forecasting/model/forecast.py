@@ -43,9 +43,13 @@ class Forecast:
     samples: Floats | None = None
     """[history, path, step, column]: a network's own bars."""
 
+    signal: Floats | None = None
+    """[history, step]: higher ranks first. NaN for a symbol with too little company."""
+
     def __getitem__(self, places: Rows) -> "Forecast":
         quantiles = {target: values[:, places] for target, values in self.quantiles.items()}
-        return Forecast(self.histories[places], quantiles, None if self.samples is None else self.samples[places])
+        samples, signal = (None if each is None else each[places] for each in (self.samples, self.signal))
+        return Forecast(self.histories[places], quantiles, samples, signal)
 
     def quantile(self, level: float, target: Target, lookback: int) -> Floats:
         """[history, step], at any level between 0 and 1. The paths are spread the same way."""
@@ -94,6 +98,8 @@ class Forecast:
             columns |= {
                 f"{target.name}_q{level:02}": quantiles[QUANTILES.index(level)].ravel() for level in target.levels
             }
+        if self.signal is not None and np.isfinite(self.signal).any():
+            columns["signal"] = self.signal.ravel()
         return pd.DataFrame(columns)
 
     def _with_sizes(self, lookback: int) -> "Forecast":

@@ -23,6 +23,7 @@ from stagetune.training.forecasting.model.family import part_folder
 from stagetune.training.forecasting.model.network import Network
 from stagetune.training.forecasting.model.statistical import Statistical
 from stagetune.training.forecasting.stages.covariates import bars_of, chosen_covariates
+from stagetune.training.forecasting.stages.ranking import train_ranker
 from stagetune.training.forecasting.stages.rolling import as_known
 from stagetune.training.pipeline.job import Job
 
@@ -46,6 +47,7 @@ def finetune_head(job: Job[ForecastConfig], world: World) -> None:
         backbone = family.load({part: part_folder(job.inputs[part], part) for part in family.parts}, card, world.device)
     objective = head_objective(job, world, statistical, index.lookbacks[-1], histories, backbone, config.head)
     train(job, world, objective, config.head, "head")
+    train_ranker(job, world, histories, covariates, job.output)
 
 
 def head_origins(bars: Bars, index: WindowIndex, since: datetime, until: datetime) -> Histories:

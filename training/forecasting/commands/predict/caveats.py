@@ -11,6 +11,7 @@ from stagetune.training.forecasting.data.times import format_time
 from stagetune.training.forecasting.folder import load_card
 from stagetune.training.forecasting.model.card import Card
 from stagetune.training.forecasting.model.network import Sampling
+from stagetune.training.forecasting.ranking.sections import FEWEST_SYMBOLS
 from stagetune.training.pipeline.scores import Scores
 from stagetune.training.pipeline.wording import in_words, phrase
 
@@ -28,6 +29,8 @@ def introduction(model: Path, scores: Scores | None) -> str:
         size = f": pinball loss {in_words(versus.change, versus.interval)}" if versus.change else ""
         bars = "test bars" if scores.split == "test" else "validation bars, which flatter it,"
         said.append(f"On {bars} it {phrase(versus)} a random walk{size}.")
+    if scores and not card.tested_on_seen_bars and (ranking := scores.studies.get("ranking")):
+        said += [verdict.headline or "" for verdict in ranking.verdicts]
     return " ".join(said)
 
 
@@ -36,6 +39,8 @@ def caveats(card: Card, histories: Sequence[History], sampling: Sampling) -> Ite
         yield "This model has no calibration: its bands are the network's own, and are usually too narrow."
     else:
         yield from _unlike_calibration(card, histories, sampling)
+    if card.signal_is_real is False and len(histories) >= FEWEST_SYMBOLS:
+        yield "The validation split gave no evidence that the signal ranks the symbols better than chance."
     if (until := card.lineage.pretrained_until) and any(history.times[-1].item() < until for history in histories):
         yield f"Origins up to {card.lineage.cutoff} are flagged seen: the pretrained weights may know what followed."
 

@@ -57,9 +57,10 @@ class ForecastBars:
         means = np.empty((len(histories), 1, histories.steps, len(COLUMNS)))
         paths = np.empty((len(histories), wanted.count, *means.shape[2:])) if wanted.are_kept else None
         joint, are_sampled = Joint(histories, wanted.count, wanted.seed), False
+        signal = np.full(histories.future.shape, np.nan)
         for batch in map(np.array, batches):
             made = forecaster.forecast(histories[batch])
-            are_sampled = made.samples is not None
+            are_sampled, signal[batch] = made.samples is not None, np.nan if made.signal is None else made.signal
             for target, values in made.quantiles.items():
                 quantiles[target][:, batch] = values
             for places, bars in made.paths(joint, wanted.lookback):
@@ -69,7 +70,7 @@ class ForecastBars:
         if RANGE_TARGET in quantiles:
             quantiles[RANGE_TARGET][:, price_floors(histories, wanted.lookback)[:, 0] < 0] = np.nan
         notes = _not_joint(joint, are_sampled) if wanted.are_kept and len(histories) > 1 else []
-        return cls(Forecast(histories, dict(quantiles)), wanted.lookback, means, paths, notes)
+        return cls(Forecast(histories, dict(quantiles), signal=signal), wanted.lookback, means, paths, notes)
 
     def prediction(
         self, version: int | None, flags: Mapping[str, Sequence[str]], levels: Sequence[float], repair: bool
