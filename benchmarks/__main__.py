@@ -30,6 +30,7 @@ def main() -> None:
             "volatility": [given.bars] if given.bars else "--bars PATH",
             "forecast_skill": [given.bars] if given.bars else "--bars PATH",
             "forecast_peers": [given.bars] if given.bars else "--bars PATH",
+            "risk": [given.bars] if given.bars else [],
             "precision": [given.bars] if given.bars else "--bars PATH",
         }
         for name, arguments in benchmarks.items():

@@ -5,10 +5,10 @@ The public Python API is `__all__`. Every other module is internal.
 
 import os
 
-from stagetune.api import backtest, load, plan, run, score, sweep, walk_forward
+from stagetune.api import backtest, load, plan, risk, run, score, sweep, walk_forward
 from stagetune.training.base.errors import InputError, StagetuneError
 
-__all__ = ["InputError", "StagetuneError", "backtest", "load", "plan", "run", "score", "sweep", "walk_forward"]
+__all__ = ["InputError", "StagetuneError", "backtest", "load", "plan", "risk", "run", "score", "sweep", "walk_forward"]
 
 # The libraries read these when they load, and would otherwise call home.
 for _name, _value in {

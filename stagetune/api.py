@@ -84,6 +84,26 @@ def backtest(
     return run_backtest(load_plan(config, overrides), source, options)[0]
 
 
+def risk(
+    config: str | Path,
+    positions: Any,
+    overrides: Overrides = None,
+    *,
+    level: float = 0.99,
+    start: str | date | None = None,
+) -> dict[str, Any]:
+    """Measures a portfolio's risk, and returns what `stagetune risk --json` prints.
+
+    `positions` is a file or a DataFrame with `symbol` and `weight`, or a dict or Series of weights by symbol. With
+    `start`, it is also replayed from that date.
+    """
+    from stagetune.training.forecasting.commands.risk.command import Question, run_risk
+    from stagetune.training.recipes import load_plan
+
+    question = Question(str(positions) if isinstance(positions, Path) else positions, level, start)
+    return run_risk(load_plan(config, overrides), question)[0]
+
+
 def load(model: str | Path, *, version: int | None = None, device: str = "auto", held_out: bool = False) -> Any:
     """An object with a `predict` method, for a model folder or for a config's champion (or its `version`).
 

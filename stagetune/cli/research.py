@@ -1,4 +1,4 @@
-"""The commands `sweep`, `walk-forward`, `backtest` and `score`."""
+"""The commands `sweep`, `walk-forward`, `backtest`, `risk` and `score`."""
 
 import shlex
 from typing import Annotated
@@ -96,6 +96,36 @@ def backtest(
     places = {key.capitalize(): document[key] for key in ("report", "positions", "equity", "signal")}
     print_page(screen, page, places)
     screen.print(f"\n{LEFT_OUT}", style="dim")
+    if as_json:
+        print_json(document)
+
+
+def risk(
+    config: ConfigArgument,
+    positions: Annotated[str, typer.Argument(help="A table of symbol and weight; a negative one is short.")],
+    overrides: OverrideArguments = None,
+    level: Annotated[float, typer.Option(help="The share of outcomes that the value at risk covers.")] = 0.99,
+    start: Annotated[
+        str | None, typer.Option("--from", metavar="DATE", help="Also replay it from here, and test the breaches.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """A portfolio's value at risk, expected shortfall and volatility, and each position's share."""
+    from rich.progress import Progress
+
+    from stagetune.cli.terminal import print_page
+
+    errors = console(stderr=True)
+    with Progress(console=errors, transient=True, disable=not errors.is_terminal) as bars:
+        bars.add_task("Measuring the risk", total=None)
+        from stagetune.training.forecasting.commands.risk.command import Question, run_risk
+        from stagetune.training.recipes import load_plan
+
+        plan, question = load_plan(config, overrides), Question(positions, level, start)
+        document, page = run_risk(plan, question, lambda items, label: bars.track(items, description=label))
+    screen = console(stderr=as_json)
+    screen.print("   ".join(f"{label}: {value}" for label, value in page.facts.items()))
+    print_page(screen, page, {key.capitalize(): document[key] for key in ("report", "record") if key in document})
     if as_json:
         print_json(document)
 

@@ -16,6 +16,7 @@ def test_the_public_api_is_what_the_docs_declare():
         "InputError",
         "StagetuneError",
         "backtest",
+        "risk",
         "load",
         "plan",
         "run",

@@ -62,10 +62,11 @@ class Recorder:
         return [*ledger.problems, f"Recorded {counted(new, 'forecast')}{stands}."]
 
 
-def served_model(plan: Plan) -> FoundModel:
+def served_model(plan: Plan, held_out: bool = False) -> FoundModel:
     registry = Registry(plan.store.storage, plan.config.name)
     version = registry.version(None)
-    return open_version(plan.recipe, plan.config, plan.store, version, registry.state().refitted.get(version.number))
+    refitted = None if held_out else registry.state().refitted.get(version.number)
+    return open_version(plan.recipe, plan.config, plan.store, version, refitted)
 
 
 def refuse_other_options(options: Options, has_times: bool, horizon: int) -> None:

@@ -1,6 +1,6 @@
 """What `stagetune.load` returns for a forecasting model."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
@@ -28,14 +28,17 @@ from stagetune.training.forecasting.data.series import Series
 from stagetune.training.forecasting.data.times import Times
 from stagetune.training.forecasting.folder import Ladder, Model
 from stagetune.training.forecasting.limits import LONGEST_LOOKBACK
-from stagetune.training.forecasting.model.forecast import Forecaster
+from stagetune.training.forecasting.model.forecast import Forecast, Forecaster
 from stagetune.training.forecasting.model.network import Sampling
 from stagetune.training.forecasting.model.paths import DEALT_PATHS, SAMPLED_PATHS
+from stagetune.training.forecasting.model.quantiles import QUANTILES
+from stagetune.training.forecasting.model.targets import CLOSE_TARGET
 from stagetune.training.forecasting.reading.calendars import calendar_of
 from stagetune.training.forecasting.reading.covariates.read import covariate_files, with_covariates
 from stagetune.training.forecasting.reading.given_times import times_in_list
 from stagetune.training.forecasting.reading.parse_cache import ParseUnit, units
 from stagetune.training.forecasting.reading.read import bars_in, units_of
+from stagetune.training.forecasting.stages.rolling import as_known
 from stagetune.training.pipeline.card import read_card
 
 
@@ -146,6 +149,21 @@ class ForecastModel:
             notes.append(f"Each symbol has {paths} paths, since {self._dealt_paths} would be past the limits.")
         prediction.table.attrs["notes"][:0] = notes
         return prediction
+
+    def forecast_within(
+        self, histories: Histories, bars: Bars, progress: Callable[[list[list[int]]], Iterable[list[int]]]
+    ) -> Forecast:
+        """The closes' quantiles from past origins among the bars, as they would have been forecast then."""
+        ladder, known = self._ladder(Options(), keep_paths=False), as_known(histories, bars)
+        closes = np.empty((len(QUANTILES), *histories.future.shape))
+        for batch in progress(ladder.batches(known, self.card.uses_backbone)):
+            closes[:, batch] = ladder.served.forecast(known[batch]).quantiles[CLOSE_TARGET]
+        return Forecast(histories, {CLOSE_TARGET: closes * (histories.last_closes / known.last_closes)[:, None]})
+
+    @property
+    def used_until(self) -> datetime | None:
+        """The last bar that what it serves may know."""
+        return self.card.lineage.seen_until if self.card.uses_backbone else self.card.lineage.used_until
 
     def default_paths(self, options: Options) -> int:
         return SAMPLED_PATHS if options.raw or self.card.serves_own_paths else self._dealt_paths

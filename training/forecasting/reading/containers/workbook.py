@@ -30,6 +30,12 @@ class Sheet:
     def place(self, row: int) -> str:
         return f"{self._place}, row {row + 1}"
 
+    def rows(self) -> Iterator[list[str]]:
+        """All of them, for a table that is not of bars."""
+        source = self._sheet.iter_rows(values_only=True)
+        while rows := self._take(source, HEAD_ROWS):
+            yield from rows
+
     def batches(self, layout: TableLayout, fast_mark: FastMark) -> Generator[Batch, None, None]:
         source = self._sheet.iter_rows(values_only=True)
         done = len(self._take(source, len(layout.above)))

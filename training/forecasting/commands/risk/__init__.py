@@ -1,0 +1,1 @@
+"""`stagetune risk`: what a portfolio may lose, and how that figure has held."""
