@@ -85,11 +85,11 @@ def use_fast_linear_layers(model: nn.Module) -> None:
             module.__class__ = Linear
 
 
-def large_empty(like: Tensor, count: int) -> Tensor:
+def large_empty(like: Tensor, *shape: int) -> Tensor:
     """NumPy asks Linux for huge pages. torch does not, and then takes a page fault for every 4 kB that it fills."""
-    if not like.is_cpu:
-        return like.new_empty(count)
-    return torch.from_numpy(np.empty(count * like.itemsize, np.uint8)).view(like.dtype)
+    if not (like.is_cpu and math.prod(shape)):
+        return like.new_empty(shape)
+    return torch.from_numpy(np.empty(math.prod(shape) * like.itemsize, np.uint8)).view(like.dtype).view(shape)
 
 
 def weighted_sum(values: Tensor, weights: Tensor) -> Tensor:
@@ -102,12 +102,17 @@ def weighted_sum(values: Tensor, weights: Tensor) -> Tensor:
     return sums.view(values.shape[1:])
 
 
+def inverse_rms(x: Tensor, epsilon: float) -> Tensor:
+    scale: Tensor = torch.linalg.vector_norm(x, dim=-1, keepdim=True).square_().div_(x.shape[-1]).add_(epsilon).rsqrt_()
+    return scale
+
+
 class _CpuRmsNorm(torch.autograd.Function):
     """In half the passes over memory that torch takes on a CPU, where it has no fused kernel."""
 
     @staticmethod
     def forward(context: Any, x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
-        scale = (torch.linalg.vector_norm(x, dim=-1, keepdim=True).square_() / len(weight) + epsilon).rsqrt_()
+        scale = inverse_rms(x, epsilon)
         unit: Tensor = x * scale
         context.save_for_backward(unit, scale, weight)
         return unit * weight
@@ -124,6 +129,8 @@ def rms_norm(x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
     """Always in fp32."""
     if not x.is_cpu:
         return F.rms_norm(x.float(), weight.shape, weight, epsilon)
+    if not torch.is_grad_enabled():
+        return (x * inverse_rms(x.float(), epsilon)).mul_(weight)
     normed: Tensor = _CpuRmsNorm.apply(x.float(), weight, epsilon)  # type: ignore[no-untyped-call]
     return normed
 

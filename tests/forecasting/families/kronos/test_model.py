@@ -5,15 +5,17 @@ from dataclasses import replace
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
+from torch._dynamo.testing import CompileCounterWithBackend
 
 from stagetune.training.base.errors import InputError
-from stagetune.training.forecasting.families.kronos.generate import choose, generate
+from stagetune.training.forecasting.families.kronos.generate import Decoder, choose, generate
 from stagetune.training.forecasting.families.kronos.model.blocks import Memory, causal_attention
 from stagetune.training.forecasting.families.kronos.model.files import load_predictor, load_tokenizer, save_model
 from stagetune.training.forecasting.families.kronos.model.predictor import TokenPredictor
 from stagetune.training.forecasting.families.kronos.model.shapes import PREDICTORS, TOKENIZERS
 from stagetune.training.forecasting.families.kronos.model.tokenizer import Tokenizer, Tokens
 from stagetune.training.forecasting.model.network import Sampling
+from tests.devices.pretend_gpu import GPU, pretend_gpu
 from tests.forecasting.made_up import PARITY
 
 
@@ -44,6 +46,45 @@ def test_cached_generation_equals_uncached(context):
     paths = generate(*arguments)
     torch.testing.assert_close(paths, generate_without_a_cache(*arguments), rtol=1e-4, atol=1e-5)
     assert not torch.allclose(paths[:, 0], paths[:, 1])
+
+
+def decoder_of(sampling, seed=0, device="cpu"):
+    generator, predictor = torch.Generator().manual_seed(seed), load(PARITY)[1].requires_grad_(False).to(device)
+    history, uniform = torch.randint(64, (2, 3, 9), generator=generator), torch.rand(3, 4, 7, 2, generator=generator)
+    calendar = torch.randint(7, (3, 16, 5), generator=generator)
+    return Decoder(predictor, Tokens(*history.to(device)), calendar.to(device), uniform.to(device), sampling)
+
+
+def drawn(decoder, step=Decoder.step):
+    for _ in range(6):
+        step(decoder)
+    return torch.stack([decoder.tokens.coarse, decoder.tokens.fine])
+
+
+@pytest.mark.parametrize("sampling", [Sampling(), Sampling(top_k=3)], ids=["top_p", "top_k"])
+def test_the_step_compiles_whole_and_once_and_draws_the_same_tokens(sampling):
+    torch.compiler.reset()
+    step = torch.compile(Decoder.step, backend=(counter := CompileCounterWithBackend("eager")), fullgraph=True)
+    for seed in range(2):
+        assert torch.equal(drawn(decoder_of(sampling, seed), step), drawn(decoder_of(sampling, seed)))
+    assert counter.frame_count == 1
+
+
+def test_the_step_never_waits_for_a_gpu():
+    expected = drawn(decoder_of(Sampling()))
+    with pretend_gpu() as waits:
+        decoder = decoder_of(Sampling(), device=GPU)
+        waits.clear()
+        tokens = drawn(decoder)
+        assert waits == []
+        assert torch.equal(tokens.cpu(), expected)
+
+
+@torch.no_grad()
+def test_the_last_position_alone_is_that_of_a_whole_pass():
+    stack = load(PARITY)[1].transformer
+    x = torch.randn(3, 9, stack[0].shape.d_model, generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(stack.last(x), stack(x)[:, -1])
 
 
 def test_more_paths_than_attend_at_once_decode_as_each_would_alone():

@@ -8,12 +8,13 @@ import torch
 
 import stagetune
 from stagetune.training.forecasting.families.kronos import network
-from stagetune.training.forecasting.families.kronos.generate import _Reader
+from stagetune.training.forecasting.families.kronos.generate import Decoder
 from stagetune.training.forecasting.families.kronos.model.files import load_tokenizer, save_model
 from stagetune.training.forecasting.families.kronos.model.predictor import TokenPredictor
 from stagetune.training.forecasting.families.kronos.model.rounded import rounded, suits_rounding
 from stagetune.training.forecasting.families.kronos.model.shapes import PREDICTORS
 from stagetune.training.forecasting.families.kronos.model.tokenizer import Tokens
+from stagetune.training.forecasting.model.network import Sampling
 from tests.forecasting.made_up import walk
 
 CPU = torch.device("cpu")
@@ -44,16 +45,17 @@ def folder(models, tmp_path_factory):
     return folder
 
 
-def test_the_odds_and_the_bars_are_those_of_fp32_up_to_rounding(models):
+def test_the_odds_and_the_bars_are_those_of_fp32_up_to_rounding(models, monkeypatch):
     history, paths = Tokens(*torch.randint(256, (2, 3, 30))), Tokens(*torch.randint(256, (2, 3, 4, 5)))
-    calendar = torch.ones(3, 30, 5, dtype=torch.long)
+    calendar = torch.ones(3, 35, 5, dtype=torch.long)
 
     def outputs(tokenizer, predictor):
-        reader = _Reader(predictor, history, calendar, 4, 5)
-        for coarse, fine in zip(paths.coarse.unbind(2), paths.fine.unbind(2), strict=True):
-            reader.advance(Tokens(coarse, fine), calendar[:, :1])
-        fine = predictor.next_fine_logits(reader._hidden, paths.coarse[..., 0], reader._fine_memory)
-        return predictor.coarse_head(reader._hidden), fine, tokenizer.decode_paths(history, paths)
+        told, logits = iter(torch.stack([paths.coarse, paths.fine], -1).flatten(2).unbind(2)), []
+        monkeypatch.setattr(f"{Decoder.__module__}.choose", lambda _, odds, __: logits.append(odds) or next(told))
+        decoder = Decoder(predictor, history, calendar, torch.zeros(3, 4, 5, 2), Sampling())
+        for _ in range(4):
+            decoder.step()
+        return *logits[-2:], tokenizer.decode_paths(history, paths)
 
     for ours, exact in zip(outputs(*rounded(*models)), outputs(*models), strict=True):
         assert 1e-4 < (ours - exact).norm() / exact.norm() < 0.015

@@ -56,8 +56,9 @@ class KronosNetwork(Network):
         """The predictor's hidden state at the origin."""
         values, times = (np.stack([getattr(history, name) for history in batch]) for name in ("values", "times"))
         bars = to_device(Scale.of(values).apply(values, self.card.clip), self.device)
-        hidden = self._predictor(self._tokenizer.encode(bars), to_device(calendar_features(times), self.device))
-        view: np.ndarray = hidden[:, -1].cpu().numpy()
+        model, calendar = self._predictor, to_device(calendar_features(times), self.device)
+        hidden = model.transformer.last(model.embed(self._tokenizer.encode(bars), model.when(calendar)))
+        view: np.ndarray = model.norm(hidden).cpu().numpy()
         return view
 
     def longest_history(self, steps: int) -> int:

@@ -1,6 +1,7 @@
 """The transformer that both models are made of, with a key-value cache whose history is shared by many paths."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import cast
 
@@ -74,31 +75,43 @@ def attention_after(history: tuple[Tensor, Tensor], query: Tensor, key: Tensor, 
     return torch.cat(list(map(attend, *groups)), 1).reshape(-1, steps, heads * width)
 
 
+@dataclass(frozen=True)
+class Slot:
+    """Where a step's keys and values go."""
+
+    index: Tensor | slice
+    """Of one slot."""
+
+    mask: Tensor
+    """For each slot that is attended to: 0 up to this one, and minus infinity after it."""
+
+
 class Memory:
-    """One attention's keys and values: a history's, held once, and those that each of its paths has added since."""
+    """One attention's keys and values: a history's, held once, and a slot for each step that its paths will add."""
 
     def __init__(self, key: Tensor, value: Tensor, paths: int, steps: int) -> None:
-        batch, self.length, heads, width = key.shape
-        self._history = self.length
-        room = large_empty(value, 2 * batch * heads * (self.length + steps * paths) * width)
-        shared = room[: 2 * key.numel()].view(2, batch, heads, self.length, width)
+        batch, length, heads, width = key.shape
+        shared = large_empty(value, 2, batch, heads, length, width)
         shared[0], shared[1] = key.transpose(1, 2), value.transpose(1, 2)
-        self._key, self._value = shared
-        self._own_key, self._own_value = room[shared.numel() :].view(2, steps, batch, heads, paths, width)
+        self._key, self._value = shared[0].mT, shared[1]
+        self._own_key, self._own_value = (  # a mask would not hide a stray NaN
+            large_empty(value, steps, batch, heads, paths, width).zero_() for _ in range(2)
+        )
+        self._mask = value.new_empty(0)
 
-    def append(self, key: Tensor, value: Tensor) -> None:
+    def append(self, key: Tensor, value: Tensor, slot: Slot) -> None:
         """Each is [batch, path, head, width]."""
-        self._own_key[self.length - self._history] = key.transpose(1, 2)
-        self._own_value[self.length - self._history] = value.transpose(1, 2)
-        self.length += 1
+        self._own_key[slot.index] = key.transpose(1, 2).to(self._own_key.dtype)
+        self._own_value[slot.index] = value.transpose(1, 2)
+        self._mask = slot.mask
 
     def attend(self, query: Tensor) -> Tensor:
         """One query for each path, [batch, path, head, width], over the history and that path's own steps."""
-        own = self.length - self._history
+        own = self._mask.shape[0]
         query = (query.transpose(1, 2) * query.shape[-1] ** -0.5).to(self._key.dtype).contiguous()
-        own_scores = (self._own_key[:own] * query).sum(-1).movedim(0, -1)
-        weights = torch.cat([query @ self._key.mT, own_scores], -1).float().softmax(-1).to(query.dtype)
-        shared, private = weights.split([self._history, own], -1)
+        own_scores = (self._own_key[:own] * query).sum(-1).movedim(0, -1).add_(self._mask)
+        weights = torch.cat([query @ self._key, own_scores], -1).float().softmax(-1).to(query.dtype)
+        shared, private = weights.split([self._key.shape[-1], own], -1)
         mixed: Tensor = shared @ self._value + weighted_sum(self._own_value[:own], private)
         return mixed.transpose(1, 2).flatten(2)
 
@@ -150,6 +163,17 @@ class Stack(nn.ModuleList):
             x = block(x, angles)
         return x
 
+    def last(self, x: Tensor) -> Tensor:
+        """`forward` at the last position. The last block needs only the keys and values of the others."""
+        angles = rotary_angles(self.head_width, 0, x.shape[1], x.device)
+        for depth, block in enumerate(self, 1):
+            if depth < len(self):
+                x = block(x, angles)
+            else:
+                query, key, value = block.project(x, angles)
+                x = block.finish(x[:, -1:], Memory(key, value, 1, 0).attend(query[:, -1:]))
+        return x[:, -1]
+
     def follow(self, history: Tensor, paths: Tensor) -> Tensor:
         """`forward` on [batch, path, step, width], as if each path came after a copy of its history."""
         length, x = history.shape[1], paths.flatten(0, 1)
@@ -173,11 +197,10 @@ class Stack(nn.ModuleList):
             x = block.finish(x, causal_attention(query, key, value))
         return x, memories
 
-    def step(self, x: Tensor, memories: list[Memory]) -> Tensor:
+    def step(self, x: Tensor, angles: Angles, memories: list[Memory], slot: Slot) -> Tensor:
         """The next position of every path: x is [batch, path, width]."""
-        angles = rotary_angles(self.head_width, memories[0].length if memories else 0, 1, x.device)
         for block, memory in zip(self, memories, strict=True):
             query, key, value = block.project(x, angles)
-            memory.append(key, value)
+            memory.append(key, value, slot)
             x = block.finish(x, memory.attend(query))
         return x

@@ -60,12 +60,15 @@ class TokenPredictor(nn.Module):
 
     def forward(self, tokens: Tokens, calendar: Tensor) -> Tensor:
         """The hidden state at every position. `coarse_head` turns it into the next coarse token's logits."""
-        hidden: Tensor = self.norm(self.transformer(self.embed(tokens, calendar)))
+        hidden: Tensor = self.norm(self.transformer(self.embed(tokens, self.when(calendar))))
         return hidden
 
-    def embed(self, tokens: Tokens, calendar: Tensor) -> Tensor:
+    def when(self, calendar: Tensor) -> Tensor:
         rows = calendar.flatten(0, -2) + to_device(torch.tensor(_CALENDAR_OFFSETS), calendar.device)
-        when = F.embedding_bag(rows, self.calendar.weight, mode="sum").unflatten(0, calendar.shape[:-1])
+        when: Tensor = F.embedding_bag(rows, self.calendar.weight, mode="sum").unflatten(0, calendar.shape[:-1])
+        return when
+
+    def embed(self, tokens: Tokens, when: Tensor) -> Tensor:
         return dropout(self._fuse(tokens) + when, self.training * self.shape.token_dropout_p)
 
     def fine_logits(self, hidden: Tensor, next_coarse: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from stagetune.training.engine.kernels import inverse_rms
 from stagetune.training.engine.world import resolve_precision
 from stagetune.training.forecasting.families.kronos.model.blocks import EPSILON, Angles, Block, Stack
 from stagetune.training.forecasting.families.kronos.model.predictor import TokenPredictor
@@ -82,8 +83,7 @@ class _Linear(nn.Module):
 
 def _unit(x: Tensor) -> Tensor:
     """An RMS norm without its weight, which the next layer's have taken in."""
-    scale = torch.linalg.vector_norm(x, dim=-1, keepdim=True).square_().div_(x.shape[-1]).add_(EPSILON).rsqrt_()
-    unit: Tensor = (x * scale).to(_BF16)
+    unit: Tensor = (x * inverse_rms(x, EPSILON)).to(_BF16)
     return unit
 
 
