@@ -4,7 +4,6 @@ import signal
 import sys
 from contextlib import suppress
 from contextvars import copy_context
-from pathlib import Path
 from typing import Any
 
 from prefect import tags
@@ -20,12 +19,13 @@ from stagetune.tasks.runtime.prefect.context import CALLER, Caller
 from stagetune.tasks.runtime.prefect.patches import drop_unsent_events
 from stagetune.training.base.redaction import redact, redact_all
 from stagetune.training.config.overrides import Overrides, parse_overrides
+from stagetune.training.pipeline.loading import ConfigSource, file_of
 
 
-def run_locally(flow: str, driver: Driver, config: str | Path, overrides: Overrides, **others: Any) -> dict[str, Any]:
+def run_locally(flow: str, driver: Driver, config: ConfigSource, overrides: Overrides, **others: Any) -> dict[str, Any]:
     """Returns the driver's document. The arguments after `driver` are only what a server shows as the parameters."""
     shown = [f"{key}={value}" for key, value in parse_overrides(overrides).items()]
-    parameters = redact_all({"config": str(Path(config).expanduser().absolute()), "overrides": shown, **others})
+    parameters = redact_all({"config": str(file_of(config) or "(a dict)"), "overrides": shown, **others})
     for url in server_urls():
         with prefect_settings(**login_for(url)):
             if (problem := problem_with(url) or _run_with_server(flow, Caller(driver), url, parameters)) is None:

@@ -8,11 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from stagetune.flows import FINETUNE, SWEEP, WALK_FORWARD
+from stagetune.training.base.errors import InputError
 
 Overrides = Sequence[str] | Mapping[str, Any] | None
 
+Config = str | Path | Mapping[str, Any]
+"""A YAML file, or what one would hold. Wherever there is `data`, a DataFrame may stand in for its `data.path`."""
 
-def run(config: str | Path, overrides: Overrides = None, *, force: str | Sequence[str] = ()) -> dict[str, Any]:
+
+def run(
+    config: Config, overrides: Overrides = None, *, data: Any = None, force: str | Sequence[str] = ()
+) -> dict[str, Any]:
     """Runs the pipeline and returns what `stagetune run --json` prints.
 
     `overrides` are KEY=VALUE texts or a mapping from dotted keys. `force` names stages to run although they are done.
@@ -20,27 +26,36 @@ def run(config: str | Path, overrides: Overrides = None, *, force: str | Sequenc
     """
     run_flow = _flow_runner()
     from stagetune.tasks.runtime.drivers.finetune import prepare
+    from stagetune.training.report.notebook import Result, run_page
 
+    overrides = _with_data(overrides, data)
     forced = [force] if isinstance(force, str) else list(force)
-    return run_flow(FINETUNE, prepare(config, overrides, forced), config, overrides, force=forced)
+    driver = prepare(config, overrides, forced)
+    document = run_flow(FINETUNE, driver, config, overrides, force=forced)
+    return Result(document, run_page(driver.recipe, driver.result()))
 
 
-def plan(config: str | Path, overrides: Overrides = None) -> dict[str, Any]:
+def plan(config: Config, overrides: Overrides = None, *, data: Any = None) -> dict[str, Any]:
     """Says which stages would run and why, as `stagetune plan --json` does. Runs nothing."""
     from stagetune.flows.sequential_finetune import pipeline
     from stagetune.tasks.runtime.drivers.finetune import dry_run
+    from stagetune.training.report.layout import Page
+    from stagetune.training.report.notebook import Result, stages_panel
 
-    pipeline(dry := dry_run(config, overrides))
-    return dry.journal.result().model_dump(include={"name", "stages"})
+    pipeline(dry := dry_run(config, _with_data(overrides, data)))
+    result = dry.journal.result()
+    page = Page(f"{result.name}, plan", "", panels=[stages_panel(result.stages)])
+    return Result(result.model_dump(include={"name", "stages"}), page)
 
 
 def sweep(
-    config: str | Path,
+    config: Config,
     overrides: Overrides = None,
     *,
     vary: Sequence[str] | Mapping[str, Sequence[Any]],
     trials: int | None = None,
     parallel: int = 1,
+    data: Any = None,
 ) -> dict[str, Any]:
     """Tries settings, sends the best to the gate, and returns what `stagetune sweep --json` prints.
 
@@ -49,22 +64,32 @@ def sweep(
     run_flow = _flow_runner()
     from stagetune.tasks.runtime.drivers.sweep import Sweep
     from stagetune.training.config.grid import as_texts
+    from stagetune.training.report.notebook import Result
 
+    overrides = _with_data(overrides, data)
     driver = Sweep(config, overrides, vary, trials, parallel)
-    return run_flow(SWEEP, driver, config, overrides, vary=as_texts(vary), trials=trials or 0, parallel=parallel)
+    document = run_flow(SWEEP, driver, config, overrides, vary=as_texts(vary), trials=trials or 0, parallel=parallel)
+    assert driver.page is not None
+    return Result(document, driver.page)
 
 
-def walk_forward(config: str | Path, overrides: Overrides = None, *, start: str | date, every: str) -> dict[str, Any]:
+def walk_forward(
+    config: Config, overrides: Overrides = None, *, start: str | date, every: str, data: Any = None
+) -> dict[str, Any]:
     """Replays retraining `every` span, such as "3mo". Returns what `stagetune walk-forward --json` prints."""
     run_flow = _flow_runner()
     from stagetune.tasks.runtime.drivers.replay import Replay
+    from stagetune.training.report.notebook import Result
 
+    overrides = _with_data(overrides, data)
     driver = Replay(config, overrides, start, every)
-    return run_flow(WALK_FORWARD, driver, config, overrides, start=str(start), every=every)
+    document = run_flow(WALK_FORWARD, driver, config, overrides, start=str(start), every=every)
+    assert driver.page is not None
+    return Result(document, driver.page)
 
 
 def backtest(
-    config: str | Path,
+    config: Config,
     forecasts: Any,
     overrides: Overrides = None,
     *,
@@ -73,24 +98,27 @@ def backtest(
     rebalance: int | None = None,
     cost_bps: float = 10,
     borrow_bps: float = 50,
+    data: Any = None,
 ) -> dict[str, Any]:
     """Trades on `forecasts`, a path or a DataFrame, and returns what `stagetune backtest --json` prints."""
     from stagetune.training.forecasting.commands.backtest.command import run_backtest
     from stagetune.training.forecasting.commands.backtest.strategy import Options
     from stagetune.training.recipes import load_plan
+    from stagetune.training.report.notebook import Result
 
     source = str(forecasts) if isinstance(forecasts, Path) else forecasts
     options = Options(top, bottom or 0, rebalance, cost_bps, borrow_bps)
-    return run_backtest(load_plan(config, overrides), source, options)[0]
+    return Result(*run_backtest(load_plan(config, _with_data(overrides, data)), source, options))
 
 
 def risk(
-    config: str | Path,
+    config: Config,
     positions: Any,
     overrides: Overrides = None,
     *,
     level: float = 0.99,
     start: str | date | None = None,
+    data: Any = None,
 ) -> dict[str, Any]:
     """Measures a portfolio's risk, and returns what `stagetune risk --json` prints.
 
@@ -99,20 +127,35 @@ def risk(
     """
     from stagetune.training.forecasting.commands.risk.command import Question, run_risk
     from stagetune.training.recipes import load_plan
+    from stagetune.training.report.notebook import Result
 
     question = Question(str(positions) if isinstance(positions, Path) else positions, level, start)
-    return run_risk(load_plan(config, overrides), question)[0]
+    return Result(*run_risk(load_plan(config, _with_data(overrides, data)), question))
 
 
-def load(model: str | Path, *, version: int | None = None, device: str = "auto", held_out: bool = False) -> Any:
+def load(
+    model: Config,
+    *,
+    overrides: Overrides = None,
+    version: int | None = None,
+    device: str = "auto",
+    held_out: bool = False,
+) -> Any:
     """An object with a `predict` method, for a model folder or for a config's champion (or its `version`).
 
     That is the version's refitted model if it has one, unless `held_out` asks for the model that the gate judged.
     """
+    from stagetune.training.config.overrides import parse_overrides
+    from stagetune.training.pipeline.loading import NoDataPath
     from stagetune.training.recipes import RECIPES
     from stagetune.training.registry.locate import locate_model
 
-    found = locate_model(RECIPES, model, version, held_out=held_out)
+    try:
+        found = locate_model(RECIPES, model, version, overrides, held_out)
+    except NoDataPath:  # its runs were given a DataFrame, and a loaded model reads no data of its own
+        found = locate_model(RECIPES, model, version, {**parse_overrides(overrides), "data.path": "."}, held_out)
+    if overrides and not found.config:
+        raise InputError("a model folder has no config to override", place="overrides", fix="name the config instead")
     if found.warning:
         warnings.warn(found.warning, stacklevel=2)
     if found.config and found.version:
@@ -121,7 +164,7 @@ def load(model: str | Path, *, version: int | None = None, device: str = "auto",
 
 
 def score(
-    config: str | Path, forecasts: Any = (), overrides: Overrides = None, *, by: str | None = None
+    config: Config, forecasts: Any = (), overrides: Overrides = None, *, by: str | None = None, data: Any = None
 ) -> dict[str, Any]:
     """Sets forecasts against the config's bars, and returns what `stagetune score --json` prints.
 
@@ -130,10 +173,21 @@ def score(
     """
     from stagetune.training.forecasting.commands.score import command as scoring
     from stagetune.training.recipes import load_plan
+    from stagetune.training.report.notebook import Result
 
     listed = forecasts if isinstance(forecasts, list | tuple) else [] if forecasts is None else [forecasts]
     sources = [str(source) if isinstance(source, Path) else source for source in listed]
-    return scoring.score(load_plan(config, overrides), sources, by).document
+    scored = scoring.score(load_plan(config, _with_data(overrides, data)), sources, by)
+    return Result(scored.document, scored.page)
+
+
+def _with_data(overrides: Overrides, data: Any) -> Overrides:
+    if data is None:
+        return overrides
+    from stagetune.training.config.overrides import parse_overrides
+    from stagetune.training.store.frames import frame_file
+
+    return {**parse_overrides(overrides), "data.path": str(frame_file(data))}
 
 
 def _flow_runner() -> Callable[..., dict[str, Any]]:

@@ -1,13 +1,12 @@
 """Finds a recipe by its name: one of ours, or a user's own as module:attribute. Each is imported only when named."""
 
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
 from stagetune.training.base.errors import InputError
 from stagetune.training.config.overrides import Overrides
-from stagetune.training.pipeline.loading import load_config
+from stagetune.training.pipeline.loading import ConfigSource, load_config
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.pipeline.recipe import Recipe
 
@@ -48,5 +47,5 @@ class _Recipes(Mapping[str, Recipe[Any]]):
 RECIPES = _Recipes()
 
 
-def load_plan(config: str | Path, overrides: Overrides = None) -> Plan:
+def load_plan(config: ConfigSource, overrides: Overrides = None) -> Plan:
     return Plan(*load_config(RECIPES, config, overrides))

@@ -1,6 +1,7 @@
 """From a config file and overrides to a recipe and its checked settings."""
 
 import difflib
+import json
 import re
 import typing
 import unicodedata
@@ -22,11 +23,26 @@ from stagetune.training.store import migration
 Recipes = Mapping[str, Recipe[Any]]
 _NEVER_SHOWN = ("notify", "data.refresh")
 
+ConfigSource = str | Path | Mapping[str, Any]
+"""A config's file, or what the file would hold. Paths in a mapping start at the working folder."""
 
-def load_config(recipes: Recipes, path: str | Path, overrides: Overrides = None) -> tuple[Recipe[Any], Config]:
-    file = Path(path).expanduser().absolute()
-    document, text = read_document(file)
+
+class NoDataPath(InputError):
+    """The config does not say where its data is."""
+
+
+def file_of(config: ConfigSource) -> Path | None:
+    return None if isinstance(config, Mapping) else Path(config).expanduser().absolute()
+
+
+def load_config(recipes: Recipes, path: ConfigSource, overrides: Overrides = None) -> tuple[Recipe[Any], Config]:
     typed = parse_overrides(overrides)
+    if (file := file_of(path)) is None:
+        plain = json.loads(json.dumps(path, default=_plain))
+        return _checked(
+            recipes, {"name": "notebook", **_without_blanks(plain)}, typed, _Origin("config", Path.cwd(), "")
+        )
+    document, text = read_document(file)
     if not _looks_like_ours(document):
         imported = (recipe.import_config(document, typed, file) for recipe in recipes.values())
         if ours := next(filter(None, imported), None):
@@ -58,6 +74,11 @@ class _Origin(typing.NamedTuple):
             return f"override {dotted}"
         line = line_of(self.text, keys)
         return ", ".join(filter(None, [self.file, f"line {line}" if line else "", dotted]))
+
+
+def _plain(value: object) -> object:
+    """Paths, dates and NumPy's numbers, as a file would spell them."""
+    return dict(value) if isinstance(value, Mapping) else str(value)
 
 
 def _looks_like_ours(document: Mapping[str, Any]) -> bool:
@@ -132,7 +153,8 @@ def _explained(
     if first["type"] in ("extra_forbidden", "invalid_key"):
         return InputError("unknown key", place=place, fix=_suggestion(keys, config_type))
     if first["type"] == "missing":
-        return InputError("this key is required", place=place, fix=f"add {'.'.join(keys)} to the config")
+        kind = NoDataPath if keys == ["data", "path"] else InputError
+        return kind("this key is required", place=place, fix=f"add {'.'.join(keys)} to the config")
     wishes = [
         "it should be a section of `key: value` lines"
         if problem["type"] == "model_type"

@@ -2,9 +2,11 @@
 
 import io
 import threading
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -14,6 +16,8 @@ ACCENT, SECOND, MUTED, INK = "#2563eb", "#ea580c", "#94a3b8", "#0f172a"
 NO_VALUE = "-"
 """In a table of scores, where a contender has none."""
 
+PLOT_WIDTH = 3.8
+"""In inches. It can be read on a phone, and a wider page has several side by side."""
 _DPI = 120
 _DRAWING = threading.RLock()  # matplotlib's style is global, and the pages draw in threads
 
@@ -29,7 +33,7 @@ class Panel:
     title: str
     text: str = ""
     table: Table | None = None
-    png: bytes | None = None
+    png: bytes | Sequence[bytes] | None = None
 
     meanings: Mapping[str, str] | None = None
     """Set for a table of scores, whose numbers are aligned: a line to show under each label that needs one."""
@@ -37,16 +41,18 @@ class Panel:
     gist: bool = False
     """Whether a terminal shows its table too."""
 
+    @property
+    def pictures(self) -> Sequence[bytes]:
+        return [self.png] if isinstance(self.png, bytes) else self.png or []
+
 
 @contextmanager
-def figure(width: float = 9, height: float = 3.2) -> Iterator["Figure"]:
-    """A figure in the product's style. Draw, and call `png`, inside the block."""
-    import warnings
-
+def figure(width: float = PLOT_WIDTH, height: float = 2.7) -> Iterator["Figure"]:
+    """A figure in the product's style. Draw inside the block."""
     import matplotlib
-    from matplotlib.figure import Figure
 
     style = {
+        "font.family": ["DejaVu Sans", _east_asian_font()],
         "text.parse_math": False,  # a symbol such as $A$ stays text
         "font.size": 9,
         "axes.spines.top": False,
@@ -57,12 +63,40 @@ def figure(width: float = 9, height: float = 3.2) -> Iterator["Figure"]:
         "grid.alpha": 0.25,
         "legend.frameon": False,
     }
-    with _DRAWING, matplotlib.rc_context(style), warnings.catch_warnings():  # type: ignore[arg-type]
+    with _DRAWING, matplotlib.rc_context(style):  # type: ignore[arg-type]
+        yield _figure_type()(figsize=(width, height), dpi=_DPI, layout="constrained")
+
+
+@cache
+def _east_asian_font() -> str:
+    """Noto's Japanese edition has the Chinese and Korean glyphs too. A server seldom has such a font of its own."""
+    from importlib.resources import files
+
+    from matplotlib.font_manager import fontManager
+
+    fontManager.addfont(str(files("noto_cjk_sans_jp_regular") / "NotoSansCJKjp-Regular.otf"))
+    return "Noto Sans CJK JP"
+
+
+@cache
+def _figure_type() -> "type[Figure]":
+    from matplotlib.figure import Figure
+
+    class Plot(Figure):
+        def _repr_png_(self) -> bytes:  # a notebook would show it only once pyplot had been used
+            return png(self)
+
+    return Plot
+
+
+def picture(drawing: "Figure", kind: str) -> bytes:
+    """As a file of that kind, such as "svg"."""
+    buffer = io.BytesIO()
+    with _DRAWING, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        yield Figure(figsize=(width, height), dpi=_DPI, layout="constrained")
+        drawing.savefig(buffer, format=kind, dpi=_DPI, **({"metadata": {"Software": None}} if kind == "png" else {}))
+    return buffer.getvalue()
 
 
 def png(drawing: "Figure") -> bytes:
-    buffer = io.BytesIO()
-    drawing.savefig(buffer, format="png", dpi=_DPI, metadata={"Software": None})
-    return buffer.getvalue()
+    return picture(drawing, "png")

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from stagetune.training.base.errors import InputError
 from stagetune.training.base.hashing import digest_json
 from stagetune.training.config.schema import Config
+from stagetune.training.pipeline.loading import ConfigSource, file_of
 from stagetune.training.pipeline.parts import Finished, Served
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.pipeline.stage import CACHE_DATA
@@ -27,10 +28,11 @@ class VersionLost(DamagedError):
 
 
 class Incumbents:
-    def __init__(self, plan: Plan, config_file: str | Path | None = None) -> None:
+    def __init__(self, plan: Plan, config: ConfigSource | None = None) -> None:
         """Writes nothing."""
         self.plan = plan
-        self.config_file = Path(config_file).expanduser().resolve() if config_file else None
+        file = file_of(config) if config else None
+        self.config_file = file.resolve() if file else None
         self.registry = Registry(plan.store.storage, plan.config.name)
         state = self.registry.state()
         self._check_recipe(state)

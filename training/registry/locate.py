@@ -8,7 +8,7 @@ from stagetune.training.base.errors import InputError
 from stagetune.training.config.overrides import Overrides
 from stagetune.training.config.schema import DEFAULT_RECIPE, Config
 from stagetune.training.pipeline.card import CARD_FILE, read_card
-from stagetune.training.pipeline.loading import Recipes, load_config
+from stagetune.training.pipeline.loading import ConfigSource, Recipes, file_of, load_config
 from stagetune.training.pipeline.recipe import Recipe
 from stagetune.training.pipeline.scores import Scores
 from stagetune.training.pipeline.stage import REPORT
@@ -40,12 +40,16 @@ class FoundModel:
 
 
 def locate_model(
-    recipes: Recipes, model: str | Path, version: int | None = None, overrides: Overrides = None, held_out: bool = False
+    recipes: Recipes,
+    model: ConfigSource,
+    version: int | None = None,
+    overrides: Overrides = None,
+    held_out: bool = False,
 ) -> FoundModel:
     """A version is its refitted model, if it has one, unless `held_out` asks for the model that was judged."""
-    path = Path(model).expanduser()
-    if path.is_file():
-        _, config = load_config(recipes, path, overrides)
+    path = file_of(model)
+    if path is None or path.is_file():
+        _, config = load_config(recipes, model, overrides)
         store = Store(config.runtime)
         registry = Registry(store.storage, config.name)
         chosen = registry.version(version)
@@ -58,7 +62,7 @@ def locate_model(
     name = (read_card(path) or {}).get("recipe", DEFAULT_RECIPE)  # upstream's Kronos folders have no card
     if name not in recipes:
         raise InputError(f"this version has no recipe {name!r}", place=str(path / CARD_FILE), fix="upgrade Stagetune")
-    return FoundModel(recipes[name], path.absolute())
+    return FoundModel(recipes[name], path)
 
 
 def introduction(found: FoundModel) -> str:

@@ -17,13 +17,15 @@ def loss_curves(stage: str, folder: Path, notes: Mapping[str, object]) -> Panel 
     checks = [(row["step"], row["metrics"][monitor]) for row in rows if row["kind"] == "validation"]
     if not steps:
         return None
-    with figure(height=2.6) as drawing:
-        training, validation = drawing.subplots(1, 2, sharex=True)
+    with figure(height=2.4) as left, figure(height=2.4) as right:
+        training = left.subplots()
         training.plot([row["step"] for row in steps], [row["metrics"]["loss"] for row in steps], color=MUTED, lw=0.9)
         training.set(title="Training loss", xlabel="step")
+        validation = right.subplots()
         validation.plot(*zip(*checks, strict=True), color=ACCENT, marker="o", markersize=3)
         best = [check for check in checks if check[0] == notes["best_step"]]
         validation.plot(*zip(*best, strict=True), "o", color=SECOND, label=f"kept: step {notes['best_step']}")
         validation.set(title=f"Validation {monitor.replace('_', ' ')}", xlabel="step")
         validation.legend()
-        return Panel(f"Loss curves: {stage.removeprefix('finetune-')}", str(notes["summary"]), png=png(drawing))
+        pictures = [png(left), png(right)]
+    return Panel(f"Loss curves: {stage.removeprefix('finetune-')}", str(notes["summary"]), png=pictures)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from stagetune.training.pipeline.panel import Panel, Table
 from stagetune.training.pipeline.wording import Callout
+from stagetune.training.report.download import as_csv
 
 if TYPE_CHECKING:
     import jinja2
@@ -37,4 +38,5 @@ def templates(*folders: Path) -> "jinja2.Environment":
     loader = jinja2.FileSystemLoader([Path(__file__).parent, *folders])
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    environment.filters["csv"] = as_csv
     return environment

@@ -108,14 +108,15 @@ def sweep_page(recipe: Recipe[Any], result: SweepResult) -> Page:
 
 def _dots(recipe: Recipe[Any], result: SweepResult) -> bytes:
     shown = result.ranked()[:_MOST_DRAWN]
-    with figure(height=0.9 + 0.25 * len(shown)) as drawing:
+    with figure(height=1.1 + 0.25 * len(shown)) as drawing:
         axes = drawing.subplots()
         colours = [SECOND] + [ACCENT] * (len(shown) - 1)
         axes.scatter([trial.metrics[result.metric] for trial in shown], [trial.label for trial in shown], c=colours)
         if baseline := (result.baseline or {}).get(result.metric):
             axes.axvline(baseline, color=MUTED, linestyle="--", label=recipe.baseline_label)
-            axes.legend()
+            drawing.legend(loc="outside upper left")
+        axes.locator_params(axis="x", nbins=4)
         axes.set(
-            xlabel=f"{recipe.metrics[result.metric].label}, on the validation split", ylim=(len(shown) - 0.5, -0.5)
+            xlabel=f"{recipe.metrics[result.metric].label},\non the validation split", ylim=(len(shown) - 0.5, -0.5)
         )
         return png(drawing)

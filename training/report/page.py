@@ -2,6 +2,7 @@
 
 import json
 from contextlib import suppress
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -72,10 +73,12 @@ def _write(output: Path, recipe: Recipe[Any], run: Finished[Any], standings: Sta
     )
     (output / REPORT_FILE).write_text(page.html(), encoding="utf-8")
 
-    figures = {f"figure-{number}.png": panel for number, panel in enumerate(panels, 1) if panel.png}
-    for name, panel in figures.items():
-        (output / name).write_bytes(panel.png or b"")
-    (output / _FIGURES_FILE).write_text(json.dumps({name: [p.title, p.text] for name, p in figures.items()}))
+    figures: dict[str, list[str]] = {}
+    for panel in panels:
+        for picture in panel.pictures:
+            (output / (name := f"figure-{len(figures) + 1}.png")).write_bytes(picture)
+            figures[name] = [panel.title, panel.text]
+    (output / _FIGURES_FILE).write_text(json.dumps(figures))
 
 
 def _comparisons(recipe: Recipe[Any], standings: Standings) -> list[Panel]:
@@ -104,4 +107,7 @@ def _comparisons(recipe: Recipe[Any], standings: Standings) -> list[Panel]:
 def read_figures(report: Path) -> list[Panel]:
     """The pictures of the report at this path."""
     figures = json.loads(report.with_name(_FIGURES_FILE).read_bytes())
-    return [Panel(title, text, png=report.with_name(name).read_bytes()) for name, (title, text) in figures.items()]
+    return [
+        Panel(title, text, png=[report.with_name(name).read_bytes() for name in names])
+        for (title, text), names in groupby(figures, key=figures.get)
+    ]

@@ -14,7 +14,7 @@ from stagetune.tasks.runtime.run import DryRun
 from stagetune.training.base.errors import InputError
 from stagetune.training.config.overrides import Overrides
 from stagetune.training.files.output import writing
-from stagetune.training.pipeline.loading import load_config
+from stagetune.training.pipeline.loading import ConfigSource, load_config
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.pipeline.protection import protect_place
 from stagetune.training.pipeline.recipe import Recipe
@@ -24,7 +24,7 @@ from stagetune.training.store.store import user_folder
 
 
 def prepare(
-    config: str | Path, overrides: Overrides, force: str | Sequence[str], observers: Sequence[Observer] = ()
+    config: ConfigSource, overrides: Overrides, force: str | Sequence[str], observers: Sequence[Observer] = ()
 ) -> RunDriver:
     """For a command or a Python call."""
     recipe, settings = load_config(RECIPES, config, overrides)
@@ -40,14 +40,14 @@ def deployed_run(config: str, overrides: Overrides, force: str | Sequence[str]) 
     return _run_of(load_plan(file, overrides), file, force, ())
 
 
-def _run_of(plan: Plan, config: str | Path, force: str | Sequence[str], observers: Sequence[Observer]) -> RunDriver:
+def _run_of(plan: Plan, config: ConfigSource, force: str | Sequence[str], observers: Sequence[Observer]) -> RunDriver:
     stages = (force if isinstance(force, str) else " ".join(force)).split()
     run = RunDriver(plan, Incumbents(plan, config), launch, observers, stages)
     track(run.journal)
     return run
 
 
-def dry_run(config: str | Path, overrides: Overrides) -> DryRun:
+def dry_run(config: ConfigSource, overrides: Overrides) -> DryRun:
     plan = load_plan(config, overrides)
     return DryRun(Journal(plan), Incumbents(plan))
 

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 from datetime import date
 from itertools import zip_longest
-from pathlib import Path
 from typing import Any, Self
 
 from stagetune.tasks.runtime.artifact import Artifact
@@ -24,6 +23,7 @@ from stagetune.training.forecasting.config import ForecastConfig, forecast_confi
 from stagetune.training.forecasting.data.bars import CachedBars
 from stagetune.training.forecasting.reading.calendars import calendar_of
 from stagetune.training.pipeline.launch import Launcher
+from stagetune.training.pipeline.loading import ConfigSource
 from stagetune.training.pipeline.outcome import RunResult
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.pipeline.stage import Stage
@@ -41,7 +41,7 @@ class Replay(Study):
 
     def __init__(
         self,
-        config: str | Path,
+        config: ConfigSource,
         overrides: Overrides,
         start: str | date,
         every: str,

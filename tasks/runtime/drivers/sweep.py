@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 from stagetune.tasks.runtime.artifact import Artifact
@@ -19,7 +18,7 @@ from stagetune.training.config.schema import Config
 from stagetune.training.config.select import is_selected
 from stagetune.training.pipeline.alerts import News
 from stagetune.training.pipeline.launch import Launcher
-from stagetune.training.pipeline.loading import load_config
+from stagetune.training.pipeline.loading import ConfigSource, load_config
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.pipeline.scores import JOINT, Scores
 from stagetune.training.pipeline.stage import RANK
@@ -36,7 +35,7 @@ _NOT_THE_MODEL = ("name", "validate", "promote", "retention", "runtime", *_AROUN
 class Sweep(Study):
     def __init__(
         self,
-        config: str | Path,
+        config: ConfigSource,
         overrides: Overrides,
         vary: Vary,
         trials: int | None = None,

@@ -147,8 +147,9 @@ def page_artifacts(name: str, page: Page) -> Iterator[ArtifactCreate]:
 
 
 def _picture(name: str, panel: Panel) -> ArtifactCreate:
-    picture = f"![{as_text(panel.title)}](data:image/png;base64,{base64.b64encode(panel.png or b'').decode()})"
-    return _artifact(name, panel.title, "markdown", f"### {as_text(panel.title)}\n\n{picture}", panel.text)
+    encoded = (base64.b64encode(picture).decode() for picture in panel.pictures)
+    pictures = " ".join(f"![{as_text(panel.title)}](data:image/png;base64,{each})" for each in encoded)
+    return _artifact(name, panel.title, "markdown", f"### {as_text(panel.title)}\n\n{pictures}", panel.text)
 
 
 def _table(name: str, title: str, table: Table, description: str) -> ArtifactCreate:

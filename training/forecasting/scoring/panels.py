@@ -78,25 +78,26 @@ def _with_interval(value: float, low: float, high: float, style: str) -> str:
     return f"{value:{style}}" + (f" ({low:{style}} to {high:{style}})" if low < high else "")
 
 
-def draw_groups(card: Scorecard, groups: pd.DataFrame, label: str) -> bytes:
+def draw_groups(card: Scorecard, groups: pd.DataFrame, label: str) -> list[bytes]:
     """Skill and breaches along the groups of `card.by`, which are steps or months."""
     places, has_bands = np.arange(len(groups)), "below_05" in groups and "above_95" in groups
-    with figure(height=2.9) as drawing:
-        plots = drawing.subplots(1, 1 + has_bands, squeeze=False)[0]
+    with figure() as skill, figure() as breaches:
+        drawings = [skill, breaches][: 1 + has_bands]
+        plots = [drawing.subplots() for drawing in drawings]
         _draw_skill(plots[0], card, groups)
         if has_bands:
             plots[1].axhline(0.05, color=INK, linewidth=0.8, linestyle="--")
             plots[1].plot(places, groups["below_05"], ".-", color=ACCENT, label="below")
             plots[1].plot(places, groups["above_95"], ".-", color=SECOND, label="above")
-            plots[1].set(title="Outcomes outside the 90% band; 5% a side is right")
+            plots[1].set(title="Outside the 90% band; 5% is right")
             plots[1].set_ylim(0, max(0.1, plots[1].get_ylim()[1]))
-        ticks = places[:: -(-len(groups) // (10 if groups.columns[0] == "step" else 5))]
+        ticks = places[:: -(-len(groups) // (10 if groups.columns[0] == "step" else 3))]
         for axes in plots:
             axes.set_xticks(ticks, groups.iloc[ticks, 0].map(str))
             axes.set_xlabel(label)
             axes.yaxis.set_major_formatter("{x:.1%}")
             axes.legend()
-        return png(drawing)
+        return list(map(png, drawings))
 
 
 def _draw_skill(axes: "Axes", card: Scorecard, groups: pd.DataFrame) -> None:

@@ -14,7 +14,7 @@ from stagetune.training.forecasting.model.quantiles import BANDS, QUANTILES
 from stagetune.training.forecasting.reading.price_files import is_price_file
 from stagetune.training.forecasting.reading.rules.quality import harmless_findings
 from stagetune.training.forecasting.scoring.evaluation import Evaluation, read_forecasts
-from stagetune.training.forecasting.scoring.fans import draw_fans
+from stagetune.training.forecasting.scoring.fans import KEY, draw_fans
 from stagetune.training.forecasting.scoring.panels import skill_panels
 from stagetune.training.forecasting.scoring.scorecard import Scorecard, scorecards
 from stagetune.training.pipeline.panel import Panel, Table
@@ -52,7 +52,7 @@ def findings(run: Finished[ForecastConfig]) -> Findings:
         return Findings(facts, data, dates)
     samples = Panel(
         "Forecasts against what happened",
-        f"Evenly spaced through the {evaluation.split} period, not chosen for how they turned out.",
+        f"Evenly spaced through the {evaluation.split} period, not chosen for how they turned out. {KEY}",
         png=draw_fans(evaluation.fans),
     )
     table = read_forecasts(run.folder(VALIDATE))

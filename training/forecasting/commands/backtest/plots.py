@@ -12,52 +12,49 @@ from stagetune.training.pipeline.panel import ACCENT, INK, MUTED, SECOND, figure
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
-_WIDTH = 4.2  # of one plot in inches, so that it fits a phone
 
-
-def draw_equity(test: Backtest, benchmark: str) -> bytes:
+def draw_equity(test: Backtest, benchmark: str) -> list[bytes]:
     cost_bps = test.options.cost_bps
     costs = np.linspace(0, min(MOST_COST_BPS, max(20, 2 * cost_bps, 1.5 * (test.break_even_bps or 0))), 30)
-    with figure(2 * _WIDTH) as drawing:
-        curve, by_cost = drawing.subplots(1, 2)
+    with figure(height=3.4) as left, figure(height=3.4) as right:
+        curve, by_cost = left.subplots(), right.subplots()
         curve.plot(test.times, test.portfolio.gross - 1, color=MUTED, label="before costs")
         curve.plot(test.times, test.net - 1, color=ACCENT, label="after costs")
         curve.plot(test.times, test.benchmark_net - 1, color=SECOND, label=f"{benchmark}, after costs")
         _over_time(curve, "Return since the start")
-        for portfolio, colour in ((test.portfolio, ACCENT), (test.benchmark, SECOND)):
-            by_cost.plot(costs, [portfolio.net(cost)[-1] - 1 for cost in costs], color=colour)
-        by_cost.axvline(cost_bps, color=INK, linewidth=0.8, linestyle="--")
+        for label, portfolio, colour in (("strategy", test.portfolio, ACCENT), (benchmark, test.benchmark, SECOND)):
+            by_cost.plot(costs, [portfolio.net(cost)[-1] - 1 for cost in costs], color=colour, label=label)
+        by_cost.axvline(cost_bps, color=INK, linewidth=0.8, linestyle="--", label="the cost assumed")
         by_cost.set(title="Net return at other costs", xlabel="basis points")
         _in_percent(curve, by_cost)
-        drawing.legend(loc="outside upper left", ncols=3)
-        return png(drawing)
+        return _with_legends(left, right, columns=1)
 
 
-def draw_risk(test: Backtest, benchmark: str, window: int | None) -> bytes:
+def draw_risk(test: Backtest, benchmark: str, window: int | None) -> list[bytes]:
     """The drawdowns, and the Sharpe ratio of the last `window` sessions."""
     curves = (("strategy", test.net, ACCENT), (benchmark, test.benchmark_net, SECOND))
-    with figure(_WIDTH * (2 if window else 1), 2.9) as drawing:
-        falls, *rolling = drawing.subplots(1, 2 if window else 1, squeeze=False)[0]
+    with figure() as left, figure() as right:
+        falls = left.subplots()
         falls.fill_between(test.times, -drawdown(test.net), color=ACCENT, alpha=0.15, linewidth=0)
         for label, curve, colour in curves:
             falls.plot(test.times, -drawdown(curve), color=colour, linewidth=1, label=label)
         _over_time(falls, "Below the peak")
         _in_percent(falls)
         if window:
+            rolling = right.subplots()
             own, per_year = test.pace_of(test.benchmark)
-            for _, curve, colour in curves:
-                rolling[0].plot(
-                    test.times[own], rolling_sharpe(curve[own], window, per_year), color=colour, linewidth=1
-                )
-            rolling[0].axhline(0, color=INK, linewidth=0.8)
-            _over_time(rolling[0], f"Rolling Sharpe ratio, last {window:,} bars")
-        drawing.legend(loc="outside upper left", ncols=2)
-        return png(drawing)
+            for label, curve, colour in curves:
+                ratios = rolling_sharpe(curve[own], window, per_year)
+                rolling.plot(test.times[own], ratios, color=colour, linewidth=1, label=label)
+            rolling.axhline(0, color=INK, linewidth=0.8)
+            _over_time(rolling, f"Rolling Sharpe ratio, last {window:,} bars")
+        return _with_legends(left, *([right] if window else []), columns=2)
 
 
 def draw_quantiles(labels: Sequence[str], returns: Sequence[float]) -> bytes:
-    with figure(_WIDTH, 2.6) as drawing:
+    with figure() as drawing:
         axes = drawing.subplots()
         axes.bar_label(axes.bar(labels, returns, color=ACCENT), [f"{each:.3%}" for each in returns], padding=2)
         axes.axhline(0, color=INK, linewidth=0.8)
@@ -69,10 +66,16 @@ def draw_quantiles(labels: Sequence[str], returns: Sequence[float]) -> bytes:
         return png(drawing)
 
 
+def _with_legends(*drawings: "Figure", columns: int) -> list[bytes]:
+    for drawing in drawings:
+        drawing.legend(loc="outside lower left", ncols=columns)
+    return list(map(png, drawings))
+
+
 def _over_time(axes: "Axes", title: str) -> None:
     from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
-    axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))
+    axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=6))
     axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
     axes.set_title(title)
 

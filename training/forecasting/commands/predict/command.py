@@ -19,7 +19,8 @@ from stagetune.training.forecasting.reading.given_times import times_in_file
 from stagetune.training.forecasting.reading.read import load_bars
 from stagetune.training.forecasting.reading.results import protect_prices
 from stagetune.training.forecasting.reading.summary import counted
-from stagetune.training.forecasting.scoring.fans import MOST_FANS, Fan, draw_fans
+from stagetune.training.forecasting.scoring.fans import MOST_FANS, fan_figure
+from stagetune.training.pipeline.panel import picture
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.pipeline.recipe import PredictRequest
 
@@ -66,9 +67,8 @@ def predict(model: Path, request: PredictRequest, plan: Plan | None) -> None:
         write_table(save_paths, made.paths)
     histories = made.forecast.histories
     if plot:
-        fans = Fan.of(made.forecast, range(min(MOST_FANS, len(histories))))
         with writing(plot) as output:
-            output.write(draw_fans(fans, plot.suffix[1:].lower()))
+            output.write(picture(fan_figure(made.forecast), plot.suffix[1:].lower()))
         if len(histories) > MOST_FANS:
             request.tell(f"The plot shows the first {MOST_FANS} symbols.")
     size = f"{counted(histories.steps, 'bar')} for {counted(len(histories), 'symbol')}"

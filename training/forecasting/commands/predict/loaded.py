@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -38,8 +38,12 @@ from stagetune.training.forecasting.reading.covariates.read import covariate_fil
 from stagetune.training.forecasting.reading.given_times import times_in_list
 from stagetune.training.forecasting.reading.parse_cache import ParseUnit, units
 from stagetune.training.forecasting.reading.read import bars_in, units_of
+from stagetune.training.forecasting.scoring.fans import fan_figure
 from stagetune.training.forecasting.stages.rolling import as_known
 from stagetune.training.pipeline.card import read_card
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class ForecastModel:
@@ -92,6 +96,32 @@ class ForecastModel:
         The model's covariates are columns of `bars`, of the files of `data.covariates.path`, or of `covariates`: one
         table or several, with a time and perhaps a symbol. Rows without prices give known values for the coming bars.
         """
+        made = self._from_frames(bars, at, covariates, Options.of(options), return_paths)
+        return (made.table, made.paths) if return_paths else made.table
+
+    @keeping_freed_memory()
+    def plot(
+        self,
+        bars: pd.DataFrame,
+        symbols: str | Collection[str] | None = None,
+        *,
+        at: Any = None,
+        covariates: pd.DataFrame | Sequence[pd.DataFrame] = (),
+        **options: Any,
+    ) -> "Figure":
+        """What `predict` would say of `symbols`, or of the first twelve, as a matplotlib figure."""
+        chosen = [symbols] if isinstance(symbols, str) else symbols
+        return fan_figure(self._from_frames(bars, at, covariates, Options.of(options), False, chosen).forecast)
+
+    def _from_frames(
+        self,
+        bars: pd.DataFrame,
+        at: Any,
+        covariates: pd.DataFrame | Sequence[pd.DataFrame],
+        options: Options,
+        keep_paths: bool,
+        symbols: Collection[str] | None = None,
+    ) -> Prediction:
         frames = covariates if isinstance(covariates, list | tuple) else [covariates]
         for place, frame in [("bars", bars), *(("covariates", frame) for frame in frames)]:
             if not isinstance(frame, pd.DataFrame):
@@ -101,9 +131,12 @@ class ForecastModel:
         times = None if at is None else times_in_list(at, self.reading)
         given = units_of(bars)
         read = self.with_covariates(bars_in(given, self.reading, told.append), [given], list(map(units_of, frames)))
-        made = self.forecast(read, Options.of(options), times, return_paths)
+        if unknown := [symbol for symbol in symbols or () if symbol not in read]:
+            fix = f"choose among the table's, such as {read.symbols[0]!r}"
+            raise InputError(f"there are no bars of {unknown[0]!r}", place="symbols", fix=fix)
+        made = self.forecast(read, options, times, keep_paths, symbols or None)
         made.table.attrs["notes"][:0] = told
-        return (made.table, made.paths) if return_paths else made.table
+        return made
 
     def with_covariates(
         self,

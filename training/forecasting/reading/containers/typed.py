@@ -7,6 +7,7 @@ from typing import IO, Any
 import pyarrow as pa
 
 from stagetune.training.base.errors import InputError
+from stagetune.training.files.frames import as_arrow
 from stagetune.training.files.packing import damage_named, random_access
 from stagetune.training.files.records import open_parquet, parquet_batches
 from stagetune.training.forecasting.reading.containers.table import BATCH_ROWS, HEAD_ROWS, Batch, FastMark
@@ -64,20 +65,7 @@ def feather_table(name: str, stream: IO[bytes]) -> Typed:
 
 
 def frame_table(name: str, frame: Any, symbol: str | None = None) -> Typed:
-    """The index counts as columns, unless it only numbers the rows."""
-    import pandas as pd
-
-    levels = [frame.index.get_level_values(level) for level in range(frame.index.nlevels)]
-    levels = [level for level in levels if level.name is not None or not pd.api.types.is_integer_dtype(level)]
-    columns = [*(values for _, values in frame.items()), *levels]
-    arrays = []
-    for values in columns:
-        try:
-            arrays.append(pa.array(values, from_pandas=True))
-        except (pa.ArrowException, TypeError):  # numbers and text in one column
-            arrays.append(pa.array(["" if value is None else str(value) for value in values], pa.string()))
-    names = ["" if values.name is None else str(values.name) for values in columns]
-    return arrow_table(name, pa.Table.from_arrays(arrays, names), symbol)
+    return arrow_table(name, as_arrow(frame), symbol)
 
 
 def pickled_tables(name: str, stream: IO[bytes], trusted: bool) -> Iterator[Typed]:
