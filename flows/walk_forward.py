@@ -8,6 +8,7 @@ from prefect.client.schemas.objects import State
 from stagetune.flows.sequential_finetune import pipeline as finetune
 from stagetune.tasks.build_buckets import build_buckets
 from stagetune.tasks.cache_data import cache_data
+from stagetune.tasks.choose_covariates import choose_covariates
 from stagetune.tasks.forecast import forecast_stretch
 from stagetune.tasks.probe_batch_size import probe_batch_size
 from stagetune.tasks.prune_checkpoints import prune_checkpoints
@@ -40,7 +41,10 @@ def pipeline(replay: Replay) -> None:
 def restore(run: Run, champion: Version) -> Artifact:
     """The refitted model that an earlier fold served, from that fold's champion."""
     data = cache_data(run)
-    micro_batch = probe_batch_size(run, data, build_buckets(run, data))
+    buckets = build_buckets(run, data)
+    if run.stages.choose_covariates:
+        data = buckets = choose_covariates(run, data, buckets)
+    micro_batch = probe_batch_size(run, data, buckets)
     return prune_checkpoints(run, refit_again(run, data, micro_batch, champion))
 
 

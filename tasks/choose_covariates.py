@@ -21,4 +21,6 @@ def with_covariates_of(run: Run, version: Version, stage: Stage, before: Artifac
         return stage, before
     if COVARIATES_CHAMPION not in before.manifests:
         before = run.produce(replace(own, name=COVARIATES_CHAMPION), before)
+        for warning in read.warnings if (read := before.manifests.get(COVARIATES_CHAMPION)) else ():
+            run.journal.warn(warning)
     return replace(stage, inputs={**stage.inputs, COVARIATES: COVARIATES_CHAMPION}), before

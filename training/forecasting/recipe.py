@@ -15,12 +15,13 @@ from stagetune.training.forecasting.reading.price_files import is_price_file
 from stagetune.training.forecasting.reading.results import holds_results, protect_prices
 from stagetune.training.forecasting.reading.settings import READER_VERSION, READING_KEYS
 from stagetune.training.forecasting.scoring.metrics import METRICS
+from stagetune.training.forecasting.stages.sources import covariate_sources, covariates_stage
 from stagetune.training.forecasting.stages.succession import BarSuccession
 from stagetune.training.pipeline.parts import Commentary, Findings, Finished, Freshness, Outputs
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.pipeline.recipe import Inspection, LoadedModel, PredictRequest, Recipe
 from stagetune.training.pipeline.scores import JOINT, Comparison, Metric, Scores
-from stagetune.training.pipeline.stage import PROMOTE, Stage, Stages, after, probe_keys, training_keys
+from stagetune.training.pipeline.stage import COVARIATES, PROMOTE, Stage, Stages, after, probe_keys, training_keys
 from stagetune.training.sources.resolver import Resolver
 from stagetune.training.sources.source import Source
 
@@ -96,7 +97,7 @@ class Forecasting(Recipe[ForecastConfig]):
             question = [READER_VERSION, source.digest, select(config, READING_KEYS)]
             digest = resolver.remembered(question, partial(digest_of_bars, source.files or (), config.data))
             source = replace(source, digest=digest)
-        return {"data": source}
+        return {"data": source, **covariate_sources(config, source, resolver)}
 
     def stages(
         self, config: ForecastConfig, data: Mapping[str, Source], resolver: Resolver, parent: Source | None
@@ -104,15 +105,19 @@ class Forecasting(Recipe[ForecastConfig]):
         predictor = _start(config, "predictor", resolver, parent) if config.parts else {}
         tokenizer = _start(config, "tokenizer", resolver, parent) if config.tokenizer else {}
         windows = after("cache-data", "build-buckets")
+        sources = covariate_sources(config, data["data"], resolver)  # afresh, since a sweep's trials may differ in them
+        has_covariates = bool(config.data.extra.names or config.data.calendar)
+        covariates = after(COVARIATES) if has_covariates else {}
         backbone = {part: f"finetune-{part}" for part in config.parts}
         gives = FAMILIES[config.predictor.family].gives
+        of_backbone = covariates if FAMILIES[config.predictor.family].reads_covariates(config.predictor.init) else {}
         is_read = gives == "view" and config.head.views
         targets = ["data.targets"] if gives == "targets" else []  # which also sets its keys apart from older ones
         head = Stage(
             f"{_HERE}.stages.finetune_head:finetune_head",
             version=1,
             reads=("seed", "head", "data.targets", *([_FAMILY] if is_read else [])),
-            inputs={**windows, **(backbone if is_read else {})},
+            inputs={**windows, **covariates, **(backbone if is_read else {})},
             torchrun=True,
             needless="" if config.head.trains else "head.steps is 0",
         )
@@ -121,14 +126,14 @@ class Forecasting(Recipe[ForecastConfig]):
             f"{_HERE}.stages.calibrate:calibrate",
             version=6,
             reads=("seed", "calibrate", "validate.origins", "data.targets", *reading, _CUTOFF, _FAMILY),
-            inputs={**windows, **backbone, **({} if head.needless else {"head": "finetune-head"})},
+            inputs={**windows, **covariates, **backbone, **({} if head.needless else {"head": "finetune-head"})},
             torchrun=True,
         )
         validate = Stage(
             f"{_HERE}.stages.validate:validate",
             version=9,
             reads=("seed", "validate"),
-            inputs={**windows, "model": "calibrate"},
+            inputs={**windows, **covariates, "model": "calibrate"},
             torchrun=True,
         )
         buckets = Stage(
@@ -141,19 +146,22 @@ class Forecasting(Recipe[ForecastConfig]):
             f"{_HERE}.stages.refit:refit",
             version=3,
             reads=(*buckets.reads, *training_keys("predictor"), "head", *calibrate.reads),
-            inputs={**after("cache-data"), "model": PROMOTE},
+            inputs={**after("cache-data"), **covariates, "model": PROMOTE},
             torchrun=True,
         )
         is_pretrained = config.parts and not parent and all(part.pretrained for part in config.parts.values())
         without_backbone = "" if config.parts else "predictor.init is none"
         return Stages(
-            cache_data=Stage(f"{_HERE}.stages.cache_data:cache_data", READER_VERSION, READING_KEYS, inputs=data),
+            cache_data=Stage(
+                f"{_HERE}.stages.cache_data:cache_data", READER_VERSION, READING_KEYS, {"data": data["data"]}
+            ),
             build_buckets=buckets,
+            choose_covariates=covariates_stage("choose_covariates", sources) if has_covariates else None,
             probe_batch_size=Stage(
                 f"{_HERE}.stages.finetune:probe_batch_size",
                 version=1,
                 reads=(*probe_keys("tokenizer"), *probe_keys("predictor"), f"!{_CUTOFF}", *targets),
-                inputs={**windows, **tokenizer, **predictor},
+                inputs={**windows, **of_backbone, **tokenizer, **predictor},
                 torchrun=True,
                 needless=without_backbone,
             ),
@@ -169,14 +177,21 @@ class Forecasting(Recipe[ForecastConfig]):
                 f"{_HERE}.stages.finetune:finetune_predictor",
                 version=2,
                 reads=(*training_keys("predictor"), f"!{_CUTOFF}", *targets),
-                inputs={**windows, **(after("finetune-tokenizer") if config.tokenizer else {}), **predictor},
+                inputs={
+                    **windows,
+                    **of_backbone,
+                    **(after("finetune-tokenizer") if config.tokenizer else {}),
+                    **predictor,
+                },
                 torchrun=True,
                 needless=without_backbone,
             ),
             finetune_head=head,
             calibrate=calibrate,
             validate=validate,
-            initial=replace(calibrate, inputs={**windows, **tokenizer, **predictor}) if is_pretrained else None,
+            initial=replace(calibrate, inputs={**windows, **covariates, **tokenizer, **predictor})
+            if is_pretrained
+            else None,
             refit=refit if config.promote.refit else None,
         )
 

@@ -20,7 +20,7 @@ from stagetune.training.store.artifacts import Artifacts, Ref
 from stagetune.training.store.records import DamagedError, encode, now, read_record
 from stagetune.training.store.storage import Storage
 
-_TRAINING = ("build-buckets", "finetune-tokenizer", "finetune-predictor", "finetune-head")
+_TRAINING = ("build-buckets", "choose-covariates", "finetune-tokenizer", "finetune-predictor", "finetune-head")
 
 
 class Tested(BaseModel):

@@ -10,7 +10,14 @@ from stagetune.training.pipeline.panel import Panel, Table
 from stagetune.training.pipeline.parts import Findings, Finished
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.pipeline.recipe import Recipe
-from stagetune.training.pipeline.stage import CACHE_DATA_CHAMPION, PROBE, REFIT, REPORT, VALIDATE_CHAMPION
+from stagetune.training.pipeline.stage import (
+    CACHE_DATA_CHAMPION,
+    COVARIATES_CHAMPION,
+    PROBE,
+    REFIT,
+    REPORT,
+    VALIDATE_CHAMPION,
+)
 from stagetune.training.pipeline.wording import Callout
 from stagetune.training.report.curves import METRICS_FILE, loss_curves
 from stagetune.training.report.layout import Page
@@ -22,7 +29,7 @@ from stagetune.training.store.records import DamagedError
 REPORT_FILE = "report.html"
 _VERSION = 3
 _FIGURES_FILE = "figures.json"
-_NOT_THE_MODELS = (PROBE, CACHE_DATA_CHAMPION, VALIDATE_CHAMPION, REFIT)
+_NOT_THE_MODELS = (PROBE, CACHE_DATA_CHAMPION, COVARIATES_CHAMPION, VALIDATE_CHAMPION, REFIT)
 
 
 def report_key(run: Finished[Any], standings: Standings) -> CacheKey:

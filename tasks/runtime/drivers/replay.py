@@ -15,6 +15,7 @@ from stagetune.training.base.hashing import digest_json
 from stagetune.training.config.overrides import Overrides
 from stagetune.training.forecasting.commands.current import current_bars
 from stagetune.training.forecasting.commands.replay import FORECASTS_FILE
+from stagetune.training.forecasting.commands.replay.covariates import ReplayCovariates
 from stagetune.training.forecasting.commands.replay.folds import Fold, Folds, replay_name
 from stagetune.training.forecasting.commands.replay.policy import as_of, forecast_stage, policy_digest
 from stagetune.training.forecasting.commands.replay.report import replay_report
@@ -26,11 +27,10 @@ from stagetune.training.pipeline.launch import Launcher
 from stagetune.training.pipeline.loading import ConfigSource
 from stagetune.training.pipeline.outcome import RunResult
 from stagetune.training.pipeline.plan import Plan
-from stagetune.training.pipeline.stage import Stage
+from stagetune.training.pipeline.stage import COVARIATES, Stage
 from stagetune.training.recipes import load_plan
 from stagetune.training.registry.incumbents import Incumbents
 from stagetune.training.registry.registry import Registry, Version
-from stagetune.training.sources.resolver import Resolver
 from stagetune.training.sources.source import Source
 from stagetune.training.store.artifacts import Ref
 
@@ -38,6 +38,7 @@ from stagetune.training.store.artifacts import Ref
 class Replay(Study):
     config: ForecastConfig
     _bars: CachedBars
+    _covariates: ReplayCovariates | None = None
 
     def __init__(
         self,
@@ -55,7 +56,7 @@ class Replay(Study):
             raise InputError("no model would ever be served", place="promote.enabled", fix=fix)
         self._policy = policy_digest(self.plan)
         calendar_of(self.config.data)  # a faulty one must not wait for the first fold's forecasts
-        self._stage = forecast_stage(self.config.data, Resolver(self.plan.cache / "digests.json"))
+        self._stage = forecast_stage(self.plan)
         self._stored = Folds(self.plan.store, replay_name(self.config.name))
         self._registry = Registry(self.plan.store.storage, replay_name(self.config.name))
         self._dates: list[FoldDates] = []
@@ -69,6 +70,8 @@ class Replay(Study):
             self.plan.commit()
             waiting = "Another replay of this name is going on; waiting for it."
             with self.plan.store.leases.hold(self._stored.lease, lambda: self._say(waiting)):
+                if self.config.data.extra.names or self.config.data.calendar:
+                    self._covariates = ReplayCovariates(self.plan, self._bars, self.plan.cache / "replay-covariates")
                 super().execute(body)
 
     def unfinished_folds(self) -> list[tuple[FoldDates, Fold | None]]:
@@ -119,7 +122,7 @@ class Replay(Study):
         """With the model and the config of the fold's start."""
         artifacts = self.plan.store.artifacts
         model = Source(served.digest, f"version {fold.champion}", folder=lambda: artifacts.folder(served))
-        inputs = {**self._stage.inputs, "model": model}
+        inputs = {**self._inputs(self._dates[fold.number - 1]), "model": model}
         return replace(self._stage, inputs=inputs, config=as_of(self.config, fold.until))
 
     def add_forecasts(self, dates: FoldDates, served: Ref, forecasts: Artifact) -> None:
@@ -141,10 +144,14 @@ class Replay(Study):
         folds = [fold.document() for fold in self._folds]
         return {"name": self.config.name, "folds": folds, **self._result, "warnings": warnings}
 
+    def _inputs(self, dates: FoldDates) -> dict[str, str | Source]:
+        """Of a fold's forecasts, apart from the model."""
+        return {**self._stage.inputs, **({COVARIATES: self._covariates.until(dates.end)} if self._covariates else {})}
+
     def _signatures(self, dates: FoldDates) -> tuple[str, str]:
         """What a fold's training depends on, and what its forecasts do."""
         so_far = [earlier.until for earlier in self._dates[: dates.number]]
-        files = [given.digest for given in self._stage.inputs.values() if isinstance(given, Source)]
+        files = [given.digest for given in self._inputs(dates).values() if isinstance(given, Source)]
         forecasting = [self._stage.version, self.plan.settings(self._stage) | {"data.until": None}, files]
         # Cut by the reader: in the whole data, a later dividend rescales the earlier adjusted prices.
         start, end = (self._digests.get(day) or self._plan_as_of(day).data_digest for day in (dates.until, dates.end))

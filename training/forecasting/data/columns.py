@@ -14,6 +14,9 @@ from stagetune.training.base.hashing import digest_json
 from stagetune.training.forecasting.data.times import Times
 
 _INDEX, _TIMES, _VALUES = "columns.json", "times.bin", "values.bin"
+FOREVER = 2**62
+"""As a `reach`."""
+
 _LABELS = 2.0**300
 
 
@@ -60,16 +63,21 @@ def are_labels(values: NDArray[np.float64]) -> NDArray[np.bool_]:
     return values >= _LABELS
 
 
-def write_columns(folder: Path, by_symbol: Iterable[tuple[str, Columns]], until: np.datetime64) -> None:
-    """Without their `reach`, which only a forecast past the last bar needs."""
+def write_columns(folder: Path, by_symbol: Iterable[tuple[str, Columns]], until: np.datetime64 | None = None) -> None:
+    """`until` leaves out all trace of later rows."""
     index: dict[str, dict[str, list[int]]] = {}
     written: WeakKeyDictionary[Column, list[int]] = WeakKeyDictionary()
     with (folder / _TIMES).open("wb") as times, (folder / _VALUES).open("wb") as values:
         for symbol, columns in by_symbol:
             for column in columns.values():
                 if column not in written:
-                    own_times, own_values = column.until(until)
-                    written[column] = [values.tell() // 8, len(own_values) // 8, column.lasts]
+                    own_times, own_values = column.until(np.datetime64(FOREVER, "us") if until is None else until)
+                    written[column] = [
+                        values.tell() // 8,
+                        len(own_values) // 8,
+                        column.lasts,
+                        column.reach * (until is None),
+                    ]
                     times.write(own_times)
                     values.write(own_values)
             index[symbol] = {name: written[column] for name, column in columns.items()}
@@ -84,8 +92,8 @@ def read_columns(folder: Path) -> dict[str, Columns]:
     )
 
     @cache
-    def column(first: int, count: int, lasts: int) -> Column:
-        return Column(times[first : first + count], values[first : first + count], lasts)
+    def column(first: int, count: int, lasts: int, reach: int) -> Column:
+        return Column(times[first : first + count], values[first : first + count], lasts, reach)
 
     return {
         symbol: {name: column(*place) for name, place in own.items()}

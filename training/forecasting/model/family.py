@@ -69,6 +69,10 @@ class Family(ABC):
     def defaults(self, part: str, init: str, fresh: bool) -> dict[str, Any]:
         """The training settings for whatever the user left out."""
 
+    def reads_covariates(self, init: str) -> bool:
+        """Whether a model from this `predictor.init` does, so that a changed value must train it again."""
+        return False
+
     def tokenizer_for(self, predictor: str) -> str:
         """The default `tokenizer.init` for this `predictor.init`. A ValueError says why there is none."""
         raise ValueError(f"{type(self).__name__} has no tokenizer")

@@ -144,6 +144,8 @@ class Statistical:
             elif of_head:
                 sizes[target.name] = Linear(seasons=LogSeasons())
         model = cls(Volatility.fit(bars, horizon, until, since), sizes, deepcopy(covariates))
+        for covariate in model.covariates:
+            covariate.meet(list(bars))
         if sizes:
             model._fit_sizes(series, horizon)
         if any(covariate.effects for covariate in covariates):

@@ -77,7 +77,7 @@ def calibrated(
     buckets: Path,
     parts: Mapping[str, Path],
     gives: Gives,
-    covariates: Sequence[Covariate] = (),
+    covariates: Sequence[Covariate],
 ) -> tuple[Model, int, int]:
     """The model with a new card, the number of origins that it was fitted on, and how many weighed the backbone."""
     config, index = job.config, WindowIndex.read(buckets)

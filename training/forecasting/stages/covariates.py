@@ -130,9 +130,9 @@ def _encoded(job: Job[ForecastConfig], bars: Bars, since: datetime, until: datet
     for name in dict.fromkeys([*extra.names, *CALENDAR_COLUMNS]):
         if covariate := Covariate.fit(name, name not in extra.past, list(bars), since, until):
             if name not in extra.names:
-                covariate.is_optional = covariate.is_free = True
+                covariate.is_free = True
                 covariate.exchange = None if "calendar" in job.files else job.config.data.calendar
             yield covariate
         elif name in extra.names:
             job.warn(f"{name} has no value in the training split, so nothing can be learnt from it.")
-            yield Covariate(name=name, is_known=name in extra.known, is_sparse=True, varies=False, is_optional=True)
+            yield Covariate(name=name, is_known=name in extra.known, is_sparse=True, varies=False, is_idle=True)

@@ -15,9 +15,11 @@ from stagetune.training.forecasting.data.index import WindowIndex
 from stagetune.training.forecasting.data.origins import split_by_dates
 from stagetune.training.forecasting.data.windows import HELD_OUT_WINDOWS, TrainingData, Windows
 from stagetune.training.forecasting.families import FAMILIES
+from stagetune.training.forecasting.model.covariates.effects import Covariate
 from stagetune.training.forecasting.model.family import Examples, Start, part_folder
 from stagetune.training.forecasting.model.lineage import Lineage
 from stagetune.training.forecasting.model.statistical import Statistical
+from stagetune.training.forecasting.stages.covariates import bars_of, chosen_covariates
 from stagetune.training.forecasting.stages.rolling import as_known
 from stagetune.training.pipeline.job import Job
 
@@ -63,18 +65,20 @@ def _start(job: Job[ForecastConfig], part: str) -> Start:
 
 def _objective(job: Job[ForecastConfig], world: World, part: str, starts: dict[str, Start]) -> Objective[Any, Any]:
     family, buckets = FAMILIES[job.config.predictor.family], job.inputs["build-buckets"]
-    bars = CachedBars(job.inputs["cache-data"])
+    bars = bars_of(job.inputs)
     if family.gives == "targets":
-        return family.target_objective(_examples(bars, buckets, job.config.data.targets), starts[part])
+        examples = _examples(bars, buckets, job.config.data.targets, chosen_covariates(job.inputs))
+        return family.target_objective(examples, starts[part])
     loss = getattr(job.config.predictor, "loss", None)  # the tokenizer's stage does not read it
     return family.objective(part, TrainingData.of(bars, buckets, world.device, loss == "horizon"), starts)
 
 
-def _examples(bars: CachedBars, buckets: Path, targets: Sequence[str]) -> Examples:
+def _examples(bars: CachedBars, buckets: Path, targets: Sequence[str], covariates: Sequence[Covariate]) -> Examples:
     """From the training split alone, so that the dates that weigh the backbone did not also choose its checkpoint."""
     index = WindowIndex.read(buckets)
     period = index.periods["train"]
-    statistical = Statistical.fit(bars, targets, index.horizon, period.last, period.first)  # as calibrate will
+    # As calibrate will fit it.
+    statistical = Statistical.fit(bars, targets, index.horizon, period.last, period.first, covariates=covariates)
     histories = as_known(Windows(bars, buckets, "train").histories(), bars)
     trained, held_out = split_by_dates(histories)
     return Examples(statistical, histories[trained], histories[held_out].evenly(HELD_OUT_WINDOWS))

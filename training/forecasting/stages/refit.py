@@ -31,7 +31,8 @@ from stagetune.training.forecasting.model.network import Network
 from stagetune.training.forecasting.model.statistical import Statistical
 from stagetune.training.forecasting.reading.summary import counted
 from stagetune.training.forecasting.stages.build_buckets import index_windows
-from stagetune.training.forecasting.stages.calibrate import calibrated, last_bars
+from stagetune.training.forecasting.stages.calibrate import calibrated, last_bars, targets_of_head
+from stagetune.training.forecasting.stages.covariates import bars_of
 from stagetune.training.forecasting.stages.finetune_head import head_objective, head_origins
 from stagetune.training.forecasting.stages.rolling import as_known
 from stagetune.training.pipeline.job import Job
@@ -42,7 +43,7 @@ _MOST_LOSS_GROWTH = 0.25
 
 
 def refit(job: Job[ForecastConfig], world: World) -> None:
-    champion, bars, data = job.inputs["model"], CachedBars(job.inputs["cache-data"]), job.config.data
+    champion, bars, data = job.inputs["model"], bars_of(job.inputs), job.config.data
     card = load_card(champion)
     family = FAMILIES[card.family]
     parts = {part: champion / part for part in (*family.parts, *[HEAD] * card.has_head)}
@@ -52,12 +53,15 @@ def refit(job: Job[ForecastConfig], world: World) -> None:
         index = WindowIndex.read(work)
         if is_renewed := _can_renew(card.lineage, index.periods["validation"]):
             own = card.model_dump(include={"adjust", "tested_on_seen_bars"})  # which no calibration changes
-            renewed = calibrated(job, world, bars, work, parts, card.backbone_gives)[0].card
+            renewed = calibrated(job, world, bars, work, parts, card.backbone_gives, card.covariates)[0].card
             card = renewed.model_copy(update=own)
         newest = max(series.end for series in bars)
         since = span_before(newest, data.train_window) if data.train_window else datetime.min
-        statistical = Statistical.fit(bars, data.targets, card.horizon, newest, since)
+        statistical = Statistical.fit(
+            bars, data.targets, card.horizon, newest, since, targets_of_head(parts), card.covariates
+        )
         card.volatility, card.sizes = statistical.volatility, statistical.sizes
+        card.covariates = list(statistical.covariates)
         # Chronos once read plain prices, and now trains on what the statistical model leaves over.
         can_train = family.gives != "targets" or card.backbone_gives == "targets"
         if trains_backbone := card.uses_backbone and can_train and _train_predictor(job, world, bars, work, card):
@@ -68,7 +72,7 @@ def refit(job: Job[ForecastConfig], world: World) -> None:
         card.lineage |= Lineage(trained_until=newest, used_until=newest)
         model = Model.of(card, parts, world.device)
         reads_backbone = card.uses_backbone and card.backbone_gives == "view" and card.weights
-        if model.head and (card.uses_head or reads_backbone) and model.head.shape.targets == statistical.names:
+        if model.head and (card.uses_head or reads_backbone):
             histories, backbone = head_origins(bars, index, since, newest), model.backbone if reads_backbone else None
             model = replace(model, head=_train_head(job, world, statistical, histories, backbone, parts[HEAD], work))
         model.save(job.output)
@@ -118,7 +122,7 @@ def _train_predictor(job: Job[ForecastConfig], world: World, bars: CachedBars, s
     if family.gives == "targets":
         assert card.volatility
         origins = (as_known(windows.histories(), bars) for windows in (data.train, data.held_out))
-        examples = Examples(Statistical(card.volatility, card.sizes), *origins)
+        examples = Examples(Statistical(card.volatility, card.sizes, card.covariates), *origins)
         objective = family.target_objective(examples, Start(champion))
     else:
         objective = family.objective("predictor", data, dict.fromkeys(family.parts, Start(champion)))

@@ -2,16 +2,20 @@
 
 import json
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from datetime import datetime, timedelta
 from pathlib import PurePath
 from typing import Any
 
 from stagetune.training.forecasting.config import ForecastConfig
 from stagetune.training.forecasting.model.lineage import Lineage
+from stagetune.training.forecasting.reading.settings import Covariates
+from stagetune.training.forecasting.stages.sources import covariates_stage, source_of
 from stagetune.training.pipeline.card import CARD_FILE
 from stagetune.training.pipeline.parts import Finished, Served, Succession
-from stagetune.training.pipeline.stage import CACHE_DATA
+from stagetune.training.pipeline.stage import CACHE_DATA, Stage
 from stagetune.training.pipeline.wording import format_moment
+from stagetune.training.sources.source import Source
 from stagetune.training.store.artifacts import Manifest
 
 _STOPPED = timedelta(days=7)  # a symbol that is behind by less may only be waiting for its file
@@ -36,6 +40,20 @@ class BarSuccession(Succession[ForecastConfig]):
         if not adjusts and not json.loads(read("symbols.json")).get("adjusted"):
             return None
         return config.model_copy(update={"data": config.data.model_copy(update={"adjust": adjusts and "auto"})})
+
+    def covariates_of(
+        self, config: ForecastConfig, earlier: Mapping[str, Any], data: Mapping[str, Source]
+    ) -> Stage | None:
+        """Only from this run's files, as it would be served. One that is now past is not known to it either."""
+        theirs, ours = Covariates.model_validate(earlier["data"].get("covariates") or {}), config.data.extra
+        if set(theirs.past) <= set(ours.past) and set(theirs.known) <= set(ours.known):
+            return None
+        theirs.known = [name for name in theirs.known if name not in ours.past]
+        sources = {role: data[role] for role in data.keys() & {"calendar"}}
+        sources["covariates"] = source_of(*data.get("covariates", data["data"]).files or ())
+        sources["champion"] = source_of()  # sets its key apart from that of a run which chooses among these columns
+        own = config.model_copy(update={"data": config.data.model_copy(update={"covariates": theirs})})
+        return replace(covariates_stage("read_for_champion", sources), config=own)
 
     def objection(self, run: Finished[ForecastConfig], served: Served) -> str | None:
         return _objection(run, served)

@@ -13,7 +13,6 @@ from stagetune.training.engine.buckets import Bucket
 from stagetune.training.engine.randomness import Ids
 from stagetune.training.engine.world import World
 from stagetune.training.forecasting.config import ForecastConfig
-from stagetune.training.forecasting.data.bars import CachedBars
 from stagetune.training.forecasting.data.histories import Histories, evenly
 from stagetune.training.forecasting.data.index import WindowIndex
 from stagetune.training.forecasting.data.origins import Origins, choose_origins
@@ -38,6 +37,7 @@ from stagetune.training.forecasting.scoring.outcomes import (
 from stagetune.training.forecasting.scoring.scorecard import Scorecard, scorecards
 from stagetune.training.forecasting.scoring.stops import stop_chances, stop_distances, stop_scores
 from stagetune.training.forecasting.scoring.verdict import baseline_verdict, ladder_of, network_verdict
+from stagetune.training.forecasting.stages.covariates import bars_of
 from stagetune.training.forecasting.stages.rolling import as_known, forecast_all
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.scores import Scores
@@ -53,7 +53,7 @@ def rank(job: Job[ForecastConfig], world: World) -> None:
 
 
 def validate(job: Job[ForecastConfig], world: World, split: Literal["test", "validation"] | None = None) -> None:
-    bars, buckets = CachedBars(job.inputs["cache-data"]), job.inputs["build-buckets"]
+    bars, buckets = bars_of(job.inputs), job.inputs["build-buckets"]
     index, model = WindowIndex.read(buckets), Model.load(job.inputs["model"], world.device)
     is_ranking, split, card = split is not None, split or index.scored_split, model.card
     origins = choose_origins(bars, buckets, split, job.config.validation.origins)
@@ -80,7 +80,7 @@ def validate(job: Job[ForecastConfig], world: World, split: Literal["test", "val
     reads_these_bars, losses = CACHE_DATA_CHAMPION not in job.inputs, {}
     if model.backbone and judges_backbone and reads_these_bars and not evaluation.left_out:
         losses = _held_out_losses(job, world, model.backbone, Windows(bars, buckets, split, HELD_OUT_WINDOWS))
-    known = as_known(fair, bars if reads_these_bars else CachedBars(job.inputs[CACHE_DATA_CHAMPION]))
+    known = as_known(fair, bars if reads_these_bars else bars_of(job.inputs, CACHE_DATA_CHAMPION))
     ladder = Ladder(model, job.config.validation.paths, job.config.seed)
     contenders = _contenders(ladder, judges_backbone)
     made = forecast_all(job, world, contenders, known, ladder.batches(known, judges_backbone))

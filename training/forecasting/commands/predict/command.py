@@ -16,7 +16,8 @@ from stagetune.training.forecasting.commands.options import Options
 from stagetune.training.forecasting.commands.predict.loaded import ForecastModel
 from stagetune.training.forecasting.config import ForecastConfig
 from stagetune.training.forecasting.reading.given_times import times_in_file
-from stagetune.training.forecasting.reading.read import load_bars
+from stagetune.training.forecasting.reading.parse_cache import units
+from stagetune.training.forecasting.reading.read import bars_in, units_of
 from stagetune.training.forecasting.reading.results import protect_prices
 from stagetune.training.forecasting.reading.summary import counted
 from stagetune.training.forecasting.scoring.fans import MOST_FANS, fan_figure
@@ -53,9 +54,13 @@ def predict(model: Path, request: PredictRequest, plan: Plan | None) -> None:
         )
 
     times = None if at is None else times_in_file(at, settings)
-    bars = load_bars(request.input, settings, request.tell)
+    bars = bars_in(given_units := units_of(request.input), settings, request.tell)
     known = recorder.take(bars, settings.adjust, redact(request.input)) if recorder else bars
-    made = forecaster.forecast(known, options, times, bool(save_paths), set(bars.symbols))
+    # The served forecast reads the config's values, wherever it has any.
+    prices = [given_units, *([units(plan.data["data"].files or ())] if plan else [])]
+    made = forecaster.forecast(
+        forecaster.with_covariates(known, prices), options, times, bool(save_paths), set(bars.symbols)
+    )
     for note in made.table.attrs["notes"]:
         request.tell(note)
 

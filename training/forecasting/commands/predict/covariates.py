@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 import numpy as np
 
 from stagetune.training.base.errors import InputError
-from stagetune.training.forecasting.data.columns import Column, are_labels
+from stagetune.training.forecasting.data.columns import FOREVER, Column, are_labels
 from stagetune.training.forecasting.data.histories import Histories
 from stagetune.training.forecasting.data.series import Series
 from stagetune.training.forecasting.data.times import Times, format_time
@@ -21,7 +21,7 @@ _OVERDUE = 2  # times the longest of those
 def to_read(learnt: Sequence[Covariate], asked: Covariates) -> Covariates:
     """A model's columns as it learnt them. A config's other names stay, since they tell its files from price files."""
     kinds = {name: name in asked.known for name in asked.names}
-    kinds |= {each.name: each.is_known for each in learnt if not each.is_free}
+    kinds |= {each.name: each.is_known for each in learnt if not each.is_free and not each.is_idle}
     past, known = ([name for name, own in kinds.items() if own == is_known] for is_known in (False, True))
     return Covariates.model_construct(past=past, known=known, path=asked.path)
 
@@ -31,23 +31,25 @@ def checked(
 ) -> Iterator[str]:
     """Raises if one is missing, and yields notes. A symbol that has stopped trading must not stop all the others."""
     live = [pair for pair in zip(histories.series, histories.future, strict=True) if pair[0].symbol not in stale]
-    for covariate in learnt:
-        name, is_needed = covariate.name, not covariate.is_optional and covariate.name not in withdrawn
-        having = [(own, future, column) for own, future in live if (column := own.covariates.get(name))]
-        if is_needed:
+    for covariate in (covariate for covariate in learnt if not covariate.is_idle):
+        if not covariate.is_free and covariate.name not in withdrawn:
             _refuse_gaps(covariate, live)
-        elif live and not having and covariate.effects:
-            yield f"The model was scored with {name}, and forecasts without it, since it is not given."
         if covariate.effects:
-            yield from _doubts(covariate, [(own, column) for own, _, column in having])
+            yield from _doubts(covariate, [series for series, _ in live])
+
+
+def _given(covariate: Covariate, series: Series) -> Column | None:
+    column = series.covariates.get(covariate.name)
+    return column if column and (covariate.is_sparse or column.counts(series.times[-1:])[0]) else None
 
 
 def _refuse_gaps(covariate: Covariate, live: Sequence[tuple[Series, Times]]) -> None:
+    """A symbol may do without it if it did in training, or if it is new and its values have yet to start."""
     name, missing, short = covariate.name, [], []
+    is_nowhere = not any(name in series.covariates for series, _ in live)
     for series, future in live:
-        column = series.covariates.get(name)
-        if not column or not (covariate.is_sparse or column.counts(series.times[-1:])[0]):
-            missing += [(series, future)] * (series.symbol not in covariate.lacking)
+        if not (column := _given(covariate, series)):
+            missing += [(series, future)] * covariate.symbols.get(series.symbol, is_nowhere)
         elif covariate.is_known and (reach := _reach(covariate, column)) <= future[-1]:
             short.append((series, future[future >= reach]))
     if missing:
@@ -69,15 +71,18 @@ def _refuse_gaps(covariate: Covariate, live: Sequence[tuple[Series, Times]]) -> 
 
 def _reach(covariate: Covariate, column: Column) -> np.datetime64:
     """Where each bar has a value, a blank is not one."""
-    if covariate.is_sparse:
+    if covariate.is_sparse or column.reach == FOREVER:
         return np.datetime64(column.reach, "us")
     last: np.datetime64 = column.times[-1] + np.timedelta64(column.lasts, "us")
     return last
 
 
-def _doubts(covariate: Covariate, having: Sequence[tuple[Series, Column]]) -> Iterator[str]:
-    overdue, new = [], []
-    for series, column in having:
+def _doubts(covariate: Covariate, live: Sequence[Series]) -> Iterator[str]:
+    lacking, overdue, new = [], [], []
+    for series in live:
+        if not (column := _given(covariate, series)):
+            lacking += [series.symbol] * covariate.symbols.get(series.symbol, True)
+            continue
         count = int(column.counts(series.times[-1:])[0])
         recent = column.values[max(0, count - 1) : None if covariate.is_known else count]
         if covariate.knots and are_labels(recent).any():
@@ -89,6 +94,8 @@ def _doubts(covariate: Covariate, having: Sequence[tuple[Series, Column]]) -> It
         is_regular = not covariate.is_known and covariate.varies and len(times) > 5
         if is_regular and series.times[-1] - times[-1] > _OVERDUE * np.diff(times).max():
             overdue.append((series.symbol, times[-1]))
+    if lacking:
+        yield f"{covariate.name} has no value for {some(lacking)}, so the forecast there does without it."
     if overdue:
         symbols, last = some([symbol for symbol, _ in overdue]), format_time(overdue[0][1])
         yield f"{covariate.name} has had no value since {last} for {symbols}, so the last one is carried on."

@@ -12,7 +12,7 @@ from stagetune.training.forecasting.data.times import DAY, Times, format_time
 from stagetune.training.forecasting.data.timetable import clock_changes, future_times
 from stagetune.training.forecasting.reading.calendars import Calendar
 
-_LONG_WEEKEND = np.timedelta64(4, "D")
+LONG_WEEKEND = np.timedelta64(4, "D")
 _LONG_HOLIDAY = np.timedelta64(14, "D")
 
 
@@ -47,7 +47,7 @@ def plan_futures(
             future = future_times(times, steps, _Open(times, closed[series.symbol]))
         else:
             future = future_times(times, steps)
-        is_behind = future[0] + _LONG_WEEKEND < latest
+        is_behind = future[0] + LONG_WEEKEND < latest
         # A symbol left behind keeps its own next bars: its first step is not the list's first time.
         listed = None if at is None or (is_behind and at[0] > future[0]) else at[at > times[-1]][:steps]
         if is_behind or (listed is not None and listed[0] > future[0] + _LONG_HOLIDAY):

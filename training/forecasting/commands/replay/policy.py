@@ -7,28 +7,24 @@ from stagetune.training.config.select import select
 from stagetune.training.forecasting.commands.replay.folds import replay_name
 from stagetune.training.forecasting.config import ForecastConfig
 from stagetune.training.forecasting.model.delivery import Delivery
-from stagetune.training.forecasting.reading.settings import EXCHANGE_CODE, BarSettings
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.pipeline.stage import Stage, after
-from stagetune.training.sources.resolver import Resolver
 from stagetune.training.sources.source import Source
 
 _FORECAST = Stage(
     f"{__package__}.stretch:forecast_stretch",
     version=3,
-    reads=("data", "!data.path"),
+    reads=("data", "!data.path", "!data.covariates"),
     inputs=after("cache-data"),
     torchrun=True,
     name="forecast-stretch",
 )
 
 
-def forecast_stage(data: BarSettings, resolver: Resolver) -> Stage:
-    """Without its input "model". A file of closed days is an input too, so that its content counts and not its path."""
-    if data.calendar is None or EXCHANGE_CODE.fullmatch(data.calendar):
+def forecast_stage(plan: Plan) -> Stage:
+    """Without its model and its covariates. A file of closed days is an input, so that its content counts."""
+    if not (calendar := plan.data.get("calendar")):
         return _FORECAST
-    file = resolver.files(data.calendar)
-    calendar = replace(file, digest=" ".join(each.digest for each in file.files or ()))
     return replace(
         _FORECAST, reads=(*_FORECAST.reads, "!data.calendar"), inputs={**_FORECAST.inputs, "calendar": calendar}
     )

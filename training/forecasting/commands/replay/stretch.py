@@ -11,10 +11,11 @@ from stagetune.training.forecasting.commands.options import Options
 from stagetune.training.forecasting.commands.predict.loaded import ForecastModel
 from stagetune.training.forecasting.commands.replay import FORECASTS_FILE
 from stagetune.training.forecasting.config import ForecastConfig
-from stagetune.training.forecasting.data.bars import Bars, CachedBars
+from stagetune.training.forecasting.data.bars import Bars
 from stagetune.training.forecasting.data.series import Series
 from stagetune.training.forecasting.data.times import DAY, Times
 from stagetune.training.forecasting.reading.summary import counted
+from stagetune.training.forecasting.stages.covariates import bars_of, with_calendar_file
 from stagetune.training.pipeline.job import Job
 
 # More than a model or the timetable looks back, and far less than years of minute bars.
@@ -23,9 +24,8 @@ _HISTORY_BARS, _HISTORY_TIME = 10_000, np.timedelta64(10, "W")
 
 def forecast_stretch(job: Job[ForecastConfig], world: World) -> None:
     """Every symbol that has a bar at an origin is forecast from it, whatever becomes of the symbol afterwards."""
-    bars, data = CachedBars(job.inputs["cache-data"]), job.config.data
-    calendar = {"calendar": job.files["calendar"][0].url} if "calendar" in job.files else {}
-    forecaster = ForecastModel(job.inputs["model"], str(world.device), vars(data) | calendar | {"until": None})
+    bars, data = bars_of(job.inputs), with_calendar_file(job)
+    forecaster = ForecastModel(job.inputs["model"], str(world.device), vars(data) | {"until": None, "covariates": None})
     cutoff = np.datetime64(data.cutoff or 0, "us")
     by_time = defaultdict(list)
     for series in bars:

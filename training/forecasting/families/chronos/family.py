@@ -44,7 +44,13 @@ class Chronos(Family):
 
         return ChronosNetwork(parts["predictor"], card, device)
 
+    def reads_covariates(self, init: str) -> bool:
+        return not _is_bolt(init)
+
     def cutoff(self, model: Path | str) -> date:
-        config = part_folder(Path(model), "predictor") / "config.json"
-        is_bolt = b"ChronosBolt" in config.read_bytes() if config.is_file() else "chronos-bolt" in str(model).lower()
-        return _BOLT_RELEASED if is_bolt else _CHRONOS_2_RELEASED
+        return _BOLT_RELEASED if _is_bolt(model) else _CHRONOS_2_RELEASED
+
+
+def _is_bolt(model: Path | str) -> bool:
+    config = part_folder(Path(model), "predictor") / "config.json"
+    return b"ChronosBolt" in config.read_bytes() if config.is_file() else "chronos-bolt" in str(model).lower()

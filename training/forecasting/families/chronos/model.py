@@ -19,7 +19,12 @@ from stagetune.training.forecasting.model.family import part_folder
 
 class Model(nn.Module):
     """It reads [group, series, bar], with NaN for what is missing, and forecasts [series, level, step] for the series
-    that `wanted` marks. No group sees another."""
+    that `wanted` marks. No group sees another.
+
+    `extra` are further series for each group, which go on through the steps where they are known.
+    """
+
+    reads_covariates = False
 
     def __init__(self, pipeline: Any) -> None:
         super().__init__()
@@ -29,17 +34,17 @@ class Model(nn.Module):
         self.levels: list[float] = pipeline.quantiles
         self.context: int = pipeline.model_context_length
 
-    def forward(self, groups: Floats, wanted: np.ndarray, steps: int) -> Tensor:
+    def forward(self, groups: Floats, wanted: np.ndarray, steps: int, extra: Floats | None = None) -> Tensor:
         """One pass with gradients, which reaches `steps` ahead or as far as the model can."""
         raise NotImplementedError
 
-    def predict(self, groups: Floats, wanted: np.ndarray, steps: int) -> Floats:
+    def predict(self, groups: Floats, wanted: np.ndarray, steps: int, extra: Floats | None = None) -> Floats:
         """The package's own procedure, which feeds its quantiles back in to reach further."""
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "We recommend keeping prediction length")
-            return self._predict(groups, wanted, steps).double().numpy()
+            return self._predict(groups, wanted, steps, extra).double().numpy()
 
-    def _predict(self, groups: Floats, wanted: np.ndarray, steps: int) -> Tensor:
+    def _predict(self, groups: Floats, wanted: np.ndarray, steps: int, extra: Floats | None = None) -> Tensor:
         raise NotImplementedError
 
     def save(self, folder: Path) -> None:
@@ -50,11 +55,11 @@ class Model(nn.Module):
 class _Bolt(Model):
     """Sees each series alone."""
 
-    def forward(self, groups: Floats, wanted: np.ndarray, steps: int) -> Tensor:
+    def forward(self, groups: Floats, wanted: np.ndarray, steps: int, extra: Floats | None = None) -> Tensor:
         quantiles: Tensor = self.inner(context=to_device(_tensor(groups[wanted]), self.inner.device)).quantile_preds
         return quantiles[..., :steps]
 
-    def _predict(self, groups: Floats, wanted: np.ndarray, steps: int) -> Tensor:
+    def _predict(self, groups: Floats, wanted: np.ndarray, steps: int, extra: Floats | None = None) -> Tensor:
         quantiles: Tensor = self._pipeline.predict(_tensor(groups[wanted]), steps)
         return quantiles
 
@@ -62,18 +67,37 @@ class _Bolt(Model):
 class _Chronos2(Model):
     """Sees a group's series together."""
 
-    def forward(self, groups: Floats, wanted: np.ndarray, steps: int) -> Tensor:
+    reads_covariates = True
+
+    def forward(self, groups: Floats, wanted: np.ndarray, steps: int, extra: Floats | None = None) -> Tensor:
         device, shape = self.inner.device, self.inner.chronos_config
+        groups, ahead = _joined(groups, extra, steps)
         count, size, _ = groups.shape
+        patches = min(math.ceil(steps / shape.output_patch_size), shape.max_output_patches)
+        known = _tensor(ahead[..., : patches * shape.output_patch_size]).flatten(0, 1)
         quantiles: Tensor = self.inner(
             context=to_device(_tensor(groups), device).flatten(0, 1),
             group_ids=torch.arange(count, device=device).repeat_interleave(size),
-            num_output_patches=min(math.ceil(steps / shape.output_patch_size), shape.max_output_patches),
+            future_covariates=None if extra is None else to_device(known, device),
+            num_output_patches=patches,
         ).quantile_preds
-        return quantiles.index_select(0, to_device(torch.from_numpy(np.flatnonzero(wanted)), device))[..., :steps]
+        rows = np.flatnonzero(np.pad(wanted, ((0, 0), (0, size - wanted.shape[1]))))
+        return quantiles.index_select(0, to_device(torch.from_numpy(rows), device))[..., :steps]
 
-    def _predict(self, groups: Floats, wanted: np.ndarray, steps: int) -> Tensor:
-        return torch.stack(self._pipeline.predict(_tensor(groups), steps))[torch.from_numpy(wanted)]
+    def _predict(self, groups: Floats, wanted: np.ndarray, steps: int, extra: Floats | None = None) -> Tensor:
+        targets, (groups, ahead) = groups.shape[1], _joined(groups, extra, steps)
+        others = groups.shape[1] - targets
+        counts = {"n_targets": targets, "n_covariates": others, "n_future_covariates": others}
+        pairs = zip(_tensor(groups), _tensor(ahead), strict=True)
+        inputs = [{"context": past, "future_covariates": future, **counts} for past, future in pairs]
+        return torch.stack(self._pipeline.predict(inputs, steps))[torch.from_numpy(wanted)]
+
+
+def _joined(groups: Floats, extra: Floats | None, steps: int) -> tuple[Floats, Floats]:
+    """Every series' past, and its coming steps."""
+    whole = np.pad(groups, ((0, 0), (0, 0), (0, steps)), constant_values=np.nan)
+    whole = whole if extra is None else np.concatenate([whole, extra], 1)
+    return whole[..., :-steps], whole[..., -steps:]
 
 
 def _tensor(values: Floats) -> Tensor:

@@ -11,7 +11,13 @@ from stagetune.training.engine.kernels import use_fast_linear_layers
 from stagetune.training.forecasting.data.histories import Histories, History
 from stagetune.training.forecasting.data.series import CLOSE, HIGH, LOW, VOLUME, Floats
 from stagetune.training.forecasting.families.chronos.model import Model, load_model
-from stagetune.training.forecasting.families.chronos.residuals import MOST_BARS, Residuals, level_weights
+from stagetune.training.forecasting.families.chronos.residuals import (
+    MOST_BARS,
+    MOST_TRACES,
+    Residuals,
+    covariate_traces,
+    level_weights,
+)
 from stagetune.training.forecasting.model.calibration import PATH_COUNTS
 from stagetune.training.forecasting.model.card import Card
 from stagetune.training.forecasting.model.forecast import Forecast, Forecaster, once
@@ -36,7 +42,8 @@ class _OfTargets:
         is_known = residuals.is_known
         own = np.zeros((*is_known.shape, len(self.model.levels), steps))
         if is_known.any():
-            own[is_known] = self.model.predict(residuals.past, is_known, steps)
+            extra = covariate_traces(statistical, histories, self.length) if self.model.reads_covariates else None
+            own[is_known] = self.model.predict(residuals.past, is_known, steps, extra)
         served = np.einsum("tsql,htls->qhts", level_weights(statistical, self.model.levels, steps), own)
         values = residuals.restored(np.sort(served, axis=0))
         if not is_known.all():
@@ -55,7 +62,8 @@ class ChronosNetwork(Network):
 
     def forecaster(self) -> Forecaster:
         assert self.card.volatility
-        return _OfTargets(self._model, Statistical(self.card.volatility, self.card.sizes), self._length)
+        statistical = Statistical(self.card.volatility, self.card.sizes, self.card.covariates)
+        return _OfTargets(self._model, statistical, self._length)
 
     @property
     def _length(self) -> int:
@@ -94,7 +102,8 @@ class ChronosNetwork(Network):
         width: int = self._model.inner.config.d_ff
         if self.card.backbone_gives != "targets":
             return 8 * width * (length + steps + 64)
-        return 8 * width * (max(length, self._length) + steps + 64) * (1 + len(self.card.sizes))  # padded
+        traces = MOST_TRACES * (self._model.reads_covariates and any(each.effects for each in self.card.covariates))
+        return 8 * width * (max(length, self._length) + steps + 64) * (1 + len(self.card.sizes) + traces)  # padded
 
     def save(self, folder: Path) -> None:
         self._model.save(folder / "predictor")

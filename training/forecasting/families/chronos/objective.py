@@ -19,7 +19,12 @@ from stagetune.training.engine.world import to_device
 from stagetune.training.forecasting.data.histories import Histories
 from stagetune.training.forecasting.data.series import Floats
 from stagetune.training.forecasting.families.chronos.model import Model, load_model
-from stagetune.training.forecasting.families.chronos.residuals import MOST_BARS, Residuals, level_weights
+from stagetune.training.forecasting.families.chronos.residuals import (
+    MOST_BARS,
+    Residuals,
+    covariate_traces,
+    level_weights,
+)
 from stagetune.training.forecasting.model.family import Examples, Start
 from stagetune.training.forecasting.model.quantiles import QUANTILES
 from stagetune.training.forecasting.model.targets import walk_spread
@@ -42,6 +47,7 @@ class Batch:
     """[counted series, step], in these units. NaN where there is nothing to learn."""
 
     units: Floats
+    covariates: Floats | None
 
 
 class QuantileObjective(Objective[Model, Batch]):
@@ -80,10 +86,11 @@ class QuantileObjective(Objective[Model, Batch]):
         units, is_counted = _units(residuals, steps), np.ones(residuals.is_known.shape, bool)
         if statistical.sizes:
             is_counted[:, 0] = (ids + epoch) % _CLOSE_EVERY == 0
-        return Batch(residuals.past, is_counted, (outcomes / units)[is_counted], units[is_counted])
+        covariates = covariate_traces(statistical, pieces, MOST_BARS)
+        return Batch(residuals.past, is_counted, (outcomes / units)[is_counted], units[is_counted], covariates)
 
     def loss(self, model: Model, batch: Batch) -> Loss:
-        own = model(batch.past, batch.is_counted, batch.units.shape[1])
+        own = model(batch.past, batch.is_counted, batch.units.shape[1], batch.covariates)
         steps = own.shape[-1]
 
         def beside(values: np.ndarray) -> Tensor:

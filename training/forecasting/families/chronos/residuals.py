@@ -20,6 +20,7 @@ from stagetune.training.forecasting.model.state import State
 from stagetune.training.forecasting.model.statistical import Statistical
 from stagetune.training.forecasting.model.targets import Size
 
+MOST_TRACES = 12  # each costs as much as a target
 MOST_BARS = 512  # Bolt gains nothing from more
 _FEWEST_BARS = 10  # Chronos takes its scale from them
 _FATTEST_TAIL = 3  # times a normal's
@@ -91,6 +92,12 @@ def _close(state: State, seasons: Seasons, future: Times, length: int) -> _Parts
 
 def _log(values: Floats) -> Floats:
     return np.log(np.where(values > 0, values, np.nan))
+
+
+def covariate_traces(statistical: Statistical, histories: Histories, length: int) -> Floats | None:
+    """[history, trace, bar or step], of the covariates that have effects, the strongest first."""
+    traces = [each.traces(histories, length) for each in statistical.covariates if each.effects]
+    return np.concatenate(traces, 1)[:, :MOST_TRACES] if traces else None
 
 
 def level_weights(statistical: Statistical, levels: Sequence[float], steps: int) -> Floats:

@@ -1,6 +1,6 @@
 """From a column's values to features at each origin and each coming bar. All that is fitted comes from training."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from statistics import NormalDist
 from typing import NamedTuple, Self
@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from stagetune.training.forecasting.data.columns import Column, are_labels
 from stagetune.training.forecasting.data.histories import Histories, evenly
-from stagetune.training.forecasting.data.series import Floats, Series
+from stagetune.training.forecasting.data.series import Floats, Rows, Series
 from stagetune.training.forecasting.data.times import Times
 from stagetune.training.forecasting.model.targets import trailing_mean
 
@@ -50,19 +50,18 @@ class Encoding(BaseModel):
     knots: list[float] = []
     """Of a number: its quantiles, which make it normal whatever its unit, its tails and its later range."""
 
-    lacking: list[str] = []
-    """The symbols that did without it."""
+    symbols: dict[str, bool] = {}
+    """Whether each that was trained on had values."""
 
-    is_optional: bool = False
-    """Whether all may."""
+    is_idle: bool = False
+    """None had, so it is not read."""
 
     @classmethod
     def fit(cls, name: str, is_known: bool, series: Sequence[Series], since: datetime, until: datetime) -> Self | None:
         """None if it has no value in that period."""
-        samples, shares, lacking = [], [], []
+        samples, shares = [], []
         for own in series:
             if not (column := own.covariates.get(name)) or not len(column.times):
-                lacking.append(own.symbol)
                 continue
             times = own.times[np.searchsorted(own.times, np.datetime64(since)) : own.count_until(until)]
             first, end = column.arrivals(times[times >= column.times[0]][-_MOST_VALUES:])
@@ -73,7 +72,7 @@ class Encoding(BaseModel):
             return None
         distinct, counts = np.unique(values := np.concatenate(samples), return_counts=True)
         found = cls(name=name, is_known=is_known, is_sparse=np.median(shares) < 0.5, varies=len(distinct) > 1)
-        found.lacking = lacking
+        found.meet(series)
         if set(distinct) <= {0, 1}:
             found.levels = [1]
         elif are_labels(distinct).any() or not found.varies or (len(distinct) <= _MOST_CODES and not any(distinct % 1)):
@@ -83,21 +82,48 @@ class Encoding(BaseModel):
             found.knots = np.quantile(values, [NormalDist().cdf(score) for score in _SCORES]).tolist()
         return found
 
+    def meet(self, series: Sequence[Series]) -> None:
+        """Notes which of the symbols that it is trained on have it."""
+        self.symbols = {own.symbol: len(own.covariates.get(self.name, _EMPTY).times) > 0 for own in series}
+        self.is_idle |= not any(self.symbols.values())
+
     def features(self, histories: Histories) -> Features:
-        width = self._at_bars(_EMPTY, np.zeros((0, 2), "M8[us]")).shape[-1]
+        width = self._width
         is_given, origin = np.zeros(len(histories), bool), np.zeros((len(histories), 2 * width))
         bars = np.zeros((len(histories), 1 + histories.steps, width * self.is_known))
-        for series, places in histories.by_series():
-            if not (column := series.covariates.get(self.name)):
-                continue
-            times = series.times[(histories.rows[places, None] + np.arange(-_RECENT_BARS, 1)).clip(0)]
-            is_given[places] = self.is_sparse | (column.counts(times[:, -1]) > 0)
-            # This alone lets a time after the origin reach a column.
-            made = self._at_bars(column, np.hstack([times, histories.future[places]]) if self.is_known else times)
+        for places, made in self._around(histories, _RECENT_BARS):
+            is_given[places] = True
             origin[places] = np.hstack([made[:, _RECENT_BARS - 1], made[:, :_RECENT_BARS].mean(1)])
             if self.is_known:
                 bars[places] = made[:, _RECENT_BARS - 1 :]
-        return Features(is_given, origin, bars * is_given[:, None, None])
+        return Features(is_given, origin, bars)
+
+    def traces(self, histories: Histories, length: int) -> Floats:
+        """[origin, trace, bar]: for a network that reads series, the last bars and the coming ones. NaN if unknown."""
+        width = self._width
+        # A number's rank and whether it is new; a category's news, or else its state.
+        kept = [0, width - 1][: 1 + self.is_sparse] if self.knots else list(range(width - len(self.levels), width))
+        traces = np.full((len(histories), len(kept), length + histories.steps), np.nan)
+        for places, made in self._around(histories, length):
+            traces[places, :, : made.shape[1]] = made[..., kept].swapaxes(1, 2)
+        return np.where(np.arange(1 - length, histories.steps + 1) >= -histories.rows[:, None, None], traces, np.nan)
+
+    @property
+    def _width(self) -> int:
+        return int(self._at_bars(_EMPTY, np.zeros((0, 2), "M8[us]")).shape[-1])
+
+    def _around(self, histories: Histories, length: int) -> Iterator[tuple[Rows, Floats]]:
+        """The places that have the column, and its features at their last bars and, if it is known, the coming ones.
+
+        Nothing else hands a column a time, so a past one is never asked about a time after the origin.
+        """
+        for series, places in () if self.is_idle else histories.by_series():
+            if column := series.covariates.get(self.name):
+                places = places[self.is_sparse | (column.counts(series.times[histories.rows[places]]) > 0)]
+                times = series.times[(histories.rows[places, None] + np.arange(-length, 1)).clip(0)]
+                times = np.hstack([times, histories.future[places]]) if self.is_known else times
+                if len(places):
+                    yield places, self._at_bars(column, times)
 
     def _at_bars(self, column: Column, times: Times) -> Floats:
         """[origin, bar, feature], for each of the times but the first."""
