@@ -15,6 +15,7 @@ from stagetune.training.forecasting.reading.price_files import is_price_file
 from stagetune.training.forecasting.reading.rules.quality import harmless_findings
 from stagetune.training.forecasting.scoring.evaluation import Evaluation, read_forecasts
 from stagetune.training.forecasting.scoring.fans import KEY, draw_fans
+from stagetune.training.forecasting.scoring.gains import gains_panel
 from stagetune.training.forecasting.scoring.panels import skill_panels
 from stagetune.training.forecasting.scoring.scorecard import Scorecard, scorecards
 from stagetune.training.pipeline.panel import Panel, Table
@@ -57,7 +58,9 @@ def findings(run: Finished[ForecastConfig]) -> Findings:
     )
     table = read_forecasts(run.folder(VALIDATE))
     skill = [panel for card in scorecards(table) for panel in skill_panels(card)]
-    return Findings(facts, [samples, _weights(run), *_sampled(run, table), *skill, *data], dates)
+    study = Scores.read(run.folder(VALIDATE)).studies.get("covariates")
+    covariates = [gains_panel(study, evaluation.split)] if study else []
+    return Findings(facts, [samples, _weights(run), *covariates, *_sampled(run, table), *skill, *data], dates)
 
 
 def warnings(run: Finished[ForecastConfig]) -> list[str]:

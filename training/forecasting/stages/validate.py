@@ -38,9 +38,11 @@ from stagetune.training.forecasting.scoring.scorecard import Scorecard, scorecar
 from stagetune.training.forecasting.scoring.stops import stop_chances, stop_distances, stop_scores
 from stagetune.training.forecasting.scoring.verdict import baseline_verdict, ladder_of, network_verdict
 from stagetune.training.forecasting.stages.covariates import bars_of
+from stagetune.training.forecasting.stages.gains import covariate_gains
 from stagetune.training.forecasting.stages.rolling import as_known, forecast_all
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.scores import Scores
+from stagetune.training.pipeline.significance import Blocks
 from stagetune.training.pipeline.stage import CACHE_DATA_CHAMPION
 
 _FANS = 9
@@ -92,6 +94,10 @@ def validate(job: Job[ForecastConfig], world: World, split: Literal["test", "val
         sampled = {name: _rebased(forecast, fair[places]) for name, forecast in own.items()}
     lookback = index.lookbacks[-1]
     stops, walks_stops = _stop_scores(job, world, ladder, served, fair, lookback)
+    studies = {}
+    if card.covariates and not is_ranking:
+        blocks = Blocks(origins.places[origins.later_than(used_until)], origins.reach)
+        studies["covariates"] = covariate_gains(job, world, ladder, known, blocks)
     if not world.is_main:
         return
 
@@ -106,6 +112,7 @@ def validate(job: Job[ForecastConfig], world: World, split: Literal["test", "val
     assert scores.versus_baseline and scores.baseline
     scores.baseline |= walks_stops
     scores.versus_baseline = evaluation.noting_left_out(scores.versus_baseline, len(fair), used_until)
+    scores.studies |= studies
     scores.write(job.output)
     job.note(summary=f"pinball loss {scores.metrics['pinball']:.4g}, random walk {scores.baseline['pinball']:.4g}")
 

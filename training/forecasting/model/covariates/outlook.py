@@ -27,7 +27,7 @@ class Outlook:
 
     @classmethod
     def of_close(cls, quantiles: Floats, seasons: Floats) -> Self:
-        logs = np.log(np.where((quantiles > 0).all((0, 2))[:, None], quantiles, np.nan))
+        logs = np.log(np.where((quantiles > 0).all((0, 2), keepdims=True), quantiles, np.nan))
         return cls(logs, np.zeros((len(seasons), 1)), _widths(logs) * seasons / np.sqrt(np.square(seasons).cumsum(1)))
 
     @classmethod
@@ -36,7 +36,7 @@ class Outlook:
 
     @property
     def is_usable(self) -> np.ndarray:
-        return np.isfinite(_widths(self.quantiles)).all(1)
+        return np.asarray(np.isfinite(_widths(self.quantiles)).all(1))
 
     def values(self) -> Floats:
         return np.maximum(np.exp(self.quantiles) - self.floors, 0)
@@ -44,7 +44,8 @@ class Outlook:
     def errors(self, outcomes: Floats) -> Floats:
         """[origin, step]: from the median, in logs."""
         errors: Floats = np.log(np.where(outcomes + self.floors > 0, outcomes + self.floors, np.nan))
-        return errors - self.quantiles[MEDIAN]
+        errors -= self.quantiles[MEDIAN]
+        return errors
 
     def left_over(self, outcomes: Floats, part: Part) -> Floats:
         """[origin, step]: what `moved` would have had to be given for each bar."""

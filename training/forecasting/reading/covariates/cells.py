@@ -35,4 +35,5 @@ def read_cells(column: Any, numbers: NumberReader) -> Floats:
     else:
         values = numbers.read(pa.array(np.where(np.isnan(flags), bare, "")).take(codes), is_price=False)
         values = values / np.array([100 if cell.endswith("%") else 1 for cell in cells])[codes]
-    return np.where(np.isnan(flags)[codes], values, flags[codes])
+    read: Floats = np.where(np.isnan(flags)[codes], values, flags[codes])
+    return read
