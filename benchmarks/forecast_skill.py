@@ -18,6 +18,7 @@ from stagetune.tasks.runtime.journal import Journal
 from stagetune.training.forecasting.scoring.evaluation import compare, read_forecasts
 from stagetune.training.forecasting.scoring.outcomes import statistical_name, targets_in
 from stagetune.training.forecasting.scoring.scorecard import Scorecard
+from stagetune.training.pipeline.scores import Scores
 from stagetune.training.pipeline.stage import PRUNE, VALIDATE, VALIDATE_INITIAL
 
 
@@ -47,6 +48,8 @@ def ladders(journal: Journal) -> Iterator[str]:
         found = {name: card.compare(*pair) for name, pair in pairs.items() if card.rows.keys() >= set(pair)}
         steps = ", ".join(f"{name} {it.change:+.2%} {it.verdict}" for name, it in found.items())
         yield f"{target.name}, {card.forecasts:,} origins: {steps}; 90% band {card.metrics['model']['coverage_90']:.1%}"
+    for study in Scores.read(folder_of(journal, VALIDATE)).studies.values():
+        yield from (verdict.detail for verdict in study.verdicts)
     if VALIDATE_INITIAL in journal.done:
         versus = compare(folder_of(journal, VALIDATE), folder_of(journal, VALIDATE_INITIAL))
         yield f"against the untouched start: {versus.verdict}. {versus.detail}"

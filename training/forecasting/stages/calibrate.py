@@ -15,7 +15,7 @@ from stagetune.training.forecasting.data.index import WindowIndex
 from stagetune.training.forecasting.data.origins import Origins, choose_origins
 from stagetune.training.forecasting.data.times import format_time
 from stagetune.training.forecasting.families import FAMILIES
-from stagetune.training.forecasting.folder import HEAD, Ladder, Model
+from stagetune.training.forecasting.folder import HEAD, RANKER, Ladder, Model
 from stagetune.training.forecasting.head.network import Head
 from stagetune.training.forecasting.limits import SAMPLED_ORIGINS
 from stagetune.training.forecasting.model.calibration import PATH_COUNTS, Calibration
@@ -27,7 +27,10 @@ from stagetune.training.forecasting.model.lineage import Lineage, latest
 from stagetune.training.forecasting.model.network import RawNetwork
 from stagetune.training.forecasting.model.statistical import Statistical
 from stagetune.training.forecasting.model.targets import CLOSE_TARGET
+from stagetune.training.forecasting.ranking.sections import FEWEST_SYMBOLS
 from stagetune.training.forecasting.stages.covariates import bars_of, chosen_covariates
+from stagetune.training.forecasting.stages.finetune_head import head_origins
+from stagetune.training.forecasting.stages.ranking import judge_ranker, linear_ranker
 from stagetune.training.forecasting.stages.rolling import as_known, forecast_all, sample_closes
 from stagetune.training.forecasting.stages.weights import fit_blends
 from stagetune.training.pipeline.card import copy_adapter
@@ -42,6 +45,8 @@ _LEAST_MOVE = 1e-6
 def calibrate(job: Job[ForecastConfig], world: World) -> None:
     bars, family = bars_of(job.inputs), FAMILIES[job.config.predictor.family]
     parts = {part: part_folder(job.inputs[part], part) for part in (*family.parts, HEAD) if part in job.inputs}
+    if HEAD in parts and (parts[HEAD] / RANKER).is_dir():
+        parts[RANKER] = parts[HEAD] / RANKER
     buckets, covariates = job.inputs["build-buckets"], chosen_covariates(job.inputs)
     model, count, backbone_count = calibrated(job, world, bars, buckets, parts, family.gives, covariates)
     if not world.is_main:
@@ -102,6 +107,12 @@ def calibrated(
         weigh(ladder, ladder.statistical, ladder.head, origins, "head")
         if model.head and model.head.shape.least_company:
             weigh(ladder, ladder.statistical, ladder.head, origins, "alone")
+    if not model.head and not model.ranker and len(bars) >= FEWEST_SYMBOLS:
+        trained = head_origins(bars, index, index.periods["train"].first, index.periods["train"].last)
+        model = replace(model, ranker=linear_ranker(world, trained, covariates))
+    if model.ranker:
+        ranking = judge_ranker(job, model.ranker, bars, buckets, "validation", None)
+        card.signal_is_real = ranking is not None and ranking.is_real
 
     # On bars that it or an ancestor has learnt from, a backbone would earn narrow bands and a weight by memory.
     learnt = latest(card.lineage.trained_until, card.lineage.pretrained_until)

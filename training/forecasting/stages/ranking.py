@@ -23,16 +23,13 @@ from stagetune.training.forecasting.ranking.inputs import MOMENTUM, REVERSAL, co
 from stagetune.training.forecasting.ranking.network import Ranker
 from stagetune.training.forecasting.ranking.objective import RankerObjective
 from stagetune.training.forecasting.ranking.sections import FEWEST_SYMBOLS, Sections
-from stagetune.training.forecasting.scoring.ranking import RankIC, rank_ics
+from stagetune.training.forecasting.scoring.ranking import RIVALS, RankIC, Ranking, rank_ics
 from stagetune.training.forecasting.stages.rolling import as_known
 from stagetune.training.pipeline.job import Job
-from stagetune.training.pipeline.panel import Panel, Table
-from stagetune.training.pipeline.scores import Comparison, SplitName, Study
-from stagetune.training.pipeline.wording import INTERVAL
+from stagetune.training.pipeline.scores import SplitName
 
 _MOST_ORIGINS = 2_000_000
 _STEP = 5
-_RIVALS = {"linear": "Its linear part", "reversal": "Reversal over 5 bars", "momentum": "Momentum over 250 bars"}
 
 
 def train_ranker(
@@ -52,38 +49,9 @@ def linear_ranker(world: World, histories: Histories, covariates: Sequence[Covar
 def _objective(world: World, histories: Histories, covariates: Sequence[Covariate]) -> RankerObjective | None:
     if len(histories.company) < FEWEST_SYMBOLS:
         return None
-    return RankerObjective.of(histories, [each for each in covariates if not each.is_optional], world.device)
-
-
-class Ranking(RankIC):
-    """The signal's own figures are those at `step`."""
-
-    step: int
-    steps: dict[int, RankIC]
-    linear: RankIC
-    reversal: RankIC
-    momentum: RankIC
-
-    def study(self) -> Study:
-        if self.is_real:
-            headline = "Its signal ranks the symbols better than chance."
-        else:
-            headline = "There is no evidence that its signal ranks the symbols better than chance."
-        detail = (
-            f"Rank IC with the return from the next open to step {self.step}: {self} on {self.dates:,} dates. Plain "
-            f"reversal has {self.reversal.rank_ic:+.3f}, and momentum {self.momentum.rank_ic:+.3f}."
-        )
-        verdict = Comparison(probability=self.probability, headline=headline, detail=detail)
-        return Study(result=self.model_dump(mode="json") | {"verdict": verdict.verdict}, verdicts=[verdict])
-
-    def panel(self) -> Panel:
-        rows = [[f"The signal, at step {step}", str(own)] for step, own in self.steps.items()]
-        rows += [[f"{label}, at step {self.step}", str(getattr(self, name))] for name, label in _RIVALS.items()]
-        text = (
-            f"The rank correlation across symbols with the return from the next open, over {self.dates:,} dates, with "
-            f"its {INTERVAL}. Costs may well take all that it earns: `stagetune backtest` shows what is left."
-        )
-        return Panel("The signal", text, Table(["Ranked by", "Rank IC"], rows), meanings={})
+    return RankerObjective.of(
+        histories, [each for each in covariates if not (each.is_idle or each.is_free)], world.device
+    )
 
 
 def judge_ranker(
@@ -118,5 +86,5 @@ def judge_ranker(
         **dict(found["signal", headline]),
         step=headline,
         steps={step: found["signal", step] for step in steps},
-        **{name: found[name, headline] for name in _RIVALS},
+        **{name: found[name, headline] for name in RIVALS},
     )

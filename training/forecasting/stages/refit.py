@@ -22,7 +22,7 @@ from stagetune.training.forecasting.data.spans import span_before
 from stagetune.training.forecasting.data.times import format_time
 from stagetune.training.forecasting.data.windows import TrainingData, Windows
 from stagetune.training.forecasting.families import FAMILIES
-from stagetune.training.forecasting.folder import HEAD, Model, load_card
+from stagetune.training.forecasting.folder import HEAD, RANKER, Model, load_card, own_parts
 from stagetune.training.forecasting.head.network import Head
 from stagetune.training.forecasting.model.card import Card
 from stagetune.training.forecasting.model.family import Examples, Start
@@ -34,6 +34,7 @@ from stagetune.training.forecasting.stages.build_buckets import index_windows
 from stagetune.training.forecasting.stages.calibrate import calibrated, last_bars, targets_of_head
 from stagetune.training.forecasting.stages.covariates import bars_of
 from stagetune.training.forecasting.stages.finetune_head import head_objective, head_origins
+from stagetune.training.forecasting.stages.ranking import train_ranker
 from stagetune.training.forecasting.stages.rolling import as_known
 from stagetune.training.pipeline.job import Job
 
@@ -46,7 +47,7 @@ def refit(job: Job[ForecastConfig], world: World) -> None:
     champion, bars, data = job.inputs["model"], bars_of(job.inputs), job.config.data
     card = load_card(champion)
     family = FAMILIES[card.family]
-    parts = {part: champion / part for part in (*family.parts, *[HEAD] * card.has_head)}
+    parts = {part: champion / part for part in family.parts} | own_parts(card, champion)
     with TemporaryDirectory() as name:
         work = Path(name)
         index_windows(bars, data, work)
@@ -70,10 +71,15 @@ def refit(job: Job[ForecastConfig], world: World) -> None:
             return
 
         card.lineage |= Lineage(trained_until=newest, used_until=newest)
+        histories = head_origins(bars, index, since, newest)
+        if card.signal_is_real is not None:
+            train_ranker(job, World(world.device, world.precision), histories, card.covariates, work)
+            parts |= {RANKER: work / RANKER} if (work / RANKER).is_dir() else {}
+            card.signal_is_real = card.signal_is_real if RANKER in parts else None
         model = Model.of(card, parts, world.device)
         reads_backbone = card.uses_backbone and card.backbone_gives == "view" and card.weights
         if model.head and (card.uses_head or reads_backbone):
-            histories, backbone = head_origins(bars, index, since, newest), model.backbone if reads_backbone else None
+            backbone = model.backbone if reads_backbone else None
             model = replace(model, head=_train_head(job, world, statistical, histories, backbone, parts[HEAD], work))
         model.save(job.output)
 

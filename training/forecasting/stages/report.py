@@ -17,6 +17,7 @@ from stagetune.training.forecasting.scoring.evaluation import Evaluation, read_f
 from stagetune.training.forecasting.scoring.fans import KEY, draw_fans
 from stagetune.training.forecasting.scoring.gains import gains_panel
 from stagetune.training.forecasting.scoring.panels import skill_panels
+from stagetune.training.forecasting.scoring.ranking import Ranking
 from stagetune.training.forecasting.scoring.scorecard import Scorecard, scorecards
 from stagetune.training.pipeline.panel import Panel, Table
 from stagetune.training.pipeline.parts import Dates, Findings, Finished
@@ -58,9 +59,10 @@ def findings(run: Finished[ForecastConfig]) -> Findings:
     )
     table = read_forecasts(run.folder(VALIDATE))
     skill = [panel for card in scorecards(table) for panel in skill_panels(card)]
-    study = Scores.read(run.folder(VALIDATE)).studies.get("covariates")
-    covariates = [gains_panel(study, evaluation.split)] if study else []
-    return Findings(facts, [samples, _weights(run), *covariates, *_sampled(run, table), *skill, *data], dates)
+    studies = Scores.read(run.folder(VALIDATE)).studies
+    covariates = [gains_panel(studies["covariates"], evaluation.split)] if "covariates" in studies else []
+    signal = [Ranking.model_validate(studies["ranking"].result).panel()] if "ranking" in studies else []
+    return Findings(facts, [samples, _weights(run), *covariates, *signal, *_sampled(run, table), *skill, *data], dates)
 
 
 def warnings(run: Finished[ForecastConfig]) -> list[str]:

@@ -39,6 +39,7 @@ from stagetune.training.forecasting.scoring.stops import stop_chances, stop_dist
 from stagetune.training.forecasting.scoring.verdict import baseline_verdict, ladder_of, network_verdict
 from stagetune.training.forecasting.stages.covariates import bars_of
 from stagetune.training.forecasting.stages.gains import covariate_gains
+from stagetune.training.forecasting.stages.ranking import judge_ranker
 from stagetune.training.forecasting.stages.rolling import as_known, forecast_all
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.scores import Scores
@@ -111,6 +112,8 @@ def validate(job: Job[ForecastConfig], world: World, split: Literal["test", "val
     scores.metrics |= stops | losses | (_raw_coverage(raw) if raw else {})
     assert scores.versus_baseline and scores.baseline
     scores.baseline |= walks_stops
+    if reads_these_bars and (ranking := judge_ranker(job, model.ranker, bars, buckets, split, used_until)):
+        scores.studies["ranking"] = ranking.study()
     scores.versus_baseline = evaluation.noting_left_out(scores.versus_baseline, len(fair), used_until)
     scores.studies |= studies
     scores.write(job.output)
