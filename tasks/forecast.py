@@ -30,7 +30,7 @@ def forecast_new_bars(live: LiveForecast, bars: CachedBars) -> Sending:
 @stage_task
 def check_record(live: LiveForecast, bars: CachedBars, sending: Sending) -> Artifact:
     """Warns if the recorded forecasts have done clearly worse than on the test split."""
-    live.note_concern(WORSE, worse := drift_warning(live.config, live.ledger, bars))
+    live.note_concern(WORSE, worse := drift_warning(live.config, live.ledger, bars, live.plan.cache))
     for problem in live.ledger.problems:
         live.warn(problem)
     reason = worse or "no sign that the record is worse than the test"

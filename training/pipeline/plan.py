@@ -37,7 +37,7 @@ class Plan:
         self.recipe = recipe
         self.store = Store(config.runtime)
         self.runs = Runs(self.store.storage, config.name)
-        self.cache = self.store.cache / "names" / config.name
+        self.cache = self.store.cache_of(config.name)
         self._resolver = Resolver(self.cache / "digests.json", self.store.owns)
         self.config = self.completed(config)
         self._findings: dict[Ref, Findings] = {}

@@ -44,6 +44,9 @@ class Store:
             with suppress(OSError):  # whatever needs to write there will say so
                 make_private(self.cache.parent, self.cache.name)
 
+    def cache_of(self, name: str) -> Path:
+        return self.cache / "names" / name
+
     def create(self) -> None:
         """Also puts back any of its folders that was deleted, as private as the first time."""
         # The collector deletes what it does not know in these folders, so they must not be someone else's.

@@ -16,8 +16,8 @@ import stagetune
 from stagetune.cli.main import app
 from stagetune.training.forecasting.commands.current import current_bars
 from stagetune.training.forecasting.commands.ledger.recording import record
-from stagetune.training.forecasting.commands.score.drift import drift_warnings
-from stagetune.training.forecasting.commands.tables.reading import read_forecasts
+from stagetune.training.forecasting.commands.score.drift import drift_warning
+from stagetune.training.forecasting.commands.tables.reading import read_tables
 from stagetune.training.forecasting.reading.settings import Reading
 from stagetune.training.store.ledger import Ledger
 from tests.forecasting.live.by_hand import LEVELS, assert_agrees, losses_of, scores_by_hand, size_of, sizes_by_hand
@@ -46,6 +46,11 @@ def forecasts(origins=range(-60, 0), width=0.01, lean=0.003):
         for step in (1, 2)
     ]
     return pd.DataFrame(rows)
+
+
+def read_forecasts(sources, settings):
+    (table,) = read_tables(sources, settings).values()
+    return table
 
 
 @pytest.fixture
@@ -159,7 +164,7 @@ def test_the_record_is_held_to_what_the_test_promised(config, made, promised, wo
     record(ledger, forecasts(**made), promising(*promised))
     assert ledger.entries()[0].last == datetime(2024, 12, 31)
     with current_bars(plan) as bars:
-        said = " ".join(drift_warnings(plan.config, ledger, bars))
+        said = drift_warning(plan.config, ledger, bars, plan.cache) or ""
     assert [word for word in ("pinball", "90% band") if word in said] == words
 
 
@@ -360,7 +365,7 @@ def test_each_target_is_held_to_its_own_promise(config, volume_by, words):
     version.targets = {"range": promising(0.0, 0.9), "volume": promising(0.0, 0.9)}
     record(ledger, with_sizes(forecasts(lean=0), volume_by=volume_by), version)
     with current_bars(plan) as bars:
-        said = " ".join(drift_warnings(plan.config, ledger, bars))
+        said = drift_warning(plan.config, ledger, bars, plan.cache) or ""
     assert [word for word in ("close", "range", "volume") if word in said] == words
 
 

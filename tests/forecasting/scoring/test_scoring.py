@@ -12,7 +12,7 @@ from stagetune.training.forecasting.model.calibration import (
     stretched,
 )
 from stagetune.training.forecasting.model.quantiles import NORMAL_SCORES, QUANTILES
-from stagetune.training.forecasting.scoring.formulas import correlations, hit_rate, row_scores
+from stagetune.training.forecasting.scoring.formulas import correlations, hits, row_scores
 from stagetune.training.pipeline.significance import Blocks, compare_losses
 from tests.support.facts import tells
 
@@ -77,11 +77,11 @@ def test_direction_and_correlations():
     outcomes = np.array([-2, -1, 1, 2, 30, 0, 1, 2, 3, 4.0])
     forecasts = np.array([-2, -1, 1, 2, 3, 4, 3, 2, 1, -1.0])
     scores = correlations(forecasts, outcomes, np.repeat([0, 1], 5)).mean()
-    assert hit_rate(forecasts, outcomes) == pytest.approx(8 / 9)
+    assert hits(forecasts, outcomes)[outcomes != 0].mean() == pytest.approx(8 / 9)
     assert scores["rank_ic"] == pytest.approx(0)
     assert scores["ic"] < -0.1
     assert correlations(forecasts, outcomes, np.arange(10)) is None
-    assert hit_rate(0 * forecasts, outcomes) == 0.5
+    assert hits(0 * forecasts, outcomes).sum() == np.count_nonzero(outcomes) / 2
     assert (correlations(0 * forecasts, outcomes, np.repeat([0, 1], 5)) == 0).all(axis=None)
 
 

@@ -24,7 +24,8 @@ def freshness(run: Finished[ForecastConfig], served: Path) -> Freshness:
     if (ledger := Ledger(run.store.storage, run.config.name)).entries():
         from stagetune.training.forecasting.commands.score.drift import drift_warning  # brings pandas
 
-        concerns[WORSE] = drift_warning(run.config, ledger, CachedBars(run.folder("cache-data")))
+        bars, cache = CachedBars(run.folder("cache-data")), run.store.cache_of(run.config.name)
+        concerns[WORSE] = drift_warning(run.config, ledger, bars, cache)
         warnings += filter(None, [*ledger.problems, concerns[WORSE]])
     return Freshness(lineage.trained_until, warnings, concerns)
 

@@ -47,7 +47,7 @@ class Sections:
     @classmethod
     def of(cls, histories: Histories) -> Self:
         """The histories' symbols are among their company."""
-        groups = _groups(histories.company)
+        groups = groups_of(histories.company)
         found = {own.symbol: (code, own, times) for code, group in enumerate(groups) for own, times in group.items()}
         sessions, codes = np.empty(len(histories), "M8[us]"), np.empty(len(histories), np.int64)
         for series, places in histories.by_series():
@@ -83,7 +83,7 @@ class Sections:
         return Batch(asked[own >= 0], peers, where, own[own >= 0])
 
 
-def _groups(company: Sequence[Series]) -> list[dict[Series, Times]]:
+def groups_of(company: Sequence[Series]) -> list[dict[Series, Times]]:
     """Intraday times without a zone are kept apart from those with one, or a symbol might see another's future."""
     alike = defaultdict(list)
     for series in company:

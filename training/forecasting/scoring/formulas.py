@@ -54,9 +54,10 @@ def _crps(quantiles: Mapping[int, Floats], outcomes: Floats) -> Floats:
     return crps
 
 
-def hit_rate(forecasts: Floats, outcomes: Floats) -> float:
-    """Among the outcomes that moved. A forecast of no change counts half."""
-    return float(np.mean(1 + np.sign(forecasts * outcomes)[outcomes != 0]) / 2)
+def hits(forecasts: Floats, outcomes: Floats) -> Floats:
+    """1 where the direction was right, and a half for a forecast of no change. 0 where the outcome did not move."""
+    right: Floats = (outcomes != 0) * (1 + np.sign(forecasts * outcomes)) / 2
+    return right
 
 
 def correlations(forecasts: Floats, outcomes: Floats, dates: Ids) -> pd.DataFrame | None:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from stagetune.training.forecasting.model.targets import CLOSE_TARGET, Target
-from stagetune.training.forecasting.scoring.scorecard import Scorecard
+from stagetune.training.forecasting.scoring.scorecard import Tally
 from stagetune.training.pipeline.panel import ACCENT, INK, MUTED, SECOND, Panel, Table, figure, png
 from stagetune.training.pipeline.wording import INTERVAL
 
@@ -26,19 +26,14 @@ def titled(target: Target, title: str) -> str:
     return title if target is CLOSE_TARGET else f"{title}: {target.name}"
 
 
-def skill_panels(card: Scorecard) -> list[Panel]:
-    steps, regimes, symbols = (card.by(key) for key in ("step", "volatility", "symbol"))
+def skill_panels(card: Tally) -> list[Panel]:
     about = f"Skill is the share of a baseline's loss that the forecast saves, with its {INTERVAL}."
-    panels = [
-        Panel(titled(card.target, "By step"), about, png=draw_groups(card, steps, "bars ahead")),
-        Panel(
-            titled(card.target, "By volatility regime"),
-            "Each symbol's forecasts in thirds, by the volatility of the lookback at their origins.",
-            group_table(card, regimes),
-            meanings={},
-        ),
-    ]
-    if len(symbols) > 1:
+    panels = [Panel(titled(card.target, "By step"), about, png=draw_groups(card, card.by("step"), "bars ahead"))]
+    if "volatility" in card.groupings:
+        about = "Each symbol's forecasts in thirds, by the volatility of the lookback at their origins."
+        regimes = group_table(card, card.by("volatility"))
+        panels.append(Panel(titled(card.target, "By volatility regime"), about, regimes, meanings={}))
+    if "symbol" in card.groupings and len(symbols := card.by("symbol")) > 1:
         text = (
             f"The least skill, and the most breaches of one side, among {len(symbols):,} symbols. "
             "Some look bad by chance, the more so the fewer forecasts they have."
@@ -56,7 +51,7 @@ def _worst(symbols: pd.DataFrame) -> pd.DataFrame:
     return symbols.loc[chosen].sort_values("skill")
 
 
-def group_table(card: Scorecard, groups: pd.DataFrame) -> Table:
+def group_table(card: Tally, groups: pd.DataFrame) -> Table:
     """From `card.by`."""
     key = groups.columns[0]
     columns = {key.capitalize(): groups[key].map(str), "Forecasts": groups["forecasts"].map("{:,}".format)}
@@ -78,7 +73,7 @@ def _with_interval(value: float, low: float, high: float, style: str) -> str:
     return f"{value:{style}}" + (f" ({low:{style}} to {high:{style}})" if low < high else "")
 
 
-def draw_groups(card: Scorecard, groups: pd.DataFrame, label: str) -> list[bytes]:
+def draw_groups(card: Tally, groups: pd.DataFrame, label: str) -> list[bytes]:
     """Skill and breaches along the groups of `card.by`, which are steps or months."""
     places, has_bands = np.arange(len(groups)), "below_05" in groups and "above_95" in groups
     with figure() as skill, figure() as breaches:
@@ -100,7 +95,7 @@ def draw_groups(card: Scorecard, groups: pd.DataFrame, label: str) -> list[bytes
         return list(map(png, drawings))
 
 
-def _draw_skill(axes: "Axes", card: Scorecard, groups: pd.DataFrame) -> None:
+def _draw_skill(axes: "Axes", card: Tally, groups: pd.DataFrame) -> None:
     axes.axhline(0, color=INK, linewidth=0.8, linestyle="--")
     for (baseline, name), colour in zip(card.skills.items(), (ACCENT, MUTED), strict=False):
         axes.plot(groups[name].to_numpy(), ".-", color=colour, label=f"over {baseline_label(card.target, baseline)}")

@@ -15,6 +15,9 @@ from stagetune.training.pipeline.wording import INTERVAL
 
 RIVALS = {"linear": "Its linear part", "reversal": "Reversal over 5 bars", "momentum": "Momentum over 250 bars"}
 
+HEADLINE_STEP = 5
+"""At which a signal is judged, if the horizon reaches so far."""
+
 
 def rank_ics(signal: Floats, returns: Floats, sections: Rows) -> pd.Series:
     """For each cross-section in which enough symbols have both. The index has the sections' numbers."""

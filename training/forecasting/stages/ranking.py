@@ -23,13 +23,12 @@ from stagetune.training.forecasting.ranking.inputs import MOMENTUM, REVERSAL, co
 from stagetune.training.forecasting.ranking.network import Ranker
 from stagetune.training.forecasting.ranking.objective import RankerObjective
 from stagetune.training.forecasting.ranking.sections import FEWEST_SYMBOLS, Sections
-from stagetune.training.forecasting.scoring.ranking import RIVALS, RankIC, Ranking, rank_ics
+from stagetune.training.forecasting.scoring.ranking import HEADLINE_STEP, RIVALS, RankIC, Ranking, rank_ics
 from stagetune.training.forecasting.stages.rolling import as_known
 from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.scores import SplitName
 
 _MOST_ORIGINS = 2_000_000
-_STEP = 5
 
 
 def train_ranker(
@@ -61,7 +60,7 @@ def judge_ranker(
     if not ranker or not (origins := choose_origins(bars, buckets, split, _MOST_ORIGINS, after)):
         return None
     histories = as_known(origins.histories, bars)
-    sections, headline, done = Sections.of(histories), min(_STEP, histories.steps), 0
+    sections, headline, done = Sections.of(histories), min(HEADLINE_STEP, histories.steps), 0
     steps, linear = sorted({1, headline, histories.steps}), ranker.linear.cpu().numpy()
     parts: dict[tuple[str, int], list[pd.Series]] = defaultdict(list)
     for places, inputs in inputs_of(histories, ranker.shape.symbols, ranker.shape.covariates):

@@ -15,6 +15,8 @@ from stagetune.training.forecasting.commands.tables import PAIR, SEEN
 from stagetune.training.registry.registry import Tested, Version
 from stagetune.training.store.ledger import Entry, Ledger
 
+_GROUP_ROWS = 4096  # so that a few symbols can be read without the rest
+
 
 def record(
     ledger: Ledger,
@@ -52,7 +54,7 @@ def record(
             scheduled=scheduled,
             promised=_promised(version),
         )
-        return entry, new.to_parquet(index=False)
+        return entry, new.to_parquet(index=False, row_group_size=_GROUP_ROWS)
 
     ledger.add(entry_of_new)
     return int(new["symbol"].nunique())
@@ -104,7 +106,8 @@ def _is_open(
     if heads.empty or not newest:
         return pd.Series(False, heads.index)
     first = heads["origin"].min()
-    later = all_rows(ledger, [entry for entry in entries if first < entry.last < _latest_possible(entry)])
+    entries = [entry for entry in entries if first < entry.last < _latest_possible(entry)]
+    later = all_rows(ledger, entries, [set(heads["symbol"])] * len(entries))
     reached = later[~later["provisional"]].groupby("symbol")["origin"].max()
     origins, symbols = heads["origin"], heads["symbol"]
     is_passed = (origins < pd.Series(newest).reindex(symbols).to_numpy()) | (origins < reached.reindex(symbols).array)

@@ -19,13 +19,13 @@ SAME = 1e-5  # a vendor's adjusted prices differ in the last digits from one dow
 ROUNDING = 0.01  # restated prices are rounded again, often to cents
 _LARGEST_DIVIDEND = 0.1
 _WRONG_VOLUME = 1.5  # about as far as a usual bar is from the one before
-_BARS = 8
+SNAPSHOT_BARS = 8
 _COLUMNS = VOLUME + 1  # the prices and the volume; an amount is often worked out from them
 
 
 def snapshots_at(series: Series, origins: Rows) -> Floats:
     """[origin, bar, column]. NaN before the series starts."""
-    window = origins[:, None] + np.arange(1 - _BARS, 1)
+    window = origins[:, None] + np.arange(1 - SNAPSHOT_BARS, 1)
     return np.where((window >= 0)[..., None], series.values[window.clip(0), :_COLUMNS], np.nan)
 
 
@@ -45,7 +45,7 @@ def with_snapshots(table: pd.DataFrame, ends: pd.DataFrame) -> pd.DataFrame:
 
 
 def unpacked(cells: "pd.Series[bytes]") -> Floats:
-    return np.frombuffer(b"".join(cells), VALUE).reshape(len(cells), _BARS, _COLUMNS)
+    return np.frombuffer(b"".join(cells), VALUE).reshape(len(cells), SNAPSHOT_BARS, _COLUMNS)
 
 
 def has_changed(then: Floats, now: Floats) -> NDArray[np.bool_]:

@@ -7,11 +7,10 @@ from itertools import islice
 import pandas as pd
 
 from stagetune.training.forecasting.commands.current import current_bars
-from stagetune.training.forecasting.commands.ledger.loading import track_record
-from stagetune.training.forecasting.commands.score.drift import drift_warnings
+from stagetune.training.forecasting.commands.score.drift import shortfalls
 from stagetune.training.forecasting.commands.score.report import score_page
-from stagetune.training.forecasting.commands.score.result import Result
 from stagetune.training.forecasting.commands.score.status import Statuses
+from stagetune.training.forecasting.commands.score.track import Track
 from stagetune.training.forecasting.commands.tables import PAIR
 from stagetune.training.forecasting.config import ForecastConfig
 from stagetune.training.forecasting.data.bars import Bars
@@ -39,12 +38,11 @@ class RecordedForecasts:
 def recorded_forecasts(plan: Plan, config: ForecastConfig, ledger: Ledger) -> RecordedForecasts:
     """Writes only to the plan's cache."""
     with current_bars(plan) as bars:
-        if (table := track_record(config, ledger, ledger.entries(), bars)).empty:
+        track = Track(config, ledger, bars, plan.cache)
+        if not (result := track.result()).census.counts:
             return RecordedForecasts(problems=ledger.problems)
-        statuses = Statuses(table, bars, config.data.lookbacks[-1])
-        page = score_page(config.name, Result(statuses))
-        warnings = [*page.warnings, *drift_warnings(config, ledger, bars)]
-        newest = _newest(table, statuses)
+        page, newest = score_page(config.name, result), located(track.newest(bars), bars, config.data.lookbacks[-1])
+        warnings = [*page.warnings, *ledger.problems, *shortfalls(config, ledger.entries(), bars, result.cards)]
         shown = islice(_fans(newest, bars), _MOST_FANS // len(targets_in(newest.dropna(axis=1, how="all"))))
         fans, newest_bar = [fan for own in shown for fan in own], format_time(bars.newest.end)
     record = replace(page, subtitle="The recorded forecasts, against today's bars", warnings=warnings)
@@ -57,10 +55,11 @@ def recorded_forecasts(plan: Plan, config: ForecastConfig, ledger: Ledger) -> Re
     return RecordedForecasts(forecast, _horizon_table(newest), record, newest_bar)
 
 
-def _newest(table: pd.DataFrame, statuses: Statuses) -> pd.DataFrame:
-    """The rows of each symbol's last forecast, with its origin's `row` and `close`, and how it was restated."""
-    forecasts = statuses.forecasts[~statuses.forecasts["other_size"]].drop_duplicates("symbol", keep="last")
-    known = forecasts.filter([*PAIR, "row", "close", "correction", "volume_factor"])
+def located(table: pd.DataFrame, bars: Bars, lookback: int) -> pd.DataFrame:
+    """The rows of `Track.newest`, each with its origin's `row` and today's `close` there, and how it was restated."""
+    if table.empty:
+        return pd.DataFrame(columns=["symbol", "close"])
+    known = Statuses(table, bars, lookback).forecasts.filter([*PAIR, "row", "close", "correction", "volume_factor"])
     newest = table.drop(columns="close", errors="ignore").merge(known, on=PAIR)
     return newest.sort_values(["origin", "symbol", "step"], ascending=[False, True, True])
 

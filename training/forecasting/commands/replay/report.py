@@ -9,14 +9,16 @@ import pandas as pd
 from stagetune.training.forecasting.commands.replay.folds import Fold
 from stagetune.training.forecasting.commands.score.report import document_of, score_page
 from stagetune.training.forecasting.commands.score.result import Result
-from stagetune.training.forecasting.commands.score.status import Statuses
-from stagetune.training.forecasting.commands.tables.reading import read_forecasts
+from stagetune.training.forecasting.commands.score.survey import Survey
+from stagetune.training.forecasting.commands.score.totals import Totals
+from stagetune.training.forecasting.commands.tables import PAIR
+from stagetune.training.forecasting.commands.tables.reading import read_tables
+from stagetune.training.forecasting.commands.tables.spill import Spill
 from stagetune.training.forecasting.config import ForecastConfig
 from stagetune.training.forecasting.data.bars import Bars
 from stagetune.training.forecasting.model.targets import CLOSE_TARGET
 from stagetune.training.forecasting.reading.summary import counted
 from stagetune.training.forecasting.scoring.panels import draw_groups, group_table, titled
-from stagetune.training.forecasting.scoring.scorecard import Scorecard
 from stagetune.training.pipeline.panel import Panel, Table
 from stagetune.training.report.layout import Page
 
@@ -25,8 +27,13 @@ def replay_report(
     config: ForecastConfig, every: str, folds: Sequence[Fold], table: pd.DataFrame, bars: Bars
 ) -> tuple[dict[str, Any], Page]:
     """The scores as JSON, and the page."""
-    forecasts = read_forecasts([table], config.data).assign(fold=table["fold"])
-    result = Result(Statuses(forecasts, bars, config.data.lookbacks[-1]), by="fold")
+    spill, survey = Spill(PAIR), Survey(bars, config.data.lookbacks[-1])
+    for fold, rows in table.groupby("fold"):
+        for forecasts in read_tables([rows], config.data).values():
+            spill.add(forecasts.assign(fold=fold))
+    for piece in spill:
+        survey.add(piece)
+    result = Result.of(survey, by="fold")
     over_time = [_over_time(card, groups) for card, groups in result.groups.items()]
     page = score_page(config.name, result, featured=[*over_time, _decisions(folds)])
     policy = ["warm start" if config.warm_start else "from the start", "gate", *["refit"] * config.promote.refit]
@@ -46,7 +53,7 @@ def replay_report(
     return document_of(result, page), page
 
 
-def _over_time(card: Scorecard, groups: pd.DataFrame) -> Panel:
+def _over_time(card: Totals, groups: pd.DataFrame) -> Panel:
     about = "Skill is the share of a baseline's loss that the forecasts save. Short folds have no interval."
     table, picture = group_table(card, groups), draw_groups(card, groups, "retrained as of")
     is_gist = card.target is CLOSE_TARGET

@@ -1,5 +1,6 @@
 """`stagetune score`: forecasts against the bars that have arrived since."""
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,8 +12,8 @@ from stagetune.training.base.errors import InputError
 from stagetune.training.base.filesystems import is_url
 from stagetune.training.base.redaction import redact
 from stagetune.training.forecasting.commands.current import current_bars
-from stagetune.training.forecasting.commands.ledger.loading import track_record, with_recorded_snapshots
-from stagetune.training.forecasting.commands.score.drift import drift_warnings
+from stagetune.training.forecasting.commands.ledger.loading import LedgerRows
+from stagetune.training.forecasting.commands.score.drift import shortfalls
 from stagetune.training.forecasting.commands.score.report import (
     document_of,
     file_warnings,
@@ -20,11 +21,10 @@ from stagetune.training.forecasting.commands.score.report import (
     with_head_to_head,
 )
 from stagetune.training.forecasting.commands.score.result import HeadToHead, Result
-from stagetune.training.forecasting.commands.score.sources import tables_by_model
-from stagetune.training.forecasting.commands.score.status import Statuses
+from stagetune.training.forecasting.commands.score.sources import Files, count_overruled
+from stagetune.training.forecasting.commands.score.survey import Survey
 from stagetune.training.forecasting.commands.tables.checks import refuse_jumps
-from stagetune.training.forecasting.commands.tables.matching import matched
-from stagetune.training.forecasting.commands.tables.reading import Sources, read_tables
+from stagetune.training.forecasting.commands.tables.reading import Sources
 from stagetune.training.forecasting.config import forecast_config
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.report.archive import Archive
@@ -59,36 +59,36 @@ def score(plan: Plan, sources: Sources, by: str | None) -> Scored:
 
 def _score_ledger(plan: Plan, ledger: Ledger, by: str | None) -> Scored:
     config = forecast_config(plan.config)
-    if not (entries := ledger.entries()):
+    if not (rows := LedgerRows(config, ledger)).entries:
         raise _nothing_recorded(plan, ledger)
     with current_bars(plan) as bars:
-        if (table := track_record(config, ledger, entries, bars)).empty:
+        survey = Survey(bars, config.data.lookbacks[-1])
+        for piece in rows.pieces(range(len(rows.entries)), bars):
+            survey.add(piece)
+        if not survey.census.counts:
             raise _nothing_recorded(plan, ledger)
-        statuses = Statuses(table, bars, config.data.lookbacks[-1])
-        refuse_jumps(statuses.jumps)
-        result, drift = Result(statuses, by), drift_warnings(config, ledger, bars)
+        refuse_jumps(survey.jumps)
+        result = Result.of(survey, by)
+        drift = shortfalls(config, rows.entries, bars, result.cards)
     page = score_page(config.name, result)
-    page = replace(page, warnings=[*page.warnings, *drift])
+    page = replace(page, warnings=[*page.warnings, *ledger.problems, *drift])
     return Scored(document_of(result, page), page)
 
 
 def _score_files(plan: Plan, ledger: Ledger, sources: Sources, names: Sequence[str], by: str | None) -> Scored:
-    data, counts = forecast_config(plan.config).data, []
-    files: dict[str, pd.DataFrame] = {}
-    for number, source in enumerate(sources, 1):
-        own = read_tables([source], data)
-        files |= {f"{name} ({number})" if name in files else name: table for name, table in own.items()}
-        counts.append(len(own))
+    data = forecast_config(plan.config).data
+    files, overruled = Files(sources, names, data), Counter[str]()
     with current_bars(plan) as bars:
-        table = with_recorded_snapshots(matched(files, bars), ledger)
-        files.clear()  # to free their memory
-        tables = tables_by_model(table, list(zip(names, counts, strict=True)))
-        statuses = {name: Statuses(own, bars, data.lookbacks[-1]) for name, own in tables.items()}
-        refuse_jumps(jump for own in statuses.values() for jump in own.jumps)
-        first, *others = statuses
-        warnings = list(file_warnings(tables, statuses))
-        compared = HeadToHead({name: own.table for name, own in statuses.items()}) if others else None
-        result = Result(statuses[first], by)
+        surveys = defaultdict[str, Survey](lambda: Survey(bars, data.lookbacks[-1]))
+        for tables in files.by_model(bars, ledger):
+            for name, table in tables.items():
+                surveys[name].add(table)
+                overruled[name] += count_overruled(table)
+        refuse_jumps(jump for own in surveys.values() for jump in own.jumps)
+        first, *others = surveys
+        warnings = list(file_warnings(surveys, overruled))
+        compared = HeadToHead(surveys) if others else None
+        result = Result.of(surveys[first], by)
     page = score_page(plan.config.name, result, first if compared else "The record")
     page = replace(with_head_to_head(page, compared) if compared else page, warnings=[*page.warnings, *warnings])
     return Scored(document_of(result, page) | ({"tables": compared.document()} if compared else {}), page)

@@ -4,11 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import pandas as pd
-
-from stagetune.training.forecasting.commands.score.result import HeadToHead, Result, median_skill
-from stagetune.training.forecasting.commands.score.sources import count_overruled
-from stagetune.training.forecasting.commands.score.status import Statuses
+from stagetune.training.forecasting.commands.score.result import HeadToHead, Result
+from stagetune.training.forecasting.commands.score.survey import Census, Survey
+from stagetune.training.forecasting.commands.score.totals import Totals
 from stagetune.training.forecasting.data.times import format_time
 from stagetune.training.forecasting.model.targets import CLOSE_TARGET, Target
 from stagetune.training.forecasting.reading.summary import counted
@@ -22,7 +20,7 @@ from stagetune.training.forecasting.scoring.panels import (
     skill_panels,
     titled,
 )
-from stagetune.training.forecasting.scoring.scorecard import Scorecard
+from stagetune.training.forecasting.scoring.ranking import RankIC
 from stagetune.training.pipeline.panel import NO_VALUE, Panel, Table
 from stagetune.training.pipeline.scores import Comparison
 from stagetune.training.pipeline.wording import INTERVAL, Callout, callout, in_brief, phrase
@@ -41,27 +39,33 @@ _LEFT_OUT = {
 }
 _MEANINGS = {metric.label: metric.meaning for metric in METRICS.values()}
 _NOTHING_SHARED = Comparison(probability=None, detail="No forecast that all the tables have can be scored yet.")
+_SIGNALS = {
+    "better": "ranks the symbols better than chance",
+    "worse": "ranks the symbols worse than chance",
+    "unclear": "cannot be told apart from chance",
+}
 _TOO_GOOD = 0.2  # it takes a correlation of 0.6 with the returns
 
 
 def score_page(name: str, result: Result, subject: str = "The record", featured: Sequence[Panel] = ()) -> Page:
     """`featured` panels follow the comparisons. They replace the table of groups, and a terminal's details."""
-    counts, table = result.statuses.counts, result.statuses.table
+    counts = result.census.statuses
     facts = {
         status.replace("_", " ").capitalize(): f"{count:,}"
         for status, count in counts.items()
         if count or status in ("scored", "pending")
     }
-    page = Page(f"{name}: how the forecasts did", "", warnings=list(_warnings(result.statuses)), facts=facts)
+    page = Page(f"{name}: how the forecasts did", "", warnings=list(_warnings(result.census)), facts=facts)
     if not result.cards:
         waiting = f"{counts['pending']:,} still waiting for bars." if counts["pending"] else ""
         nothing = Callout("unclear", f"No forecast can be scored{' yet' * bool(waiting)}.", waiting)
         return replace(page, callouts=[nothing], panels=featured)
 
-    first, last = (format_time(time.to_pydatetime()) for time in (table["origin"].min(), table["origin"].max()))
     close, *sizes = result.cards
+    first, last = map(format_time, close.origins[[0, -1]])
     callouts = [callout(versus, subject, baseline_label(close.target, other)) for other, versus in close.versus.items()]
     callouts += [_size_callout(card, subject) for card in sizes]
+    callouts += [_signal_callout(subject, *result.ranking)] if result.ranking else []
     panels = [*_overview(result.cards), *(_comparison(card, first) for card in result.cards), *featured]
     panels += [panel for card in result.cards for panel in _details(result, card, is_brief=bool(featured))]
     return replace(page, callouts=callouts, facts=facts | {"Origins": f"{first} to {last}"}, panels=panels)
@@ -101,46 +105,44 @@ def _whose(subject: str, target: Target) -> str:
     return subject if target is CLOSE_TARGET else f"{subject}'s {target.name}"
 
 
-def file_warnings(tables: Mapping[str, pd.DataFrame], statuses: Mapping[str, Statuses]) -> Iterator[str]:
+def file_warnings(surveys: Mapping[str, Survey], overruled: Mapping[str, int]) -> Iterator[str]:
     """Beyond those that the first table's page has."""
-    for name in list(statuses)[1:]:
-        yield from (f"{name}: {warning}" for warning in _warnings(statuses[name]))
-    for name, table in tables.items():
-        if count := count_overruled(table):
+    for name in list(surveys)[1:]:
+        yield from (f"{name}: {warning}" for warning in _warnings(surveys[name].census))
+    for name, count in overruled.items():
+        if count:
             yield (
                 f"{name} gives {counted(count, 'forecast')} again with other values, and the first counts. "
                 "To compare models, name a file or a folder for each."
             )
-    for name, own in statuses.items():
-        if (skill := median_skill(own.table)) > _TOO_GOOD:
+    for name, own in surveys.items():
+        if (skill := own.median_skill) > _TOO_GOOD:
             yield (
                 f"The median of {name} has {skill:.0%} less error than the last close, which is too good to be true of "
                 "market prices. Check that it uses no bar after its origin."
             )
 
 
-def _warnings(statuses: Statuses) -> Iterator[str]:
+def _warnings(census: Census) -> Iterator[str]:
     for status, why in _LEFT_OUT.items():
-        if count := statuses.counts[status]:
+        if count := census.counts[status]:
             yield f"Left out {counted(count, 'forecast')} {why}."
-    scored = statuses.forecasts[statuses.forecasts["status"] == "scored"]
-    if len(assumed := scored[scored["assumed"]]):
-        first = assumed.iloc[0]
+    if census.first_assumed:
+        (symbol, origin), more = census.first_assumed, census.counts["assumed"] - 1
         yield (
-            f"The last close of {first['symbol']} on {format_time(first['origin'].to_pydatetime())}"
-            f"{f' and of {len(assumed) - 1:,} more' * (len(assumed) > 1)} is far from today's bar. That is taken for a "
-            "split or dividends since; if the bar was wrong then, remove the forecast."
+            f"The last close of {symbol} on {format_time(origin)}{f' and of {more:,} more' * (more > 0)} is far from "
+            "today's bar. That is taken for a split or dividends since; if the bar was wrong then, remove the forecast."
         )
-    if "volume_factor" in scored and (count := (scored["volume_factor"].isna() & (scored["volume_q50"] > 0)).sum()):
+    if count := census.counts["wrong_volume"]:
         yield f"Left out the volume of {counted(count, 'forecast')} from a bar whose volume has since been corrected."
-    if "provisional" in scored and (count := scored["provisional"].sum()):
+    if count := census.counts["provisional"]:
         yield (
             f"The scores include {counted(count, 'forecast')} from an earlier release's `predict --record`, which also "
             "took --raw and other options."
         )
 
 
-def _size_callout(card: Scorecard, subject: str) -> Callout:
+def _size_callout(card: Totals, subject: str) -> Callout:
     """Both verdicts in one sentence, with the evidence for the harder one."""
     verdicts = [f"{phrase(versus)} {baseline_label(card.target, other)}" for other, versus in card.versus.items()]
     *_, (hardest, versus) = card.versus.items()
@@ -148,7 +150,16 @@ def _size_callout(card: Scorecard, subject: str) -> Callout:
     return Callout(versus.verdict, f"{_whose(subject, card.target)} {', and '.join(verdicts)}.", detail)
 
 
-def _overview(cards: Sequence[Scorecard]) -> Iterator[Panel]:
+def _signal_callout(subject: str, step: int, ranking: RankIC) -> Callout:
+    verdict = Comparison(probability=ranking.probability, detail="").verdict
+    detail = (
+        f"Its rank IC with the return from the next open to the close of step {step} is {ranking}, over "
+        f"{counted(ranking.dates, 'date')}. That is before costs: `stagetune backtest` trades it."
+    )
+    return Callout(verdict, f"{subject}'s signal {_SIGNALS[verdict]}.", detail)
+
+
+def _overview(cards: Sequence[Totals]) -> Iterator[Panel]:
     if len(cards) > 1:
         rows = []
         for card in cards:
@@ -161,19 +172,19 @@ def _overview(cards: Sequence[Scorecard]) -> Iterator[Panel]:
         yield Panel("All targets", about, Table(header, rows), meanings={}, gist=True)
 
 
-def _headings(card: Scorecard) -> dict[str, str]:
+def _headings(card: Totals) -> dict[str, str]:
     statistical = card.target.statistical_label.removeprefix("the ").capitalize()
     return dict(zip(("model", *card.skills), ("This model", "Baseline", statistical), strict=False))
 
 
-def _comparison(card: Scorecard, first_origin: str) -> Panel:
+def _comparison(card: Totals, first_origin: str) -> Panel:
     fitted = f"{card.target.statistical_label.capitalize()} is fitted on bars up to {first_origin}."
     about = f"All three forecast the same bars. {fitted}" if len(card.skills) > 1 else ""
     table = score_table(METRICS, _headings(card), card.metrics)
     return Panel(titled(card.target, "Comparison"), about, table, meanings=_MEANINGS, gist=card.target is CLOSE_TARGET)
 
 
-def _details(result: Result, card: Scorecard, is_brief: bool) -> Iterator[Panel]:
+def _details(result: Result, card: Totals, is_brief: bool) -> Iterator[Panel]:
     if (breaches := _breaches(card)).rows:
         about = "The share of outcomes beyond each line: 1% or 5% is right."
         is_gist = card.target is CLOSE_TARGET and not is_brief
@@ -186,7 +197,7 @@ def _details(result: Result, card: Scorecard, is_brief: bool) -> Iterator[Panel]
     yield from skill_panels(card)
 
 
-def _breaches(card: Scorecard) -> Table:
+def _breaches(card: Totals) -> Table:
     headings, rows = _headings(card), []
     for name, label in BREACH_LABELS.items():
         if name in card.rows["model"]:

@@ -17,6 +17,7 @@ from stagetune.training.forecasting.commands.tables import PAIR
 from stagetune.training.forecasting.data.bars import Bars
 from stagetune.training.forecasting.data.jumps import SPLIT_JUMP, leaps
 from stagetune.training.forecasting.data.series import Floats, Rows, Series
+from stagetune.training.forecasting.data.times import Times
 from stagetune.training.forecasting.data.timetable import usual_step
 from stagetune.training.forecasting.model.targets import VOLUME_TARGET
 from stagetune.training.forecasting.scoring.outcomes import quantile_columns_of, with_outcomes
@@ -43,13 +44,9 @@ _NEVER = np.datetime64("NaT", "us")
 class Statuses:
     def __init__(self, table: pd.DataFrame, bars: Bars, lookback: int) -> None:
         """Of rows with the same symbol, origin and step, the first counts."""
-        self.lookback = lookback
-        self.bars = Bars(series.without_bad_prints() for series in bars)
-        """Those that outcomes and baselines come from."""
-
         table = table[~repeated] if (repeated := table.duplicated([*PAIR, "step"])).any() else table
         table = table if "expected" in table else table.assign(expected=table.get("timestamp", _NEVER))
-        table = with_outcomes(table, self.bars, lookback)
+        table = with_outcomes(table, Bars(own.without_bad_prints() for own, _ in bars.rows_of(table)), lookback)
         forecasts, forecast_of = _forecasts(table)
         forecasts = _located(forecasts, bars)
         forecasts = forecasts.join(_corrections(forecasts, bars)).fillna({"correction": 1, "assumed": False})
@@ -63,8 +60,6 @@ class Statuses:
 
         Where volumes were forecast, also its `volume_factor`.
         """
-
-        self.counts = {name: int((forecasts["status"] == name).sum()) for name in ("scored", *LEFT_OUT)}
 
         self.jumps = list(_jumps_inside(forecasts[forecasts["status"] == "across_jump"], bars))
         """Those that keep forecasts from being scored."""
@@ -90,7 +85,17 @@ def _forecasts(table: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
     # Without steps between them, two expected times say nothing of the size of a bar.
     gaps = np.diff(expected[order], prepend=_NEVER) / np.diff(steps[order], prepend=0).clip(1)
     gaps[starts] = np.timedelta64("NaT", "us")
-    kept = [*PAIR, "last_close", "volume_q50", "trailing_volatility", SNAPSHOT, "provisional", "flags"]
+    kept = [
+        *PAIR,
+        "last_close",
+        "volume_q50",
+        "trailing_volatility",
+        SNAPSHOT,
+        "provisional",
+        "flags",
+        "entry",
+        "version",
+    ]
     forecasts = table.filter(kept).iloc[firsts]
     return forecasts.reset_index(drop=True).assign(
         steps=steps[lasts],
@@ -117,8 +122,7 @@ def _located(forecasts: pd.DataFrame, bars: Bars) -> pd.DataFrame:
         has_bad_print[own] = _any_between(series.breaks.bad_prints, at, at + steps[own])
         has_jump[own] = _any_between(series.breaks.jumps, at + 1, at + steps[own])
 
-        missed = len(calendar) - np.searchsorted(calendar, times[-1], side="right")
-        reasons = np.where((missed > steps[own]) & (calendar[-1] - times[-1] > _LATE), "delisted", "pending")
+        reasons = np.where(bars_behind(series, calendar) > steps[own], "delisted", "pending")
         waiting[own] = np.where((at >= 0) | (origins[own] > times[-1]), reasons, "unmatched")
         if len(known := times[: np.searchsorted(times, origins[own].max()) + 1]) > 1:
             # One or two steps may all be nights or holidays, so their bars must also have come sooner than expected.
@@ -129,6 +133,12 @@ def _located(forecasts: pd.DataFrame, bars: Bars) -> pd.DataFrame:
     return forecasts.assign(
         row=rows, close=closes, waiting=waiting, other_size=is_other_size, bad_print=has_bad_print, jump=has_jump
     )
+
+
+def bars_behind(series: Series, calendar: Times) -> int:
+    """How many of the calendar's bars it has missed at its end, if it is more than just late."""
+    last = series.times[-1]
+    return len(calendar) - int(np.searchsorted(calendar, last, "right")) if calendar[-1] - last > _LATE else 0
 
 
 def _corrections(forecasts: pd.DataFrame, bars: Bars) -> pd.DataFrame:

@@ -8,7 +8,6 @@ import pandas as pd
 
 from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.commands.tables.checks import refuse_wrong_origins
-from stagetune.training.forecasting.commands.tables.reading import joined
 from stagetune.training.forecasting.data.bar_times import bar_size, is_intraday, trading_days
 from stagetune.training.forecasting.data.bars import Bars
 from stagetune.training.forecasting.data.series import Floats, Series, places_in
@@ -19,13 +18,17 @@ _MOST_DAYS_CLOSED = 10
 
 
 def matched(tables: Mapping[str, pd.DataFrame], bars: Bars) -> pd.DataFrame:
-    """What `read_tables` gives as one table, with `file`, and with each origin on its symbol's own clock.
+    """What `read_tables` gives, as one table that is `tied`."""
+    table = pd.concat(tables.values(), join="inner", ignore_index=True)
+    files = np.repeat(np.arange(len(tables)), [len(each) for each in tables.values()])
+    return tied(table.assign(file=pd.Categorical.from_codes(files, pd.Index(tables))), bars)
+
+
+def tied(table: pd.DataFrame, bars: Bars) -> pd.DataFrame:
+    """Rows of `read_tables` that have their `file`, with each origin on its symbol's own clock.
 
     Refuses forecasts whose `last_close` belongs to other bars than their origins'.
     """
-    table = joined(tables.values())
-    files = np.repeat(np.arange(len(tables)), [len(each) for each in tables.values()])
-    table["file"] = pd.Categorical.from_codes(files, pd.Index(tables))
     written, instants = (table[name].to_numpy("datetime64[us]") for name in ("origin", "instant"))
     origins, lasts = written.copy(), table.reindex(columns=["last_close"])["last_close"].to_numpy()
     for series, own in bars.rows_of(table):

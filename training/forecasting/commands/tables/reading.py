@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from stagetune.training.base.errors import InputError
 from stagetune.training.files.spreadsheet import from_text
 from stagetune.training.forecasting.commands.tables import SEEN
+from stagetune.training.forecasting.commands.tables.spill import Shelf
 from stagetune.training.forecasting.data.series import Floats
 from stagetune.training.forecasting.model.targets import CLOSE_TARGET, SIZES, TARGETS, Target
 from stagetune.training.forecasting.reading.cells.ambiguity import BadCell, StartOver, shown
@@ -44,39 +45,37 @@ Sources = Sequence[str | pd.DataFrame]
 def read_tables(sources: Sources, settings: Reading, signals: bool = False) -> dict[str, pd.DataFrame]:
     """Each table in these files, folders, globs or DataFrames, by its name and in that order.
 
-    The columns are those of NEEDED, its quantiles, and:
+    The columns are those of NEEDED, its quantiles, any SIGNAL, which may be blank, and:
 
     - `seen`: whether the row is flagged as made by a model that had used later bars.
     - `instant`: the origin in UTC, or NaT if it has no zone. `origin` itself is as written, or in `data.timezone`.
     - `expected`: the table's own `timestamp` of the step, or NaT.
 
-    With `signals` a table may have SIGNAL, which may be blank, and then needs only a symbol and an origin beside it.
-    Only the close's quantiles are read then.
+    With `signals`, a table that has SIGNAL needs only a symbol and an origin beside it, and no size is read.
     """
-    found: dict[str, pd.DataFrame] = {}
+    return {name: pd.concat(parts, ignore_index=True) for name, parts in each_table(sources, settings, signals)}
+
+
+def each_table(sources: Sources, settings: Reading, signals: bool = False) -> Iterator[tuple[str, Shelf]]:
+    """The same, with each table in parts that are kept out of memory."""
+    names: set[str] = set()
     for number, source in enumerate(sources, 1):
         for table in _tables(source, settings):
             if parts := _read(table, settings, signals):
-                name = f"{table.name} ({number})" if table.name in found else table.name
-                found[name] = pd.concat(parts, ignore_index=True)
-    if not found:
+                names.add(name := f"{table.name} ({number})" if table.name in names else table.name)
+                yield name, parts
+    if not names:
         raise InputError("there are no forecasts in it", place="forecasts", fix="name what `stagetune predict` wrote")
-    return found
 
 
-def read_forecasts(sources: Sources, settings: Reading) -> pd.DataFrame:
-    """As one table, for forecasts that Stagetune has just made. Those of users go through `matching.matched`."""
-    return joined(read_tables(sources, settings).values())
-
-
-def joined(tables: Collection[pd.DataFrame]) -> pd.DataFrame:
-    """With the columns that all have. A table may lack a size, which is then blank in its rows."""
-    shared = set.intersection(*map(set, tables))
+def shared_columns(tables: Collection[Collection[str]]) -> set[str]:
+    """Of tables with these columns: those that all have. One may lack the signal or a size, which is then blank."""
+    shared = set.intersection(*map(set, tables)) | {SIGNAL}
     for size in SIZES:
         columns = quantile_columns_of(size)
-        if having := [set(table) for table in tables if columns[50] in table]:
+        if having := [table for table in tables if columns[50] in table]:
             shared |= set(columns.values()).intersection(*having)
-    return pd.concat([table[[name for name in table if name in shared]] for table in tables], ignore_index=True)
+    return shared
 
 
 def _tables(source: str | pd.DataFrame, settings: Reading) -> Iterator[RawTable]:
@@ -89,7 +88,7 @@ def _tables(source: str | pd.DataFrame, settings: Reading) -> Iterator[RawTable]
 
 def _layout(table: RawTable, signals: bool) -> TableLayout:
     rows = [[_SPACING.sub("_", tidy(cell).lower()) for cell in row] for row in table.head]
-    known = {*NEEDED, *[SIGNAL] * signals}
+    known = {*NEEDED, SIGNAL}
     header = max(range(len(rows)), key=lambda row: len(known & {*rows[row]}), default=0)
     names = rows[header] if rows else []
     needed = _SIGNAL_ALONE if signals and SIGNAL in names else NEEDED
@@ -109,7 +108,7 @@ def _layout(table: RawTable, signals: bool) -> TableLayout:
     return TableLayout(columns, names, table.head[: header + 1], sample, len(names))
 
 
-def _read(table: RawTable, settings: Reading, signals: bool) -> list[pd.DataFrame]:
+def _read(table: RawTable, settings: Reading, signals: bool) -> Shelf:
     """The config's date order and decimal mark are about the price files, so they only settle what this one cannot."""
     layout = _layout(table, signals)
     for order, decimal in ((None, None), (settings.date_order, settings.decimal)):
@@ -125,15 +124,16 @@ def _read(table: RawTable, settings: Reading, signals: bool) -> list[pd.DataFram
     raise InputError(cause, place=table.name, fix=fix)
 
 
-def _parts(table: RawTable, layout: TableLayout, times: TimeReader, numbers: NumberReader) -> list[pd.DataFrame]:
+def _parts(table: RawTable, layout: TableLayout, times: TimeReader, numbers: NumberReader) -> Shelf:
     if not table.has_names:
         numbers.preview(row[column] for row in layout.sample for column in layout.columns.numbers)
     while True:
-        try:
-            with closing(table.batches(layout, numbers.fast_mark)) as batches:
-                return [part for batch in batches if len(part := _part(batch, layout, times, numbers))]
-        except StartOver:
-            continue
+        parts = Shelf()
+        with suppress(StartOver), closing(table.batches(layout, numbers.fast_mark)) as batches:
+            for batch in batches:
+                if len(part := _part(batch, layout, times, numbers)):
+                    parts.add(part)
+            return parts
 
 
 def _part(batch: Batch, layout: TableLayout, times: TimeReader, numbers: NumberReader) -> pd.DataFrame:
