@@ -14,7 +14,8 @@ import pandas as pd
 import torch
 from chronos import Chronos2Pipeline
 
-from benchmarks.forecast_skill import folder_of, run
+from benchmarks.forecast_skill import run
+from benchmarks.running import folder_of
 from stagetune.training.forecasting.data.bars import CachedBars
 from stagetune.training.forecasting.data.histories import Histories, evenly
 from stagetune.training.forecasting.data.index import WindowIndex

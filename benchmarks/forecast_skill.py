@@ -13,7 +13,7 @@ from pathlib import Path
 import yaml
 
 from benchmarks.made_up import made_up_bars
-from benchmarks.running import run_until
+from benchmarks.running import folder_of, run_until
 from stagetune.tasks.runtime.journal import Journal
 from stagetune.training.forecasting.scoring.evaluation import compare, read_forecasts
 from stagetune.training.forecasting.scoring.outcomes import statistical_name, targets_in
@@ -32,10 +32,6 @@ def run(path: Path, folder: Path, init: str = "none", seed: int = 0, last: str =
     config = folder / f"{path.stem}-{init.rpartition('/')[2].replace(':', '-')}-{seed}.yaml"
     config.write_text(yaml.safe_dump(settings))
     return run_until(last, config, {})
-
-
-def folder_of(journal: Journal, stage: str) -> Path:
-    return journal.plan.store.artifacts.open(journal.done[stage])
 
 
 def ladders(journal: Journal) -> Iterator[str]:

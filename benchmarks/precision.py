@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from benchmarks.running import run_until
+from benchmarks.running import folder_of, run_until
 from stagetune.training.config import hardware
 from stagetune.training.engine.world import resolve_device, resolve_precision
 
@@ -19,7 +19,7 @@ PRECISIONS = ("fp32", "bf16")
 
 
 def trained(config: Path, part: str, settings: Mapping[str, object]) -> Path:
-    return run_until(f"finetune-{part}", config, settings).folder(f"finetune-{part}")
+    return folder_of(run_until(f"finetune-{part}", config, settings), f"finetune-{part}")
 
 
 def held_out_loss(config: Path, part: str, model: Path, settings: Mapping[str, object]) -> float:

@@ -28,3 +28,7 @@ def run_until(last: str, config: Path, settings: Mapping[str, object], *observer
     with suppress(_Reached):
         run.execute(pipeline)
     return run.journal
+
+
+def folder_of(journal: Journal, stage: str) -> Path:
+    return journal.plan.store.artifacts.open(journal.done[stage])
