@@ -131,7 +131,7 @@ class Forecasting(Recipe[ForecastConfig]):
         )
         validate = Stage(
             f"{_HERE}.stages.validate:validate",
-            version=9,
+            version=10,
             reads=("seed", "validate"),
             inputs={**windows, **covariates, "model": "calibrate"},
             torchrun=True,

@@ -10,6 +10,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 ACCENT, SECOND, MUTED, INK = "#2563eb", "#ea580c", "#94a3b8", "#0f172a"
@@ -100,3 +101,18 @@ def picture(drawing: "Figure", kind: str) -> bytes:
 
 def png(drawing: "Figure") -> bytes:
     return picture(drawing, "png")
+
+
+def over_time(axes: "Axes", title: str) -> None:
+    from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+
+    axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=6))
+    axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+    axes.set_title(title)
+
+
+def in_percent(*plots: "Axes") -> None:
+    from matplotlib.ticker import PercentFormatter
+
+    for axes in plots:
+        axes.yaxis.set_major_formatter(PercentFormatter(1))

@@ -19,7 +19,7 @@ def weights(folder, text, name="positions.csv", encoding="utf-8"):
         "symbol,weight\nNA,0.6\n000001,-0.125",
         "My book, at the close\n\nWeight;Note;Ticker\r\n0,6;long;NA\r\n-0,125;;000001\r\n;;\r\n",
         'symbol\tweight\nna\t60%\n="000001"\t(12.5%)\nSOLD\t0\n',
-        "Symbol,Weight (%)\nNA,40\n# another lot\n000001,−12.5\nNA,20\n",
+        "Symbol,Weight (%)\nNA,40\n# another lot\n000001,−12.5\nNA,20\nCash,52.5\nTotal,100\n",
     ],
 )
 def test_files_as_people_write_them(tmp_path, text):

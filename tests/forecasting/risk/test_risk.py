@@ -14,7 +14,7 @@ from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.scoring.breaches import Breaches, Line, Record
 from tests.forecasting.made_up import write_config, write_data
 from tests.forecasting.predict.test_joint import bars_of, like, noise
-from tests.support.runs import run_inline
+from tests.support.runs import run_inline, stage
 
 DAYS = pd.bdate_range(end="2024-12-31", periods=1200)
 MOVES = {"A": noise(0, 1200), "B": like(noise(0, 1200), 0.8, 1), "C": noise(2, 1200)}
@@ -88,6 +88,14 @@ def test_the_replay_covers_the_held_out_bars_and_counts_what_came(replayed):
     assert record.historical_var_95.iloc[-1] == pytest.approx(np.quantile(-returns[-251:-1], 0.95, method="hazen"))
     assert record.model_var_99.mean() == pytest.approx(2.326 * 0.01 * np.sqrt(4.6) / 3, rel=0.1)
     assert (replayed["days"], replayed["breaches"]) == (239, (record.loss > record.model_var_99).sum())
+
+
+def test_a_run_reports_the_same_for_equal_weights(trained, replayed):
+    ours = pd.read_parquet(Path(stage(trained[1], "validate").path, "risk.parquet"))
+    theirs = pd.read_csv(replayed["record"], parse_dates=["timestamp"])[: len(ours)]
+    pd.testing.assert_frame_equal(ours, theirs, check_dtype=False)
+    found = trained[1].document()["risk"]
+    assert (found["days"], found["breaches"]) == (236, (ours.loss > ours.model_var_99).sum())
 
 
 def test_a_replayed_figure_owes_nothing_to_later_bars_even_in_another_zone(risk):

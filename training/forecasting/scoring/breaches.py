@@ -11,7 +11,18 @@ from pydantic import BaseModel
 
 from stagetune.training.forecasting.data.series import Floats
 from stagetune.training.forecasting.scoring.portfolio import CONTENDERS, line_column
-from stagetune.training.pipeline.panel import ACCENT, INK, MUTED, SECOND, Panel, Table, figure, png
+from stagetune.training.pipeline.panel import (
+    ACCENT,
+    INK,
+    MUTED,
+    SECOND,
+    Panel,
+    Table,
+    figure,
+    in_percent,
+    over_time,
+    png,
+)
 from stagetune.training.pipeline.scores import Comparison
 from stagetune.training.pipeline.significance import Blocks, compare_losses
 from stagetune.training.pipeline.wording import phrase
@@ -148,25 +159,21 @@ def _clustering(broken: NDArray[np.bool_]) -> float:
     return min(1, sum(math.exp(each - _log_ways(pairs, seconds)) for each in ways))
 
 
-def _draw(table: pd.DataFrame, line: Line) -> bytes:
-    from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
-    from matplotlib.ticker import PercentFormatter
-
+def _draw(table: pd.DataFrame, line: Line) -> list[bytes]:
     times, losses = table["timestamp"], table["loss"]
-    ours, theirs = (table[line_column(contender, line.level)] for contender in CONTENDERS)
-    width = 1 if len(table) < 1000 else 0.4
-    with figure(9, 5) as drawing:
-        returns, counts = drawing.subplots(2, sharex=True, height_ratios=[2, 1])
-        returns.plot(times, -losses, ".", color=MUTED, markersize=4 * width, label="return")
-        for label, own, colour in zip(CONTENDERS.values(), (ours, theirs), (ACCENT, INK), strict=True):
-            returns.plot(times, -own, color=colour, linewidth=width, label=label.lower())
-            counts.plot(times, (losses > own).cumsum(), color=colour, drawstyle="steps-post")
-        returns.plot(times[losses > ours], -losses[losses > ours], ".", color=SECOND, label="breach")
+    lines = [table[line_column(contender, line.level)] for contender in CONTENDERS]
+    contenders = list(zip(map(str.lower, CONTENDERS.values()), lines, (ACCENT, INK), strict=True))
+    width, is_broken = 1 if len(table) < 1000 else 0.3, losses > lines[0]
+    with figure() as first, figure() as second:
+        returns, counts = first.subplots(), second.subplots()
+        returns.plot(times, -losses, ".", color=MUTED, markersize=3 * width)
         counts.plot(times, (1 - line.level) * np.arange(1, len(times) + 1), "--", color=MUTED, label="expected")
-        returns.set_title(f"Each step's return, and the {line.name} value at risk")
-        returns.yaxis.set_major_formatter(PercentFormatter(1))
-        counts.set_title("Breaches so far")
-        counts.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=9))
-        counts.xaxis.set_major_formatter(ConciseDateFormatter(locator))
-        drawing.legend(loc="outside upper left", ncols=5)
-        return png(drawing)
+        for label, own, colour in contenders:
+            returns.plot(times, -own, color=colour, linewidth=width)
+            counts.plot(times, (losses > own).cumsum(), color=colour, drawstyle="steps-post", label=label)
+        returns.plot(times[is_broken], -losses[is_broken], ".", color=SECOND, markersize=2 + 4 * width, label="breach")
+        in_percent(returns)
+        for axes, title in ((returns, f"Returns, and the {line.name} value at risk"), (counts, "Breaches so far")):
+            over_time(axes, title)
+            axes.legend(loc="upper left")
+        return [png(first), png(second)]

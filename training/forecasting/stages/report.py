@@ -19,6 +19,7 @@ from stagetune.training.forecasting.scoring.gains import gains_panel
 from stagetune.training.forecasting.scoring.panels import skill_panels
 from stagetune.training.forecasting.scoring.ranking import Ranking
 from stagetune.training.forecasting.scoring.scorecard import Scorecard, scorecards
+from stagetune.training.forecasting.stages.portfolio import portfolio_panels
 from stagetune.training.pipeline.panel import Panel, Table
 from stagetune.training.pipeline.parts import Dates, Findings, Finished
 from stagetune.training.pipeline.scores import Scores
@@ -62,7 +63,20 @@ def findings(run: Finished[ForecastConfig]) -> Findings:
     studies = Scores.read(run.folder(VALIDATE)).studies
     covariates = [gains_panel(studies["covariates"], evaluation.split)] if "covariates" in studies else []
     signal = [Ranking.model_validate(studies["ranking"].result).panel()] if "ranking" in studies else []
-    return Findings(facts, [samples, _weights(run), *covariates, *signal, *_sampled(run, table), *skill, *data], dates)
+    return Findings(
+        facts,
+        [
+            samples,
+            _weights(run),
+            *covariates,
+            *signal,
+            *_sampled(run, table),
+            *skill,
+            *portfolio_panels(run.folder(VALIDATE)),
+            *data,
+        ],
+        dates,
+    )
 
 
 def warnings(run: Finished[ForecastConfig]) -> list[str]:

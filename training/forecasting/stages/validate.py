@@ -39,6 +39,7 @@ from stagetune.training.forecasting.scoring.stops import stop_chances, stop_dist
 from stagetune.training.forecasting.scoring.verdict import baseline_verdict, ladder_of, network_verdict
 from stagetune.training.forecasting.stages.covariates import bars_of
 from stagetune.training.forecasting.stages.gains import covariate_gains
+from stagetune.training.forecasting.stages.portfolio import portfolio_studies
 from stagetune.training.forecasting.stages.ranking import judge_ranker
 from stagetune.training.forecasting.stages.rolling import as_known, forecast_all
 from stagetune.training.pipeline.job import Job
@@ -99,6 +100,8 @@ def validate(job: Job[ForecastConfig], world: World, split: Literal["test", "val
     if card.covariates and not is_ranking:
         blocks = Blocks(origins.places[origins.later_than(used_until)], origins.reach)
         studies["covariates"] = covariate_gains(job, world, ladder, known, blocks)
+    if not is_ranking:
+        studies |= portfolio_studies(job, world, made["model"])
     if not world.is_main:
         return
 

@@ -1,17 +1,14 @@
 """The back-test's pictures."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from stagetune.training.forecasting.commands.backtest.backtest import Backtest
 from stagetune.training.forecasting.commands.backtest.breakdown import rolling_sharpe
 from stagetune.training.forecasting.commands.backtest.performance import MOST_COST_BPS, drawdown
-from stagetune.training.pipeline.panel import ACCENT, INK, MUTED, SECOND, figure, png
+from stagetune.training.pipeline.panel import ACCENT, INK, MUTED, SECOND, figure, in_percent, over_time, png
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 
@@ -23,12 +20,12 @@ def draw_equity(test: Backtest, benchmark: str) -> list[bytes]:
         curve.plot(test.times, test.portfolio.gross - 1, color=MUTED, label="before costs")
         curve.plot(test.times, test.net - 1, color=ACCENT, label="after costs")
         curve.plot(test.times, test.benchmark_net - 1, color=SECOND, label=f"{benchmark}, after costs")
-        _over_time(curve, "Return since the start")
+        over_time(curve, "Return since the start")
         for label, portfolio, colour in (("strategy", test.portfolio, ACCENT), (benchmark, test.benchmark, SECOND)):
             by_cost.plot(costs, [portfolio.net(cost)[-1] - 1 for cost in costs], color=colour, label=label)
         by_cost.axvline(cost_bps, color=INK, linewidth=0.8, linestyle="--", label="the cost assumed")
         by_cost.set(title="Net return at other costs", xlabel="basis points")
-        _in_percent(curve, by_cost)
+        in_percent(curve, by_cost)
         return _with_legends(left, right, columns=1)
 
 
@@ -40,8 +37,8 @@ def draw_risk(test: Backtest, benchmark: str, window: int | None) -> list[bytes]
         falls.fill_between(test.times, -drawdown(test.net), color=ACCENT, alpha=0.15, linewidth=0)
         for label, curve, colour in curves:
             falls.plot(test.times, -drawdown(curve), color=colour, linewidth=1, label=label)
-        _over_time(falls, "Below the peak")
-        _in_percent(falls)
+        over_time(falls, "Below the peak")
+        in_percent(falls)
         if window:
             rolling = right.subplots()
             own, per_year = test.pace_of(test.benchmark)
@@ -49,7 +46,7 @@ def draw_risk(test: Backtest, benchmark: str, window: int | None) -> list[bytes]
                 ratios = rolling_sharpe(curve[own], window, per_year)
                 rolling.plot(test.times[own], ratios, color=colour, linewidth=1, label=label)
             rolling.axhline(0, color=INK, linewidth=0.8)
-            _over_time(rolling, f"Rolling Sharpe ratio, last {window:,} bars")
+            over_time(rolling, f"Rolling Sharpe ratio, last {window:,} bars")
         return _with_legends(left, *([right] if window else []), columns=2)
 
 
@@ -62,7 +59,7 @@ def draw_quantiles(labels: Sequence[str], returns: Sequence[float]) -> bytes:
         axes.use_sticky_edges = False
         axes.margins(y=0.15)
         axes.grid(visible=False, axis="x")
-        _in_percent(axes)
+        in_percent(axes)
         return png(drawing)
 
 
@@ -70,18 +67,3 @@ def _with_legends(*drawings: "Figure", columns: int) -> list[bytes]:
     for drawing in drawings:
         drawing.legend(loc="outside lower left", ncols=columns)
     return list(map(png, drawings))
-
-
-def _over_time(axes: "Axes", title: str) -> None:
-    from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
-
-    axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=6))
-    axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
-    axes.set_title(title)
-
-
-def _in_percent(*plots: "Axes") -> None:
-    from matplotlib.ticker import PercentFormatter
-
-    for axes in plots:
-        axes.yaxis.set_major_formatter(PercentFormatter(1))

@@ -29,6 +29,7 @@ _Row = tuple[str, list[str]]
 
 _SYMBOLS = ("symbol", "ticker")
 _WEIGHTS = {"weight": 1, "weights": 1, "weightpct": 0.01, "pctweight": 0.01}
+_NO_POSITIONS = ("cash", "total", "sum")
 _FORM = "write a header `symbol,weight`, then a row such as `AAPL,0.25` for each position"
 
 
@@ -58,9 +59,11 @@ class Positions:
         is_unambiguous = len(folded) == len(known)
         for place, symbol, weight in zip(self._places, self._symbols, self._weights.tolist(), strict=True):
             symbol = folded.get(symbol.casefold(), symbol) if is_unambiguous else symbol
+            if symbol not in known and key(symbol) in _NO_POSITIONS:
+                continue
             if symbol not in known and weight:
                 near = get_close_matches(symbol, known, 1)
-                fix = f"is {near[0]} meant?" if near else "add its bars, or remove the row; cash and totals need none"
+                fix = f"is {near[0]} meant?" if near else "add its bars, or remove the row"
                 raise InputError(f"data.path has no symbol {shown(symbol)}", place=place, fix=fix)
             totals[symbol] += weight
         if not (held := {symbol: weight for symbol, weight in totals.items() if weight}):
