@@ -1,6 +1,7 @@
 """The back-test's pictures."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from stagetune.training.forecasting.commands.backtest.breakdown import rolling_s
 from stagetune.training.forecasting.commands.backtest.performance import MOST_COST_BPS, drawdown
 from stagetune.training.pipeline.panel import ACCENT, INK, MUTED, SECOND, figure, in_percent, over_time, png
 
+if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
