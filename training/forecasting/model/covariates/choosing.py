@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,8 +13,30 @@ from stagetune.training.pipeline.scores import Comparison
 from stagetune.training.pipeline.significance import Blocks, compare_losses
 
 _FOLDS = 5
-_SURE = 0.975
-_DOUBTED = 0.25
+_RIDGES = (1.0, 30.0, 300.0)  # a rare event bears little, and a number on few dates needs much
+_LIKELY, _DOUBTED = 0.99, 0.25
+_SURE = 1.1  # widths of the interval, or 3.6 standard errors
+_LARGE = 15  # dates' worth of error saved
+
+
+class _Test(NamedTuple):
+    """The squared error with an effect against that without."""
+
+    ridge: float
+    whole: Comparison
+    validation: Comparison
+    dates: int
+
+    @property
+    def is_borne_out(self) -> bool:
+        """Many effects are tried, so one that is merely likely must also be large, as that of a rare event may be."""
+        if not self.whole.interval or (self.whole.probability or 0) < _LIKELY:
+            return False
+        gain, (low, high) = self.whole.skill or 0, self.whole.interval
+        if gain < _SURE * (high - low) and gain * self.dates < _LARGE:
+            return False
+        chance = self.validation.probability
+        return (self.validation.change or 0) < 0 if chance is None else chance > _DOUBTED
 
 
 class Trial:
@@ -38,8 +61,8 @@ class Trial:
             design = self._situation.design(covariate)
             for target, part in product(self._outlooks, PARTS):
                 outlook, outcomes = self._outlooks[target], self._outcomes[target]
-                if self._is_borne_out(*self._test(design, outlook.left_over(outcomes, part))):
-                    covariate.effects.append(effect := Effect(target=target, part=part))
+                if (test := self._test(design, outlook.left_over(outcomes, part))) and test.is_borne_out:
+                    covariate.effects.append(effect := Effect(target=target, part=part, ridge=test.ridge))
                     effect.fit(design[self._is_training], outlook[self._is_training], outcomes[self._is_training])
                     self._outlooks[target] = effect.applied(design, outlook)
             yield covariate
@@ -47,30 +70,26 @@ class Trial:
     def _change_alone(self, covariate: Covariate) -> float:
         design = self._situation.design(covariate)
         tests = (
-            self._test(design, outlook.left_over(self._outcomes[target], part))[0]
+            self._test(design, outlook.left_over(self._outcomes[target], part))
             for (target, outlook), part in product(self._outlooks.items(), PARTS)
         )
-        return sum(min(0, test.change or 0) for test in tests if test)
+        return sum(min(0, test.whole.change or 0) for test in tests if test)
 
-    def _test(self, design: Design, left_over: Floats) -> tuple[Comparison | None, Comparison | None]:
-        """The squared error with the effect against that without: over all origins, and over those of validation."""
+    def _test(self, design: Design, left_over: Floats) -> _Test | None:
+        """None without origins on both sides of the split."""
         usable = np.isfinite(left_over).all(1) & (design.origin[:, 0] > 0)
-        folds = [np.flatnonzero(usable & (self._folds == fold)) for fold in range(_FOLDS + 1)]
-        sums = [design[fold].sums(left_over[fold]) for fold in folds[:-1]]
-        errors = left_over.copy()
-        for fold, own in zip(folds, [*sums, np.zeros(1)], strict=True):
-            errors[fold] -= design[fold].times(design.solve(np.sum(sums, 0) - own))
-        ours, theirs = np.square(errors).sum(1), np.square(left_over).sum(1)
+        *folds, validation = (np.flatnonzero(usable & (self._folds == fold)) for fold in range(_FOLDS + 1))
+        if not 0 < len(validation) < usable.sum():
+            return None
+        sums = [design[fold].sums(left_over[fold]) for fold in folds]
+        theirs, ours = np.square(left_over).sum(1), np.zeros((len(_RIDGES), len(left_over)))
+        for fold, own in zip([*folds, validation], [*sums, np.zeros(1)], strict=True):
+            part, others = design[fold], np.sum(sums, 0) - own
+            for place, ridge in enumerate(_RIDGES):
+                ours[place, fold] = np.square(left_over[fold] - part.times(design.solve(others, ridge))).sum(1)
+        best = int(ours[:, self._is_training].sum(1).argmin())
 
-        def over(origins: np.ndarray) -> Comparison | None:
-            if not origins.any():
-                return None
-            return compare_losses(ours[origins], theirs[origins], Blocks(self._places[origins], self._reach))
+        def over(origins: np.ndarray) -> Comparison:
+            return compare_losses(ours[best, origins], theirs[origins], Blocks(self._places[origins], self._reach))
 
-        return over(usable), over(usable & ~self._is_training)
-
-    @staticmethod
-    def _is_borne_out(whole: Comparison | None, validation: Comparison | None) -> bool:
-        if not whole or not validation or (whole.probability or 0) < _SURE:
-            return False
-        return (validation.change or 0) < 0 if validation.probability is None else validation.probability > _DOUBTED
+        return _Test(_RIDGES[best], over(usable), over(validation), len(np.unique(self._places[usable])))

@@ -17,8 +17,6 @@ from stagetune.training.forecasting.model.covariates.encoding import Encoding, F
 from stagetune.training.forecasting.model.covariates.outlook import Outlook, Part
 from stagetune.training.forecasting.model.quantiles import QUANTILES, rounded
 
-_RIDGE = 1.0  # bars, for each step: a rare event needs a few to count
-
 
 @dataclass(frozen=True)
 class Design:
@@ -51,9 +49,9 @@ class Design:
         bars = bars.reshape(-1, bars.shape[2])
         return np.block([[np.kron(origin.T @ origin, curves.T @ curves), across], [across.T, bars.T @ bars]])[:-1]
 
-    def solve(self, sums: Floats) -> Floats:
+    def solve(self, sums: Floats, ridge: float) -> Floats:
         """Less what the controls would give by themselves, so that a column earns nothing by them."""
-        penalised = sums[:, :-1] + _RIDGE * len(self.curves) * np.eye(len(sums))
+        penalised = sums[:, :-1] + ridge * len(self.curves) * np.eye(len(sums))
         weights, own = np.linalg.solve(penalised, sums[:, -1]), self.controls * self.curves.shape[1]
         weights[:own] -= np.linalg.solve(penalised[:own, :own], sums[:own, -1])
         return weights.astype(np.float64)
@@ -67,6 +65,10 @@ class Design:
 class Effect(BaseModel):
     target: str
     part: Part
+
+    ridge: float
+    """As many bars without an effect as are added to the evidence."""
+
     weights: list[float] = []
 
     offsets: list[list[float]] = []
@@ -76,7 +78,7 @@ class Effect(BaseModel):
         left_over = outlook.left_over(outcomes, self.part)
         usable = np.isfinite(left_over).all(1) & (design.origin[:, 0] > 0)
         design, outlook, outcomes = design[usable], outlook[usable], outcomes[usable]
-        self.weights = rounded(design.solve(design.sums(left_over[usable])))
+        self.weights = rounded(design.solve(design.sums(left_over[usable]), self.ridge))
         offsets = np.zeros((len(QUANTILES), outcomes.shape[1]))
         if usable.any():
             moved = outlook.moved(self.part, design.times(np.array(self.weights)))
