@@ -130,7 +130,7 @@ class Series:
         return mended
 
 
-def places_in(times: Times, wanted: Times) -> Rows:
+def places_in(times: Times | Rows, wanted: Times | Rows) -> Rows:
     """Among sorted times. -1 for those that are not there."""
     if not len(times):
         return np.full(wanted.shape, -1)

@@ -18,6 +18,7 @@ from stagetune.training.forecasting.data.bars import CachedBars
 from stagetune.training.forecasting.data.histories import Histories
 from stagetune.training.forecasting.data.origins import choose_origins
 from stagetune.training.forecasting.folder import RANKER
+from stagetune.training.forecasting.head.parts import Averaging
 from stagetune.training.forecasting.model.covariates.effects import Covariate
 from stagetune.training.forecasting.ranking.inputs import MOMENTUM, REVERSAL, coming_returns, inputs_of
 from stagetune.training.forecasting.ranking.network import Ranker
@@ -41,8 +42,10 @@ def train_ranker(
 
 
 def linear_ranker(world: World, histories: Histories, covariates: Sequence[Covariate] = ()) -> Ranker | None:
-    objective = _objective(world, histories, covariates)
-    return objective and seeded_model(objective, 0).network.to(world.device)
+    if not (objective := _objective(world, histories, covariates)):
+        return None
+    model: Averaging[Ranker] = seeded_model(objective, 0)  # type: ignore[assignment]
+    return model.network.to(world.device)
 
 
 def _objective(world: World, histories: Histories, covariates: Sequence[Covariate]) -> RankerObjective | None:
