@@ -28,9 +28,9 @@ eventually = partial(wait_until, seconds=400, every=0.5)  # each look costs the 
 
 
 def write_config(folder, file="bars.yaml", **sections):
-    """The smallest Kronos config, without the probe. Configs in one folder share their data and their store."""
+    """The smallest Kronos config, without probe or head. Configs in one folder share their data and their store."""
     if not (folder / "bars.yaml").exists():
-        CASE.write(folder)
+        CASE.write(folder, head={"steps": 0})
     settings = yaml.safe_load((folder / "bars.yaml").read_text())
     settings["runtime"]["micro_batch"] = 8
     (folder / file).write_text(yaml.safe_dump(settings | sections))

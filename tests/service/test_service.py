@@ -94,7 +94,8 @@ def run_here(up, *arguments):
 
 def test_a_deployment_completes_and_is_then_cached(up, two_runs):
     first, second = (up.stages(run) for run in two_runs)
-    always = {"probe-batch-size": "Skipped"} | dict.fromkeys(["promote", "report", "prune-checkpoints"], "Completed")
+    always = dict.fromkeys(["probe-batch-size", "finetune-head"], "Skipped")
+    always |= dict.fromkeys(["promote", "report", "prune-checkpoints"], "Completed")
     assert [(run["name"], run["state_name"], run["state"]["message"]) for run in two_runs] == [
         ("bars", "Completed", "version 1 promoted. Version 1 is live."),
         ("bars (nothing new)", "Completed", "version 1 is the champion. Version 1 is live."),
@@ -123,7 +124,8 @@ def test_tasks_are_linked_by_the_artifacts_that_they_pass(up, two_runs):
             "probe-batch-size": windows,
             "finetune-tokenizer": {*windows, "probe-batch-size"},
             "finetune-predictor": {*windows, "finetune-tokenizer", "probe-batch-size"},
-            "calibrate": {*windows, "finetune-tokenizer", "finetune-predictor"},
+            "finetune-head": {*windows, "finetune-tokenizer", "finetune-predictor"},
+            "calibrate": {*windows, "finetune-tokenizer", "finetune-predictor", "finetune-head"},
             "promote": {"validate", *rivals},
             "report": {"promote"},
             "prune-checkpoints": {"report"},

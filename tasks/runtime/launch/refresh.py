@@ -29,7 +29,7 @@ _POLL_SECONDS, _GRACE_SECONDS = 0.05, 10
 
 
 def refresh_data(file: str | Path, overrides: Overrides, say: Callable[[str], None], *, is_deployed: bool) -> None:
-    """Only a command that is written in the file that was deployed is run. Its arguments may be secrets, and are never shown."""
+    """Runs only a command that is written in the deployed file. Its arguments may be secrets, and are never shown."""
     if parse_overrides(overrides).get(_KEY):
         fix = f"write it in the config file; as an override, only {_KEY}=null is taken, which skips it"
         raise InputError("a run's parameters cannot name a command", place=f"override {_KEY}", fix=fix)
