@@ -56,7 +56,8 @@ def run_risk(
     with _opened(plan, held_out=False) as (model, bars, warnings):
         weights = positions.weights(bars.symbols)
         kind = _kind([bars[symbol] for symbol in weights])
-        made = model.forecast(bars, Options(), symbols=weights)
+        # Only its quantiles are wanted, and those rest on no paths but a backbone's samples.
+        made = model.forecast(bars, Options(paths=None if model.card.serves_samples else 1), symbols=weights)
         outlook = Outlook.of(made.forecast, kind, weights, level, config.seed)
         origin = made.forecast.histories.origins.max().item()
         warnings += made.table.attrs["notes"]

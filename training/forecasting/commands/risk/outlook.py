@@ -8,11 +8,13 @@ import numpy as np
 
 from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.data.series import Floats
+from stagetune.training.forecasting.limits import MOST_BARS_IN_ALL, MOST_SAMPLED_BARS, too_many_bars
 from stagetune.training.forecasting.model.forecast import Forecast
 from stagetune.training.forecasting.model.joint import FEWEST_SESSIONS, Futures, Kind, can_be_joined
 from stagetune.training.forecasting.scoring.portfolio import path_count, path_returns, return_quantiles, value_at_risk
 
 _CELLS_AT_ONCE = 2_000_000
+_AMPLE_PATHS = 20_000
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,8 @@ class Outlook:
 
     @classmethod
     def of(cls, forecast: Forecast, kind: Kind, weights: Mapping[str, float], level: float, seed: int) -> Self:
-        histories, count = forecast.histories, path_count(level)
+        histories = forecast.histories
+        count = _paths(level, len(histories), histories.steps)
         if not can_be_joined(tracks := kind.tracks(histories)):
             cause = f"no position has over {FEWEST_SESSIONS} bars, which is too few to tell how they move together"
             raise InputError(cause, place="data.path", fix="give a longer history")
@@ -64,3 +67,14 @@ class Outlook:
 
     def contributions(self, step: int) -> dict[str, float]:
         return dict(zip(self.symbols, self.shares[:, step].tolist(), strict=True))
+
+
+def _paths(level: float, positions: int, steps: int) -> int:
+    """More than the level needs where they are cheap, so that the figures hardly depend on the seed."""
+    sizes = {
+        "paths": max(path_count(level), min(_AMPLE_PATHS, MOST_SAMPLED_BARS // (positions * steps))),
+        "horizon": steps,
+    }
+    if problem := too_many_bars(sizes) or too_many_bars({"positions": positions, **sizes}, MOST_BARS_IN_ALL):
+        raise InputError(problem, place="risk", fix="lower data.horizon or --level")
+    return sizes["paths"]
