@@ -83,6 +83,12 @@ def test_markets_are_lined_up_by_instant_across_zones_and_trading_hours(model):
     assert pytest.approx(0.9, abs=0.07) == paths.pivot(index="path", columns="symbol", values="close").corr().NY.TOKYO
 
 
+def test_missing_bars_do_not_loosen_a_pair(model):
+    frames = [bars_of(symbol, like(noise(0), 0.95, seed + 1)) for seed, symbol in enumerate("AB")]
+    holed = [frame[(noise(seed + 5) < 1) | (frame.index > 590)] for seed, frame in enumerate(frames)]
+    assert pytest.approx(0.9, abs=0.06) == across(model, holed).corr().A.B
+
+
 def test_a_market_that_closes_earlier_catches_up_a_day_later(model):
     frames = [bars_of("NY", noise(0)), bars_of("TOKYO", np.roll(noise(0), 1))]
     assert abs(across(model, frames, horizon=10).corr().NY.TOKYO) < 0.15

@@ -25,6 +25,7 @@ _LARGEST_SHOCK = 8
 _BLUR = 0.3  # a second session's part, without which there would be no more futures than past sessions
 _RUN_ON = 0.8  # the chance that a path goes on with the next past session: markets that close earlier catch up in it
 FEWEST_SESSIONS = 20
+_CHOOSINESS = 8
 _FACTORS = 8
 _NEARLY_WHOLE = 0.9
 _OWN_EVIDENCE = 10  # bars
@@ -182,9 +183,13 @@ def can_be_joined(tracks: Sequence[Track]) -> bool:
 
 
 def _suitability(is_closed: NDArray[np.bool_]) -> Floats:
-    """For each past session, from 0 to 1: how far it had bars of those symbols that are often closed."""
-    rates = is_closed.mean(1)
-    suits: Floats = 1 - rates @ is_closed / max(rates.sum(), 1e-9) + 1e-9
+    """For each past session, from 0 to 1: how far it had bars of those symbols that are often closed.
+
+    The bar after a closure counts half, since it also holds what the others did meanwhile.
+    """
+    rates, lacks = is_closed.mean(1), is_closed.astype(np.float64)
+    lacks[:, 1:] = np.maximum(lacks[:, 1:], lacks[:, :-1] / 2)
+    suits: Floats = (1 - rates @ lacks / max(rates.sum(), 1e-9)) ** _CHOOSINESS + 1e-9
     return suits / suits.max()
 
 

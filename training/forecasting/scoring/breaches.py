@@ -171,9 +171,9 @@ def _draw(table: pd.DataFrame, line: Line) -> list[bytes]:
         for label, own, colour in contenders:
             returns.plot(times, -own, color=colour, linewidth=width)
             counts.plot(times, (losses > own).cumsum(), color=colour, drawstyle="steps-post", label=label)
-        returns.plot(times[is_broken], -losses[is_broken], ".", color=SECOND, markersize=2 + 4 * width, label="breach")
+        returns.plot(times[is_broken], -losses[is_broken], ".", color=SECOND, markersize=2 + 4 * width)
         in_percent(returns)
-        for axes, title in ((returns, f"Returns, and the {line.name} value at risk"), (counts, "Breaches so far")):
-            over_time(axes, title)
-            axes.legend(loc="upper left")
+        over_time(returns, f"Returns, the {line.name} line and its breaches")
+        over_time(counts, "Breaches so far")
+        counts.legend(loc="upper left")
         return [png(first), png(second)]

@@ -34,7 +34,7 @@ def path_returns(quantiles: Floats, futures: Futures, places: Rows) -> Floats:
 
 def value_at_risk(returns: Floats, level: float | Sequence[float]) -> Floats:
     """As a loss, along the first axis."""
-    losses: Floats = np.quantile(-returns, level, axis=0, method="hazen")
+    losses: Floats = np.quantile(0 - returns, level, axis=0, method="hazen")
     return losses
 
 
