@@ -1,7 +1,7 @@
 """What a forecaster is given: symbols' bars up to an origin, and the times to forecast."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -11,6 +11,8 @@ import numpy as np
 from stagetune.training.engine.randomness import derive_seed
 from stagetune.training.forecasting.data.series import Floats, Rows, Series
 from stagetune.training.forecasting.data.times import Times
+
+_STACKED_BARS = 32_000  # so that their arrays stay in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -113,6 +115,57 @@ class Histories:
         for place, series in enumerate(self.series):
             places[series].append(place)
         return ((series, np.array(own)) for series, own in places.items())
+
+    def stacks(self, reach: int) -> "Iterator[Stack]":
+        return Stack.of(((series, self.rows[places], places) for series, places in self.by_series()), reach)
+
+
+_Part = tuple[Series, Rows, Rows]
+"""A series, the rows of its origins, and their places."""
+
+
+@dataclass(frozen=True)
+class Stack:
+    """Equally many bars of several series, so that one operation serves them all."""
+
+    symbols: list[str]
+
+    times: Times
+    """[series, bar]."""
+
+    values: Floats
+    """[series, bar, column]."""
+
+    at: tuple[Rows, Rows]
+    """Each origin's series and bar."""
+
+    places: Rows
+    """Each origin's, among those that were stacked."""
+
+    @classmethod
+    def of(cls, parts: Iterable[_Part], reach: int) -> Iterator[Self]:
+        """Each series is cut to its origins, and `reach` bars before the first."""
+        waiting: dict[int, list[_Part]] = defaultdict(list)
+        for series, rows, places in parts:
+            first = max(0, int(rows.min()) - reach)
+            cut = series[first : int(rows.max()) + 1]
+            waiting[len(cut)].append((cut, rows - first, places))
+            if len(cut) * len(waiting[len(cut)]) >= _STACKED_BARS:
+                yield cls._joining(waiting.pop(len(cut)))
+        yield from map(cls._joining, waiting.values())
+
+    @classmethod
+    def whole(cls, series: Series, rows: Rows) -> Self:
+        return cls._joining([(series, rows, np.arange(len(rows)))])
+
+    @classmethod
+    def _joining(cls, parts: Sequence[_Part]) -> Self:
+        series, rows, places = zip(*parts, strict=True)
+        columns = np.empty((series[0].values.shape[1], len(series), len(series[0])))  # each lies in one piece
+        np.stack([own.values.T for own in series], 1, out=columns)
+        at = np.repeat(np.arange(len(rows)), list(map(len, rows))), np.concatenate(rows)
+        symbols, times = [own.symbol for own in series], np.stack([own.times for own in series])
+        return cls(symbols, times, np.moveaxis(columns, 0, -1), at, np.concatenate(places))
 
 
 def evenly(size: int, count: int) -> Rows:

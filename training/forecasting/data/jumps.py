@@ -50,7 +50,8 @@ def breaks_in(path: Prices, jumps: Jumps = "ask") -> Breaks:
     """Under `splits` and `real` the user has explained every jump."""
     is_leap = leaps(path[:-1], path[1:], SPLIT_JUMP)  # by step: even ones are within a bar, and odd ones between two
     is_leap[::2] &= leaps(path[::2], path[1::2], SPIKE)
-    steps = np.flatnonzero(is_leap)
+    if not len(steps := np.flatnonzero(is_leap)):
+        return Breaks(steps, steps)
     is_stray = np.zeros(len(path), bool)
     # A leap may start or end a stray stretch of one price or two. The shorter explanation is tried first.
     for length in (1, 2):

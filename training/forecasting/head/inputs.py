@@ -1,20 +1,21 @@
 """What the head reads. Every number is free of the symbol's scale, and known at the origin."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from stagetune.training.forecasting.data.histories import Histories
-from stagetune.training.forecasting.data.series import Floats, Rows, Series
+from stagetune.training.forecasting.data.histories import Histories, Stack
+from stagetune.training.forecasting.data.series import CLOSE, HIGH, LOW, Floats, Rows, Series
 from stagetune.training.forecasting.data.times import DAY, Times
 from stagetune.training.forecasting.model.forecast import once
 from stagetune.training.forecasting.model.quantiles import BANDS, MEDIAN
 from stagetune.training.forecasting.model.state import State
 from stagetune.training.forecasting.model.statistical import Statistical
 from stagetune.training.forecasting.model.targets import SIZES
+from stagetune.training.forecasting.model.volatility import MEMORY
 
 _RECENT_BARS = 24
 _BARS_FOR_A_SIZE = 1000
@@ -95,8 +96,7 @@ class Reader:
         shifts = base.quantiles[1:, MEDIAN] - np.log(base.references[1:]) - 3  # a size's, from the lookback's mean
         spreads = np.log(base.units)
         spreads[0] -= np.log(
-            steps
-            * np.concatenate([_usual_range(state) for state, _ in self.statistical.states(histories)])[places, None]
+            steps * np.concatenate([_usual_range(state) for state, _ in self.statistical.states(histories)])[places]
         )
         said = np.moveaxis(np.concatenate([shifts, spreads]), 0, -1)
 
@@ -152,26 +152,30 @@ def company_of(statistical: Statistical, histories: Histories) -> tuple[Floats, 
         own: dict[str, list[int]] = defaultdict(list)
         for symbol, places in members:
             own[symbol] += places.tolist()
-        for series in (series for series in histories.company if groups[series.symbol] == group):
-            states = _states_at(statistical, series, times, group)
+        company = [series for series in histories.company if groups[series.symbol] == group]
+        for symbol, states in _states_at(statistical, company, times, group):
             sums += states
-            totals[own[series.symbol]] -= states[np.searchsorted(times, instants[own[series.symbol]])]
+            totals[own[symbol]] -= states[np.searchsorted(times, instants[own[symbol]])]
         places = np.concatenate([places for _, places in members])
         totals[places] += sums[np.searchsorted(times, instants[places])]
     counts = totals[:, -1].round()
     return totals[:, :-1] / counts.clip(1)[:, None], counts
 
 
-def _states_at(statistical: Statistical, series: Series, instants: Times, group: _Timetable) -> Floats:
-    """With a 1 after each. All 0 where it has no bar, or too few before it."""
-    rows = _closed_rows(series, instants, group)
-    states = np.zeros((len(instants), _COMPANY_SIZE + 1))
-    if (has_bar := rows >= _RECENT_BARS).any():
-        averages = statistical.state(series, rows[has_bar]).averages
-        states[has_bar] = np.column_stack(
-            [averages[:, [3, 0, 1], :4].reshape(len(averages), -1), np.ones(len(averages))]
-        )
-    return states
+def _states_at(
+    statistical: Statistical, company: Sequence[Series], instants: Times, group: _Timetable
+) -> Iterator[tuple[str, Floats]]:
+    """By symbol, with a 1 after each. All 0 where it has no bar, or too few before it."""
+    found = ((series, _closed_rows(series, instants, group)) for series in company)
+    parts = ((own, rows[at], at) for own, rows in found if len(at := np.flatnonzero(rows >= _RECENT_BARS)))
+    for stack in Stack.of(parts, MEMORY):
+        averages = statistical.state(stack).averages[:, [3, 0, 1], :4]
+        known = np.column_stack([averages.reshape(len(averages), -1), np.ones(len(averages))])
+        ends = np.flatnonzero(np.diff(stack.at[0])) + 1
+        for symbol, places, own in zip(stack.symbols, np.split(stack.places, ends), np.split(known, ends), strict=True):
+            states = np.zeros((len(instants), _COMPANY_SIZE + 1))
+            states[places] = own
+            yield symbol, states
 
 
 def _closed_rows(series: Series, instants: Times, group: _Timetable) -> Rows:
@@ -188,12 +192,11 @@ def _closed_rows(series: Series, instants: Times, group: _Timetable) -> Rows:
 
 
 def _own(state: State) -> Floats:
-    series = state.series
-    heights = np.where(series.high > series.low, series.high - series.low, np.inf)
-    closed_at = (2 * series.close - series.high - series.low) / heights
-    signed = [state.averages[:, 3], state.last(state.returns, _RECENT_BARS), state.last(closed_at, 4)]
-    sizes = [part for target in SIZES for part in (state.residuals(target, _RECENT_BARS), state.roughness(target) + 1)]
-    return np.hstack([*signed, state.averages[:, :3].reshape(len(state.rows), -1), *sizes])
+    high, low, close = (state.last(state.stack.values[..., column], 4) for column in (HIGH, LOW, CLOSE))
+    closed_at = (2 * close - high - low) / np.where(high > low, high - low, np.inf)
+    signed = [state.averages[:, 3], state.last(state.returns, _RECENT_BARS), closed_at]
+    sizes = [part for target in SIZES for part in (state.residuals(target, _RECENT_BARS), state.roughness[target] + 1)]
+    return np.hstack([*signed, state.averages[:, :3].reshape(len(state), -1), *sizes])
 
 
 def _ahead(state: State, kinds: np.ndarray) -> Floats:
@@ -203,7 +206,7 @@ def _ahead(state: State, kinds: np.ndarray) -> Floats:
 
 
 def _usual_range(state: State) -> Floats:
-    return np.exp(state.levels[SIZES[0]][state.rows])
+    return np.exp(state.level(SIZES[0]))
 
 
 def _tamed(values: Floats) -> np.ndarray:

@@ -53,10 +53,11 @@ class Seasons(BaseModel):
 
 def kinds_of(times: Times) -> Kinds:
     """[3, ...]: the time of day, weekday and pause of each time along the last axis but the first."""
-    seconds = times.astype("datetime64[s]").astype(np.int64)
-    days, of_day = np.divmod(seconds[..., 1:], _DAY_SECONDS)
+    seconds = times.astype("datetime64[us]", copy=False).view(np.int64) // 1_000_000
+    days = seconds[..., 1:] // _DAY_SECONDS  # NumPy divides by a constant many times as fast as it takes remainders
+    of_day, weekday = seconds[..., 1:] - days * _DAY_SECONDS, days - days // 7 * 7
     pause = np.log2(np.maximum(1, np.diff(seconds))).round().astype(np.int64)
-    return np.stack([of_day // _SLOT_SECONDS, days % 7, np.minimum(pause, KIND_COUNTS[2] - 1)])
+    return np.stack([of_day // _SLOT_SECONDS, weekday, np.minimum(pause, KIND_COUNTS[2] - 1)])
 
 
 def _around(values: Floats) -> Floats:
@@ -98,8 +99,10 @@ class LogSeasons(BaseModel):
     def _tables(self) -> list[Floats]:
         return [_dense(entries, count, 0) for entries, count in zip(self.shared, _LOG_KIND_COUNTS, strict=True)]
 
-    def of(self, symbol: str, kinds: Kinds) -> Floats:
-        own = _dense(self.own.get(symbol, {}), KIND_COUNTS[0], 0)[kinds[0]]
+    def of(self, symbols: Sequence[str], owners: Kinds, kinds: Kinds) -> Floats:
+        """[row, bar]. Each row's owner is its place among the symbols."""
+        tables = np.concatenate([_dense(self.own.get(symbol, {}), KIND_COUNTS[0], 0) for symbol in symbols])
+        own = tables[owners[:, None] * KIND_COUNTS[0] + kinds[0]]
         return sum((table[kind] for table, kind in zip(self._tables, _log_kinds(kinds), strict=True)), own)
 
     @classmethod

@@ -15,7 +15,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from stagetune.training.forecasting.data.bars import Bars
-from stagetune.training.forecasting.data.histories import Histories
+from stagetune.training.forecasting.data.histories import Histories, Stack
 from stagetune.training.forecasting.data.series import Floats, Rows, Series
 from stagetune.training.forecasting.model.covariates.effects import Covariate, Situation
 from stagetune.training.forecasting.model.covariates.outlook import Outlook
@@ -24,7 +24,7 @@ from stagetune.training.forecasting.model.quantiles import NORMAL_SCORES, QUANTI
 from stagetune.training.forecasting.model.seasons import LogSeasons
 from stagetune.training.forecasting.model.state import State, floored_logs
 from stagetune.training.forecasting.model.targets import CLOSE_TARGET, SIZES, Size, Target
-from stagetune.training.forecasting.model.volatility import Volatility, training_series
+from stagetune.training.forecasting.model.volatility import MEMORY, Volatility, training_series
 
 _MOST_CELLS = 1_000_000  # origins times steps
 _COVARIATE_CELLS = (400_000, 150_000)  # to fit them, and to validate them
@@ -66,13 +66,13 @@ class Statistical:
     def _sizes(self) -> list[Size]:
         return [target for target in SIZES if target.name in self.sizes]
 
-    def state(self, series: Series, origins: Rows) -> State:
-        return State(series, origins, {name: linear.seasons for name, linear in self.sizes.items()})
+    def state(self, stack: Stack) -> State:
+        return State(stack, {name: linear.seasons for name, linear in self.sizes.items()})
 
     @once
     def states(self, histories: Histories) -> list[tuple[State, Rows]]:
-        """Each series' state, and the places of its histories."""
-        return [(self.state(series, histories.rows[places]), places) for series, places in histories.by_series()]
+        """Each stack's state, and the places of its histories."""
+        return [(self.state(stack), stack.places) for stack in histories.stacks(MEMORY)]
 
     @once
     def forecast(self, histories: Histories) -> Forecast:
@@ -114,7 +114,7 @@ class Statistical:
                 steps = np.minimum(np.arange(histories.steps), len(linear.centre) - 1)
                 centre, spread, shape = (np.array(each)[steps] for each in (linear.centre, linear.spread, linear.shape))
                 of_state, of_days = np.split(centre, [features.shape[1]], 1)
-                logs = state.levels[target][state.rows, None] + state.season(target, kinds)
+                logs = state.level(target) + state.season(target, kinds)
                 logs += features @ of_state.T + (days * of_days).sum(2)
                 logs = logs + shape.T[:, None] * np.exp(_roughness(state, target) @ spread.T)
                 made[target][:, places] = np.nan_to_num(target.unscored(logs, state.floors[target][:, None]))
@@ -139,7 +139,7 @@ class Statistical:
         series, sizes = training_series(bars, since, until), {}
         for target in (target for target in SIZES if target.name in (of_head or targets)):
             if sized := [own for own in series if (target.values(own) > 0).any()]:
-                logs = [(own.symbol, own.times, floored_logs(target, own)[0][1:]) for own in sized]
+                logs = [(own.symbol, own.times, floored_logs(target, own.values)[0][1:]) for own in sized]
                 sizes[target.name] = Linear(seasons=LogSeasons.fit(logs))
             elif of_head:
                 sizes[target.name] = Linear(seasons=LogSeasons())
@@ -159,12 +159,12 @@ class Statistical:
         for own in series:
             origins = np.arange(min(_FEWEST_BARS, len(own) // 2), len(own) - horizon)
             origins = origins[rng.random(len(origins)) < share]
-            # The last bar makes the state reach the outcomes, and makes one even for a series without an origin.
-            state = self.state(own, np.append(origins, len(own) - 1))
-            ahead = np.minimum(state.rows[:, None] + np.arange(1, horizon + 1), len(state.series) - 1)
-            features, days = _features(state), state.same_slots(state.kinds_ahead(state.series.times[ahead])).mean(3)
+            rows = np.append(origins, len(own) - 1)  # so that even a series without an origin has a state
+            state = self.state(Stack.whole(own, rows))
+            ahead = np.minimum(rows[:, None] + np.arange(1, horizon + 1), len(own) - 1)
+            features, days = _features(state), state.same_slots(state.kinds_ahead(own.times[ahead])).mean(3)
             for target, parts in samples.items():
-                outcomes = state.logs[target][ahead] - state.levels[target][state.rows, None]
+                outcomes = state.logs[target][0, ahead] - state.level(target)
                 kept = np.flatnonzero(np.isfinite(state.floors[target][:-1]))
                 parts.append(tuple(part[kept] for part in (features, days, _roughness(state, target), outcomes)))
         for target, parts in samples.items():
@@ -189,11 +189,11 @@ def fitting_origins(bars: Bars, horizon: int, *periods: tuple[datetime, datetime
 
 
 def _features(state: State) -> Floats:
-    return np.column_stack([np.ones(len(state.rows)), state.averages.reshape(len(state.rows), -1)])
+    return np.column_stack([np.ones(len(state)), state.averages.reshape(len(state), -1)])
 
 
 def _roughness(state: State, target: Size) -> Floats:
-    return np.column_stack([np.ones(len(state.rows)), state.roughness(target)])
+    return np.column_stack([np.ones(len(state)), state.roughness[target]])
 
 
 def _fit_step(linear: Linear, features: Floats, roughness: Floats, outcomes: Floats) -> None:

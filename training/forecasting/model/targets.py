@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from stagetune.training.forecasting.data.series import Floats, Rows, Series
+from stagetune.training.forecasting.data.series import CLOSE, HIGH, LOW, OPEN, VOLUME, Floats, Rows, Series
 from stagetune.training.forecasting.model.quantiles import NORMAL_SCORES, QUANTILES
 
 _VALUES_AT_ONCE = 4_000_000
@@ -76,10 +76,19 @@ class Size(Target):
     floor_share: ClassVar[float]
     """Of the lookback's mean."""
 
+    @abstractmethod
+    def of_bars(self, bars: Floats) -> Floats:
+        """From [..., bar, column]."""
+
+    def values(self, series: Series) -> Floats:
+        return self.of_bars(series.values)
+
     def reference(self, series: Series, origins: Rows, lookback: int) -> Floats:
         """NaN after a lookback of zeros, as in files without a volume."""
         first = max(0, int(origins.min(initial=len(series))) - lookback)
-        means = trailing_mean(self.values(series[first : origins.max(initial=0) + 1]), lookback)[origins - first]
+        means = trailing_mean(self.of_bars(series.values[first : origins.max(initial=0) + 1]), lookback)[
+            origins - first
+        ]
         return np.where(means > 0, self.floor_share * means, np.nan)
 
     def scored(self, values: Floats, reference: Floats) -> Floats:
@@ -106,9 +115,9 @@ class _Range(Size):
 
     name, floor_share = "range", 0.05
 
-    def values(self, series: Series) -> Floats:
-        before = np.concatenate([series.open[:1], series.close[:-1]])
-        top, bottom = np.maximum(series.high, before), np.minimum(series.low, before)
+    def of_bars(self, bars: Floats) -> Floats:
+        before = np.concatenate([bars[..., :1, OPEN], bars[..., :-1, CLOSE]], -1)
+        top, bottom = np.maximum(bars[..., HIGH], before), np.minimum(bars[..., LOW], before)
         ranges: Floats = np.log(top / np.where(bottom > 0, bottom, np.nan))
         return ranges
 
@@ -116,8 +125,8 @@ class _Range(Size):
 class _Volume(Size):
     name, floor_share = "volume", 0.02
 
-    def values(self, series: Series) -> Floats:
-        return series.volume.clip(0)
+    def of_bars(self, bars: Floats) -> Floats:
+        return np.maximum(bars[..., VOLUME], 0)
 
 
 CLOSE_TARGET, RANGE_TARGET, VOLUME_TARGET = _Close(), _Range(), _Volume()
@@ -126,12 +135,16 @@ TARGETS: dict[str, Target] = {target.name: target for target in (CLOSE_TARGET, *
 
 
 def trailing_mean(values: Floats, count: int) -> Floats:
-    """At each bar, of the last `count` or as many as there are, without the blanks."""
-    known = np.isfinite(values)
-    totals, counts = np.cumsum(np.where(known, values, 0)), np.cumsum(known)
-    totals[count:], counts[count:] = totals[count:] - totals[:-count], counts[count:] - counts[:-count]
-    means: Floats = totals / np.where(counts > 0, counts, np.nan)
-    return means
+    """Along the last axis: at each bar, of the last `count` or as many as there are, without the blanks."""
+
+    def sums(terms: np.ndarray) -> Floats:
+        totals: Floats = terms.cumsum(-1, np.float64)
+        return np.concatenate([totals[..., :count], totals[..., count:] - totals[..., :-count]], -1)
+
+    if (known := np.isfinite(values)).all():
+        return sums(values) / np.minimum(np.arange(1.0, values.shape[-1] + 1), count)
+    counts = sums(known)
+    return sums(np.where(known, values, 0)) / np.where(counts > 0, counts, np.nan)
 
 
 def trailing_volatility(series: Series, origins: Rows, lookback: int) -> Floats:

@@ -13,8 +13,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from pydantic import BaseModel
 
 from stagetune.training.forecasting.data.bars import Bars
-from stagetune.training.forecasting.data.histories import Histories
-from stagetune.training.forecasting.data.series import CLOSE, Floats, Rows, Series
+from stagetune.training.forecasting.data.histories import Histories, Stack
+from stagetune.training.forecasting.data.series import CLOSE, Floats, Series
 from stagetune.training.forecasting.data.times import Times
 from stagetune.training.forecasting.model.forecast import Forecast, once
 from stagetune.training.forecasting.model.quantiles import MEDIAN, QUANTILES, rounded
@@ -25,6 +25,8 @@ MEMORY = 1000
 _SPANS = np.array([2, 6, 24, 90])
 _KERNELS = np.column_stack([(1 - 2 / (_SPANS + 1)) ** np.arange(MEMORY)[::-1, None], np.ones(MEMORY)])
 """[bar, span]: moving averages, and last the plain mean."""
+
+_PRESENT = _KERNELS[::-1].cumsum(0)  # their sums over the bars that there are
 
 _PRIOR = np.array([-0.1, 0.1, 0.1, 0.2, 0.2, 0, 0, 0, 0.1, 0.4, 0, 0])
 """The weights without data, in the order of `_features`: volatility persists, and fades."""
@@ -50,34 +52,34 @@ class Volatility(BaseModel):
     @once
     def forecast(self, histories: Histories) -> Forecast:
         closes = np.empty((len(QUANTILES), *histories.future.shape))
-        for series, places in histories.by_series():
-            closes[:, places] = self._quantiles(series, histories.rows[places], histories.future[places])
+        for stack in histories.stacks(MEMORY):
+            closes[:, stack.places] = self._quantiles(stack, histories.future[stack.places])
         return Forecast(histories, {CLOSE_TARGET: closes})
 
-    def _quantiles(self, series: Series, rows: Rows, future: Times) -> Floats:
+    def _quantiles(self, stack: Stack, future: Times) -> Floats:
         steps = np.minimum(np.arange(future.shape[1]), len(self.weights) - 1)
         weights, shape = np.array(self.weights)[steps], np.array(self.shape)[steps]
-        usual, features, positive = _state(self.seasons, series.times, series.values, rows)
-        ahead = _season_ahead(self.seasons, series.times[rows], future)
+        usual, features, positive = _state(self.seasons, stack)
+        ahead = _season_ahead(self.seasons, stack.times[stack.at], future)
         scale = usual[:, None] * ahead * np.exp(features @ weights.T)
-        moves, last = shape.T[:, None] * scale, series.close[rows, None]
+        moves, last = shape.T[:, None] * scale, stack.values[stack.at][:, CLOSE, None]
         closes: Floats = np.where(positive[:, None], last * np.exp(moves * positive[:, None]), last + moves)
         return closes
 
     @classmethod
     def fit(cls, bars: Bars, horizon: int, until: datetime, since: datetime = datetime.min) -> Self:
         """On the bars of that period alone, which must have some."""
-        series = [(own.times, own.values) for own in training_series(bars, since, until)]
-        seasons = Seasons.fit([(times, _moves(values, _is_positive(values))[:2].mean(0)) for times, values in series])
-        share = min(1.0, _MOST_ORIGINS / sum(len(times) for times, _ in series))
+        series = training_series(bars, since, until)
+        seasons = Seasons.fit([(own.times, _moves(own.values, own.close.min() > 0)[:2].mean(0)) for own in series])
+        share = min(1.0, _MOST_ORIGINS / sum(map(len, series)))
         rng = np.random.default_rng(0)
         all_features, all_moves = [], []
-        for times, values in series:
+        for own in series:
+            times, closes = own.times, own.close
             rows = np.arange(min(_FEWEST_BARS, len(times) // 2), len(times) - horizon)
             rows = rows[rng.random(len(rows)) < share]
             ahead = rows[:, None] + np.arange(1, horizon + 1)
-            usual, features, positive = _state(seasons, times, values, rows)
-            closes = values[:, CLOSE]
+            usual, features, positive = _state(seasons, Stack.whole(own, rows))
             logs = np.log(np.where(closes > 0, closes, np.nan))
             moves = np.where(positive[:, None], logs[ahead] - logs[rows, None], closes[ahead] - closes[rows, None])
             scale = np.where(usual > 0, usual, np.nan)[:, None] * _season_ahead(seasons, times[rows], times[ahead])
@@ -124,42 +126,30 @@ def _season_ahead(seasons: Seasons, origins: Times, future: Times) -> Floats:
     return ahead
 
 
-def _is_positive(values: Floats) -> bool:
-    return bool(values[:, CLOSE].min() > 0)
-
-
 def _moves(values: Floats, in_logs: bool) -> Floats:
-    """[3, bar]: for each bar but the first, its range with its opening gap, its return's size, and its return."""
-    prices = values[:, : CLOSE + 1]
-    if in_logs:
-        prices = np.where(prices > 0, prices, prices[:, CLOSE:])
-        prices = np.log(np.where(prices > 0, prices, 1))
-    (opens, highs, lows, closes), before = prices[1:].T, prices[:-1, CLOSE]
+    """[3, ..., bar]: for each bar but the first, its range with its opening gap, its return's size, and its return."""
+    prices = np.moveaxis(values, -1, 0)[: CLOSE + 1]
+    if in_logs and not (prices > 0).all():
+        prices = np.where(prices > 0, prices, np.where(prices[CLOSE] > 0, prices[CLOSE], 1))
+    prices = np.log(prices) if in_logs else prices
+    (opens, highs, lows, closes), before = prices[..., 1:], prices[CLOSE, ..., :-1]
     ranges = np.sqrt((opens - before) ** 2 + (highs - lows) ** 2 / np.log(16))  # Parkinson's estimate
     return np.stack([ranges, np.abs(closes - before), closes - before])
 
 
-def _state(seasons: Seasons, times: Times, values: Floats, rows: Rows) -> tuple[Floats, Floats, np.ndarray]:
-    """At each row: the usual move, the features, and whether all the closes in memory are above zero."""
-    averages, positive = np.zeros((len(rows), 3, _KERNELS.shape[1])), np.zeros(len(rows), bool)
-    for start in range(0, len(rows), _ORIGINS_AT_ONCE):
-        part = slice(start, start + _ORIGINS_AT_ONCE)
-        known = slice(max(0, rows[part].min() - MEMORY), rows[part].max() + 1)
-        at, bars, season = rows[part] - known.start, values[known], seasons.of(times[known])
-        not_positive = np.concatenate([[0], np.cumsum(bars[:, CLOSE] <= 0)])
-        positive[part] = not_positive[at + 1] == not_positive[np.maximum(0, at - MEMORY)]
-        for in_logs in set(positive[part]):
-            own = positive[part] == in_logs
-            averages[part][own] = _averages(_moves(bars, in_logs) / season, at[own])
+def _state(seasons: Seasons, stack: Stack) -> tuple[Floats, Floats, np.ndarray]:
+    """At each origin: the usual move, the features, and whether all the closes in memory are above zero."""
+    (owners, rows), season = stack.at, seasons.of(stack.times)
+    not_positive = np.pad(np.cumsum(stack.values[..., CLOSE] <= 0, 1), ((0, 0), (1, 0)))
+    positive = not_positive[owners, rows + 1] == not_positive[owners, np.maximum(0, rows - MEMORY)]
+    averages = np.zeros((len(rows), 3, _KERNELS.shape[1]))
+    for in_logs in set(positive):
+        moves = np.pad(_moves(stack.values, in_logs) / season, ((0, 0), (0, 0), (MEMORY, 0)))
+        windows, own = sliding_window_view(moves, MEMORY, axis=2), np.flatnonzero(positive == in_logs)
+        for part in np.array_split(own, 1 + len(own) // _ORIGINS_AT_ONCE):
+            present = _PRESENT[rows[part].clip(1, MEMORY) - 1]
+            averages[part] = (windows[:, owners[part], rows[part]] @ _KERNELS / present).transpose(1, 0, 2)
     return averages[:, 1, -1], _features(averages), positive
-
-
-def _averages(moves: Floats, rows: Rows) -> Floats:
-    """[origin, kind of move, span], over the bars that there are."""
-    windows = sliding_window_view(np.pad(moves, ((0, 0), (MEMORY, 0))), MEMORY, axis=1)[:, rows]
-    present = _KERNELS[::-1].cumsum(0)[np.clip(rows, 1, MEMORY) - 1]
-    averages: Floats = (windows @ _KERNELS / present).transpose(1, 0, 2)
-    return averages
 
 
 def _features(averages: Floats) -> Floats:

@@ -1,6 +1,6 @@
 """The times that each symbol is forecast for: those that the user lists, or the next of its own timetable."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,14 +39,8 @@ def plan_futures(
     latest = newest.times[-1]
     steps = horizons[0] or horizons[1] if at is None else _steps(at, newest.symbol, latest, *horizons)
     futures = Futures(np.empty((len(given), steps), "M8[us]"), [], set())
-    for place, series in enumerate(given):
+    for place, (series, future) in enumerate(zip(given, _next_times(given, steps, calendar, closed), strict=True)):
         times = series.times
-        if calendar:
-            future = calendar.future_times(times, steps)
-        elif series.symbol in closed:
-            future = future_times(times, steps, _Open(times, closed[series.symbol]))
-        else:
-            future = future_times(times, steps)
         is_behind = future[0] + LONG_WEEKEND < latest
         # A symbol left behind keeps its own next bars: its first step is not the list's first time.
         listed = None if at is None or (is_behind and at[0] > future[0]) else at[at > times[-1]][:steps]
@@ -55,12 +49,34 @@ def plan_futures(
         futures.times[place] = future if listed is None else listed
     if at is None and calendar:
         futures.notes.extend(calendar.doubts)
-    elif at is None and (shifted := next((own.symbol for own in given if clock_changes(own.times)), None)):
+    elif at is None and (shifted := next(_shifted(given), None)):
         futures.notes.append(
             f"The trading hours of {shifted} shift by an hour, as when clocks change. Set data.calendar to its"
             " exchange's code, or data.timezone to its zone, so that forecast times follow the next change too."
         )
     return futures
+
+
+def _repeats(given: Sequence[Series]) -> Iterator[tuple[Series, bool]]:
+    """Each series, and whether it has the times of the one before it, as most in a panel do."""
+    return ((own, place > 0 and np.array_equal(own.times, given[place - 1].times)) for place, own in enumerate(given))
+
+
+def _next_times(
+    given: Sequence[Series], steps: int, calendar: Calendar | None, closed: Mapping[str, Sequence[int]]
+) -> Iterator[Times]:
+    for series, is_repeat in _repeats(given):
+        times = series.times
+        if closed and not calendar:
+            is_open = _Open(times, closed[series.symbol]) if series.symbol in closed else None
+            future = future_times(times, steps, is_open)
+        elif not is_repeat:
+            future = calendar.future_times(times, steps) if calendar else future_times(times, steps)
+        yield future
+
+
+def _shifted(given: Sequence[Series]) -> Iterator[str]:
+    return (own.symbol for own, is_repeat in _repeats(given) if not is_repeat and clock_changes(own.times))
 
 
 def _steps(at: Times, symbol: str, latest: np.datetime64, asked: int | None, default: int) -> int:

@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 
 from stagetune.training.forecasting.data.histories import Histories
-from stagetune.training.forecasting.data.series import Floats
+from stagetune.training.forecasting.data.series import CLOSE, Floats
 from stagetune.training.forecasting.data.times import Times
 from stagetune.training.forecasting.model.quantiles import MEDIAN, NORMAL_SCORES, between_quantiles
 from stagetune.training.forecasting.model.seasons import Seasons
@@ -76,18 +76,18 @@ class Residuals:
 
 
 def _size(state: State, target: Size, future: Times, length: int) -> _Parts:
-    offsets = state.levels[target][state.rows, None] + state.season(target, state.kinds_ahead(future))
+    offsets = state.level(target) + state.season(target, state.kinds_ahead(future))
     return state.residuals(target, length), offsets, np.ones(1), state.floors[target][:, None]
 
 
 def _close(state: State, seasons: Seasons, future: Times, length: int) -> _Parts:
     """A path that has a close at or below zero, or that never moves, has blanks."""
-    times, logs = state.series.times, _log(state.series.close)
-    moves = state.last(np.append(0, np.diff(logs) / seasons.of(times)), length)
+    times, logs, at = state.stack.times, _log(state.stack.values[..., CLOSE]), state.stack.at
+    moves = state.last(np.pad(np.diff(logs) / seasons.of(times), ((0, 0), (1, 0))), length)
     path = moves.cumsum(1) - moves.sum(1, keepdims=True)
-    squares = seasons.of(np.column_stack([times[state.rows], future])) ** 2
+    squares = seasons.of(np.column_stack([times[at], future])) ** 2
     factors = np.sqrt(squares.cumsum(1) / np.arange(1, future.shape[1] + 1))
-    return np.where(moves.any(1, keepdims=True), path, np.nan), logs[state.rows, None], factors, np.zeros(1)
+    return np.where(moves.any(1, keepdims=True), path, np.nan), logs[at][:, None], factors, np.zeros(1)
 
 
 def _log(values: Floats) -> Floats:
