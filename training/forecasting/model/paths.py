@@ -64,7 +64,9 @@ def paths_through(quantiles: Floats, shocks: Floats) -> Floats:
 
 def dealt(rungs: Floats, scores: Floats) -> Floats:
     """The path with the lowest score takes the first rung, and so on."""
-    return np.take_along_axis(rungs, ranks_of(scores), 1)
+    (histories, paths, steps), values = scores.shape, np.empty(scores.size)
+    values[scores.argsort(1) * steps + (np.arange(histories)[:, None, None] * paths * steps + np.arange(steps))] = rungs
+    return values.reshape(scores.shape)
 
 
 def ranks_of(scores: Floats) -> Rows:
