@@ -17,6 +17,9 @@ from stagetune.training.engine.randomness import uniform
 from stagetune.training.forecasting.families.kronos.network import KronosNetwork
 from stagetune.training.forecasting.model.calibration import sample_quantiles
 from stagetune.training.forecasting.model.network import Distribution
+from stagetune.training.forecasting.model.quantiles import QUANTILES
+from stagetune.training.forecasting.model.targets import TARGETS
+from stagetune.training.forecasting.scoring.scorecard import Scorecard
 from tests.forecasting.case import CASE
 from tests.forecasting.data.support import DAYS, Built
 from tests.support.runs import files_of, run_inline, stage
@@ -71,10 +74,22 @@ def test_finetune(small_run, part, metric, loss, norm, other_files):
     assert digest({k: v for k, v in files_of(result, name).items() if not k.endswith("safetensors")}) == other_files
 
 
+def test_finetune_head(small_run):
+    folder = Path(stage(small_run[1], "finetune-head").path)
+    rows = map(json.loads, (folder / "_log/metrics.jsonl").read_text().splitlines())
+    start, *_, last = (row["metrics"]["loss"] for row in rows if row["kind"] == "validation")
+    assert [start, last] == pytest.approx([0.20033, 0.20157], rel=5e-4)
+    assert digest({"shape": (folder / "config.json").read_bytes()}) == "f552c158c4da7086"
+
+
 def test_calibrate(small_model):
     card = json.loads((small_model / "stagetune.json").read_text())
     fitted, volatility = card.pop("calibration"), card.pop("volatility")
-    assert card.pop("blend") == {"centre": 0, "spread": 0, "width": [1]}
+    none, sizes = {"centre": 0, "spread": 0, "width": [1]}, card.pop("sizes")
+    assert card.pop("weights") == dict.fromkeys(TARGETS, dict.fromkeys(["head", "alone", "backbone"], none))
+    assert [card.pop(key) for key in ("has_head", "backbone_gives", "signal_is_real")] == [True, "view", None]
+    sums = [np.abs(sizes[name][part]).sum() for name in ("range", "volume") for part in ("centre", "spread", "shape")]
+    assert sums == pytest.approx([1.0934, 2.1272, 22.622, 1.1598, 2.3244, 19.722], rel=1e-4)
     assert [card.pop(key) for key in ("adjust", "jumps", "tested_on_seen_bars")] == ["auto", "ask", False]
     assert (card.pop("family"), card["recipe"]) == ("kronos", "forecast")
     card["recipe"] = "kronos"
@@ -93,7 +108,10 @@ def test_validate(small_run):
     assert digest({"origins": kept[["symbol", "origin", "step"]].to_csv().encode()}) == "e8b82b74deb2d408"
     exact = [metrics[name] for metrics in (scores["baseline"], scores["metrics"]) for name in ("pinball", "crps")]
     assert exact == pytest.approx([0.0021986, 0.0049627, 0.0021891, 0.0049543], rel=1e-4)
-    sampled = [scores["others"]["network"][name] for name in ("pinball", "crps", "mae")]
+    sizes = [own[it]["pinball"] for own in scores["targets"].values() for it in ("baseline", "metrics")]
+    assert sizes == pytest.approx([0.19338, 0.18536, 0.075782, 0.071958], rel=1e-4)
+    own = Scorecard(kept.assign(**{f"other_q{level:02}": kept[f"sampled_q{level:02}"] for level in QUANTILES}))
+    sampled = [own.metrics["other"][name] for name in ("pinball", "crps", "mae")]
     assert sampled == pytest.approx([0.0035523, 0.008097, 0.011544], rel=1e-2)
     assert scores["versus_baseline"]["probability"] == pytest.approx(0.5545, abs=0.005)
 
@@ -108,7 +126,7 @@ def test_calibrate_and_validate_exactly_given_the_forecasts(tmp_path, monkeypatc
         return Distribution(sample_quantiles(bars[..., 3]), bars)
 
     monkeypatch.setattr(KronosNetwork, "forecast", noise)
-    result = run_inline(CASE.write(tmp_path), "tokenizer.steps=0", "predictor.steps=0")
+    result = run_inline(CASE.write(tmp_path), "tokenizer.steps=0", "predictor.steps=0", "head.steps=0")
     files = files_of(result, "calibrate", "validate")
     read = {
         name: json.loads(files[name], parse_float=lambda number: f"{float(number):.6g}")
@@ -117,4 +135,4 @@ def test_calibrate_and_validate_exactly_given_the_forecasts(tmp_path, monkeypatc
     for metric in ("reconstruction", "token_loss"):
         del read["validate/scores.json"]["metrics"][metric]
     found = [digest({name: json.dumps(content).encode()}) for name, content in read.items()]
-    assert found == ["1052c4ff03c2c4a8", "32d6cf2274fae374", "6bc17a7a30d5d463"]
+    assert found == ["add56bd2d5e4afea", "3e1d44e673607a65", "7b37d500d7cf80b1"]

@@ -44,7 +44,8 @@ def predictor(model):
 
 
 def test_the_printed_command_gives_the_parent_through_refit_rollback_and_gc(tmp_path):
-    config, name = KRONOS.write(tmp_path), "name=my model"
+    config = KRONOS.write(tmp_path, calibrate={"blend": False}, head={"steps": 0})  # or Kronos is not refitted
+    name = "name=my model"
     first = run_inline(config, name, "promote.refit=true", "runtime.micro_batch=6")
     trained_on = predictor(first.model).state_dict()
     command("models", "export", config, name)

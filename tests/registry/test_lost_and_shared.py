@@ -11,6 +11,7 @@ import stagetune
 from stagetune.cli.main import app
 from stagetune.training.registry.verify import verify
 from tests.forecasting.case import write_statistical
+from tests.forecasting.made_up import walk, write_data
 from tests.support.runs import flip_a_byte, plan_of, ran, run_inline, stage
 from tests.support.toy import write_rows, write_toy
 
@@ -87,10 +88,9 @@ def test_configs_that_share_only_their_files_name_do_not_share_a_champion(tmp_pa
 def test_a_name_follows_its_symbols_through_drift_and_moves_but_not_into_another_project(tmp_path):
     def project(folder, *symbols):
         folder.mkdir(exist_ok=True)
-        shutil.rmtree(folder / "data", ignore_errors=True)
         config = write_statistical(folder)
-        for old, new in zip(("AAA", "BBB"), symbols, strict=True):
-            (folder / f"data/{old}.csv").rename(folder / f"data/{new}.csv")
+        shutil.rmtree(folder / "data")
+        write_data(folder, {symbol: walk(300, ord(symbol)) for symbol in symbols})
         settings = yaml.safe_load(config.read_text())
         settings["runtime"]["store"] = str(tmp_path / "store")
         config.write_text(yaml.safe_dump(settings))

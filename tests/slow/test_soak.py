@@ -17,7 +17,8 @@ from tests.support.s3 import s3_server
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(7200)]
 
-SETTINGS = ("tokenizer.steps=150", "predictor.steps=150", "runtime.checkpoint_every=7", "runtime.device=cpu")
+STEPS = [f"{part}.steps=150" for part in ("tokenizer", "predictor", "head")]
+SETTINGS = (*STEPS, "head.patience=100", "runtime.checkpoint_every=7", "runtime.device=cpu")
 KILLS_WHILE_TRAINING = 2
 
 

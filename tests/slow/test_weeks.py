@@ -77,6 +77,7 @@ def test_eight_weeks(tmp_path):
         tokenizer={"steps": 20, "batch_size": 8, "validate_every": 20},
         predictor={"init": "scratch:tiny", "steps": 60, "batch_size": 8, "validate_every": 60},
         validate={"origins": 80, "paths": 4},
+        calibrate={"blend": False},  # or the backbone would earn no weight, and there would be no refit to kill
         promote={"refit": True, "max_age": "3d"},
         forecast={"cron": "30 16 29 2 *", "timezone": "America/New_York", "output": "forecasts"},
         runtime={"micro_batch": 8, "processes": 1, "checkpoint_every": 3},
