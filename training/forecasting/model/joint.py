@@ -190,7 +190,7 @@ def _suitability(is_closed: NDArray[np.bool_]) -> Floats:
     rates, lacks = is_closed.mean(1), is_closed.astype(np.float64)
     lacks[:, 1:] = np.maximum(lacks[:, 1:], lacks[:, :-1] / 2)
     suits: Floats = (1 - rates @ lacks / max(rates.sum(), 1e-9)) ** _CHOOSINESS + 1e-9
-    return suits / suits.max()
+    return suits / float(suits.max())
 
 
 def _spread_over(weights: Floats, count: int, rng: np.random.Generator) -> Rows:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from difflib import get_close_matches
 from itertools import chain, dropwhile, islice
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,7 @@ from stagetune.training.forecasting.reading.containers.workbook import sheets
 from stagetune.training.forecasting.reading.layout.names import key
 from stagetune.training.sources.listing import list_files
 
-Source = str | pd.DataFrame | pd.Series | Mapping[str, float]
+Source: TypeAlias = str | pd.DataFrame | pd.Series | Mapping[str, float]
 
 _Row = tuple[str, list[str]]
 """A place, and its cells."""
