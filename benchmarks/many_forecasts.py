@@ -7,68 +7,31 @@ it scores instead: that trained network's pinball loss on the last bars of real 
 """
 
 import argparse
-import os
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import torch
 
-from benchmarks.made_up import made_up_bars
-from stagetune.training.config import hardware
+from benchmarks.sides import Side, add_options, race, write_kronos
 from stagetune.training.forecasting.data.histories import History
 from stagetune.training.forecasting.data.series import CLOSE
-from stagetune.training.forecasting.families.kronos.model.files import load_predictor, load_tokenizer, save_model
-from stagetune.training.forecasting.folder import load_network
+from stagetune.training.forecasting.folder import Model
 from stagetune.training.forecasting.model.network import Sampling
 from stagetune.training.forecasting.model.quantiles import QUANTILES
 from stagetune.training.forecasting.reading.read import load_bars
 
 LOOKBACK, HORIZON, PATHS = 90, 10, 20
-SIDE = f"""
-import sys, time, pandas, stagetune
-model, table = stagetune.load("model", device=sys.argv[1]), pandas.read_parquet("bars.parquet")
-model.predict(table[:8], horizon=1)  # warms up
-for line in sys.stdin:
-    now, raw = getattr(time, line.split()[0]), line.split()[1] == "True"
-    start = now()
-    model.predict(table, horizon={HORIZON}, paths={PATHS}, raw=raw)
-    print(now() - start, flush=True)
-"""
-"""Only the public API, so that any version can run it."""
 
 
-def race(given, folder):
-    tokenizer = load_tokenizer("base")
-    save_model(tokenizer, folder / "model" / "tokenizer")
-    save_model(load_predictor("small", tokenizer.shape), folder / "model" / "predictor")
-    tables = [made_up_bars(LOOKBACK, number).assign(symbol=f"S{number}") for number in range(given.symbols)]
-    pd.concat(tables).to_parquet(folder / "bars.parquet")
-
-    def start(checkout):
-        env = os.environ | {"PYTHONPATH": str(checkout.resolve()), "OMP_NUM_THREADS": str(given.threads)}
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        return subprocess.Popen([sys.executable, "-c", SIDE, given.device], cwd=folder, env=env, text=True, **pipes)
-
-    def rate(side, raw):
-        print("process_time" if given.cpu_time else "perf_counter", raw, file=side.stdin, flush=True)
-        return given.symbols / float(side.stdout.readline())
-
-    here = Path(__file__).parents[1]
-    with start(given.against or here) as other, start(here) as own:
-        theirs, ours = np.transpose([(rate(other, not given.against), rate(own, False)) for _ in range(given.rounds)])
-    clock = "CPU time" if given.cpu_time else "wall time"
-    name = hardware.processor() if given.device == "cpu" else hardware.gpus()[0]
-    print(f"{name}, threads: {given.threads}, {clock}, {given.symbols} symbols.")
-    print(f"Forecasts a second: {np.median(ours):.1f}, and {np.median(theirs):.1f} with {given.against or 'raw=True'}.")
-    print(f"Ratio: {np.median(ours) / np.median(theirs):.2f}x. Each round: {np.round(ours / theirs, 2)}")
+def speed(given, folder):
+    model, options = write_kronos(folder / "model"), {"horizon": HORIZON, "paths": PATHS}
+    other = Side(model, options, given.against) if given.against else Side(model, options | {"raw": True})
+    race({str(given.against or "raw=True"): other, "sampled": Side(model, options)}, LOOKBACK, given, folder)
 
 
 def score(given):
-    network, histories, outcomes = load_network(given.model, torch.device(given.device)), [], []
+    network, histories, outcomes = Model.load(given.model, torch.device(given.device)).backbone, [], []
     for series in load_bars(str(given.bars)):
         symbol, times, values = series.symbol, series.times, series.values
         for end in range(len(series) - HORIZON, LOOKBACK, -HORIZON)[: given.origins]:
@@ -93,11 +56,7 @@ def score(given):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--against", type=Path, help="another checkout of Stagetune")
-    parser.add_argument("--symbols", type=int, default=500)
-    parser.add_argument("--rounds", type=int, default=3, help="turns for each side; the median is shown")
-    parser.add_argument("--threads", type=int, default=hardware.cores())
-    parser.add_argument("--device", default="cpu")
-    parser.add_argument("--cpu-time", action="store_true", help="for a busy machine, with --threads 1")
+    add_options(parser)
     parser.add_argument("--model", type=Path, help="a trained model's folder, to score")
     parser.add_argument("--bars", type=Path, help="real price files, to score on")
     parser.add_argument("--origins", type=int, default=3, help="scored for each symbol, a horizon apart")
@@ -109,7 +68,7 @@ def main():
         score(given)
     else:
         with tempfile.TemporaryDirectory() as folder:
-            race(given, Path(folder))
+            speed(given, Path(folder))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Each kind of model at its smallest: its run, two of its steps and a prediction, on any device."""
 
+import shutil
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
@@ -12,6 +13,10 @@ import torch
 import stagetune
 from stagetune.training.engine.learner import Learner, Tuning
 from stagetune.training.engine.objective import Draw
+from stagetune.training.forecasting.folder import load_card
+from stagetune.training.forecasting.model.blend import Blend
+from stagetune.training.forecasting.model.card import Weights
+from stagetune.training.forecasting.model.targets import TARGETS
 from tests.forecasting.case import CASE as FORECASTING
 from tests.forecasting.made_up import walk
 from tests.recipes.gradients import switch_off_dropout
@@ -71,6 +76,22 @@ def steps(run, world, waits=(), micro_batch=5):
             held_out = goal.evaluate(learner.model.eval(), goal.held_out[0], np.arange(1))
         found[section] = SimpleNamespace(numbers={**held_out, **result.metrics}, waits=waited)
     return found
+
+
+def head_losses(run, world, folder):
+    """At each step of its whole stage, views and all. The backbone's branch has dropout, so its loss is left out."""
+    spec, events = run.specs["finetune-head"], []
+    folder.mkdir()
+    spec.function()(spec.model_copy(update={"output": folder, "work": f"work/{folder.name}"}).job(events.append), world)
+    return [event["metrics"][target] for event in events if event["kind"] == "step" for target in TARGETS]
+
+
+def with_every_weight(run, folder):
+    """So that what is served runs the head and the backbone."""
+    card, half = load_card(shutil.copytree(run.model, folder, copy_function=shutil.copyfile)), Blend(centre=0.5)
+    card.weights = dict.fromkeys(TARGETS, Weights(head=half, backbone=half))
+    card.write(folder)
+    return SimpleNamespace(case=run.case, model=folder)
 
 
 def predict(run, device):

@@ -9,7 +9,15 @@ import torch
 import stagetune
 from stagetune.tasks.runtime.launch.job_process import warm_torchrun
 from stagetune.training.engine.world import World
-from tests.devices.every_model import WAITS, assert_same_prediction, case_and_overrides, predict, steps
+from tests.devices.every_model import (
+    WAITS,
+    assert_same_prediction,
+    case_and_overrides,
+    head_losses,
+    predict,
+    steps,
+    with_every_weight,
+)
 from tests.support.faults import Fault, launch_with_fault
 from tests.support.runs import files_of, ran, run_inline, stage
 
@@ -49,6 +57,17 @@ def test_a_step_seldom_waits(trained, name):
 @pytest.mark.parametrize("name", WAITS)
 def test_a_prediction_is_the_cpus(trained, name):
     assert_same_prediction(predict(trained(name), CUDA), predict(trained(name), torch.device("cpu")))
+
+
+def test_the_heads_stage_gives_the_cpus_losses(trained, tmp_path):
+    expected = head_losses(trained("kronos"), World(), tmp_path / "cpu")
+    assert head_losses(trained("kronos"), World(CUDA), tmp_path / "gpu") == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.parametrize("name", ["kronos", "bolt", "chronos2"])
+def test_the_whole_ladder_serves_the_cpus_forecast(trained, name, tmp_path):
+    run = with_every_weight(trained(name), tmp_path / "model")
+    assert_same_prediction(predict(run, CUDA), predict(run, torch.device("cpu")))
 
 
 @pytest.mark.parametrize(

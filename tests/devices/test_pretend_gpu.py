@@ -8,7 +8,7 @@ from stagetune.training.engine.world import World
 from stagetune.training.forecasting.families.kronos import inputs, objective
 from stagetune.training.forecasting.families.kronos.model import blocks
 from stagetune.training.text.translation.model import Recurrent
-from tests.devices.every_model import WAITS, assert_same_prediction, predict, steps
+from tests.devices.every_model import WAITS, assert_same_prediction, head_losses, predict, steps, with_every_weight
 from tests.devices.pretend_gpu import GPU, DeviceMistake, pretend_gpu
 
 pytestmark = pytest.mark.xdist_group("devices")
@@ -38,6 +38,22 @@ def test_a_prediction_is_the_cpus(trained, name):
         found = predict(trained(name), GPU)
     assert waits
     assert_same_prediction(found, expected)
+
+
+def test_the_heads_stage_gives_the_cpus_losses(trained, tmp_path):
+    expected = head_losses(trained("kronos"), World(), tmp_path / "cpu")
+    with pretend_gpu():
+        found = head_losses(trained("kronos"), World(GPU, "bf16"), tmp_path / "gpu")
+    assert expected
+    assert found == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.parametrize("name", ["kronos", "chronos2"])
+def test_the_whole_ladder_serves_the_cpus_forecast(trained, name, tmp_path):
+    run = with_every_weight(trained(name), tmp_path / "model")
+    with pretend_gpu():
+        found = predict(run, GPU)
+    assert_same_prediction(found, predict(run, torch.device("cpu")))
 
 
 def test_each_batch_is_made_before_the_last_step_is_waited_for_and_the_model_is_the_same(
