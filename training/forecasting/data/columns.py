@@ -56,7 +56,7 @@ Columns = Mapping[str, Column]
 
 def label_value(label: str) -> float:
     """A category stands as a number that no measure reaches, and that is the same in every file and every run."""
-    return (1 + int(digest_json(label)[:12], 16)) * _LABELS
+    return (1 + int(digest_json(label.casefold())[:12], 16)) * _LABELS
 
 
 def are_labels(values: NDArray[np.float64]) -> NDArray[np.bool_]:
