@@ -26,6 +26,7 @@ def main() -> None:
             "start_up": [],
             "scaling": [],
             "score": [],
+            "covariates": [],
             "ingest": [scratch],
             "volatility": [given.bars] if given.bars else "--bars PATH",
             "forecast_skill": [given.bars] if given.bars else "--bars PATH",

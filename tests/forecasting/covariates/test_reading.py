@@ -132,7 +132,7 @@ def test_the_markets_column_is_held_once_and_may_lie_among_the_prices(tmp_path):
     [
         ("x.csv", "Export\n\nDatum;X;Art\n15.01.2024;1,5;Zins ö\n16.01.2024;-2,25;\n\nTotal;0;\n".encode("cp1252")),
         ("x.txt", "date\tx\tart\n20240116\t-225%\tn/a\n20240115\t150%\tZins ö\n".encode("utf-16")),
-        ("x.json", '[{"date": "2024-01-15", "x": 1.5, "art": "Zins ö"}, {"date": "2024-01-16", "x": -2.25}]'),
+        ("x.json", '[{"date": "2024-01-15", "x": 1.5, "art": "ZINS Ö"}, {"date": "2024-01-16", "x": -2.25}]'),
         ("x.parquet", pd.DataFrame({"x": [1.5, -2.25], "art": ["Zins ö", None]}, DAYS[:2]).to_parquet()),
     ],
     ids=lambda given: given if len(given) < 12 else "",
