@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from safetensors.torch import load_file
 
 import stagetune
 from stagetune.tasks.runtime.launch.launcher import launch
@@ -38,7 +39,10 @@ MODELS = {
 }
 SHORT = ["predictor.steps=2", "predictor.batch_size=7", "predictor.validate_every=2", "precision=fp32"]
 SHORTER = {
-    "forecasting": ["tokenizer.steps=2", "tokenizer.batch_size=7", "validate.origins=12", "data.split.validation=0.04"],
+    "forecasting": [
+        *("tokenizer.steps=2", "tokenizer.batch_size=7", "head.steps=2", "head.batch_size=7"),
+        *("validate.origins=12", "data.split.validation=0.04"),
+    ],
     "text.translation": ["validate.pairs=6"],
 }
 
@@ -108,6 +112,14 @@ def test_ranks_and_micro_batches_do_not_change_the_gradient(runs, on_ranks, name
 def test_ranks_with_uneven_shares_resume_to_the_same_bytes(runs, on_ranks, name):
     for training in (it for it in runs[name].specs if it.startswith("finetune")):
         assert files(on_ranks / name / "resumed" / training) == files(on_ranks / name / training)
+
+
+def test_ranks_train_the_head_of_one_process(runs, on_ranks):
+    folders = on_ranks / "forecast/finetune-head", stage(runs["forecast"].result, "finetune-head").path
+    ours, theirs = (load_file(Path(folder, "model.safetensors")) for folder in folders)
+    assert theirs["steps.output.weight"].any()  # so it is not the start that was kept
+    for name in (name for name in theirs if not name.startswith("view")):  # that branch has dropout
+        assert (ours[name] - theirs[name]).norm() <= 1e-3 * theirs[name].norm()
 
 
 SCORED_ON_RANKS = [name for name in MODELS if name != "own"]
@@ -195,12 +207,14 @@ def test_a_users_own_validate_is_retried_with_less_but_not_for_ever(toy, monkeyp
 def test_a_refits_calibration_takes_less_although_its_training_cannot(runs, tmp_path):
     run, served, tried = runs["forecast"], [], []
     shutil.copytree(run.config.parent, tmp_path, dirs_exist_ok=True)
+    alone = ("name=alone", "calibrate.blend=false", "promote.confidence=1")  # only a served backbone is refitted
+    twin = rerun(run, tmp_path, *alone).model
     write_data(tmp_path, {"AAA": walk(320, seed=1, end="2025-01-28")})
-    assert not rerun(run, tmp_path, "promote.confidence=1").promoted
-    settings = ("promote.confidence=1", "promote.refit=true", "runtime.micro_batch=1")
+    assert not rerun(run, tmp_path, *alone).promoted
+    settings = (*alone, "promote.refit=true", "runtime.micro_batch=1")
     for launcher in (launch_inline, with_room_for(2, ["refit"], tried)):
         refit = stage(rerun(run, tmp_path, *settings, force=["refit"], launcher=launcher), "refit")
         assert "calibration renewed" in refit.summary
         served.append(Path(refit.path, "predictor/model.safetensors").read_bytes())
     assert len(tried) > 2
-    assert served[0] == served[1]
+    assert served[0] == served[1] != Path(twin, "predictor/model.safetensors").read_bytes()
