@@ -180,7 +180,9 @@ def test_a_worsening_record_is_sent_once_by_runs_and_ticks_together(tmp_path, ch
     run(config)
     with_keys(config, notify="ALERTS", promote={"enabled": False})
     for module in ("tasks.forecast", "training.forecasting.commands.score.drift"):  # which has tests of its own
-        monkeypatch.setattr(f"stagetune.{module}.drift_warning", lambda _, ledger, __: f"{len(ledger.entries())} worse")
+        monkeypatch.setattr(
+            f"stagetune.{module}.drift_warning", lambda _, ledger, *__: f"{len(ledger.entries())} worse"
+        )
     for rows in (301, 302):
         arrive(config, rows)
         tick(config)
