@@ -21,7 +21,7 @@ def versions_chart(overview: Overview) -> Panel | None:
         "passed the gate": ([(row, value) for row, value in points if row.passed], {"color": ACCENT}),
         "did not": ([(row, value) for row, value in points if not row.passed], {"color": MUTED, "mfc": "white"}),
     }
-    with figure(width=min(9, 4 + len(points) / 4), height=2.2) as drawing:
+    with figure(height=2.2) as drawing:
         axes = drawing.subplots()
         for row, _ in points:
             if row.skill_interval:
@@ -34,7 +34,7 @@ def versions_chart(overview: Overview) -> Panel | None:
         if is_skill:
             axes.axhline(0, color=INK, linestyle="--", linewidth=0.8)
             axes.yaxis.set_major_formatter(PercentFormatter(1))
-        drawing.legend(loc="outside upper left", ncols=len(kinds))
+        drawing.legend(loc="outside upper left", ncols=len(kinds), columnspacing=1, handletextpad=0.3)
         return Panel("The versions, oldest first", _caption(overview, is_skill), png=png(drawing))
 
 

@@ -136,6 +136,12 @@ class State:
     """Champions in order; a rollback removes the last."""
 
     served_since: str | None = None
+    rolled_back_from: int | None = None
+    """The champion before this one, if a rollback made the change."""
+
+    by_hand: set[int] = field(default_factory=set)
+    """Versions that a person, and not the gate, last made the champion."""
+
     rolled_back: set[str] = field(default_factory=set)
     """Identities that only a person may promote again."""
 
@@ -206,6 +212,8 @@ class State:
             self.stand_in = self.served.number if event.awaits_refit and self.served else None
             self.champions = [*(number for number in self.champions if number != champion), champion]
             self.lost.discard(champion)
+            if [champion] != before:
+                self.by_hand = self.by_hand - {champion} if event.judged else self.by_hand | {champion}
             self.rolled_back.discard(self.versions[champion].identity)
         if event.rolled_back:
             self.rolled_back.add(self.versions[self.champions.pop()].identity)
@@ -231,6 +239,7 @@ class State:
             self.stand_in = None
         if self.served is not served:
             self.served_since = event.time
+            self.rolled_back_from = before[0] if event.rolled_back else None
 
 
 class Registry:

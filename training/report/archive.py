@@ -25,6 +25,11 @@ class Entry(BaseModel):
     headline: str
     created: str = Field(default_factory=now)
 
+    about: list[str] = []
+    """What tells it from others of its kind."""
+
+    version: int | None = None
+
     files: list[str] = []
     """Those beside it that it links to."""
 
@@ -38,7 +43,9 @@ class Archive:
         """Returns the folder on this machine. A report replaces the earlier one with the same JSON `question`."""
         folder = f"{self._folder}/{kind}-{digest_json(question)[:12]}"
         headline = page.callouts[0].headline if page.callouts else page.subtitle
-        entry = Entry(kind=kind, folder=folder, title=page.title, headline=headline, files=list(page.files))
+        about = [f"{label}: {value}" for label, value in page.facts.items()]
+        entry = Entry(kind=kind, folder=folder, title=page.title, headline=headline, about=about, files=list(page.files))
+        entry.version = page.version and page.version[0]
         for name, content in {**(files or {}), REPORT_FILE: page.html().encode(), _ENTRY_FILE: encode(entry)}.items():
             self._storage.write(f"{folder}/{name}", content)
             self._storage.pull(f"{folder}/{name}")

@@ -27,6 +27,9 @@ class Page:
     files: Mapping[str, str] = field(default_factory=dict)
     """The names of files beside it, and what each holds."""
 
+    version: tuple[int, str] | None = None
+    """The version that it led to, and the address of that one's own report."""
+
     def html(self) -> str:
         return templates().get_template("page.html.jinja").render(page=self)
 

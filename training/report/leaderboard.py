@@ -1,6 +1,7 @@
 """What a sweep reports. These models are the JSON of `sweep`."""
 
 import shlex
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
@@ -12,7 +13,7 @@ from stagetune.training.pipeline.wording import Callout
 from stagetune.training.report.layout import Page
 from stagetune.training.report.standings import comparison_table
 
-_MOST_DRAWN = 30
+_MOST_DRAWN, _MOST_LISTED = 30, 6
 
 
 class Trial(BaseModel):
@@ -80,7 +81,7 @@ def sweep_page(recipe: Recipe[Any], result: SweepResult) -> Page:
         Panel("Leaderboard", how, leaderboard(recipe, result), _dots(recipe, result), meanings={}, gist=True),
         Panel(
             "The winner's test",
-            f"No other trial met the gate. Its own report: {run.report}",
+            "No other trial met the gate.",
             comparison_table(recipe, run.metrics, run.version, run.rival),
             meanings={each.label: each.meaning for each in recipe.metrics.values()},
             gist=True,
@@ -102,8 +103,17 @@ def sweep_page(recipe: Recipe[Any], result: SweepResult) -> Page:
             ),
         ],
         warnings=[*result.warnings, *run.warnings],
+        facts={"Trials": str(len(result.trials)), **_varied(result)},
         panels=panels,
+        version=(run.version, Path(run.report).absolute().as_uri()) if run.version and run.report else None,
     )
+
+
+def _varied(result: SweepResult) -> dict[str, str]:
+    values: dict[str, dict[str, None]] = {}
+    for key, _, value in (word.partition("=") for trial in result.trials for word in trial.overrides):
+        values.setdefault(key, {})[value] = None
+    return {key: ", ".join(own) if len(own) <= _MOST_LISTED else f"{len(own)} values" for key, own in values.items()}
 
 
 def _dots(recipe: Recipe[Any], result: SweepResult) -> bytes:

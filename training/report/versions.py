@@ -65,6 +65,8 @@ def version_rows(recipe: Recipe[Any], state: State) -> list[VersionRow]:
             versus, value = Comparison(probability=None, detail=""), None
         ends = sorted(sign * end for end in versus.interval) if versus and versus.interval else None
         passed, decision, reason = _gate(state, version)
+        if version.number in state.by_hand:
+            decision = f"promoted by hand ({decision})" if not passed else "promoted again by hand"
         served = state.refitted.get(version.number) or version.dates
         row = VersionRow(
             version=version,

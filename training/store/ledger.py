@@ -51,6 +51,10 @@ class Ledger:
                 self._note_damage(self._entry_path(number))
         return list(filter(None, self._entries.values()))
 
+    def length(self) -> int:
+        """It tells cheaply whether anything was added."""
+        return len(self.storage.children(self._folder))
+
     def table(self, entry: Entry) -> bytes | None:
         path = self._table_path(entry.table)
         with suppress(FileNotFoundError):

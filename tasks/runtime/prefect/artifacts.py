@@ -99,18 +99,19 @@ class Verdicts:
     def of_run(self, result: RunResult) -> ArtifactCreate:
         places = f"Report  {result.report}\nModel   {result.model}"
         heading = f"This run's model: version {result.version}"
-        return self._verdict(self._config.name, heading, result.verdict, result.warnings, places)
+        return self._verdict(self._config.name, heading, result.verdict, result.warnings, places, f"versions/{result.version}")
 
     def of_page(self, name: str, page: Page, report: Path) -> ArtifactCreate:
         sentences = [f"{callout.headline} {callout.detail}" for callout in page.callouts]
-        return self._verdict(name, page.title, sentences, page.warnings, f"Report  {report}")
+        return self._verdict(name, page.title, sentences, page.warnings, f"Report  {report}", f"reports/{quote(report.parent.name)}")
 
     def of_change(self, why: str) -> ArtifactCreate:
         return self._verdict(self._config.name, "", [why], [], "")
 
     def _verdict(
-        self, name: str, heading: str, sentences: Sequence[str], warnings: Sequence[str], places: str
+        self, name: str, heading: str, sentences: Sequence[str], warnings: Sequence[str], places: str, report: str = ""
     ) -> ArtifactCreate:
+        """`report` is the address of one, below the config's page."""
         rows = version_rows(self._recipe, self._state)
         shown = [
             row for place, row in enumerate(rows) if place < _MOST_VERSIONS or row.role == "champion" or row.is_served
@@ -120,6 +121,7 @@ class Verdicts:
             f"### {self._live}",
             page and f"[Open the page of versions and reports]({page})",
             heading and f"#### {as_text(heading)}",
+            report and page == page_path(self._config.name) and f"[Open this report]({page}/{report})",
             *map(as_text, sentences),
             *(f"**Warning:** {as_text(warning)}" for warning in warnings),
             rows and as_table(version_table(deciding_metric(self._recipe, self._state)[1], shown)),

@@ -55,7 +55,7 @@ def risk_page(found: Findings) -> Page:
         )
     files = {RECORD_FILE: "each step's loss, and its values at risk"} if found.record else {}
     warnings = [*_warnings(found), *found.warnings]
-    return Page(found.name, "A portfolio's risk", callouts, warnings, facts, panels, files=files)
+    return Page(f"{found.name}, a portfolio's risk", "Stagetune report", callouts, warnings, facts, panels, files=files)
 
 
 def _steps(outlook: Outlook, level: str) -> Panel:
