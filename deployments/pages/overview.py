@@ -6,13 +6,10 @@ from functools import cached_property
 from typing import Literal
 
 from stagetune.tasks.runtime.progress import duration
-from stagetune.training.base.errors import InputError, StagetuneError, explain
-from stagetune.training.config.schema import Config
-from stagetune.training.forecasting.config import ForecastConfig
+from stagetune.training.base.errors import InputError
 from stagetune.training.pipeline.loading import load_config
 from stagetune.training.pipeline.outcome import EVERY_TIME, INTERRUPTED
-from stagetune.training.pipeline.plan import Plan
-from stagetune.training.pipeline.recipe import Recipe
+from stagetune.training.pipeline.panel import Table
 from stagetune.training.pipeline.runs import RunRecord, Runs
 from stagetune.training.pipeline.scores import SCORES_FILE, Scores
 from stagetune.training.pipeline.stage import VALIDATE, VALIDATE_INITIAL
@@ -44,6 +41,13 @@ class LatestRun:
     record: RunRecord
     status: Status
     stages: list[StageRow]
+
+    @property
+    def table(self) -> Table:
+        rows = [
+            [row.name, row.status, row.took, row.summary, "; ".join(row.changes) or row.reason] for row in self.stages
+        ]
+        return Table(["Stage", "Status", "Took", "Result", "Why it ran"], rows)
 
 
 def latest_run(store: Store, name: str) -> LatestRun | None:
@@ -104,6 +108,11 @@ class Overview:
         entries = Archive(self.store.storage, self.name).newest_first()
         return {entry.folder.rpartition("/")[2]: entry for entry in entries}
 
+    @property
+    def archive_table(self) -> Table:
+        rows = [[it.created, it.kind, it.title, it.headline, "; ".join(it.about)] for it in self.archive.values()]
+        return Table(["Written", "Kind", "Title", "Finding", "About"], rows)
+
     @cached_property
     def scores(self) -> Scores | None:
         """The live version's, unless they are void or lost."""
@@ -138,5 +147,3 @@ class Overview:
             with suppress(FileNotFoundError):
                 return self.store.storage.read(f"{entry.folder}/{file}")
         return None
-
-

@@ -1,50 +1,32 @@
 """The pages, against stores that real runs have filled."""
 
-import html
+import base64
 import re
 import shutil
 from pathlib import Path
 
-import pandas as pd
 import pytest
+from playwright.sync_api import expect
 from starlette.testclient import TestClient
 
-import stagetune
 from stagetune.deployments.pages.app import pages_app
-from stagetune.flows.forecast import pipeline as forecast
-from stagetune.tasks.runtime.drivers.forecast import LiveForecast
+from stagetune.flows import SWEEP, body_of
+from stagetune.tasks.runtime.drivers.sweep import Sweep
 from stagetune.training.base.errors import StagetuneError
 from stagetune.training.config.overrides import parse_overrides
+from stagetune.training.pipeline.panel import Panel, Table
 from stagetune.training.report.archive import Archive
 from stagetune.training.report.layout import Page
-from tests.forecasting.case import CASE
-from tests.forecasting.made_up import walk, write_data
+from tests.pages.support import serving, site, stored, words
 from tests.support.browser import browser_page, needs_chromium
 from tests.support.facts import tells
 from tests.support.paths import ROOT
-from tests.support.runs import Recorder, flip_a_byte, interrupted_at, plan_of, run_inline, stage
+from tests.support.runs import Recorder, flip_a_byte, interrupted_at, launch_inline, plan_of, run_inline, stage
 from tests.support.toy import write_toy
 
 pytestmark = pytest.mark.xdist_group("pages")
 
 TAG = "<script>alert(1)</script>"
-
-
-def site(*configs, password=None):
-    return TestClient(pages_app({c.stem: str(c) for c in configs}, configs[0].parent / "page-cache", password))
-
-
-def words(response, section=None, status=200):
-    assert response.status_code == status, response.text
-    markup = response.text.partition("<body>")[2]
-    if section:
-        markup = re.search(rf'id="{section}">(.*?)(<section class="card|$)', markup, re.DOTALL)[1]
-    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", markup)).split())
-
-
-def stored(config):
-    store = config.parent / ".stagetune"
-    return {path: path.stat().st_mtime_ns for path in [store, *store.rglob("*")]}
 
 
 @pytest.fixture(scope="module")
@@ -82,6 +64,44 @@ def test_the_page_and_every_report_name_the_champion_of_today(config):
     assert "Version 2 rolled back" in words(pages.get("/stagetune/toy"), "versions")
 
 
+def test_a_promotion_by_hand_is_called_that(config):
+    plan_of(config).registry.promote(3)
+    page = site(config).get("/stagetune/toy")
+    assert tells(words(page, "live"), "Version 3", "by hand")
+    assert tells(words(page, "versions"), "Version 3 champion", "promoted by hand", "Version 2")
+
+
+@needs_chromium
+def test_an_update_leaves_open_what_is_being_read(config):
+    run_inline(config, "predictor.steps=7", "predictor.batch_size=5", "seed=3", "predictor.learning_rate=0.02")
+    with serving(config) as address, browser_page() as page:
+        page.clock.install()
+        page.goto(f"{address}toy")
+        page.get_by_text("Every change").click()
+        run_inline(config, "predictor.steps=8", "predictor.batch_size=6", "seed=4", "predictor.learning_rate=0.03")
+        plan_of(config).registry.promote(3)
+        page.clock.fast_forward(61_000)
+        expect(page.locator("#live h2")).to_have_text("Version 3 is live.")
+        expect(page.locator("#run details").get_by_text("seed: 3 -> 4")).to_be_visible()
+
+
+def test_sweeps_can_be_told_apart_and_lead_to_their_winners_report(config):
+    for vary in ("predictor.steps=3,4", "seed=5,6"):
+        Sweep(config, ["predictor.steps=3"], [vary], launcher=launch_inline).execute(body_of(SWEEP))
+    pages = site(config)
+    page = pages.get("/stagetune/toy")
+    assert tells(words(page, "reports"), "version 5", "seed: 5, 6", "version 4", "predictor.steps: 3, 4")
+    report = pages.get(re.search(r'href="(/stagetune/toy/reports/.*?)"', page.text)[1])
+    link = report.url.join(re.search(r'<a id="version" href="(.*?)"', report.text)[1])
+    assert "toy, version 5" in words(pages.get(link))
+
+
+def test_a_table_in_a_report_downloads_as_text_that_no_spreadsheet_runs():
+    table = Table(["Symbol", "Skill"], [["=1+1", "-2.5%"], ["贵州,茅台", "-"]])
+    link = re.search(r'data:text/csv;base64,(.*?)"', Page("", "", panels=[Panel("", table=table)]).html())[1]
+    assert base64.b64decode(link).decode() == '\ufeffSymbol,Skill\r\n\'=1+1,-2.5%\r\n"贵州,茅台",\r\n'
+
+
 def test_a_run_shows_while_it_trains_and_when_it_has_stopped_or_failed(config):
     pages, seen = site(config), []
 
@@ -94,7 +114,7 @@ def test_a_run_shows_while_it_trains_and_when_it_has_stopped_or_failed(config):
         r"The current run .* cache-data cached .* finetune-predictor running predictor.steps: 2 -> 4 validate to come",
         words(seen[0], "run"),
     )
-    assert 'http-equiv="refresh"' in seen[0].text
+    assert 'data-every="10"' in seen[0].text
     assert re.match(r"The latest run completed .* promote ran", words(pages.get("/stagetune/toy"), "run"))
 
     interrupted_at(2, config, "predictor.steps=5")
@@ -128,7 +148,7 @@ def test_only_the_stores_own_reports_are_served_and_nothing_is_written(config):
 
     page = pages.get("/stagetune/toy")
     assert f"{TAG} {TAG} sweep" in words(page, "reports")
-    assert "<script" not in page.text
+    assert TAG not in page.text
     assert "default-src 'none'" in page.headers["Content-Security-Policy"]
     assert f'href="/stagetune/toy/reports/{kept.name}"' in page.text
     assert TAG in words(pages.get(f"/stagetune/toy/reports/{kept.name}"))
@@ -162,59 +182,8 @@ def test_a_config_that_has_not_run_or_is_broken_says_so(toy):
     pages = site(toy, broken)
     assert re.search(r"toy No version is live.* broken .* unknown key Fix: ", words(pages.get("/stagetune/")))
     assert "Start a run" in words(pages.get("/stagetune/toy"))
-    assert "did you mean seed" in words(pages.get("/stagetune/broken"), status=500)
+    assert tells(words(pages.get("/stagetune/broken"), status=422), "config needs", "sead", "did you mean seed")
     assert not toy.with_name(".stagetune").exists()
-
-
-@pytest.fixture(scope="module")
-def forecasting(tmp_path_factory):
-    """Two ticks, the first of which can be scored."""
-    config = CASE.write(tmp_path_factory.mktemp("forecasts"))
-    run_inline(config, "runtime.micro_batch=8")
-    for rows in (300, 305):
-        write_data(config.parent, {"AAA": walk(305, seed=1)[:rows], "BBB": walk(305, seed=2)[:rows]})
-        LiveForecast(config).execute(forecast)
-    return config
-
-
-@pytest.mark.charts
-def test_the_live_forecast_and_its_record_agree_with_score(forecasting):
-    document, pages = stagetune.score(forecasting), site(forecasting)
-    newest = pd.read_csv(forecasting.parent / "data/AAA.csv").iloc[-1]
-    write_data(forecasting.parent, {"CCC": walk(50, seed=3)})  # which no run has parsed
-    before = stored(forecasting)
-
-    page = pages.get("/stagetune/bars")
-    assert tells(words(page, "forecast"), "version 1", f"bar of {newest.timestamp}")
-    assert f"{newest.close:,.6g}" in words(page, "forecast")
-    assert "Scored 2 Pending 2" in words(page, "record")
-    for shown in (words(page, "record"), words(pages.get("/stagetune/bars/record"))):
-        assert document["verdict"][0] in shown
-    assert f"{-plan_of(forecasting).champion.versus_baseline.change + 0.0:+.1%}" in words(page, "live")
-    assert stored(forecasting) == before
-
-    (broken := forecasting.parent / "data/CCC.csv").write_text("date,open,high,low,close\n2024-01-03,1,2,oops,2\n")
-    assert re.search(r"Version 1 is live.* CCC.csv", words(pages.get("/stagetune/bars")))
-    broken.unlink()
-
-
-MEASURES = """() => ({
-    beyond: [...document.querySelectorAll("html, td, .scroll:has(table)")]
-        .filter(e => e.scrollWidth > e.clientWidth + 1),
-    labels: [...document.querySelectorAll(".plot img")].map(e => 15 * e.getBoundingClientRect().width / e.naturalWidth),
-})"""
-
-
-@needs_chromium
-@pytest.mark.charts
-def test_on_a_phone_no_table_is_cut_and_plot_labels_are_ten_pixels_high(forecasting):
-    with browser_page() as page:
-        page.set_viewport_size({"width": 390, "height": 800})
-        for path in ("bars", "bars/versions/1"):
-            page.set_content(site(forecasting).get(f"/stagetune/{path}").text)
-            found = page.evaluate(MEASURES)
-            assert found["beyond"] == []
-            assert min(found["labels"]) > 9.9
 
 
 def test_a_store_of_the_first_release_has_its_pages(tmp_path):

@@ -44,7 +44,9 @@ class Archive:
         folder = f"{self._folder}/{kind}-{digest_json(question)[:12]}"
         headline = page.callouts[0].headline if page.callouts else page.subtitle
         about = [f"{label}: {value}" for label, value in page.facts.items()]
-        entry = Entry(kind=kind, folder=folder, title=page.title, headline=headline, about=about, files=list(page.files))
+        entry = Entry(
+            kind=kind, folder=folder, title=page.title, headline=headline, about=about, files=list(page.files)
+        )
         entry.version = page.version and page.version[0]
         for name, content in {**(files or {}), REPORT_FILE: page.html().encode(), _ENTRY_FILE: encode(entry)}.items():
             self._storage.write(f"{folder}/{name}", content)

@@ -99,11 +99,15 @@ class Verdicts:
     def of_run(self, result: RunResult) -> ArtifactCreate:
         places = f"Report  {result.report}\nModel   {result.model}"
         heading = f"This run's model: version {result.version}"
-        return self._verdict(self._config.name, heading, result.verdict, result.warnings, places, f"versions/{result.version}")
+        return self._verdict(
+            self._config.name, heading, result.verdict, result.warnings, places, f"versions/{result.version}"
+        )
 
     def of_page(self, name: str, page: Page, report: Path) -> ArtifactCreate:
         sentences = [f"{callout.headline} {callout.detail}" for callout in page.callouts]
-        return self._verdict(name, page.title, sentences, page.warnings, f"Report  {report}", f"reports/{quote(report.parent.name)}")
+        return self._verdict(
+            name, page.title, sentences, page.warnings, f"Report  {report}", f"reports/{quote(report.parent.name)}"
+        )
 
     def of_change(self, why: str) -> ArtifactCreate:
         return self._verdict(self._config.name, "", [why], [], "")

@@ -7,7 +7,7 @@ import pytest
 import stagetune
 from stagetune.tasks.runtime.drivers.forecast import LiveForecast
 from stagetune.training.forecasting.commands.ledger.loading import recorded
-from stagetune.training.forecasting.commands.live.latest import recorded_forecasts
+from stagetune.training.forecasting.commands.live.latest import Latest
 from stagetune.training.registry.registry import Change
 from stagetune.training.store.ledger import Entry
 from stagetune.training.store.records import encode, read_record
@@ -53,7 +53,7 @@ def record_as_4afaaed_did(config, bars=None, scheduled=False, hours_early=0, **o
 
 def shown(config):
     live = LiveForecast(config)
-    return recorded_forecasts(live.plan, live.config, live.ledger)
+    return Latest.of(live.plan, live.ledger)
 
 
 @pytest.mark.parametrize(
@@ -238,7 +238,7 @@ def test_weekly_forecasts_in_an_old_ledger_or_a_file_are_not_scored_against_days
     assert table.origin[0] == AAA.timestamp[312]
     for document in (stagetune.score(config), stagetune.score(config, table)):
         assert (document["scored"], document["other_size"]) == (0, 1)
-    assert shown(config).forecast is None
+    assert shown(config).table.empty
 
 
 @pytest.mark.parametrize("kind", ["weekly", "raw"])
@@ -297,8 +297,8 @@ def test_a_jump_stops_score_but_neither_a_tick_nor_the_page(config):
     arrive(config, 320)
     write_data(config.parent, {"AAA": scaled(AAA, 0.5, slice(318, None))})
     assert tick(config)["recorded"] == 2
-    page = shown(config).record
-    assert (page.facts["Scored"], page.facts["Across jump"]) == ("1", "1")
+    counts = shown(config).result().census.statuses
+    assert (counts["scored"], counts["across_jump"]) == (1, 1)
     with pytest.raises(stagetune.InputError, match="AAA on 2024-12-30"):
         stagetune.score(config)
 
@@ -337,7 +337,7 @@ def test_an_old_record_of_bars_stamped_on_the_evening_before_is_scored_once(conf
     document = stagetune.score(config)
     assert_agrees(document, table.assign(origin=AAA.timestamp[317]), CLOSES, 12)
     assert document["unmatched"] == 0
-    assert len(shown(config).symbols.rows) == 2
+    assert shown(config).table["symbol"].nunique() == 2
 
 
 def test_an_old_record_that_is_stamped_at_the_close_is_not_moved_to_the_next_day(config):

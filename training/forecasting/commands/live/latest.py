@@ -1,97 +1,137 @@
-"""The newest recorded forecast, and the record of all of them, for people to look at."""
+"""Each symbol's newest recorded forecast beside today's bars, and the record of all of them."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import islice
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Self
 
+import numpy as np
 import pandas as pd
 
 from stagetune.training.forecasting.commands.current import current_bars
+from stagetune.training.forecasting.commands.ledger.loading import BOOKKEEPING, recorded
+from stagetune.training.forecasting.commands.live.feed import stale_feed
 from stagetune.training.forecasting.commands.score.drift import shortfalls
-from stagetune.training.forecasting.commands.score.report import score_page
+from stagetune.training.forecasting.commands.score.result import Result
 from stagetune.training.forecasting.commands.score.status import Statuses
 from stagetune.training.forecasting.commands.score.track import Track
-from stagetune.training.forecasting.commands.tables import PAIR
-from stagetune.training.forecasting.config import ForecastConfig
+from stagetune.training.forecasting.config import ForecastConfig, forecast_config
 from stagetune.training.forecasting.data.bars import Bars
-from stagetune.training.forecasting.data.times import format_time
+from stagetune.training.forecasting.data.times import HOUR
 from stagetune.training.forecasting.model.targets import CLOSE_TARGET, VOLUME_TARGET
-from stagetune.training.forecasting.scoring.fans import Fan, draw_fans
+from stagetune.training.forecasting.scoring.fans import Fan
 from stagetune.training.forecasting.scoring.outcomes import quantile_columns_of, targets_in
-from stagetune.training.pipeline.panel import NO_VALUE, Panel, Table
 from stagetune.training.pipeline.plan import Plan
-from stagetune.training.report.layout import Page
 from stagetune.training.store.ledger import Ledger
 
-_MOST_FANS = 9
+CURRENT, BEHIND, EXPIRED, MISSING = "current", "behind", "expired", "no forecast"
+_LAST_ENTRIES = 10
+_WESTMOST = np.timedelta64(12 * HOUR, "us")  # how far a clock of no known zone may be behind UTC
+_SHOWN = ["origin", "timestamp", "step", "version", "flags", "last_close", "close_q05", "close_q50", "close_q95"]
+_SHOWN += ["range_q50", "volume_q50", "signal"]
 
 
 @dataclass(frozen=True)
-class RecordedForecasts:
-    forecast: Panel | None = None
-    symbols: Table | None = None
-    record: Page | None = None
-    newest_bar: str | None = None
-    problems: Sequence[str] = ()
+class Latest:
+    config: ForecastConfig
 
+    stored: pd.DataFrame
+    """The rows of each symbol's newest forecast, as the ledger has them."""
 
-def recorded_forecasts(plan: Plan, config: ForecastConfig, ledger: Ledger) -> RecordedForecasts:
-    """Writes only to the plan's cache."""
-    with current_bars(plan) as bars:
-        track = Track(config, ledger, bars, plan.cache)
-        if not (result := track.result()).census.counts:
-            return RecordedForecasts(problems=ledger.problems)
-        page, newest = score_page(config.name, result), located(track.newest(bars), bars, config.data.lookbacks[-1])
-        warnings = [*page.warnings, *ledger.problems, *shortfalls(config, ledger.entries(), bars, result.cards)]
-        shown = islice(_fans(newest, bars), _MOST_FANS // len(targets_in(newest.dropna(axis=1, how="all"))))
-        fans, newest_bar = [fan for own in shown for fan in own], format_time(bars.newest.end)
-    record = replace(page, subtitle="The recorded forecasts, against today's bars", warnings=warnings)
-    if newest.empty:
-        return RecordedForecasts(record=record, newest_bar=newest_bar)
-    first, count, drawn = newest.iloc[0], newest["symbol"].nunique(), len({fan.symbol for fan in fans})
-    text = f"Made by version {first['version']}, from the bar of {format_time(first['origin'].to_pydatetime())}."
-    text += f" These are {drawn} of {count:,} symbols." if 0 < drawn < count else ""
-    forecast = Panel("The live forecast", text, png=draw_fans(fans) if fans else None)
-    return RecordedForecasts(forecast, _horizon_table(newest), record, newest_bar)
+    problems: Sequence[str]
+    bars: Bars | None = None
+    track: Track | None = None
 
+    results: dict[int | None, Result] = field(default_factory=dict)
+    """The record of all versions under None, and of the versions that were asked for."""
 
-def located(table: pd.DataFrame, bars: Bars, lookback: int) -> pd.DataFrame:
-    """The rows of `Track.newest`, each with its origin's `row` and today's `close` there, and how it was restated."""
-    if table.empty:
-        return pd.DataFrame(columns=["symbol", "close"])
-    known = Statuses(table, bars, lookback).forecasts.filter([*PAIR, "row", "close", "correction", "volume_factor"])
-    newest = table.drop(columns="close", errors="ignore").merge(known, on=PAIR)
-    return newest.sort_values(["origin", "symbol", "step"], ascending=[False, True, True])
+    @classmethod
+    def of(cls, plan: Plan, ledger: Ledger) -> Self:
+        """Writes only to the plan's cache. The bars are mapped into memory, so they outlive their folder."""
+        config = forecast_config(plan.config)
+        with current_bars(plan) as bars:
+            if not (entries := ledger.entries()):
+                return cls(config, recorded(ledger, []), ledger.problems, bars)
+            track = Track(config, ledger, bars, plan.cache)
+            newest, result = track.newest(bars), track.result()
+            problems = [*ledger.problems, *shortfalls(config, entries, bars, result.cards)]
+            return cls(config, newest if len(newest) else recorded(ledger, []), problems, bars, track, {None: result})
 
+    @classmethod
+    def without_bars(cls, config: ForecastConfig, ledger: Ledger, why: str) -> Self:
+        """What the last few entries hold."""
+        table = recorded(ledger, sorted(ledger.entries(), key=lambda entry: entry.last)[-_LAST_ENTRIES:])
+        table = table[table["origin"] == table.groupby("symbol")["origin"].transform("max")]
+        return cls(config, table, [why, *ledger.problems])
 
-def _fans(newest: pd.DataFrame, bars: Bars) -> Iterator[list[Fan]]:
-    """Each symbol's, with the bars that have arrived since, and on the forecast's scale, should they be restated."""
-    for symbol, rows in newest[newest["close"] > 0].groupby("symbol", sort=False):
-        first, fans = rows.iloc[0], []
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """With `predict`'s columns."""
+        return self.stored.drop(columns=BOOKKEEPING).sort_values(["symbol", "step"], ignore_index=True)
+
+    def result(self, version: int | None = None) -> Result | None:
+        if self.track and version not in self.results:
+            self.results[version] = self.track.result(version)
+        return self.results.get(version)
+
+    @property
+    def stale(self) -> str | None:
+        return stale_feed(self.config, self.bars) if self.bars else None
+
+    def symbols(self) -> pd.DataFrame:
+        """A row for each: its forecast's last step, its `state` as of now, and its record."""
+        table = self._symbols
+        is_over = table["bars_since"] >= table["step"]
+        now = np.datetime64(datetime.now(UTC).replace(tzinfo=None))
+        if self.config.data.until:  # time stands still
+            now = table["newest"].max()
+        conditions = [table["origin"].isna(), is_over | (table["expires"] < now), table["bars_since"] > 0]
+        return table.assign(state=np.select(conditions, [MISSING, EXPIRED, BEHIND], CURRENT))
+
+    def rows_of(self, symbol: str) -> pd.DataFrame:
+        return self.table[self.table["symbol"] == symbol]
+
+    def fans(self, symbol: str) -> list[Fan]:
+        """With the bars that have arrived since, and on the forecast's scale, should they have been restated."""
+        if not self.bars or symbol not in self.bars or (rows := self.rows_of(symbol)).empty:
+            return []
+        stored = self.stored[self.stored["symbol"] == symbol]
+        known = Statuses(stored, self.bars, self.config.data.lookbacks[-1]).forecasts.iloc[0].dropna()
+        if "close" not in known:
+            return []
         scales = {
-            CLOSE_TARGET: first["last_close"] * first["correction"] / first["close"],
-            VOLUME_TARGET: 1 / first.dropna().get("volume_factor", 1),
+            CLOSE_TARGET: known["last_close"] * known["correction"] / known["close"] if known["close"] else 1,
+            VOLUME_TARGET: 1 / known.get("volume_factor", 1),
         }
+        fans, future = [], rows["timestamp"].to_numpy("M8[us]")
         for target in targets_in(rows):
             quantiles = {level: rows[name].to_numpy() for level, name in quantile_columns_of(target).items()}
             if target is CLOSE_TARGET or (quantiles[95] > 0).any():
-                fans.append(Fan.at(bars[symbol], first["row"], target, quantiles, scales.get(target, 1)))
-        yield fans
+                fans.append(
+                    Fan.at(self.bars[symbol], int(known["row"]), target, quantiles, scales.get(target, 1), future)
+                )
+        return fans
 
-
-def _horizon_table(newest: pd.DataFrame) -> Table:
-    styles = {"range_q50": ("Median range", ".2%"), "volume_q50": ("Median volume", ",.7g")}
-    sizes = {name: style for name, style in styles.items() if name in newest and (newest[name] > 0).any()}
-    rows = [
-        [
-            row["symbol"],
-            *(format_time(row[name].to_pydatetime()) for name in ("origin", "timestamp")),
-            *(f"{row[name]:,.6g}" for name in ("last_close", "close_q05", "close_q50", "close_q95")),
-            *(f"{row[name]:{style}}" if row[name] > 0 else NO_VALUE for name, (_, style) in sizes.items()),
-            str(row["version"]),
-            row["flags"],
-        ]
-        for row in newest.groupby("symbol", sort=False).tail(1).to_dict("records")
-    ]
-    header = ["Symbol", "From", "To", "Last close", "5%", "Median", "95%", *(heading for heading, _ in sizes.values())]
-    return Table([*header, "Version", "Flags"], rows)
+    @cached_property
+    def _symbols(self) -> pd.DataFrame:
+        bars = self.bars or Bars([])
+        table = self.table.drop_duplicates("symbol", keep="last").set_index("symbol").reindex(columns=_SHOWN)
+        table = table.reindex(table.index.union(bars.symbols)).rename_axis("symbol")
+        table = table.astype({"origin": "M8[us]", "timestamp": "M8[us]", "last_close": float, "step": float})
+        origins, ends = (table[name].to_numpy("M8[us]") for name in ("origin", "timestamp"))
+        count, change = np.full((2, len(table)), np.nan)
+        newest, expires = np.full(len(table), "NaT", "M8[us]"), ends + _WESTMOST
+        for place, symbol in enumerate(table.index):
+            if symbol in bars:
+                series = bars[symbol]
+                newest[place], row = series.times[-1], series.times.searchsorted(origins[place], "right") - 1
+                if row >= 0 and series.times[row] == origins[place]:
+                    count[place] = len(series) - 1 - row
+                    change[place] = series.close[-1] / series.close[row] - 1 if series.close[row] > 0 else np.nan
+                    expires[place] = series.clock.to_utc(ends[[place]])[0] if series.clock else expires[place]
+        size = bars.newest[-1000:].bar_size if len(bars) else None
+        length = np.timedelta64(size, "us") if size else (table["timestamp"] - table["origin"]) / table["step"]
+        table = table.assign(bars_since=count, change_since=np.where(count > 0, change, np.nan), newest=newest)
+        table = table.assign(expires=expires + length).reset_index()  # a bar may be stamped with its start
+        return table.merge(self.track.symbols().drop(columns="origin"), "left", "symbol") if self.track else table

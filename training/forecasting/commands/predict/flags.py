@@ -9,6 +9,15 @@ from stagetune.training.forecasting.reading.rules.quality import is_spike
 
 _FEWEST_BARS = 20  # for a model whose card has no lookback
 _NAMED = 10
+MEANINGS = {
+    "seen": "ends before bars that the model has learnt from, so this is no test of it",
+    "stale": "ends well before the newest bar",
+    "short": "is shorter than the lookback",
+    "split": "has an unexplained jump, and is forecast as if that were a split; see data.jumps",
+    "spike": "has a spike or a stray price, which misleads the forecast",
+}
+"""Of one symbol's history."""
+
 _NOTES = {
     "stale": "end well before the newest bar or the times asked for",
     "short": "have under the {lookback} bars of the lookback",

@@ -50,7 +50,8 @@ def score(plan: Plan, sources: Sources, by: str | None) -> Scored:
     names = [redact(source) if isinstance(source, str) else "a DataFrame" for source in sources]
     scored = _score_files(plan, ledger, sources, names, by) if sources else _score_ledger(plan, ledger, by)
 
-    page = replace(scored.page, subtitle=f"Stagetune score · {', '.join(names) or 'the recorded forecasts'}")
+    asked = {"Forecasts": ", ".join(names) or "those recorded"} | ({"By": by} if by else {})
+    page = replace(scored.page, subtitle="Stagetune score", facts={**asked, **scored.page.facts})
     plan.commit()
     question = [list(map(_identity, sources)), by, config.data.model_dump(mode="json")]
     report = Archive(plan.store.storage, config.name).keep("score", question, page) / REPORT_FILE

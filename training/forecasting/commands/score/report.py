@@ -61,14 +61,19 @@ def score_page(name: str, result: Result, subject: str = "The record", featured:
         nothing = Callout("unclear", f"No forecast can be scored{' yet' * bool(waiting)}.", waiting)
         return replace(page, callouts=[nothing], panels=featured)
 
-    close, *sizes = result.cards
-    first, last = map(format_time, close.origins[[0, -1]])
-    callouts = [callout(versus, subject, baseline_label(close.target, other)) for other, versus in close.versus.items()]
-    callouts += [_size_callout(card, subject) for card in sizes]
-    callouts += [_signal_callout(subject, *result.ranking)] if result.ranking else []
-    panels = [*_overview(result.cards), *(_comparison(card, first) for card in result.cards), *featured]
+    first, last = map(format_time, result.cards[0].origins[[0, -1]])
+    callouts = record_callouts(result, subject)
+    overview = [targets_panel(result.cards)] if len(result.cards) > 1 else []
+    panels = [*overview, *(_comparison(card, first) for card in result.cards), *featured]
     panels += [panel for card in result.cards for panel in _details(result, card, is_brief=bool(featured))]
     return replace(page, callouts=callouts, facts=facts | {"Origins": f"{first} to {last}"}, panels=panels)
+
+
+def record_callouts(result: Result, subject: str) -> list[Callout]:
+    close, *sizes = result.cards
+    callouts = [callout(versus, subject, baseline_label(close.target, other)) for other, versus in close.versus.items()]
+    callouts += [_size_callout(card, subject) for card in sizes]
+    return callouts + ([_signal_callout(subject, *result.ranking)] if result.ranking else [])
 
 
 def document_of(result: Result, page: Page) -> dict[str, Any]:
@@ -159,17 +164,16 @@ def _signal_callout(subject: str, step: int, ranking: RankIC) -> Callout:
     return Callout(verdict, f"{subject}'s signal {_SIGNALS[verdict]}.", detail)
 
 
-def _overview(cards: Sequence[Totals]) -> Iterator[Panel]:
-    if len(cards) > 1:
-        rows = []
-        for card in cards:
-            skills = [card.versus.get(name) for name in ("baseline", statistical_name(card.target))]
-            held = card.metrics["model"].get("coverage_90")
-            cells = [*(f"{it.skill:+.1%} ({in_brief(it)})" if it else NO_VALUE for it in skills)]
-            rows.append([card.target.name, f"{card.forecasts:,}", *cells, NO_VALUE if held is None else f"{held:.1%}"])
-        header = ["Target", "Forecasts", "Skill over the baseline", "Over the statistical model", "90% band holds"]
-        about = "Skill is the share of the other's loss that the forecasts save."
-        yield Panel("All targets", about, Table(header, rows), meanings={}, gist=True)
+def targets_panel(cards: Sequence[Totals]) -> Panel:
+    rows = []
+    for card in cards:
+        skills = [card.versus.get(name) for name in ("baseline", statistical_name(card.target))]
+        held = card.metrics["model"].get("coverage_90")
+        cells = [*(f"{it.skill:+.1%} ({in_brief(it)})" if it else NO_VALUE for it in skills)]
+        rows.append([card.target.name, f"{card.forecasts:,}", *cells, NO_VALUE if held is None else f"{held:.1%}"])
+    header = ["Target", "Forecasts", "Skill over the baseline", "Over the statistical model", "90% band holds"]
+    about = "Skill is the share of the other's loss that the forecasts save."
+    return Panel("All targets", about, Table(header, rows), meanings={}, gist=True)
 
 
 def _headings(card: Totals) -> dict[str, str]:
