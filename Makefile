@@ -38,7 +38,7 @@ weeks-test: $(READY)
 	$(BIN)/pytest -m slow tests/slow/test_weeks.py
 
 service-test: $(READY)
-	$(BIN)/pytest -m slow tests/service
+	$(BIN)/pytest -m slow tests/service tests/notebook
 
 chat-test: $(READY)
 	$(BIN)/pytest -m slow tests/slow/test_chat_model.py

@@ -27,6 +27,7 @@ def main() -> None:
             "scaling": [],
             "score": [],
             "covariates": [],
+            "pages": [],
             "ingest": [scratch],
             "volatility": [given.bars] if given.bars else "--bars PATH",
             "forecast_skill": [given.bars] if given.bars else "--bars PATH",
