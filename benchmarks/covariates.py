@@ -107,8 +107,8 @@ def vix(folder: Path) -> None:
 
 def memory(folder: Path) -> None:
     names = [f"c{number}" for number in range(20)]
-    for symbols in (10, 40):
-        bars = bars_with_events(symbols, 25_000, 0, freq="h").drop(columns=[*NOISE["past"], *NOISE["known"]])
+    for symbols in (4, 40):
+        bars = bars_with_events(symbols, 10_000, 0, freq="h").drop(columns=[*NOISE["past"], *NOISE["known"]])
         rng = np.random.default_rng(0)
         bars = bars.assign(**{name: rng.normal(size=len(bars)) + bars["event"] for name in names}).drop(columns="event")
         bars.to_parquet(folder / "bars.parquet")
@@ -128,9 +128,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["planted", "vix", "memory"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--symbols", type=int, default=1, help="for planted")
     given = parser.parse_args()
     runs = {
-        "planted": [(planted, *size, seed) for size in ((1, 6000), (8, 2500)) for seed in given.seeds],
+        "planted": [(planted, given.symbols, 6000, seed) for seed in given.seeds],
         "vix": [(vix,)],
         "memory": [(memory,)],
     }

@@ -17,7 +17,7 @@ def choose_covariates(run: Run, data: Artifact, buckets: Artifact) -> Artifact:
 
 def with_covariates_of(run: Run, version: Version, stage: Stage, before: Artifact) -> tuple[Stage, Artifact]:
     """For a stage that runs a champion, which may read columns that this run does not name."""
-    if not (own := run.recipe.succession.covariates_of(run.config, version.config, run.plan.data)):
+    if not (own := run.recipe.succession.covariates_of(run.config, version.config, run.plan.data, run.plan.resolver)):
         return stage, before
     if COVARIATES_CHAMPION not in before.manifests:
         before = run.produce(replace(own, name=COVARIATES_CHAMPION), before)

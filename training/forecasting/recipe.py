@@ -97,7 +97,7 @@ class Forecasting(Recipe[ForecastConfig]):
             question = [READER_VERSION, source.digest, select(config, READING_KEYS)]
             digest = resolver.remembered(question, partial(digest_of_bars, source.files or (), config.data))
             source = replace(source, digest=digest)
-        return {"data": source, **covariate_sources(config, source, resolver)}
+        return {"data": source}
 
     def stages(
         self, config: ForecastConfig, data: Mapping[str, Source], resolver: Resolver, parent: Source | None
@@ -105,7 +105,7 @@ class Forecasting(Recipe[ForecastConfig]):
         predictor = _start(config, "predictor", resolver, parent) if config.parts else {}
         tokenizer = _start(config, "tokenizer", resolver, parent) if config.tokenizer else {}
         windows = after("cache-data", "build-buckets")
-        sources = covariate_sources(config, data["data"], resolver)  # afresh, since a sweep's trials may differ in them
+        sources = covariate_sources(config, data["data"], resolver)
         has_covariates = bool(config.data.extra.names or config.data.calendar)
         covariates = after(COVARIATES) if has_covariates else {}
         backbone = {part: f"finetune-{part}" for part in config.parts}
@@ -152,9 +152,7 @@ class Forecasting(Recipe[ForecastConfig]):
         is_pretrained = config.parts and not parent and all(part.pretrained for part in config.parts.values())
         without_backbone = "" if config.parts else "predictor.init is none"
         return Stages(
-            cache_data=Stage(
-                f"{_HERE}.stages.cache_data:cache_data", READER_VERSION, READING_KEYS, {"data": data["data"]}
-            ),
+            cache_data=Stage(f"{_HERE}.stages.cache_data:cache_data", READER_VERSION, READING_KEYS, inputs=data),
             build_buckets=buckets,
             choose_covariates=covariates_stage("choose_covariates", sources) if has_covariates else None,
             probe_batch_size=Stage(

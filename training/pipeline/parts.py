@@ -14,6 +14,7 @@ from stagetune.training.pipeline.panel import Panel
 from stagetune.training.pipeline.protection import protect_inputs
 from stagetune.training.pipeline.scores import Scores
 from stagetune.training.pipeline.stage import Stage, Stages
+from stagetune.training.sources.resolver import Resolver
 from stagetune.training.sources.source import Source
 from stagetune.training.store.artifacts import Manifest
 from stagetune.training.store.store import Store
@@ -102,7 +103,9 @@ class Succession(Generic[C]):
         """The config with which that version reads this run's data, if that gives it other samples."""
         return None
 
-    def covariates_of(self, config: C, earlier: Mapping[str, Any], data: Mapping[str, Source]) -> Stage | None:
+    def covariates_of(
+        self, config: C, earlier: Mapping[str, Any], data: Mapping[str, Source], resolver: Resolver
+    ) -> Stage | None:
         """The stage that reads that version's covariates from this run's files, if this run does not read them all."""
         return None
 

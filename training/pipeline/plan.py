@@ -38,7 +38,7 @@ class Plan:
         self.store = Store(config.runtime)
         self.runs = Runs(self.store.storage, config.name)
         self.cache = self.store.cache_of(config.name)
-        self._resolver = Resolver(self.cache / "digests.json", self.store.owns)
+        self.resolver = Resolver(self.cache / "digests.json", self.store.owns)
         self.config = self.completed(config)
         self._findings: dict[Ref, Findings] = {}
         self._previous: dict[str, Ref] = {}
@@ -48,12 +48,12 @@ class Plan:
             self.told.update(record.told if record.finished and not record.error else ())
 
     def completed(self, config: Config) -> Config:
-        completed: Config = self.recipe.completed(config, self._resolver)
+        completed: Config = self.recipe.completed(config, self.resolver)
         return completed
 
     @cached_property
     def data(self) -> dict[str, Source]:
-        return self.recipe.data(self.config, self._resolver)
+        return self.recipe.data(self.config, self.resolver)
 
     @cached_property
     def data_digest(self) -> str:
@@ -61,7 +61,7 @@ class Plan:
 
     def stages(self, parent: Source | None) -> Stages:
         """`parent` is the model folder that a warm start continues from."""
-        return self.recipe.stages(self.config, self.data, self._resolver, parent)
+        return self.recipe.stages(self.config, self.data, self.resolver, parent)
 
     def finished(self, stages: Stages, manifests: Mapping[str, Manifest]) -> Finished[Any]:
         return Finished(self.config, self.store, stages, manifests)
@@ -76,7 +76,7 @@ class Plan:
     def commit(self) -> None:
         """Before a run: creates the store, and remembers the sources' digests."""
         self.store.create()
-        self._resolver.remember()
+        self.resolver.remember()
 
     def settings(self, stage: Stage) -> dict[str, Any]:
         settings = select(stage.config or self.config, stage.reads)

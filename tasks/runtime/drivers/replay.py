@@ -17,7 +17,7 @@ from stagetune.training.forecasting.commands.current import current_bars
 from stagetune.training.forecasting.commands.replay import FORECASTS_FILE
 from stagetune.training.forecasting.commands.replay.covariates import ReplayCovariates
 from stagetune.training.forecasting.commands.replay.folds import Fold, Folds, replay_name
-from stagetune.training.forecasting.commands.replay.policy import as_of, forecast_stage, policy_digest
+from stagetune.training.forecasting.commands.replay.policy import as_of, forecast_stage, policy_digest, training_digest
 from stagetune.training.forecasting.commands.replay.report import replay_report
 from stagetune.training.forecasting.commands.replay.timeline import FoldDates, Timeline
 from stagetune.training.forecasting.config import ForecastConfig, forecast_config
@@ -61,7 +61,7 @@ class Replay(Study):
         self._registry = Registry(self.plan.store.storage, replay_name(self.config.name))
         self._dates: list[FoldDates] = []
         self._folds: list[Fold] = []
-        self._digests: dict[str, str] = {}  # of the bars up to each date
+        self._digests: dict[str, tuple[str, str]] = {}  # up to each date: of the bars, and with their covariates
         self._result: dict[str, Any] = {}
 
     def execute(self, body: Callable[[Self], object], /) -> None:
@@ -154,13 +154,18 @@ class Replay(Study):
         files = [given.digest for given in self._inputs(dates).values() if isinstance(given, Source)]
         forecasting = [self._stage.version, self.plan.settings(self._stage) | {"data.until": None}, files]
         # Cut by the reader: in the whole data, a later dividend rescales the earlier adjusted prices.
-        start, end = (self._digests.get(day) or self._plan_as_of(day).data_digest for day in (dates.until, dates.end))
-        return digest_json([self._policy, so_far, start]), digest_json([forecasting, end])
+        (_, trained), (bars, _) = (self._digests_as_of(day) for day in (dates.until, dates.end))
+        return digest_json([self._policy, so_far, trained]), digest_json([forecasting, bars])
 
     def _run_of(self, dates: FoldDates, plan: Plan, incumbents: Incumbents | None) -> RunDriver:
         return self._followed(RunDriver(plan, incumbents, self._launcher), f"fold {dates.number}")
 
     def _plan_as_of(self, until: str) -> Plan:
         plan = Plan(self.recipe, as_of(self.config, until))
-        self._digests[until] = plan.data_digest
+        self._digests[until] = plan.data_digest, training_digest(plan)
         return plan
+
+    def _digests_as_of(self, until: str) -> tuple[str, str]:
+        if until not in self._digests:
+            self._plan_as_of(until)
+        return self._digests[until]

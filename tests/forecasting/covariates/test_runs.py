@@ -14,6 +14,7 @@ from benchmarks.covariates import best_gains, losses
 from benchmarks.made_up import NOISE, bars_with_events
 from stagetune import InputError
 from stagetune.cli.main import app
+from stagetune.training.forecasting.commands.replay.policy import training_digest
 from stagetune.training.forecasting.data.histories import Histories
 from stagetune.training.forecasting.folder import load_card
 from stagetune.training.forecasting.head.inputs import Reader
@@ -130,14 +131,14 @@ def test_a_list_of_events_and_a_new_category(tmp_path):
 def test_a_changed_value_reruns_only_what_reads_it(tmp_path):
     config = CASE.write(tmp_path, data={"lookback": 12, "horizon": 2, "covariates": {"known": ["x"], "path": "x.csv"}})
 
-    def rerun(values, *overrides):
+    def rerun(values):
         days = pd.bdate_range("2023-11-01", periods=len(values))
         pd.DataFrame({"date": days, "x": values}).to_csv(tmp_path / "x.csv", index=False)
-        return ran(run_inline(config, *overrides))
+        return ran(run_inline(config, "warm_start=true"))
 
     values = np.random.default_rng(0).normal(size=400)
     rerun(values[:350])
-    assert rerun(values) == ["choose-covariates"]
+    assert [name for name in rerun(values) if not name.startswith(("validate-", "report"))] == ["choose-covariates"]
     values[100] += 1
     assert not {"cache-data", "finetune-tokenizer", "finetune-predictor"} & set(again := rerun(values))
     assert "calibrate" in again
@@ -145,10 +146,10 @@ def test_a_changed_value_reruns_only_what_reads_it(tmp_path):
 
 def test_until_leaves_later_values_out_of_the_keys(tmp_path):
     config, until = write(tmp_path, ALL), "data.until=2015-01-30"
-    before = plan_of(config, until).data_digest
+    before = training_digest(plan_of(config, until))
     for day, is_same in (("2015-02-02", True), ("2015-01-30", False)):
         write(tmp_path, ALL, extra=EXTRA.assign(white=EXTRA["white"] + (EXTRA["timestamp"] >= day)))
-        assert (plan_of(config, until).data_digest == before) == is_same
+        assert (training_digest(plan_of(config, until)) == before) == is_same
 
 
 def test_the_champion_keeps_its_columns_for_as_long_as_the_files_have_them(tmp_path):

@@ -143,7 +143,7 @@ def _code_or_file(value: object, as_location: ValidatorFunctionWrapHandler) -> o
 
 class BarSettings(Reading):
     path: Location
-    calendar: Annotated[Location, WrapValidator(_code_or_file)] | None = None  # only forecast times follow it
+    calendar: Annotated[Location, WrapValidator(_code_or_file)] | None = None  # for forecast times and covariates
 
 
 READING_KEYS = (

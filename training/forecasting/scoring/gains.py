@@ -43,7 +43,9 @@ def losses_of(forecast: Forecast, lookback: int) -> Losses:
     return {name: own for name, own in found.items() if own.any()}
 
 
-def gains(covariates: Sequence[Covariate], ours: Losses, lacking: Mapping[str, Losses], blocks: Blocks) -> Study:
+def gains(
+    covariates: Sequence[Covariate], ours: Losses, lacking: Mapping[str, Losses], blocks: Blocks, has_signal: bool
+) -> Study:
     """`lacking` has the losses without each column that is used. Over all targets they count as at the gate."""
     result, verdicts = {}, []
     for name in (covariate.name for covariate in covariates):
@@ -56,18 +58,19 @@ def gains(covariates: Sequence[Covariate], ours: Losses, lacking: Mapping[str, L
             each = ", ".join(f"the {target} {in_words(it.change)}" for target, it in targets.items() if it.change)
             headline, detail = f"The column {name} {_FINDINGS[whole.verdict]}.", f"{whole.detail} For {each}."
             verdicts.append(whole.model_copy(update={"headline": headline, "detail": detail if each else whole.detail}))
-    return Study(result=result, verdicts=[*verdicts, *_unused(covariates)])
+    return Study(result=result, verdicts=[*verdicts, *_unused(covariates, has_signal)])
 
 
 def _gain(comparison: Comparison) -> dict[str, Any]:
     return {"gain": comparison.skill, "interval": comparison.skill_interval, "verdict": comparison.verdict}
 
 
-def _unused(covariates: Sequence[Covariate]) -> Iterator[Comparison]:
+def _unused(covariates: Sequence[Covariate], has_signal: bool) -> Iterator[Comparison]:
     """Nobody asked for the calendar's, so only the table has those."""
     if names := [covariate.name for covariate in covariates if not covariate.effects and not covariate.is_free]:
         subject = f"The columns {', '.join(names)} add" if names[1:] else f"The column {names[0]} adds"
-        detail = "No effect held up on earlier held-out dates, so the forecast does without."
+        detail = "No effect on a target held up on earlier held-out dates, so the quantiles do without."
+        detail += " The ranking signal still reads every column." * has_signal
         yield Comparison(probability=None, headline=f"{subject} nothing.", detail=detail)
 
 
@@ -79,7 +82,7 @@ def gains_panel(study: Study, split: str) -> Panel:
     rows = [
         [
             name,
-            _FINDINGS[own["verdict"]] if own["used"] else "adds nothing, and is not used",
+            _FINDINGS[own["verdict"]] if own["used"] else "adds nothing to any target",
             *map(shown, (own, *own["targets"].values())),
         ]
         for name, own in study.result.items()

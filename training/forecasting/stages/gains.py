@@ -22,4 +22,4 @@ def covariate_gains(job: Job[Any], world: World, ladder: Ladder, known: Historie
         return losses_of(forecast_all(job, world, {"": forecaster}, histories, batches)[""], card.lookback)
 
     lacking = {each.name: losses(without(known, each.name)) for each in card.covariates if each.effects}
-    return gains(card.covariates, losses(known), lacking, blocks)
+    return gains(card.covariates, losses(known), lacking, blocks, ladder.model.ranker is not None)

@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from stagetune.training.base.hashing import digest_json
 from stagetune.training.config.select import select
-from stagetune.training.forecasting.config import ForecastConfig
+from stagetune.training.forecasting.config import DataSettings, ForecastConfig
 from stagetune.training.forecasting.reading.price_files import may_be_a_table
 from stagetune.training.forecasting.reading.settings import EXCHANGE_CODE, READER_VERSION, READING_KEYS
 from stagetune.training.pipeline.stage import Stage, after
@@ -14,7 +15,10 @@ from stagetune.training.sources.source import Source, SourceFile
 
 
 def covariate_sources(config: ForecastConfig, prices: Source, resolver: Resolver) -> dict[str, Source]:
-    """The files that may hold covariates, and a file of closed days. Their content counts, and not their paths."""
+    """The files that may hold covariates, and a file of closed days. Their content counts, and not their paths.
+
+    They are no part of `Recipe.data`, or a changed value would give a warm start another parent.
+    """
     data, sources = config.data, {}
     if data.covariates:
         own = resolver.files(data.covariates.path, keep=may_be_a_table).files if data.covariates.path else ()
@@ -27,8 +31,20 @@ def covariate_sources(config: ForecastConfig, prices: Source, resolver: Resolver
             sources["covariates"] = replace(source, digest=digest)
     if data.calendar and not EXCHANGE_CODE.fullmatch(data.calendar):
         file = resolver.files(data.calendar)
-        sources["calendar"] = replace(file, digest=" ".join(each.digest for each in file.files or ()))
+        digest = _digest_of_closed_days(data) if data.until else " ".join(each.digest for each in file.files or ())
+        sources["calendar"] = replace(file, digest=digest)
     return sources
+
+
+def _digest_of_closed_days(data: DataSettings) -> str:
+    """Up to the weekday after `data.until`, which makes the last bar one before a holiday or not."""
+    import numpy as np
+
+    from stagetune.training.forecasting.reading.given_times import times_in_file
+
+    days = times_in_file(Path(data.calendar or ""), data).astype("M8[D]")
+    last = np.busday_offset(np.datetime64(data.cutoff or 0, "us").astype("M8[D]"), 1, "backward")
+    return digest_json(days[days <= last].astype(str).tolist())
 
 
 def source_of(*given: SourceFile) -> Source:

@@ -10,11 +10,12 @@ from typing import Any
 from stagetune.training.forecasting.config import ForecastConfig
 from stagetune.training.forecasting.model.lineage import Lineage
 from stagetune.training.forecasting.reading.settings import Covariates
-from stagetune.training.forecasting.stages.sources import covariates_stage, source_of
+from stagetune.training.forecasting.stages.sources import covariate_sources, covariates_stage, source_of
 from stagetune.training.pipeline.card import CARD_FILE
 from stagetune.training.pipeline.parts import Finished, Served, Succession
 from stagetune.training.pipeline.stage import CACHE_DATA, Stage
 from stagetune.training.pipeline.wording import format_moment
+from stagetune.training.sources.resolver import Resolver
 from stagetune.training.sources.source import Source
 from stagetune.training.store.artifacts import Manifest
 
@@ -42,15 +43,15 @@ class BarSuccession(Succession[ForecastConfig]):
         return config.model_copy(update={"data": config.data.model_copy(update={"adjust": adjusts and "auto"})})
 
     def covariates_of(
-        self, config: ForecastConfig, earlier: Mapping[str, Any], data: Mapping[str, Source]
+        self, config: ForecastConfig, earlier: Mapping[str, Any], data: Mapping[str, Source], resolver: Resolver
     ) -> Stage | None:
         """Only from this run's files, as it would be served. One that is now past is not known to it either."""
         theirs, ours = Covariates.model_validate(earlier["data"].get("covariates") or {}), config.data.extra
         if set(theirs.past) <= set(ours.past) and set(theirs.known) <= set(ours.known):
             return None
         theirs.known = [name for name in theirs.known if name not in ours.past]
-        sources = {role: data[role] for role in data.keys() & {"calendar"}}
-        sources["covariates"] = source_of(*data.get("covariates", data["data"]).files or ())
+        sources = covariate_sources(config, data["data"], resolver)
+        sources["covariates"] = source_of(*sources.get("covariates", data["data"]).files or ())
         sources["champion"] = source_of()  # sets its key apart from that of a run which chooses among these columns
         own = config.model_copy(update={"data": config.data.model_copy(update={"covariates": theirs})})
         return replace(covariates_stage("read_for_champion", sources), config=own)

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from stagetune.training.forecasting.commands.predict.futures import LONG_WEEKEND
+from stagetune.training.forecasting.commands.replay.policy import sources_of
 from stagetune.training.forecasting.config import forecast_config
 from stagetune.training.forecasting.data.bars import Bars
 from stagetune.training.forecasting.data.columns import FOREVER, Columns, read_columns, write_columns
@@ -21,7 +22,8 @@ from stagetune.training.sources.source import Source
 class ReplayCovariates:
     def __init__(self, plan: Plan, bars: Bars, folder: Path) -> None:
         self._data, self._folder = forecast_config(plan.config).data, folder
-        files = plan.data["covariates"].files if "covariates" in plan.data else None
+        source = sources_of(plan, whole=True).get("covariates")
+        files = source.files if source else None
         folder.mkdir(parents=True, exist_ok=True)
         with parsed_covariates([units(files or ())], self._data) as parsed:
             joined, newest = columns_of(parsed, bars, self._data, calendar_of(self._data)), bars.newest.times[-1]

@@ -5,8 +5,9 @@ from dataclasses import replace
 from stagetune.training.base.hashing import digest_json
 from stagetune.training.config.select import select
 from stagetune.training.forecasting.commands.replay.folds import replay_name
-from stagetune.training.forecasting.config import ForecastConfig
+from stagetune.training.forecasting.config import ForecastConfig, forecast_config
 from stagetune.training.forecasting.model.delivery import Delivery
+from stagetune.training.forecasting.stages.sources import covariate_sources
 from stagetune.training.pipeline.plan import Plan
 from stagetune.training.pipeline.stage import Stage, after
 from stagetune.training.sources.source import Source
@@ -23,11 +24,23 @@ _FORECAST = Stage(
 
 def forecast_stage(plan: Plan) -> Stage:
     """Without its model and its covariates. A file of closed days is an input, so that its content counts."""
-    if not (calendar := plan.data.get("calendar")):
+    if not (calendar := sources_of(plan, whole=True).get("calendar")):
         return _FORECAST
     return replace(
         _FORECAST, reads=(*_FORECAST.reads, "!data.calendar"), inputs={**_FORECAST.inputs, "calendar": calendar}
     )
+
+
+def sources_of(plan: Plan, whole: bool = False) -> dict[str, Source]:
+    """Those beside the bars. `whole` names them by all their content, whatever `data.until` says."""
+    config = forecast_config(plan.config)
+    uncut = config.model_copy(update={"data": config.data.model_copy(update={"until": None})})
+    return covariate_sources(uncut if whole else config, plan.data["data"], plan.resolver)
+
+
+def training_digest(plan: Plan) -> str:
+    """Of all the data that a run of this plan learns from."""
+    return " ".join([plan.data_digest, *(source.digest for source in sources_of(plan).values())])
 
 
 def as_of(config: ForecastConfig, until: str) -> ForecastConfig:
