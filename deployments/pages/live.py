@@ -69,7 +69,7 @@ class Live:
         return as_csv(searched(self.symbols, words))
 
     def record_file(self, symbol: str) -> bytes | None:
-        if not self.latest.track or self.latest.rows_of(symbol).empty:
+        if not self.latest.track or symbol not in set(self.symbols.dropna(subset="origin")["symbol"]):
             return None
         return as_csv(self.latest.track.of_symbol(symbol)[1])
 
@@ -107,7 +107,8 @@ class Live:
         assert result is not None
         page = score_page(self.overview.name, result, f"Version {version}" if version else "The record")
         whose = f"version {version}" if version else "all versions"
-        return replace(page, subtitle=f"The recorded forecasts of {whose}, against today's bars")
+        facts = {label: it for label, it in page.facts.items() if not version or label != "Pending"}  # not counted
+        return replace(page, subtitle=f"The recorded forecasts of {whose}, against today's bars", facts=facts)
 
     def record_table(self) -> tuple[list[int | None], Table]:
         """A row for the live version, for the newest others, and for all together; and which version each row is."""

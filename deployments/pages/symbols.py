@@ -58,11 +58,11 @@ _STEPS: dict[str, tuple[str, Style]] = {
     "close_q05": ("Close: 5%", _number),
     "close_q50": ("Median", _number),
     "close_q95": ("95%", _number),
-    "close_outcome": ("What happened", _number),
+    "close_outcome": ("Actual close", _number),
     "range_q50": ("Range: median", _SIZE),
-    "range_outcome": ("What happened", _SIZE),
+    "range_outcome": ("Actual range", _SIZE),
     "volume_q50": ("Volume: median", _number),
-    "volume_outcome": ("What happened", _number),
+    "volume_outcome": ("Actual volume", _number),
 }
 _PAST: dict[str, tuple[str, Style]] = {
     "origin": ("From", _time),
@@ -71,7 +71,7 @@ _PAST: dict[str, tuple[str, Style]] = {
     "last_close": ("Last close", _number),
     "timestamp": ("To", _time),
     **{name: _STEPS[name] for name in ("close_q05", "close_q50", "close_q95")},
-    "outcome": ("What happened", _number),
+    "outcome": ("Actual close", _number),
 }
 
 

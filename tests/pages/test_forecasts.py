@@ -15,10 +15,12 @@ from playwright.sync_api import expect
 import stagetune
 from stagetune.deployments.pages import symbols as symbol_pages
 from stagetune.training.forecasting.commands.live.latest import Latest
+from stagetune.training.forecasting.commands.score import track
 from tests.forecasting.live.schedule import tick
 from tests.forecasting.made_up import bars_around, stacked, write_config
 from tests.pages.support import serving, site, stored, words
 from tests.support.browser import browser_page, needs_chromium
+from tests.support.charts import blank_charts
 from tests.support.facts import tells
 from tests.support.runs import plan_of, run_inline
 from tests.support.s3 import s3_server
@@ -48,7 +50,8 @@ def recorded(tmp_path_factory):
     run_inline(config)
     tick(config)
     arrive(config, 1)
-    run_inline(config, "promote.enabled=false")
+    with blank_charts():
+        run_inline(config, "promote.enabled=false")
     plan_of(config).registry.promote(2)
     tick(config)
     return config
@@ -171,7 +174,7 @@ def test_a_long_table_comes_in_pages(recorded, monkeypatch):
     assert listed("page=99&sort=x") == listed("page=3") != listed("page=x") == listed("")
 
 
-def test_a_forecast_falls_behind_and_expires_and_follows_restated_prices(config, monkeypatch):
+def test_a_forecast_falls_behind_and_expires_and_follows_restated_prices(config):
     later = BARS[BARS.timestamp == DAYS[-1]].assign(timestamp=DAYS[-1] + pd.Timedelta(days=1))
     bars = pd.concat([BARS[(BARS.symbol != "S00") | (BARS.timestamp < DAYS[-1])], later[later.symbol == "S01"]])
     bars.loc[bars.symbol == "S02", ["open", "high", "low", "close"]] /= 2
@@ -183,6 +186,12 @@ def test_a_forecast_falls_behind_and_expires_and_follows_restated_prices(config,
     assert f"{WALKS[10, -1]:,.4f}"[:6] in words(pages.get("/stagetune/bars/symbols/S02"), "forecast")
     assert "None is recorded" in words(pages.get("/stagetune/bars/symbols/NEW"))
     assert "1 of 89" in words(pages.get("/stagetune/bars?q=expired"), "forecast")
+
+
+def test_a_forecast_that_is_too_old_to_be_looked_up_keeps_its_record(config, monkeypatch):
+    monkeypatch.setattr(track, "_MOST_NEWEST_ROWS", 0)
+    pages = site(config)
+    assert tells(words(pages.get("/stagetune/bars/symbols/S01")), "expired", "Its record", "pending", "scored")
 
 
 def test_the_live_card_tells_of_a_model_past_its_age_and_of_no_network(config):

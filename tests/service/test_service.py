@@ -206,6 +206,8 @@ def test_a_browser_goes_from_the_printed_link_to_the_verdict_the_page_and_an_old
             page.get_by_text("bars-verdict").click()
             link = page.get_by_role("link", name="Open the page of versions and reports")
             expect(link).to_be_visible()
+            report = page.get_by_role("link", name="Open this report")
+            expect(report).to_have_attribute("href", "/stagetune/bars/versions/1")
             # The newer UI draws the artifact again when its run arrives, so one look may find it gone.
             verdict = eventually(lambda: skill.search(page.locator("body").inner_text())).string
             assert "Version 1 is the champion: there was no model to beat." in verdict

@@ -76,7 +76,7 @@ def _with_interval(value: float, low: float, high: float, style: str) -> str:
 def draw_groups(card: Tally, groups: pd.DataFrame, label: str) -> list[bytes]:
     """Skill and breaches along the groups of `card.by`, which are steps or months."""
     places, has_bands = np.arange(len(groups)), "below_05" in groups and "above_95" in groups
-    with figure() as skill, figure() as breaches:
+    with figure(height=3) as skill, figure(height=3) as breaches:
         drawings = [skill, breaches][: 1 + has_bands]
         plots = [drawing.subplots() for drawing in drawings]
         _draw_skill(plots[0], card, groups)
@@ -91,7 +91,7 @@ def draw_groups(card: Tally, groups: pd.DataFrame, label: str) -> list[bytes]:
             axes.set_xticks(ticks, groups.iloc[ticks, 0].map(str))
             axes.set_xlabel(label)
             axes.yaxis.set_major_formatter("{x:.1%}")
-            axes.legend()
+            axes.figure.legend(loc="outside lower left")
         return list(map(png, drawings))
 
 

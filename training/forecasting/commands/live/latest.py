@@ -82,7 +82,7 @@ class Latest:
     def symbols(self) -> pd.DataFrame:
         """A row for each: its forecast's last step, its `state` as of now, and its record."""
         table = self._symbols
-        is_over = table["bars_since"] >= table["step"]
+        is_over = (table["bars_since"] >= table["step"]) | table["step"].isna()
         now = np.datetime64(datetime.now(UTC).replace(tzinfo=None))
         if self.config.data.until:  # time stands still
             now = table["newest"].max()
@@ -134,4 +134,8 @@ class Latest:
         length = np.timedelta64(size, "us") if size else (table["timestamp"] - table["origin"]) / table["step"]
         table = table.assign(bars_since=count, change_since=np.where(count > 0, change, np.nan), newest=newest)
         table = table.assign(expires=expires + length).reset_index()  # a bar may be stamped with its start
-        return table.merge(self.track.symbols().drop(columns="origin"), "left", "symbol") if self.track else table
+        if not self.track:
+            return table
+        table = table.merge(self.track.symbols().rename(columns={"origin": "last"}), "outer", "symbol")
+        # In a large ledger, the rows of a forecast that is long past are not looked up.
+        return table.assign(origin=table["origin"].fillna(table.pop("last").astype("M8[us]")))
