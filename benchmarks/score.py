@@ -27,8 +27,8 @@ def write_bars(folder: Path, symbols: int) -> None:
     from benchmarks.made_up import made_up_bars
 
     days = pd.bdate_range("2020-01-01", periods=BARS)
-    bars = pd.concat(made_up_bars(BARS, seed).assign(origin=days, symbol=f"S{seed:04}") for seed in range(symbols))
-    bars.to_parquet(folder / _MADE, index=False)
+    bars = pd.concat(made_up_bars(BARS, seed).assign(timestamps=days, symbol=f"S{seed:04}") for seed in range(symbols))
+    bars.rename(columns={"timestamps": "origin"}).to_parquet(folder / _MADE, index=False)
     (folder / "bars.yaml").write_text("data: {path: bars.parquet}\npredictor: {init: none}\n")
     arrive(folder, BARS - 1)
 
