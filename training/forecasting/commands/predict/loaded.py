@@ -175,13 +175,44 @@ class ForecastModel:
         lookback = max(self.card.lookbacks, default=LONGEST_LOOKBACK)
         made = ForecastBars.make(forecaster, histories, batches, PathOptions(paths, options.seed, lookback, keep_paths))
         flags = flags_of(self.card, given, seen, futures.stale)
-        prediction = made.prediction(self.version, flags, options.quantiles, repair=not options.raw)
+        prediction = made.prediction(self.version, flags.values(), options.quantiles, repair=not options.raw)
 
         notes = [*self._notes(ladder, options, asked, seen, futures), *doubts, *flag_notes(self.card, flags)]
         if not options.path_count and paths < self.default_paths(options):
             notes.append(f"Each symbol has {paths} paths, since {self._dealt_paths} would be past the limits.")
         prediction.table.attrs["notes"][:0] = notes
         return prediction
+
+    def forecast_moments(
+        self,
+        moments: Sequence[Sequence[Series]],
+        company: Bars,
+        fitted: Callable[[list[list[int]]], Iterable[list[int]]],
+    ) -> pd.DataFrame:
+        """The tables that `forecast` gives of each moment's series, made together, in batches that `fitted` may cut.
+
+        The series are parts of the company's, which have no break that they lack.
+        """
+        ladder, horizons = self._ladder(options := Options(), keep_paths=False), (None, self.reading.horizon)
+        futures = [plan_futures(own, None, horizons, self._calendar, {}) for own in moments]
+        for own, coming in zip(moments, futures, strict=True):
+            list(checked(self.card.covariates, Histories.at_ends(own, coming.times), coming.stale, self._withdrawn))
+        spliced, given = Bars(series.spliced() for series in company), [series for own in moments for series in own]
+        known = [spliced[series.symbol] for series in given]
+        rows = np.array([whole.count_until(series.times[-1]) - 1 for whole, series in zip(known, given, strict=True)])
+        histories = Histories(known, rows, np.vstack([coming.times for coming in futures]), list(company))
+
+        forecaster, batches, seen = self._plan(ladder, histories, is_raw=False)
+        places = np.split(np.arange(len(given)), np.cumsum([len(own) for own in moments])[:-1])
+        paths = Request.of(max(moments, key=len), None, horizons, False).paths(None, self.default_paths(options))
+        wanted = PathOptions(paths, options.seed, self.card.lookback, are_kept=False)
+        flags = [
+            flags
+            for own, at, coming in zip(moments, places, futures, strict=True)
+            for flags in flags_of(self.card, own, seen[at[0] : at[-1] + 1], coming.stale).values()
+        ]
+        made = ForecastBars.make(forecaster, histories, fitted(batches), wanted, places)
+        return made.prediction(self.version, flags, (), repair=True).table
 
     def forecast_within(
         self, histories: Histories, bars: Bars, progress: Callable[[list[list[int]]], Iterable[list[int]]]

@@ -1,7 +1,7 @@
 """A forecast with its bars, and the tables that `predict` writes of them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from stagetune.training.forecasting.data.histories import Histories
-from stagetune.training.forecasting.data.series import CLOSE, COLUMNS, HIGH, LOW, PRICES, Floats
+from stagetune.training.forecasting.data.series import CLOSE, COLUMNS, HIGH, LOW, PRICES, Floats, Rows
 from stagetune.training.forecasting.model.forecast import Forecast, Forecaster, price_floors
 from stagetune.training.forecasting.model.joint import FEWEST_SESSIONS, Joint
 from stagetune.training.forecasting.model.quantiles import QUANTILES, deviation, quantile_column, quantile_columns
@@ -51,38 +51,53 @@ class ForecastBars:
 
     @classmethod
     def make(
-        cls, forecaster: Forecaster, histories: Histories, batches: Iterable[list[int]], wanted: PathOptions
+        cls,
+        forecaster: Forecaster,
+        histories: Histories,
+        batches: Iterable[list[int]],
+        wanted: PathOptions,
+        moments: Sequence[Rows] = (),
     ) -> Self:
+        """`moments` are the places whose paths are joint, where that is not all of them."""
         quantiles: dict[Target, Floats] = defaultdict(lambda: np.empty((len(QUANTILES), *histories.future.shape)))
         means = np.empty((len(histories), 1, histories.steps, len(COLUMNS)))
         paths = np.empty((len(histories), wanted.count, *means.shape[2:])) if wanted.are_kept else None
-        joint, are_sampled = Joint(histories, wanted.count, wanted.seed), False
-        signal = np.full(histories.future.shape, np.nan)
+        signal, are_sampled = np.full(histories.future.shape, np.nan), False
+
+        def keep(places: Rows, bars: Floats) -> None:
+            means[places] = bars.mean(1, keepdims=True)
+            if paths is not None:
+                paths[places] = bars
+
         for batch in map(np.array, batches):
             made = forecaster.forecast(histories[batch])
             are_sampled, signal[batch] = made.samples is not None, np.nan if made.signal is None else made.signal
             for target, values in made.quantiles.items():
                 quantiles[target][:, batch] = values
-            for places, bars in made.paths(joint, wanted.lookback):
-                means[batch[places]] = bars.mean(1, keepdims=True)
-                if paths is not None:
-                    paths[batch[places]] = bars
+            if made.samples is not None:
+                keep(batch, made.samples)
+        forecast, groups = Forecast(histories, dict(quantiles), signal=signal), 0
+        for moment in () if are_sampled else moments or [np.arange(len(histories))]:
+            joint = Joint((own := forecast[moment]).histories, wanted.count, wanted.seed)
+            groups = joint.groups
+            for places, bars in own.paths(joint, wanted.lookback):
+                keep(moment[places], bars)
         if RANGE_TARGET in quantiles:
             quantiles[RANGE_TARGET][:, price_floors(histories, wanted.lookback)[:, 0] < 0] = np.nan
-        notes = _not_joint(joint, are_sampled) if wanted.are_kept and len(histories) > 1 else []
-        return cls(Forecast(histories, dict(quantiles), signal=signal), wanted.lookback, means, paths, notes)
+        notes = _not_joint(groups, are_sampled) if wanted.are_kept and len(histories) > 1 else []
+        return cls(forecast, wanted.lookback, means, paths, notes)
 
     def prediction(
-        self, version: int | None, flags: Mapping[str, Sequence[str]], levels: Sequence[float], repair: bool
+        self, version: int | None, flags: Iterable[Sequence[str]], levels: Sequence[float], repair: bool
     ) -> Prediction:
-        """`flags` are by symbol, and `levels` are those of further quantiles."""
+        """`flags` are for each history, and `levels` are those of further quantiles."""
         forecast, histories = self.forecast, self.forecast.histories
         standard, means = forecast.table(), _bar_table(histories, self.means, repair)
         columns = {
             **dict(standard.items()),
             **{name: means[name] for name in COLUMNS},
             "version": pd.Series(version, standard.index, "Int64"),
-            "flags": np.repeat([" ".join(flags[symbol]) for symbol in histories.symbols], histories.steps),
+            "flags": np.repeat([" ".join(own) for own in flags], histories.steps),
             "volatility": self._volatility().ravel(),
         }
         further = {
@@ -103,14 +118,14 @@ class ForecastBars:
         return deviation(self.forecast.quantiles[CLOSE_TARGET]) / lasts
 
 
-def _not_joint(joint: Joint, are_sampled: bool) -> list[str]:
+def _not_joint(groups: int, are_sampled: bool) -> list[str]:
     if are_sampled:
         return ["The network's own paths are not joint: each symbol's are sampled alone, so do not add them up."]
     note = (
-        f"The paths are not joint across all symbols, but in {joint.groups} separate groups. Symbols move together only"
+        f"The paths are not joint across all symbols, but in {groups} separate groups. Symbols move together only"
         f" if they have one bar size, all or none have a time zone, and one has over {FEWEST_SESSIONS} bars."
     )
-    return [note] if joint.groups > 1 else []
+    return [note] if groups > 1 else []
 
 
 def _bar_table(histories: Histories, bars: Floats, repair: bool) -> pd.DataFrame:
