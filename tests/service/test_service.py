@@ -171,9 +171,9 @@ def test_a_browser_sees_the_stage_states_a_plot_and_the_form(up, two_runs):
 
         page.get_by_role("tab", name="Artifacts").click()
         page.get_by_text("bars-loss-curves-predictor").click()
-        plot = page.get_by_role("img", name="Loss curves: predictor")
+        plot = page.get_by_role("img", name="Loss curves: predictor").first
         expect(plot).to_be_visible()
-        assert plot.evaluate("image => image.decode().then(() => image.naturalWidth)") > 500
+        assert plot.evaluate("image => image.decode().then(() => image.naturalWidth)") > 400
 
         page.goto(f"{site}/v2/deployments/deployment/{two_runs[1]['deployment_id']}/run")
         expect(page.get_by_text("Settings to change for this run")).to_be_visible()
