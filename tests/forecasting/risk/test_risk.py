@@ -153,3 +153,5 @@ def test_what_has_no_answer_is_refused(risk):
     ]:
         with pytest.raises(InputError, match=message):
             risk(EQUAL, frames() | changed, **options)
+    short = risk({"B": -1}, {"B": split}, start="2024-12-01")
+    assert pd.read_csv(short["record"]).loss.abs().max() < 0.05

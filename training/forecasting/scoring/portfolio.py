@@ -71,11 +71,11 @@ class Replay:
         return [Period(places, np.array([weights[self._symbols[place]] for place in places])) for places in groups]
 
     def losses(self, period: Period) -> Floats:
-        """The loss that came, then each contender's value at risk at each level."""
+        """The loss that came, without unexplained jumps, then each contender's value at risk at each level."""
         places, histories = period.places, self._histories
         futures = Futures(self._tracks(places), path_count(max(self._levels)), self._seed)
         paths = path_returns(self._quantiles[:, places], futures, np.arange(len(places)))[..., 0]
-        closes = np.array([histories.series[place].close[histories.rows[place] :][:2] for place in places])
+        closes = np.array([self._whole[histories.series[place]][1][histories.rows[place] :][:2] for place in places])
         past = futures.past.returns[:, -HISTORICAL_SESSIONS:]
         lines = [value_at_risk(period.weights @ returns, self._levels) for returns in (paths, past)]
         return np.concatenate([[period.weights @ (1 - closes[:, 1] / closes[:, 0])], *lines])

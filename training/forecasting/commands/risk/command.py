@@ -1,6 +1,6 @@
 """`stagetune risk`."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
@@ -68,6 +68,7 @@ def run_risk(
         levels = list(dict.fromkeys([level, *LEVELS]))
         with _opened(plan, held_out=True) as (judged, bars, _):
             histories = _origins([bars[symbol] for symbol in weights], start, judged.used_until, warnings)
+            warnings += _jumps_left_out(histories, weights)
             forecast = judged.forecast_within(histories, bars, lambda batches: progress(batches, "Forecasting"))
             replay = Replay(forecast, kind, levels, config.seed)
             if not (periods := replay.periods(weights)):
@@ -160,8 +161,21 @@ def _origins(held: Sequence[Series], start: datetime, used_until: datetime | Non
         raise InputError(cause, place="--from", fix="start earlier, or train with a data.split.test")
     if used_until and start <= used_until:
         warnings.append(f"The replay starts after {format_time(used_until)}: the model has used the bars until then.")
-    pairs = list(zip(held, rows, strict=True))
-    refuse_jumps((series, int(row)) for series, own in pairs for row in np.intersect1d(series.breaks.jumps, own + 1))
-    parts = [Histories.within(series, own, 1) for series, own in pairs]
+    parts = [Histories.within(series, own, 1) for series, own in zip(held, rows, strict=True)]
     series_of = [series for part in parts for series in part.series]
     return Histories(series_of, np.concatenate(rows), np.vstack([part.future for part in parts]))
+
+
+def _jumps_left_out(histories: Histories, weights: Mapping[str, float]) -> Iterator[str]:
+    """To take a gain for a split can only add to a loss. To take a loss for one could hide a breach, so that asks."""
+    jumps = [
+        (series, int(row))
+        for series, places in histories.by_series()
+        for row in np.intersect1d(series.breaks.jumps, histories.rows[places] + 1)
+    ]
+    refuse_jumps((own, row) for own, row in jumps if weights[own.symbol] * (own.open[row] - own.close[row - 1]) < 0)
+    for series, row in jumps:
+        yield (
+            f"The replay leaves out the gain from the unexplained jump of {series.symbol} on "
+            f"{format_time(series.times[row])}. If it was real, set data.jumps=real."
+        )
