@@ -9,13 +9,12 @@ from types import SimpleNamespace
 
 import pytest
 
-import stagetune
 from stagetune.tasks.runtime.artifact import Artifact
 from stagetune.tasks.runtime.prefect.task import _StageTask
 from stagetune.tasks.runtime.run import Run
 from stagetune.training.recipes import RECIPES
-from tests.support.faults import Fault, launch_with_fault
-from tests.support.runs import EFFECTS, files_of, launch_inline, plan_of, ran, run_inline, stage
+from tests.support.faults import killed_and_resumed
+from tests.support.runs import EFFECTS, files_of, plan_of, ran, run_inline, stage
 
 PROBE, PREDICTOR = "probe-batch-size", "finetune-predictor"
 
@@ -100,19 +99,9 @@ def test_a_deleted_artifact_takes_its_dependants_along_when_its_bytes_differ(con
     assert reasons[PREDICTOR] == "its artifact is missing"
 
 
-def test_a_killed_run_resumes_and_ends_with_the_same_bytes(first_run, tmp_path, monkeypatch):
-    config = first_run.case.write(tmp_path)
-    monkeypatch.setenv("FAULT", Fault("step", "kill", str(tmp_path / "fired"), after=8).environment()["FAULT"])
-    settings = ("runtime.checkpoint_every=3", "runtime.retries=0", "runtime.device=cpu", "precision=fp32")
-
-    def launcher(spec, emit):
-        (launch_with_fault if spec.stage == PREDICTOR else launch_inline)(spec, emit)
-
-    with pytest.raises(stagetune.StagetuneError, match="killed by SIGKILL"):
-        run_inline(config, *settings, launcher=launcher)
-    resumed = run_inline(config, *settings)
-    assert ran(resumed)[0] == PREDICTOR
-    assert 0 < stage(resumed, PREDICTOR).resumed_from_step <= 8
+def test_a_killed_run_resumes_and_ends_with_the_same_bytes(first_run, tmp_path):
+    settings = ("runtime.checkpoint_every=3", "runtime.device=cpu", "precision=fp32")
+    resumed = killed_and_resumed(first_run.case.write(tmp_path), PREDICTOR, 8, *settings)
     assert files_of(resumed, *first_run.stages) == files_of(first_run.result, *first_run.stages)
     assert Path(resumed.model, "stagetune.json").is_file()
 

@@ -11,6 +11,7 @@ import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from pkgutil import resolve_name
+from unittest.mock import patch
 
 import psutil
 
@@ -110,6 +111,25 @@ def launch_with_fault(spec, emit):
         digests = {**spec.digests, "real entry": spec.entry}
         spec = spec.model_copy(update={"entry": "tests.support.faults:faulty_entry", "digests": digests})
     launch(spec, emit)
+
+
+def killed_and_resumed(config, stage, after, *overrides):
+    """The second of two runs. In the first, that stage is under torchrun, and gets a SIGKILL after so many steps."""
+    import pytest
+
+    from stagetune import StagetuneError
+    from tests.support import runs
+
+    def launcher(spec, emit):
+        (launch_with_fault if spec.stage == stage else runs.launch_inline)(spec, emit)
+
+    fault = Fault("step", "kill", str(config.with_name("fired")), after, stage)
+    with patch.dict(os.environ, fault.environment()), pytest.raises(StagetuneError, match="killed by SIGKILL"):
+        runs.run_inline(config, "runtime.retries=0", *overrides, launcher=launcher)
+    resumed = runs.run_inline(config, *overrides)
+    assert runs.ran(resumed)[0] == stage
+    assert 0 < runs.stage(resumed, stage).resumed_from_step <= after
+    return resumed
 
 
 def main():

@@ -95,7 +95,7 @@ def picture(drawing: "Figure", kind: str) -> bytes:
     buffer = io.BytesIO()
     with _DRAWING, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        drawing.savefig(buffer, format=kind, dpi=_DPI, **({"metadata": {"Software": None}} if kind == "png" else {}))
+        drawing.savefig(buffer, format=kind, dpi=_DPI, metadata={"Software": None} if kind == "png" else None)
     return buffer.getvalue()
 
 

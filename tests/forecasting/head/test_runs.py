@@ -27,8 +27,8 @@ from tests.forecasting.head.support import (
 )
 from tests.forecasting.made_up import market, stacked, write_data
 from tests.support.facts import tells
-from tests.support.faults import Fault, launch_with_fault
-from tests.support.runs import files_of, launch_inline, ran, run_inline, stage
+from tests.support.faults import killed_and_resumed
+from tests.support.runs import files_of, ran, run_inline, stage
 
 pytestmark = pytest.mark.xdist_group("market")
 HEAD = "finetune-head"
@@ -168,20 +168,9 @@ def test_a_warm_start_trains_a_new_head_and_not_the_refitted_one(market_run, con
     assert weights(result.model, "head") == weights(market_run[1].model, "head")
 
 
-def test_a_killed_head_resumes_to_the_same_bytes(market_run, tmp_path, monkeypatch):
+def test_a_killed_head_resumes_to_the_same_bytes(market_run, tmp_path):
     config = shutil.copytree(market_run[0].parent, tmp_path / "copy", ignore=lambda *_: [".stagetune"]) / "bars.yaml"
-    fault = Fault("step", "kill", str(tmp_path / "fired"), after=50, stage=HEAD)
-    monkeypatch.setenv("FAULT", fault.environment()["FAULT"])
-    settings = ("runtime.checkpoint_every=15", "runtime.retries=0", "promote.refit=false")
-
-    def launcher(spec, emit):
-        (launch_with_fault if spec.stage == HEAD else launch_inline)(spec, emit)
-
-    with pytest.raises(stagetune.StagetuneError, match="killed by SIGKILL"):
-        run_inline(config, *settings, launcher=launcher)
-    resumed = run_inline(config, *settings)
-    assert ran(resumed)[0] == HEAD
-    assert 0 < stage(resumed, HEAD).resumed_from_step <= 50
+    resumed = killed_and_resumed(config, HEAD, 50, "runtime.checkpoint_every=15", "promote.refit=false")
     stages = (HEAD, "calibrate", "validate")
     assert files_of(resumed, *stages) == files_of(market_run[1], *stages)
     assert ladder_of(resumed.model).model.head.steps.output.weight.any()  # so it is not the start that was kept

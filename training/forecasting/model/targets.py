@@ -142,7 +142,8 @@ def trailing_mean(values: Floats, count: int) -> Floats:
         return np.concatenate([totals[..., :count], totals[..., count:] - totals[..., :-count]], -1)
 
     if (known := np.isfinite(values)).all():
-        return sums(values) / np.minimum(np.arange(1.0, values.shape[-1] + 1), count)
+        means: Floats = sums(values) / np.minimum(np.arange(1.0, values.shape[-1] + 1), count)
+        return means
     counts = sums(known)
     return sums(np.where(known, values, 0)) / np.where(counts > 0, counts, np.nan)
 
