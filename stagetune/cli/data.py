@@ -67,6 +67,10 @@ def init(
 
     paths, overrides = split_overrides(data)
     chosen, config = _config_for(paths, overrides, recipe)
+    if private := [key for key in overrides if key.partition("=")[0] in ("notify", "data.refresh")]:
+        raise InputError(
+            "init does not write it", place=private[0].partition("=")[0], fix="add it to the file afterwards"
+        )
     file = output or Path(f"{_stem(paths[0])}.yaml")
     if file.exists():
         raise InputError("it already exists", place=str(file), fix="choose another name with -o FILE")

@@ -92,6 +92,8 @@ def test_init_writes_a_config_that_plans_and_never_overwrites_one(tmp_path):
     assert stagetune.plan(tmp_path / "configs/mine.yaml", offline)["stages"][0]["status"] == "pending"
     again = command("init", "data", "-o", "configs/mine.yaml", program=REAL, cwd=tmp_path, status=2)
     assert "already exists" in again.stderr
+    refused = command("init", "data", "notify=json://s3cret@127.0.0.1/", cwd=tmp_path, status=2).stderr
+    assert "notify" in refused and "s3cret" not in refused and not (tmp_path / "data.yaml").exists()
 
 
 def test_the_python_api_reruns_and_predicts(tmp_path):

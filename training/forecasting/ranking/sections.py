@@ -7,13 +7,13 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from stagetune.training.forecasting.data.bar_times import bar_size, is_intraday, session_size, sessions_among
+from stagetune.training.forecasting.data.bar_times import sessions_among
 from stagetune.training.forecasting.data.histories import Histories
 from stagetune.training.forecasting.data.series import Rows, Series, places_in
 from stagetune.training.forecasting.data.times import Times
+from stagetune.training.forecasting.model.joint import by_kind
 
 FEWEST_SYMBOLS = 5
-_BARS_FOR_A_SIZE = 1000
 _ROWS_AT_ONCE = 100_000
 
 
@@ -85,11 +85,8 @@ class Sections:
 
 def groups_of(company: Sequence[Series]) -> list[dict[Series, Times]]:
     """Intraday times without a zone are kept apart from those with one, or a symbol might see another's future."""
-    alike = defaultdict(list)
-    for series in company:
-        size = session_size(bar_size(series.times[:_BARS_FOR_A_SIZE]))
-        alike[size, is_intraday(size) and series.clock is not None].append(series)
+    kinds = {kind: [company[place] for place in places] for kind, places in by_kind(company).items()}
     return [
-        dict(zip(members, sessions_among([(own.times, own.clock) for own in members], size), strict=True))
-        for (size, _), members in alike.items()
+        dict(zip(members, sessions_among([(own.times, own.clock) for own in members], kind.bar_size), strict=True))
+        for kind, members in kinds.items()
     ]
