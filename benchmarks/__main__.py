@@ -20,6 +20,7 @@ def main() -> None:
         benchmarks = {
             "kronos_speed": ["--upstream", given.upstream] if given.upstream else "--upstream PATH",
             "many_forecasts": [],
+            "served": [],
             "causal_lm_speed": [],
             "chat_speed": [],
             "rerun": [],

@@ -63,7 +63,8 @@ def main() -> None:
         released = {"the close alone": Side(folder / "close", checkout=given.against)} if given.against else {}
         rows = {
             "backbone": {"20 sampled paths": Side(folder / "sampled"), "served": Side(folder / "backbone")},
-            "none": released | {"three targets": Side(folder / "none")},
+            "none": released
+            | {"three targets": Side(folder / "none"), "with 20 paths": Side(folder / "none", {"paths": 20})},
         }
         for row in given.rows:
             for length in given.bars:
