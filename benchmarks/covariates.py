@@ -28,7 +28,7 @@ from stagetune.training.pipeline.scores import Scores
 from stagetune.training.pipeline.stage import VALIDATE
 
 _PEAK = """import resource, sys, stagetune
-stagetune.run(sys.argv[1], overrides=["head.steps=20", "promote.refit=false"])
+stagetune.run(sys.argv[1], overrides=["head.steps=20", "promote.refit=false", "validate.origins=500"])
 print(*(resource.getrusage(who).ru_maxrss // 1024 for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)))"""
 
 
@@ -107,13 +107,13 @@ def vix(folder: Path) -> None:
 
 def memory(folder: Path) -> None:
     names = [f"c{number}" for number in range(20)]
-    for symbols in (4, 40):
-        bars = bars_with_events(symbols, 10_000, 0, freq="h").drop(columns=[*NOISE["past"], *NOISE["known"]])
+    for count in (10_000, 100_000):
+        bars = bars_with_events(4, count, 0, freq="h").drop(columns=[*NOISE["past"], *NOISE["known"]])
         rng = np.random.default_rng(0)
         bars = bars.assign(**{name: rng.normal(size=len(bars)) + bars["event"] for name in names}).drop(columns="event")
         bars.to_parquet(folder / "bars.parquet")
         for covariates in (None, {"past": names[:10], "known": names[10:]}):
-            config = write_config(folder, f"memory-{symbols}-{bool(covariates)}", covariates=covariates)
+            config = write_config(folder, f"memory-{count}-{bool(covariates)}", covariates=covariates)
             done = subprocess.run([sys.executable, "-c", _PEAK, config], capture_output=True, text=True, check=True)
             flow, worker = done.stdout.split()[-2:]
             columns = len(names) * bool(covariates)

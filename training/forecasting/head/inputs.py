@@ -101,13 +101,19 @@ class Reader:
         said = np.moveaxis(np.concatenate([shifts, spreads]), 0, -1)
 
         numbers = {symbol: number for number, symbol in enumerate(self.symbols, 1)}
-        extra = [each.features(histories) for each in self.statistical.covariates if each.effects]
+        of_origin, of_bars = (
+            [_tamed(np.concatenate(own)[places])],
+            [_tamed(np.concatenate(ahead)[places]), _tamed(said)],
+        )
+        for features in (each.features(histories) for each in self.statistical.covariates if each.effects):
+            of_origin.append(_tamed(features.origin))  # one at a time, since half precision takes a quarter of the room
+            of_bars.append(_tamed(features.bars[:, 1:]))
         return Inputs(
-            _tamed(np.hstack([np.concatenate(own)[places], *(each.origin for each in extra)])),
+            np.hstack(of_origin),
             self.company(histories),
             np.array([numbers.get(symbol, 0) for symbol in histories.symbols]),
             np.concatenate(kinds)[places],
-            _tamed(np.concatenate([np.concatenate(ahead)[places], said, *(each.bars[:, 1:] for each in extra)], 2)),
+            np.concatenate(of_bars, 2),
         )
 
     def company(self, histories: Histories) -> np.ndarray:
