@@ -58,15 +58,17 @@ def forecasts(bars: "pd.DataFrame") -> "pd.DataFrame":
     return table.assign(timestamp=ahead, last_close=table["close"], signal=noise, version=1, flags="")
 
 
-def write_files(folder: Path, origins: int) -> None:
+def write_files(folder: Path, origins: int, kinds: list[str]) -> None:
     import pandas as pd
     import pyarrow as pa
     from pyarrow import csv
 
     bars = pd.read_parquet(folder / _MADE)
     table = forecasts(bars[bars["origin"].isin(bars["origin"][BARS - 1 - STEPS - origins : BARS - 1 - STEPS])])
-    table.to_parquet(folder / "forecasts.parquet", index=False)
-    csv.write_csv(pa.Table.from_pandas(table), folder / "forecasts.csv")
+    if "parquet" in kinds:
+        table.to_parquet(folder / "forecasts.parquet", index=False)
+    if "csv" in kinds:
+        csv.write_csv(pa.Table.from_pandas(table), folder / "forecasts.csv")
 
 
 def write_ledger(folder: Path, rows: range) -> None:
@@ -175,7 +177,7 @@ def main() -> None:
         elsewhere(write_bars, folder, options.symbols)
         print(f"| {count * STEPS:,} rows | Seconds | CPU seconds | Peak MB |\n|---|---|---|---|")
         if kinds := [kind for kind in ("parquet", "csv") if kind in options.cases]:
-            elsewhere(write_files, folder, options.origins)
+            elsewhere(write_files, folder, options.origins, kinds)
         for kind, by in ((kind, "symbol" if kind == "parquet" else "month") for kind in kinds):
             assert score(f"`score`, {kind}, by {by}", folder / f"forecasts.{kind}", "--by", by) == count
         if "ledger" in options.cases:

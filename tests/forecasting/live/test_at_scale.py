@@ -59,6 +59,14 @@ def test_the_signals_rank_ic_is_that_of_the_returns_from_the_next_open(config):
     assert "ranking" not in stagetune.score(config, table.assign(signal=np.nan))
 
 
+def test_a_backtest_trades_the_signal_of_a_table_that_has_medians_too(config):
+    table = with_sizes(with_signal(forecasts(range(-12, -2)))[0])
+    traded = pd.read_parquet(stagetune.backtest(config, table, top=2, rebalance=2)["signal"])["score"]
+    given = table[table.step == 2].set_index(["origin", "symbol"]).signal
+    assert len(traded) > 0
+    assert traded.tolist() == pytest.approx(given[traded.index].tolist())
+
+
 @pytest.mark.parametrize(("rows", "by"), [(500, "step"), (150, "symbol"), (300, "volatility")])
 def test_pieces_give_the_scores_of_the_whole(config, monkeypatch, rows, by):
     """With 150, a symbol's rows are cut too."""
