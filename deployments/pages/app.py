@@ -140,7 +140,7 @@ class _Pages:
         live, version = self._forecasting(name, None), query.get("version", "")[:9]
         page = live.record_page(int(version) if version.isdecimal() else None)
         missing = " ".join(["No such forecast has been recorded, or none can be scored.", *live.latest.problems])
-        return self._with_banner(live.overview, page and page.html(), None, missing)
+        return self._with_banner(live.overview, page.html() if page else None, None, missing)
 
     def version_report(self, query: Query, name: str, number: int) -> str:
         overview = self._overview(name)

@@ -175,7 +175,7 @@ def test_the_report_is_self_contained_and_keeps_names_as_text(toy):
     result = run_inline(toy, f"data.path={toy.parent / name}")
     page = Path(result.report).read_text()
     assert "&lt;img src=x" in page
-    assert page.count("<img") == page.count('src="data:image/png') == 1
+    assert page.count("<img") == page.count('src="data:image/png') == 2
     assert page.index("It is the champion") < page.index("Comparison") < page.index("Loss curves")
     assert stage(result, "promote").summary == "version 1 promoted"
 
