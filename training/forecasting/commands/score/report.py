@@ -101,8 +101,8 @@ def with_head_to_head(page: Page, compared: HeadToHead) -> Page:
         ]
         about = f"On the {cards[first].forecasts:,} forecasts that all of them have."
         about += f" The rest of the page is about {first}." if target is CLOSE_TARGET else ""
-        table = Table(["Metric", *cards], rows)
-        panels.append(Panel(titled(target, "The tables"), about, table, meanings=_MEANINGS, gist=True))
+        table, meanings = Table(["Metric", *cards], rows), _MEANINGS if target is CLOSE_TARGET else {}
+        panels.append(Panel(titled(target, "The tables"), about, table, meanings=meanings, gist=True))
     return replace(page, callouts=[*callouts, *page.callouts], panels=[*panels, *page.panels])
 
 
@@ -185,7 +185,8 @@ def _comparison(card: Totals, first_origin: str) -> Panel:
     fitted = f"{card.target.statistical_label.capitalize()} is fitted on bars up to {first_origin}."
     about = f"All three forecast the same bars. {fitted}" if len(card.skills) > 1 else ""
     table = score_table(METRICS, _headings(card), card.metrics)
-    return Panel(titled(card.target, "Comparison"), about, table, meanings=_MEANINGS, gist=card.target is CLOSE_TARGET)
+    is_close = card.target is CLOSE_TARGET
+    return Panel(titled(card.target, "Comparison"), about, table, meanings=_MEANINGS if is_close else {}, gist=is_close)
 
 
 def _details(result: Result, card: Totals, is_brief: bool) -> Iterator[Panel]:
