@@ -58,6 +58,7 @@ def main() -> None:
     parser.add_argument("--init", default="none", help="predictor.init")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--folder", type=Path, help="keeps the store, so that a second run trains nothing")
+    parser.add_argument("--last", default=PRUNE, help="the stage to stop after: validate saves the refit")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         (folder := given.folder or Path(scratch)).mkdir(parents=True, exist_ok=True)
@@ -67,8 +68,8 @@ def main() -> None:
             runs.append((path, seed))
         for path, seed in runs:
             began = time.monotonic()
-            journal = run(path, folder, given.init, seed)
-            print(f"{path.stem}, {given.init}, seed {seed}: the whole run took {time.monotonic() - began:.0f}s")
+            journal = run(path, folder, given.init, seed, given.last)
+            print(f"{path.stem}, {given.init}, seed {seed}: the run took {time.monotonic() - began:.0f}s")
             print(*(f"  {line}" for line in ladders(journal)), sep="\n", flush=True)
 
 

@@ -187,6 +187,7 @@ class HeadTraining(Training):
             "steps": 1500,
             "batch_size": 512,
             "learning_rate": 3e-3,
+            "weight_decay": 0.5,  # markets drift, and what fits the training dates closely does not last
             "clip": 0,
             "validate_every": 100,
             "patience": 3,

@@ -21,7 +21,7 @@ from stagetune.training.forecasting.model.quantiles import MEDIAN, QUANTILES
 
 _CELLS_AT_ONCE = 200_000
 _CELLS_A_MICRO_BATCH = 20_000
-_ALONE, _UNKNOWN, _MIRRORED = 0.2, 0.2, 0.5  # shares of the samples
+_ALONE, _UNKNOWN, _MIRRORED = 0.2, 0.5, 0.5  # shares of the samples
 _CLOSE_SHARE = 0.3  # of the loss: its steps overlap, so it holds far less evidence than the others
 _WILDEST = 20  # units
 
