@@ -11,7 +11,10 @@ from typer.testing import CliRunner
 import stagetune
 from stagetune.cli.main import app
 from stagetune.training.base.errors import InputError
+from stagetune.training.forecasting.model.paths import paths_through
+from stagetune.training.forecasting.model.quantiles import deviation
 from stagetune.training.forecasting.scoring.breaches import Breaches, Line, Record
+from stagetune.training.forecasting.scoring.portfolio import value_at_risk
 from tests.forecasting.made_up import write_config, write_data
 from tests.forecasting.predict.test_joint import bars_of, like, noise
 from tests.support.runs import run_inline, stage
@@ -61,6 +64,20 @@ def test_one_positions_value_at_risk_is_its_own_quantile(trained, risk):
     table = stagetune.load(trained[0]).predict(frames()["A"])
     assert risk({"A": 1})["var"] == pytest.approx(1 - table.close_q01 / table.last_close, rel=0.005)
     assert risk({"A": -2})["var"] == pytest.approx(2 * (table.close_q99 / table.last_close - 1), rel=0.005)
+
+
+@pytest.mark.parametrize(
+    ("quantiles", "far", "shortfall", "spread"),
+    [((0.6745, 1.6449, 2.3263), 3.090, 2.665, 1), ((0.7407, 2.1318, 3.7469), 7.173, 5.221, 1.414)],
+    ids=["normal", "t with 4 degrees"],
+)
+def test_the_tails_beyond_the_quantiles_are_as_fat_as_those_before(quantiles, far, shortfall, spread):
+    known = np.array([*-np.flip(quantiles), 0, *quantiles])[:, None, None]
+    returns = paths_through(known, noise(0, 20_000)[None, :, None])[0, :, 0]
+    for side in (returns, -returns):
+        assert value_at_risk(side, 0.999) == pytest.approx(far, rel=0.02)
+        assert np.sort(side)[-200:].mean() == pytest.approx(shortfall, rel=0.02)
+    assert deviation(known).item() == pytest.approx(spread, rel=0.03)
 
 
 def test_shares_add_up_and_a_hedges_is_negative(risk):

@@ -13,7 +13,7 @@ from stagetune.training.forecasting.data.histories import Histories
 from stagetune.training.forecasting.data.series import CLOSE, Floats, Rows
 from stagetune.training.forecasting.model.candles import Recent, candles
 from stagetune.training.forecasting.model.paths import Dealer, paths_through
-from stagetune.training.forecasting.model.quantiles import QUANTILES, between_quantiles, sizes_between
+from stagetune.training.forecasting.model.quantiles import QUANTILES, between_quantiles, closes_between, sizes_between
 from stagetune.training.forecasting.model.targets import (
     CLOSE_TARGET,
     RANGE_TARGET,
@@ -53,9 +53,11 @@ class Forecast:
 
     def quantile(self, level: float, target: Target, lookback: int) -> Floats:
         """[history, step], at any level between 0 and 1. The paths are spread the same way."""
-        weights, known = between_quantiles(NormalDist().inv_cdf(level)), self.quantiles[target]
+        score = NormalDist().inv_cdf(level)
+        weights, known = between_quantiles(score), self.quantiles[target]
         if target is CLOSE_TARGET:
-            values = np.maximum(np.tensordot(weights, known, 1), price_floors(self.histories, lookback))
+            closes = closes_between(np.array([score]), weights[None], known)[:, 0]
+            values = np.maximum(closes, price_floors(self.histories, lookback))
         else:
             values = sizes_between(weights, known)
         place = bisect(QUANTILES, 100 * level)  # rounding must not take it past its neighbours

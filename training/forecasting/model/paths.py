@@ -8,7 +8,7 @@ import numpy as np
 from stagetune.training.engine.randomness import derive_seed, uniform
 from stagetune.training.forecasting.data.histories import Histories
 from stagetune.training.forecasting.data.series import CLOSE, Floats, Rows
-from stagetune.training.forecasting.model.quantiles import even_weights
+from stagetune.training.forecasting.model.quantiles import closes_between, even_scores, even_weights
 
 DEALT_PATHS = 200
 """By default: two of them lie beyond each 1% quantile."""
@@ -57,7 +57,7 @@ def paths_through(quantiles: Floats, shocks: Floats) -> Floats:
     At each step the paths are evenly spaced quantiles, so their mean and their bands are the forecast's whatever the
     shocks. Walks of those decide which path takes which, so that a path that is high tends to stay high.
     """
-    rungs = np.einsum("pq,qhs->hps", even_weights(shocks.shape[1]), quantiles)
+    rungs = closes_between(even_scores(shocks.shape[1]), even_weights(shocks.shape[1]), quantiles)
     variances = np.diff(np.square(quantiles[-1] - quantiles[0]), prepend=0).clip(0)
     return dealt(rungs, np.cumsum(shocks * np.sqrt(variances)[:, None], 2))
 

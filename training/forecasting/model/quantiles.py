@@ -13,7 +13,10 @@ NORMAL_SCORES = np.array([NormalDist().inv_cdf(quantile / 100) for quantile in Q
 BANDS = {50: (2, 4), 90: (1, 5), 98: (0, 6)}
 """Each band's ends, as places in QUANTILES."""
 
-_LEVELS_FOR_A_DEVIATION = 1000
+_QUICKENING = 1.4  # how much faster the log slope of Student's t grows past its 99% quantile than before it
+_STEEPEST = 1.2  # that growth with 3 degrees of freedom
+_NODES = np.linspace(-4.5, 4.5, 61)  # normal scores
+_NODE_WEIGHTS = np.exp(-(_NODES**2) / 2) / np.exp(-(_NODES**2) / 2).sum()
 
 
 def quantile_columns(prefix: str = "close") -> list[str]:
@@ -35,9 +38,33 @@ def between_quantiles(score: float) -> Floats:
 
 
 @lru_cache(maxsize=4)
+def even_scores(count: int) -> Floats:
+    """The normal scores of so many evenly spaced levels."""
+    return np.array([NormalDist().inv_cdf((level + 0.5) / count) for level in range(count)])
+
+
+@lru_cache(maxsize=4)
 def even_weights(count: int) -> Floats:
-    """[level, quantile]: the same for so many evenly spaced levels."""
-    return np.array([between_quantiles(NormalDist().inv_cdf((level + 0.5) / count)) for level in range(count)])
+    """[level, quantile]: `between_quantiles` for each of those."""
+    return np.array([between_quantiles(score) for score in even_scores(count)])
+
+
+def closes_between(scores: Floats, weights: Floats, quantiles: Floats) -> Floats:
+    """[origin, level, step], at these normal scores, of which `weights` are `between_quantiles`.
+
+    Past the outermost quantiles a tail steepens like the Student's t that it is like up to them. A normal stays one.
+    """
+    values: Floats = np.einsum("pq,qhs->hps", weights, quantiles)
+    ends = NORMAL_SCORES[-3:]
+    for sign, own in ((-1, quantiles[2::-1]), (1, quantiles[-3:])):
+        if (is_beyond := sign * scores > ends[-1]).any():
+            inner, outer = (sign * np.diff(own, axis=0) / np.diff(ends)[:, None, None])[:, :, None]
+            ratios = np.divide(outer, inner, out=np.ones(outer.shape), where=inner > 0).clip(1 + 1e-9)
+            growth = np.minimum(_QUICKENING * np.log(ratios) / ((ends[2] - ends[0]) / 2), _STEEPEST)
+            past = (sign * scores[is_beyond] - ends[-1])[:, None]
+            curved = np.exp(growth * (ends[2] - ends[1]) / 2) * np.expm1(growth * past) / growth
+            values[:, is_beyond] += sign * outer * (curved - past)
+    return values
 
 
 def sizes_between(weights: Floats, quantiles: Floats) -> Floats:
@@ -49,9 +76,11 @@ def sizes_between(weights: Floats, quantiles: Floats) -> Floats:
 
 def deviation(quantiles: Floats) -> Floats:
     """[origin, step]: the standard deviation of the distribution that they stand for."""
-    covariance = np.cov(even_weights(_LEVELS_FOR_A_DEVIATION).T, bias=True)
-    distances = quantiles - quantiles[MEDIAN]
-    deviations: Floats = np.sqrt(np.einsum("qhs,qr,rhs->hs", distances, covariance, distances).clip(0))
+    distances, moments = quantiles - quantiles[MEDIAN], np.zeros((2, *quantiles.shape[1:]))
+    for score, weight in zip(_NODES, _NODE_WEIGHTS, strict=True):
+        values = closes_between(score[None], between_quantiles(score)[None], distances)[:, 0]
+        moments += weight * values, weight * values * values
+    deviations: Floats = np.sqrt((moments[1] - moments[0] ** 2).clip(0))
     return deviations
 
 
