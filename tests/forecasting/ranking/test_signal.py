@@ -153,12 +153,16 @@ def test_the_bounce_between_bid_and_ask_is_no_skill_and_random_walks_are_seldom_
 
 def test_without_evidence_the_verdict_and_predict_say_so(tmp_path):
     frames = {f"S{number}": walk(400, number) for number in range(5)}
-    result = run_inline(write(tmp_path, frames))
+    result = run_inline(config := write(tmp_path, frames))
     assert result.ranking["verdict"] != "better"
     assert any(tells(line, "no evidence", "signal") for line in result.verdict)
     table = stagetune.load(result.model).predict(stacked(frames), paths=1)
     assert table["signal"].nunique() == len(table)
     assert any(tells(note, "no evidence", "signal") for note in table.attrs["notes"])
+    unranked = stagetune.load(result.model).predict(stacked(frames | {"S0": frames["S0"][::24]}), paths=1)
+    notes = [*unranked.attrs["notes"], *stagetune.risk(config, dict.fromkeys(frames, 0.2))["warnings"]]
+    assert "signal" not in unranked
+    assert not any(tells(note, "signal") for note in notes)
 
 
 def test_a_factor_in_a_covariate_ranks_the_symbols(tmp_path):

@@ -11,9 +11,10 @@ from stagetune.training.forecasting.data.times import format_time
 from stagetune.training.forecasting.folder import load_card
 from stagetune.training.forecasting.model.card import Card
 from stagetune.training.forecasting.model.network import Sampling
-from stagetune.training.forecasting.ranking.sections import FEWEST_SYMBOLS
 from stagetune.training.pipeline.scores import Scores
 from stagetune.training.pipeline.wording import in_words, phrase
+
+UNPROVEN_SIGNAL = "The validation split gave no evidence that the signal ranks the symbols better than chance."
 
 
 def introduction(model: Path, scores: Scores | None) -> str:
@@ -39,8 +40,6 @@ def caveats(card: Card, histories: Sequence[History], sampling: Sampling) -> Ite
         yield "This model has no calibration: its bands are the network's own, and are usually too narrow."
     else:
         yield from _unlike_calibration(card, histories, sampling)
-    if card.signal_is_real is False and len(histories) >= FEWEST_SYMBOLS:
-        yield "The validation split gave no evidence that the signal ranks the symbols better than chance."
     if (until := card.lineage.pretrained_until) and any(history.times[-1].item() < until for history in histories):
         yield f"Origins up to {card.lineage.cutoff} are flagged seen: the pretrained weights may know what followed."
 

@@ -15,7 +15,7 @@ from stagetune.training.engine.memory import keeping_freed_memory
 from stagetune.training.engine.world import resolve_device
 from stagetune.training.forecasting.commands.freshness import age_warnings
 from stagetune.training.forecasting.commands.options import Options
-from stagetune.training.forecasting.commands.predict.caveats import caveats
+from stagetune.training.forecasting.commands.predict.caveats import UNPROVEN_SIGNAL, caveats
 from stagetune.training.forecasting.commands.predict.covariates import checked, to_read
 from stagetune.training.forecasting.commands.predict.flags import flag_notes, flags_of
 from stagetune.training.forecasting.commands.predict.futures import Futures, plan_futures
@@ -178,6 +178,8 @@ class ForecastModel:
         prediction = made.prediction(self.version, flags.values(), options.quantiles, repair=not options.raw)
 
         notes = [*self._notes(ladder, options, asked, seen, futures), *doubts, *flag_notes(self.card, flags)]
+        if self.card.signal_is_real is False and "signal" in prediction.table:
+            notes.append(UNPROVEN_SIGNAL)
         if not options.path_count and paths < self.default_paths(options):
             notes.append(f"Each symbol has {paths} paths, since {self._dealt_paths} would be past the limits.")
         prediction.table.attrs["notes"][:0] = notes

@@ -13,6 +13,7 @@ from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.commands.current import current_bars
 from stagetune.training.forecasting.commands.ledger.recorder import served_model
 from stagetune.training.forecasting.commands.options import Options
+from stagetune.training.forecasting.commands.predict.caveats import UNPROVEN_SIGNAL
 from stagetune.training.forecasting.commands.predict.loaded import ForecastModel
 from stagetune.training.forecasting.commands.risk.outlook import Outlook
 from stagetune.training.forecasting.commands.risk.positions import Positions, Source
@@ -60,7 +61,7 @@ def run_risk(
         made = model.forecast(bars, Options(paths=None if model.card.serves_samples else 1), symbols=weights)
         outlook = Outlook.of(made.forecast, kind, weights, level, config.seed)
         origin = made.forecast.histories.origins.max().item()
-        warnings += made.table.attrs["notes"]
+        warnings += [note for note in made.table.attrs["notes"] if note != UNPROVEN_SIGNAL]
     if (seen := model.used_until) and origin < seen:
         warnings.append(f"The model has learnt from bars up to {format_time(seen)}, after these, so this is no test.")
     table = record = None
