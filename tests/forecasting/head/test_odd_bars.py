@@ -60,8 +60,31 @@ def test_predict_serves_them_all_beside_a_history_of_three_bars(market_run):
     table = stagetune.load(market_run[0]).predict(stacked(frames), horizon=5)
     assert set(table.symbol) == set(frames)
     for target in TARGETS:
-        assert_sound(table[sorted(table.filter(like=f"{target}_q"))].to_numpy().T)
+        rows = table[(table.last_close > 0) | (target != "range")]  # prices below zero have no log ratio
+        assert_sound(rows[sorted(table.filter(like=f"{target}_q"))].to_numpy().T)
     assert np.isfinite(table[[*PRICES, "volume"]].to_numpy()).all()
+
+
+def test_a_spread_near_zero_is_not_taken_to_have_split(market_run):
+    closes = 2 * np.sin(np.arange(700) / 40) + np.random.default_rng(0).normal(0, 0.1, 700)
+    opens = np.roll(closes, 1) + np.random.default_rng(1).normal(0, 0.1, 700)
+    spread = PLAIN.assign(open=opens, high=np.maximum(opens, closes), low=np.minimum(opens, closes), close=closes)
+    table = stagetune.load(market_run[0]).predict(spread, horizon=1)
+    assert table.close_q95[0] - table.close_q05[0] == pytest.approx(2 * 1.645 * np.diff(closes).std(), rel=0.5)
+    assert "split" not in table["flags"][0]
+
+
+def test_a_split_in_one_symbol_moves_no_others_forecast(market_run):
+    bars = MARKET["S1"].assign(open=MARKET["S1"].close.shift().fillna(MARKET["S1"].open))[:700]
+    traded, head = bars.astype({"volume": float}), scrambled(market_run[1].model).head
+    traded.loc[:597, PRICES] *= 4
+    traded.loc[:597, "volume"] /= 4
+    made = []
+    for own in (bars, traded):
+        series = [series_of(*each) for each in (MARKET | {"S1": own}).items()]
+        made.append(head.forecast(from_rows(series[:1], np.array([590, 598, 599]), series)).quantiles)
+    for target in TARGETS.values():
+        assert made[1][target] == pytest.approx(made[0][target], rel=1e-4)
 
 
 @pytest.mark.charts

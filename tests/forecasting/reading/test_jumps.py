@@ -41,6 +41,8 @@ def scaled(*changes):
         ([(59, ["close"], 100)], [], [59]),
         ([(0, ["open"], 0.01)], [], [0]),
         ([(slice(30, None), ALL, -1)], [], []),
+        ([(slice(10, 11), ALL, -1), (slice(30, None), ALL, 0.5)], [], []),  # a spread
+        ([(10, ALL, -1), (slice(30, None), ALL, 0.5)], [30], []),  # a slip
     ],
 )
 def test_a_bad_print_comes_straight_back_and_a_jump_stays(changes, jumps, bad_prints):

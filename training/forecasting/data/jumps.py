@@ -65,8 +65,19 @@ def breaks_in(path: Prices, jumps: Jumps = "ask") -> Breaks:
     if jumps != "real":  # nothing can bear out the first open or the last close
         is_stray[:1] |= 0 in steps
         is_stray[-1:] |= len(path) - 2 in steps
-    unexplained = steps[steps % 2 == 1] if jumps == "ask" else steps[:0]
+    may_split = jumps == "ask" and not len(turns_negative(path))
+    unexplained = steps[steps % 2 == 1] if may_split else steps[:0]
     return Breaks((unexplained + 1) // 2, np.unique(np.flatnonzero(is_stray) // 2))
+
+
+def turns_negative(path: Prices) -> NDArray[np.int64]:
+    """The row, if any, that shows it to be a spread or the like: that has no splits, and near zero any move is a leap.
+
+    It takes a third price below zero, since one or two may be a vendor's mark for a blank, or a slip.
+    """
+    below = np.flatnonzero(path < 0)
+    rows: NDArray[np.int64] = np.sort(below[np.unique(path[below], return_index=True)[1]])[2:3] // 2
+    return rows
 
 
 def _comes_back(path: Prices, before: NDArray[np.intp], length: int) -> NDArray[np.bool_]:

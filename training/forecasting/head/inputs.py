@@ -173,7 +173,7 @@ def _states_at(
 ) -> Iterator[tuple[str, Floats]]:
     """By symbol, with a 1 after each. All 0 where it has no bar, or too few before it."""
     found = ((series, _closed_rows(series, instants, group)) for series in company)
-    parts = ((own, rows[at], at) for own, rows in found if len(at := np.flatnonzero(rows >= _RECENT_BARS)))
+    parts = ((own.spliced(), rows[at], at) for own, rows in found if len(at := np.flatnonzero(rows >= _RECENT_BARS)))
     for stack in Stack.of(parts, MEMORY):
         averages = statistical.state(stack).averages[:, [3, 0, 1], :4]
         known = np.column_stack([averages.reshape(len(averages), -1), np.ones(len(averages))])

@@ -12,7 +12,7 @@ from stagetune.training.forecasting.commands.predict.loaded import ForecastModel
 from stagetune.training.forecasting.commands.replay import FORECASTS_FILE
 from stagetune.training.forecasting.config import ForecastConfig
 from stagetune.training.forecasting.data.bars import Bars
-from stagetune.training.forecasting.data.jumps import SPLIT_JUMP, leaps, path_of
+from stagetune.training.forecasting.data.jumps import SPLIT_JUMP, leaps, path_of, turns_negative
 from stagetune.training.forecasting.data.series import Rows, Series
 from stagetune.training.forecasting.ranking.sections import groups_of
 from stagetune.training.forecasting.reading.summary import counted
@@ -56,9 +56,9 @@ def forecast_stretch(job: Job[ForecastConfig], world: World) -> None:
 
 
 def _unsettled(series: Series) -> Rows:
-    """The bars with a leap, and the next ones: only later bars tell a jump from a bad print."""
+    """The bars with a leap, and the next ones: only later bars tell a jump from a bad print or a spread's move."""
     path = path_of(series.values)
-    rows = (np.flatnonzero(leaps(path[:-1], path[1:], SPLIT_JUMP)) + 1) // 2
+    rows = np.append((np.flatnonzero(leaps(path[:-1], path[1:], SPLIT_JUMP)) + 1) // 2, turns_negative(path))
     return np.union1d(rows, np.minimum(rows + 1, len(series) - 1))
 
 
