@@ -62,6 +62,7 @@ def _version(run: Finished[Any], incumbents: Incumbents, validate: str, model: s
             name: Tested(metrics=own.metrics, versus_baseline=own.versus_baseline)
             for name, own in scores.targets.items()
         },
+        studies=scores.studies,
         config_file=str(incumbents.config_file) if incumbents.config_file else None,
         is_initial=is_initial,
     )

@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field
 
 from stagetune.training.base.errors import InputError
 from stagetune.training.pipeline.parts import Dates
-from stagetune.training.pipeline.scores import SCORES_FILE, Comparison
+from stagetune.training.pipeline.scores import SCORES_FILE, Comparison, Study
 from stagetune.training.store import migration
 from stagetune.training.store.artifacts import Artifacts, Ref
 from stagetune.training.store.records import DamagedError, encode, now, read_record
@@ -47,6 +47,8 @@ class Version(BaseModel):
 
     targets: dict[str, Tested] = Field(default={}, exclude_if=lambda it: not it)
     """The same for each further thing that it predicts."""
+
+    studies: dict[str, Study] = Field(default={}, exclude_if=lambda it: not it)
 
     tested_on_seen: bool = False
     """Its scores are void, since it may have learnt from their samples."""

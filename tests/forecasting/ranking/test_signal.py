@@ -17,6 +17,8 @@ from stagetune.training.forecasting.folder import Model
 from stagetune.training.forecasting.ranking.inputs import coming_returns
 from stagetune.training.forecasting.scoring.ranking import RankIC, rank_ics
 from stagetune.training.forecasting.stages.ranking import linear_ranker
+from stagetune.training.recipes import RECIPES
+from stagetune.training.registry.locate import introduction, locate_model
 from tests.forecasting.made_up import bars_around, stacked, walk, write_config, write_data
 from tests.support.charts import blank_charts
 from tests.support.facts import tells
@@ -156,6 +158,7 @@ def test_without_evidence_the_verdict_and_predict_say_so(tmp_path):
     result = run_inline(config := write(tmp_path, frames))
     assert result.ranking["verdict"] != "better"
     assert any(tells(line, "no evidence", "signal") for line in result.verdict)
+    assert tells(introduction(locate_model(RECIPES, config)), "no evidence", "signal")
     table = stagetune.load(result.model).predict(stacked(frames), paths=1)
     assert table["signal"].nunique() == len(table)
     assert any(tells(note, "no evidence", "signal") for note in table.attrs["notes"])
