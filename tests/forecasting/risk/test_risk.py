@@ -92,6 +92,7 @@ def test_a_closed_market_adds_nothing_until_it_opens_and_a_stale_one_still_count
     found = risk({"A": 1, "C": 0.1}, bars)
     assert found["contributions"] == {"A": 0, "C": 1}
     assert found["volatility"][1] < 0.002 < 0.008 < found["volatility"][2]
+    assert any("step 3" in warning and f"{found['var'][2]:.2%}" in warning for warning in found["warnings"])
     stale = risk({"A": 1, "B": 1}, bars)
     assert stale["volatility"][0] > 0.016
     assert any("B" in warning.split() or "B." in warning.split() for warning in stale["warnings"])

@@ -33,6 +33,12 @@ class Outlook:
     behind: list[str]
     """Positions that lack a bar which was due. They move with the newest, as if their last close still stood."""
 
+    closed: list[str]
+    """Positions that do not trade in the first step."""
+
+    all_open: int | None
+    """The place of the first step by which all have traded."""
+
     @classmethod
     def of(cls, forecast: Forecast, kind: Kind, weights: Mapping[str, float], level: float, seed: int) -> Self:
         histories = forecast.histories
@@ -63,7 +69,10 @@ class Outlook:
         es = shortfalls.sum(0)
         shares = np.divide(shortfalls, es, out=np.zeros(shortfalls.shape), where=es != 0)
         behind = [symbol for symbol, late in zip(histories.symbols, is_behind, strict=True) if late]
-        return cls(value_at_risk(returns, level), es, returns.std(0), histories.symbols, shares, behind)
+        closed = [symbol for symbol, step in zip(histories.symbols, steps[:, 0, 0], strict=True) if step < 0]
+        all_open = next(iter(np.flatnonzero(steps.min((0, 1)) >= 0).tolist()), None)
+        figures = value_at_risk(returns, level), es, returns.std(0)
+        return cls(*figures, histories.symbols, shares, behind, closed, all_open)
 
     def contributions(self, step: int) -> dict[str, float]:
         return dict(zip(self.symbols, self.shares[:, step].tolist(), strict=True))

@@ -84,10 +84,21 @@ def _warnings(found: Findings) -> Iterator[str]:
             "percentages, write them with %. If they are amounts of money, so are the figures: read 100% as 1."
         )
     if behind := found.outlook.behind:
-        names = ", ".join(behind[:_NAMED]) + (", ..." if len(behind) > _NAMED else "")
-        yield f"The newest bar is missing for {names}. Whatever they have moved since their last close is left out."
+        yield (
+            f"The newest bar is missing for {_named(behind)}. "
+            "Whatever they have moved since their last close is left out."
+        )
+    if closed := found.outlook.closed:
+        step, whole = found.outlook.all_open, "Some do not trade within the horizon."
+        if step is not None:
+            whole = f"All have traded by step {step + 1}, whose value at risk is {found.outlook.var[step]:.2%}."
+        yield f"The next bar's figures leave out positions whose market is closed then: {_named(closed)}. {whole}"
     if found.table is not None and (partly := int((found.table["positions"] < len(found.weights)).sum())):
         yield (
             f"In {partly:,} of the replay's {len(found.table):,} steps some positions had no bar. They count when "
             "their next one comes, and as cash before their first and after their last."
         )
+
+
+def _named(symbols: Sequence[str]) -> str:
+    return ", ".join(symbols[:_NAMED]) + (", ..." if len(symbols) > _NAMED else "")
