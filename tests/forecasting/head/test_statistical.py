@@ -89,3 +89,12 @@ def test_later_bars_do_not_reach_the_fit(seasonal):
     model, _ = fitted(frames)
     assert model.volatility == seasonal[0].volatility
     assert all(model.sizes[name].model_dump() == own.model_dump() for name, own in seasonal[0].sizes.items())
+
+
+def test_bars_below_zero_have_no_range_and_teach_nothing_of_it():
+    frames = market(2, BARS, shared=0)
+    frames["S1"].loc[np.arange(BARS) % 400 > 50, ["open", "high", "low", "close"]] -= 2 * frames["S1"].high.max()
+    model, series = fitted(frames)
+    histories = from_rows(series[:1], ROWS)
+    made, came = model.forecast(histories).quantiles[RANGE_TARGET], histories.outcomes(RANGE_TARGET.values)
+    assert np.mean((made[MEDIAN - 1] < came) & (came < made[MEDIAN + 1])) == pytest.approx(0.5, abs=0.04)

@@ -12,7 +12,7 @@ from stagetune.training.forecasting.data.times import Times
 from stagetune.training.forecasting.model.seasons import KIND_COUNTS, Kinds, LogSeasons, kinds_of
 from stagetune.training.forecasting.model.targets import RANGE_TARGET, SIZES, Size, trailing_mean
 
-_FLOOR_BARS, _LEVEL_BARS, _LONG_BARS = 400, 90, 500  # together they reach back less than the volatility model's MEMORY
+_FLOOR_BARS, LEVEL_BARS, _LONG_BARS = 400, 90, 500  # together they reach back less than the volatility model's MEMORY
 _SPANS, _KERNEL_BARS = np.array([1, 3, 8, 24]), 96
 _KERNELS = (1 - 2 / (_SPANS + 1)) ** np.arange(_KERNEL_BARS)[::-1, None]
 _KERNELS /= _KERNELS.sum(0)
@@ -51,7 +51,7 @@ class State:
         for target in SIZES:
             logs, floors = floored_logs(target, stack.values)
             self.logs[target] = logs - self._bar_seasons(target)
-            self.floors[target], self._levels[target] = floors[self._at], trailing_mean(self.logs[target], _LEVEL_BARS)
+            self.floors[target], self._levels[target] = floors[self._at], trailing_mean(self.logs[target], LEVEL_BARS)
 
     def __len__(self) -> int:
         return len(self.stack.places)
@@ -99,7 +99,7 @@ class State:
         sizes = np.log(np.abs(self.returns) + 0.1)
         channels = [
             *((self.logs[target], self.level(target)) for target in SIZES),
-            (sizes, self._means(sizes, _LEVEL_BARS)),
+            (sizes, self._means(sizes, LEVEL_BARS)),
             (self.returns, np.zeros(1)),
         ]
         averages = [np.hstack([self._moving(own), self._means(own, _LONG_BARS)]) - level for own, level in channels]
@@ -124,7 +124,7 @@ class State:
         roughness = {}
         for target, logs in self.logs.items():
             errors = np.abs(logs - np.hstack([logs[:, :1], trailing_mean(logs, 8)[:, :-1]]))
-            roughness[target] = np.log(self._means(errors, 24, _LEVEL_BARS, _LONG_BARS) + 0.05)
+            roughness[target] = np.log(self._means(errors, 24, LEVEL_BARS, _LONG_BARS) + 0.05)
         return roughness
 
     def same_slots(self, kinds: Kinds, weekly: bool = False, count: int = _DAYS) -> Floats:

@@ -22,7 +22,7 @@ from stagetune.training.forecasting.model.covariates.outlook import Outlook
 from stagetune.training.forecasting.model.forecast import Forecast, once
 from stagetune.training.forecasting.model.quantiles import NORMAL_SCORES, QUANTILES, rounded
 from stagetune.training.forecasting.model.seasons import LogSeasons
-from stagetune.training.forecasting.model.state import State, floored_logs
+from stagetune.training.forecasting.model.state import LEVEL_BARS, State, floored_logs
 from stagetune.training.forecasting.model.targets import CLOSE_TARGET, SIZES, Size, Target
 from stagetune.training.forecasting.model.volatility import MEMORY, Volatility, training_series
 
@@ -165,7 +165,9 @@ class Statistical:
             features, days = _features(state), state.same_slots(state.kinds_ahead(own.times[ahead])).mean(3)
             for target, parts in samples.items():
                 outcomes = state.logs[target][0, ahead] - state.level(target)
-                kept = np.flatnonzero(np.isfinite(state.floors[target][:-1]))
+                blanks = np.isnan(target.values(own)).cumsum()  # the state fills them in, and no fit must learn that
+                is_whole = blanks[origins + horizon] == blanks[(origins - LEVEL_BARS).clip(0)]
+                kept = np.flatnonzero(np.isfinite(state.floors[target][:-1]) & is_whole)
                 parts.append(tuple(part[kept] for part in (features, days, _roughness(state, target), outcomes)))
         for target, parts in samples.items():
             features, days, roughness, outcomes = map(np.concatenate, zip(*parts, strict=True))
