@@ -14,7 +14,7 @@ METRICS = {
     "stop_chance": Metric("Stop, forecast", "the paths' chance of touching a level one sigma away", ".1%"),
     "stop_touched": Metric("Stop, touched", "how often it was touched; the forecast chance is right", ".1%"),
     "stop_brier": Metric("Stop, Brier score", "squared error of that chance", ".4f", False),
-    "ic": Metric("IC", "correlation of forecast and actual returns across symbols, by date", ".3f", True),
+    "ic": Metric("IC", "correlation of the medians (not the signal) with returns across symbols, by date", ".3f", True),
     "rank_ic": Metric("Rank IC", "the same for their ranks", ".3f", True),
     "rank_ic_low": Metric("Rank IC, at least", "the low end of its 90% interval", ".3f"),
     "rank_ic_high": Metric("Rank IC, at most", "the high end", ".3f"),

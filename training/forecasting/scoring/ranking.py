@@ -80,6 +80,6 @@ class Ranking(RankIC):
         rows += [[f"{label}, at step {self.step}", str(getattr(self, name))] for name, label in RIVALS.items()]
         text = (
             f"The rank correlation across symbols with the return from the next open, over {self.dates:,} dates, with "
-            f"its {INTERVAL}. Costs may well take all that it earns: `stagetune backtest` shows what is left."
+            f"its {INTERVAL}. Costs may well take all that it earns: a back-test shows what is left."
         )
         return Panel("The signal", text, Table(["Ranked by", "Rank IC"], rows), meanings={})

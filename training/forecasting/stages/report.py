@@ -141,15 +141,17 @@ def _weights(run: Finished[ForecastConfig]) -> Panel:
     fitted = run.notes["calibrate"]
     if not fitted["weights"]:
         return Panel("Weights", "The network is served alone, since calibrate.blend is false.")
-    names = [(network, part) for network in ("head", "backbone") for part in ("centre", "spread")]
+    networks = ("head", "backbone") if run.config.parts else ("head",)
+    names = [(network, part) for network in networks for part in ("centre", "spread")]
     rows = [
         [target, *(f"{own[network][part]:.0%}" for network, part in names)] for target, own in fitted["weights"].items()
     ]
     is_fewer = 0 < fitted["backbone_origins"] < fitted["origins"]
     unseen = f", on the {fitted['backbone_origins']:,} that are new to it" if is_fewer else ""
+    backbone = f", and the backbone against both{unseen}" if run.config.parts else ""
     text = (
         f"What each network earned on {fitted['origins']:,} validation forecasts: the head against the statistical "
-        f"model, and the backbone against both{unseen}. Without evidence, a weight is zero."
+        f"model{backbone}. Without evidence, a weight is zero."
     )
     return Panel(
         "Weights",
