@@ -46,7 +46,7 @@ Query = Mapping[str, str]
 View = Callable[..., str | Response]
 
 
-def pages_app(configs: Mapping[str, str], cache: Path, password: str | None, patience: float = 20) -> Starlette:
+def pages_app(configs: Mapping[str, str], cache: Path, password: str | None, patience: float = 10) -> Starlette:
     """`configs` are files by name. `cache` takes parsed bars and scores, for which a page waits `patience` seconds."""
     pages = _Pages(configs, cache, password, patience)
     views: dict[str, View] = {

@@ -1,6 +1,7 @@
 """A config's forecasts and their record, worked out again only when the ledger, the bars or the config change."""
 
 import threading
+import time
 from concurrent.futures import Future, wait
 from pathlib import Path
 
@@ -16,14 +17,14 @@ from stagetune.training.store.ledger import Ledger
 class Forecasts:
     def __init__(self, cache: Path) -> None:
         self._cache = cache
-        self._known: dict[str, tuple[object, Future[Latest]]] = {}
+        self._known: dict[str, tuple[object, Future[Latest], float]] = {}
         self._turn = threading.Lock()
 
     def live(self, overview: Overview, patience: float | None) -> Live:
         return Live(overview, self._latest(overview, patience))
 
     def _latest(self, overview: Overview, patience: float | None) -> Latest:
-        """A long record takes minutes the first time. That goes on in a thread, once `patience` seconds are up."""
+        """A long record takes minutes, so it is scored in a thread, and waited for in its first `patience` seconds."""
         config = forecast_config(overview.config)
         runtime = config.runtime.model_copy(update={"cache": str(self._cache)})  # the default is inside the store
         config = config.model_copy(update={"runtime": runtime})
@@ -34,8 +35,9 @@ class Forecasts:
             while True:
                 with self._turn:
                     if (known := self._known.get(config.name)) is None or (known[1].done() and known[0] != inputs):
-                        known = self._known[config.name] = (inputs, _started(plan))
-                if not wait([known[1]], patience).done:
+                        known = self._known[config.name] = (inputs, _started(plan), time.monotonic())
+                left = None if patience is None else max(0, known[2] + patience - time.monotonic())
+                if not wait([known[1]], left).done:
                     return Latest.without_bars(config, ledger, BUSY)
                 if known[0] == inputs:
                     break
