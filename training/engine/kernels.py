@@ -87,9 +87,10 @@ def use_fast_linear_layers(model: nn.Module) -> None:
 
 def large_empty(like: Tensor, *shape: int) -> Tensor:
     """NumPy asks Linux for huge pages. torch does not, and then takes a page fault for every 4 kB that it fills."""
-    if not (like.is_cpu and math.prod(shape)):
+    size = math.prod(shape) * like.itemsize
+    if not (like.is_cpu and size):
         return like.new_empty(shape)
-    return torch.from_numpy(np.empty(math.prod(shape) * like.itemsize, np.uint8)).view(like.dtype).view(shape)
+    return torch.from_numpy(np.empty(size, np.uint8)).view(like.dtype).view(shape)
 
 
 def weighted_sum(values: Tensor, weights: Tensor) -> Tensor:
