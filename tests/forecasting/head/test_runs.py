@@ -1,6 +1,8 @@
 """What the head learns, what is served of it, and when it is trained again."""
 
+import gc
 import shutil
+import weakref
 from dataclasses import replace
 from pathlib import Path
 
@@ -174,3 +176,16 @@ def test_a_killed_head_resumes_to_the_same_bytes(market_run, tmp_path):
     stages = (HEAD, "calibrate", "validate")
     assert files_of(resumed, *stages) == files_of(market_run[1], *stages)
     assert ladder_of(resumed.model).model.head.steps.output.weight.any()  # so it is not the start that was kept
+
+
+def test_a_batch_is_freed_as_soon_as_it_is_forecast(market_run):
+    series = [series_of(symbol, bars) for symbol, bars in MARKET.items()]
+    ladder, batch = ladder_of(market_run[1].model), from_rows(series, np.arange(100, 110), series)[np.arange(20)]
+    gc.disable()
+    try:
+        ladder.served.forecast(batch)
+        assert batch.made
+        batch = weakref.ref(batch)
+        assert batch() is None
+    finally:
+        gc.enable()

@@ -3,9 +3,9 @@
 from bisect import bisect
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import wraps
+from functools import partial, wraps
 from statistics import NormalDist
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 import numpy as np
 
@@ -137,9 +137,13 @@ def once(method: Callable[[Owner, Histories], Made]) -> Callable[[Owner, Histori
     @wraps(method)
     def remembered(owner: Owner, histories: Histories) -> Made:
         if (key := (id(owner), method)) not in histories.made:
-            histories.made[key] = owner, method(owner, histories)  # the owner is kept, so that its id stays its own
-        made: Made = histories.made[key][1]
-        return made
+            made: Any = method(owner, histories)
+            # Kept with its histories, a forecast would make a cycle, and hold every batch until the collector came.
+            if isinstance(made, Forecast) and made.histories is histories:
+                made = partial(Forecast, quantiles=made.quantiles, samples=made.samples, signal=made.signal)
+            histories.made[key] = owner, made  # the owner is kept, so that its id stays its own
+        _, kept = histories.made[key]
+        return cast(Made, kept(histories) if isinstance(kept, partial) else kept)
 
     return remembered
 

@@ -92,7 +92,6 @@ def with_baselines(table: pd.DataFrame, bars: Bars, lookback: int, *statistical:
                     if name not in columns:
                         columns[name] = np.full(len(table), np.nan)
                     columns[name][own] = quantiles[QUANTILES.index(level)]
-        histories.made.clear()  # it refers back to them, and the cycle collector comes too late
     return pd.concat([table, pd.DataFrame(columns, table.index, copy=False)], axis=1)
 
 
