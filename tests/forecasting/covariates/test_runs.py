@@ -103,6 +103,13 @@ def test_a_coming_event_widens_its_own_bar_from_files_and_from_frames(trained):
     pd.testing.assert_frame_equal(in_one.predict(ROWS), in_one.predict(BARS, covariates=EXTRA))
 
 
+def test_a_frame_with_a_misspelt_column_or_symbol_is_not_passed_over_in_silence(trained):
+    event = pd.DataFrame({"symbol": ["S0"], "date": LAST, "event": 1})
+    frames = [event.rename(columns={"event": "events"}), event, event.assign(symbol="S0.N")]
+    notes = stagetune.load(trained[1].model).predict(ROWS, covariates=frames).attrs["notes"]
+    assert [any(tells(note, "Table", number) for note in notes) for number in (1, 2, 3)] == [True, False, True]
+
+
 def test_a_missing_column_or_an_early_end_names_the_symbol_and_the_dates(trained):
     model, coming = stagetune.load(trained[1].model), EXTRA["timestamp"][EXTRA["timestamp"] > LAST].dt.date.tolist()
     with pytest.raises(InputError) as error:

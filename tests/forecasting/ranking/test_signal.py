@@ -175,3 +175,12 @@ def test_a_factor_in_a_covariate_ranks_the_symbols(tmp_path):
         own["factor"] = coming + np.random.default_rng(number).normal(0, 0.06, len(own))
     result = run_inline(write(tmp_path, frames, data=DATA | {"covariates": {"past": ["factor"]}}))
     assert result.ranking["verdict"] == "better" and result.ranking["rank_ic"] > 0.1
+
+
+def test_a_column_that_only_the_signal_reads_is_told_when_it_is_overdue(tmp_path):
+    frames = {f"S{n}": walk(300, n).assign(noise=np.random.default_rng(n).normal(size=300)) for n in range(5)}
+    result = run_inline(write(tmp_path, frames, data=DATA | {"covariates": {"past": ["noise"]}}))
+    assert not result.document()["covariates"]["noise"]["used"]
+    frames["S3"].loc[280:, "noise"] = np.nan
+    notes = stagetune.load(result.model).predict(stacked(frames)).attrs["notes"]
+    assert [tells(note, frames["S3"].timestamp[279].date(), "S3") for note in notes if "noise" in note] == [True]

@@ -1,14 +1,16 @@
 """Whether a forecast has the covariates that its model reads."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 
 from stagetune.training.base.errors import InputError
+from stagetune.training.forecasting.data.bars import Bars
 from stagetune.training.forecasting.data.columns import FOREVER, Column, are_labels
 from stagetune.training.forecasting.data.histories import Histories
 from stagetune.training.forecasting.data.series import Series
 from stagetune.training.forecasting.data.times import Times, format_time
+from stagetune.training.forecasting.model.card import Card
 from stagetune.training.forecasting.model.covariates.effects import Covariate
 from stagetune.training.forecasting.reading.settings import Covariates
 from stagetune.training.forecasting.reading.summary import some
@@ -26,16 +28,23 @@ def to_read(learnt: Sequence[Covariate], asked: Covariates) -> Covariates:
     return Covariates.model_construct(past=past, known=known, path=asked.path)
 
 
-def checked(
-    learnt: Sequence[Covariate], histories: Histories, stale: Collection[str], withdrawn: Collection[str]
-) -> Iterator[str]:
+def checked(card: Card, histories: Histories, stale: Collection[str], withdrawn: Collection[str]) -> Iterator[str]:
     """Raises if one is missing, and yields notes. A symbol that has stopped trading must not stop all the others."""
     live = [pair for pair in zip(histories.series, histories.future, strict=True) if pair[0].symbol not in stale]
-    for covariate in (covariate for covariate in learnt if not covariate.is_idle):
+    for covariate in (covariate for covariate in card.covariates if not covariate.is_idle):
         if not covariate.is_free and covariate.name not in withdrawn:
             _refuse_gaps(covariate, live)
-        if covariate.effects:
+        if covariate.effects or (card.signal_is_real is not None and not covariate.is_free):  # a signal reads them all
             yield from _doubts(covariate, [series for series, _ in live])
+
+
+def unread(card: Card, each_alone: Iterable[Bars]) -> Iterator[str]:
+    """A note for each frame that gives the bars nothing. The files' values would stand in for it unnoticed."""
+    names = [covariate.name for covariate in card.covariates if not covariate.is_free and not covariate.is_idle]
+    for number, bars in enumerate(each_alone, 1):
+        if not any(len(own.covariates[name].times) for own in bars for name in names if name in own.covariates):
+            why = f"it has no value of {some(names)} for these symbols" if names else "the model reads none"
+            yield f"Table {number} of `covariates` changes no value: {why}."
 
 
 def _given(covariate: Covariate, series: Series) -> Column | None:

@@ -16,7 +16,7 @@ from stagetune.training.engine.world import resolve_device
 from stagetune.training.forecasting.commands.freshness import age_warnings
 from stagetune.training.forecasting.commands.options import Options
 from stagetune.training.forecasting.commands.predict.caveats import UNPROVEN_SIGNAL, caveats
-from stagetune.training.forecasting.commands.predict.covariates import checked, to_read
+from stagetune.training.forecasting.commands.predict.covariates import checked, to_read, unread
 from stagetune.training.forecasting.commands.predict.flags import flag_notes, flags_of
 from stagetune.training.forecasting.commands.predict.futures import Futures, plan_futures
 from stagetune.training.forecasting.commands.predict.prediction import ForecastBars, PathOptions, Prediction
@@ -129,8 +129,9 @@ class ForecastModel:
                 raise InputError(f"this is a {type(frame).__name__}, not a pandas DataFrame", place=place, fix=fix)
         told: list[str] = []
         times = None if at is None else times_in_list(at, self.reading)
-        given = units_of(bars)
-        read = self.with_covariates(bars_in(given, self.reading, told.append), [given], list(map(units_of, frames)))
+        given, further = units_of(bars), list(map(units_of, frames))
+        read = self.with_covariates(bars_in(given, self.reading, told.append), [given], further)
+        told += unread(self.card, (with_covariates(read, [frame], self.reading) for frame in further))
         if unknown := [symbol for symbol in symbols or () if symbol not in read]:
             fix = f"choose among the table's, such as {read.symbols[0]!r}"
             raise InputError(f"there are no bars of {unknown[0]!r}", place="symbols", fix=fix)
@@ -169,7 +170,7 @@ class ForecastModel:
         futures = plan_futures(given, at, horizons, self._calendar, bars.closed)
         known = given if options.raw else [series.spliced() for series in given]
         histories = Histories.at_ends(known, futures.times, list(bars))
-        doubts = [] if options.raw else list(checked(self.card.covariates, histories, futures.stale, self._withdrawn))
+        doubts = [] if options.raw else list(checked(self.card, histories, futures.stale, self._withdrawn))
 
         forecaster, batches, seen = self._plan(ladder, histories, options.raw)
         lookback = max(self.card.lookbacks, default=LONGEST_LOOKBACK)
@@ -198,7 +199,7 @@ class ForecastModel:
         ladder, horizons = self._ladder(options := Options(), keep_paths=False), (None, self.reading.horizon)
         futures = [plan_futures(own, None, horizons, self._calendar, {}) for own in moments]
         for own, coming in zip(moments, futures, strict=True):
-            list(checked(self.card.covariates, Histories.at_ends(own, coming.times), coming.stale, self._withdrawn))
+            list(checked(self.card, Histories.at_ends(own, coming.times), coming.stale, self._withdrawn))
         spliced, given = Bars(series.spliced() for series in company), [series for own in moments for series in own]
         known = [spliced[series.symbol] for series in given]
         rows = np.array([whole.count_until(series.times[-1]) - 1 for whole, series in zip(known, given, strict=True)])
