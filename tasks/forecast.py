@@ -4,11 +4,11 @@ from stagetune.tasks.runtime.artifact import Artifact
 from stagetune.tasks.runtime.drivers.forecast import LiveForecast, Sending
 from stagetune.tasks.runtime.prefect.task import stage_task
 from stagetune.tasks.runtime.run import Run
-from stagetune.training.forecasting.commands.live.feed import skipped_bars, stale_feed
+from stagetune.training.forecasting.commands.live.feed import skipped_bars, stale_feed, stopped_symbols
 from stagetune.training.forecasting.commands.live.sending import send_forecast
 from stagetune.training.forecasting.commands.score.drift import drift_warning
 from stagetune.training.forecasting.data.bars import CachedBars
-from stagetune.training.pipeline.alerts import STALE, WORSE
+from stagetune.training.pipeline.alerts import STALE, STOPPED, WORSE
 from stagetune.training.pipeline.outcome import Outcome
 from stagetune.training.pipeline.stage import Stage
 
@@ -17,6 +17,10 @@ from stagetune.training.pipeline.stage import Stage
 def forecast_new_bars(live: LiveForecast, bars: CachedBars) -> Sending:
     """Writes and records the champion's forecast for each symbol whose newest bar is new or corrected."""
     live.note_concern(STALE, stale_feed(live.config, bars))
+    stopped = stopped_symbols(bars)
+    live.note_concern(STOPPED, stopped.warning if stopped and stopped.are_many else None)
+    if stopped and not stopped.are_many:
+        live.warn(stopped.warning)
     skipped = skipped_bars(live.ledger, bars)
     if (sent := send_forecast(live.plan, bars, live.ledger, live.warn)) is None:
         return Sending(Outcome(name="forecast-new-bars", status="skipped", reason="no new bar"))

@@ -158,6 +158,24 @@ def test_a_dead_feed_is_told_by_every_tick_and_sent_once(tmp_path, chat):
     assert chat.titles[3:] == ["bars: a tick failed"]
 
 
+def test_symbols_that_stop_while_others_go_on_are_named_for_a_while_and_half_of_them_are_an_alert(tmp_path, chat):
+    config, bars = write_statistical(tmp_path, promote={"refit": False}), walk(330)
+    run(config)
+    with_keys(config, notify="ALERTS")
+
+    def named(**rows):
+        write_data(tmp_path, {symbol: bars[:count] for symbol, count in rows.items()})
+        said = " ".join(warning for warning in tick(config).document()["warnings"] if warning.startswith("No bar"))
+        return [symbol for symbol in rows if symbol in said]
+
+    assert named(AAA=300, BBB=300, CCC=302) == []
+    assert named(AAA=300, BBB=306, CCC=306) == ["AAA"]
+    assert not any("stopped" in title for title in chat.titles)
+    assert named(AAA=300, BBB=306, CCC=312) == named(AAA=300, BBB=306, CCC=313) == ["AAA", "BBB"]
+    assert named(AAA=300, BBB=330, CCC=330) == []
+    assert sum("stopped" in title for title in chat.titles) == 1
+
+
 def test_a_tick_counts_the_bars_that_it_skips(tmp_path):
     config = write_statistical(tmp_path)
     arrive(config, 300)

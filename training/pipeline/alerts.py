@@ -24,7 +24,7 @@ from stagetune.training.store.store import Store
 if TYPE_CHECKING:
     from apprise import Apprise
 
-STALE, WORSE = "the data is stale", "the live record has worsened"
+STALE, STOPPED, WORSE = "the data is stale", "many symbols have stopped", "the live record has worsened"
 """The subjects of concerns: states that may last for many runs."""
 
 Concerns = Mapping[str, str | None]

@@ -81,8 +81,13 @@ def longest_pause(calendar: Times) -> float:
     return float((np.diff(recent) / np.timedelta64(1, "s")).max(initial=0))
 
 
+def overdue_by(last: datetime, pause: float, now: datetime) -> timedelta:
+    """Above zero once the next bar is later than the longest pause explains."""
+    return now - last - timedelta(seconds=pause) - _GRACE
+
+
 def stale_warning(newest: datetime, pause: float) -> str | None:
-    if datetime.now() - newest <= timedelta(seconds=pause) + _GRACE:
+    if overdue_by(newest, pause, datetime.now()) <= timedelta(0):
         return None
     return (
         f"The data is stale: its newest bar is from {format_time(newest)}, longer ago than any pause in its "
