@@ -12,6 +12,7 @@ from pydantic_core import to_json
 from stagetune.deployments.pages.overview import Overview
 from stagetune.tasks.runtime.prefect.artifacts import page_path
 from stagetune.training.files.spreadsheet import as_text
+from stagetune.training.forecasting.commands.ledger.snapshots import ROUNDING
 from stagetune.training.forecasting.commands.live.latest import Latest
 from stagetune.training.forecasting.commands.predict.flags import MEANINGS
 from stagetune.training.forecasting.commands.score.report import targets_panel
@@ -24,8 +25,8 @@ PAGE_ROWS = 100
 _PAST_ROWS = 20
 
 Style = Callable[[Any], str]
-_CHANGE, _SHARE, _SIZE = "{:+.1%}".format, "{:.0%}".format, "{:.2%}".format
-_MOVE, _WHOLE = "{:+.2%}".format, "{:.0f}".format
+_CHANGE, _SHARE, _SIZE = "{:+z.1%}".format, "{:.0%}".format, "{:.2%}".format
+_MOVE, _WHOLE = "{:+z.2%}".format, "{:.0f}".format
 
 
 def _number(value: float) -> str:
@@ -46,7 +47,7 @@ _COLUMNS: dict[str, tuple[str, Style]] = {
     "return_q50": ("Median", _MOVE),
     "return_q95": ("95%", _CHANGE),
     "range_q50": ("Range", _SIZE),
-    "signal": ("Signal", "{:+.2f}".format),
+    "signal": ("Signal", "{:+z.2f}".format),
     "change_since": ("Since", _CHANGE),
     "close_forecasts": ("Scored", _WHOLE),
     "close_skill": ("Skill", _CHANGE),
@@ -149,10 +150,13 @@ class SymbolPage:
     past: Table
     made_by: list[int]
 
+    restated: float | None
+    """The factor by which the prices have changed since the forecast was made."""
+
     @classmethod
     def of(cls, latest: Latest, row: dict[str, Any]) -> "SymbolPage":
         """`row` has the cells of its row in `symbol_table` that are not blank."""
-        symbol, fans = row["symbol"], latest.fans(row["symbol"])
+        symbol, (fans, scale) = row["symbol"], latest.fans(row["symbol"])
         labels = _COLUMNS | {"timestamp": ("To", _time), "newest": ("Newest bar", _time)}
         labels |= {"bars_since": ("Bars since", _WHOLE), "change_since": ("The close since", _MOVE)}
         names = ("origin", "timestamp", "last_close", "signal", "newest", "bars_since", "change_since")
@@ -165,7 +169,8 @@ class SymbolPage:
         made_by = sorted(past.loc[past["status"] == "scored", "version"].unique().tolist()) if cards else []
         recent = _shown(past[::-1][:_PAST_ROWS], _PAST)
         record = targets_panel(cards) if cards else None
-        return cls(symbol, row, facts, flags, pictures, _shown(steps, _STEPS), record, recent, made_by)
+        restated = 1 / scale if scale > 0 and abs(scale - 1) > ROUNDING else None
+        return cls(symbol, row, facts, flags, pictures, _shown(steps, _STEPS), record, recent, made_by, restated)
 
 
 def _filled(table: pd.DataFrame, columns: Mapping[str, tuple[str, Style]]) -> dict[str, tuple[str, Style]]:

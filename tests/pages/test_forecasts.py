@@ -16,7 +16,7 @@ import stagetune
 from stagetune.deployments.pages import symbols as symbol_pages
 from stagetune.training.forecasting.commands.live.latest import Latest
 from stagetune.training.forecasting.commands.score import track
-from tests.forecasting.live.schedule import tick
+from tests.forecasting.live.schedule import ledger_of, tick
 from tests.forecasting.made_up import bars_around, stacked, write_config
 from tests.pages.support import serving, site, stored, words
 from tests.support.browser import browser_page, needs_chromium
@@ -183,9 +183,20 @@ def test_a_forecast_falls_behind_and_expires_and_follows_restated_prices(config)
     table = pd.read_csv(io.BytesIO(pages.get("/stagetune/bars/symbols.csv").content), index_col="symbol")
     assert table.state[["S00", "S01", "S02", "NEW"]].tolist() == ["current", "expired", "behind", "no forecast"]
     assert table.change_since["S02"] == pytest.approx(WALKS[10, -1] / WALKS[10, -2] - 1, abs=1e-5)
-    assert f"{WALKS[10, -1]:,.4f}"[:6] in words(pages.get("/stagetune/bars/symbols/S02"), "forecast")
+    restated = words(pages.get("/stagetune/bars/symbols/S02"), "forecast")
+    assert f"{WALKS[10, -1]:,.4f}"[:6] in restated and "factor of 0.5." in restated
+    assert "restated" not in words(pages.get("/stagetune/bars/symbols/S01"))
     assert "None is recorded" in words(pages.get("/stagetune/bars/symbols/NEW"))
     assert "1 of 89" in words(pages.get("/stagetune/bars?q=expired"), "forecast")
+
+
+def test_a_fan_has_the_history_that_was_forecast_from(config):
+    bars = BARS.copy()
+    bars.loc[(bars.symbol == "S02") & (bars.timestamp < DAYS[-15]), ["open", "high", "low", "close"]] *= 4
+    arrive(config, 0, bars)
+    (close, span, _), scale = Latest.of(plan_of(config), ledger_of(config)).fans("S02")
+    assert close.history + close.outcome == pytest.approx(WALKS[10, -31:], rel=0.02)
+    assert (max(span.history) < 0.1, scale) == (True, pytest.approx(1))
 
 
 def test_a_forecast_that_is_too_old_to_be_looked_up_keeps_its_record(config, monkeypatch):

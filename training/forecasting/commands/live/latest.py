@@ -1,7 +1,7 @@
 """Each symbol's newest recorded forecast beside today's bars, and the record of all of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Self
@@ -92,26 +92,27 @@ class Latest:
     def rows_of(self, symbol: str) -> pd.DataFrame:
         return self.table[self.table["symbol"] == symbol]
 
-    def fans(self, symbol: str) -> list[Fan]:
-        """With the bars that have arrived since, and on the forecast's scale, should they have been restated."""
+    def fans(self, symbol: str) -> tuple[list[Fan], float]:
+        """With the bars that have arrived since, and the factor that has brought restated prices to their scale."""
         if not self.bars or symbol not in self.bars or (rows := self.rows_of(symbol)).empty:
-            return []
+            return [], 1
         stored = self.stored[self.stored["symbol"] == symbol]
         known = Statuses(stored, self.bars, self.config.data.lookbacks[-1]).forecasts.iloc[0].dropna()
         if "close" not in known:
-            return []
+            return [], 1
         scales = {
             CLOSE_TARGET: known["last_close"] * known["correction"] / known["close"] if known["close"] else 1,
             VOLUME_TARGET: 1 / known.get("volume_factor", 1),
         }
+        series, origin = self.bars[symbol], int(known["row"])
+        # The history is the one that was forecast from: beside a split, the bands would be too thin to see.
+        series = replace(series, values=np.vstack([series.spliced(origin + 1).values, series.values[origin + 1 :]]))
         fans, future = [], rows["timestamp"].to_numpy("M8[us]")
         for target in targets_in(rows):
             quantiles = {level: rows[name].to_numpy() for level, name in quantile_columns_of(target).items()}
             if target is CLOSE_TARGET or (quantiles[95] > 0).any():
-                fans.append(
-                    Fan.at(self.bars[symbol], int(known["row"]), target, quantiles, scales.get(target, 1), future)
-                )
-        return fans
+                fans.append(Fan.at(series, origin, target, quantiles, scales.get(target, 1), future))
+        return fans, scales[CLOSE_TARGET]
 
     @cached_property
     def _symbols(self) -> pd.DataFrame:
