@@ -59,7 +59,7 @@ def test_a_first_run_before_the_cutoff_serves_and_scores_the_volatility_model_al
     assert result.metrics["model"]["pinball"] == pytest.approx(result.metrics["volatility"]["pinball"])
     assert "network" not in result.metrics
     assert not {"token_loss", "coverage_90_raw"} & set(result.metrics["model"])
-    assert tells(result.verdict[1], "close", "cannot be judged", "2024-06-30")
+    assert tells(result.verdict[1], "cannot be judged", "volatility model")
     assert result.trained_until == "2019-12-31"
     assert any(tells(warning, "seen", "2024-06-30") for warning in result.warnings)
 

@@ -129,7 +129,7 @@ def test_a_champion_that_used_every_bar_has_no_scores(tmp_path):
 
 def test_without_the_blend_the_network_is_served_alone(small_run, tmp_path):
     blended, alone = small_run[1], run_inline(CASE.write(tmp_path), "calibrate.blend=false")
-    assert tells(blended.verdict[1], "close", "adds nothing")
+    assert tells(blended.verdict[1], "adds nothing", "volatility model")
     assert blended.metrics["model"]["pinball"] == pytest.approx(alone.metrics["volatility"]["pinball"])
     ours, theirs = (pd.read_parquet(Path(stage(it, "validate").path, "forecasts.parquet")) for it in (alone, blended))
     assert ours.filter(regex=r"^close_q").to_numpy().tolist() == theirs.filter(like="sampled_q").to_numpy().tolist()

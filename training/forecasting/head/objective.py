@@ -99,7 +99,7 @@ class Views:
 
 
 class HeadObjective(Objective[Averaging[Head], tuple[Batch, Batch | None, Tensor | None]]):
-    prefetches = uses_every_parameter = may_keep_start = True
+    prefetches = uses_every_parameter = True
 
     def __init__(
         self, start: Shape | Path, samples: Samples, split: tuple[Ids, Ids], views: Views | None, device: torch.device
@@ -107,6 +107,7 @@ class HeadObjective(Objective[Averaging[Head], tuple[Batch, Batch | None, Tensor
         """`split` has the samples to train on, and those that choose the checkpoint."""
         self._start, self._samples, self._views, self._device = start, samples, views, device
         self._train, self._held_out = split
+        self.may_keep_start = isinstance(start, Shape)  # a trained start would win on the samples that it knows
         _, steps, targets = samples.outcomes.shape
         self.buckets, self.held_out = ([Bucket("origins", len(ids), steps)] for ids in split)
         self.micro_batch = max(1, _CELLS_A_MICRO_BATCH // steps)
