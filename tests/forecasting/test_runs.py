@@ -134,7 +134,7 @@ def test_without_the_blend_the_network_is_served_alone(small_run, tmp_path):
     ours, theirs = (pd.read_parquet(Path(stage(it, "validate").path, "forecasts.parquet")) for it in (alone, blended))
     assert ours.filter(regex=r"^close_q").to_numpy().tolist() == theirs.filter(like="sampled_q").to_numpy().tolist()
     assert alone.versus["volatility"] == "worse"
-    assert tells(alone.verdict[1], "worse", "volatility", "network alone")
+    assert tells(alone.verdict[1], "volatility model", "worse", "served alone")
 
 
 def test_without_a_test_split_it_says_so_and_no_champion_is_replaced(tmp_path):
