@@ -8,7 +8,7 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from stagetune.tasks.runtime.launch import slurm
-from stagetune.tasks.runtime.launch.diagnosis import diagnose, noting_oom_kills, reserve_room_for_failure
+from stagetune.tasks.runtime.launch.diagnosis import OUTPUT_FILE, diagnose, noting_oom_kills, reserve_room_for_failure
 from stagetune.tasks.runtime.launch.job_process import Srun, WarmTorchrun, warm_torchrun
 from stagetune.training.base.errors import StagetuneError, StoppedError, TransientError
 from stagetune.training.base.hashing import file_stamps
@@ -26,7 +26,8 @@ def launch(spec: JobSpec, emit: Emit) -> None:
     with tempfile.TemporaryDirectory(prefix=f"{spec.key}-", dir=spec.jobs, ignore_cleanup_errors=True) as name:
         folder = Path(name)
         (folder / SPEC_FILE).write_text(spec.model_dump_json(), encoding="utf-8")
-        (folder / EVENTS_FILE).touch()
+        for file in (EVENTS_FILE, OUTPUT_FILE):  # torchrun may die before it has opened them
+            (folder / file).touch()
         reserve_room_for_failure(folder)
         with warm_torchrun() as warm:
             _RunningJob(folder, spec, emit, warm).watch()
