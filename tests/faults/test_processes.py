@@ -6,7 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from stagetune.tasks.runtime.launch import job_process
+from stagetune.tasks.runtime.launch.launcher import launch
 from tests.faults.conftest import RUNTIME
+from tests.forecasting.case import write_statistical
 from tests.support.commands import command, command_json, finish, job_processes, stages_of, start, wait_until
 from tests.support.runs import run_inline, stage
 from tests.support.toy import write_toy
@@ -30,6 +33,20 @@ def test_a_job_that_dies_or_hangs_is_retried_from_its_checkpoint(toy, fault, und
     assert 0 < stages_of(document)[TRAINING]["resumed_from_step"] <= 12
     assert weights(document["model"]) == undisturbed
     assert not job_processes(toy.parent)
+
+
+def test_a_kept_torchrun_that_dies_as_it_is_handed_a_job_is_replaced(tmp_path, monkeypatch):
+    jobs, hand_over = [], job_process._Torchrun.start
+
+    def dying_at_the_second(torchrun, folder):
+        jobs.append(folder)
+        if len(jobs) == 2:
+            torchrun._process.kill()
+        hand_over(torchrun, folder)
+
+    monkeypatch.setattr(job_process._Torchrun, "start", dying_at_the_second)
+    result = run_inline(write_statistical(tmp_path), launcher=launch)
+    assert len(jobs) == 3 and result.promoted
 
 
 @pytest.mark.parametrize(("name", "status"), [("SIGTERM", 143), ("SIGINT", 130), ("SIGKILL", -signal.SIGKILL)])
