@@ -17,8 +17,8 @@ from tests.support.s3 import s3_server
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(7200)]
 
-STEPS = [f"{part}.steps=150" for part in ("tokenizer", "predictor", "head")]
-SETTINGS = (*STEPS, "head.patience=100", "runtime.checkpoint_every=7", "runtime.device=cpu")
+STEPS = ["tokenizer.steps=150", "predictor.steps=150", "head.steps=600"]  # the head's are over between two kills at 150
+SETTINGS = (*STEPS, "head.validate_every=50", "head.patience=100", "runtime.checkpoint_every=7", "runtime.device=cpu")
 KILLS_WHILE_TRAINING = 2
 
 
@@ -41,8 +41,9 @@ def wait_for_stage(process, stages, name):
         assert line, f"the run ended before {name}"
 
 
-def wait_for_steps(folder, count):
+def wait_for_steps(process, folder, count):
     def taken():
+        assert process.poll() is None, "the run ended before it had taken those steps"
         with suppress(FileNotFoundError):
             return sum(file.read_text().count('"step", ') for file in folder.rglob("events.jsonl")) >= count
 
@@ -77,7 +78,7 @@ def test_every_run_ends_like_its_undisturbed_twin(twin, store, tmp_path, capsys)
                 wait_for_stage(process, planned, name)
                 # Start-up is most of a small stage's time, so some kills wait for training to be under way.
                 if turn < KILLS_WHILE_TRAINING and name.startswith("finetune"):
-                    wait_for_steps(tmp_path, rng.randrange(10, 40))
+                    wait_for_steps(process, tmp_path, rng.randrange(10, 40))
                 else:
                     time.sleep(rng.uniform(0, 0.6) * seconds[name])
                 who = strike(process, tmp_path, rng)
