@@ -17,7 +17,7 @@ from tests.support.s3 import s3_server
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(7200)]
 
-STEPS = ["tokenizer.steps=150", "predictor.steps=150", "head.steps=600"]  # the head's are over between two kills at 150
+STEPS = ["tokenizer.steps=150", "predictor.steps=150", "head.steps=600"]  # the head's take milliseconds
 SETTINGS = (*STEPS, "head.validate_every=50", "head.patience=100", "runtime.checkpoint_every=7", "runtime.device=cpu")
 KILLS_WHILE_TRAINING = 2
 
@@ -41,11 +41,15 @@ def wait_for_stage(process, stages, name):
         assert line, f"the run ended before {name}"
 
 
-def wait_for_steps(process, folder, count):
+def wait_for_steps(process, folder, count, stale):
+    """`stale` are the events that killed runs have left."""
+
     def taken():
         assert process.poll() is None, "the run ended before it had taken those steps"
         with suppress(FileNotFoundError):
-            return sum(file.read_text().count('"step", ') for file in folder.rglob("events.jsonl")) >= count
+            return (
+                sum(file.read_text().count('"step", ') for file in set(folder.rglob("events.jsonl")) - stale) >= count
+            )
 
     wait_until(taken, 600)
 
@@ -74,11 +78,12 @@ def test_every_run_ends_like_its_undisturbed_twin(twin, store, tmp_path, capsys)
         for name in seconds:
             for turn in range(1 + KILLS_WHILE_TRAINING * name.startswith("finetune")):
                 planned = [stage["name"] for stage in command_json("plan", *arguments[1:], program=REAL)["stages"]]
+                stale = set(tmp_path.rglob("events.jsonl"))
                 process = start(*arguments, "runtime.retries=0", "--json", program=REAL)
                 wait_for_stage(process, planned, name)
                 # Start-up is most of a small stage's time, so some kills wait for training to be under way.
                 if turn < KILLS_WHILE_TRAINING and name.startswith("finetune"):
-                    wait_for_steps(process, tmp_path, rng.randrange(10, 40))
+                    wait_for_steps(process, tmp_path, rng.randrange(10, 40), stale)
                 else:
                     time.sleep(rng.uniform(0, 0.6) * seconds[name])
                 who = strike(process, tmp_path, rng)
