@@ -135,4 +135,4 @@ def test_calibrate_and_validate_exactly_given_the_forecasts(tmp_path, monkeypatc
     for metric in ("reconstruction", "token_loss"):
         del read["validate/scores.json"]["metrics"][metric]
     found = [digest({name: json.dumps(content).encode()}) for name, content in read.items()]
-    assert found == ["add56bd2d5e4afea", "3e1d44e673607a65", "9f3d19c879076c8d"]
+    assert found == ["add56bd2d5e4afea", "3e1d44e673607a65", "43a4a794ccab4286"]

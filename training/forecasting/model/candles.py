@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from stagetune.training.forecasting.data.series import AMOUNT, CLOSE, COLUMNS, HIGH, LOW, OPEN, VOLUME, Floats, Rows
 from stagetune.training.forecasting.data.times import Times
 from stagetune.training.forecasting.model.paths import dealt, ranks_of
-from stagetune.training.forecasting.model.quantiles import QUANTILES, even_weights, sizes_between
+from stagetune.training.forecasting.model.quantiles import QUANTILES, even_scores, even_weights, sizes_between
 from stagetune.training.forecasting.model.seasons import KIND_COUNTS, kinds_of
 
 Number = TypeVar("Number", bound=np.generic)
@@ -146,7 +146,7 @@ def candles(
     levels = prices.copy()
     levels[in_logs] = np.log(np.maximum(prices[in_logs], _LEAST_PRICE * last[in_logs]))
     moves = np.diff(levels)
-    widths, volumes = _dealt_sizes(recent, np.abs(moves), sizes, ages)
+    widths, volumes = _dealt_sizes(recent, np.abs(moves), sizes, in_logs, ages)
 
     alike, slack = recent.alike(future, _share(np.abs(moves), widths)), np.copysign(widths - np.abs(moves), moves)
     gap, unfilled, outside, beyond = (_taken(shape, alike) for shape in recent.shapes())
@@ -166,9 +166,12 @@ def candles(
     return bars
 
 
-def _dealt_sizes(recent: Recent, moves: Floats, sizes: tuple[Floats, Floats], ages: Rows) -> tuple[Floats, Floats]:
+def _dealt_sizes(
+    recent: Recent, moves: Floats, sizes: tuple[Floats, Floats], in_logs: NDArray[np.bool_], ages: Rows
+) -> tuple[Floats, Floats]:
     """At each step the paths' ranges and volumes are evenly spaced quantiles, but no range is less than its move."""
-    ranges, volumes = (sizes_between(even_weights(moves.shape[1]), quantiles).swapaxes(0, 1) for quantiles in sizes)
+    levels = even_scores(moves.shape[1]), even_weights(moves.shape[1])
+    ranges, volumes = sizes_between(*levels, sizes[0], in_logs), sizes_between(*levels, sizes[1], False)
     wide, heavy = recent.busyness(moves, ages)
     widths, wanted = dealt(ranges, wide), moves / recent.straightest()
     for _ in range(_REDEALS):  # a range with no room for its move and its wicks swaps its rung for a higher one

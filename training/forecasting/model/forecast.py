@@ -59,7 +59,7 @@ class Forecast:
             closes = closes_between(np.array([score]), weights[None], known)[:, 0]
             values = np.maximum(closes, price_floors(self.histories, lookback))
         else:
-            values = sizes_between(weights, known)
+            values = sizes_between(np.array([score]), weights[None], known, target is RANGE_TARGET)[:, 0]
         place = bisect(QUANTILES, 100 * level)  # rounding must not take it past its neighbours
         bounded: Floats = values.clip(known[:place].max(0, initial=-np.inf), known[place:].min(0, initial=np.inf))
         return bounded

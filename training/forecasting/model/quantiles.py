@@ -1,9 +1,11 @@
 """The quantiles that stand for a distribution. Arrays of them are [quantile, origin, step]."""
 
 from functools import lru_cache
+from math import erfc, sqrt
 from statistics import NormalDist
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stagetune.training.forecasting.data.series import Floats
 
@@ -15,6 +17,8 @@ BANDS = {50: (2, 4), 90: (1, 5), 98: (0, 6)}
 
 _QUICKENING = 1.4  # how much faster the log slope of Student's t grows past its 99% quantile than before it
 _STEEPEST = 1.2  # that growth with 3 degrees of freedom
+_SIZE_QUICKENING = 0.3  # how much the log slope of a size's cube root grows with each fifth of the chance, on real bars
+_LEAST_PARETO_INDEX = 1.5  # so the mean beyond the 99% quantile is at most three times it
 _NODES = np.linspace(-4.5, 4.5, 61)  # normal scores
 _NODE_WEIGHTS = np.exp(-(_NODES**2) / 2) / np.exp(-(_NODES**2) / 2).sum()
 
@@ -67,11 +71,29 @@ def closes_between(scores: Floats, weights: Floats, quantiles: Floats) -> Floats
     return values
 
 
-def sizes_between(weights: Floats, quantiles: Floats) -> Floats:
-    """For what is skewed and never negative. Its cube root is about normal, and unlike its log exists at zero."""
-    roots = np.einsum("...q,qhs->...hs", weights, np.cbrt(quantiles)).clip(0)
+def sizes_between(scores: Floats, weights: Floats, quantiles: Floats, in_logs: NDArray[np.bool_] | bool) -> Floats:
+    """The same for what is skewed and never negative. Its cube root is about normal, and unlike its log exists at zero.
+
+    Past the outermost quantiles the root speeds up as the chance shrinks, up to a ceiling that keeps the mean finite.
+    For the origins `in_logs`, whose size is a log ratio, so is the ratio's mean.
+    """
+    known = np.cbrt(quantiles).swapaxes(0, 1)
+    below, above = (np.flatnonzero(sign * scores > NORMAL_SCORES[-1]) for sign in (-1, 1))
+    weights, rarities = weights.copy(), _rarities(scores[above])
+    for rows, (end, inner), own in ((below, (0, 1), _rarities(scores[below])), (above, (-1, -2), rarities)):
+        gaps = np.expm1(_SIZE_QUICKENING * own / np.log(QUANTILES[1] / QUANTILES[0])) / _SIZE_QUICKENING
+        weights[rows, end], weights[rows, inner] = 1 + gaps, -gaps
+    roots = (weights @ known).clip(0)
     sizes: Floats = roots * roots * roots
+    last, rise = quantiles[-1][:, None], rarities[:, None] / _LEAST_PARETO_INDEX
+    ceilings = np.minimum(last * np.exp(rise), np.where(np.reshape(in_logs, (-1, 1, 1)), last + rise, np.inf))
+    sizes[:, above] = np.minimum(sizes[:, above], ceilings)
     return sizes
+
+
+def _rarities(scores: Floats) -> Floats:
+    """The log of how many times less often each is passed than the outermost quantile."""
+    return np.log([QUANTILES[0] / 100 / (erfc(abs(score) / sqrt(2)) / 2) for score in scores.tolist()])
 
 
 def deviation(quantiles: Floats) -> Floats:
