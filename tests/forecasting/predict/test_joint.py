@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import stagetune
+from stagetune.training.forecasting.model.joint import Futures, Track
 from tests.forecasting.made_up import bars_around
 
 DAYS = pd.bdate_range(end="2024-12-31", periods=600)
@@ -87,6 +88,37 @@ def test_missing_bars_do_not_loosen_a_pair(model):
     frames = [bars_of(symbol, like(noise(0), 0.95, seed + 1)) for seed, symbol in enumerate("AB")]
     holed = [frame[(noise(seed + 5) < 1) | (frame.index > 590)] for seed, frame in enumerate(frames)]
     assert pytest.approx(0.9, abs=0.06) == across(model, holed).corr().A.B
+
+
+def relived(moves, has_bar):
+    """[step, symbol, path]: the walks that order the paths, where all have the last bar."""
+    sessions, has_bar = np.arange(moves.shape[1]), has_bar | (np.arange(moves.shape[1]) == moves.shape[1] - 1)
+    ahead, closes = len(sessions) + np.arange(10), 1000 + moves.cumsum(1)
+    futures = Futures(
+        [Track(sessions[kept], own[kept], ahead) for own, kept in zip(closes, has_bar, strict=True)], 4000, 0
+    )
+    return futures.draws(np.arange(len(moves))).shocks.cumsum(2).transpose(2, 0, 1)
+
+
+@pytest.mark.parametrize("missing", [0, 0.05, 0.1, 0.3])
+def test_scattered_missing_bars_do_not_loosen_many_symbols(missing):
+    moves = np.array([like(noise(0, 1000), 0.9, seed + 1) for seed in range(40)])
+    has_bar = np.random.default_rng(0).random(moves.shape) > missing
+    for walks in relived(moves, has_bar)[[0, -1]]:
+        assert np.corrcoef(walks)[np.triu_indices(40, 1)].mean() == pytest.approx(0.8, abs=0.03)
+
+
+def test_missing_bars_and_holidays_leave_markets_twins_hedges_and_strangers_as_they_are():
+    markets, rng = (noise(0, 1000), like(noise(0, 1000), 0.5, 99)), np.random.default_rng(0)
+    moves = np.array([like(markets[seed // 20], 0.9, seed + 1) for seed in range(40)])
+    moves[:4] = noise(50, 1000), like(noise(50, 1000), 0.99, 51), -moves[2], np.zeros(1000)
+    has_bar = (rng.random(moves.shape) > 0.08) & (rng.random((2, 1000)) > 0.05).repeat(20, 0)
+    has_bar[4, :-10], has_bar[5, :700] = False, False
+    found, whole = (np.corrcoef(relived(moves, own)[0]) for own in (has_bar, np.ones(moves.shape, bool)))
+    assert np.isfinite(found).all()
+    assert found[0, 1] > 0.96
+    for pairs in (np.s_[0, 6:], np.s_[2, 6:20], np.s_[5, 6:20], np.s_[6:20, 20:], np.s_[20:30, 30:]):
+        assert found[pairs].mean() == pytest.approx(whole[pairs].mean(), abs=0.05)
 
 
 def test_a_market_that_closes_earlier_catches_up_a_day_later(model):

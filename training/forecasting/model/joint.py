@@ -17,6 +17,7 @@ from stagetune.training.forecasting.data.histories import Histories
 from stagetune.training.forecasting.data.series import CLOSE, Floats, Rows, Series
 from stagetune.training.forecasting.data.times import Times
 from stagetune.training.forecasting.model.paths import Alone, Draws
+from stagetune.training.forecasting.model.stand_ins import FEWEST_SESSIONS, across_gaps, before_listing
 
 SESSIONS = 1000
 _HALF_LIFE = 250
@@ -24,11 +25,9 @@ _USUAL_BARS = 40
 _LARGEST_SHOCK = 8
 _BLUR = 0.3  # a second session's part, without which there would be no more futures than past sessions
 _RUN_ON = 0.8  # the chance that a path goes on with the next past session: markets that close earlier catch up in it
-FEWEST_SESSIONS = 20
 _CHOOSINESS = 8
-_FACTORS = 8
-_NEARLY_WHOLE = 0.9
-_OWN_EVIDENCE = 10  # bars
+_BEST_SESSIONS = 0.02  # this share count alike, or the one session in which all had a bar would be every future
+_RARE_GAPS = 0.01  # of the sessions that a symbol relives. So few cost it under 0.5% of its correlations
 
 
 class Track(NamedTuple):
@@ -86,6 +85,10 @@ class Past:
         self._closes = closes
         firsts, lasts = (np.array([times[end] for times in own])[:, None] for end in (0, -1))
         self.is_listed = (firsts <= sessions) & (sessions <= lasts)
+        self.is_closed = self.is_listed & ~self.has_bar
+        self.in_gap = self.is_closed | np.roll(self.is_closed, 1, 1)
+        """Closed, or with the first bar since, which holds the move of all those sessions."""
+
         self.ages: Rows = np.where(self.is_listed, ages, np.arange(len(sessions))[::-1])
         """How many bars before its last one a symbol had the session's bar, or the next if it was closed."""
 
@@ -96,8 +99,8 @@ class Past:
         returns = self._by_session(np.diff(self._closes) / np.where(before > 0, before, np.nan))
         return np.where(self.has_bar, np.nan_to_num(returns), 0)
 
-    def shocks(self, rng: np.random.Generator) -> Floats:
-        """Each move over the mean size of those up to it, with a stand-in where the symbol was not listed."""
+    def shocks(self, gaps_matter: bool, rng: np.random.Generator) -> Floats:
+        """Each move over the mean size of those up to it, with a stand-in where the symbol had none of its own."""
         moves = np.diff(self._closes)
         is_known, moves = np.isfinite(moves), np.nan_to_num(moves)
         totals, counts = np.abs(moves).cumsum(1), is_known.cumsum(1).clip(max=_USUAL_BARS)
@@ -105,7 +108,9 @@ class Past:
         shocks = np.divide(moves * counts, totals, out=np.zeros(moves.shape), where=totals > 0)
         shocks = self._by_session(shocks).clip(-_LARGEST_SHOCK, _LARGEST_SHOCK)
         is_known = self.is_listed & (shocks * self.is_listed).any(1, keepdims=True)
-        return shocks if is_known.all() else _filled(shocks, is_known, rng)
+        if gaps_matter:
+            shocks = across_gaps(shocks, self.has_bar & is_known, self.in_gap, rng)
+        return shocks if is_known.all() else before_listing(shocks, is_known, rng)
 
     def _by_session(self, values: Floats) -> Floats:
         return np.take_along_axis(values, values.shape[1] - 1 - self.ages, 1)
@@ -121,17 +126,19 @@ class Futures:
         sessions, places = np.unique(ahead, return_inverse=True)
         self._coming = places.reshape(ahead.shape)
         self._relived = np.empty((2, len(sessions), count), np.int64)
-        is_closed = past.is_listed & ~past.has_bar
         recency = 0.5 ** (np.arange(len(past.sessions))[::-1] / _HALF_LIFE)
+        gaps_matter, trading = False, places[:0]
         for session, cells in enumerate(grouped(places.ravel())):
-            suits = _suitability(is_closed[cells // ahead.shape[1]])
+            if not np.array_equal(trading, trading := cells // ahead.shape[1]):
+                suits = _suitability(past.is_closed[trading])
+                gaps_matter |= (past.in_gap[trading] @ (suits * recency)).max() > _RARE_GAPS * suits @ recency
             for relived in self._relived:
                 relived[session] = _spread_over(suits * recency, count, rng)
                 if session:
                     following = relived[session - 1] + 1
                     goes_on = rng.random(count) < _RUN_ON * np.append(suits, 0)[following]
                     relived[session, goes_on] = following[goes_on]
-        self._shocks = past.shocks(rng)
+        self._shocks = past.shocks(gaps_matter, rng)
 
     def draws(self, places: Rows) -> Draws:
         first, second = self._relived[:, self._coming[places]].swapaxes(2, 3)
@@ -190,32 +197,10 @@ def _suitability(is_closed: NDArray[np.bool_]) -> Floats:
     rates, lacks = is_closed.mean(1), is_closed.astype(np.float64)
     lacks[:, 1:] = np.maximum(lacks[:, 1:], lacks[:, :-1] / 2)
     suits: Floats = (1 - rates @ lacks / max(rates.sum(), 1e-9)) ** _CHOOSINESS + 1e-9
-    return suits / float(suits.max())
+    return np.minimum(suits / np.quantile(suits, 1 - _BEST_SESSIONS, method="higher"), 1)
 
 
 def _spread_over(weights: Floats, count: int, rng: np.random.Generator) -> Rows:
     """Each place as often as its weight says, in a random order."""
     totals = weights.cumsum()
     return rng.permutation(np.searchsorted(totals[:-1], (np.arange(count) + rng.random()) / count * totals[-1]))
-
-
-def _filled(shocks: Floats, is_known: NDArray[np.bool_], rng: np.random.Generator) -> Floats:
-    """A symbol follows the main factors of those with whole histories: like them at first, then as its own bars say.
-
-    What that leaves is repeated from its own bars, so that two young symbols keep what only they share.
-    """
-    length, is_whole = shocks.shape[1], is_known.mean(1) >= _NEARLY_WHOLE
-    whole = (shocks * is_known)[is_whole]
-    factors = np.linalg.svd(whole, full_matrices=False)[2][:_FACTORS].T * np.sqrt(length)
-    loadings = whole @ factors / length
-    usual = loadings.sum(0) / max(1, len(whole))
-    for place in np.flatnonzero(~is_known.all(1)):
-        known = np.flatnonzero(is_known[place])
-        seen, noise = factors[known], rng.normal(size=length)
-        curvature = seen.T @ seen + _OWN_EVIDENCE * np.eye(len(usual))
-        explained = factors @ (usual + np.linalg.solve(curvature, seen.T @ (shocks[place, known] - seen @ usual)))
-        if len(known) >= FEWEST_SESSIONS:
-            period = 2 ** int(np.log2(len(known)))  # so that symbols of different ages mostly repeat the same session
-            noise = (shocks[place] - explained)[known[-1] - (known[-1] - np.arange(length)) % period]
-        shocks[place] = np.where(is_known[place], shocks[place], explained + noise)
-    return shocks

@@ -11,8 +11,9 @@ import pandas as pd
 from stagetune.training.forecasting.data.histories import Histories
 from stagetune.training.forecasting.data.series import CLOSE, COLUMNS, HIGH, LOW, PRICES, Floats, Rows
 from stagetune.training.forecasting.model.forecast import Forecast, Forecaster, price_floors
-from stagetune.training.forecasting.model.joint import FEWEST_SESSIONS, Joint
+from stagetune.training.forecasting.model.joint import Joint
 from stagetune.training.forecasting.model.quantiles import QUANTILES, deviation, quantile_column, quantile_columns
+from stagetune.training.forecasting.model.stand_ins import FEWEST_SESSIONS
 from stagetune.training.forecasting.model.targets import CLOSE_TARGET, RANGE_TARGET, Target
 
 QUANTILE_COLUMNS = quantile_columns()

@@ -10,7 +10,8 @@ from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.data.series import Floats
 from stagetune.training.forecasting.limits import MOST_BARS_IN_ALL, MOST_SAMPLED_BARS, too_many_bars
 from stagetune.training.forecasting.model.forecast import Forecast
-from stagetune.training.forecasting.model.joint import FEWEST_SESSIONS, Futures, Kind, can_be_joined
+from stagetune.training.forecasting.model.joint import Futures, Kind, can_be_joined
+from stagetune.training.forecasting.model.stand_ins import FEWEST_SESSIONS
 from stagetune.training.forecasting.scoring.portfolio import path_count, path_returns, return_quantiles, value_at_risk
 
 _CELLS_AT_ONCE = 2_000_000
