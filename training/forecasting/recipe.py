@@ -138,13 +138,13 @@ class Forecasting(Recipe[ForecastConfig]):
         )
         buckets = Stage(
             f"{_HERE}.stages.build_buckets:build_buckets",
-            version=2,
+            version=3,
             reads=("data.lookback", "data.horizon", "data.clip", "data.split", "data.train_window"),
             inputs=after("cache-data"),
         )
         refit = Stage(
             f"{_HERE}.stages.refit:refit",
-            version=3,
+            version=4,
             reads=(*buckets.reads, *training_keys("predictor"), "head", *calibrate.reads),
             inputs={**after("cache-data"), **covariates, "model": PROMOTE},
             torchrun=True,

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Generic
 
 from pydantic import BaseModel
 
+from stagetune.training.base.moments import is_before
 from stagetune.training.pipeline.alerts import Concerns
 from stagetune.training.pipeline.job import C
 from stagetune.training.pipeline.panel import Panel
@@ -44,7 +45,7 @@ class Dates(BaseModel):
     """The first and the last moment that it was scored on."""
 
     def shares_test(self, other: "Dates") -> bool:
-        return self.tested[0] <= other.tested[1] and other.tested[0] <= self.tested[1]
+        return not (is_before(other.tested[1], self.tested[0]) or is_before(self.tested[1], other.tested[0]))
 
 
 @dataclass(frozen=True)

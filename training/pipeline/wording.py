@@ -54,7 +54,7 @@ def in_words(change: float, ends: tuple[float, float] | None = None) -> str:
 
 def format_moment(moment: datetime) -> str:
     """A time as people write it: the start or end of a day, and zero seconds, are left out."""
-    if moment.time() in (time.min, time.max):
+    if moment.time() in (time.min, time.max) and not moment.tzinfo:
         return moment.date().isoformat()
     return moment.isoformat(" ", "seconds" if moment.second else "minutes")
 

@@ -13,6 +13,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from stagetune.training.base.errors import InputError
+from stagetune.training.base.moments import is_before
 from stagetune.training.pipeline.parts import Dates
 from stagetune.training.pipeline.scores import SCORES_FILE, Comparison, Study
 from stagetune.training.store import migration
@@ -313,7 +314,7 @@ class Registry:
         self.change(lambda state: None if state.pinned.issuperset(models) else Change(pinned=list(models)))
 
     def _is_newer(self, one: Refitted, other: Refitted) -> bool:
-        if one.model and (one.trained_until or datetime.min) > (other.trained_until or datetime.min):
+        if one.model and is_before(other.trained_until or datetime.min, one.trained_until or datetime.min):
             with suppress(DamagedError):
                 self._artifacts.folder(one.model)
                 return True

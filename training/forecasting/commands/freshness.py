@@ -3,6 +3,7 @@
 from datetime import datetime
 from pathlib import Path
 
+from stagetune.training.base.moments import bare, is_before
 from stagetune.training.forecasting.config import ForecastConfig
 from stagetune.training.forecasting.data.bars import CachedBars
 from stagetune.training.forecasting.data.index import WindowIndex
@@ -20,7 +21,7 @@ def freshness(run: Finished[ForecastConfig], served: Path) -> Freshness:
     index = WindowIndex.read(run.folder("build-buckets"))
     newest = max(period.last for period in index.periods.values())
     warnings = age_warnings(lineage, newest, run.config.promote.max_age)
-    concerns = {} if run.config.data.until else {STALE: stale_warning(newest, index.longest_pause)}
+    concerns = {} if run.config.data.until else {STALE: stale_warning(bare(newest), index.longest_pause)}
     if (ledger := Ledger(run.store.storage, run.config.name)).entries():
         from stagetune.training.forecasting.commands.score.drift import drift_warning  # brings pandas
 
@@ -37,7 +38,7 @@ def age_warnings(lineage: Lineage, newest: datetime, max_age: str | None) -> lis
         return []
     from stagetune.training.forecasting.data.spans import span_before  # brings pandas
 
-    if learnt >= span_before(newest, max_age):
+    if not is_before(learnt, span_before(newest, max_age)):
         return []
     return [
         f"The served model has learnt from nothing after {format_time(learnt)}, and the bars reach "

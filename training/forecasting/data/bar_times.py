@@ -1,6 +1,6 @@
 """When a symbol's bars are: their size, and the trading day or the session of each."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +24,19 @@ def bar_size(times: Times) -> int:
 
 def is_intraday(size: int) -> bool:
     return size <= DAY // 2
+
+
+def are_in_several_zones(series: Iterable[tuple[Times, Clock | None]]) -> bool:
+    """Whether intraday bars differ in their offset from UTC on two days of a week. On one, the clocks may change."""
+    first: dict[int, int] = {}
+    differing: set[int] = set()
+    for times, clock in series:
+        if clock and is_intraday(bar_size(times)):
+            days, rows = np.unique(times.view(np.int64) // DAY, return_index=True)
+            offsets = (times[rows] - clock.to_utc(times[rows])).view(np.int64)
+            pairs = zip(days.tolist(), offsets.tolist(), strict=True)
+            differing.update(day for day, offset in pairs if first.setdefault(day, offset) != offset)
+    return bool((np.diff(sorted(differing)) <= 7).any())
 
 
 def session_size(size: int) -> int:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import astuple, replace
+from datetime import UTC, datetime
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
@@ -13,11 +14,12 @@ from typing import IO, TYPE_CHECKING, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from stagetune.training.forecasting.data.bar_times import are_in_several_zones
 from stagetune.training.forecasting.data.clock import Clock
 from stagetune.training.forecasting.data.columns import Columns
 from stagetune.training.forecasting.data.jumps import Jumps
 from stagetune.training.forecasting.data.series import Floats, Rows, Series
-from stagetune.training.forecasting.data.times import Times
+from stagetune.training.forecasting.data.times import Times, is_in_utc
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -59,6 +61,25 @@ class Bars:
         """The series that has the newest bar."""
         return max(self, key=lambda series: series.end)
 
+    @cached_property
+    def has_several_zones(self) -> bool:
+        """Then whatever is the same for all symbols, such as where a split starts, is a moment in UTC."""
+        if len({own.clock for own in self}) < 2:
+            return False
+        return are_in_several_zones((own.times, own.clock) for own in self)
+
+    def shared_times(self) -> list[Times]:
+        """Each symbol's, on one clock."""
+        return [own.instants if self.has_several_zones else own.times for own in self]
+
+    def moment(self, shared_time: np.datetime64) -> datetime:
+        moment: datetime = np.array(shared_time, "M8[us]").item()
+        return moment.replace(tzinfo=UTC) if self.has_several_zones else moment
+
+    @property
+    def end(self) -> datetime:
+        return self.moment(max(times[-1] for times in self.shared_times()))
+
     def with_covariates(self, by_symbol: Mapping[str, Columns]) -> Self:
         joined = copy(self)
         joined._series = {own.symbol: replace(own, covariates=by_symbol.get(own.symbol, {})) for own in self}
@@ -84,6 +105,14 @@ class CachedBars(Bars):
             for symbol, (first, end) in zip(index["symbols"], pairwise(self.offsets), strict=True)
         )
         super().__init__(series, index.get("adjusted", False))
+
+    @cached_property
+    def instants(self) -> Times:
+        return np.concatenate([own.instants for own in self])
+
+    def times_like(self, moment: datetime | None) -> Times:
+        """Every row's time, on that moment's clock."""
+        return self.instants if is_in_utc(moment) else self.times
 
     @cached_property
     def jumps(self) -> Rows:

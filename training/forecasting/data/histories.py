@@ -3,14 +3,16 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stagetune.training.engine.randomness import derive_seed
 from stagetune.training.forecasting.data.series import Floats, Rows, Series
-from stagetune.training.forecasting.data.times import Times
+from stagetune.training.forecasting.data.times import Times, is_in_utc, stamp
 
 _STACKED_BARS = 32_000  # so that their arrays stay in the processor's cache
 
@@ -97,6 +99,19 @@ class Histories:
         for series, places in self.by_series():
             origins[places] = series.times[self.rows[places]]
         return origins
+
+    @cached_property
+    def instants(self) -> Times:
+        """Of the origins."""
+        instants = self.origins.copy()
+        for series, places in self.by_series():
+            if series.clock:
+                instants[places] = series.clock.to_utc(instants[places])
+        return instants
+
+    def later_than(self, moment: datetime | None) -> NDArray[np.bool_]:
+        """Which of the origins are."""
+        return (self.instants if is_in_utc(moment) else self.origins) > stamp(moment or datetime.min)
 
     @property
     def last_closes(self) -> Floats:

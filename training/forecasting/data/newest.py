@@ -11,6 +11,7 @@ from stagetune.training.engine.randomness import Ids
 from stagetune.training.forecasting.data.bars import CachedBars
 from stagetune.training.forecasting.data.index import Period, WindowIndex, index_file
 from stagetune.training.forecasting.data.spans import span_before
+from stagetune.training.forecasting.data.times import stamp
 from stagetune.training.forecasting.data.unbroken import unbroken_offsets
 
 
@@ -22,21 +23,22 @@ def index_newest(
     No window reaches further back than `span` from the newest bar, or crosses an unexplained jump. The new windows
     stand in for a validation split.
     """
-    newest = bars.times[bars.offsets[1:] - 1].max().item()
-    bounds = np.array([span_before(newest, span) if span else datetime.min, learnt], "datetime64[us]")
-    unbroken = unbroken_offsets(bars)
+    bounds = span_before(bars.end, span) if span else datetime.min, learnt
+    unbroken, times = unbroken_offsets(bars), bars.times_like(bars.end)
     folder.mkdir()
     ends: list[datetime] = []
     for lookback in splits.lookbacks:
         reach = lookback + splits.horizon
         new, old = [], []
         for offset, end in pairwise(unbroken):
-            first, unseen = offset + np.searchsorted(bars.times[offset:end], bounds, side="right")
+            first, unseen = (
+                offset + np.searchsorted(bars.times_like(it)[offset:end], stamp(it), "right") for it in bounds
+            )
             starts = range(max(first, unseen - reach), end - reach)
             count = math.ceil(share * len(starts))
             new.append(_spread(starts, count))
             old.append(_spread(range(first, unseen - reach), count))
-            ends += [bars.times[end - 1].item()] if count else []
+            ends += [bars.moment(times[end - 1])] if count else []
         np.save(index_file(folder, "train", lookback), _singly(new + old))
         np.save(index_file(folder, "validation", lookback), _singly(new))
     if ends:

@@ -17,6 +17,7 @@ from stagetune.training.forecasting.data.index import WindowIndex, index_file
 from stagetune.training.forecasting.data.series import CLOSE
 from stagetune.training.forecasting.data.spacing import measure
 from stagetune.training.forecasting.data.splits import trading_calendar
+from stagetune.training.forecasting.data.times import stamp
 from stagetune.training.forecasting.data.unbroken import unbroken_offsets
 from stagetune.training.pipeline.scores import SplitName
 
@@ -37,9 +38,6 @@ class Origins:
 
     reach: int
     """How many places of the calendar a horizon spans."""
-
-    def later_than(self, time: datetime | None) -> NDArray[np.bool_]:
-        return self.histories.origins > np.datetime64(time or datetime.min)
 
 
 def scorable_rows(bars: CachedBars, index: Ids, lookbacks: Sequence[int], horizon: int) -> Iterator[Ids]:
@@ -68,26 +66,27 @@ def choose_origins(
     index = WindowIndex.read(buckets)
     shortest = np.load(index_file(buckets, split, index.lookbacks[0]))
     rows = np.concatenate(list(scorable_rows(bars, shortest, index.lookbacks, index.horizon)))
-    if not len(rows := rows[bars.times[rows] > np.datetime64(after or datetime.min)]):
+    if not len(rows := rows[bars.times_like(after)[rows] > stamp(after or datetime.min)]):
         return None
-    dates, date_of = np.unique(bars.times[rows], return_inverse=True)
+    times = bars.times_like(index.periods[split].first)
+    dates, date_of = np.unique(times[rows], return_inverse=True)
     date_count = min(len(dates), wanted, max(_FEWEST_DATES, math.ceil(wanted * len(dates) / len(rows))))
     ticks = dates.view(np.int64) // (measure(dates.view(np.int64)).size or 1)
     rank = (ticks.astype(np.uint64) * _GOLDEN).argsort(kind="stable").argsort()[date_of]
     rows, rank = rows[rank < date_count], rank[rank < date_count]
 
     names = np.array([derive_seed(symbol) for symbol in bars.symbols])
-    identities = names[np.searchsorted(bars.offsets, rows, side="right") - 1] ^ bars.times[rows].view(np.int64)
+    identities = names[np.searchsorted(bars.offsets, rows, side="right") - 1] ^ times[rows].view(np.int64)
     by_date = np.lexsort((uniform(0, identities, 1)[:, 0], rank))
     rows, rank = rows[by_date], rank[by_date]
     turn = np.arange(len(rows)) - np.searchsorted(rank, rank)
     rows = rows[np.lexsort((rank, turn))[:wanted]]
-    rows = rows[np.lexsort((rows, bars.times[rows]))]
+    rows = rows[np.lexsort((rows, times[rows]))]
 
     inside = shortest[shortest[:, 1] > 0] + [index.lookbacks[0], index.horizon]
-    calendar = trading_calendar([bars.times[first : first + count] for first, count in inside])
-    places = np.searchsorted(calendar, bars.times[rows])
-    spans = np.searchsorted(calendar, bars.times[rows + index.horizon]) - places
+    calendar = trading_calendar([times[first : first + count] for first, count in inside])
+    places = np.searchsorted(calendar, times[rows])
+    spans = np.searchsorted(calendar, times[rows + index.horizon]) - places
     numbers, series = np.searchsorted(bars.offsets, rows, side="right") - 1, list(bars)
     future = bars.times[rows[:, None] + np.arange(1, index.horizon + 1)]
     histories = Histories([series[number] for number in numbers], rows - bars.offsets[numbers], future)
@@ -98,7 +97,7 @@ def training_origins(bars: Bars, index: WindowIndex, since: datetime, until: dat
     """Origins whose horizon lies in the period and crosses no jump. If there are over `most`, an even share."""
     series, rows = [], []
     for own in bars:
-        first, end = int(np.searchsorted(own.times, np.datetime64(since))), own.count_until(until)
+        first, end = own.count_before(since), own.count_until(until)
         for start, stop in pairwise([0, *own.breaks.jumps.tolist(), len(own)]):
             rows.append(
                 np.arange(max(start, first) + min(index.lookbacks[0], _FEWEST_BARS) - 1, min(stop, end) - index.horizon)

@@ -13,7 +13,7 @@ from stagetune.training.forecasting.data.clock import Clock
 from stagetune.training.forecasting.data.columns import Columns
 from stagetune.training.forecasting.data.jumps import Breaks, Jumps, find_breaks
 from stagetune.training.forecasting.data.spacing import measure
-from stagetune.training.forecasting.data.times import Times
+from stagetune.training.forecasting.data.times import Times, is_in_utc, stamp
 
 Floats = NDArray[np.float64]
 Rows = NDArray[np.int64]
@@ -94,9 +94,16 @@ class Series:
         """NaN at rows outside the series, such as -1."""
         return np.where((rows >= 0) & (rows < len(self)), self.close[rows.clip(0, len(self) - 1)], np.nan)
 
+    def times_like(self, moment: datetime | np.datetime64 | None) -> Times:
+        """The times on that moment's clock."""
+        return self.instants if is_in_utc(moment) else self.times
+
+    def count_before(self, time: datetime) -> int:
+        return int(np.searchsorted(self.times_like(time), stamp(time)))
+
     def count_until(self, time: datetime | np.datetime64) -> int:
         """How many bars there are up to and at that time."""
-        return int(np.searchsorted(self.times, np.array(time, "M8[us]"), "right"))
+        return int(np.searchsorted(self.times_like(time), stamp(time), "right"))
 
     def unbroken(self) -> list[Self]:
         """Cut at each unexplained jump. It may be a split or a crash, so nothing learns or is scored across one."""

@@ -5,6 +5,7 @@ from datetime import datetime
 import numpy as np
 from numpy.typing import NDArray
 
+from stagetune.training.base.moments import bare
 from stagetune.training.pipeline.wording import format_moment
 
 Times = NDArray[np.datetime64]
@@ -14,5 +15,14 @@ SECOND = 1_000_000
 MINUTE, HOUR, DAY = 60 * SECOND, 3600 * SECOND, 86400 * SECOND
 
 
+def stamp(when: datetime | np.datetime64) -> np.datetime64:
+    """To set against times that are on the same clock."""
+    return np.datetime64(bare(when), "us") if isinstance(when, datetime) else when.astype("M8[us]")
+
+
+def is_in_utc(when: datetime | np.datetime64 | None) -> bool:
+    return isinstance(when, datetime) and when.tzinfo is not None
+
+
 def format_time(when: datetime | np.datetime64) -> str:
-    return format_moment(np.array(when, "datetime64[us]").item())
+    return format_moment(when if isinstance(when, datetime) else np.array(when, "datetime64[us]").item())

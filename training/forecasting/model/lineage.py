@@ -7,15 +7,14 @@ from typing import Self
 from pydantic import BaseModel, ValidationError
 
 from stagetune.training.base.errors import InputError
+from stagetune.training.base.moments import latest
 
 LINEAGE_FILE = "lineage.json"
 
 
-def latest(*moments: datetime | None) -> datetime | None:
-    return max(filter(None, moments), default=None)
-
-
 class Lineage(BaseModel):
+    """Its moments are in UTC if the symbols were in several zones, and otherwise on their clock."""
+
     trained_until: datetime | None = None
 
     used_until: datetime | None = None

@@ -96,7 +96,7 @@ class Volatility(BaseModel):
 def training_series(bars: Bars, since: datetime, until: datetime) -> list[Series]:
     """The newest bars of as many unbroken series as `_MOST_BARS` has room for."""
     pieces = (piece for series in bars for piece in series.unbroken())
-    inside = (own[int(np.searchsorted(own.times, np.datetime64(since))) : own.count_until(until)] for own in pieces)
+    inside = (own[own.count_before(since) : own.count_until(until)] for own in pieces)
     kept = [own for own in inside if len(own) > 1]
     each = max(4 * MEMORY, _MOST_BARS // max(1, len(kept)))
     return [own[-each:] for own in kept[:: max(1, len(kept) * each // _MOST_BARS)]]

@@ -2,19 +2,20 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stagetune.training.base.errors import InputError
+from stagetune.training.forecasting.data.bar_times import are_in_several_zones
 from stagetune.training.forecasting.data.clock import Clock
 from stagetune.training.forecasting.data.jumps import breaks_in, may_break, path_of, split_factors
 from stagetune.training.forecasting.data.spacing import measure
-from stagetune.training.forecasting.data.times import DAY
+from stagetune.training.forecasting.data.times import DAY, Times, stamp
 from stagetune.training.forecasting.data.zones import converted, offsets_in
 from stagetune.training.forecasting.reading.instruments import side_series
 from stagetune.training.forecasting.reading.pieces import (
@@ -58,8 +59,9 @@ def _shown(micros: int) -> str:
 class Dataset:
     """What it has measured is complete once `chunks` has been read to its end."""
 
-    def __init__(self, parsed: Sequence[Parsed], settings: Reading) -> None:
-        self.settings = settings
+    def __init__(self, parsed: Sequence[Parsed], settings: Reading, ends: Mapping[str, int] | None = None) -> None:
+        """`ends` are the symbols that count, each with its last time, in place of `data.until`."""
+        self.settings, self._ends = settings, ends or {}
         self.tables = [table for each in parsed for table in each.tables]
         for table in side_series(self.tables):
             table.rows, table.counts, table.passed_over = 0, {}, "it holds mark prices or funding rates, not trades"
@@ -79,11 +81,40 @@ class Dataset:
         for total in filter(_TOTAL.fullmatch, self.symbols):  # a sum of epochs passes for a time
             if len(self._pieces) > 1 and sum(run.rows for _, run in self._pieces[total]) == 1:
                 del self._pieces[total]
+        if ends is not None:
+            self._pieces = {symbol: self._pieces[symbol] for symbol in ends}
         if not self._pieces:
             table = self.tables[0] if self.tables else ParsedTable("data.path", {})
             cause = f"there are no bars: {why_empty(table)}"
             fix = "check that the export worked, and that this is the file"
             raise InputError(cause, place=table.name, fix="set a later one" if table.passed_over == ALL_LATER else fix)
+
+    @classmethod
+    def of(cls, parse: Callable[[Reading], Sequence[Parsed]], settings: Reading) -> Self:
+        """Symbols in several zones all end at one instant, which takes a second reading."""
+        parsed = parse(settings)
+        if not settings.until or settings.timezone or not cls(parsed, settings).has_several_zones():
+            return cls(parsed, settings)
+        further, last, ends = settings.on_any_clock(), stamp(settings.last_moment(in_utc=True)), {}
+        parsed = parse(further)
+        for symbol, times, clock in cls(parsed, further)._timetables():
+            if len(kept := times[(clock.to_utc(times) if clock else times) <= last]):
+                ends[symbol] = int(kept.view(np.int64)[-1])
+        if not ends:
+            raise InputError("there are no bars up to then, in UTC", place="data.until", fix="set a later one")
+        return cls(parsed, settings, ends)
+
+    def has_several_zones(self) -> bool:
+        """In place of `chunks`, since it counts the repairs too."""
+        forms = [table.form for table in self.tables if table.rows]
+        if len({form.zone for form in forms}) < 2 and all(form.width <= OFFSET for form in forms):
+            return False
+        return are_in_several_zones((times, clock) for _, times, clock in self._timetables())
+
+    def _timetables(self) -> Iterator[tuple[str, Times, Clock | None]]:
+        for symbol in self.symbols:
+            times, read = self._mended(symbol)
+            yield symbol, times.view("M8[us]"), self._clock(symbol, times, read)
 
     @property
     def symbols(self) -> list[str]:
@@ -185,7 +216,7 @@ class Dataset:
         pieces = self._pieces[symbol]
         width = width_of(pieces)
         times = _one_stamp_a_day(pieces, self._dated(symbol, read_times(pieces)))
-        cutoff = np.inf if (last := self.settings.cutoff) is None else last
+        cutoff = np.inf if (last := self._ends.get(symbol, self.settings.cutoff)) is None else last
         if (times[1:] > times[:-1]).all() and times[-1] <= cutoff:
             return times, lambda: (read_values(chunk, width) for chunk in in_chunks(pieces))
         if len(kept := _of_one_size(pieces)) < len(pieces):

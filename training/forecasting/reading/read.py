@@ -75,8 +75,7 @@ def price_files(location: str) -> tuple[Sequence[SourceFile], list[str]]:
 @contextmanager
 def temporary_dataset(wanted: Sequence[ParseUnit], settings: Reading | None) -> Iterator[Dataset]:
     with tempfile.TemporaryDirectory(prefix="stagetune-") as folder:
-        settings = settings or Reading()
-        yield Dataset(Parser(Path(folder), settings).parse(wanted), settings)
+        yield Dataset.of(lambda own: Parser(Path(folder), own).parse(wanted), settings or Reading())
 
 
 def digest_of_bars(files: Sequence[SourceFile], settings: Reading) -> str:

@@ -2,12 +2,13 @@
 
 import re
 from contextlib import suppress
-from datetime import date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from typing import Annotated, Literal, Self, get_args
 from zoneinfo import ZoneInfo
 
 from pydantic import Field, PositiveInt, ValidatorFunctionWrapHandler, WrapValidator, field_validator, model_validator
 
+from stagetune.training.base.moments import FURTHEST_EAST, bare
 from stagetune.training.config.schema import Section
 from stagetune.training.config.values import Location, known_timezone
 from stagetune.training.forecasting.limits import MOST_COVARIATES
@@ -66,7 +67,7 @@ class Reading(Section):
     trust_pickle: bool = False
     adjust: Literal["auto"] | bool = "auto"
     jumps: Literal["ask", "splits", "real"] = "ask"
-    until: str | None = None  # a day, which counts to its end, or a time on the bars' clock
+    until: str | None = None  # a day, which counts to its end, or a time on the bars' clock; UTC if they have several
     covariates: Covariates | None = None
 
     @property
@@ -78,10 +79,22 @@ class Reading(Section):
         """The last microsecond at which a bar exists."""
         if self.until is None:
             return None
+        return (self.last_moment(in_utc=False) - datetime(1970, 1, 1)) // timedelta(microseconds=1)
+
+    def last_moment(self, in_utc: bool) -> datetime:
+        """`until` on the bars' clock, or in UTC for bars that have several."""
+        assert self.until
         moment = datetime.fromisoformat(self.until if "T" in self.until else f"{self.until}T{time.max}")
-        if moment.tzinfo and self.timezone:
-            moment = moment.astimezone(ZoneInfo(self.timezone))
-        return (moment.replace(tzinfo=None) - datetime(1970, 1, 1)) // timedelta(microseconds=1)
+        if in_utc:
+            return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+        return bare(moment.astimezone(ZoneInfo(self.timezone)) if moment.tzinfo and self.timezone else moment)
+
+    def on_any_clock(self) -> Self:
+        """For bars in several zones. Files are cut by their times as written, so these settings read them further."""
+        if not self.until:
+            return self
+        last = min(bare(self.last_moment(in_utc=True)), datetime.max - FURTHEST_EAST) + FURTHEST_EAST
+        return self.model_copy(update={"until": last.isoformat()})
 
     @property
     def chosen(self) -> dict[Role, int | str]:

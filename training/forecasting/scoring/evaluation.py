@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
-from stagetune.training.forecasting.data.times import format_time
-from stagetune.training.forecasting.model.lineage import Lineage, latest
+from stagetune.training.base.moments import bare, latest
+from stagetune.training.forecasting.data.times import format_time, is_in_utc
+from stagetune.training.forecasting.model.lineage import Lineage
 from stagetune.training.forecasting.scoring.fans import Fan
 from stagetune.training.forecasting.scoring.outcomes import quantile_columns_of, targets_in
 from stagetune.training.forecasting.scoring.scorecard import Scorecard, scorecards
@@ -21,6 +22,8 @@ from stagetune.training.pipeline.significance import compare_losses
 from stagetune.training.pipeline.wording import in_words
 
 _FILE, _TABLE = "forecasts.json", "forecasts.parquet"
+INSTANT = "instant"
+"""A column with the origin in UTC, in the table of a model whose lineage is in UTC."""
 
 
 class Evaluation(BaseModel):
@@ -102,8 +105,10 @@ def _side_by_side(ours: pd.DataFrame, theirs: pd.DataFrame, contender: str, afte
                 others[name] = theirs[given[level]]
             else:
                 own[name] = ours[quantile_columns_of(target, "baseline")[level]] if contender == "model" else np.nan
+    if INSTANT in theirs and INSTANT not in ours:
+        others[INSTANT] = theirs[INSTANT]
     both = ours.assign(**own).merge(theirs[keys].assign(**others), on=keys).dropna(subset=["close_q50", "other_q50"])
-    return both[both["origin"] > after] if after else both
+    return both[both[INSTANT if is_in_utc(after) else "origin"] > bare(after)] if after else both
 
 
 def _jointly(cards: Sequence[Scorecard], parts: Mapping[str, Comparison]) -> Comparison:

@@ -50,7 +50,7 @@ def build_buckets(job: Job[ForecastConfig]) -> None:
 
 def index_windows(bars: CachedBars, data: DataSettings, folder: Path) -> dict[SplitName, int]:
     """Writes the index. Returns how many windows it left out for crossing a jump."""
-    offsets, series = bars.offsets, [own.times for own in bars]
+    offsets, series = bars.offsets, bars.shared_times()
     calendar = trading_calendar(series)
     validation, test = split_starts(series, calendar, data.split.validation, data.split.test, data.horizon)
     cuts = [span_start(calendar[:validation], data.train_window), validation, test, len(calendar)]
@@ -75,7 +75,9 @@ def index_windows(bars: CachedBars, data: DataSettings, folder: Path) -> dict[Sp
                 cause = f"every window of the {name} split crosses an unexplained jump, such as {_a_jump(bars)}"
                 raise InputError(cause, place="data.jumps", fix=_EXPLAIN_JUMPS)
             raise _empty_split(name, times, int((end - first).max()), calendar, data)
-        periods[name] = Period(first=times[0].item(), last=times[-1].item(), bars=(end - first).sum(), windows=windows)
+        periods[name] = Period(
+            first=bars.moment(times[0]), last=bars.moment(times[-1]), bars=(end - first).sum(), windows=windows
+        )
 
     trained = [lookback for lookback, count in periods["train"].windows.items() if count]
     for name in names[1:]:

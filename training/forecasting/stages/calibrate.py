@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from stagetune.training.base.moments import latest
 from stagetune.training.engine.world import World
 from stagetune.training.forecasting.config import ForecastConfig
 from stagetune.training.forecasting.data.bars import Bars, CachedBars
@@ -23,7 +24,7 @@ from stagetune.training.forecasting.model.card import Card, Gives, Weights
 from stagetune.training.forecasting.model.covariates.effects import Covariate
 from stagetune.training.forecasting.model.family import Family, part_folder
 from stagetune.training.forecasting.model.forecast import Forecaster
-from stagetune.training.forecasting.model.lineage import Lineage, latest
+from stagetune.training.forecasting.model.lineage import Lineage
 from stagetune.training.forecasting.model.network import RawNetwork
 from stagetune.training.forecasting.model.statistical import Statistical
 from stagetune.training.forecasting.model.targets import CLOSE_TARGET

@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import numpy as np
 from pydantic import TypeAdapter
 
 from stagetune.training.base.errors import InputError
@@ -59,7 +58,7 @@ def choose_covariates(job: Job[ForecastConfig]) -> None:
     histories = fitting_origins(bars, index.horizon, (train.first, train.last), (validation.first, validation.last))
     chosen = []
     if len(histories):
-        trial = Trial(*statistical.past_situation(histories), histories.origins <= np.datetime64(train.last))
+        trial = Trial(*statistical.past_situation(histories), ~histories.later_than(train.last))
         for covariate in trial.choose(covariates):
             chosen.append(covariate)
             job.progress(len(chosen), len(covariates), "choosing")
@@ -87,7 +86,8 @@ def read_for_champion(job: Job[ForecastConfig]) -> None:
 
 def _joined(job: Job[ForecastConfig], cache: str, output: Path) -> tuple[Bars, Sequence[Parsed]]:
     """Writes the columns up to the last bar, so that known values for later ones retrain nothing."""
-    data, bars = job.config.data, CachedBars(job.inputs["cache-data"])
+    bars = CachedBars(job.inputs["cache-data"])
+    data = job.config.data.on_any_clock() if bars.has_several_zones else job.config.data
     sources, progress = [units(job.files.get("covariates", ()))], partial(job.progress, label="reading files")
     with parsed_covariates(sources, data, job.cache / cache, progress) as parsed:
         columns = columns_of(parsed, bars, data, calendar_of(with_calendar_file(job)), data.cutoff)

@@ -10,6 +10,7 @@ from datetime import datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from stagetune.training.base.moments import is_before
 from stagetune.training.engine.buckets import Sampler
 from stagetune.training.engine.trainer import fit
 from stagetune.training.engine.world import World
@@ -56,7 +57,7 @@ def refit(job: Job[ForecastConfig], world: World) -> None:
             own = card.model_dump(include={"adjust", "tested_on_seen_bars"})  # which no calibration changes
             renewed = calibrated(job, world, bars, work, parts, card.backbone_gives, card.covariates)[0].card
             card = renewed.model_copy(update=own)
-        newest = max(series.end for series in bars)
+        newest = bars.end
         since = span_before(newest, data.train_window) if data.train_window else datetime.min
         statistical = Statistical.fit(
             bars, data.targets, card.horizon, newest, since, targets_of_head(parts), card.covariates
@@ -146,5 +147,5 @@ def _train_predictor(job: Job[ForecastConfig], world: World, bars: CachedBars, s
 
 def _can_renew(lineage: Lineage, validation: Period) -> bool:
     """Whether today's validation split is newer than the champion's own, and it never trained there."""
-    is_current = lineage.used_until is not None and lineage.used_until >= validation.last
-    return not is_current and (lineage.trained_until is None or lineage.trained_until < validation.first)
+    is_current = lineage.used_until is not None and not is_before(lineage.used_until, validation.last)
+    return not is_current and (lineage.trained_until is None or is_before(lineage.trained_until, validation.first))

@@ -27,7 +27,9 @@ def covariate_sources(config: ForecastConfig, prices: Source, resolver: Resolver
             from stagetune.training.forecasting.reading.covariates.read import digest_of_covariates
 
             question = ["covariates", READER_VERSION, source.digest, select(config, READING_KEYS)]
-            digest = resolver.remembered(question, partial(digest_of_covariates, source.files or (), data))
+            digest = resolver.remembered(
+                question, partial(digest_of_covariates, source.files or (), prices.files or (), data)
+            )
             sources["covariates"] = replace(source, digest=digest)
     if data.calendar and not EXCHANGE_CODE.fullmatch(data.calendar):
         file = resolver.files(data.calendar)

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from pathlib import PurePath
 from typing import Any
 
+from stagetune.training.base.moments import is_before
 from stagetune.training.forecasting.config import ForecastConfig
 from stagetune.training.forecasting.model.lineage import Lineage
 from stagetune.training.forecasting.reading.settings import Covariates
@@ -77,7 +78,9 @@ def _objection(run: Finished[ForecastConfig], served: Served) -> str | None:
 
     if _is_another_size(ours.get("bar_sizes"), held_out.get("bar_sizes"), size := run.notes[CACHE_DATA]["bar_size"]):
         return f"these are bars of {size}, and the served model is for another size"
-    newest, reached = max(our_ends.values()), max([current.used_until or datetime.min, *their_ends.values()])
+    # The last bars are on their symbols' own clocks, and so cannot be set against a moment in UTC.
+    used = current.used_until if current.used_until and not current.used_until.tzinfo else datetime.min
+    newest, reached = max(our_ends.values()), max([used, *their_ends.values()])
     if newest < reached:
         end, their_end = format_moment(newest), format_moment(reached)
         return f"these bars end at {end}, and those of the served model reached {their_end}"
@@ -93,7 +96,7 @@ def _objection(run: Finished[ForecastConfig], served: Served) -> str | None:
     if trading and 2 * kept + is_drift <= len(trading):
         return f"this data is up to date for only {kept:,} of the served model's {len(trading):,} symbols"
     learnt, known = lineage.trained_until, current.trained_until
-    if not run.stages.refit and learnt and known and learnt < known:
+    if not run.stages.refit and learnt and known and is_before(learnt, known):
         return (
             f"without promote.refit this run's model learns from bars up to {format_moment(learnt)}, "
             f"and the served one has reached {format_moment(known)}"

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from stagetune.training.base.moments import latest
 from stagetune.training.engine.buckets import Bucket
 from stagetune.training.engine.randomness import Ids
 from stagetune.training.engine.world import World
@@ -17,16 +18,16 @@ from stagetune.training.forecasting.data.histories import Histories, evenly
 from stagetune.training.forecasting.data.index import WindowIndex
 from stagetune.training.forecasting.data.origins import Origins, choose_origins
 from stagetune.training.forecasting.data.series import Floats
+from stagetune.training.forecasting.data.times import is_in_utc
 from stagetune.training.forecasting.data.windows import HELD_OUT_WINDOWS, Windows
 from stagetune.training.forecasting.folder import Ladder, Model
 from stagetune.training.forecasting.limits import SAMPLED_ORIGINS
 from stagetune.training.forecasting.model.card import Card
 from stagetune.training.forecasting.model.forecast import Forecast, Forecaster
-from stagetune.training.forecasting.model.lineage import latest
 from stagetune.training.forecasting.model.network import Network
 from stagetune.training.forecasting.model.quantiles import BANDS
 from stagetune.training.forecasting.model.targets import CLOSE_TARGET
-from stagetune.training.forecasting.scoring.evaluation import Evaluation, add_joint_loss
+from stagetune.training.forecasting.scoring.evaluation import INSTANT, Evaluation, add_joint_loss
 from stagetune.training.forecasting.scoring.fans import Fan
 from stagetune.training.forecasting.scoring.outcomes import (
     quantile_columns_of,
@@ -63,7 +64,7 @@ def validate(job: Job[ForecastConfig], world: World, split: Literal["test", "val
     origins = choose_origins(bars, buckets, split, job.config.validation.origins)
     assert origins  # build-buckets has seen to that
     used_until, judges_backbone = _fair_from(model, origins, split, is_ranking)
-    fair = origins.histories[np.flatnonzero(origins.later_than(used_until))]
+    fair = origins.histories[np.flatnonzero(origins.histories.later_than(used_until))]
     evaluation = Evaluation(
         split=split,
         lineage=card.lineage,
@@ -98,7 +99,7 @@ def validate(job: Job[ForecastConfig], world: World, split: Literal["test", "val
     stops, walks_stops = _stop_scores(job, world, ladder, served, fair, lookback)
     studies = {}
     if card.covariates and not is_ranking:
-        blocks = Blocks(origins.places[origins.later_than(used_until)], origins.reach)
+        blocks = Blocks(origins.places[origins.histories.later_than(used_until)], origins.reach)
         studies["covariates"] = covariate_gains(job, world, ladder, known, blocks)
     if not is_ranking:
         studies |= portfolio_studies(job, world, made["model"])
@@ -107,6 +108,9 @@ def validate(job: Job[ForecastConfig], world: World, split: Literal["test", "val
 
     raw = made.pop("raw", None) or sampled.pop("raw", None)
     table = with_baselines(with_outcomes(_table(made | sampled), bars, lookback), bars, lookback)
+    if is_in_utc(card.lineage.used_until):  # the gate then compares its origins with a moment in UTC
+        origins_at = pd.DataFrame({"symbol": fair.symbols, "origin": fair.origins, INSTANT: fair.instants})
+        table = table.merge(origins_at, "left", on=["symbol", "origin"])
     evaluation.fans = Fan.of(made["model"], evenly(len(fair), _FANS // len(made["model"].quantiles)))
     evaluation.write(job.output, table)
     scores = _all_scores(scorecards(table), card, split, judges_backbone)
@@ -128,11 +132,13 @@ def _fair_from(model: Model, origins: Origins, split: str, is_ranking: bool) -> 
     lineage = model.card.lineage
     # Without a test split every model has used the scored bars to choose and to calibrate, and the run says so.
     used_here = lineage.used_until if split == "test" else lineage.trained_until
-    new_to_backbone = origins.later_than(backbone_saw := latest(used_here, lineage.pretrained_until))
+    new_to_backbone = origins.histories.later_than(backbone_saw := latest(used_here, lineage.pretrained_until))
     # A sweep's trials must meet the same origins, whether or not their backbones earned a weight.
     if model.card.uses_backbone or (is_ranking and new_to_backbone.any()):
         return backbone_saw, model.backbone is not None
-    return used_here, model.backbone is not None and bool((new_to_backbone == origins.later_than(used_here)).all())
+    return used_here, model.backbone is not None and bool(
+        (new_to_backbone == origins.histories.later_than(used_here)).all()
+    )
 
 
 def _contenders(ladder: Ladder, judges_backbone: bool) -> dict[str, Forecaster]:

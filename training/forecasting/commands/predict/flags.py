@@ -1,9 +1,11 @@
 """The `flags` column: reasons to trust one symbol's forecast less, each with a note that names the symbols."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from datetime import datetime
 
 from stagetune.training.forecasting.data.histories import History
 from stagetune.training.forecasting.data.series import PRICES, Series
+from stagetune.training.forecasting.data.times import Times, stamp
 from stagetune.training.forecasting.model.card import Card
 from stagetune.training.forecasting.reading.rules.quality import is_spike
 
@@ -35,7 +37,7 @@ def flags_of(
     for series, history in zip(given, seen, strict=True):
         prices, first = history.values[:, PRICES], len(series) - len(history.times)
         found = {
-            "seen": used is not None and series.end < used,
+            "seen": is_seen(series, history.future, used),
             "stale": history.symbol in stale,
             "short": len(history.times) < _lookback(card),
             "split": (series.breaks.jumps > first).any(),
@@ -44,6 +46,13 @@ def flags_of(
         }
         flags[history.symbol] = [flag for flag, applies in found.items() if applies]
     return flags
+
+
+def is_seen(series: Series, future: Times, used: datetime | None) -> bool:
+    """Markets in several zones close at different times, so there it is the first step that must be new."""
+    if used and used.tzinfo:
+        return bool((series.clock.to_utc(future[:1]) if series.clock else future)[0] <= stamp(used))
+    return used is not None and series.end < used
 
 
 def flag_notes(card: Card, flags: Mapping[str, Sequence[str]]) -> Iterator[str]:

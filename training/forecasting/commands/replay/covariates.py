@@ -25,14 +25,17 @@ class ReplayCovariates:
         source = sources_of(plan, whole=True).get("covariates")
         files = source.files if source else None
         folder.mkdir(parents=True, exist_ok=True)
-        with parsed_covariates([units(files or ())], self._data) as parsed:
+        data = self._data.on_any_clock() if bars.has_several_zones else self._data
+        with parsed_covariates([units(files or ())], data) as parsed:
             joined, newest = columns_of(parsed, bars, self._data, calendar_of(self._data)), bars.newest.times[-1]
             write_columns(folder, ((symbol, _if_delisted(bars[symbol], own, newest)) for symbol, own in joined))
         self._bars = bars.with_covariates(read_columns(folder))
 
     def until(self, end: str) -> Source:
         """Named by what forecasts up to then can read, so that later values rerun no fold."""
-        cutoff, digest = np.datetime64(self._data.model_copy(update={"until": end}).cutoff or 0, "us"), hashlib.sha256()
+        data = self._data.model_copy(update={"until": end})
+        data = data.on_any_clock() if self._bars.has_several_zones else data
+        cutoff, digest = np.datetime64(data.cutoff or 0, "us"), hashlib.sha256()
         for series in (series for series in self._bars if series.times[0] <= cutoff):
             ahead = series.count_until(cutoff) + 2 * self._data.horizon  # the forecast times may not be those that came
             reach = series.times[ahead] if ahead < len(series) else np.datetime64(FOREVER, "us")

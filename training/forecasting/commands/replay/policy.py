@@ -14,7 +14,7 @@ from stagetune.training.sources.source import Source
 
 _FORECAST = Stage(
     f"{__package__}.stretch:forecast_stretch",
-    version=4,
+    version=5,
     reads=("data", "!data.path", "!data.covariates"),
     inputs=after("cache-data"),
     torchrun=True,

@@ -30,7 +30,7 @@ def forecast_stretch(job: Job[ForecastConfig], world: World) -> None:
     """Every symbol that has a bar at an origin is forecast from it, whatever becomes of the symbol afterwards."""
     bars, data = bars_of(job.inputs), with_calendar_file(job)
     forecaster = ForecastModel(job.inputs["model"], str(world.device), vars(data) | {"until": None, "covariates": None})
-    cutoff = np.datetime64(data.cutoff or 0, "us")
+    cutoff = data.last_moment(bars.has_several_zones)
     moments: dict[np.datetime64, list[Origin]] = defaultdict(list)
     unsettled = set()
     for series, sessions in {own: times for group in groups_of(list(bars)) for own, times in group.items()}.items():

@@ -12,7 +12,7 @@ from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.data.bars import Bars
 from stagetune.training.forecasting.data.spans import SPAN, span_offset
 from stagetune.training.forecasting.data.splits import trading_calendar
-from stagetune.training.forecasting.data.times import format_time
+from stagetune.training.forecasting.data.times import format_time, stamp
 from stagetune.training.forecasting.reading.settings import Reading
 
 MOST_FOLDS = 2000
@@ -38,11 +38,11 @@ class Timeline:
         self.every = every.strip().lower()
         if not (span := SPAN.fullmatch(self.every)) or not 0 < int(span[1]) < 1000:
             raise InputError(f"{every!r} is not a span", place="--every", fix="write 30min, 4h, 5d, 1w, 3mo or 1y")
-        self._unit = span[2]
+        self._unit, self._in_utc = span[2], False
 
     def folds(self, bars: Bars) -> list[FoldDates]:
         """One for each date that a bar follows before the next date. A weekend retrains once, not every day."""
-        calendar = trading_calendar([series.times for series in bars])
+        calendar, self._in_utc = trading_calendar(bars.shared_times()), bars.has_several_zones
         if not calendar[0] <= self._cutoff(self.start) < calendar[-1]:
             cause = f"the bars run from {format_time(calendar[0])} to {format_time(calendar[-1])}"
             raise InputError(cause, place="--from", fix="name a date between them, late enough to train a model")
@@ -77,4 +77,4 @@ class Timeline:
         return str((moment.date() if in_days else moment).isoformat())
 
     def _cutoff(self, until: str) -> np.datetime64:
-        return np.datetime64(self._reading.model_copy(update={"until": until}).cutoff or 0, "us")
+        return stamp(self._reading.model_copy(update={"until": until}).last_moment(self._in_utc))

@@ -3,17 +3,19 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import date, datetime, time, timedelta
+from datetime import date, datetime, time
 from typing import Any
 
 import numpy as np
 from pydantic import ValidationError
 
 from stagetune.training.base.errors import InputError
+from stagetune.training.base.moments import is_before
 from stagetune.training.forecasting.commands.current import current_bars
 from stagetune.training.forecasting.commands.ledger.recorder import served_model
 from stagetune.training.forecasting.commands.options import Options
 from stagetune.training.forecasting.commands.predict.caveats import UNPROVEN_SIGNAL
+from stagetune.training.forecasting.commands.predict.flags import is_seen
 from stagetune.training.forecasting.commands.predict.loaded import ForecastModel
 from stagetune.training.forecasting.commands.risk.outlook import Outlook
 from stagetune.training.forecasting.commands.risk.positions import Positions, Source
@@ -62,12 +64,15 @@ def run_risk(
         outlook = Outlook.of(made.forecast, kind, weights, level, config.seed)
         origin = made.forecast.histories.origins.max().item()
         warnings += [note for note in made.table.attrs["notes"] if note != UNPROVEN_SIGNAL]
-    if (seen := model.used_until) and origin < seen:
+        ends = zip(made.forecast.histories.series, made.forecast.histories.future, strict=True)
+        is_a_test = not all(is_seen(series, future, model.used_until) for series, future in ends)
+    if (seen := model.used_until) and not is_a_test:
         warnings.append(f"The model has learnt from bars up to {format_time(seen)}, after these, so this is no test.")
     table = record = None
     if start:
         levels = list(dict.fromkeys([level, *LEVELS]))
         with _opened(plan, held_out=True) as (judged, bars, _):
+            start = _start(question.start, config.data, bars.has_several_zones) or start
             histories = _origins([bars[symbol] for symbol in weights], start, judged.used_until, warnings)
             warnings += _jumps_left_out(histories, weights)
             forecast = judged.forecast_within(histories, bars, lambda batches: progress(batches, "Forecasting"))
@@ -116,7 +121,7 @@ def _level(level: object) -> float:
     return float(level)
 
 
-def _start(start: str | date | None, reading: Reading) -> datetime | None:
+def _start(start: str | date | None, reading: Reading, in_utc: bool = False) -> datetime | None:
     """A day counts from its start."""
     if start is None:
         return None
@@ -125,8 +130,8 @@ def _start(start: str | date | None, reading: Reading) -> datetime | None:
     except ValidationError:
         fix = "write a day (2024-01-31) or a time (2024-01-31 16:00)"
         raise InputError(f"{start!r} is not a date", place="--from", fix=fix) from None
-    moment = datetime(1970, 1, 1) + timedelta(microseconds=given.cutoff or 0)
-    return moment if "T" in str(given.until) else datetime.combine(moment, time.min)
+    moment = given.last_moment(in_utc)
+    return moment if "T" in str(given.until) else datetime.combine(moment, time.min, moment.tzinfo)
 
 
 def _kind(held: Sequence[Series]) -> Kind:
@@ -148,9 +153,7 @@ def _origins(held: Sequence[Series], start: datetime, used_until: datetime | Non
     """Each bar from `start` on that is new to the model and has a bar after it."""
     rows = []
     for series in held:
-        first = max(
-            1, int(np.searchsorted(series.times, np.datetime64(start))), series.count_until(used_until or datetime.min)
-        )
+        first = max(1, series.count_before(start), series.count_until(used_until or datetime.min))
         own = np.arange(first, len(series) - 1)
         rows.append(own[series.close[own] > 0])
     if (count := sum(map(len, rows))) > MOST_ORIGINS:
@@ -160,7 +163,7 @@ def _origins(held: Sequence[Series], start: datetime, used_until: datetime | Non
         used = f", and the model has used those up to {format_time(used_until)}" if used_until else ""
         cause = f"there is nothing to replay: the bars end at {format_time(max(own.end for own in held))}{used}"
         raise InputError(cause, place="--from", fix="start earlier, or train with a data.split.test")
-    if used_until and start <= used_until:
+    if used_until and not is_before(used_until, start):
         warnings.append(f"The replay starts after {format_time(used_until)}: the model has used the bars until then.")
     parts = [Histories.within(series, own, 1) for series, own in zip(held, rows, strict=True)]
     series_of = [series for part in parts for series in part.series]

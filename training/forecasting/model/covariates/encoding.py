@@ -63,7 +63,7 @@ class Encoding(BaseModel):
         for own in series:
             if not (column := own.covariates.get(name)) or not len(column.times):
                 continue
-            times = own.times[np.searchsorted(own.times, np.datetime64(since)) : own.count_until(until)]
+            times = own.times[own.count_before(since) : own.count_until(until)]
             first, end = column.arrivals(times[times >= column.times[0]][-_MOST_VALUES:])
             if len(first) and len(values := column.values[max(0, first[0] - 1) : end[-1]]):
                 samples.append(values[evenly(len(values), max(100, _MOST_VALUES // len(series)))])

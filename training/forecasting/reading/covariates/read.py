@@ -22,6 +22,7 @@ from stagetune.training.forecasting.reading.covariates.tables import read_covari
 from stagetune.training.forecasting.reading.parallel import parse_on_every_core
 from stagetune.training.forecasting.reading.parse_cache import Parser, ParseUnit, units
 from stagetune.training.forecasting.reading.price_files import may_be_a_table
+from stagetune.training.forecasting.reading.read import temporary_dataset
 from stagetune.training.forecasting.reading.settings import Reading
 from stagetune.training.forecasting.reading.spill import Parsed
 from stagetune.training.sources.listing import list_files
@@ -103,8 +104,11 @@ def refuse_missing(parsed: Sequence[Parsed], settings: Reading) -> None:
         )
 
 
-def digest_of_covariates(files: Sequence[Readable], settings: Reading) -> str:
+def digest_of_covariates(files: Sequence[Readable], prices: Sequence[Readable], settings: Reading) -> str:
     """What names them when `data.until` is set: the values up to then, and not the files that hold them."""
+    if not settings.timezone:
+        with temporary_dataset(units(prices), settings) as dataset:
+            settings = settings.on_any_clock() if dataset.has_several_zones() else settings
     digests, cutoff = {}, settings.cutoff
     assert cutoff is not None
     with parsed_covariates([units(files)], settings) as (parsed,):
