@@ -96,7 +96,7 @@ def vix(folder: Path) -> None:
     index, prices = vix.load(), sp500.load()
     prices.loc[index.index[0] :].to_parquet(folder / "bars.parquet")
     index.to_csv(folder / "vix.csv")
-    covariates = {"past": ["vix"], "path": "vix.csv"}
+    covariates = {"past": ["vix"], "path": "vix.csv", "at_close": ["vix"]}
     plain = validated(folder, "plain")
     for name, data in {"vix": {"covariates": covariates}, "calendar": {"calendar": "XNYS"}}.items():
         scored = validated(folder, name, **data)

@@ -21,6 +21,7 @@ from tests.support.runs import launch_inline, run_inline
 pytestmark = pytest.mark.usefixtures("undrawn_runs")
 
 RNG = np.random.default_rng(0)
+AT_CLOSE = {"past": ["warning"], "at_close": ["warning"]}
 
 
 def intraday():
@@ -35,7 +36,7 @@ def intraday():
 @pytest.mark.parametrize("is_intraday", [False, True])
 def test_changing_a_past_column_after_an_origin_changes_no_forecast_from_it(tmp_path, is_intraday):
     bars, extra = intraday() if is_intraday else (BARS, warned(ROWS))
-    config = write(tmp_path, {"past": ["warning"]}, bars, extra, head=TINY_HEAD, calibrate={"blend": False})
+    config = write(tmp_path, AT_CLOSE, bars, extra, head=TINY_HEAD, calibrate={"blend": False})
     model, rng = stagetune.load(run_inline(config).model), np.random.default_rng(3)
 
     def forecast(origin, is_changed):
@@ -52,12 +53,35 @@ def test_changing_a_past_column_after_an_origin_changes_no_forecast_from_it(tmp_
         assert not forecast(origin, is_newest).equals(untouched)
 
 
+@pytest.mark.parametrize("is_beside_bars", [False, True])
+def test_a_model_reads_a_column_as_it_learnt_it_wherever_the_values_come_from(tmp_path, is_beside_bars):
+    extra = warned(ROWS)
+    extra["warning"] = extra.groupby("symbol")["warning"].shift(0 if is_beside_bars else -1).fillna(0)
+    given = (BARS.merge(extra), EXTRA) if is_beside_bars else (BARS, extra)
+    model = stagetune.load(run_inline(write(tmp_path, {"past": ["warning"]}, *given)).model)
+    in_a_frame = quantiles(model.predict(BARS, covariates=extra))
+    pd.testing.assert_frame_equal(quantiles(model.predict(BARS.merge(extra))), in_a_frame)
+    for day, is_read in zip(BARS["timestamp"].unique()[-2:], (not is_beside_bars, is_beside_bars), strict=True):
+        changed = extra.assign(warning=extra["warning"].where(extra["timestamp"] != day, 1.5))
+        if is_read or not is_beside_bars:
+            assert quantiles(model.predict(BARS.merge(changed))).equals(in_a_frame) != is_read
+
+
+def test_a_champion_is_refitted_and_served_with_the_timing_of_the_present_run(tmp_path):
+    config = write(tmp_path, AT_CLOSE, extra=warned(ROWS), promote={"refit": True})
+    run_inline(config)
+    assert [each.at_close for each in stagetune.load(config).card.covariates] == [True]
+    write(tmp_path, {"past": ["warning"]}, extra=warned(ROWS), promote={"refit": True, "confidence": 1})
+    assert not run_inline(config).promoted
+    assert [each.at_close for each in stagetune.load(config).card.covariates] == [False]
+
+
 def test_nor_through_a_replay(tmp_path):
     extra, day = warned(ROWS).assign(event=EXTRA["event"]), "2015-06-08"
 
     def replayed(folder, extra):
         (folder := tmp_path / folder).mkdir(exist_ok=True)
-        config = write(folder, {"past": ["warning"], "known": ["event"]}, extra=extra, promote={"refit": True})
+        config = write(folder, AT_CLOSE | {"known": ["event"]}, extra=extra, promote={"refit": True})
         replay = Replay(config, ["warm_start=true", "validate.origins=20"], "2015-06-07", "3d", launcher=launch_inline)
         replay.execute(pipeline)
         done = [(fold["stages"][0]["status"], fold["forecast"]["status"]) for fold in replay.document()["folds"]]

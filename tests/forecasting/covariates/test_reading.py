@@ -23,14 +23,14 @@ def bars_at(times, **columns):
     return bars_around(100 + np.arange(len(times), dtype=float), times).assign(**columns)
 
 
-def read(folder, frames, files=(), past=(), known=(), told=None, **settings):
+def read(folder, frames, files=(), past=(), known=(), told=None, at_close=None, **settings):
     write_data(folder, frames)
     (folder / "extra").mkdir(exist_ok=True)
     for name, text in dict(files).items():
         (folder / "extra" / name).parent.mkdir(exist_ok=True)
         (folder / "extra" / name).write_bytes(text if isinstance(text, bytes) else text.encode())
     covariates = {"past": list(past), "known": list(known), "path": str(folder / "extra") if files else None}
-    settings = BarSettings(path=str(folder / "data"), covariates=covariates, **settings)
+    settings = BarSettings(path=str(folder / "data"), covariates=covariates | {"at_close": at_close}, **settings)
     prices = units_of(settings.path)
     bars = bars_in(prices, settings, None if told is None else told.append)
     return with_covariates(bars, [prices, units(covariate_files(settings))], settings, calendar_of(settings))
@@ -47,16 +47,37 @@ def news(series, name):
     return np.flatnonzero(end > first).tolist()
 
 
-def test_a_dated_value_is_known_by_its_daily_bar_and_by_the_next_days_intraday_bars(tmp_path):
+@pytest.mark.parametrize(
+    ("at_close", "daily"), [(None, [NONE, 1, 2, 2, 2, 3, 3, 3, 3, 3]), ("vix", [1, 2, 2, 2, 2, 3, 3, 3, 3, 3])]
+)
+def test_a_dated_value_waits_for_the_next_day_unless_it_is_known_at_the_close(tmp_path, at_close, daily):
     files = {"vix.csv": "date,vix\n2024-01-15,1\n2024-01-16,2\n2024-01-17,\n2024-01-20,3\n"}
-    bars = read(tmp_path, {"D": bars_at(DAYS), "H": bars_at(HOURS)}, files, past=["vix"])
-    assert seen(bars["D"], "vix") == [1, 2, 2, 2, 2, 3, 3, 3, 3, 3]
+    bars = read(tmp_path, {"D": bars_at(DAYS), "H": bars_at(HOURS)}, files, past=["vix"], at_close=at_close)
+    assert seen(bars["D"], "vix") == daily
     assert seen(bars["H"], "vix") == [NONE] * 3 + [1] * 3 + [2] * 3
+
+
+@pytest.mark.parametrize("zone", [None, "America/New_York"])
+@pytest.mark.parametrize("settings", [{}, {"timezone": "Asia/Tokyo"}])
+def test_new_yorks_monday_reaches_no_bar_of_tokyo_before_it_has_closed(tmp_path, zone, settings):
+    files = {"vix.csv": pd.DataFrame({"date": DAYS.tz_localize(zone), "vix": range(10)}).to_csv(index=False)}
+    hours = pd.date_range("2024-01-16", periods=24, freq="h", tz="Asia/Tokyo")
+    frames = {"DATED": bars_at(DAYS), "CLOSES": bars_at(DAYS + pd.Timedelta(hours=15)), "HOURS": bars_at(hours)}
+    bars = read(tmp_path, frames, files, past=["vix"], **settings)
+    assert seen(bars["DATED"], "vix") == seen(bars["CLOSES"], "vix") == [NONE, *range(9)]
+    assert seen(bars["HOURS"], "vix").index(0) == (14 if zone else 9)  # when the day ends there, or in UTC
+
+
+@pytest.mark.parametrize(("at_close", "expected"), [(None, [0, 1]), ({"x": False}, [NONE, 0])])
+def test_a_column_of_the_price_file_is_known_at_its_close(tmp_path, at_close, expected):
+    series = read(tmp_path, {"A": bars_at(DAYS, x=range(10))}, past=["x"], at_close=at_close)["A"]
+    assert seen(series, "x")[:2] == expected
 
 
 def test_a_daily_file_with_prices_of_its_own_waits_for_the_days_end_too(tmp_path):
     files = {"index.csv": bars_at(DAYS, level=np.arange(1, 11)).to_csv(index=False)}
-    bars = read(tmp_path, {"H": bars_at(HOURS)}, files, past=["level"])
+    bars = read(tmp_path, {"D": bars_at(DAYS), "H": bars_at(HOURS)}, files, past=["level"])
+    assert seen(bars["D"], "level") == [NONE, *range(1, 10)]
     assert seen(bars["H"], "level") == [NONE] * 3 + [1] * 3 + [2] * 3
 
 
@@ -116,14 +137,14 @@ def test_until_cuts_past_columns_and_keeps_known_ones(tmp_path):
 )
 def test_values_by_symbol(tmp_path, files):
     bars = read(tmp_path, dict.fromkeys(["A", "B-USD", "C"], bars_at(DAYS)), files, past=["x"])
-    assert [seen(bars[name], "x")[0] for name in ("A", "B-USD")] == [1, 2]
+    assert [seen(bars[name], "x")[1] for name in ("A", "B-USD")] == [1, 2]
     assert not len(bars["C"].covariates["x"].values) if "all.csv" in files else "x" not in bars["C"].covariates
 
 
 def test_the_markets_column_is_held_once_and_may_lie_among_the_prices(tmp_path):
     frames = {"A": bars_at(DAYS), "VIX": bars_at(DAYS), "vix_daily": pd.DataFrame({"date": DAYS, "vix": range(10)})}
     bars = read(tmp_path, frames, past=["vix"], told=(told := []))
-    assert (bars.symbols, told, seen(bars["A"], "vix")) == (["A", "VIX"], [], list(range(10)))
+    assert (bars.symbols, told, seen(bars["A"], "vix")) == (["A", "VIX"], [], [NONE, *range(9)])
     assert bars["A"].covariates["vix"] is bars["VIX"].covariates["vix"]
 
 
@@ -140,8 +161,8 @@ def test_the_markets_column_is_held_once_and_may_lie_among_the_prices(tmp_path):
 def test_files_of_their_own_are_read_by_the_rules_of_bars(tmp_path, name, content):
     encoding = {"encoding": "cp1252"} if name == "x.csv" else {}
     series = read(tmp_path, {"A": bars_at(DAYS)}, {name: content}, past=["x", "art"], **encoding)["A"]
-    assert seen(series, "x")[:3] == [1.5, -2.25, -2.25]
-    assert seen(series, "art")[:2] == [label_value("Zins ö")] * 2
+    assert seen(series, "x")[1:4] == [1.5, -2.25, -2.25]
+    assert seen(series, "art")[1:3] == [label_value("Zins ö")] * 2
 
 
 @pytest.mark.parametrize(

@@ -202,7 +202,8 @@ def test_a_calendars_half_days_are_learnt_and_need_no_config(tmp_path):
 
 def test_inspect_shows_coverage_and_init_lists_the_candidates(tmp_path):
     extra = EXTRA.assign(white=EXTRA["white"].where((EXTRA["symbol"] == "S0") & (EXTRA.index % 2 == 0)))
-    inspected = CliRunner().invoke(app, ["inspect", str(write(tmp_path, ALL, extra=extra)), "--json"])
+    config = write(tmp_path, ALL | {"at_close": ["white"]}, extra=extra)
+    inspected = CliRunner().invoke(app, ["inspect", str(config), "--json"])
     found = json.loads(inspected.stdout)["covariates"]
     assert [found[name]["type"] for name in ("event", "kind", "white")] == ["flag", "category", "number"]
     assert [found["white"][name] for name in ("symbols", "coverage", "own_value")] == [1, 0.5, 0.25]

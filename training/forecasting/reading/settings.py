@@ -33,6 +33,9 @@ class Covariates(Section):
     path: Location | None = None  # files of their own; the price files are always searched
     trusted: list[str] = Field(default=[])  # exempt from the check for columns that give away the outcome
 
+    # Whether a past value that has only a date is known by that day's close. By default, if it is in the price files.
+    at_close: dict[str, bool] = Field(default={})
+
     @property
     def names(self) -> list[str]:
         return [*self.past, *self.known]
@@ -41,6 +44,12 @@ class Covariates(Section):
     @classmethod
     def _one_or_several(cls, names: object) -> object:
         return [] if names is None else [names] if isinstance(names, str) else names
+
+    @field_validator("at_close", mode="before")
+    @classmethod
+    def _listed_are_true(cls, names: object) -> object:
+        names = cls._one_or_several(names)
+        return dict.fromkeys(map(str, names), True) if isinstance(names, list) else names
 
     @model_validator(mode="after")
     def _each_once(self) -> Self:
@@ -53,6 +62,8 @@ class Covariates(Section):
             raise ValueError(f"{twice[0]} is named twice; a known column's past is used too")
         if unknown := [name for name in self.trusted if name not in self.names]:
             raise ValueError(f"{unknown[0]} is trusted, but is neither past nor known")
+        if unknown := [name for name in self.at_close if name not in self.past]:
+            raise ValueError(f"{unknown[0]} is in at_close, but is not a past column")
         return self
 
 
@@ -159,8 +170,11 @@ class BarSettings(Reading):
     calendar: Annotated[Location, WrapValidator(_code_or_file)] | None = None  # for forecast times and covariates
 
 
+JOINING_KEYS = ("!data.covariates.trusted", "!data.covariates.at_close")
+"""They change how no file is read."""
+
 READING_KEYS = (
     *(f"data.{key}" for key in Reading.model_fields),
     "!data.covariates.path",
-    "!data.covariates.trusted",
+    *JOINING_KEYS,
 )

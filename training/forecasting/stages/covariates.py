@@ -18,6 +18,7 @@ from stagetune.training.forecasting.model.covariates.effects import Covariate
 from stagetune.training.forecasting.model.covariates.leaks import find_leak
 from stagetune.training.forecasting.model.statistical import Statistical, fitting_origins
 from stagetune.training.forecasting.reading.calendars import calendar_of
+from stagetune.training.forecasting.reading.covariates.joining import known_at_close
 from stagetune.training.forecasting.reading.covariates.read import (
     CALENDAR_COLUMNS,
     columns_of,
@@ -31,6 +32,7 @@ from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.stage import COVARIATES
 
 _CHOSEN = "chosen.json"
+_TIMING, _AT_CLOSE = "at_close.json", TypeAdapter(dict[str, bool])
 _LIST = TypeAdapter(list[Covariate])
 
 
@@ -44,6 +46,12 @@ def chosen_covariates(inputs: Mapping[str, Path]) -> list[Covariate]:
     return _LIST.validate_json((inputs[COVARIATES] / _CHOSEN).read_bytes()) if COVARIATES in inputs else []
 
 
+def as_joined(covariates: Sequence[Covariate], folder: Path) -> list[Covariate]:
+    """With the timing that their columns have in this stage's output."""
+    at_close = _AT_CLOSE.validate_json((folder / _TIMING).read_bytes())
+    return [each.model_copy(update={"at_close": at_close.get(each.name, each.at_close)}) for each in covariates]
+
+
 def choose_covariates(job: Job[ForecastConfig]) -> None:
     data, index = job.config.data, WindowIndex.read(job.inputs["build-buckets"])
     bars, parsed = _joined(job, "parsed-covariates", job.output)
@@ -53,7 +61,12 @@ def choose_covariates(job: Job[ForecastConfig]) -> None:
         _check(job, bars, name, index.horizon)
 
     train, validation = index.periods["train"], index.periods["validation"]
-    covariates = list(_encoded(job, bars, train.first, train.last))
+    covariates = as_joined(list(_encoded(job, bars, train.first, train.last)), job.output)
+    if waiting := [each.name for each in covariates if each.at_close is False and each.name not in data.extra.at_close]:
+        job.log(
+            f"values of {some(waiting)} that have only a date count from the next day; "
+            "data.covariates.at_close names the columns that are known by the bars' close"
+        )
     statistical = Statistical.fit(bars, data.targets, index.horizon, train.last, train.first)
     histories = fitting_origins(bars, index.horizon, (train.first, train.last), (validation.first, validation.last))
     chosen = []
@@ -92,6 +105,7 @@ def _joined(job: Job[ForecastConfig], cache: str, output: Path) -> tuple[Bars, S
     with parsed_covariates(sources, data, job.cache / cache, progress) as parsed:
         columns = columns_of(parsed, bars, data, calendar_of(with_calendar_file(job)), data.cutoff)
         write_columns(output, columns, bars.newest.times[-1])
+        (job.output / _TIMING).write_bytes(_AT_CLOSE.dump_json(known_at_close(parsed[0], bars, data.extra)))
     return bars.with_covariates(read_columns(output)), parsed[0]
 
 

@@ -33,11 +33,12 @@ from stagetune.training.forecasting.model.statistical import Statistical
 from stagetune.training.forecasting.reading.summary import counted
 from stagetune.training.forecasting.stages.build_buckets import index_windows
 from stagetune.training.forecasting.stages.calibrate import calibrated, last_bars, targets_of_head
-from stagetune.training.forecasting.stages.covariates import bars_of
+from stagetune.training.forecasting.stages.covariates import as_joined, bars_of
 from stagetune.training.forecasting.stages.finetune_head import head_objective, head_origins
 from stagetune.training.forecasting.stages.ranking import train_ranker
 from stagetune.training.forecasting.stages.rolling import as_known
 from stagetune.training.pipeline.job import Job
+from stagetune.training.pipeline.stage import COVARIATES
 
 _RATE_SHARE = 0.25  # of the champion's peak: the refitted model must stay near the weights that were calibrated
 _ONE_PASS = {"steps": None, "epochs": 1, "schedule": "one-cycle", "warmup": 0.1, "validate_every": 2**62}
@@ -47,6 +48,8 @@ _MOST_LOSS_GROWTH = 0.25
 def refit(job: Job[ForecastConfig], world: World) -> None:
     champion, bars, data = job.inputs["model"], bars_of(job.inputs), job.config.data
     card = load_card(champion)
+    if COVARIATES in job.inputs:
+        card.covariates = as_joined(card.covariates, job.inputs[COVARIATES])
     family = FAMILIES[card.family]
     parts = {part: champion / part for part in family.parts} | own_parts(card, champion)
     with TemporaryDirectory() as name:

@@ -8,7 +8,7 @@ from stagetune.training.base.hashing import digest_json
 from stagetune.training.config.select import select
 from stagetune.training.forecasting.config import DataSettings, ForecastConfig
 from stagetune.training.forecasting.reading.price_files import may_be_a_table
-from stagetune.training.forecasting.reading.settings import EXCHANGE_CODE, READER_VERSION, READING_KEYS
+from stagetune.training.forecasting.reading.settings import EXCHANGE_CODE, JOINING_KEYS, READER_VERSION, READING_KEYS
 from stagetune.training.pipeline.stage import Stage, after
 from stagetune.training.sources.resolver import Resolver
 from stagetune.training.sources.source import Source, SourceFile
@@ -57,10 +57,10 @@ def source_of(*given: SourceFile) -> Source:
 
 
 def covariates_stage(function: str, sources: dict[str, Source]) -> Stage:
-    reading = [key for key in READING_KEYS if key != "!data.covariates.trusted"]
+    reading = [key for key in READING_KEYS if key not in JOINING_KEYS]
     return Stage(
         f"{__package__}.covariates:{function}",
-        version=READER_VERSION + 1,  # it reads files too
+        version=READER_VERSION + 2,  # it reads files too
         reads=(*reading, "data.targets", *([] if "calendar" in sources else ["data.calendar"])),
         inputs={**after("cache-data", "build-buckets"), **sources},
     )

@@ -51,6 +51,7 @@ class BarSuccession(Succession[ForecastConfig]):
         if set(theirs.past) <= set(ours.past) and set(theirs.known) <= set(ours.known):
             return None
         theirs.known = [name for name in theirs.known if name not in ours.past]
+        theirs.at_close = {name: it for name, it in theirs.at_close.items() if name not in ours.past} | ours.at_close
         sources = covariate_sources(config, data["data"], resolver)
         sources["covariates"] = source_of(*sources.get("covariates", data["data"]).files or ())
         sources["champion"] = source_of()  # sets its key apart from that of a run which chooses among these columns

@@ -13,7 +13,7 @@ from stagetune.training.forecasting.reading.settings import Reading
 from tests.forecasting.covariates.support import BARS, EXTRA, HORIZON, warned, write
 from tests.support.runs import plan_of, run_inline
 
-COLUMNS = {"past": ["warning"], "known": ["event"]}
+COLUMNS = {"past": ["warning"], "known": ["event"], "at_close": ["warning"]}
 HALF = np.random.default_rng(4).random(len(EXTRA)) < 0.5  # so that both columns help
 GIVEN = warned(EXTRA).assign(event=EXTRA["event"].where(HALF, 0))
 ORIGIN = 700

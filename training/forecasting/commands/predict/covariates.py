@@ -25,7 +25,8 @@ def to_read(learnt: Sequence[Covariate], asked: Covariates) -> Covariates:
     kinds = {name: name in asked.known for name in asked.names}
     kinds |= {each.name: each.is_known for each in learnt if not each.is_free and not each.is_idle}
     past, known = ([name for name, own in kinds.items() if own == is_known] for is_known in (False, True))
-    return Covariates.model_construct(past=past, known=known, path=asked.path)
+    at_close = asked.at_close | {each.name: each.at_close for each in learnt if each.at_close is not None}
+    return Covariates.model_construct(past=past, known=known, path=asked.path, at_close=at_close)
 
 
 def checked(card: Card, histories: Histories, stale: Collection[str], withdrawn: Collection[str]) -> Iterator[str]:

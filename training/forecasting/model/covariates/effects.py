@@ -95,6 +95,9 @@ class Covariate(Encoding):
     effects: list[Effect] = Field(default=[])
     """Those that held-out bars bore out. Without any, nothing reads the column."""
 
+    at_close: bool | None = None
+    """As in `data.covariates`, so that it is read as it was learnt wherever its values come from."""
+
     is_free: bool = False
     """Whether it comes from `data.calendar`."""
 

@@ -1,8 +1,9 @@
 """Puts each value at the first bar that may know it.
 
-A past value counts from the first bar stamped at or after it. One that has only a date is known at that day's end: by
-its own daily bar, and by intraday bars from the next day on. A known value belongs to the bar that holds its time, and
-one with only a date to all the bars of that day.
+A past value counts from the first bar stamped at or after it. One that has only a date may be from a market that
+closes later, so it counts from the next day. Only if it is known at the close, as those beside the prices are, does its
+own daily bar have it. A known value belongs to the bar that holds its time, and one with only a date to all the bars of
+that day.
 """
 
 from collections import defaultdict
@@ -51,6 +52,10 @@ class _Rows:
     def has(self, place: int) -> bool:
         return not np.isnan(self.values[:, place]).all()
 
+    @property
+    def is_beside_bars(self) -> bool:
+        return _is_beside_bars(self.part, self.is_for_all)
+
     def cut(self, until: int | None) -> "_Rows":
         kept = slice(None) if until is None else self.times <= until
         return replace(self, times=self.times[kept], values=self.values[kept])
@@ -78,7 +83,7 @@ def joined(
         ]
         columns = {}
         for place, name in enumerate(wanted.names):
-            join = _Join(name, place, name in wanted.known, timetable, listed.get(name))
+            join = _Join(name, place, name in wanted.known, wanted.at_close.get(name), timetable, listed.get(name))
             if any(rows.has(place) for rows in own):
                 columns[name] = join.column(sorted([*market, *own], key=lambda rows: rows.source))
             else:
@@ -86,6 +91,22 @@ def joined(
                     shared[name, timetable] = join.column(market)
                 columns[name] = shared[name, timetable]
         yield series.symbol, {name: column for name, column in columns.items() if column}
+
+
+def known_at_close(parsed: Sequence[Parsed], bars: Bars, wanted: Covariates) -> dict[str, bool]:
+    """`at_close` as `joined` takes it, for each past column that is not both in price files and in others."""
+    found = defaultdict(set)
+    for has_bars in (True, False):
+        for part, symbol, names in owners(find_parts(parsed, has_bars), bars, wanted.names):
+            for name, values in zip(wanted.past, part.read()[1].T, strict=False):  # the past ones come first
+                if name in names and np.isfinite(values).any():
+                    found[name].add(_is_beside_bars(part, symbol == MARKET))
+    return {name: kinds.pop() for name, kinds in found.items() if len(kinds) == 1} | wanted.at_close
+
+
+def _is_beside_bars(part: Part, is_for_all: bool) -> bool:
+    """A column of the market may also come from a file that has another market's prices."""
+    return part.has_bars and (part.label == MARKET or not is_for_all)
 
 
 def _listed(sources: Sequence[Sequence[Parsed]]) -> dict[str, int]:
@@ -120,6 +141,7 @@ class _Join:
     name: str
     place: int
     is_known: bool
+    at_close: bool | None
     timetable: _Timetable
     listed: int | None
 
@@ -154,7 +176,16 @@ class _Join:
         if self.is_known:
             lasts = np.where(is_date, DAY, size)
             return np.where(lasts == DAY, times // DAY * DAY, times - size + 1), times, lasts, values
-        return np.where(is_date & (size == DAY), times // DAY * DAY, times), times, np.zeros_like(times), values
+        firsts = np.where(is_date & (size == DAY), times // DAY * DAY, times)
+        if not (rows.is_beside_bars if self.at_close is None else self.at_close):
+            firsts[is_date] = np.maximum(firsts[is_date], self._day_after(stamps[is_date]))
+        return firsts, times, np.zeros_like(times), values
+
+    def _day_after(self, dates: Micros) -> Micros:
+        """In the east a day ends before the Americas close, so intraday bars wait for its end in UTC too."""
+        clock, size, _ = self.timetable
+        ends = dates + DAY
+        return np.maximum(ends, clock.from_utc(ends.view("M8[us]")).view(np.int64)) if clock and size < DAY else ends
 
     def _refuse_conflicts(self, times: Micros, values: Floats, part: Part) -> None:
         is_number = (values != BLANK) & ~are_labels(values)
