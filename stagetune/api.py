@@ -98,6 +98,7 @@ def backtest(
     rebalance: int | None = None,
     cost_bps: float = 10,
     borrow_bps: float = 50,
+    trust_signal: bool = False,
     data: Any = None,
 ) -> dict[str, Any]:
     """Trades on `forecasts`, a path or a DataFrame, and returns what `stagetune backtest --json` prints."""
@@ -107,7 +108,7 @@ def backtest(
     from stagetune.training.report.notebook import Result
 
     source = str(forecasts) if isinstance(forecasts, Path) else forecasts
-    options = Options(top, bottom or 0, rebalance, cost_bps, borrow_bps)
+    options = Options(top, bottom or 0, rebalance, cost_bps, borrow_bps, trust_signal)
     return Result(*run_backtest(load_plan(config, _with_data(overrides, data)), source, options))
 
 

@@ -80,6 +80,9 @@ def backtest(
     borrow_bps: Annotated[
         float, typer.Option(metavar="B", help="The cost of borrowing, in basis points a year of the value sold short.")
     ] = 50,
+    trust_signal: Annotated[
+        bool, typer.Option("--trust-signal", help="Trade on a signal although it seems to have seen later bars.")
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Trade on forecasts at the next open, and see what is left after costs."""
@@ -89,7 +92,7 @@ def backtest(
     from stagetune.training.forecasting.commands.backtest.strategy import Options
     from stagetune.training.recipes import load_plan
 
-    options = Options(top, bottom, rebalance, cost_bps, borrow_bps)
+    options = Options(top, bottom, rebalance, cost_bps, borrow_bps, trust_signal)
     document, page = run_backtest(load_plan(config, overrides), forecasts, options)
     screen = console(stderr=as_json)
     screen.print("; ".join(page.facts.values()))

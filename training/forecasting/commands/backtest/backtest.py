@@ -9,6 +9,7 @@ import pandas as pd
 from stagetune.training.base.errors import InputError
 from stagetune.training.forecasting.commands.backtest import strategy
 from stagetune.training.forecasting.commands.backtest.breakdown import Ranking, monthly_returns
+from stagetune.training.forecasting.commands.backtest.foresight import refuse_foresight
 from stagetune.training.forecasting.commands.backtest.market import Market
 from stagetune.training.forecasting.commands.backtest.performance import (
     Performance,
@@ -21,6 +22,7 @@ from stagetune.training.forecasting.commands.backtest.portfolio import Portfolio
 from stagetune.training.forecasting.commands.backtest.schedule import Schedule, spacing_of
 from stagetune.training.forecasting.commands.backtest.strategy import Options
 from stagetune.training.forecasting.commands.tables.checks import refuse_jumps
+from stagetune.training.forecasting.commands.tables.reading import NEEDED
 from stagetune.training.forecasting.data.bars import Bars
 from stagetune.training.forecasting.data.series import Series
 from stagetune.training.forecasting.data.times import format_time
@@ -49,6 +51,9 @@ class Backtest:
         self.scores = strategy.scores_of(usable, held)
         if not (rows := dict(bars.rows_of(self.scores))):
             raise self._nothing_to_trade()
+        # The origins of a whole forecast have been checked by the close that it started from.
+        if not options.trust_signal and not set(NEEDED) <= set(forecasts):
+            refuse_foresight(self.scores, bars)
         origins = self.scores["origin"].to_numpy("datetime64[us]")
         self.market = market = Market(list(rows), origins[[own[0] for own in rows.values()]])
         fresh = np.full(market.opens.shape, np.nan)

@@ -8,6 +8,7 @@ import numpy as np
 
 from stagetune.training.forecasting.commands.backtest.backtest import Backtest
 from stagetune.training.forecasting.commands.backtest.breakdown import deepest_falls
+from stagetune.training.forecasting.commands.backtest.foresight import TOO_GOOD
 from stagetune.training.forecasting.commands.backtest.performance import MOST_COST_BPS, Performance
 from stagetune.training.forecasting.commands.backtest.plots import draw_equity, draw_quantiles, draw_risk
 from stagetune.training.forecasting.data.times import format_time
@@ -32,7 +33,6 @@ _MEANINGS = {
     "Its 95% interval": "from resampling blocks of at least one holding period",
 }
 _SHORTEST_WINDOW = 10
-_TOO_GOOD = 0.3  # as a rank correlation; good models have about 0.05
 _NOT_LUCK = 5  # standard errors
 
 
@@ -209,7 +209,7 @@ def _of_the_signal(test: Backtest) -> Iterator[str]:
         )
     if len(correlations := test.ranking.correlations()) >= FEWEST_BLOCKS:
         error = correlations.std() / np.sqrt(len(correlations))
-        if correlations.mean() > max(_TOO_GOOD, _NOT_LUCK * error):
+        if correlations.mean() > max(TOO_GOOD, _NOT_LUCK * error):
             yield (
                 f"The signal's rank correlation with the next returns is {correlations.mean():.2f}, which is too good"
                 " to be true. Check that it uses no bar after its origin."

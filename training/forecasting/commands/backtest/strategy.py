@@ -78,6 +78,7 @@ class Options:
     rebalance: int | None
     cost_bps: float
     borrow_bps: float
+    trust_signal: bool = False
 
     def __post_init__(self) -> None:
         counts = {
