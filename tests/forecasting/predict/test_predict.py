@@ -254,3 +254,24 @@ def test_another_bar_size_and_a_symbol_left_behind_are_remarked_on(small_model):
     (note,) = model.predict(pd.concat([bars.assign(symbol="NOW"), bars[:40].assign(symbol="OLD")])).attrs["notes"]
     assert tells(note, 1, "2 histories")
     assert "OLD" in note
+
+
+def having_used(model, folder, moment):
+    copy = shutil.copytree(model, folder / "model", copy_function=shutil.copyfile)
+    card = json.loads((copy / "stagetune.json").read_text())
+    card["lineage"]["used_until"] = moment
+    (copy / "stagetune.json").write_text(json.dumps(card))
+    return stagetune.load(copy)
+
+
+def test_a_weekend_that_was_learnt_from_others_is_no_sight_of_monday(small_model, tmp_path):
+    model = having_used(small_model, tmp_path, "2030-01-06T00:00:00")  # a Sunday
+
+    def flags(end, freq, **options):
+        bars = walk(40).assign(timestamp=pd.date_range(end=end, periods=40, freq=freq))
+        return set(model.predict(bars, **options)["flags"])
+
+    assert flags("2030-01-04", "B") == flags("2030-01-06", "D") == {""}
+    assert flags("2030-01-03", "B") == flags("2030-01-04", "D") == {"seen"}
+    assert flags("2030-01-03", "B", at=["2030-01-07"]) == {"seen"}  # its outcome is Friday's bar, whatever is asked
+    assert flags("2030-01-04", "W-FRI") == {"seen"}  # another's bar of that Sunday may hold the coming week

@@ -1,11 +1,14 @@
 """The `flags` column: reasons to trust one symbol's forecast less, each with a note that names the symbols."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 
+import numpy as np
+
+from stagetune.training.forecasting.commands.predict.futures import Futures
 from stagetune.training.forecasting.data.histories import History
 from stagetune.training.forecasting.data.series import PRICES, Series
-from stagetune.training.forecasting.data.times import Times, stamp
+from stagetune.training.forecasting.data.times import stamp
 from stagetune.training.forecasting.model.card import Card
 from stagetune.training.forecasting.reading.rules.quality import is_spike
 
@@ -28,17 +31,15 @@ _NOTES = {
 }
 
 
-def flags_of(
-    card: Card, given: Sequence[Series], seen: Sequence[History], stale: Collection[str]
-) -> dict[str, list[str]]:
+def flags_of(card: Card, given: Sequence[Series], seen: Sequence[History], futures: Futures) -> dict[str, list[str]]:
     """By symbol. `seen` is the part of each series that the network sees."""
     used = card.lineage.seen_until
     flags = {}
-    for series, history in zip(given, seen, strict=True):
+    for series, history, coming in zip(given, seen, futures.earliest, strict=True):
         prices, first = history.values[:, PRICES], len(series) - len(history.times)
         found = {
-            "seen": is_seen(series, history.future, used),
-            "stale": history.symbol in stale,
+            "seen": is_seen(series, coming, used),
+            "stale": history.symbol in futures.stale,
             "short": len(history.times) < _lookback(card),
             "split": (series.breaks.jumps > first).any(),
             "spike": is_spike(prices.min(axis=1), prices.max(axis=1)).any()
@@ -48,11 +49,14 @@ def flags_of(
     return flags
 
 
-def is_seen(series: Series, future: Times, used: datetime | None) -> bool:
-    """Markets in several zones close at different times, so there it is the first step that must be new."""
+def is_seen(series: Series, coming: np.datetime64, used: datetime | None) -> bool:
+    """Markets close at different times and on different days, so it is the coming bar that must be new."""
     if used and used.tzinfo:
-        return bool((series.clock.to_utc(future[:1]) if series.clock else future)[0] <= stamp(used))
-    return used is not None and series.end < used
+        return bool((series.clock.to_utc(np.array([coming]))[0] if series.clock else coming) <= stamp(used))
+    if used is None or series.end >= used:
+        return False
+    # A whole bar must lie between, since a time may stamp either end of its bar.
+    return series.bar_size is None or bool(coming - np.timedelta64(series.bar_size, "us") < stamp(used))
 
 
 def flag_notes(card: Card, flags: Mapping[str, Sequence[str]]) -> Iterator[str]:

@@ -21,6 +21,9 @@ class Futures:
     times: Times
     """[symbol, step]."""
 
+    earliest: Times
+    """By symbol: its first time, or its own next bar if a list leaves that out."""
+
     notes: list[str]
 
     stale: set[str]
@@ -38,7 +41,7 @@ def plan_futures(
     newest = max(given, key=lambda series: series.end)
     latest = newest.times[-1]
     steps = horizons[0] or horizons[1] if at is None else _steps(at, newest.symbol, latest, *horizons)
-    futures = Futures(np.empty((len(given), steps), "M8[us]"), [], set())
+    futures = Futures(np.empty((len(given), steps), "M8[us]"), np.empty(len(given), "M8[us]"), [], set())
     for place, (series, future) in enumerate(zip(given, _next_times(given, steps, calendar, closed), strict=True)):
         times = series.times
         is_behind = future[0] + LONG_WEEKEND < latest
@@ -47,6 +50,7 @@ def plan_futures(
         if is_behind or (listed is not None and listed[0] > future[0] + _LONG_HOLIDAY):
             futures.stale.add(series.symbol)
         futures.times[place] = future if listed is None else listed
+        futures.earliest[place] = min(future[0], futures.times[place, 0])
     if at is None and calendar:
         futures.notes.extend(calendar.doubts)
     elif at is None and (shifted := next(_shifted(given), None)):

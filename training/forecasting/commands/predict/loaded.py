@@ -175,7 +175,7 @@ class ForecastModel:
         forecaster, batches, seen = self._plan(ladder, histories, options.raw)
         lookback = max(self.card.lookbacks, default=LONGEST_LOOKBACK)
         made = ForecastBars.make(forecaster, histories, batches, PathOptions(paths, options.seed, lookback, keep_paths))
-        flags = flags_of(self.card, given, seen, futures.stale)
+        flags = flags_of(self.card, given, seen, futures)
         prediction = made.prediction(self.version, flags.values(), options.quantiles, repair=not options.raw)
 
         notes = [*self._notes(ladder, options, asked, seen, futures), *doubts, *flag_notes(self.card, flags)]
@@ -212,7 +212,7 @@ class ForecastModel:
         flags = [
             flags
             for own, at, coming in zip(moments, places, futures, strict=True)
-            for flags in flags_of(self.card, own, seen[at[0] : at[-1] + 1], coming.stale).values()
+            for flags in flags_of(self.card, own, seen[at[0] : at[-1] + 1], coming).values()
         ]
         made = ForecastBars.make(forecaster, histories, fitted(batches), wanted, places)
         return made.prediction(self.version, flags, (), repair=True).table

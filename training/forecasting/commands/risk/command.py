@@ -65,7 +65,7 @@ def run_risk(
         origin = made.forecast.histories.origins.max().item()
         warnings += [note for note in made.table.attrs["notes"] if note != UNPROVEN_SIGNAL]
         ends = zip(made.forecast.histories.series, made.forecast.histories.future, strict=True)
-        is_a_test = not all(is_seen(series, future, model.used_until) for series, future in ends)
+        is_a_test = not all(is_seen(series, future[0], model.used_until) for series, future in ends)
     if (seen := model.used_until) and not is_a_test:
         warnings.append(f"The model has learnt from bars up to {format_time(seen)}, after these, so this is no test.")
     table = record = None
