@@ -8,6 +8,7 @@ from stagetune.training.forecasting.commands.live.feed import skipped_bars, stal
 from stagetune.training.forecasting.commands.live.sending import send_forecast
 from stagetune.training.forecasting.commands.score.drift import drift_warning
 from stagetune.training.forecasting.data.bars import CachedBars
+from stagetune.training.forecasting.reading.summary import counted
 from stagetune.training.pipeline.alerts import STALE, STOPPED, WORSE
 from stagetune.training.pipeline.outcome import Outcome
 from stagetune.training.pipeline.stage import Stage
@@ -27,7 +28,7 @@ def forecast_new_bars(live: LiveForecast, bars: CachedBars) -> Sending:
     if skipped:
         live.warn(skipped)
     place = f" into {sent.file}" if sent.file else ""
-    reason = f"forecast {sent.symbols:,} of {len(bars.symbols):,} symbols with version {sent.version}{place}."
+    reason = f"forecast {sent.symbols:,} of {counted(len(bars.symbols), 'symbol')} with version {sent.version}{place}."
     return Sending(Outcome(name="forecast-new-bars", status="ran", reason=reason), sent.symbols, sent.file)
 
 

@@ -372,3 +372,8 @@ def test_each_target_is_held_to_its_own_promise(config, volume_by, words):
 def test_a_negative_size_is_refused():
     with pytest.raises(stagetune.InputError, match="range_q05 is negative"):
         read_forecasts([with_sizes(forecasts([-9])).assign(range_q05=-0.01)], Reading())
+
+
+def test_a_single_forecast_is_told_of_in_the_singular(config):
+    document = stagetune.score(config, forecasts([-9]).query("symbol == 'C'"))
+    assert " on 1 forecast from 1 date," in str(document)

@@ -104,7 +104,10 @@ def _coverage_panel(coverage: dict[str, dict[str, Any]]) -> Panel:
         ]
         for name, own in coverage.items()
     ]
-    text = "Shares of all bars. A value is carried forward to the bars that have none of their own."
+    text = (
+        "Shares of all bars. A value is carried forward to the bars that have none of their own. "
+        "First and Last are when a value starts to count, which may be the day after its date."
+    )
     header = ["Column", "Read as", "Symbols", "Covered", "Own value", "First", "Last"]
     return Panel("Covariates", text, Table(header, rows))
 

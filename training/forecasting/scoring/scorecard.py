@@ -11,6 +11,7 @@ import pandas as pd
 from stagetune.training.forecasting.data.series import Floats, Rows
 from stagetune.training.forecasting.data.times import Times
 from stagetune.training.forecasting.model.targets import CLOSE_TARGET, Target
+from stagetune.training.forecasting.reading.summary import counted
 from stagetune.training.forecasting.scoring.formulas import BREACHES, correlations, hits, row_scores
 from stagetune.training.forecasting.scoring.outcomes import column_of, quantile_columns_of, statistical_name, targets_in
 from stagetune.training.forecasting.scoring.ranking import RankIC
@@ -91,7 +92,7 @@ class Tally(ABC):
 
     @property
     def sample(self) -> str:
-        return f" on {self.forecasts:,} forecasts from {self.dates:,} dates"
+        return f" on {counted(self.forecasts, 'forecast')} from {counted(self.dates, 'date')}"
 
     def compare(self, ours: str, theirs: str) -> Comparison:
         losses = self.rows[ours][self.loss], self.rows[theirs][self.loss]
