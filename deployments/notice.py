@@ -15,7 +15,9 @@ def tell_of_champion(recipe: Recipe[Any], config: Config, why: str) -> None:
 
         from stagetune.deployments.connection import prefect_settings
         from stagetune.tasks.runtime.prefect.artifacts import Verdicts
+        from stagetune.tasks.runtime.prefect.patches import keep_prefect_off_the_terminal
 
+        keep_prefect_off_the_terminal()
         settings = prefect_settings(PREFECT_API_URL=url, PREFECT_CLIENT_MAX_RETRIES=1, **login_for(url))
         with suppress(Exception), settings, get_client({"timeout": 10}, sync_client=True) as client:
             if (verdicts := Verdicts(client, recipe, config)).are_outdated():

@@ -107,8 +107,7 @@ def promote(
     is_refitted = bool(registry.state().refitted)
     registry.promote(chosen.number, held_out)
     console().print(f"Version {chosen.number} is the champion.")
-    if is_refitted and chosen.number not in registry.state().refitted:
-        console().print("It is served without having learnt from its held-out bars, until a run refits it.")
+    _tell_of_lost_refit(registry, is_refitted)
     tell_of_champion(recipe, settings, "It was promoted by hand.")
 
 
@@ -118,9 +117,16 @@ def rollback(config: ConfigArgument, overrides: OverrideArguments = None) -> Non
     from stagetune.deployments.notice import tell_of_champion
 
     recipe, settings, registry = _open(config, overrides)
+    is_refitted = bool(registry.state().refitted)
     registry.roll_back()
     console().print(f"Version {registry.version(None).number} is the champion again.")
+    _tell_of_lost_refit(registry, is_refitted)
     tell_of_champion(recipe, settings, "The version after it was rolled back.")
+
+
+def _tell_of_lost_refit(registry: "Registry", had_refits: bool) -> None:
+    if had_refits and registry.version(None).number not in registry.state().refitted:
+        console().print("It is served without having learnt from its held-out bars, until a run refits it.")
 
 
 @app.command()

@@ -182,6 +182,14 @@ def test_rollback_export_and_the_list_know_both_copies(config, first_week, tmp_p
     assert verify(plan_of(config).store).problems == []
 
 
+def test_a_rollback_to_a_version_without_a_refit_says_so(config):
+    arrive(config.parent, 1)
+    assert run_inline(config, WINS).promoted
+    assert "without having learnt" in command("models", "promote", config, 1, "--held-out").stdout
+    assert "without having learnt" not in command("models", "promote", config, 2).stdout
+    assert "without having learnt" in command("models", "rollback", config).stdout
+
+
 def test_an_interrupted_refit_resumes_to_the_same_bytes_while_the_old_copy_is_served(config, first_week):
     def interrupt(stage, event):
         if stage == "refit" and event["kind"] == "step" and event["step"] == 4:

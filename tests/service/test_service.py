@@ -223,7 +223,7 @@ def test_a_browser_goes_from_the_printed_link_to_the_verdict_the_page_and_an_old
         expect(page.get_by_role("heading", level=1)).to_have_text("bars, version 1")
         expect(page.get_by_role("navigation")).to_contain_text("Version 2 is live.")
 
-        finish(up.stagetune("models", "rollback", config))
+        assert not finish(up.stagetune("models", "rollback", config)).stderr
         page.get_by_role("link", name="← bars").click()
         expect(page.locator("#live h2")).to_have_text("Version 1 is live.")
         expect(page.get_by_role("row").filter(has=page.get_by_role("link", name="Version 2"))).to_contain_text("rolled")

@@ -48,6 +48,7 @@ def task_log_silent(when: Callable[[], bool]) -> Iterator[None]:
 def keep_prefect_off_the_terminal() -> None:
     """Its log still goes to the server. This lasts, since its background threads also speak up at exit."""
     logging.raiseExceptions = False  # or it prints every failure to send a line
+    logging.getLogger(EventsWorker.__name__).setLevel(logging.ERROR)  # or it counts the events left to send
     for logger in (logging.getLogger(), logging.getLogger("prefect._internal")):
         for handler in logger.handlers:
             if type(handler).__module__.startswith("prefect."):
