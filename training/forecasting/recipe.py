@@ -131,7 +131,7 @@ class Forecasting(Recipe[ForecastConfig]):
         )
         validate = Stage(
             f"{_HERE}.stages.validate:validate",
-            version=11,
+            version=12,
             reads=("seed", "validate"),
             inputs={**windows, **covariates, "model": "calibrate"},
             torchrun=True,

@@ -377,3 +377,10 @@ def test_a_negative_size_is_refused():
 def test_a_single_forecast_is_told_of_in_the_singular(config):
     document = stagetune.score(config, forecasts([-9]).query("symbol == 'C'"))
     assert " on 1 forecast from 1 date," in str(document)
+
+
+def test_rounding_in_a_median_of_no_change_calls_no_direction(config):
+    table = forecasts(lean=0)
+    table["close_q50"] *= 1 + np.random.default_rng(0).choice([-2e-16, 0, 3e-10], len(table))
+    metrics = stagetune.score(config, table)["metrics"]["model"]
+    assert (metrics["hit_rate"], metrics["ic"], metrics["rank_ic"]) == (0.5, 0, 0)

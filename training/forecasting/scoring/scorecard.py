@@ -19,6 +19,7 @@ from stagetune.training.pipeline.scores import Comparison
 from stagetune.training.pipeline.significance import FEWEST_BLOCKS, Blocks, compare_losses, interval
 
 _LABELS = {"pinball": "Pinball loss", "mae": "The median's error"}
+_NO_CHANGE = 1e-8  # a CSV file keeps ten digits
 _REGIMES = ("calm", "usual", "turbulent")
 
 
@@ -159,8 +160,9 @@ class Scorecard(Tally):
         self._forecast_of = pd.factorize(self.table["symbol"])[0] * len(calendar) + self._places
 
     def medians(self, contender: str, rows: Rows | slice = slice(None)) -> Floats:
-        """On the scale of the loss, as `outcomes` are."""
-        return self._scored(quantile_columns_of(self.target, contender)[50], rows)
+        """On the scale of the loss, as `outcomes` are. A rounding error in "no change" calls no direction."""
+        medians = self._scored(quantile_columns_of(self.target, contender)[50], rows)
+        return np.where(np.abs(medians) < _NO_CHANGE, 0.0, medians)
 
     def _count(self, rows: Rows, key: str | None = None) -> int:
         return len(pd.unique(self._forecast_of[rows]))

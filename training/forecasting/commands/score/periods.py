@@ -40,7 +40,7 @@ from stagetune.training.forecasting.scoring.scorecard import scorecards
 SHOWN = ["close_q05", "close_q50", "close_q95", "outcome"]
 """What a forecast's cell has of its last step."""
 
-_VERSION = 1
+_VERSION = 2
 _INDEX = "index.json"
 _FORECASTS_A_PERIOD, _FEWEST_BARS, _MOST_BARS = 20_000, 7, 256
 _NOON = DAY // 2  # periods start then, so that a daily bar that was stamped on the evening before stays in its own
