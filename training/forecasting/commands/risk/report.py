@@ -70,7 +70,7 @@ def _steps(outlook: Outlook, level: str) -> Panel:
 def _positions(found: Findings) -> Panel:
     first, last = (found.outlook.contributions(step) for step in (0, -1))
     largest = sorted(first, key=lambda symbol: -abs(first[symbol]) - abs(last[symbol]))[:_MOST_ROWS]
-    rows = [[symbol, *(f"{each[symbol]:.1%}" for each in (found.weights, first, last))] for symbol in largest]
+    rows = [[symbol, *(f"{each[symbol]:z.1%}" for each in (found.weights, first, last))] for symbol in largest]
     text = "Each position's share of the expected shortfall. A hedge's is negative."
     text += f" These are the largest {len(rows)} of {len(first):,}." if len(rows) < len(first) else ""
     table = Table(["Symbol", "Weight", "Share, next bar", "Share, last step"], rows)

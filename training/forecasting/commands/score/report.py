@@ -161,7 +161,8 @@ def _signal_callout(subject: str, step: int, ranking: RankIC) -> Callout:
         f"Its rank IC with the return from the next open to the close of step {step} is {ranking}, over "
         f"{counted(ranking.dates, 'date')}. That is before costs: `stagetune backtest` trades it."
     )
-    return Callout(verdict, f"{subject}'s signal {_SIGNALS[verdict]}.", detail)
+    finding = "could not be tested" if ranking.probability is None else _SIGNALS[verdict]
+    return Callout(verdict, f"{subject}'s signal {finding}.", detail)
 
 
 def targets_panel(cards: Sequence[Totals]) -> Panel:
