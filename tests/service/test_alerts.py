@@ -101,6 +101,12 @@ def test_a_mistyped_address_is_refused_and_not_shown(toy, notify):
     assert SECRET not in str(refusal.value)
 
 
+def test_an_address_in_a_malformed_override_is_not_shown(toy):
+    with pytest.raises(InputError, match="KEY=VALUE") as refusal:
+        plan_of(toy, f"notify: slack://{SECRET}")
+    assert SECRET not in str(refusal.value)
+
+
 def test_an_address_in_a_runs_parameters_is_hidden():
     address = f"slack://{SECRET}/unseen"
     for overrides in (f"seed=1\nnotify = [A,\n {address}]", [f"notify={address}"], {"notify": [address]}):

@@ -26,7 +26,8 @@ def parse_overrides(overrides: Overrides) -> dict[str, Any]:
     for text in (line for given in texts for line in lines_of(given)):
         key, equals, value = (part.strip() for part in text.partition("="))
         if not equals or not key:
-            raise InputError("this is not an override", place=text, fix="write KEY=VALUE, as in seed=1")
+            place = "notify" if text.startswith("notify") else text  # an address for alerts holds its secret
+            raise InputError("this is not an override", place=place, fix="write KEY=VALUE, as in seed=1")
         parsed |= _dotted({key: _value(value, key)})
     return parsed
 
