@@ -2,11 +2,13 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
 
 import stagetune
+from stagetune.training.forecasting.data.histories import History
 from stagetune.training.forecasting.families.kronos import network
 from stagetune.training.forecasting.families.kronos.generate import Decoder
 from stagetune.training.forecasting.families.kronos.model.files import load_tokenizer, save_model
@@ -14,7 +16,9 @@ from stagetune.training.forecasting.families.kronos.model.predictor import Token
 from stagetune.training.forecasting.families.kronos.model.rounded import rounded, suits_rounding
 from stagetune.training.forecasting.families.kronos.model.shapes import PREDICTORS
 from stagetune.training.forecasting.families.kronos.model.tokenizer import Tokens
+from stagetune.training.forecasting.folder import Model
 from stagetune.training.forecasting.model.network import Sampling
+from stagetune.training.forecasting.reading.read import load_bars
 from tests.forecasting.made_up import walk
 
 CPU = torch.device("cpu")
@@ -66,6 +70,16 @@ def test_a_forecast_does_not_depend_on_the_symbols_beside_it(folder):
     model = stagetune.load(folder, device="cpu")
     alone = model.predict(bars[bars.symbol == "S0"])
     pd.testing.assert_frame_equal(model.predict(bars)[: len(alone)], alone, rtol=1e-6)
+
+
+def test_what_the_head_reads_is_that_of_fp32_up_to_rounding_whatever_is_beside_it(folder, monkeypatch):
+    bars = load_bars(pd.concat([walk(40, seed=number).assign(symbol=f"S{number}") for number in range(9)]))
+    batch = [History(own.symbol, own.times, own.values, own.times[:0]) for own in bars]
+    backbone = Model.load(folder, CPU).backbone
+    monkeypatch.setattr(network, "suits_rounding", lambda *_: False)
+    ours, exact = backbone.view(batch), Model.load(folder, CPU).backbone.view(batch)
+    assert 1e-4 < np.linalg.norm(ours - exact) / np.linalg.norm(exact) < 0.015
+    np.testing.assert_allclose(backbone.view(batch[:1]), ours[:1], atol=1e-5)
 
 
 @pytest.mark.parametrize(("options", "exact"), [({}, False), ({"raw": True}, True), ({"greedy": True}, True)])

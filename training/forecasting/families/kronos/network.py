@@ -56,7 +56,7 @@ class KronosNetwork(Network):
         """The predictor's hidden state at the origin."""
         values, times = (np.stack([getattr(history, name) for history in batch]) for name in ("values", "times"))
         bars = to_device(Scale.of(values).apply(values, self.card.clip), self.device)
-        model, calendar = self._predictor, to_device(calendar_features(times), self.device)
+        model, calendar = self._quick[1], to_device(calendar_features(times), self.device)
         hidden = model.transformer.last(model.embed(self._tokenizer.encode(bars), model.when(calendar)))
         view: np.ndarray = model.norm(hidden).cpu().numpy()
         return view

@@ -1,4 +1,4 @@
-"""Copies of trained models for sampling on a CPU that computes in bf16, at nearly twice the speed.
+"""Copies of trained models for forecasts on a CPU that computes in bf16, at nearly twice the speed.
 
 As in bf16 training, matrix products are rounded, and the sums between layers stay in fp32. oneDNN takes each weight
 in its own layout, made once, and then gives a row the same result whatever rows are beside it.
