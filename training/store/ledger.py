@@ -53,7 +53,7 @@ class Ledger:
     def entries(self) -> list[Entry]:
         """As of now, oldest first."""
         listed = {int(name[:-5]) for name in self.storage.children(self._folder) if name[:-5].isdigit()}
-        new, copies = sorted(listed - self._entries.keys()), {}
+        new, copies = sorted(listed - self._entries.keys()), dict[int, Entry]()
         for last in (number for number in new if number % _BUNDLED == 0):
             if bundle := try_record(self.storage, self._bundle_path(last), _Bundle):
                 copies |= bundle.entries
