@@ -1,6 +1,7 @@
 """Reports that belong to a name and to no version: names/<name>/reports/<kind>-<id>/. The collector leaves them."""
 
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from pathlib import Path
 
 from pydantic import BaseModel, Field
@@ -8,7 +9,7 @@ from pydantic import BaseModel, Field
 from stagetune.training.base.hashing import digest_json
 from stagetune.training.report.layout import Page
 from stagetune.training.report.page import REPORT_FILE
-from stagetune.training.store.records import encode, now, try_record
+from stagetune.training.store.records import encode, try_record
 from stagetune.training.store.storage import Storage
 
 _ENTRY_FILE = "entry.json"
@@ -23,7 +24,9 @@ class Entry(BaseModel):
 
     title: str
     headline: str
-    created: str = Field(default_factory=now)
+
+    created: str = Field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="microseconds"))
+    """Finer than it is shown, so that two reports of one second keep their order."""
 
     about: list[str] = []
     """What tells it from others of its kind."""
