@@ -30,7 +30,7 @@ class History:
         return derive_seed(self.symbol, int(self.times[-1].astype("datetime64[us]").astype(np.int64)))
 
     def last(self, count: int) -> Self:
-        return replace(self, times=self.times[-count:], values=self.values[-count:])
+        return type(self)(self.symbol, self.times[-count:], self.values[-count:], self.future)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +53,7 @@ class Histories:
     """The histories that these were taken from, and their places there."""
 
     made: dict[Any, Any] = field(default_factory=dict, init=False)
-    """What `once` has computed from them."""
+    """What has been computed from them, mostly by `once`."""
 
     @classmethod
     def at_ends(cls, series: Sequence[Series], future: Times, company: Sequence[Series] = ()) -> Self:
@@ -162,8 +162,8 @@ class Stack:
         """Each series is cut to its origins, and `reach` bars before the first."""
         waiting: dict[int, list[_Part]] = defaultdict(list)
         for series, rows, places in parts:
-            first = max(0, int(rows.min()) - reach)
-            cut = series[first : int(rows.max()) + 1]
+            oldest, newest = (rows[0], rows[0]) if len(rows) == 1 else (rows.min(), rows.max())
+            cut = series[(first := max(0, oldest - reach)) : newest + 1]
             waiting[len(cut)].append((cut, rows - first, places))
             if len(cut) * len(waiting[len(cut)]) >= _STACKED_BARS:
                 yield cls._joining(waiting.pop(len(cut)))
@@ -176,11 +176,15 @@ class Stack:
     @classmethod
     def _joining(cls, parts: Sequence[_Part]) -> Self:
         series, rows, places = zip(*parts, strict=True)
-        columns = np.empty((series[0].values.shape[1], len(series), len(series[0])))  # each lies in one piece
-        np.stack([own.values.T for own in series], 1, out=columns)
         at = np.repeat(np.arange(len(rows)), list(map(len, rows))), np.concatenate(rows)
         symbols, times = [own.symbol for own in series], np.stack([own.times for own in series])
-        return cls(symbols, times, np.moveaxis(columns, 0, -1), at, np.concatenate(places))
+        return cls(symbols, times, by_column([own.values for own in series]), at, np.concatenate(places))
+
+
+def by_column(values: Sequence[Floats]) -> Floats:
+    """[series, bar, column], stored so that each column lies in one piece."""
+    columns = np.empty((values[0].shape[1], len(values), len(values[0])))
+    return np.moveaxis(np.stack([own.T for own in values], 1, out=columns), 0, -1)
 
 
 def evenly(size: int, count: int) -> Rows:

@@ -45,7 +45,7 @@ class Series:
         return len(self.times)
 
     def __getitem__(self, rows: slice) -> Self:
-        return replace(self, times=self.times[rows], values=self.values[rows])
+        return type(self)(self.symbol, self.times[rows], self.values[rows], self.clock, self.jumps_are, self.covariates)
 
     @property
     def open(self) -> Floats:
@@ -77,7 +77,7 @@ class Series:
         last: datetime = self.times[-1].item()
         return last
 
-    @property
+    @cached_property
     def bar_size(self) -> int | None:
         """In microseconds. None with too few bars to tell."""
         return measure(self.times.view(np.int64)).size
@@ -114,7 +114,7 @@ class Series:
 
         That is right for a split. Of a real jump it loses one move, where a history cut short would lose them all.
         """
-        known = self[:end]
+        known = self if end is None else self[:end]
         if not len(jumps := self.breaks.jumps[self.breaks.jumps < len(known)]):
             return known
         steps = np.ones(len(known))

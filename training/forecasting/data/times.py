@@ -26,3 +26,8 @@ def is_in_utc(when: datetime | np.datetime64 | None) -> bool:
 
 def format_time(when: datetime | np.datetime64) -> str:
     return format_moment(when if isinstance(when, datetime) else np.array(when, "datetime64[us]").item())
+
+
+def without_repeats(times: Times) -> Times:
+    """From [series, bar]: one row for all if they agree, as they do in most panels."""
+    return times[:1] if (times == times[0]).all() else times

@@ -1,23 +1,21 @@
 """Whole bars around paths of closes, in the manner of each symbol's recent bars.
 
 The forecast says how wide and how heavy the bars of a step are. The recent bars say which path has the wide and the
-heavy ones, and where in its range a bar opens. Arrays are [history, path, step], or [history, bar] for recent bars.
+heavy ones, and where in its range a bar opens. Arrays are [history, step, path], since each
+step's paths are sorted, or [history, bar] for recent bars.
 """
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stagetune.training.forecasting.data.series import AMOUNT, CLOSE, COLUMNS, HIGH, LOW, OPEN, VOLUME, Floats, Rows
-from stagetune.training.forecasting.data.times import Times
-from stagetune.training.forecasting.model.paths import dealt, ranks_of
+from stagetune.training.forecasting.data.times import Times, without_repeats
+from stagetune.training.forecasting.model.paths import Number, dealt
 from stagetune.training.forecasting.model.quantiles import QUANTILES, even_scores, even_weights, sizes_between
 from stagetune.training.forecasting.model.seasons import KIND_COUNTS, kinds_of
-
-Number = TypeVar("Number", bound=np.generic)
 
 _LEVEL_BARS = 250
 _AMOUNT_BARS = 20  # few, since adjusted prices drift away from those that traded
@@ -49,7 +47,7 @@ class Recent:
         unexplained in the recent bars of these `ages`, which come in runs. So busy bars follow busy bars, and wide
         ones are heavy.
         """
-        runs = (-1 - ages) % self._moves.shape[1]
+        runs = _flat(self._moves, (-1 - ages) % self._moves.shape[1])
         ours, theirs = _standard(np.cbrt(moves)), self._surprises(np.abs(self._moves))
         causes = (ours, theirs), (_neighbours(ours), _neighbours(theirs))
 
@@ -58,7 +56,7 @@ class Recent:
             for own, seen in causes:
                 slope = _share((left * seen).sum(1, keepdims=True), (seen * seen).sum(1, keepdims=True))
                 explained, left = explained + slope[..., None] * own, left - slope * seen
-            return explained + _taken(left, runs)
+            return explained + left.take(runs)
 
         return scores(self._ranges), scores(self.values[:, 1:, VOLUME].clip(0))
 
@@ -68,14 +66,18 @@ class Recent:
         return shares
 
     def alike(self, future: Times, straightness: Floats) -> Rows:
-        """For each coming bar, a recent one after the most similar pause, whose move filled as much of its range."""
+        """For each coming bar, a recent one after the most similar pause, whose move filled as much of its range.
+
+        They are numbered through all the histories.
+        """
         pauses, ahead = self._kinds[2], kinds_of(np.hstack([self.times[:, -1:], future]))[2]
         counts = _totals(pauses, KIND_COUNTS[2])
         distances = np.abs(np.arange(KIND_COUNTS[2]) - ahead[..., None])
         nearest = np.where(counts[:, None] > 0, distances, np.inf).argmin(2)
-        first, count = (_taken(each, nearest)[:, None] for each in (counts.cumsum(1) - counts, counts))
-        order = (2 * pauses + self._straightness).argsort(1)
-        return _taken(order, (first + count * (ranks_of(straightness) + 0.5) / straightness.shape[1]).astype(np.int64))
+        first, count = (each.take(_flat(each, nearest))[..., None] for each in (counts.cumsum(1) - counts, counts))
+        order, paths = _flat(pauses, (2 * pauses + self._straightness).argsort(1)), straightness.shape[2]
+        evenly = (first + count * (np.arange(paths) + 0.5) / paths).astype(np.int64)
+        return dealt(order.take(_flat(order, evenly)), straightness)
 
     def shapes(self) -> tuple[Floats, Floats, Floats, Floats]:
         """Of each bar, turned so that it rose. Its slack is the part of its true range that its move does not fill.
@@ -105,11 +107,11 @@ class Recent:
         excess = _share(roots * np.arange(1, roots.shape[1] + 1).clip(max=_LEVEL_BARS), totals, 1) - 1
         slots = self._kinds[0]
         seasons = _totals(slots, KIND_COUNTS[0], excess) / (_totals(slots, KIND_COUNTS[0]) + _SEASON_EVIDENCE)
-        return _standard(excess - _taken(seasons, slots))
+        return _standard(excess - seasons.take(_flat(seasons, slots)))
 
     @cached_property
     def _kinds(self) -> Rows:
-        return kinds_of(self.times)
+        return np.broadcast_to(kinds_of(without_repeats(self.times)), (len(KIND_COUNTS), *self._moves.shape))
 
     @property
     def _before(self) -> Floats:
@@ -129,49 +131,41 @@ class Recent:
 
 
 def candles(
-    recent: Recent,
-    future: Times,
-    closes: Floats,
-    sizes: tuple[Floats, Floats],
-    in_logs: NDArray[np.bool_],
-    ages: Rows,
+    recent: Recent, future: Times, closes: Floats, sizes: tuple[Floats, Floats], in_logs: bool, ages: Rows
 ) -> Floats:
-    """[history, path, step, column].
+    """[history, path, step, column], from `closes` and the `ages` of `Draws`, which are [history, path, step].
 
-    `sizes` are the quantiles of the range and of the volume. The range is a log ratio for the histories `in_logs`, and
-    a difference for the others. `ages` are those of `Draws`.
+    `sizes` are the quantiles of the range and of the volume. The range is a log ratio if `in_logs`, or a difference.
     """
+    closes, ages = np.ascontiguousarray(closes.swapaxes(1, 2)), np.ascontiguousarray(ages.swapaxes(1, 2))
     last = recent.values[:, -1, CLOSE, None, None]
-    prices = np.concatenate([np.broadcast_to(last, closes[..., :1].shape), closes], 2)
-    levels = prices.copy()
-    levels[in_logs] = np.log(np.maximum(prices[in_logs], _LEAST_PRICE * last[in_logs]))
-    moves = np.diff(levels)
-    widths, volumes = _dealt_sizes(recent, np.abs(moves), sizes, in_logs, ages)
+    prices = np.concatenate([np.broadcast_to(last, closes[:, :1].shape), closes], 1)
+    positive = np.maximum(prices, _LEAST_PRICE * last)
+    moves = np.diff(np.log(positive) if in_logs else prices, axis=1)
+    distances = np.abs(moves)
+    widths, volumes = _dealt_sizes(recent, distances, sizes, in_logs, ages)
 
-    alike, slack = recent.alike(future, _share(np.abs(moves), widths)), np.copysign(widths - np.abs(moves), moves)
-    gap, unfilled, outside, beyond = (_taken(shape, alike) for shape in recent.shapes())
-    offsets = gap * moves + outside * slack, moves + beyond * slack, unfilled * moves - (1 - beyond) * slack
-    before = prices[..., :-1]
-    for offset in offsets:
-        offset[in_logs] = np.exp(levels[in_logs, :, :-1]) * np.expm1(offset[in_logs])
-        offset += before
-        offset[in_logs] = offset[in_logs].clip(0)
-    opens, far, near = offsets
+    alike, slack = recent.alike(future, _share(distances, widths)), np.copysign(widths - distances, moves)
+    gap, unfilled, outside, beyond = (shape.take(alike) for shape in recent.shapes())
+    opens, far, near = (
+        np.maximum(prices[:, :-1] + positive[:, :-1] * np.expm1(offset), 0) if in_logs else prices[:, :-1] + offset
+        for offset in (gap * moves + outside * slack, moves + beyond * slack, unfilled * moves - (1 - beyond) * slack)
+    )
 
-    bars = np.empty((*closes.shape, len(COLUMNS)))
-    bars[..., OPEN], bars[..., CLOSE], bars[..., VOLUME] = opens, closes, volumes
-    bars[..., HIGH] = highs = np.maximum(np.maximum(far, near), np.maximum(opens, closes))
-    bars[..., LOW] = lows = np.minimum(np.minimum(far, near), np.minimum(opens, closes))
-    bars[..., AMOUNT] = recent.amounts(volumes, (opens + highs + lows + closes) / 4)
-    return bars
+    bars = np.empty((len(COLUMNS), *closes.shape))
+    bars[OPEN], bars[CLOSE], bars[VOLUME] = opens, closes, volumes
+    highs = np.maximum(np.maximum(far, near), np.maximum(opens, closes), out=bars[HIGH])
+    lows = np.minimum(np.minimum(far, near), np.minimum(opens, closes), out=bars[LOW])
+    bars[AMOUNT] = recent.amounts(volumes, (opens + highs + lows + closes) / 4)
+    return bars.transpose(1, 3, 2, 0)
 
 
 def _dealt_sizes(
-    recent: Recent, moves: Floats, sizes: tuple[Floats, Floats], in_logs: NDArray[np.bool_], ages: Rows
+    recent: Recent, moves: Floats, sizes: tuple[Floats, Floats], in_logs: bool, ages: Rows
 ) -> tuple[Floats, Floats]:
     """At each step the paths' ranges and volumes are evenly spaced quantiles, but no range is less than its move."""
-    levels = even_scores(moves.shape[1]), even_weights(moves.shape[1])
-    ranges, volumes = sizes_between(*levels, sizes[0], in_logs), sizes_between(*levels, sizes[1], False)
+    levels = even_scores(moves.shape[2]), even_weights(moves.shape[2])
+    ranges, volumes = (sizes_between(*levels, *own).swapaxes(1, 2) for own in zip(sizes, (in_logs, False), strict=True))
     wide, heavy = recent.busyness(moves, ages)
     widths, wanted = dealt(ranges, wide), moves / recent.straightest()
     for _ in range(_REDEALS):  # a range with no room for its move and its wicks swaps its rung for a higher one
@@ -179,11 +173,10 @@ def _dealt_sizes(
     return np.maximum(widths, moves), dealt(volumes, heavy)
 
 
-def _taken(values: NDArray[Number], places: Rows) -> NDArray[Number]:
-    """From each history's own row."""
-    starts = values.shape[1] * np.arange(len(values)).reshape(-1, *[1] * (places.ndim - 1))
-    taken: NDArray[Number] = values.take(starts + places)
-    return taken
+def _flat(values: NDArray[Number], places: Rows) -> Rows:
+    """Places in each history's own row of the values, as `take` wants them."""
+    starts: Rows = values.shape[1] * np.arange(len(values)).reshape(-1, *[1] * (places.ndim - 1))
+    return places + starts
 
 
 def _totals(kinds: Rows, count: int, values: Floats | None = None) -> Floats:
@@ -194,18 +187,21 @@ def _totals(kinds: Rows, count: int, values: Floats | None = None) -> Floats:
 
 
 def _neighbours(values: Floats) -> Floats:
-    """The sum of the few on each side, along the last axis."""
+    """The sum of the few on each side, in time."""
     sums = np.zeros(values.shape)
     for distance in range(1, _NEIGHBOURS + 1):
-        sums[..., distance:] += values[..., :-distance]
-        sums[..., :-distance] += values[..., distance:]
+        sums[:, distance:] += values[:, :-distance]
+        sums[:, :-distance] += values[:, distance:]
     return sums
 
 
 def _standard(values: Floats) -> Floats:
-    return _share(values - values.mean(1, keepdims=True), values.std(1, keepdims=True))
+    centred = values - values.mean(-1, keepdims=True)
+    return _share(centred, np.sqrt(np.square(centred).mean(-1, keepdims=True)))
 
 
 def _share(part: Floats, whole: Floats, of_nothing: float = 0) -> Floats:
-    shares: Floats = np.divide(part, whole, out=np.full(part.shape, of_nothing, np.float64), where=whole > 0)
+    if (is_some := whole > 0).all():
+        return part / whole
+    shares: Floats = np.divide(part, whole, out=np.full(part.shape, of_nothing, np.float64), where=is_some)
     return shares

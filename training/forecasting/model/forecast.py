@@ -8,8 +8,9 @@ from statistics import NormalDist
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
-from stagetune.training.forecasting.data.histories import Histories
+from stagetune.training.forecasting.data.histories import Histories, by_column
 from stagetune.training.forecasting.data.series import CLOSE, Floats, Rows
 from stagetune.training.forecasting.model.candles import Recent, candles
 from stagetune.training.forecasting.model.paths import Dealer, paths_through
@@ -66,23 +67,23 @@ class Forecast:
 
     def references(self, target: Target, lookback: int) -> Floats:
         """[history, 1]: what `Target.scored` measures against."""
-        references = np.empty((len(self.histories), 1))
-        for series, places in self.histories.by_series():
-            references[places, 0] = target.reference(series, self.histories.rows[places], lookback)
-        return references
+        if (key := (target, lookback)) not in self.histories.made:
+            references = self.histories.made[key] = np.empty((len(self.histories), 1))
+            for stack in self.histories.stacks(lookback):
+                references[stack.places, 0] = target.reference(stack, lookback)
+        return cast(Floats, self.histories.made[key]).copy()
 
     def paths(self, dealer: Dealer, lookback: int) -> Iterator[tuple[Rows, Floats]]:
         """A few places at a time, and their bars: [history, path, step, column]. Its samples, if it has any."""
         if self.samples is not None:
             yield np.arange(len(self.histories)), self.samples
             return
-        whole = self._with_sizes(lookback)
-        for places in self._batches(dealer.count):
+        whole, floors = self._with_sizes(lookback), price_floors(self.histories, lookback)
+        for places, in_logs in self._batches(dealer.count, floors[:, 0] == 0):
             part = whole[places]
             draws = dealer.draws(part.histories)
-            closes = paths_through(part.quantiles[CLOSE_TARGET], draws.shocks)
-            floors = price_floors(part.histories, lookback)[:, None]
-            yield places, part._candles(np.maximum(closes, floors), draws.ages, lookback)
+            closes = np.maximum(paths_through(part.quantiles[CLOSE_TARGET], draws.shocks), floors[places, None])
+            yield places, part._candles(closes, draws.ages, lookback, in_logs)
 
     def table(self) -> "pd.DataFrame":
         """A row for each history and step."""
@@ -110,20 +111,18 @@ class Forecast:
         naive = Naive(lookback, lacking).forecast(self.histories).quantiles
         return replace(self, quantiles={**self.quantiles, **{size: np.nan_to_num(own) for size, own in naive.items()}})
 
-    def _batches(self, count: int) -> Iterator[Rows]:
-        """Places of histories that have equally many recent bars."""
+    def _batches(self, count: int, in_logs: NDArray[np.bool_]) -> Iterator[tuple[Rows, bool]]:
+        """Places of histories that have equally many recent bars, and whether their prices all have logs or none."""
         lengths = self.histories.rows.clip(max=_RECENT_BARS)
-        for length in np.unique(lengths):
-            places = np.flatnonzero(lengths == length)
+        for length, has_logs in sorted(set(zip(lengths.tolist(), in_logs.tolist(), strict=True))):
+            places = np.flatnonzero((lengths == length) & (in_logs == has_logs))
             size = max(1, _BARS_AT_ONCE // (count * self.histories.steps + length))
-            yield from np.split(places, range(size, len(places), size))
+            yield from ((part, has_logs) for part in np.split(places, range(size, len(places), size)))
 
-    def _candles(self, closes: Floats, ages: Rows, lookback: int) -> Floats:
+    def _candles(self, closes: Floats, ages: Rows, lookback: int, in_logs: bool) -> Floats:
         last = [history.last(_RECENT_BARS + 1) for history in self.histories]
-        recent = Recent(np.stack([own.times for own in last]), np.stack([own.values for own in last]))
-        ranges, in_logs = self.quantiles[RANGE_TARGET], price_floors(self.histories, lookback)[:, 0] == 0
-        if not in_logs.all():
-            ranges = np.where(in_logs[:, None], ranges, recent.range_quantiles(lookback))
+        recent = Recent(np.stack([own.times for own in last]), by_column([own.values for own in last]))
+        ranges = self.quantiles[RANGE_TARGET] if in_logs else recent.range_quantiles(lookback)
         return candles(recent, self.histories.future, closes, (ranges, self.quantiles[VOLUME_TARGET]), in_logs, ages)
 
 

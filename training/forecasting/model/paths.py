@@ -1,14 +1,17 @@
 """Paths that agree with a forecast's quantiles. Arrays of them are [history, path, step]."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stagetune.training.engine.randomness import derive_seed, uniform
 from stagetune.training.forecasting.data.histories import Histories
 from stagetune.training.forecasting.data.series import CLOSE, Floats, Rows
 from stagetune.training.forecasting.model.quantiles import closes_between, even_scores, even_weights
+
+Number = TypeVar("Number", bound=np.generic)
 
 DEALT_PATHS = 200
 """By default: two of them lie beyond each 1% quantile."""
@@ -59,20 +62,16 @@ def paths_through(quantiles: Floats, shocks: Floats) -> Floats:
     """
     rungs = closes_between(even_scores(shocks.shape[1]), even_weights(shocks.shape[1]), quantiles)
     variances = np.diff(np.square(quantiles[-1] - quantiles[0]), prepend=0).clip(0)
-    return dealt(rungs, np.cumsum(shocks * np.sqrt(variances)[:, None], 2))
+    walks = np.cumsum(shocks.swapaxes(1, 2) * np.sqrt(variances)[..., None], 1)
+    return dealt(rungs.swapaxes(1, 2), walks).swapaxes(1, 2)
 
 
-def dealt(rungs: Floats, scores: Floats) -> Floats:
-    """The path with the lowest score takes the first rung, and so on."""
-    (histories, paths, steps), values = scores.shape, np.empty(scores.size)
-    values[scores.argsort(1) * steps + (np.arange(histories)[:, None, None] * paths * steps + np.arange(steps))] = rungs
+def dealt(rungs: NDArray[Number], scores: Floats) -> NDArray[Number]:
+    """Along the last axis: the path with the lowest score takes the first rung, and so on."""
+    places, values = scores.argsort(), np.empty(scores.size, rungs.dtype)
+    places += np.arange(0, scores.size, scores.shape[-1]).reshape(*scores.shape[:-1], 1)
+    values[places] = rungs
     return values.reshape(scores.shape)
-
-
-def ranks_of(scores: Floats) -> Rows:
-    ranks = np.empty(scores.shape, np.int64)
-    np.put_along_axis(ranks, scores.argsort(1), np.arange(scores.shape[1])[:, None], 1)
-    return ranks
 
 
 def whole_bars(seen: Floats, closes: Floats) -> Floats:

@@ -99,10 +99,17 @@ class LogSeasons(BaseModel):
     def _tables(self) -> list[Floats]:
         return [_dense(entries, count, 0) for entries, count in zip(self.shared, _LOG_KIND_COUNTS, strict=True)]
 
+    @cached_property
+    def _own_tables(self) -> tuple[dict[str, int], Floats]:
+        """Each symbol's row, and the rows. The first is for those that have none."""
+        tables = np.stack([_dense(entries, KIND_COUNTS[0], 0) for entries in ({}, *self.own.values())])
+        return {symbol: place for place, symbol in enumerate(self.own, 1)}, tables
+
     def of(self, symbols: Sequence[str], owners: Kinds, kinds: Kinds) -> Floats:
         """[row, bar]. Each row's owner is its place among the symbols."""
-        tables = np.concatenate([_dense(self.own.get(symbol, {}), KIND_COUNTS[0], 0) for symbol in symbols])
-        own = tables[owners[:, None] * KIND_COUNTS[0] + kinds[0]]
+        places, tables = self._own_tables
+        starts = KIND_COUNTS[0] * np.array([places.get(symbol, 0) for symbol in symbols])
+        own = tables.take(starts[owners, None] + kinds[0])
         return sum((table[kind] for table, kind in zip(self._tables, _log_kinds(kinds), strict=True)), own)
 
     @classmethod

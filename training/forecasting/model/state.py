@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from stagetune.training.forecasting.data.histories import Stack
 from stagetune.training.forecasting.data.series import CLOSE, Floats, Rows
-from stagetune.training.forecasting.data.times import Times
+from stagetune.training.forecasting.data.times import Times, without_repeats
 from stagetune.training.forecasting.model.seasons import KIND_COUNTS, Kinds, LogSeasons, kinds_of
 from stagetune.training.forecasting.model.targets import RANGE_TARGET, SIZES, Size, trailing_mean
 
@@ -41,7 +41,7 @@ class State:
     """At the origins of a stack. Each reads nothing after it. What is given for each bar is [series, bar]."""
 
     def __init__(self, stack: Stack, seasons: Mapping[str, LogSeasons]) -> None:
-        self.stack, self._seasons, self._at, times = stack, seasons, stack.at, stack.times
+        self.stack, self._seasons, self._at, times = stack, seasons, stack.at, without_repeats(stack.times)
         self._kinds = kinds_of(np.hstack([times[:, :1] - (times[:, :2][:, -1:] - times[:, :1]), times]))
         self.logs: dict[Size, Floats] = {}
         """For each bar, without its season."""

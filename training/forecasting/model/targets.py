@@ -6,6 +6,7 @@ from typing import ClassVar
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from stagetune.training.forecasting.data.histories import Stack
 from stagetune.training.forecasting.data.series import CLOSE, HIGH, LOW, OPEN, VOLUME, Floats, Rows, Series
 from stagetune.training.forecasting.model.quantiles import NORMAL_SCORES, QUANTILES
 
@@ -27,7 +28,7 @@ class Target(ABC):
         """For each bar, in the unit of a table of forecasts."""
 
     @abstractmethod
-    def reference(self, series: Series, origins: Rows, lookback: int) -> Floats:
+    def reference(self, stack: Stack, lookback: int) -> Floats:
         """For each origin: what `scored` measures against. It is known at the origin, and owes nothing to a model."""
 
     @abstractmethod
@@ -52,8 +53,9 @@ class _Close(Target):
     def values(self, series: Series) -> Floats:
         return series.close
 
-    def reference(self, series: Series, origins: Rows, lookback: int) -> Floats:
-        return series.close[origins]
+    def reference(self, stack: Stack, lookback: int) -> Floats:
+        closes: Floats = stack.values[..., CLOSE][stack.at]
+        return closes
 
     def scored(self, values: Floats, reference: Floats) -> Floats:
         return values / reference - 1
@@ -83,12 +85,9 @@ class Size(Target):
     def values(self, series: Series) -> Floats:
         return self.of_bars(series.values)
 
-    def reference(self, series: Series, origins: Rows, lookback: int) -> Floats:
+    def reference(self, stack: Stack, lookback: int) -> Floats:
         """NaN after a lookback of zeros, as in files without a volume."""
-        first = max(0, int(origins.min(initial=len(series))) - lookback)
-        means = trailing_mean(self.of_bars(series.values[first : origins.max(initial=0) + 1]), lookback)[
-            origins - first
-        ]
+        means = trailing_mean(self.of_bars(stack.values), lookback)[stack.at]
         return np.where(means > 0, self.floor_share * means, np.nan)
 
     def scored(self, values: Floats, reference: Floats) -> Floats:

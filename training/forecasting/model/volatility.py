@@ -15,7 +15,7 @@ from pydantic import BaseModel
 from stagetune.training.forecasting.data.bars import Bars
 from stagetune.training.forecasting.data.histories import Histories, Stack
 from stagetune.training.forecasting.data.series import CLOSE, Floats, Series
-from stagetune.training.forecasting.data.times import Times
+from stagetune.training.forecasting.data.times import Times, without_repeats
 from stagetune.training.forecasting.model.forecast import Forecast, once
 from stagetune.training.forecasting.model.quantiles import MEDIAN, QUANTILES, rounded
 from stagetune.training.forecasting.model.seasons import Seasons
@@ -139,7 +139,7 @@ def _moves(values: Floats, in_logs: bool) -> Floats:
 
 def _state(seasons: Seasons, stack: Stack) -> tuple[Floats, Floats, np.ndarray]:
     """At each origin: the usual move, the features, and whether all the closes in memory are above zero."""
-    (owners, rows), season = stack.at, seasons.of(stack.times)
+    (owners, rows), season = stack.at, seasons.of(without_repeats(stack.times))
     not_positive = np.pad(np.cumsum(stack.values[..., CLOSE] <= 0, 1), ((0, 0), (1, 0)))
     positive = not_positive[owners, rows + 1] == not_positive[owners, np.maximum(0, rows - MEMORY)]
     averages = np.zeros((len(rows), 3, _KERNELS.shape[1]))

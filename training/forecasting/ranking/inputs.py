@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from stagetune.training.forecasting.data.histories import Histories
-from stagetune.training.forecasting.data.series import Floats, Rows, Series
+from stagetune.training.forecasting.data.histories import Histories, Stack
+from stagetune.training.forecasting.data.series import PRICES, VOLUME, Floats, Rows
 from stagetune.training.forecasting.model.covariates.encoding import Encoding
 from stagetune.training.forecasting.ranking.sections import Sections
 
@@ -43,8 +43,8 @@ def inputs_of(
     numbers = defaultdict(int, {symbol: number for number, symbol in enumerate(symbols, 1)})
     for places, peers, sections, own in Sections.of(histories).batches():
         features, usual = np.empty((len(peers), _SIGNED + 7)), np.empty((len(peers), 1))
-        for series, rows in peers.by_series():
-            features[rows], usual[rows] = _features(series, peers.rows[rows])
+        for stack in Stack.of(((each.spliced(), peers.rows[at], at) for each, at in peers.by_series()), _LAGS[-1]):
+            features[stack.places], usual[stack.places] = _features(stack)
         steps = np.sqrt(np.pad(_LAGS, (0, _SIGNED - len(_LAGS)), constant_values=1))
         extra = [covariate.features(peers).origin.round(_DIGITS) for covariate in covariates]
         sizes = np.hstack([features[:, :_SIGNED] / usual / steps, features[:, _SIGNED:-1], *extra])
@@ -69,20 +69,19 @@ def coming_returns(histories: Histories) -> Floats:
     return (histories.outcomes(lambda series: series.close) / np.where(opens > 0, opens, np.nan) - 1).round(12)
 
 
-def _features(series: Series, rows: Rows) -> tuple[Floats, Floats]:
+def _features(stack: Stack) -> tuple[Floats, Floats]:
     """[origin, feature], those that have a sign first; and the usual range of a bar."""
-    first = max(0, int(rows.min()) - _LAGS[-1])
-    known, rows = series.spliced()[first : rows.max() + 1], rows[:, None] - first
-    opens, highs, lows, closes = np.log(np.where(known.values[:, :4] > 0, known.values[:, :4], np.nan)).T
-    before, middles = np.append(opens[0], closes[:-1]), (highs + lows) / 2
-    ranges = np.maximum(highs, before) - np.minimum(lows, before)
-    channels = [closes - middles, opens - before, middles - (opens + closes) / 2, middles, ranges, known.volume.clip(0)]
-    totals = np.vstack([np.zeros(len(channels)), np.nan_to_num(np.column_stack(channels)).cumsum(0)])
+    columns, (owners, rows) = np.moveaxis(stack.values, -1, 0), (each[:, None] for each in stack.at)
+    opens, highs, lows, closes = np.log(np.where(columns[PRICES] > 0, columns[PRICES], np.nan))
+    before, middles = np.hstack([opens[:, :1], closes[:, :-1]]), (highs + lows) / 2
+    ranges, volumes = np.maximum(highs, before) - np.minimum(lows, before), columns[VOLUME].clip(0)
+    channels = np.stack([closes - middles, opens - before, middles - (opens + closes) / 2, middles, ranges, volumes])
+    totals = np.pad(np.where(np.isnan(channels), 0, channels).cumsum(2), ((0, 0), (0, 0), (1, 0)))
     counts = np.minimum(_SPANS, rows + 1)
     closed_at, gaps, wicks, middle, size, volume = (
-        np.moveaxis(totals[rows + 1] - totals[rows + 1 - counts], 2, 0) / counts
-    )
-    usual = size[:, 3:] + 1e-7
-    signed = [closes[rows] - closes[(rows - _LAGS).clip(0)], closed_at[:, :3], gaps[:, [0, 2]], wicks[:, :1]]
+        totals[:, owners, rows + 1] - totals[:, owners, rows + 1 - counts]
+    ) / counts
+    usual, last = size[:, 3:] + 1e-7, closes[owners, rows]
+    signed = [last - closes[owners, (rows - _LAGS).clip(0)], closed_at[:, :3], gaps[:, [0, 2]], wicks[:, :1]]
     busy = np.log(np.hstack([size[:, :3] / usual, volume[:, :3] / (volume[:, 3:] + 1e-12)]) + 0.1)
-    return np.nan_to_num(np.hstack([*signed, closes[rows] - middle[:, 1:3], busy, usual])).round(_DIGITS), usual
+    return np.nan_to_num(np.hstack([*signed, last - middle[:, 1:3], busy, usual])).round(_DIGITS), usual

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from stagetune.training.forecasting.data.bars import Bars
-from stagetune.training.forecasting.data.histories import Histories
+from stagetune.training.forecasting.data.histories import Histories, Stack
 from stagetune.training.forecasting.data.series import Floats, Rows, Series
 from stagetune.training.forecasting.model.forecast import Forecaster, Naive
 from stagetune.training.forecasting.model.quantiles import QUANTILES
@@ -56,9 +56,10 @@ def with_outcomes(table: pd.DataFrame, bars: Bars, lookback: int) -> pd.DataFram
 
         has_return = (trailing[own] > 0) & (series.closes_at(ends) > 0)
         own, origins, ends = own[has_return], origins[has_return], ends[has_return]
-        for place, target in enumerate(targets):
-            outcomes[place, own] = target.values(series)[ends]
-            references[place, own] = target.reference(series, origins, lookback)
+        for stack in Stack.of([(series, origins, own)] if len(own) else [], lookback):
+            for place, target in enumerate(targets):
+                outcomes[place, own] = target.values(series)[ends]
+                references[place, own] = target.reference(stack, lookback)
 
     columns = {"timestamp": times, "trailing_volatility": trailing}
     for target, outcome, reference in zip(targets, outcomes, references, strict=True):
