@@ -4,7 +4,7 @@ READY := .venv/.ready
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 APT_INSTALL = $(SUDO) apt-get update -qq && $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends
 
-.PHONY: install demo test lint soak state-test weeks-test service-test chat-test slurm-test gpu-check benchmark browser
+.PHONY: install demo test lint soak long-test state-test weeks-test service-test chat-test slurm-test gpu-check benchmark browser
 
 install: $(READY)
 
@@ -30,6 +30,9 @@ lint: $(READY)
 
 soak: $(READY)
 	$(BIN)/pytest -m slow tests/slow/test_soak.py
+
+long-test: $(READY)
+	$(BIN)/pytest -m slow --numprocesses 2 tests/cli tests/engine tests/forecasting --ignore tests/forecasting/live
 
 state-test: $(READY)
 	$(BIN)/pytest -m slow --numprocesses 2 tests/forecasting/live/test_state_machine.py

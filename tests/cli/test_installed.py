@@ -1,4 +1,4 @@
-"""Installed as users install it, the demo runs in a folder outside the checkout."""
+"""Installed as users install it, Stagetune runs in a folder outside the checkout."""
 
 import shutil
 import site
@@ -7,10 +7,14 @@ import sys
 import venv
 from pathlib import Path
 
+import pytest
+
+from tests.forecasting.case import write_statistical
 from tests.support.commands import command, command_json, stages_of
 from tests.support.paths import ROOT
 
 SOURCES = ("stagetune", "deployments", "flows", "tasks", "training", "pyproject.toml", "README.md", "LICENSE")
+ALONE = {"PYTHONPATH": "", "HF_HUB_OFFLINE": "1", "PYTHONDONTWRITEBYTECODE": ""}
 
 
 def call(*words, cwd=None):
@@ -29,10 +33,9 @@ def install(requirement, folder):
     return (folder / "bin/python", packages / "bin/stagetune")
 
 
-def test_the_demo_runs_from_a_wheel_and_from_a_git_url(tmp_path):
-    checkout, elsewhere = tmp_path / "checkout", tmp_path / "elsewhere"
-    checkout.mkdir()
-    elsewhere.mkdir()
+@pytest.fixture
+def checkout(tmp_path):
+    (checkout := tmp_path / "checkout").mkdir()
     for name in SOURCES:
         call("cp", "-RP", ROOT / name, checkout)
     for cache in list(checkout.rglob("__pycache__")):
@@ -40,20 +43,26 @@ def test_the_demo_runs_from_a_wheel_and_from_a_git_url(tmp_path):
     call("git", "init", cwd=checkout)
     call("git", "add", ".", cwd=checkout)
     call("git", "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-m", "test", cwd=checkout)
-    call(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path / "dist", checkout)
-    options = {"cwd": elsewhere, "env": {"PYTHONPATH": "", "HF_HUB_OFFLINE": "1"}}
+    return checkout
 
-    from_wheel = install(next(tmp_path.glob("dist/*.whl")), tmp_path / "wheel")
-    demo = command("demo", program=from_wheel, **options)
+
+def test_a_wheel_launches_jobs_and_writes_a_report(checkout, tmp_path):
+    call(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path / "dist", checkout)
+    program, config = (
+        install(next(tmp_path.glob("dist/*.whl")), tmp_path / "wheel"),
+        write_statistical(tmp_path / "bars"),
+    )
+    document = command_json("run", config, program=program, cwd=config.parent, env=ALONE)
+    assert stages_of(document)["validate"]["status"] == "ran"
+    assert Path(document["report"]).is_file()
+
+
+@pytest.mark.slow
+def test_the_demo_runs_from_a_git_url(checkout, tmp_path):
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    demo = command("demo", program=install(f"git+file://{checkout}", tmp_path / "git"), cwd=elsewhere, env=ALONE)
     assert "toy-sized model" in demo.stdout
     assert demo.stderr == ""
     forecast = elsewhere / "stagetune-demo/forecast.csv"
     assert {"close_q50", "range_q50", "volume_q50"} <= set(forecast.read_text().splitlines()[0].split(","))
     assert forecast.with_suffix(".png").is_file()
-
-    # The same demo again, with one model stage to redo, shows that this installation can launch jobs too.
-    shutil.rmtree(elsewhere / "stagetune-demo/.stagetune/artifacts/probe-batch-size")
-    shutil.rmtree(elsewhere / "stagetune-demo/.stagetune/artifacts/report")
-    document = command_json("demo", program=install(f"git+file://{checkout}", tmp_path / "git"), **options)
-    assert stages_of(document)["probe-batch-size"]["status"] == "ran"
-    assert Path(document["report"]).is_file()

@@ -71,6 +71,7 @@ def test_any_other_error_is_an_error(toy, monkeypatch):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory in Linux's units")
+@pytest.mark.slow
 def test_real_memory_stays_under_the_limit(toy):
     write_rows(toy.parent, 5000)
     # Each sample needs about half a megabyte, so the whole batch would take two gigabytes.

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 
 import stagetune
 from stagetune.training.forecasting.folder import load_card
@@ -88,6 +89,7 @@ def test_random_walks_are_not_beaten(tmp_path, monkeypatch):
     assert run_inline(config, "predictor.init=none", "name=head").versus["volatility"] == "better"
 
 
+@pytest.mark.slow
 def test_stocknet_is_learned_and_its_band_holds(tmp_path):
     result = run_inline(tiny(tmp_path, 60, origins=500, path=str(shared("data/bars/stocknet")), lookback=32))
     assert fall(result, "finetune-tokenizer") < 0.3
@@ -97,6 +99,7 @@ def test_stocknet_is_learned_and_its_band_holds(tmp_path):
     assert result.metrics["model"]["pinball"] <= 1.003 * result.metrics["volatility"]["pinball"]
 
 
+@pytest.mark.slow
 def test_gold_is_learned(tmp_path):
     config = tiny(tmp_path, 60, origins=30, path=str(shared("data/bars/XAUUSD_1h.csv")), lookback=24)
     result = run_inline(config, "head.steps=0")

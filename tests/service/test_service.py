@@ -540,6 +540,7 @@ def test_up_recovers_from_kill_9(up, two_runs):
     assert up.ended(up.submit())["state_name"] == "Completed"  # the dead run has given its turn up
 
 
+@pytest.mark.slow
 def test_a_process_worker_runs_what_deploy_and_prefect_yaml_register(up, two_runs):
     from prefect.workers.process import ProcessWorker
 
@@ -571,6 +572,7 @@ def test_a_process_worker_runs_what_deploy_and_prefect_yaml_register(up, two_run
         assert states(up.stages(run))["finetune-predictor"] == "Cached"
 
 
+@pytest.mark.slow
 def test_served_with_no_pool_a_run_outlives_the_loss_of_its_lease(up, two_runs):
     config = write_config(up.folder, "served.yaml", tracking={})
     with served(up, config) as said:

@@ -78,6 +78,7 @@ def test_a_killed_lora_run_resumes_to_the_same_bytes(chronos2, tmp_path, monkeyp
     assert files_of(resumed, PREDICTOR, "calibrate") == files_of(whole, PREDICTOR, "calibrate")
 
 
+@pytest.mark.slow
 def test_bolt_tiny_learns_a_planted_cycle_and_is_refitted_through_the_newest_bar(tmp_path):
     write_data(tmp_path, {"cycle": planted_cycle(800)})
     config = write_config(
