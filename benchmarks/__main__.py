@@ -31,6 +31,7 @@ def main() -> None:
             "pages": [],
             "ingest": [scratch],
             "volatility": [given.bars] if given.bars else "--bars PATH",
+            "tails": [given.bars] if given.bars else "--bars PATH",
             "forecast_skill": [given.bars] if given.bars else "--bars PATH",
             "forecast_peers": [given.bars] if given.bars else "--bars PATH",
             "risk": [given.bars] if given.bars else [],
