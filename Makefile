@@ -32,7 +32,8 @@ soak: $(READY)
 	$(BIN)/pytest -m slow tests/slow/test_soak.py
 
 long-test: $(READY)
-	$(BIN)/pytest -m slow --numprocesses 2 tests/cli tests/engine tests/forecasting --ignore tests/forecasting/live
+	$(BIN)/pytest -m slow --numprocesses 2 --ignore tests/slow --ignore tests/devices --ignore tests/forecasting/live \
+		--ignore tests/service --ignore tests/notebook
 
 state-test: $(READY)
 	$(BIN)/pytest -m slow --numprocesses 2 tests/forecasting/live/test_state_machine.py
@@ -40,7 +41,7 @@ state-test: $(READY)
 weeks-test: $(READY)
 	$(BIN)/pytest -m slow tests/slow/test_weeks.py
 
-service-test: $(READY)
+service-test: $(READY) browser
 	$(BIN)/pytest -m slow tests/service tests/notebook
 
 chat-test: $(READY)

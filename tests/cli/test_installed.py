@@ -46,6 +46,7 @@ def checkout(tmp_path):
     return checkout
 
 
+@pytest.mark.slow
 def test_a_wheel_launches_jobs_and_writes_a_report(checkout, tmp_path):
     call(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path / "dist", checkout)
     program, config = (

@@ -103,6 +103,7 @@ def unrepeatable(job, world):
     finetune(job, world)
 
 
+@pytest.mark.slow
 def test_a_model_that_cannot_be_repeatable_trains_with_a_warning_that_stays(toy):
     tried = []
 

@@ -23,7 +23,12 @@ def weights(model):
 
 @pytest.mark.parametrize(
     ("at", "do", "after"),
-    [("step", "kill", 25), ("checkpoint", "kill", 3), ("step", "kill launcher", 25), ("step", "hang", 25)],
+    [
+        ("step", "kill", 25),
+        ("checkpoint", "kill", 3),
+        pytest.param("step", "kill launcher", 25, marks=pytest.mark.slow),
+        ("step", "hang", 25),
+    ],
 )
 def test_a_job_that_dies_or_hangs_is_retried_from_its_checkpoint(toy, fault, undisturbed, at, do, after):
     planted = fault(at, do, after=after)
@@ -35,6 +40,7 @@ def test_a_job_that_dies_or_hangs_is_retried_from_its_checkpoint(toy, fault, und
     assert not job_processes(toy.parent)
 
 
+@pytest.mark.slow
 def test_a_kept_torchrun_that_dies_as_it_is_handed_a_job_is_replaced(tmp_path, monkeypatch):
     jobs, hand_over = [], job_process._Torchrun.start
 
@@ -63,6 +69,7 @@ def test_stopping_the_flow_checkpoints_and_leaves_nothing_behind(toy, fault, und
     assert weights(result.model) == undisturbed
 
 
+@pytest.mark.slow
 def test_a_stop_during_a_step_that_outlasts_the_grace_period_keeps_the_steps_before(toy, fault, undisturbed):
     rarely = ("runtime.checkpoint_every=1h", "retention.best=0")
     planted = fault("step", "stop the flow and go on for long", after=12)
@@ -82,6 +89,7 @@ def test_a_kill_while_publishing_leaves_no_artifact(toy, fault, undisturbed, at)
     assert attempts == [Path(result.model)]
 
 
+@pytest.mark.slow
 def test_retries_are_bounded(toy, fault):
     planted = fault("step", "kill", times=9)
     failed = command("run", toy, "runtime.retries=1", env=planted.environment(), status=1)
@@ -89,6 +97,7 @@ def test_retries_are_bounded(toy, fault):
     assert "killed by SIGKILL" in failed.stderr
 
 
+@pytest.mark.slow
 def test_a_kill_on_one_rank_of_two_changes_nothing(toy, fault, tmp_path):
     twin = command_json("run", write_toy(tmp_path / "twin", RUNTIME), "runtime.processes=2")
     document = command_json(

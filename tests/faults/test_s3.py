@@ -48,6 +48,7 @@ def test_an_empty_machine_resumes_and_then_gets_cache_hits(toy, machine, undistu
     assert not any(SECRET.encode() in s3.cat_file(path) for path in s3.find(bucket))
 
 
+@pytest.mark.slow
 def test_a_kill_mid_upload_is_finished_elsewhere(toy, machine, fault, undisturbed, tmp_path):
     command("run", toy, *machine("first"), env=fault("upload", "kill", after=1).environment(), status=-signal.SIGKILL)
     shutil.rmtree(tmp_path / "first")
@@ -56,6 +57,7 @@ def test_a_kill_mid_upload_is_finished_elsewhere(toy, machine, fault, undisturbe
     assert Path(result.model, "model.safetensors").read_bytes() == undisturbed
 
 
+@pytest.mark.slow
 def test_damage_in_the_cache_is_fetched_again_and_damage_in_the_bucket_is_rebuilt(toy, machine, undisturbed, s3):
     first = run_inline(toy, *machine("a"))
     flip_a_byte(Path(first.model, "model.safetensors"))

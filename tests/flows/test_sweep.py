@@ -212,6 +212,7 @@ def test_jobs_side_by_side_never_share_a_gpu(monkeypatch):
         SideBySide(4, Runtime(), launcher)
 
 
+@pytest.mark.slow
 def test_the_command_runs_trials_side_by_side_under_torchrun(toy):
     done = command("sweep", toy, "--vary", RATES, *QUICK, "--parallel=2", "--json")
     result = json.loads(done.stdout)

@@ -92,7 +92,7 @@ def test_it_is_scored_as_score_does_and_leaves_the_live_registry_alone(whole):
     assert "Skill over time" in Path(whole["report"]).read_text()
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow), pytest.param(2, marks=pytest.mark.slow)])
 def test_changing_every_bar_after_a_date_changes_no_forecast_made_before_it(whole, tmp_path, seed):
     rng = np.random.default_rng(seed)
     date = pd.Timestamp(["2024-12-17", "2024-12-20", "2024-12-26"][seed])
@@ -112,6 +112,7 @@ def test_changing_every_bar_after_a_date_changes_no_forecast_made_before_it(whol
     assert whole["table"]["close_q50"].iloc[len(ours)] != other["table"]["close_q50"].iloc[len(ours)]
 
 
+@pytest.mark.slow
 def test_new_bars_add_folds_and_a_kill_or_a_correction_redoes_only_its_own(whole, tmp_path):
     config = write(tmp_path, until="2024-12-24")
     assert work_done(replayed(config)) == [True, True]

@@ -40,6 +40,7 @@ def fall(result, name):
     return min(later) / start
 
 
+@pytest.mark.slow
 def test_a_planted_cycle_is_found_and_a_damaged_challenger_is_rejected(tmp_path):
     write_data(tmp_path, {"cycle": planted_cycle()})
     config = tiny(tmp_path, 160, head=200, lookback=34, horizon=8)

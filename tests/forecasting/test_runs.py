@@ -74,6 +74,7 @@ def test_test_bars_reach_neither_the_weights_nor_the_bands(small_run, tmp_path):
 
 
 @pytest.mark.charts
+@pytest.mark.slow
 def test_a_pretrained_start_is_scored_beside_the_model_with_its_warnings(tmp_path):
     config = pretrained(tmp_path, tokenizer={"steps": 2, "learning_rate": 3})
     result = run_inline(config)
@@ -187,6 +188,7 @@ def test_half_precision_learns_about_as_much(small_run, tmp_path, precision):
         assert half["model"][name] != full["model"][name]
 
 
+@pytest.mark.slow
 def test_two_ranks_share_the_forecasts_and_get_the_same_scores(tmp_path):
     # BBB is too short for the longer lookback at its first origins, so each rank has a batch of its own.
     config, overrides = CASE.write(tmp_path), ("data.lookback=[12,235]", "runtime.micro_batch=6")

@@ -101,6 +101,7 @@ def test_a_text_model_goes_to_a_private_archive_without_its_fingerprints(tmp_pat
     assert (tmp_path / "comet-offline/.gitignore").read_text() == "*\n"
 
 
+@pytest.mark.slow
 def test_one_experiment_is_kept_across_resumes_and_gets_the_scores(toy):
     class StopAtStep12(Observer):
         def event(self, stage, event):

@@ -181,6 +181,7 @@ def test_a_browser_sees_the_stage_states_a_plot_and_the_form(up, two_runs):
 
 
 @needs_chromium
+@pytest.mark.slow
 def test_a_browser_goes_from_the_printed_link_to_the_verdict_the_page_and_an_older_report(up, two_runs):
     from playwright.sync_api import expect
 
@@ -442,6 +443,7 @@ def test_a_sweep_and_a_replay_are_deployments_that_show_each_runs_tasks(up):
     assert "bars-walk-forward-skill-over-time" in up.artifacts(replay)
 
 
+@pytest.mark.slow
 def test_run_finds_up_and_a_new_prefect_home_reruns_nothing(up, two_runs):
     process, run = run_here(up, "--json")
     done = finish(process)
@@ -459,6 +461,7 @@ def saved_steps(up, run, count):
     return eventually(found)
 
 
+@pytest.mark.slow
 def test_however_a_run_is_stopped_no_worker_is_left_and_the_next_resumes(up, two_runs, messages):
     run = up.submit(run_name="quick-test", overrides="\n".join(ENDLESS))
     steps = [training(up, run)]
@@ -635,6 +638,7 @@ def append_bars(file, count):
     longer.replace(file)
 
 
+@pytest.mark.slow
 def test_a_schedule_trains_a_challenger_once_for_new_bars(up, restarted):
     deployment = up.deployment("weekly")
     assert up.deployment("default")["schedules"] == []

@@ -48,6 +48,7 @@ def test_no_gain_in_the_sizes_makes_up_for_a_close_that_is_clearly_worse(against
     assert comparison.verdict != "better"
 
 
+@pytest.mark.slow
 def test_a_head_replaces_a_champion_without_one_and_not_the_other_way_round(config):
     named = ("name=gate", "promote.refit=false")
     run_inline(config, *named, "head.steps=0")

@@ -88,6 +88,7 @@ def test_a_split_in_one_symbol_moves_no_others_forecast(market_run):
 
 
 @pytest.mark.charts
+@pytest.mark.slow
 def test_a_run_learns_among_them(tmp_path):
     config = write_without_backbone(tmp_path, ODD | {"plain": PLAIN}, promote={"refit": True})
     result = run_inline(config, "data.jumps=real")

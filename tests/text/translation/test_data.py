@@ -110,6 +110,7 @@ def test_scripts_without_spaces_are_recognised(text, script):
     assert script_of([text]) == script
 
 
+@pytest.mark.slow
 def test_multi30k_loses_no_pair_and_under_five_percent_to_padding(tmp_path):
     folder = shared("data/text/multi30k")
     paths = {name: [str(folder / f"{name}.{language}") for language in ("de", "en")] for name in ("train", "val")}

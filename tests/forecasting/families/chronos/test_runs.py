@@ -38,6 +38,7 @@ def test_a_run_skips_the_tokenizer_and_a_rerun_skips_everything(published, tmp_p
     assert ran(run_inline(config, "tokenizer.steps=3")) == []
 
 
+@pytest.mark.slow
 def test_a_warm_start_continues_only_its_own_family(bolt, tmp_path):
     config, chronos = CASE.write(tmp_path), (*starting_from(bolt), "predictor.lora.rank=2")
     run_inline(config)
@@ -62,6 +63,7 @@ def test_a_champion_is_refitted_in_its_own_family_after_its_start_has_gone(bolt,
     load_model(Path(stage(result, "refit").path))
 
 
+@pytest.mark.slow
 def test_a_killed_lora_run_resumes_to_the_same_bytes(chronos2, tmp_path, monkeypatch):
     settings = (*starting_from(chronos2), "predictor.lora={rank: 2, dropout: 0.1}", "precision=fp32")
     settings += ("runtime.checkpoint_every=3", "runtime.retries=0", "runtime.micro_batch=6")

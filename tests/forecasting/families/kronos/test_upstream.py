@@ -120,6 +120,7 @@ def test_errors_name_upstreams_keys(file, old, new, message):
     assert message in str(caught.value)
 
 
+@pytest.mark.slow
 def test_the_phases_run_one_after_the_other(file, tmp_path):
     tokenizer, predictor = saved(file, "tokenizer"), saved(file, "basemodel")
     result = run_inline(file, *QUICK, "predictor.steps=0")
