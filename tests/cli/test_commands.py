@@ -1,13 +1,12 @@
 """The commands as scripts see them: JSON, exit status and error text."""
 
 import json
-import sys
 
 import pytest
 
 import stagetune
 from tests.forecasting.case import CASE
-from tests.support.commands import REAL, command, command_json, stages_of
+from tests.support.commands import REAL, command, command_json, imported_by, stages_of
 from tests.support.runs import run_inline
 
 
@@ -32,11 +31,7 @@ def test_the_public_api_is_what_the_docs_declare():
 )
 def test_quick_commands_import_nothing_heavy(tmp_path, arguments, heavy):
     config = CASE.write(tmp_path)
-    timed = (sys.executable, "-X", "importtime", "-m", "stagetune")
-    output = command(*(word.format(config=config) for word in arguments), program=timed).stderr
-    imported = {line.rpartition("|")[2].strip() for line in output.splitlines()}
-    assert "typer" in imported
-    assert not heavy & imported
+    assert not heavy & imported_by(*(word.format(config=config) for word in arguments))
 
 
 def test_a_bad_config_exits_2_with_a_few_lines_and_a_traceback_only_on_request(toy):

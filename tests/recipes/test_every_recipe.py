@@ -13,6 +13,7 @@ from stagetune.tasks.runtime.artifact import Artifact
 from stagetune.tasks.runtime.prefect.task import _StageTask
 from stagetune.tasks.runtime.run import Run
 from stagetune.training.recipes import RECIPES
+from tests.support.commands import imported_by
 from tests.support.faults import killed_and_resumed
 from tests.support.runs import EFFECTS, files_of, plan_of, ran, run_inline, stage
 
@@ -55,6 +56,11 @@ def test_touching_and_moving_files_reruns_nothing(config, monkeypatch, tmp_path)
     config.write_text(config.read_text().replace("data/", "elsewhere/").replace("path: data", "path: elsewhere"))
     monkeypatch.setenv("PREFECT_HOME", str(tmp_path / "new"))
     assert rerun(config) == {}
+
+
+def test_a_rerun_with_nothing_to_do_imports_no_torch_and_draws_nothing(config):
+    run_inline(config)  # the first with a champion to meet
+    assert not {"torch", "matplotlib"} & imported_by("run", config)
 
 
 def test_the_learning_rate_reruns_the_predictor_and_what_follows(config, first_run):

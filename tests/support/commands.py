@@ -37,6 +37,13 @@ def command(*arguments, status=0, **options):
     return finish(start(*arguments, **options), status)
 
 
+def imported_by(*arguments):
+    output = command(*arguments, program=(sys.executable, "-X", "importtime", "-m", "stagetune")).stderr
+    imported = {line.rpartition("|")[2].strip() for line in output.splitlines()}
+    assert "typer" in imported
+    return imported
+
+
 def command_json(*arguments, **options):
     return json.loads(command(*arguments, "--json", **options).stdout)
 

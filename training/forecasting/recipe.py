@@ -31,12 +31,12 @@ _CUTOFF, _FAMILY = "predictor.cutoff", "predictor.family"
 
 class _Commentary(Commentary[ForecastConfig]):
     def warnings(self, run: Finished[ForecastConfig]) -> list[str]:
-        from stagetune.training.forecasting.stages.report import warnings
+        from stagetune.training.forecasting.stages.caveats import warnings
 
         return warnings(run)
 
     def harmless(self, run: Finished[ForecastConfig]) -> dict[str, str]:
-        from stagetune.training.forecasting.stages.report import harmless
+        from stagetune.training.forecasting.stages.caveats import harmless
 
         return harmless(run)
 

@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from stagetune.training.engine.world import World
 from stagetune.training.forecasting.data.histories import evenly
 from stagetune.training.forecasting.model.forecast import Forecast
 from stagetune.training.forecasting.model.joint import by_kind
@@ -18,11 +17,14 @@ from stagetune.training.pipeline.job import Job
 from stagetune.training.pipeline.panel import Panel
 from stagetune.training.pipeline.scores import Study
 
+if TYPE_CHECKING:
+    from stagetune.training.engine.world import World  # the report has no use for torch
+
 _FILE = "risk.parquet"
 _FEWEST_TIMES, _MOST_TIMES = 20, 2500
 
 
-def portfolio_studies(job: Job[Any], world: World, forecast: Forecast) -> dict[str, Study]:
+def portfolio_studies(job: Job[Any], world: "World", forecast: Forecast) -> dict[str, Study]:
     """Of the commonest kind of bars. Empty if too few times have several symbols."""
     series, places = zip(*forecast.histories.by_series(), strict=True)
     kind, members = max(by_kind(series).items(), key=lambda pair: len(pair[1]))
