@@ -268,6 +268,11 @@ def test_other_tables_are_refused_for_what_they_are(tmp_path, header, row, cause
     assert cause in refusal(write(tmp_path / "x.csv", f"{header}\n{rows(BARS, row)}"))
 
 
+def test_chats_are_not_taken_for_closes(tmp_path):
+    chats = '{"messages": [{"role": "user", "content": "Hello"}]}\n' * 3
+    assert "closes alone" not in refusal(write(tmp_path / "x.jsonl", chats))
+
+
 BEFORE, ON = np.arange(40) < 25, np.arange(40) == 25
 TRADED = BARS.assign(**BARS[PRICES].mul(np.where(BEFORE, 4, 1), axis=0))
 
