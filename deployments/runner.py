@@ -35,6 +35,7 @@ from stagetune.deployments.definitions import (
 from stagetune.deployments.specs import DeploymentSpec
 from stagetune.flows import KINDS
 from stagetune.tasks.runtime.endings import on_stderr
+from stagetune.tasks.runtime.prefect import patches  # noqa: F401  (this is the process that listens for Cancel)
 from stagetune.tasks.runtime.prefect.artifacts import ROOT, announce_pages
 from stagetune.training.base.errors import StagetuneError
 from stagetune.training.base.redaction import redact

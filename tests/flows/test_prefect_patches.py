@@ -1,5 +1,6 @@
 """Each patch of Prefect's internals must find what it patches. Run these before raising the cap on its version."""
 
+import asyncio
 import inspect
 import logging
 import subprocess
@@ -9,9 +10,11 @@ from importlib.metadata import version
 from pathlib import Path
 from types import SimpleNamespace
 
+import httpx
 from packaging.requirements import Requirement
 from packaging.version import Version
 from prefect import flow_engine
+from prefect._internal._observation_delivery import ObservationDelivery
 from prefect.events.clients import NullEventsClient
 from prefect.events.worker import EventsWorker
 from prefect.logging.loggers import flow_run_logger, task_run_logger
@@ -38,6 +41,35 @@ def test_the_engine_keeps_its_lease_through_the_function_that_is_wrapped():
 def test_the_engine_sends_its_heartbeats_through_the_function_that_is_wrapped():
     assert flow_engine._send_heartbeats.__module__ == patches.__name__
     assert "with _send_heartbeats(self):" in inspect.getsource(flow_engine.FlowRunEngine)
+
+
+def test_a_cancel_is_still_listened_for_after_an_outage():
+    async def listen():
+        polls, heard = iter(range(1000)), asyncio.Queue()
+
+        def unreachable():
+            raise httpx.ConnectError("the server is down")
+
+        async def poll():
+            if next(polls) < 20:
+                unreachable()
+            heard.put_nowait("cancel")
+
+        delivery = ObservationDelivery(
+            name="observer",
+            logger=logging.getLogger(__name__),
+            subscriber_factory=unreachable,
+            on_event=heard.put_nowait,
+            check_current_state=poll,
+            on_unavailable=heard.put_nowait,
+            polling_interval=0.001,
+        )
+        await delivery.start()
+        first = await heard.get()
+        await delivery.stop()
+        return first
+
+    assert asyncio.run(listen()) == "cancel"
 
 
 def test_the_filtered_loggers_and_the_rewritten_line_are_prefects():

@@ -3,6 +3,7 @@
 import os
 import socket
 import subprocess
+import time
 from contextlib import ExitStack, contextmanager
 
 import httpx
@@ -44,6 +45,7 @@ def test_a_run_outlives_a_restart_of_the_server_and_gives_its_turn_back(tmp_path
             serving.enter_context(served(team, config))
             run = team.submit("bars", overrides=ENDLESS)
             training(team, run)
+        time.sleep(45)  # longer than Prefect would listen for a Cancel
         with team.running():
             assert goes_on_without_its_lease(tmp_path)
             team.cancel(run)

@@ -4,9 +4,11 @@ import logging
 import queue
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from prefect import Flow, flow_engine
+from prefect._internal import _observation_delivery
 from prefect.context import FlowRunContext
 from prefect.events import emit_event
 from prefect.events.worker import EventsWorker
@@ -14,6 +16,7 @@ from prefect.events.worker import EventsWorker
 from stagetune.training.base.errors import InputError, StagetuneError
 
 FINISHED = "Finished in state "
+_MOST_FAILED_POLLS = 100_000  # ten seconds apart, so over a week
 
 
 def log_once(error: StagetuneError, state_message: str) -> None:
@@ -109,6 +112,12 @@ def _sign_off_after_the_last_heartbeat() -> None:
     vars(flow_engine)["_send_heartbeats"] = signing_off
 
 
+def _keep_listening_through_outages() -> None:
+    """After three failed polls Prefect stops listening for Cancel and Suspend, and the run trains on regardless."""
+    poll = vars(_observation_delivery)["critical_service_loop"]
+    vars(_observation_delivery)["critical_service_loop"] = partial(poll, consecutive=_MOST_FAILED_POLLS)
+
+
 def _cancelling_is_no_error(record: logging.LogRecord) -> bool:
     context = FlowRunContext.get()
     if context and _is_ours(context.flow) and record.getMessage().startswith(f"{FINISHED}Cancelled"):
@@ -122,4 +131,5 @@ def _set_level(record: logging.LogRecord, level: int) -> None:
 
 _outlive_lost_leases()
 _sign_off_after_the_last_heartbeat()
+_keep_listening_through_outages()
 logging.getLogger("prefect.task_runs").addFilter(_cancelling_is_no_error)
