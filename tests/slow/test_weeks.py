@@ -98,7 +98,8 @@ def test_eight_weeks(tmp_path):
     assert [file.name for file in files] == [f"bars-{friday}.csv" for friday in FRIDAYS]
     assert len(list(tmp_path.glob(".stagetune/names/bars/ledger/*.json"))) == len(FRIDAYS)
     closes = {
-        symbol: table.set_index(pd.to_datetime(table.Date)).Close[: FRIDAYS[-1]] for symbol, table in bars.items()
+        symbol: table.set_index(pd.to_datetime(table.Date))["Adj Close"][: FRIDAYS[-1]]
+        for symbol, table in bars.items()
     }
     assert_agrees(document, pd.concat(map(pd.read_csv, files)), closes, LOOKBACK)
     assert (document["scored"], document["pending"]) == (7 * SYMBOLS, SYMBOLS)
