@@ -129,7 +129,8 @@ class Futures:
         recency = 0.5 ** (np.arange(len(past.sessions))[::-1] / _HALF_LIFE)
         gaps_matter, trading = False, places[:0]
         for session, cells in enumerate(grouped(places.ravel())):
-            if not np.array_equal(trading, trading := cells // ahead.shape[1]):
+            before, trading = trading, cells // ahead.shape[1]
+            if not np.array_equal(before, trading):
                 suits = _suitability(past.is_closed[trading])
                 gaps_matter |= (past.in_gap[trading] @ (suits * recency)).max() > _RARE_GAPS * suits @ recency
             for relived in self._relived:

@@ -64,7 +64,8 @@ def validate(job: Job[ForecastConfig], world: World, split: Literal["test", "val
     origins = choose_origins(bars, buckets, split, job.config.validation.origins)
     assert origins  # build-buckets has seen to that
     used_until, judges_backbone = _fair_from(model, origins, split, is_ranking)
-    fair = origins.histories[np.flatnonzero(origins.histories.later_than(used_until))]
+    is_fair = origins.histories.later_than(used_until)
+    fair = origins.histories[np.flatnonzero(is_fair)]
     evaluation = Evaluation(
         split=split,
         lineage=card.lineage,
@@ -99,7 +100,7 @@ def validate(job: Job[ForecastConfig], world: World, split: Literal["test", "val
     stops, walks_stops = _stop_scores(job, world, ladder, served, fair, lookback)
     studies = {}
     if card.covariates and not is_ranking:
-        blocks = Blocks(origins.places[origins.histories.later_than(used_until)], origins.reach)
+        blocks = Blocks(origins.places[is_fair], origins.reach)
         studies["covariates"] = covariate_gains(job, world, ladder, known, blocks)
     if not is_ranking:
         studies |= portfolio_studies(job, world, made["model"])
@@ -136,9 +137,8 @@ def _fair_from(model: Model, origins: Origins, split: str, is_ranking: bool) -> 
     # A sweep's trials must meet the same origins, whether or not their backbones earned a weight.
     if model.card.uses_backbone or (is_ranking and new_to_backbone.any()):
         return backbone_saw, model.backbone is not None
-    return used_here, model.backbone is not None and bool(
-        (new_to_backbone == origins.histories.later_than(used_here)).all()
-    )
+    is_as_new = np.array_equal(new_to_backbone, origins.histories.later_than(used_here))
+    return used_here, model.backbone is not None and is_as_new
 
 
 def _contenders(ladder: Ladder, judges_backbone: bool) -> dict[str, Forecaster]:

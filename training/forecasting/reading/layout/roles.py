@@ -116,8 +116,9 @@ def _single_series(names: Row, found: Candidates, sample: Sequence[Row], chosen:
         elif candidates:
             columns[role] = candidates[0]
     if absent := [role for role in PRICES if role not in columns]:
-        is_market_data = any(found.values()) or bool(sample)  # a known name, or rows of numbers
-        raise (_other_market_data(names, sample, absent) if is_market_data else None) or missing(absent, names)
+        if not sample and not any(found.values()):  # neither rows of numbers nor a known name
+            raise missing(absent, names)
+        raise _other_market_data(names, sample, absent) or missing(absent, names)
     _refuse_second_set(names, columns, sample, chosen)
     volume, amount, in_quote = volume_and_amount(names, found, sample, version or "", columns)
     for role, column in (("volume", chosen.get("volume", volume)), ("amount", chosen.get("amount", amount))):
